@@ -6,11 +6,23 @@ use serde_json::Value;
 
 use crate::Result;
 
+/// How the tests' CUDA library names its cards.
+const STAND_IN: &str = "Stand-in GPU";
+
 /// The binary with these words as its first arguments.
 pub fn command(words: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rdt-host"));
     command.args(words.split_whitespace()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
+}
+
+/// Whether `doctor` finds the real thing.
+pub fn has(list: &str, name: &str) -> Result<bool> {
+    let doctor = Document::of(&mut command("doctor --json"))?;
+    Ok(doctor.0[list].as_array().into_iter().flatten().any(|part| {
+        let stand_in = part["detail"].as_str().is_some_and(|detail| detail.contains(STAND_IN));
+        part["name"] == name && part["available"] == true && !stand_in
+    }))
 }
 
 /// The document of a run that passed.
@@ -27,6 +39,12 @@ impl Document {
             return Err(format!("rdt-host ended with {}: {}", output.status, said.trim_end()).into());
         }
         Ok(Self(serde_json::from_slice(&output.stdout)?))
+    }
+
+    /// What a row's name must add if workers shared a card.
+    pub fn sharing(&self) -> &'static str {
+        let (cards, workers) = (self.0["cards"].as_array().map_or(0, Vec::len), self.0["workers"].as_u64());
+        if cards > 0 && workers > Some(cards as u64) { ", shared GPU" } else { "" }
     }
 
     /// The number at a JSON pointer.

@@ -28,8 +28,8 @@ impl Model {
         }
     }
 
-    pub fn sync(&self, split: &str) -> Command {
-        let mut command = command("run weight-sync --json --device cpu");
+    pub fn sync(&self, device: &str, split: &str) -> Command {
+        let mut command = command(&format!("run weight-sync --json --device {device}"));
         if let Some(path) = &self.0 {
             command.arg(OsString::from_iter(["--input=model=".as_ref(), path.as_os_str()]));
         }

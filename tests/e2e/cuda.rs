@@ -54,6 +54,15 @@ fn workers_take_cards_in_turn_and_the_coordinator_takes_none() {
     assert_eq!(cards_taken(|host| host.stand_in("CARDS", "2")), [0, 0, 1]);
 }
 
+/// A real driver's exit handler fails the calls of every thread that is still at work.
+#[test]
+fn no_worker_runs_exit_handlers_under_its_threads() {
+    let log = NamedTempFile::new().unwrap();
+    ping_pong().on(Device::Cuda(1)).stand_in("LOG", log.path()).passes();
+    let log = fs::read_to_string(log.path()).unwrap();
+    assert!(log.contains(" card 0") && !log.contains("exit handlers"), "{log}");
+}
+
 /// By their ordinals, the workers would take cards 1, 3 and 5.
 #[test]
 fn workers_that_each_see_the_cards_in_another_order_find_their_own_by_uuid() {

@@ -131,17 +131,23 @@ void fail_if_chosen(const std::string& name) {
     }
 }
 
-void log_context(const Card& card) {
+void log(const std::string& line) {
     if (driver.log.empty()) {
         return;
     }
     // One appending write, so that lines from several processes do not mix.
-    const std::string line = "pid " + std::to_string(getpid()) + " card " + std::to_string(card.identity) + "\n";
     const int file = open(driver.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
     if (file < 0 || write(file, line.data(), line.size()) < 0) {
         bad_setting("STAND_IN_CUDA_LOG");
     }
     close(file);
+}
+
+// A real driver takes itself down in an exit handler, under any thread that is still calling it.
+__attribute__((destructor)) void shut_down() {
+    if (std::ranges::any_of(driver.cards, [](const Card& card) { return card.retained > 0; })) {
+        log("pid " + std::to_string(getpid()) + " ran its exit handlers with a context in use\n");
+    }
 }
 
 struct Description {
@@ -323,7 +329,7 @@ EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
         *context = &card(device);
         ++live_resources;
         if (card(device).retained++ == 0) {
-            log_context(card(device));
+            log("pid " + std::to_string(getpid()) + " card " + std::to_string(card(device).identity) + "\n");
         }
     });
 }

@@ -6,7 +6,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
@@ -89,7 +89,7 @@ impl Survey {
     }
 }
 
-pub fn perform(task: Task) -> ExitCode {
+pub fn perform(task: Task) -> ! {
     let performed =
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(Into::into).and_then(|()| {
             match task {
@@ -104,13 +104,9 @@ pub fn perform(task: Task) -> ExitCode {
                 }
             }
         });
-    performed.map_or_else(
-        |error| {
-            tracing::error!(%error, "a helper process failed");
-            ExitCode::from(3)
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let code = performed.inspect_err(|error| tracing::error!(%error, "a helper process failed")).map_or(3, |()| 0);
+    // No exit handler runs: the CUDA driver's would take it down under the threads that still use it.
+    signal_hook::low_level::exit(code)
 }
 
 /// On a line of its own, since libraries print to stdout as well.

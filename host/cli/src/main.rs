@@ -44,7 +44,7 @@ fn main() -> ExitCode {
         Err(error) => return refuse_arguments(&error),
     };
     let document = match command {
-        Command::Helper(task) => return helper::perform(task),
+        Command::Helper(task) => helper::perform(task),
         _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
         Command::Run(arguments) => commands::run(arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),

@@ -12,6 +12,7 @@ use rdt_core::worker::{Action, Config, Worker};
 use rdt_sandbox::{Environment, Guests, Host, Workload};
 use rdt_transport::{Engine, News};
 
+use crate::bell::Linger;
 use crate::ticker::Ticker;
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
@@ -112,9 +113,13 @@ impl Node {
         true
     }
 
-    /// Whether the device's lanes are at work.
-    pub fn is_busy(&self) -> bool {
-        self.engine.as_ref().is_some_and(Engine::is_busy)
+    /// How to wait for the next message, given how an idle process does.
+    pub fn linger(&self, idle: Linger) -> Linger {
+        match self.engine.as_ref().filter(|engine| engine.is_busy()) {
+            Some(engine) if engine.copies_with_cores() => Linger::No,
+            Some(_) => Linger::Yield,
+            None => idle,
+        }
     }
 
     /// Calls `sleep` with the longest that the process may sleep.

@@ -151,7 +151,7 @@ fn work(mut node: Node, mut links: Links, bell: &Bell, linger: Linger) {
         node.settle(&mut links);
         links.coordinator.flush();
         if !node.exited && (links.coordinator.backlog() > MOST_BACKLOG || !node.run_guest()) {
-            let linger = if node.is_busy() { Linger::No } else { linger };
+            let linger = node.linger(linger);
             node.rest(|longest| bell.wait(linger, longest));
         }
     }

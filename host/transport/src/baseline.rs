@@ -72,7 +72,10 @@ impl Trial {
                     for copy in 0..self.copies {
                         stream.copy(None, &[Walk::contiguous(0, self.target(copy), self.bytes)])?;
                     }
-                    stream.drain().map(|()| start.elapsed())
+                    // Polled, because waking from a wait would count against the copies.
+                    stream.mark()?;
+                    while !stream.passed()? {}
+                    Result::Ok(start.elapsed())
                 };
                 time()?;
                 self.median((0..self.repeats).map(|_| time()).collect::<Result<_>>()?)

@@ -419,7 +419,7 @@ fn another_process_reads_a_slab_after_its_pool_is_gone() {
             let slab = model.device.export(MIB).unwrap();
             assert_eq!(fcntl_getfd(&slab.descriptor), Ok(FdFlags::CLOEXEC));
             drop(model);
-            run(child(&[]).env("READER", "1").stdin(slab.descriptor));
+            run(stand_in::sibling().env("READER", "1").stdin(slab.descriptor));
         }
     });
 }

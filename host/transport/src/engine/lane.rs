@@ -15,8 +15,10 @@ use super::{Hardware, News, Outlet};
 /// Busy time is queued in slices, so that the end of the run can cut it short.
 const BUSY_SLICE: u64 = 20_000_000;
 /// An event is polled without a pause for this long, which covers most copies, and then at intervals.
-const EAGER: Duration = Duration::from_micros(500);
+const EAGER: Duration = Duration::from_millis(3);
 const INTERVAL: Duration = Duration::from_micros(50);
+/// A GPU's lane stays awake this long for its next work, since waking it takes longer than a small copy.
+const LINGER: Duration = Duration::from_micros(200);
 
 /// Work, and the flag that is set when it is aborted.
 type Job = (WorkId, Work, Arc<AtomicBool>);
@@ -82,7 +84,7 @@ struct Runner {
 impl Runner {
     fn serve(mut self, queue: &mpsc::Receiver<Job>) {
         loop {
-            let job = if self.in_flight.is_empty() { queue.recv().ok() } else { queue.try_recv().ok() };
+            let job = if self.in_flight.is_empty() { self.next(queue) } else { queue.try_recv().ok() };
             match job {
                 Some(job) => self.begin(job),
                 None if self.in_flight.is_empty() => return,
@@ -90,6 +92,17 @@ impl Runner {
             }
             self.collect();
         }
+    }
+
+    /// Waits for work, or for the lane's end.
+    fn next(&self, queue: &mpsc::Receiver<Job>) -> Option<Job> {
+        while self.memory == Memory::Cuda && self.progressed.elapsed() < LINGER {
+            match queue.try_recv() {
+                Err(mpsc::TryRecvError::Empty) => std::thread::yield_now(),
+                job => return job.ok(),
+            }
+        }
+        queue.recv().ok()
     }
 
     fn begin(&mut self, (id, mut work, aborted): Job) {

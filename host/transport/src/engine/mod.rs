@@ -237,6 +237,11 @@ impl Engine {
         self.halves > 0 || !self.lanes.values().all(Lane::is_idle)
     }
 
+    /// Whether the cores move the bytes. A GPU's threads only queue work and watch for its end.
+    pub fn copies_with_cores(&self) -> bool {
+        self.hardware.own == Memory::Host
+    }
+
     pub fn hurry(&self) {
         self.hardware.hurried.store(true, Ordering::Relaxed);
     }

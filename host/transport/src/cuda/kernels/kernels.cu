@@ -31,6 +31,8 @@ INLINE u64 nanoseconds() {
 constexpr u32 THREADS = 256;
 constexpr u64 TILE = 32 << 10;
 
+constexpr u32 WARP = 32;
+
 // An axis with its stride, in bytes, on each side.
 struct Axis {
     u64 len, len_inverse, from, to;
@@ -49,6 +51,7 @@ struct Part {
 
 struct Place {
     u64 from, to;
+    u64 left; // the bytes from here to the end of the run
 };
 
 INLINE u64 least(u64 a, u64 b) {
@@ -72,11 +75,11 @@ INLINE u64 listed(u64 index, u64 position) {
 // The addresses of logical byte `at`.
 INLINE Place locate(const Part& part, u64 at) {
     if (part.rank == 0) {
-        return {part.from + at, part.to + at};
+        return {part.from + at, part.to + at, part.run - at};
     }
     const Axis* axes = memory<const Axis>(part.axes, part.rank);
     const u64 skip = divide(at, part.run, part.run_inverse);
-    Place place = {part.from + skip, part.to + skip};
+    Place place = {part.from + skip, part.to + skip, part.run - skip};
 #pragma unroll 1
     for (const Axis* axis = axes + part.rank - 1; axis != axes; --axis) {
         const u64 position = divide(at, axis->len, axis->len_inverse);
@@ -89,17 +92,23 @@ INLINE Place locate(const Part& part, u64 at) {
 }
 
 // Copies whole units from `begin` to `end` with one block. A thread has several loads in flight before it stores,
-// which is what it takes to fill the memory bus.
+// which is what it takes to fill the memory bus. Each warp takes a stretch of its own, so that a thread's steps are
+// short and most stay in one run: narrow units would otherwise spend their time in `locate`.
 template <class Unit, int IN_FLIGHT = 4> INLINE void copy_units(const Part& part, u64 begin, u64 end) {
-    constexpr u64 STEP = THREADS * sizeof(Unit);
+    constexpr u64 STEP = WARP * sizeof(Unit), ROUND = THREADS * sizeof(Unit);
+    const u64 stretch = (end - begin + ROUND - 1) / ROUND * STEP;
+    begin += threadIdx.x / WARP * stretch;
+    end = least(begin + stretch, end);
+    Place place = {};
 #pragma unroll 1
-    for (u64 at = begin + threadIdx.x * sizeof(Unit); at < end; at += IN_FLIGHT * STEP) {
+    for (u64 at = begin + threadIdx.x % WARP * sizeof(Unit); at < end; at += IN_FLIGHT * STEP) {
         Unit units[IN_FLIGHT] = {};
         u64 targets[IN_FLIGHT] = {};
 #pragma unroll
         for (int k = 0; k < IN_FLIGHT; ++k) {
             if (at + k * STEP < end) {
-                const Place place = locate(part, at + k * STEP);
+                place = place.left > STEP ? Place{place.from + STEP, place.to + STEP, place.left - STEP}
+                                          : locate(part, at + k * STEP);
                 units[k] = *memory<const Unit>(place.from);
                 targets[k] = place.to;
             }

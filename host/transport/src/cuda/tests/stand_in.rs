@@ -33,6 +33,13 @@ pub fn child(settings: &[(&str, &str)]) -> Command {
     command
 }
 
+/// As [`child`], from inside [`on_any_driver`], on the driver that this process has.
+pub fn sibling() -> Command {
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
+    command
+}
+
 /// Requires the child's test to pass, and gives what it wrote to stderr.
 pub fn run(command: &mut Command) -> String {
     let output = command.output().unwrap();
