@@ -1,0 +1,236 @@
+//! Calls every function of the WIT. `../README.md` says what a port must keep.
+
+use std::time::Duration;
+
+use rdt::faults::{self, Gate};
+use rdt::manual::{self, Region, Stream};
+use rdt::{
+    Actor, Dtype, Error, Input, Model, Output, PutOptions, Ref, Result, SpawnOptions, Tensor, WorkerOptions, result,
+};
+
+const MOMENT: Duration = Duration::from_millis(1);
+const HOUR: Duration = Duration::from_secs(3600);
+
+fn kind<T>(outcome: Result<T>) -> String {
+    outcome.map_or_else(|error| error.kind().into(), |_| "none".into())
+}
+
+struct Node {
+    seed: u64,
+    exposed: Option<Tensor>,
+}
+
+impl Node {
+    fn matrix(&self) -> Result<Tensor> {
+        let matrix = Tensor::zeros(Dtype::I32, &[4, 6])?;
+        matrix.fill(self.seed, 8)?;
+        Ok(matrix)
+    }
+}
+
+#[rdt::actor]
+impl Node {
+    pub fn new(seed: u64) -> Self {
+        Self { seed, exposed: None }
+    }
+
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    pub fn context(&self) -> Result<()> {
+        println!("the seed is {}", rdt::seed());
+        result("context.name", &rdt::actor_name())?;
+        result("context.cancelled", &rdt::cancelled())?;
+        result("context.device", &(rdt::device() == rdt::worker_device(1)))?;
+        result("context.transport", &rdt::worker_transports(1).contains(&rdt::transport_between(0, 1)))
+    }
+
+    pub fn tensors(&self) -> Result<()> {
+        let matrix = self.matrix()?;
+        result("tensors.matches", &[matrix.matches(self.seed, 8)?, matrix.matches(self.seed, 0)?])?;
+        result("tensors.pool", &(96..=rdt::memory_limit()).contains(&rdt::memory_used()))?;
+        let view = matrix.reinterpret(Dtype::U8)?.reshape(&[4, 3, 8])?.permute(&[0, 2, 1])?;
+        let view = view.slice_step(1, 1..8, 3)?.take(&[3, 0])?;
+        result("tensors.dtype", &view.dtype())?;
+        result("tensors.shape", &view.shape())?;
+        result("tensors.bytes", &view.byte_size())?;
+        let copy = Tensor::zeros_in("host", Dtype::U8, &[2, 3, 3])?;
+        copy.copy_from(&view)?;
+        copy.slice(0, 1..2)?.write_bytes(b"rewritten")?;
+        result("tensors.memory", &copy.memory())?;
+        result("tensors.read", &copy.read_bytes()?)?;
+        result("tensors.error", &kind(matrix.slice(2, 0..1)))
+    }
+
+    pub fn ops(&self) -> Result<()> {
+        let start = rdt::now();
+        let (long, short) = (rdt::timer(HOUR)?, rdt::timer(MOMENT)?);
+        result("ops.ended", &rdt::wait([&long, &short], 1, None)?)?;
+        result("ops.time", &(rdt::now() - start >= MOMENT))?;
+        result("ops.timeout", &kind(long.wait_timeout(MOMENT)))?;
+        result("ops.pending", &kind(long.status()))?;
+        long.abort();
+        long.quiet()?.wait()?;
+        result("ops.aborted", &kind(long.status()))?;
+
+        let gate = Gate::close()?;
+        rdt::compute(MOMENT)?;
+        let drained = rdt::synchronize()?;
+        let early = drained.done();
+        gate.open();
+        drained.wait()?;
+        result("ops.gate", &[early, drained.done()])
+    }
+
+    pub fn sharing(&self) -> Result<()> {
+        let matrix = self.matrix()?;
+        let object = rdt::put(&matrix)?;
+        let twin = object.duplicate();
+        result("sharing.id", &(twin.id() == object.id()))?;
+        result("sharing.write", &kind(matrix.fill(1, 0)))?;
+        object.free();
+        matrix.freed()?.wait()?;
+        result("sharing.rewrite", &kind(matrix.fill(1, 0)))?;
+        result("sharing.get", &kind(twin.get()))
+    }
+
+    pub fn make(&self) -> Result<(Tensor, Ref<Tensor>, Option<Actor>)> {
+        let matrix = self.matrix()?;
+        let snapshot = rdt::put_with(PutOptions::new().copy(true).transport("host"), &matrix)?;
+        matrix.fill(1, 0)?;
+        Ok((matrix, snapshot, rdt::this_actor()))
+    }
+
+    pub fn take(&self, made: (Tensor, Ref<Tensor>, Option<Actor>)) -> Result<()> {
+        let (matrix, snapshot, maker) = made;
+        result("objects.fetched", &matrix.checksum()?)?;
+        result("objects.maker", &maker.map(|maker| maker.name()))?;
+        let rows = snapshot.meta()?.get()?.slice(0, 1..3)?;
+        let target = Tensor::zeros(Dtype::I32, &[2, 6])?;
+        snapshot.fetch_part_into(&rows, &target)?.wait()?;
+        result("objects.part", &target.checksum()?)
+    }
+
+    pub fn files(&self) -> Result<()> {
+        let folder = Input::open("data")?.ok_or_else(|| Error::usage("give --input data=PATH"))?;
+        result("files.input", &folder.path().ends_with("input"))?;
+        result("files.entries", &folder.entries()?)?;
+        let digits = folder.child("digits.txt")?;
+        result("files.folders", &[folder.is_folder(), digits.is_folder()])?;
+        result("files.size", &digits.size())?;
+        result("files.read", &digits.read(7, 100)?)?;
+        let four = Tensor::zeros(Dtype::U8, &[4])?;
+        digits.load(2, &four)?;
+
+        let model = Model::open(&folder.child("model.safetensors")?)?;
+        let entry = &model.entries()?[1];
+        let tensor = Tensor::zeros(entry.dtype, &entry.shape)?;
+        model.load(&entry.name, 0, &tensor)?;
+        result("files.tensor", &tensor.checksum()?)?;
+
+        // `explore` gives no outputs.
+        let Some(output) = Output::open("out")? else { return Ok(()) };
+        result("files.output", &output.path().ends_with("out"))?;
+        let file = output.create_child("digits.txt")?;
+        file.save(5, &four)?;
+        file.write(0, b"head ")?;
+        file.finish()?;
+        rdt::save_safetensors(output.create_child("model.safetensors")?, [(&entry.name, &tensor)], &model.metadata())
+    }
+
+    pub fn expose(&mut self) -> Result<Region> {
+        let (stream, memory) = (Stream::new()?, manual::allocate(Dtype::U8, &[16])?);
+        stream.fill(&memory, self.seed, 0)?;
+        result("manual.matches", &stream.matches(&memory, self.seed, 0)?)?;
+        manual::expose(self.exposed.insert(memory))
+    }
+
+    pub fn visit(&self, region: Region) -> Result<()> {
+        let (first, second) = (Stream::new()?, Stream::new()?);
+        let (x, y) = (manual::allocate(Dtype::U8, &[8])?, manual::allocate(Dtype::U8, &[8])?);
+        let gate = first.gate()?;
+        first.compute(MOMENT)?;
+        first.read_remote(&x, &region, 8)?;
+        second.wait(&first.record()?)?;
+        second.copy(&x, &y)?;
+        second.write(&x, b"one side")?;
+        second.write_remote_notify(&x, &region, 0, b"hi")?;
+        second.send(&y, &region.owner)?;
+        gate.open();
+        second.synchronize()
+    }
+
+    pub fn receive(&mut self) -> Result<()> {
+        let note = manual::notification()?.get()?;
+        result("manual.sender", &note.sender.name())?;
+        result("manual.note", &note.bytes)?;
+        let memory = self.exposed.take().ok_or_else(|| Error::failed("nothing is exposed"))?;
+        let (stream, y) = (Stream::new()?, manual::allocate(Dtype::U8, &[8])?);
+        stream.recv(&y, &note.sender)?;
+        result("manual.received", &stream.read(&y)?)?;
+        result("manual.exposed", &stream.checksum(&memory)?)?;
+        manual::free_now(&memory)
+    }
+
+    pub fn hang(&self) -> Result<()> {
+        rdt::sleep(HOUR)
+    }
+
+    pub fn fail(&self) -> Result<()> {
+        Err(Error::new("custom", "on purpose"))
+    }
+
+    pub fn relay(&self, failure: Ref<()>) -> Result<()> {
+        failure.get()
+    }
+
+    pub fn crash(&self) {
+        panic!("last words");
+    }
+}
+
+#[rdt::main]
+fn main() -> Result<()> {
+    result("workers", &rdt::start_workers_with(WorkerOptions::new().slots(2), 2)?)?;
+    let a = Node::spawn_with(SpawnOptions::new().worker(0).name("a"), 7)?;
+    let b = Node::spawn_with(SpawnOptions::new().worker(1).name("b").slots(2), 8)?;
+    rdt::ready([&a, &b])?;
+    if rdt::arguments().get(1).is_some_and(|word| word == "fail") {
+        return b.relay(a.fail()?)?.get();
+    }
+    let found = Node::named("b")?.ok_or_else(|| Error::failed("b was not found"))?.duplicate();
+    result("actors.name", &found.name())?;
+    result("actors.class", &found.class())?;
+    result("actors.worker", &found.worker())?;
+
+    rdt::get_all(&[b.context()?, a.tensors()?, b.ops()?, a.sharing()?, b.files()?])?;
+    b.take(a.returning(PutOptions::new().copy(true)).make()?)?.get()?;
+    rdt::get_all(&[b.visit(a.expose()?)?, a.receive()?])?;
+    rdt::progress(1, 2);
+
+    let hanging = a.hang()?;
+    hanging.cancel();
+    result("errors.cancelled", &kind(hanging.get()))?;
+    if let Err(error) = b.relay(a.fail()?)?.get() {
+        result("errors.kind", error.kind())?;
+        result("errors.origin", &error.origin())?;
+        result("errors.message", &error.message().contains("on purpose"))?;
+    }
+    if let Err(error) = a.crash()?.get() {
+        result("errors.trap", error.kind())?;
+        result("errors.explained", &error.message().contains("last words"))?;
+    }
+
+    faults::freeze_worker(1)?.wait()?;
+    faults::resume_worker(1)?.wait()?;
+    result("faults.resumed", &b.seed()?.get()?)?;
+    faults::kill_worker(1)?.wait()?;
+    result("faults.lost", &kind(b.seed()?.get()))?;
+    faults::restart_worker(1)?.wait()?;
+    let b = Node::respawn(&b, 9)?;
+    result("faults.restarted", &b.seed()?.get()?)?;
+    b.kill()?.wait()?;
+    result("faults.killed", &kind(b.seed()?.get()))?;
+    rdt::observe("half", "things", 0.5)
+}
