@@ -114,6 +114,13 @@ impl Host {
         host
     }
 
+    /// The component goes where the flag `-o` says, or else into a folder that is removed afterwards.
+    pub fn build(source: impl AsRef<OsStr>) -> Self {
+        let host = Self::command("build").word(source);
+        let folder = host.folder.path().to_owned();
+        host.within(&folder)
+    }
+
     /// Runs a scenario or a program of the tests' guest.
     pub fn guest(words: &str) -> Self {
         Self::run(&*GUEST).arguments(words)
@@ -121,6 +128,18 @@ impl Host {
 
     pub fn flags(mut self, words: &str) -> Self {
         self.command.args(words.split_whitespace());
+        self
+    }
+
+    /// Adds one word before the `--`, whatever it holds.
+    pub fn word(mut self, word: impl AsRef<OsStr>) -> Self {
+        self.command.arg(word);
+        self
+    }
+
+    /// Sets the working folder.
+    pub fn within(mut self, folder: &Path) -> Self {
+        self.command.current_dir(folder);
         self
     }
 

@@ -6,6 +6,7 @@ mod artifacts;
 mod host;
 mod model;
 mod processes;
+mod projects;
 
 mod bad_input;
 mod bundled;

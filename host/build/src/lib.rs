@@ -1,0 +1,27 @@
+//! Makes workloads from source: new projects, the SDKs that this binary carries, and the toolchains that it drives.
+
+#![forbid(unsafe_code)]
+
+mod c;
+mod cache;
+mod disk;
+mod embedded;
+mod error;
+mod job;
+mod js;
+mod language;
+mod project;
+mod python;
+mod rust;
+mod stamp;
+mod template;
+mod tool;
+
+pub use cache::{Cache, Package};
+pub use disk::publish;
+pub use error::{Error, Result};
+pub use job::{Job, Progress};
+pub use language::{LANGUAGES, Language, Sources, Toolchain};
+pub use project::{Component, Project};
+pub use template::create;
+pub use tool::{Output, Tool, stop_tools};
