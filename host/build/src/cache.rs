@@ -1,77 +1,46 @@
-//! The per-user cache, and the toolchains that are fetched into it.
+//! The per-user cache: fetched toolchains, and the builds of scripts.
 
-use std::fs;
-use std::path::{Path, PathBuf};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{self, Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 
-use crate::{Error, Output, Progress, Result, Tool, disk};
+use crate::{Error, Package, Progress, Result, disk};
 
-const GET_PIP: &str = "install Python 3 with pip, as with `sudo apt-get install python3-pip`";
-const GET_NPM: &str = "install Node.js 20 or later with npm, from https://nodejs.org";
-
-/// Tools at pinned versions. The title, such as "componentize-py 0.25.1", is for people.
-#[derive(Debug)]
-pub enum Package {
-    /// Installed with `pip install --no-deps --target`, so the folder goes on `PYTHONPATH`.
-    Pip { title: &'static str, requirements: &'static [&'static str] },
-    /// Installed with `npm ci --ignore-scripts`, so the folder has `node_modules`.
-    Npm { title: &'static str, manifest: &'static str, lock: &'static str },
-}
-
-impl Package {
-    pub fn title(&self) -> &'static str {
-        let (Self::Pip { title, .. } | Self::Npm { title, .. }) = self;
-        title
-    }
-
-    fn install(&self, folder: &Path) -> Result<Output> {
-        match *self {
-            Self::Pip { requirements, .. } => {
-                let pip = || Tool::new("python3", GET_PIP).args(["-m", "pip"]).current_dir(folder);
-                if !pip().arg("--version").run()?.status.success() {
-                    return Err(Error::Toolchain(format!("python3 has no pip; {GET_PIP}")));
-                }
-                let install = pip().args(["install", "--no-input", "--disable-pip-version-check", "--no-deps"]);
-                let install = install.args(["--no-user", "--only-binary=:all:", "--target", "."]);
-                install.env("PIP_REQUIRE_VIRTUALENV", "0").args(requirements).run()
-            }
-            Self::Npm { manifest, lock, .. } => {
-                disk::publish(&folder.join("package.json"), manifest.as_bytes())?;
-                disk::publish(&folder.join("package-lock.json"), lock.as_bytes())?;
-                let flags =
-                    ["--ignore-scripts", "--no-audit", "--no-fund", "--no-update-notifier", "--include=optional"];
-                Tool::new("npm", GET_NPM).arg("ci").args(flags).current_dir(folder).run()
-            }
-        }
-    }
-}
+const TOOLCHAINS: &str = "toolchains";
+const BUILDS: &str = "builds";
+/// In a store, a link to the folder that it serves.
+const SOURCE: &str = "source";
+const KEEP_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
 
 #[derive(Debug)]
 pub struct Cache {
-    root: PathBuf,
+    /// It may be read-only, as in a container whose image has the toolchains.
+    home: Option<PathBuf>,
+    /// Takes what `home` cannot.
+    spare: PathBuf,
 }
 
 impl Cache {
     pub fn of_user() -> Self {
-        let folders = directories_next::BaseDirs::new();
-        Self { root: folders.map_or_else(std::env::temp_dir, |it| it.cache_dir().into()).join("rdt-host") }
+        let home =
+            directories_next::BaseDirs::new().and_then(|it| path::absolute(it.cache_dir().join("rdt-host")).ok());
+        let spare = std::env::temp_dir().join(format!("rdt-host-{}", rustix::process::geteuid().as_raw()));
+        Self { home, spare: path::absolute(&spare).unwrap_or(spare) }
     }
 
     /// The package's folder, if it has been fetched.
     pub fn find(&self, package: &Package) -> Option<PathBuf> {
-        Some(self.toolchain(package.title(), format!("{package:?}").as_bytes())).filter(|folder| folder.is_dir())
+        self.kept(&toolchain_name(package.title(), &package.key()))
     }
 
     /// The package's folder, fetched first if need be.
     pub fn fetch(&self, package: &Package, progress: &dyn Progress) -> Result<PathBuf> {
-        let title = package.title();
-        self.keep(title, format!("{package:?}").as_bytes(), progress, |folder| {
-            progress.step(&format!("fetching {title}"));
-            match package.install(folder)? {
-                output if output.status.success() => Ok(()),
-                output => Err(Error::Toolchain(format!("cannot fetch {title}:{}", output.last_words()))),
-            }
+        self.keep(package.title(), &package.key(), progress, |folder| {
+            progress.step(&format!("fetching {}", package.title()));
+            package.install(folder)
         })
     }
 
@@ -84,14 +53,14 @@ impl Cache {
         progress: &dyn Progress,
         fill: impl FnOnce(&Path) -> Result<()>,
     ) -> Result<PathBuf> {
-        let folder = self.toolchain(title, key);
-        if folder.is_dir() {
+        let name = toolchain_name(title, key);
+        if let Some(folder) = self.kept(&name) {
             return Ok(folder);
         }
-        let (parent, name) = (self.root.join("toolchains"), folder_name(title, key));
-        fs::create_dir_all(&parent).map_err(Error::io("create", &parent))?;
+        let parent = self.writable(TOOLCHAINS)?;
         let waiting = || progress.step(&format!("waiting for another build to get {title}"));
         let _lock = disk::lock(&parent.join(format!("{name}.lock")), waiting)?;
+        let folder = parent.join(&name);
         if !folder.is_dir() {
             let partial = disk::scratch(&parent, &format!("{name}.partial-"))?;
             fill(partial.path())?;
@@ -100,15 +69,70 @@ impl Cache {
         Ok(folder)
     }
 
-    fn toolchain(&self, title: &str, key: &[u8]) -> PathBuf {
-        self.root.join("toolchains").join(folder_name(title, key))
+    pub(crate) fn holds_toolchain(&self, file: &Path) -> bool {
+        self.home.iter().chain([&self.spare]).any(|root| file.starts_with(root.join(TOOLCHAINS)))
     }
 
     /// Stands in for the `.rdt/` of a folder that has none.
-    pub(crate) fn store(&self, folder: &Path) -> PathBuf {
-        let name = folder.file_name().unwrap_or_default().to_string_lossy();
-        self.root.join("builds").join(folder_name(&name, folder.as_os_str().as_encoded_bytes()))
+    pub(crate) fn store(&self, folder: &Path) -> Result<PathBuf> {
+        let (parent, title) = (self.writable(BUILDS)?, folder.file_name().unwrap_or_default().to_string_lossy());
+        let store = parent.join(folder_name(&title, folder.as_os_str().as_encoded_bytes()));
+        if !store.is_dir() {
+            prune(&parent);
+            fs::create_dir_all(&store).map_err(Error::io("create", &store))?;
+            let _ = symlink(folder, store.join(SOURCE));
+        }
+        let _ = File::open(&store).and_then(|store| store.set_modified(SystemTime::now()));
+        Ok(store)
     }
+
+    fn kept(&self, name: &str) -> Option<PathBuf> {
+        let roots = self.home.iter().chain(self.spare_is_private().then_some(&self.spare));
+        roots.map(|root| root.join(TOOLCHAINS).join(name)).find(|folder| folder.is_dir())
+    }
+
+    fn writable(&self, part: &str) -> Result<PathBuf> {
+        let usable = |root: &PathBuf| {
+            let folder = root.join(part);
+            fs::create_dir_all(&folder).and_then(|()| fs::canonicalize(folder)).ok().filter(|it| disk::is_writable(it))
+        };
+        let spare = || {
+            let _ = DirBuilder::new().mode(0o700).create(&self.spare);
+            self.spare_is_private().then_some(&self.spare).and_then(usable)
+        };
+        self.home.as_ref().and_then(usable).or_else(spare).ok_or_else(|| {
+            Error::Toolchain(format!(
+                "a build needs a cache, and neither {} nor {} can be written; set XDG_CACHE_HOME to a folder that can",
+                self.home.as_deref().unwrap_or(Path::new("a home folder")).display(),
+                self.spare.display()
+            ))
+        })
+    }
+
+    /// Programs are run from it, and anybody could have made a folder of that name first.
+    fn spare_is_private(&self) -> bool {
+        let user = rustix::process::geteuid().as_raw();
+        fs::symlink_metadata(&self.spare).is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o022 == 0)
+    }
+}
+
+/// Removes the stores whose folder is gone, and those that nobody has used for a long time.
+fn prune(builds: &Path) {
+    for store in fs::read_dir(builds).into_iter().flatten().flatten().map(|entry| entry.path()) {
+        let source = store.join(SOURCE);
+        let age = fs::metadata(&store).and_then(|it| it.modified()).ok().and_then(|time| time.elapsed().ok());
+        if (source.is_symlink() && !source.exists() || age > Some(KEEP_UNUSED))
+            && let Ok(lock) = File::options().append(true).open(store.join("lock"))
+            && lock.try_lock().is_ok()
+        {
+            let _ = fs::remove_dir_all(&store);
+        }
+    }
+}
+
+/// Machines of several kinds may share one home folder.
+fn toolchain_name(title: &str, key: &[u8]) -> String {
+    folder_name(title, &[std::env::consts::ARCH.as_bytes(), key].concat())
 }
 
 fn folder_name(title: &str, key: &[u8]) -> String {

@@ -5,6 +5,8 @@ use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use rustix::fs::Access;
+
 use crate::{Error, Result};
 
 /// Writes a file whole or not at all, and makes its folder if need be.
@@ -20,8 +22,13 @@ pub fn publish(path: &Path, bytes: &[u8]) -> Result<()> {
     write().map_err(Error::io("write", path))
 }
 
+/// Like [`publish`], but a file that has these bytes already is left as it is.
 pub fn write_if_changed(path: &Path, bytes: &[u8]) -> Result<()> {
     if fs::read(path).is_ok_and(|old| old == bytes) { Ok(()) } else { publish(path, bytes) }
+}
+
+pub fn is_writable(folder: &Path) -> bool {
+    rustix::fs::access(folder, Access::WRITE_OK).is_ok()
 }
 
 /// Takes a lock, which lasts as long as the file that is returned. `waiting` is called first if another process has it.

@@ -31,6 +31,9 @@ pub fn install(language: &dyn Language, store: &Path) -> Result<()> {
 /// Files that are right already keep their times, which cargo and editors watch.
 fn mirror(name: &str, folder: &Path) -> Result<()> {
     let wanted = BTreeMap::from_iter(files(name).map(|(path, bytes)| (folder.join(path), bytes)));
+    if folder.is_symlink() || folder.is_file() {
+        fs::remove_file(folder).map_err(Error::io("remove", folder))?;
+    }
     fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
     remove_others(folder, &wanted)?;
     wanted.iter().try_for_each(|(path, bytes)| disk::write_if_changed(path, bytes))

@@ -1,6 +1,6 @@
 //! What a language must provide. A new one is a module, a line in [`LANGUAGES`], and its folders in `embedded/`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{Cache, Job, Result, c, js, python, rust};
 
@@ -14,8 +14,13 @@ pub trait Language: Sync {
     /// The files that make a folder a project of this language. The first that is there is the entry.
     fn entries(&self) -> &'static [&'static str];
 
-    /// The extensions of the files that can be built alone.
+    /// The extensions of the source files that a user may name.
     fn extensions(&self) -> &'static [&'static str];
+
+    /// The entry of the workload that a source file stands for.
+    fn entry_for(&self, file: &Path) -> Option<PathBuf> {
+        Some(file.into())
+    }
 
     /// What a new project's `.gitignore` lists besides `.rdt/` and components.
     fn ignored(&self) -> &'static [&'static str] {

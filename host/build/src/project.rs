@@ -1,103 +1,121 @@
-//! From a path that the user gave to a component.
+//! Telling the language and the entry from a path that the user gave.
 
+use std::ffi::OsStr;
 use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use parking_lot::Mutex;
+use crate::{Error, LANGUAGES, Language, Result};
 
-use crate::stamp::{self, Stamp};
-use crate::{Cache, Error, Job, LANGUAGES, Language, Progress, Result, Sources, disk, embedded};
-
-/// The folder in a project that holds the SDK and the last build.
-pub const STORE: &str = ".rdt";
+/// The scripts that an error offers in place of a missing entry.
+const MOST_OFFERED: usize = 5;
 
 pub struct Project {
     pub language: &'static dyn Language,
-    entry: PathBuf,
-    folder: PathBuf,
-    is_project: bool,
-}
-
-pub struct Component {
-    pub bytes: Vec<u8>,
-    /// Nothing had changed since the last build.
-    pub unchanged: bool,
-    pub warnings: Vec<String>,
+    pub(crate) entry: PathBuf,
 }
 
 impl Project {
+    /// Whether a path is a folder, or is named as source is.
+    pub fn is_meant_by(path: &Path) -> bool {
+        path.is_dir() || language_of(path).is_some()
+    }
+
     pub fn at(path: &Path) -> Result<Self> {
-        let full = fs::canonicalize(path).map_err(|cause| Error::Usage(format!("{}: {cause}", path.display())))?;
-        let found = LANGUAGES.into_iter().find_map(|language| {
-            let entry = if full.is_dir() {
-                language.entries().iter().map(|name| full.join(name)).find(|entry| entry.is_file())
-            } else {
-                language.extensions().iter().any(|it| full.extension() == Some(it.as_ref())).then(|| full.clone())
-            };
-            Some((language, entry?))
-        });
-        let (language, entry) = found.ok_or_else(|| Error::Usage(format!("{} is no project", path.display())))?;
-        let is_project = language.entries().iter().any(|name| entry.ends_with(name));
-        Ok(Self { language, folder: entry.parent().expect("a file has a folder").into(), entry, is_project })
+        let shown = path.display();
+        let full = fs::canonicalize(path).map_err(|cause| match cause.kind() {
+            ErrorKind::NotFound => Error::Source(format!("{shown} does not exist; `rdt-host new` starts a project")),
+            _ => Error::Source(format!("cannot read {shown}: {cause}")),
+        })?;
+        if full.is_dir() {
+            return Self::in_folder(path, &full);
+        }
+        let Some(language) = language_of(path).filter(|_| full.is_file()) else {
+            let kinds = LANGUAGES.iter().flat_map(|it| it.extensions()).map(|extension| format!(".{extension}"));
+            return Err(Error::Usage(format!(
+                "{shown} is not source that rdt-host builds; name a project's folder, or a {} file",
+                one_of(kinds)
+            )));
+        };
+        // A linked script belongs with its target's neighbours, unless only the link's name tells its language.
+        let file = match (full.extension() == path.extension(), path.file_name()) {
+            (false, Some(name)) => {
+                fs::canonicalize(path.with_file_name(".")).map_err(Error::io("read", path))?.join(name)
+            }
+            _ => full,
+        };
+        let entry = language.entry_for(&file).ok_or_else(|| {
+            Error::Usage(format!(
+                "{shown} cannot be built without a {}; start a project with `rdt-host new DIR --lang {}`",
+                language.entries()[0],
+                language.name()
+            ))
+        })?;
+        Self::readable(language, entry)
     }
 
-    pub fn build(&self, cache: &Cache, progress: &dyn Progress) -> Result<Component> {
-        let store = if self.is_project { self.folder.join(STORE) } else { cache.store(&self.folder) };
-        let kept = store.join("built").join(self.entry.file_name().expect("the entry is a file"));
-        let (component, stamp_path) = (kept.join("workload.wasm"), kept.join("stamp.json"));
-        fs::create_dir_all(&kept).map_err(Error::io("create", &kept))?;
-        let _lock = disk::lock(&store.join("lock"), || progress.step("waiting for another build of this folder"))?;
-        embedded::install(self.language, &store)?;
+    fn in_folder(path: &Path, full: &Path) -> Result<Self> {
+        let entry = |language: &'static dyn Language| {
+            language.entries().iter().find(|name| full.join(name).is_file()).map(|name| (language, name))
+        };
+        let named = |name: &OsStr| path.join(name).display().to_string();
+        let found = Vec::from_iter(LANGUAGES.into_iter().filter_map(entry));
+        if let [(language, name)] = found[..] {
+            return Self::readable(language, full.join(name));
+        }
+        if !found.is_empty() {
+            return Err(Error::Usage(format!(
+                "{} holds more than one language; name {} in place of the folder",
+                path.display(),
+                one_of(found.iter().map(|(_, name)| named(name.as_ref())))
+            )));
+        }
+        let inside = fs::read_dir(full).map_err(|cause| Error::Source(format!("{}: {cause}", path.display())))?;
+        let mut scripts = Vec::from_iter(inside.flatten().map(|entry| entry.file_name()));
+        scripts.retain(|name| language_of(name.as_ref()).is_some());
+        scripts.sort();
+        let step = match scripts.len() {
+            0 => "start one with `rdt-host new DIR --lang LANGUAGE`".into(),
+            1..=MOST_OFFERED => format!("to build a script, name {}", one_of(scripts.iter().map(|it| named(it)))),
+            _ => "to build a script, name its file".into(),
+        };
+        let entries = one_of(LANGUAGES.iter().map(|language| language.entries()[0].into()));
+        Err(Error::Usage(format!("{} is no project, because it has no {entries}; {step}", path.display())))
+    }
 
-        let recipe = stamp::recipe(self.language, &self.entry);
-        if let (Some(stamp), Ok(bytes)) = (Stamp::fresh(&stamp_path, &recipe), fs::read(&component)) {
-            return Ok(Component { bytes, unchanged: true, warnings: stamp.warnings });
+    fn readable(language: &'static dyn Language, entry: PathBuf) -> Result<Self> {
+        match fs::File::open(&entry) {
+            Ok(_) => Ok(Self { language, entry }),
+            Err(cause) => Err(Error::Source(format!("cannot read {}: {cause}", entry.display()))),
         }
-        let scratch = disk::scratch(&store, "scratch-")?;
-        let start = fs::metadata(&scratch).map_err(Error::io("read", scratch.path()))?;
-        let listener = Listener { progress, warnings: Mutex::default() };
-        let job = Job {
-            entry: &self.entry,
-            folder: &self.folder,
-            is_project: self.is_project,
-            sdk: store.join(self.language.name()),
-            wit: store.join("wit"),
-            scratch: scratch.path(),
-            output: scratch.path().join("workload.wasm"),
-            cache,
-            progress: &listener,
-        };
-        let sources = self.language.build(&job)?;
-        let bytes = fs::read(&job.output).map_err(Error::io("read", &job.output))?;
-        let warnings = listener.warnings.lock().clone();
-        let files = match sources {
-            Sources::Tracked { unchanged } => return Ok(Component { bytes, unchanged, warnings }),
-            Sources::Files(files) => files.iter().chain([&self.entry]).map(|file| self.folder.join(file)).collect(),
-        };
-        let _ = fs::remove_file(&stamp_path);
-        disk::publish(&component, &bytes)?;
-        if let Some(stamp) = Stamp::new(recipe, files, warnings.clone(), &start) {
-            disk::publish(&stamp_path, &stamp.to_bytes())?;
-        }
-        Ok(Component { bytes, unchanged: false, warnings })
+    }
+
+    /// That of a project's folder, or of a script without its extension.
+    pub fn name(&self) -> &OsStr {
+        self.folder().file_name().filter(|_| self.is_whole_folder()).or(self.entry.file_stem()).unwrap_or_default()
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        self.entry.parent().expect("a file has a folder")
+    }
+
+    pub(crate) fn is_whole_folder(&self) -> bool {
+        self.language.entries().iter().any(|name| self.entry.ends_with(name))
     }
 }
 
-struct Listener<'a> {
-    progress: &'a dyn Progress,
-    warnings: Mutex<Vec<String>>,
+fn language_of(file: &Path) -> Option<&'static dyn Language> {
+    let is_its = |language: &&dyn Language| {
+        language.entries().iter().any(|name| file.ends_with(name))
+            || language.extensions().iter().any(|extension| file.extension() == Some(extension.as_ref()))
+    };
+    LANGUAGES.into_iter().find(is_its)
 }
 
-impl Progress for Listener<'_> {
-    fn step(&self, name: &str) {
-        self.progress.step(name);
-    }
-
-    fn detail(&self, text: &str) {
-        self.progress.detail(text);
-    }
-
-    fn warn(&self, message: &str) {
-        self.warnings.lock().push(message.into());
+fn one_of(items: impl Iterator<Item = String>) -> String {
+    match Vec::from_iter(items).split_last() {
+        Some((last, [])) => last.clone(),
+        Some((last, others)) => format!("{} or {last}", others.join(", ")),
+        None => String::new(),
     }
 }

@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
-use crate::{Language, embedded};
+use crate::{Component, Language, embedded};
 
 #[derive(Debug, Deserialize, Serialize)]
 pub struct Stamp {
     recipe: String,
     files: Vec<(OsString, State)>,
+    /// Of the component, which a crash of the machine may have cut off.
+    pub size: usize,
     /// They are shown again when the build is skipped.
     pub warnings: Vec<String>,
 }
@@ -55,11 +57,16 @@ pub fn recipe(language: &dyn Language, entry: &Path) -> String {
 
 impl Stamp {
     /// There is none if a file has changed since `start` was made, because the build may have read it before that.
-    pub fn new(recipe: String, files: Vec<PathBuf>, warnings: Vec<String>, start: &fs::Metadata) -> Option<Self> {
+    pub fn new(recipe: String, files: Vec<PathBuf>, built: &Component, start: &fs::Metadata) -> Option<Self> {
         let states = files.iter().map(|path| (path.into(), State::of(path))).collect();
         let time = |found: &fs::Metadata| (found.ctime(), found.ctime_nsec());
         let changed = |path| fs::metadata(path).is_ok_and(|found| found.is_file() && time(&found) > time(start));
-        (!files.iter().any(changed)).then_some(Self { recipe, files: states, warnings })
+        (!files.iter().any(changed)).then_some(Self {
+            recipe,
+            files: states,
+            size: built.bytes.len(),
+            warnings: built.warnings.clone(),
+        })
     }
 
     /// The stamp in a file, if it still holds.
