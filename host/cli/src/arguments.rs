@@ -3,8 +3,10 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
+use rdt_build::LANGUAGES;
 use rdt_sim::{Link, Schedule};
 
 use crate::helper::Task;
@@ -26,9 +28,21 @@ pub struct Cli {
 
 #[derive(Debug, Subcommand)]
 pub enum Command {
-    /// Run a workload
+    /// Start a project with a small workload that runs at once
+    #[command(after_help = "Example:\n  rdt-host new demo --lang python && rdt-host run demo")]
+    New(New),
+    /// Build a project or a script into a workload, unless nothing has changed
+    #[command(after_help = "Examples:
+  rdt-host build
+  rdt-host build demo -o demo.wasm
+  rdt-host build sync.py
+
+The first build in a language fetches its toolchain, or says how to get it. `rdt-host doctor` shows them all.")]
+    Build(Build),
+    /// Run a workload; a project or a script is built first
     #[command(after_help = "Examples:
   rdt-host run ping-pong
+  rdt-host run script.py
   rdt-host run weight-sync --input model=gpt2/model.safetensors --output shards=out -- --split columns
   rdt-host run weight-sync --sim --link infiniband -- --size 1T --rollouts 100
   rdt-host run weight-sync -- --help")]
@@ -36,6 +50,7 @@ pub enum Command {
     /// Simulate many schedules of a workload, and shrink the first that fails
     #[command(after_help = "Examples:
   rdt-host explore chaos --faults all
+  rdt-host explore script.py
   rdt-host explore ./mine.wasm --runs 100000 --faults death,freeze -- --rounds 3")]
     Explore(Explore),
     /// Measure transfers between two workers against the best plain copy
@@ -43,7 +58,7 @@ pub enum Command {
     Bench(Bench),
     /// List the bundled workloads
     List,
-    /// Show the devices and transports of this machine
+    /// Show the devices, transports and toolchains of this machine
     Doctor {
         /// Also check each one that is present, end to end
         #[arg(long)]
@@ -51,6 +66,26 @@ pub enum Command {
     },
     #[command(hide = true, subcommand)]
     Helper(Task),
+}
+
+#[derive(Debug, Args)]
+pub struct New {
+    /// A new or empty folder
+    #[arg(value_name = "DIR")]
+    pub folder: PathBuf,
+    /// The project's language
+    #[arg(long, value_name = "LANGUAGE", value_parser = PossibleValuesParser::new(LANGUAGES.map(|it| it.name())))]
+    pub lang: String,
+}
+
+#[derive(Debug, Args)]
+pub struct Build {
+    /// A folder with a Cargo.toml, main.py, main.js or main.c, or a source file
+    #[arg(value_name = "DIR|FILE", default_value = ".")]
+    pub source: PathBuf,
+    /// The component to write [default: the folder's or the file's name with .wasm, in the working folder]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
 }
 
 #[derive(Debug, Args)]
@@ -93,7 +128,7 @@ pub struct Explore {
 /// What `run` and `explore` share.
 #[derive(Debug, Args)]
 pub struct Job {
-    /// A bundled name, or a path if it has a `/` or ends in `.wasm`
+    /// A bundled name, a `.wasm` file, a source file or a project's folder
     pub workload: PathBuf,
     /// Use this many workers, whatever the workload asks for
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..))]

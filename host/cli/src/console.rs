@@ -1,5 +1,6 @@
 //! What the terminal shows while a run goes on: guests' lines, and a progress bar once it has taken a while.
 
+use std::ffi::OsStr;
 use std::io::{IsTerminal, Write, stderr, stdout};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
@@ -24,6 +25,11 @@ pub fn harmless(text: &str) -> String {
     clean
 }
 
+/// A word as it would be typed in a shell.
+pub fn quoted(word: &OsStr) -> String {
+    shlex::try_quote(&word.to_string_lossy()).expect("an argument holds no NUL").into()
+}
+
 /// Writes a line. A reader that has gone away is no reason to fail the run.
 pub fn say(channel: Channel, text: &str) {
     let line = harmless(text) + "\n";
@@ -31,6 +37,13 @@ pub fn say(channel: Channel, text: &str) {
         Channel::Stdout => stdout().write_all(line.as_bytes()),
         Channel::Stderr => stderr().write_all(line.as_bytes()),
     };
+}
+
+/// Erases the bar, for a process that exits while one is drawn.
+pub fn clear_line() {
+    if stderr().is_terminal() {
+        let _ = stderr().write_all(b"\r\x1b[2K");
+    }
 }
 
 pub struct Console {
@@ -63,8 +76,20 @@ impl Console {
         Self { bar, json, drawer: drawer.flatten() }
     }
 
-    pub fn stage(&self, name: &'static str) {
-        self.bar.set_message(name);
+    pub fn stage(&self, name: &str) {
+        self.bar.set_message(harmless(name));
+    }
+
+    /// A stage that is long enough to be worth a line in a log, where there is no bar.
+    pub fn announce(&self, name: &str) {
+        self.stage(name);
+        if self.drawer.is_none() {
+            self.note(&format!("{}: {name}", self.bar.prefix()));
+        }
+    }
+
+    pub fn note(&self, text: &str) {
+        self.bar.suspend(|| say(Channel::Stderr, text));
     }
 
     pub fn progress(&self, done: u64, total: u64) {

@@ -12,6 +12,7 @@ use serde::Serialize;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
+use crate::building::TOOLCHAIN;
 use crate::console::say;
 use crate::record::Record;
 use crate::summary::count;
@@ -41,6 +42,9 @@ impl Verdict {
                     // The user's mistake is the same whichever call came upon it.
                     () if is([Kind::Usage, Kind::BadInput]) => ("error", 2, error.kind(), error.message().into()),
                     () if is([Kind::Device, Kind::Io]) => ("error", 3, error.kind(), error.to_string()),
+                    () if error.kind() == TOOLCHAIN && error.origin().is_none() => {
+                        ("error", 3, TOOLCHAIN, error.to_string())
+                    }
                     () => ("failed", 1, error.kind(), error.to_string()),
                 }
             }

@@ -86,8 +86,7 @@ impl Stage {
             request.inputs.iter().map(|(name, path)| Ok((name.clone(), Input::open(path)?))).collect::<Result<_>>()?;
 
         let console = Console::new(&source.name(), json);
-        console.stage("compiling");
-        let workload = source.compile(pacing)?;
+        let workload = source.compile(pacing, &console)?;
         let listener = STOPPER.listen();
         let stagings = request.outputs.values().map(|path| Staging::new(path)).collect::<Result<Vec<_>>>()?;
         let environment = Environment {

@@ -1,6 +1,7 @@
 //! The `rdt-host` command.
 
 mod arguments;
+mod building;
 mod commands;
 mod console;
 mod document;
@@ -48,6 +49,8 @@ fn main() -> ExitCode {
         _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
         Command::Run(arguments) => commands::run(arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),
+        Command::New(arguments) => commands::new(&arguments),
+        Command::Build(arguments) => commands::build(arguments, json),
         Command::Bench(arguments) => commands::bench(&arguments, json),
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::List => Ok(commands::list()),
@@ -74,7 +77,11 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for _ in &mut signals {
-            STOPPER.stop(|| std::process::exit(Document::unstarted(&Ending::Interrupted).print(json).into()));
+            STOPPER.stop(|| {
+                rdt_build::stop_tools();
+                console::clear_line();
+                std::process::exit(Document::unstarted(&Ending::Interrupted).print(json).into())
+            });
         }
     })?;
     Ok(())

@@ -1,11 +1,15 @@
-//! Finding a workload: among those built into the binary, or in a file.
+//! Finding a workload: among those built into the binary, in a file, or in source that has to be built.
 
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use rdt_build::{Progress, Project};
 use rdt_core::error::Size;
-use rdt_core::{Kind, Result, refuse};
+use rdt_core::{Result, refuse};
 use rdt_sandbox::{Input, Pacing, Workload};
+
+use crate::building::{self, refusal};
+use crate::console::Console;
 
 /// Fifty times a component that holds the Python runtime.
 const LARGEST: u64 = 1 << 30;
@@ -44,38 +48,49 @@ pub static LISTED: [Bundled; 7] = [
 pub static BENCH: Bundled = bundled!("bench", "What `bench` runs", [], []);
 pub static SELF_TEST: Bundled = bundled!("self-test", "What `doctor --self-test` runs", [], []);
 
-#[derive(Debug)]
 pub enum Source {
     Bundled(&'static Bundled),
     File(PathBuf),
+    Project(PathBuf, Project),
 }
 
 impl Source {
     pub fn named(word: &Path) -> Result<Self> {
         let text = word.to_string_lossy();
+        if let Some(workload) = LISTED.iter().find(|workload| workload.name == text) {
+            return Ok(Self::Bundled(workload));
+        }
+        if Project::is_meant_by(word) {
+            return Ok(Self::Project(word.into(), Project::at(word).map_err(refusal)?));
+        }
         if text.contains('/') || text.ends_with(".wasm") {
             return Ok(Self::File(word.into()));
         }
-        LISTED.iter().find(|workload| workload.name == text).map(Self::Bundled).ok_or_else(|| {
-            let known: Vec<_> = LISTED.iter().map(|workload| workload.name).collect();
-            let known = known.join(", ");
-            Kind::Usage
-                .error(format!("there is no bundled workload {text:?}; there are {known}. For a file, write ./{text}"))
-        })
+        let known = Vec::from_iter(LISTED.iter().map(|workload| workload.name)).join(", ");
+        refuse!(
+            Usage,
+            "there is no bundled workload or folder {text:?}; the bundled ones are {known}. For a file, write ./{text}"
+        )
     }
 
     pub fn name(&self) -> String {
         match self {
             Self::Bundled(workload) => workload.name.into(),
-            Self::File(path) => path.display().to_string(),
+            Self::File(path) | Self::Project(path, _) => path.display().to_string(),
         }
     }
 
-    pub fn compile(&self, pacing: Pacing) -> Result<Workload> {
+    pub fn compile(&self, pacing: Pacing, console: &Console) -> Result<Workload> {
         let bytes = match self {
             Self::Bundled(workload) => Cow::Borrowed(workload.component),
             Self::File(path) => Cow::Owned(read(&Input::open(path)?)?),
+            Self::Project(_, project) => {
+                let component = building::component(project, console)?;
+                component.warnings.iter().for_each(|warning| console.warn(warning));
+                Cow::Owned(component.bytes)
+            }
         };
+        console.stage("compiling");
         Workload::compile(&bytes, cache().as_deref(), pacing).map_err(|error| error.about(self.name()))
     }
 }

@@ -1,3 +1,4 @@
+use rdt_build::{Cache, LANGUAGES, Language, Toolchain};
 use rdt_core::coordinator::Ending;
 use rdt_core::error::Size;
 use rdt_core::id::WorkerId;
@@ -49,6 +50,21 @@ fn pairs(machine: &Machine) -> Vec<Pair> {
     ends.iter().flat_map(|from| ends.iter().map(move |to| (from, to))).map(pair).collect()
 }
 
+/// A language is available if a build needs nothing from the user.
+fn toolchains() -> [Part; LANGUAGES.len()] {
+    let look = |language: &dyn Language| {
+        let (available, detail) = match language.toolchain(&Cache::of_user()) {
+            Toolchain::Ready(tools) => (true, tools),
+            Toolchain::Fetchable(tools) => (true, format!("the first build fetches {tools}")),
+            Toolchain::Missing(remedy) => (false, remedy),
+        };
+        Part { name: language.name(), available, detail }
+    };
+    std::thread::scope(|scope| {
+        LANGUAGES.map(|language| scope.spawn(move || look(language))).map(|it| it.join().expect("looking never panics"))
+    })
+}
+
 pub fn doctor(test: bool) -> Result<Document> {
     let survey = helper::survey(true, None)?;
     let gpus = &survey.gpus;
@@ -66,6 +82,8 @@ pub fn doctor(test: bool) -> Result<Document> {
     let kinds = Vec::from_iter([Memory::Host, Memory::Cuda].into_iter().filter(|&memory| present(memory)));
     let pairs = pairs(&Machine::of(&survey, kinds.clone(), None, None)?);
 
+    let toolchains = toolchains();
+
     let parts = |parts: &[Part]| {
         let word = |part: &Part| if part.available { "yes" } else { "no" }.to_owned();
         table(parts.iter().map(|part| vec![part.name.into(), word(part), part.detail.clone()]), 3)
@@ -75,12 +93,13 @@ pub fn doctor(test: bool) -> Result<Document> {
     };
     let version = env!("CARGO_PKG_VERSION");
     let mut text = format!(
-        "rdt-host {version}\nDevices\n{}\nTransports\n{}\nPairs\n{}",
+        "rdt-host {version}\nDevices\n{}\nTransports\n{}\nPairs\n{}\nToolchains\n{}",
         parts(&devices),
         parts(&transports),
-        table(pairs.iter().map(line), 3)
+        table(pairs.iter().map(line), 3),
+        parts(&toolchains)
     );
-    let keys = json!({"version": version, "devices": devices, "transports": transports, "pairs": pairs});
+    let keys = json!({"version": version, "devices": devices, "transports": transports, "pairs": pairs, "toolchains": toolchains});
     if !test {
         return Ok(Document::new(Verdict::of(&Ending::Passed), text).with(keys));
     }

@@ -1,4 +1,3 @@
-use std::ffi::OsStr;
 use std::time::Duration;
 
 use clap::CommandFactory;
@@ -11,6 +10,7 @@ use rdt_sim::{Exploration, Failure, Outcome, Plan, Search};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Cli, Explore, SEEDS};
+use crate::console::quoted;
 use crate::document::Document;
 use crate::launch::{Request, Stage};
 use crate::simulation::{self, Terminal};
@@ -165,8 +165,4 @@ fn command(seed: u64, hung: bool, schedule: Option<&str>) -> String {
     words.extend(schedule.map(|schedule| format!("--schedule {schedule}")));
     words.extend(values("arguments").next().map(|_| "--".into()).into_iter().chain(values("arguments")));
     words.join(" ")
-}
-
-fn quoted(word: &OsStr) -> String {
-    shlex::try_quote(&word.to_string_lossy()).expect("an argument holds no NUL").into()
 }

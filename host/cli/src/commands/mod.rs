@@ -1,13 +1,17 @@
 //! One file for each command.
 
 mod bench;
+mod build;
 mod doctor;
 mod explore;
 mod list;
+mod new;
 mod run;
 
 pub use bench::bench;
+pub use build::build;
 pub use doctor::doctor;
 pub use explore::explore;
 pub use list::list;
+pub use new::new;
 pub use run::run;
