@@ -1,9 +1,8 @@
 //! The life of the coordinator's process, which also hosts the driver.
 
-use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Action, Coordinator, Ending, Tally};
@@ -17,7 +16,7 @@ use crate::bell::Linger;
 use crate::link::Link;
 use crate::node::{Node, Post};
 use crate::plan::Plan;
-use crate::processes::{Processes, sealed};
+use crate::processes::Processes;
 use crate::stopper::Listener;
 use crate::watch::Watch;
 use crate::worker::Briefing;
@@ -63,8 +62,8 @@ struct Run {
     plan: Plan,
     /// Random, so that runs on one machine do not meet.
     name: u128,
-    /// Made for the first worker.
-    compiled: Option<File>,
+    /// Descriptors that workers inherit, made for the first.
+    compiled: Option<Vec<OwnedFd>>,
     coordinator: Coordinator,
     driver: Node,
     processes: Processes,
@@ -158,14 +157,15 @@ impl Run {
             Some(compiled) => compiled,
             none => {
                 self.linger = Linger::among(crew.workers);
-                none.insert(sealed(&self.plan.workload.compiled()?).map_err(environment_failed)?)
+                let inheritable = self.plan.workload.compiled().iter().map(|file| Ok(rustix::io::dup(file)?));
+                none.insert(inheritable.collect::<io::Result<_>>().map_err(environment_failed)?)
             }
         };
         let briefing = Briefing {
             id,
             crew,
             run: self.name,
-            compiled: compiled.as_raw_fd(),
+            compiled: compiled.iter().map(AsRawFd::as_raw_fd).collect(),
             environment: self.plan.environment.clone(),
             hardware: self.plan.hardware.clone(),
             limits: self.plan.limits,

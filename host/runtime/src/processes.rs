@@ -2,8 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
@@ -12,7 +11,6 @@ use std::time::{Duration, Instant};
 
 use rdt_core::id::WorkerId;
 use rdt_transport::cuda::nccl;
-use rustix::fs::{MemfdFlags, SealFlags};
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::bell::Bell;
@@ -42,14 +40,6 @@ pub(crate) struct Processes {
     /// Until each is reaped.
     workers: BTreeMap<WorkerId, Process>,
     exits: (mpsc::Sender<WorkerId>, mpsc::Receiver<WorkerId>),
-}
-
-/// A file of machine code that nobody can change, and that workers inherit.
-pub(crate) fn sealed(compiled: &[u8]) -> io::Result<File> {
-    let mut file = File::from(rustix::fs::memfd_create("rdt-workload", MemfdFlags::ALLOW_SEALING)?);
-    file.write_all(compiled)?;
-    rustix::fs::fcntl_add_seals(&file, SealFlags::WRITE | SealFlags::SHRINK | SealFlags::GROW)?;
-    Ok(file)
 }
 
 impl Processes {

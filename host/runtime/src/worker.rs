@@ -1,9 +1,9 @@
 //! The life of a worker process. Its standard input is the mesh, and its first message is its briefing.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::io;
 use std::os::fd::RawFd;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use rdt_core::id::WorkerId;
@@ -35,15 +35,16 @@ pub(crate) struct Briefing {
     pub id: WorkerId,
     pub crew: Crew,
     pub run: u128,
-    /// An inherited descriptor of the compiled workload.
-    pub compiled: RawFd,
+    /// Inherited descriptors of the compiled workload.
+    pub compiled: Vec<RawFd>,
     pub environment: Environment,
     pub hardware: Hardware,
     pub limits: Limits,
 }
 
-fn inherited(descriptor: impl std::fmt::Display) -> PathBuf {
-    format!("/proc/self/fd/{descriptor}").into()
+fn inherited(descriptor: RawFd) -> Result<File> {
+    let file = File::open(format!("/proc/self/fd/{descriptor}"));
+    file.map_err(|error| Kind::Device.error(format!("cannot open the compiled workload: {error}")))
 }
 
 /// Serves the coordinator that started this process, until it says to exit.
@@ -89,9 +90,10 @@ pub fn serve() -> io::Result<()> {
 
 fn open(briefing: Briefing, bell: &Bell) -> Result<Node> {
     let Briefing { id, crew, run, compiled, environment, hardware, limits, .. } = briefing;
+    let compiled = compiled.into_iter().map(inherited).collect::<Result<_>>()?;
     #[allow(unsafe_code)]
-    // SAFETY: the coordinator, which is this same binary, wrote the file and sealed it.
-    let workload = unsafe { Workload::load_compiled(&inherited(compiled)) }?;
+    // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
+    let workload = unsafe { Workload::load_compiled(compiled) }?;
     let bell = bell.clone();
     let setup = Setup { run, worker: id, pools: hardware.pools(id), transports: &hardware.registrations() };
     let engine =

@@ -11,6 +11,7 @@ use rdt_core::id::ActorId;
 use rdt_core::message::Channel;
 use rdt_core::worker::Handle;
 use rdt_core::{Error, Kind, Result};
+use tracing::Instrument;
 use wasmtime::component::ResourceTable;
 use wasmtime::{Store, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
@@ -67,14 +68,15 @@ impl Guests {
             None => self.instance(actor),
         };
         let workload = self.workload.clone();
-        let call = Box::pin(async move {
+        let span = tracing::trace_span!("actor", name = &*self.host.worker.lock().address(actor).name);
+        let call = async move {
             let ending = instance.run(&workload, call).await;
             let state = instance.store.data_mut();
             state.printers.iter().for_each(Printer::finish_line);
             let ending = ending.or_else(|trap| explain(state, &trap).map(Ok));
             (instance, ending)
-        });
-        self.guests.insert(actor, Guest::InCall { call, queued: false });
+        };
+        self.guests.insert(actor, Guest::InCall { call: Box::pin(call.instrument(span)), queued: false });
         self.wake(actor);
     }
 
@@ -127,7 +129,7 @@ impl Guests {
         let transcript = self.host.simulation.as_ref().map(|simulation| simulation.transcripts.begin(actor));
         let host = self.host.clone();
         let state = State { host, actor, table, wasi, printers, last_words: None, transcript, random: None };
-        let mut store = Store::new(self.workload.0.engine(), state);
+        let mut store = Store::new(self.workload.linked.engine(), state);
         store.set_max_component_handles(most_handles);
         store.set_hostcall_fuel(usize::MAX);
         if let Some(simulation) = &self.host.simulation {
@@ -147,7 +149,7 @@ impl Instance {
         let (actor, returns) = (state.actor, state.core().call(state.actor, call).returns);
         let exports = match &mut self.exports {
             Some(exports) => exports,
-            none => none.insert(workload.0.instantiate_async(&mut self.store).await?),
+            none => none.insert(workload.linked.instantiate_async(&mut self.store).await?),
         };
         let returned = exports.rdt_host_guest().call_run(&mut self.store, own(call)).await?;
         let state = self.store.data_mut();

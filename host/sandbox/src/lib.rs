@@ -5,6 +5,7 @@
 //! This crate is internal to rdt-host and has no stable interface.
 
 mod bindings;
+mod compiled;
 mod guests;
 mod interfaces;
 mod state;

@@ -1,21 +1,31 @@
 //! Compiling a component, and saying why a file is not a workload.
 
+use std::fs::File;
 use std::path::Path;
+use std::sync::Arc;
 
 use rdt_core::{Error, Kind, Result, refuse};
-use wasmtime::component::{Component, HasSelf, Linker};
-use wasmtime::{Cache, CacheConfig, Config, Engine, WasmBacktraceDetails};
+use wasmtime::component::{HasSelf, Linker};
+use wasmtime::{Config, Engine, WasmBacktraceDetails};
 
 use crate::bindings::{self, WorkloadPre};
+use crate::compiled::{Cache, Compiled, Unmappable};
 use crate::state::State;
 use crate::storage::refuse_lfs_pointer;
 
 const EXPORT: &str = "rdt:host/guest@";
 const INTERFACE: &str = "rdt:host@1.0.0";
+/// As on a native thread. Interpreters set their recursion limits by that, and overflow Wasmtime's default first.
+const GUEST_STACK: usize = 8 << 20;
+/// For host functions, beyond the guest's stack.
+const HOST_STACK: usize = 1536 << 10;
 
 /// A compiled component that is known to fit this host. It is cheap to clone.
 #[derive(Clone)]
-pub struct Workload(pub(crate) WorkloadPre<State>);
+pub struct Workload {
+    pub(crate) linked: WorkloadPre<State>,
+    files: Arc<[File]>,
+}
 
 /// What makes a busy guest give way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,10 +36,11 @@ pub enum Pacing {
     Fuel,
 }
 
-fn engine(cache: Option<Cache>, pacing: Pacing) -> Result<Engine> {
+fn engine(pacing: Pacing) -> Result<Engine> {
     let mut config = Config::new();
     config.epoch_interruption(pacing == Pacing::Epochs).consume_fuel(pacing == Pacing::Fuel);
-    config.wasm_backtrace_details(WasmBacktraceDetails::Disable).cache(cache);
+    config.wasm_backtrace_details(WasmBacktraceDetails::Disable);
+    config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
     // A guest's arithmetic must give the same bits on every machine.
     config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
     Engine::new(&config).map_err(broken)
@@ -43,12 +54,9 @@ impl Workload {
     /// Compiles a component, or finds it in the cache under `cache`. Errors do not name the file.
     pub fn compile(bytes: &[u8], cache: Option<&Path>, pacing: Pacing) -> Result<Self> {
         Self::check_start(bytes)?;
-        let cache = cache.and_then(|directory| {
-            let cache = Cache::new(CacheConfig::new().with_directory(directory).clone());
-            cache.inspect_err(|error| tracing::info!("compiling without a cache: {error:#}")).ok()
-        });
-        match Component::new(&engine(cache, pacing)?, bytes) {
-            Ok(component) => Self::link(&component),
+        match Compiled::of(&engine(pacing)?, bytes, cache.and_then(Cache::at).as_ref()) {
+            Ok(compiled) => Self::link(compiled),
+            Err(error) if error.is::<Unmappable>() || error.is::<std::io::Error>() => Err(broken(error)),
             Err(error) => refuse!(BadInput, "this WebAssembly component is damaged or cut off: {error:#}"),
         }
     }
@@ -68,24 +76,25 @@ impl Workload {
     }
 
     /// The machine code, for [`Self::load_compiled`] in a worker.
-    pub fn compiled(&self) -> Result<Vec<u8>> {
-        self.0.instance_pre().component().serialize().map_err(broken)
+    pub fn compiled(&self) -> &[File] {
+        &self.files
     }
 
     /// # Safety
-    /// The file holds what [`Self::compiled`] gave, and never changes.
+    /// The files are those that [`Self::compiled`] gave, in its order.
     #[allow(unsafe_code)]
-    pub unsafe fn load_compiled(path: &Path) -> Result<Self> {
+    pub unsafe fn load_compiled(files: Vec<File>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Self::link(&unsafe { Component::deserialize_file(&engine(None, Pacing::Epochs)?, path) }.map_err(broken)?)
+        Self::link(unsafe { Compiled::load(&engine(Pacing::Epochs)?, files) }.map_err(broken)?)
     }
 
     /// Makes the guest that is running, if one is, give way soon. It can be called from any thread.
     pub fn interrupt(&self) {
-        self.0.engine().increment_epoch();
+        self.linked.engine().increment_epoch();
     }
 
-    fn link(component: &Component) -> Result<Self> {
+    fn link(compiled: Compiled) -> Result<Self> {
+        let component = &compiled.component;
         let (engine, contract) = (component.engine(), component.component_type());
         let Some(version) = contract.exports(engine).find_map(|(name, _)| name.strip_prefix(EXPORT)) else {
             refuse!(BadInput, "this component is not an rdt-host workload: it does not export {EXPORT}1.0.0");
@@ -103,6 +112,7 @@ impl Workload {
         let mut linker = Linker::new(engine);
         crate::wasi::add_to_linker(&mut linker).map_err(broken)?;
         bindings::Workload::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state).map_err(broken)?;
+        compiled.add_libraries_to(&mut linker).map_err(broken)?;
         let linked = linker.instantiate_pre(component).map_err(|error| match format!("{error:#}") {
             cause if cause.contains("`rdt:host/") => newer(&cause),
             cause => {
@@ -110,7 +120,7 @@ impl Workload {
             }
         })?;
         match WorkloadPre::new(linked) {
-            Ok(workload) => Ok(Self(workload)),
+            Ok(linked) => Ok(Self { linked, files: compiled.files.into() }),
             Err(error) => refuse!(BadInput, "this component is not an rdt-host workload: {error:#}"),
         }
     }

@@ -1,0 +1,69 @@
+//! Taking the shared libraries out of a component, so that each is compiled and cached by itself.
+//!
+//! Nearly all the code of a Python workload is the interpreter, a core module that is the same in every build. Without
+//! this, each edit of a script would compile it again.
+
+use wasm_encoder::{ComponentImportSection, ComponentTypeRef, CoreTypeSection, RawSection};
+use wasmparser::{BinaryReader, ComponentAlias, ComponentAliasSectionReader, ComponentOuterAliasKind, Parser, Payload};
+
+use super::signature::signature;
+
+/// A smaller module compiles in a moment.
+const LEAST_CODE: u32 = 128 << 10;
+
+const HEADER_BYTES: usize = 8;
+const MODULE_SECTION: u8 = wasm_encoder::ComponentSectionId::CoreModule as u8;
+const CORE_TYPE_SECTION: u8 = wasm_encoder::ComponentSectionId::CoreType as u8;
+const ALIAS_SECTION: u8 = wasm_encoder::ComponentSectionId::Alias as u8;
+
+pub(super) struct Split<'a> {
+    pub libraries: Vec<&'a [u8]>,
+    /// The component, with an import in the place of each library.
+    pub rest: Vec<u8>,
+}
+
+pub(super) fn name(index: usize) -> String {
+    format!("rdt-host-library{index}")
+}
+
+/// `None` if the component has no library, or cannot be split.
+pub(super) fn split(component: &[u8]) -> Option<Split<'_>> {
+    let mut reader = BinaryReader::new(component, 0);
+    if reader.read_bytes(HEADER_BYTES).ok()? != wasm_encoder::Component::HEADER {
+        return None;
+    }
+    let (mut libraries, mut rest) = (Vec::new(), wasm_encoder::Component::new());
+    while !reader.eof() {
+        let (id, size) = (reader.read_u8().ok()?, reader.read_var_u32().ok()?);
+        let data = reader.read_bytes(size as usize).ok()?;
+        // Each import needs a core type, which would shift the numbers of the component's own.
+        if id == CORE_TYPE_SECTION || id == ALIAS_SECTION && may_alias_a_core_type(data) {
+            return None;
+        }
+        let Some(signature) = (id == MODULE_SECTION && is_library(data)).then(|| signature(data)).flatten() else {
+            rest.section(&RawSection { id, data });
+            continue;
+        };
+        let (mut types, mut imports) = (CoreTypeSection::new(), ComponentImportSection::new());
+        types.ty().module(&signature);
+        imports.import(name(libraries.len()).as_str(), ComponentTypeRef::Module(libraries.len() as u32));
+        rest.section(&types).section(&imports);
+        libraries.push(data);
+    }
+    (!libraries.is_empty()).then(|| Split { libraries, rest: rest.finish() })
+}
+
+fn may_alias_a_core_type(section: &[u8]) -> bool {
+    let is_one = |alias| matches!(alias, Ok(ComponentAlias::Outer { kind: ComponentOuterAliasKind::CoreType, .. }));
+    ComponentAliasSectionReader::new(BinaryReader::new(section, 0)).map_or(true, |it| it.into_iter().any(is_one))
+}
+
+/// A module with a memory of its own holds the program's data, and so changes with it.
+fn is_library(module: &[u8]) -> bool {
+    let verdict = |payload| match payload {
+        Ok(Payload::MemorySection(_)) | Err(_) => Some(false),
+        Ok(Payload::CodeSectionStart { size, .. }) => Some(size >= LEAST_CODE),
+        Ok(_) => None,
+    };
+    Parser::new(0).parse_all(module).find_map(verdict).unwrap_or(false)
+}
