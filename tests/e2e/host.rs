@@ -68,7 +68,7 @@ impl Venue {
 
 pub const SIMULATED_TRANSPORTS: [&str; 6] = ["shm", "tcp", "cuda-ipc", "nccl", "nixl", "host"];
 
-const BINARY: &str = env!("CARGO_BIN_EXE_rdt-host");
+pub const BINARY: &str = env!("CARGO_BIN_EXE_rdt-host");
 
 /// A command line that has yet to run. It sees no real GPU.
 pub struct Host {
@@ -86,6 +86,9 @@ impl Host {
         command.env("XDG_CACHE_HOME", ROOT.join("target/e2e-cache")).env("CUDA_VISIBLE_DEVICES", "");
         // Libraries that the machine happens to have must not change what a test sees.
         command.env("RDT_NCCL_LIBRARY", "/nonexistent").env("RDT_NIXL_LIBRARY", "/nonexistent");
+        // Rust guests share their dependencies' builds, and flags for the host mean nothing to Wasm.
+        command.env("CARGO_TARGET_DIR", ROOT.join("target/guests"));
+        command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");
         let folder = TempDir::new().unwrap();
         Self { command, workload_arguments: Vec::new(), json: true, timeout: None, folder }
     }

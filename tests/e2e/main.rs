@@ -9,6 +9,7 @@ mod processes;
 mod projects;
 
 mod bad_input;
+mod building;
 mod bundled;
 mod chaos;
 mod commands;

@@ -31,6 +31,11 @@ impl Cache {
         Self { home, spare: path::absolute(&spare).unwrap_or(spare) }
     }
 
+    #[cfg(test)]
+    pub(crate) fn under(folder: &Path) -> Self {
+        Self { home: Some(folder.join("home")), spare: folder.join("spare") }
+    }
+
     /// The package's folder, if it has been fetched.
     pub fn find(&self, package: &Package) -> Option<PathBuf> {
         self.kept(&toolchain_name(package.title(), &package.key()))

@@ -17,6 +17,8 @@ mod rust;
 mod stamp;
 mod store;
 mod template;
+#[cfg(test)]
+mod tests;
 mod tool;
 
 pub use cache::Cache;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
+use sha2::{Digest, Sha256};
 
 use crate::{Cache, Error, Job, Language, Output, Result, Sources, Tool, Toolchain, disk, embedded};
 
@@ -58,14 +59,17 @@ impl Language for Rust {
 
     fn build(&self, job: &Job) -> Result<Sources> {
         compiler(job.folder)?;
-        let mut build = cargo(job.folder).args(["build", "--lib", "--target", TARGET]).args(PROFILE);
+        let mut build = cargo(job.folder).args(["rustc", "--lib", "--target", TARGET]).args(PROFILE);
         if disk::is_writable(job.folder) {
             pin_versions(job)?;
         } else {
             build = build.arg("--target-dir").arg(job.sdk.with_file_name("target"));
         }
+        // In a shared target folder, cargo takes two packages of one name for the same, unless their flags differ.
+        let mark =
+            format!("--cfg=rdt_{}", hex::encode(&Sha256::digest(job.folder.as_os_str().as_encoded_bytes())[..8]));
         let mut is_at_work = false;
-        let output = build.args(["--message-format=json", "--color=never"]).watch(|line| {
+        let output = build.args(["--message-format=json", "--color=never", "--", &mark]).watch(|line| {
             let line = line.trim();
             if ["Compiling", "Download", "Updating", "Blocking"].iter().any(|verb| line.starts_with(verb)) {
                 if !std::mem::replace(&mut is_at_work, true) {
