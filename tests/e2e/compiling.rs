@@ -1,0 +1,71 @@
+//! Machine code is cached, and a library that components share is compiled once.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use crate::host::Host;
+
+/// A workload that recurses `depth` times in a large library, and then traps in a way that shows that it got there.
+fn linked(folder: &Path, depth: u32) -> PathBuf {
+    let padding = "(func (drop (i64.const 0x7fffffffffffffff)))".repeat(12_000);
+    let component = format!(
+        r#"(component
+            (import "rdt:host/actors@1.0.0" (instance $actors (export "call" (type (sub resource)))))
+            (import "rdt:host/objects@1.0.0" (instance $objects (export "value" (type (sub resource)))))
+            (import "rdt:host/errors@1.0.0" (instance $errors (export "error" (type (sub resource)))))
+            (alias export $actors "call" (type $call))
+            (alias export $objects "value" (type $value))
+            (alias export $errors "error" (type $error))
+            (core module $data
+                (memory (export "memory") 1)
+                (global (export "depth") i32 (i32.const {depth})))
+            (core module $library
+                (import "data" "memory" (memory 1))
+                (import "data" "depth" (global $depth i32))
+                (func $descend (param i32) (result i32)
+                    (if (result i32) (local.get 0)
+                        (then (i32.add (call $descend (i32.sub (local.get 0) (i32.const 1))) (i32.load (i32.const 0))))
+                        (else (i32.div_u (global.get $depth) (i32.load (i32.const 0))))))
+                (func (export "run") (param i32) (result i32) (call $descend (global.get $depth)))
+                {padding})
+            (core instance $data (instantiate $data))
+            (core instance $library (instantiate $library (with "data" (instance $data))))
+            (func $run (param "call" (own $call)) (result (result (own $value) (error (own $error))))
+                (canon lift (core func $library "run") (memory (core memory $data "memory"))))
+            (instance $guest (export "run" (func $run)))
+            (export "rdt:host/guest@1.0.0" (instance $guest)))"#
+    );
+    let path = folder.join(format!("{depth}.wasm"));
+    fs::write(&path, wat::parse_str(component).unwrap()).unwrap();
+    path
+}
+
+/// How many parts of the workload had to be compiled.
+fn compiles(cache: &Path, workload: &Path) -> usize {
+    let host = Host::run(workload).env("XDG_CACHE_HOME", cache).env("RDT_LOG", "rdt_sandbox=info");
+    let ended = host.finish().exited(1, "failed").saying("divide by zero").saying("descend");
+    ended.stderr.matches("compiling bytes=").count()
+}
+
+#[test]
+fn a_changed_component_reuses_the_code_of_its_library() {
+    let folder = TempDir::new().unwrap();
+    let (first, edited) = (linked(folder.path(), 1), linked(folder.path(), 2));
+    assert_eq!([&first, &first, &edited, &edited].map(|workload| compiles(folder.path(), workload)), [2, 0, 1, 0]);
+}
+
+#[test]
+fn a_guest_has_the_stack_of_a_native_thread_and_a_trap_beyond_it() {
+    let folder = TempDir::new().unwrap();
+    for (depth, trap) in [(100_000, "divide by zero"), (10_000_000, "call stack exhausted")] {
+        Host::run(linked(folder.path(), depth)).finish().exited(1, "failed").of_kind("trap").saying(trap);
+    }
+}
+
+#[test]
+fn a_run_needs_no_cache() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Host::run("ping-pong").arguments("--rounds 1").env("XDG_CACHE_HOME", file.path()).passes();
+}

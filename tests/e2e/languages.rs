@@ -1,0 +1,187 @@
+//! Every SDK reaches the whole WIT and means the same by it. `tests/guests/conformance/README.md` is the specification.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use rdt_core::pattern::{self, Pattern};
+use safetensors::SafeTensors;
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use tempfile::TempDir;
+use wit_parser::SourceMap;
+
+use crate::artifacts::ROOT;
+use crate::host::{Device, Ended, Host, Venue};
+use crate::projects::built;
+
+const SIMULATED: Venue = Venue::Simulated("shm");
+
+fn specification() -> PathBuf {
+    ROOT.join("tests/guests/conformance")
+}
+
+/// The run, and the folder whose `out` it writes.
+fn conformance(language: &str) -> (Host, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let host = Host::run(built("conformance", language)).input("data", &specification().join("input"));
+    (host.output("out", &folder.path().join("out")), folder)
+}
+
+fn gives_the_specified_results(language: &str) {
+    let results: Value = serde_json::from_slice(&fs::read(specification().join("results.json")).unwrap()).unwrap();
+    let digest = hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(&results).unwrap()));
+    for venue in Venue::EACH_KIND {
+        let (host, folder) = conformance(language);
+        let report = host.at(venue).passes().report;
+        assert_eq!(report["results"], results, "{venue:?}");
+        assert_eq!(report["digest"], digest, "{venue:?}");
+        let half = &report["metrics"]["half"];
+        assert!(half["unit"] == "things" && half["count"] == 1 && half["p50"] == 0.5, "{half}");
+        check_outputs(&folder.path().join("out"));
+    }
+}
+
+fn check_outputs(out: &Path) {
+    assert_eq!(fs::read_to_string(out.join("digits.txt")).unwrap(), "head 2345");
+    let [given, saved] =
+        [&specification().join("input"), out].map(|folder| fs::read(folder.join("model.safetensors")).unwrap());
+    let weight = SafeTensors::deserialize(&given).unwrap().tensor("weight").unwrap();
+    assert_eq!(SafeTensors::deserialize(&saved).unwrap().tensors(), [("weight".into(), weight)]);
+    let metadata = |file| SafeTensors::read_metadata(file).unwrap().1.metadata().clone();
+    assert_eq!(metadata(&saved), metadata(&given));
+}
+
+fn is_decided_by_the_seed(language: &str) {
+    // A guest is told its output's path, so every run has the same one.
+    let folder = TempDir::new().unwrap();
+    let course = |seed| {
+        let host = Host::run(built("conformance", language)).input("data", &specification().join("input"));
+        let host = host.output("out", &folder.path().join("out")).flags("--sim --faults delay,reorder");
+        let report = host.seed(seed).passes().report;
+        (report["transcript_digest"].as_str().unwrap().to_owned(), report["virtual_s"].as_f64().unwrap())
+    };
+    let courses = [1, 2, 3].map(course);
+    assert_eq!([1, 2, 3].map(course), courses);
+    assert_eq!(BTreeSet::from_iter(courses.map(|(transcript, _)| transcript)).len(), 3);
+}
+
+fn prints_under_the_name_of_its_actor(language: &str) {
+    for venue in [Venue::Live(Device::Cpu), SIMULATED] {
+        let (host, _folder) = conformance(language);
+        let ended = host.at(venue).seed(41).without_json().finish();
+        assert!(ended.status.success());
+        assert_eq!(ended.stdout.lines().next(), Some("[b] the seed is 41"));
+    }
+}
+
+fn fails_with_the_actor_and_call_that_an_error_came_from(language: &str) {
+    for venue in [Venue::Live(Device::Cpu), SIMULATED] {
+        let (host, _folder) = conformance(language);
+        let ended = host.at(venue).argument("fail").finish().exited(1, "failed").of_kind("custom").saying("on purpose");
+        assert!(ended.report["error"]["message"].as_str().unwrap().starts_with("a.fail: "));
+    }
+}
+
+/// Each function that the host offers, as in `tensors [method]tensor.fill`. `addition` is more WIT for the package.
+fn offered(addition: &str) -> BTreeSet<String> {
+    let mut sources = SourceMap::new();
+    for entry in fs::read_dir(ROOT.join("wit")).unwrap() {
+        let path = entry.unwrap().path();
+        sources.push_str(path.to_str().unwrap(), fs::read_to_string(&path).unwrap());
+    }
+    sources.push_str("addition.wit", addition);
+    let package = sources.parse().map_err(|(_, error)| error).unwrap().main;
+    let mut functions = BTreeSet::new();
+    for (_, interface) in &package.interfaces {
+        let name = interface.name.as_deref().unwrap();
+        functions.extend(interface.functions.keys().map(|function| format!("{name} {function}")));
+    }
+    assert!(functions.remove("guest run"), "the export is the guest's to offer");
+    functions
+}
+
+fn logged(language: &str, arguments: &str) -> Ended {
+    let (host, _folder) = conformance(language);
+    host.at(SIMULATED).arguments(arguments).env("RDT_LOG", "rdt_sandbox=trace").finish()
+}
+
+/// By the host's log. A component's imports prove nothing, since some toolchains import the whole world.
+fn uncalled(mut functions: BTreeSet<String>, run: &Ended) -> Vec<String> {
+    for line in run.stderr.lines() {
+        let field = |name: &str| Some(line.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
+        if let (Some(interface), Some(function)) = (field("import{module"), field(" function")) {
+            functions.remove(&format!("{interface} {function}"));
+        }
+    }
+    Vec::from_iter(functions)
+}
+
+fn calls_every_function_of_the_wit(language: &str) {
+    let uncalled = uncalled(offered(""), &logged(language, "").passed());
+    assert!(uncalled.is_empty(), "tests/guests/conformance/{language} never calls {uncalled:#?}");
+}
+
+macro_rules! for_each_language {
+    ($($test:ident),* $(,)?) => {$(
+        mod $test {
+            for_each_language!(@ $test: rust python js c);
+        }
+    )*};
+    (@ $test:ident: $($language:ident)*) => {$(
+        #[test]
+        fn $language() {
+            super::$test(stringify!($language));
+        }
+    )*};
+}
+
+for_each_language!(
+    gives_the_specified_results,
+    is_decided_by_the_seed,
+    prints_under_the_name_of_its_actor,
+    fails_with_the_actor_and_call_that_an_error_came_from,
+    calls_every_function_of_the_wit,
+);
+
+#[test]
+fn a_function_that_the_wit_gains_counts_as_uncalled() {
+    let functions = offered("interface extra { fill: func(); resource tensor { fill: func(); } }");
+    assert_eq!(uncalled(functions, &logged("rust", "").passed()), ["extra [method]tensor.fill", "extra fill"]);
+}
+
+#[test]
+fn a_function_that_is_only_imported_counts_as_uncalled() {
+    let uncalled = uncalled(offered(""), &logged("rust", "fail").exited(1, "failed"));
+    assert!(uncalled.contains(&"safetensors save".into()) && !uncalled.contains(&"actors spawn".into()));
+}
+
+#[test]
+fn the_log_of_calls_names_actors_and_holds_no_bytes() {
+    let log = logged("rust", "").passed().stderr;
+    let write = log.lines().find(|line| line.contains("[method]tensor.write")).unwrap();
+    assert!(write.contains(r#"actor{name="a"}"#), "{write}");
+    // The tensor is given these bytes, and they are read back.
+    assert!(!log.contains("rewritten") && !log.contains(format!("{:?}", b"rewritten").trim_matches(['[', ']'])));
+}
+
+#[test]
+fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
+    let (folder, cache) = (TempDir::new().unwrap(), ROOT.join("target/zig-cache"));
+    let component = folder.path().join("zig.wasm");
+    let mut build = Command::new(ROOT.join("tests/guests/no-sdk/zig/build.sh"));
+    build.env("PYTHONPATH", ROOT.join("target/test-wheels"));
+    build.env("ZIG_GLOBAL_CACHE_DIR", &cache).env("ZIG_LOCAL_CACHE_DIR", &cache);
+    let built = build.arg(&component).output().unwrap();
+    assert!(built.status.success(), "tests/run installs Zig\n{}", String::from_utf8_lossy(&built.stderr));
+
+    let mut bytes = vec![0; 1 << 20];
+    Pattern { seed: 7, offset: 0 }.write(0, &mut bytes);
+    let checksum = format!("{:016x}", pattern::checksum(pattern::checksum_part(0, &bytes), 1 << 20));
+    for venue in Venue::EACH_KIND {
+        let report = Host::run(&component).at(venue).passes().report;
+        assert_eq!(report["results"]["checksum"], checksum);
+        assert_eq!(report["transfers"]["by_transport"][venue.transport()]["bytes"], 1 << 20);
+    }
+}
