@@ -1,6 +1,20 @@
-//! Python guests.
+//! Python guests, which componentize-py builds. `guests/python/rdt_build` reads the source and words its mistakes.
 
-use crate::{Cache, Error, Job, Language, Result, Sources, Toolchain};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::{Cache, Error, Job, Language, Output, Package, Result, Sources, Tool, Toolchain};
+
+/// `guests/python/rdt/_toolchain.py` depends on this very version.
+const COMPONENTIZE: Package =
+    Package::Pip { title: "componentize-py 0.25.1", requirements: &["componentize-py==0.25.1"] };
+/// The Python inside it.
+const GUEST_PYTHON: &str = "3.14";
+const OLDEST: (u32, u32) = (3, 9);
+const GET_PYTHON: &str = "install Python 3.9 or later with pip, as with `sudo apt-get install python3-pip`";
+const REQUIREMENTS: &str = "requirements.txt";
 
 pub struct Python;
 
@@ -17,11 +31,132 @@ impl Language for Python {
         &["py"]
     }
 
-    fn toolchain(&self, _: &Cache) -> Toolchain {
-        Toolchain::Missing("this binary cannot build Python".into())
+    fn ignored(&self) -> &'static [&'static str] {
+        &["__pycache__/"]
     }
 
-    fn build(&self, _: &Job) -> Result<Sources> {
-        Err(Error::Toolchain("this binary cannot build Python".into()))
+    fn toolchain(&self, cache: &Cache) -> Toolchain {
+        match (interpreter(), cache.find(&COMPONENTIZE)) {
+            (Err(error), _) => Toolchain::Missing(error.to_string()),
+            (Ok(version), Some(_)) => Toolchain::Ready(format!("{}, on {version}", COMPONENTIZE.title())),
+            (Ok(_), None) => Toolchain::Fetchable(COMPONENTIZE.title().into()),
+        }
     }
+
+    fn build(&self, job: &Job) -> Result<Sources> {
+        interpreter()?;
+        let (mut survey, mut packages) = (stage(job, None)?, None);
+        // A script may lie beside the requirements of a whole project, so they count only if it needs a package.
+        if survey.wants_packages {
+            if job.folder.join(REQUIREMENTS).is_file() {
+                survey = stage(job, Some(packages.insert(requirements(job)?)))?;
+            }
+            survey.files.push(REQUIREMENTS.into());
+        }
+        if let Some(problem) = survey.problem {
+            return Err(Error::Source(problem));
+        }
+        componentize(job, packages.as_deref())?;
+        Ok(Sources::Files(survey.files))
+    }
+}
+
+/// What `rdt_build/stage.py` prints.
+#[derive(Deserialize)]
+struct Survey {
+    problem: Option<String>,
+    files: Vec<PathBuf>,
+    wants_packages: bool,
+}
+
+/// What `rdt_build/entry.py` leaves.
+#[derive(Deserialize)]
+struct Report {
+    problem: Option<String>,
+    warnings: Vec<String>,
+}
+
+/// Without the user's packages and settings, and writing no caches.
+fn python(folder: &Path) -> Tool {
+    Tool::new("python3", GET_PYTHON).args(["-E", "-S", "-B", "-X", "utf8"]).current_dir(folder)
+}
+
+/// The machine's Python, such as "Python 3.12.3".
+fn interpreter() -> Result<String> {
+    let output = Tool::new("python3", GET_PYTHON).arg("--version").run()?;
+    let name = output.stdout.trim();
+    let mut numbers = name.trim_start_matches("Python ").split('.').map(|number| number.parse().ok());
+    match numbers.next().flatten().zip(numbers.next().flatten()) {
+        Some(version) if version >= OLDEST => Ok(name.into()),
+        Some(_) => Err(Error::Toolchain(format!("python3 is {name}, which is too old; {GET_PYTHON}"))),
+        None => Err(Error::Toolchain(format!("python3 does not run; {GET_PYTHON}:{}", output.last_words()))),
+    }
+}
+
+fn stage(job: &Job, packages: Option<&Path>) -> Result<Survey> {
+    let stage = python(&job.sdk).args(["-m", "rdt_build.stage"]).args([job.entry, job.scratch]);
+    let output = stage.arg(job.shown(Path::new(""))).args(packages).run()?.checked()?;
+    serde_json::from_str(&output.stdout).map_err(|_| output.broken())
+}
+
+/// A folder with the pure wheels that the requirements name.
+fn requirements(job: &Job) -> Result<PathBuf> {
+    let file = job.folder.join(REQUIREMENTS);
+    let text = fs::read(&file).map_err(Error::io("read", &file))?;
+    // The file may name paths, so the same text in another folder is another list.
+    let key = [GUEST_PYTHON.as_bytes(), file.as_os_str().as_encoded_bytes(), &text].join(&0);
+    job.cache.keep("python packages", &key, job.progress, |folder| {
+        job.progress.step(&format!("fetching the packages of {}", job.shown(&file)));
+        let pip = Tool::new("python3", GET_PYTHON).env("PIP_REQUIRE_VIRTUALENV", "0").current_dir(job.folder);
+        let pip = pip.args(["-m", "pip", "install", "--no-input", "--disable-pip-version-check", "--no-user"]);
+        let pip = pip.arg("--retries=1");
+        let pip = pip.args(["--no-compile", "--only-binary=:all:", "--platform=any", "--implementation=py"]);
+        let pip = pip.args(["--abi=none", "--python-version", GUEST_PYTHON, "--requirement", REQUIREMENTS]);
+        let output = pip.arg("--target").arg(folder).run()?;
+        if output.status.success() { Ok(()) } else { Err(explain_pip(&job.shown(&file), &output)) }
+    })
+}
+
+fn explain_pip(file: &str, output: &Output) -> Error {
+    let said = |words: &[&str]| words.iter().any(|words| output.stderr.contains(words));
+    let unmatched = output.stderr.lines().find_map(|line| line.split_once("No matching distribution found for "));
+    if said(&["No module named pip"]) {
+        Error::Toolchain(format!("python3 has no pip; {GET_PYTHON}"))
+    } else if said(&["Retrying", "Could not fetch URL", "OSError"]) {
+        let words = output.last_words();
+        Error::Toolchain(format!("cannot fetch the packages of {file}; check the network and pip's settings:{words}"))
+    } else if let Some((_, package)) = unmatched {
+        Error::Source(format!(
+            "{file}: {package} has no pure-Python wheel, and native code cannot run in Wasm; check its name and \
+             version, or take it out of the file"
+        ))
+    } else {
+        Error::Source(format!("{file}: pip refuses it; correct it, and build again:{}", output.last_words()))
+    }
+}
+
+fn componentize(job: &Job, packages: Option<&Path>) -> Result<()> {
+    let toolchain = job.cache.fetch(&COMPONENTIZE, job.progress)?;
+    job.progress.step("building with componentize-py");
+    // The tool adds the packages of this environment to the workload, or failing one, those of the machine.
+    let environment = job.scratch.join("environment");
+    let empty = environment.join("lib/site-packages");
+    fs::create_dir_all(&empty).map_err(Error::io("create", &empty))?;
+
+    let mut tool = python(&toolchain).env("VIRTUAL_ENV", environment).env("TMPDIR", job.scratch);
+    tool = tool.env("RUST_BACKTRACE", "0").args(["-c", "import componentize_py; componentize_py.script()"]);
+    tool = tool.args(["--quiet", "--world", "workload", "--wit-path"]).arg(&job.wit).arg("componentize");
+    // `rdt_build/entry.py` finds these by their positions.
+    for folder in [job.scratch.join("sdk"), job.scratch.join("app")].into_iter().chain(packages.map(Into::into)) {
+        tool = tool.arg("--python-path").arg(folder);
+    }
+    let output = tool.args(["rdt_build.entry", "--output"]).arg(&job.output).run()?;
+
+    let report = fs::read(job.scratch.join("sdk/report.json")).ok();
+    let report: Report = report.and_then(|json| serde_json::from_slice(&json).ok()).ok_or_else(|| output.broken())?;
+    if let Some(problem) = report.problem {
+        return Err(Error::Source(problem));
+    }
+    report.warnings.iter().for_each(|warning| job.progress.warn(warning.trim_end()));
+    output.checked().map(drop)
 }

@@ -1,0 +1,66 @@
+"""Arguments on their way to the host. The bindings trap on a wrong one, so each is checked here first."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, SupportsIndex
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+_LARGEST = 2**64 - 1
+
+
+def wrong_type(name: str, wanted: str, value: object) -> TypeError:
+    return TypeError(f"{name} must be {wanted}, not {'None' if value is None else type(value).__name__}")
+
+
+def integer(value: SupportsIndex, name: str) -> int:
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise wrong_type(name, "an int", value) from None
+
+
+def unsigned(value: SupportsIndex, name: str, bits: int = 64) -> int:
+    number = value if type(value) is int else integer(value, name)
+    if number >> bits:
+        raise ValueError(f"{name} must be from 0 to 2**{bits} - 1, not {number}")
+    return number
+
+
+def lengths(shape: int | Iterable[int]) -> list[int]:
+    if isinstance(shape, int):
+        return [unsigned(shape, "a length")]
+    if isinstance(shape, str) or not hasattr(shape, "__iter__"):
+        raise wrong_type("shape", "an int or a sequence of ints", shape)
+    return [unsigned(length, "a length") for length in shape]
+
+
+def text(value: str, name: str) -> str:
+    if not isinstance(value, str):
+        raise wrong_type(name, "a str", value)
+    if not value.isascii():
+        # A lone surrogate raises here.
+        value.encode()
+    return value
+
+
+def octets(value: Buffer, name: str) -> bytes:
+    try:
+        return value if type(value) is bytes else memoryview(value).tobytes()
+    except TypeError:
+        raise wrong_type(name, "bytes or another buffer", value) from None
+
+
+def nanoseconds(seconds: float, name: str) -> int:
+    if not isinstance(seconds, (int, float)):
+        raise wrong_type(name, "a number of seconds", seconds)
+    if not seconds >= 0:
+        raise ValueError(f"{name} must be 0 or more seconds, not {seconds}")
+    return round(min(seconds * 10**9, _LARGEST))
+
+
+def patience(timeout: float | None) -> int | None:
+    return None if timeout is None or timeout == float("inf") else nanoseconds(timeout, "timeout")

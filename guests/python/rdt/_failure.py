@@ -1,0 +1,60 @@
+"""From an exception to the error of a call."""
+
+from __future__ import annotations
+
+import os
+import sys
+import traceback
+from typing import NoReturn
+
+from . import _wit
+from ._errors import Error
+
+# The SDK, the generated bindings, and the machinery of `import`.
+_HIDDEN = (__file__.rpartition("rdt/")[0], "/world/", "<frozen importlib", "/python/importlib/__init__.py")
+# These are for whoever runs the workload, who has no use for its source.
+_WITHOUT_TRACEBACK = ("usage", "bad-input")
+
+
+def to_host(error: BaseException, in_driver: bool) -> _wit.Error:
+    if isinstance(error, Error) and error._handle is not None and error.origin is not None:
+        if in_driver and error.kind not in _WITHOUT_TRACEBACK:
+            # The host's error cannot be added to, and it does not say which of the driver's waits it ended.
+            frames = "".join(_visible(traceback.extract_tb(error.__traceback__)).format())
+            print(_encodable(f"the error of {error.origin} was raised here:\n{frames}"), end="", file=sys.stderr)
+        return error._handle
+    kind = str(error.kind) if isinstance(error, Error) else "failed"
+    if isinstance(error, SystemExit) and in_driver:
+        kind = "usage" if error.code == 2 else kind
+        said = "\n".join(getattr(error, "__notes__", ()))
+        message = said or (f"sys.exit({error.code})" if isinstance(error.code, int) else str(error.code))
+    elif kind in _WITHOUT_TRACEBACK:
+        message = str(error)
+    else:
+        message = format_traceback(error)
+    return _wit.Error(_encodable(kind), _encodable(message))
+
+
+def format_traceback(error: BaseException) -> str:
+    """What Python would print, without the frames that are not the workload's."""
+    summary = traceback.TracebackException.from_exception(error, compact=True)
+    linked = [summary]
+    for each in linked:
+        each.stack = _visible(each.stack)
+        linked += filter(None, [each.__cause__, each.__context__, *(each.exceptions or ())])
+    return "".join(summary.format()).rstrip()
+
+
+def _visible(stack: traceback.StackSummary) -> traceback.StackSummary:
+    return traceback.StackSummary(frame for frame in stack if not frame.filename.startswith(_HIDDEN))
+
+
+def _encodable(message: str) -> str:
+    return message.encode(errors="backslashreplace").decode()
+
+
+def trap(message: str) -> NoReturn:
+    """Ends this actor as a crash would. Its running, queued and later calls fail with a `TrapError` that says why."""
+    frames = "".join(_visible(traceback.extract_stack()).format())
+    _wit.explain_trap(_encodable(f"{message}\n{frames}".rstrip()))
+    os.abort()

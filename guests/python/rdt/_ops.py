@@ -1,0 +1,95 @@
+"""Things that end later, and time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
+
+from . import _wit
+from ._checks import nanoseconds, patience
+from ._errors import Error
+from ._handle import Handle
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    T = typing_extensions.TypeVar("T", covariant=True, default=Any)
+else:
+    T = TypeVar("T", covariant=True)
+
+
+class Op(Handle, Generic[T]):
+    """Something that ends later, with a value or an error. It outlives the call that began it.
+
+    Dropping it does not stop it. An op that has fetched tensors keeps them alive.
+    """
+
+    __slots__ = ("_read",)
+    _handle: _wit.Op
+
+    def __init__(self, handle: _wit.Op, read: Callable[[_wit.Value], T] | None = None) -> None:
+        self._handle = handle
+        self._read = read
+
+    def done(self) -> bool:
+        """Whether it has ended. Never waits."""
+        return self._handle.done()
+
+    def status(self) -> None:
+        """Raises its error, or `PendingError` if it has not ended. Never waits."""
+        self._handle.status()
+
+    def wait(self, timeout: float | None = None) -> None:
+        """Waits for the end, without reading the value. After a `TimeoutError` the op goes on."""
+        try:
+            _wit.wait([self._handle], 1, None if timeout is None else patience(timeout))
+            self.status()
+        except Error as error:
+            # Whoever keeps the error would keep these frames, and through them the op's tensors.
+            del self
+            error.__traceback__ = None
+            raise
+
+    def get(self, timeout: float | None = None) -> T:
+        """Waits for the end, and returns the value."""
+        try:
+            _wit.wait([self._handle], 1, patience(timeout))
+            return self._outcome()
+        except Error as error:
+            del self
+            error.__traceback__ = None
+            raise
+
+    def abort(self) -> None:
+        """Ends it at once with `AbortedError`, unless it has ended. A fetch's targets stay busy until it is `quiet`."""
+        self._handle.abort()
+
+    def quiet(self) -> Op[None]:
+        """An op that ends when this one has ended and none of its bytes can still move."""
+        return Op(self._handle.quiet())
+
+    def _outcome(self) -> T:
+        if self._read is None:
+            self._handle.status()
+            return None  # type: ignore[return-value]
+        return self._read(self._handle.value())
+
+
+def after(seconds: float) -> Op[None]:
+    """An op that ends after a time."""
+    return Op(_wit.timer(nanoseconds(seconds, "seconds")))
+
+
+def sleep(seconds: float) -> None:
+    """Waits for a time. Unlike `time.sleep`, it ends with `CancelledError` when the call is cancelled."""
+    after(seconds).wait()
+
+
+def synchronize() -> Op[None]:
+    """An op that ends when the work queued so far on this actor's stream has finished."""
+    return Op(_wit.synchronize())
+
+
+def now() -> float:
+    """Seconds on a clock that never goes back. Only differences within one actor have a meaning."""
+    return _wit.now() / 1e9

@@ -1,0 +1,52 @@
+"""Results, metrics and progress. Any actor may report."""
+
+from __future__ import annotations
+
+import json
+from contextlib import AbstractContextManager
+
+from . import _wit
+from ._checks import text, unsigned, wrong_type
+
+
+def result(key: str, value: object) -> None:
+    """Sets a result: something that must be equal on every run, and so enters the digest.
+
+    The value is whatever `json.dumps` takes. Integers must lie within ±2**53.
+    """
+    try:
+        encoded = json.dumps(value, allow_nan=False)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"result {key!r} cannot be written as JSON: {error}") from None
+    _wit.set_result(text(key, "key"), encoded)
+
+
+def observe(metric: str, unit: str, amount: float) -> None:
+    """Adds a finite measurement to a metric. A metric keeps one unit."""
+    if not isinstance(amount, (int, float)):
+        raise wrong_type("amount", "a number", amount)
+    _wit.observe(text(metric, "metric"), text(unit, "unit"), float(amount))
+
+
+class _Timer:
+    __slots__ = ("metric", "start")
+
+    def __init__(self, metric: str) -> None:
+        self.metric = metric
+
+    def __enter__(self) -> None:
+        self.start = _wit.now()
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if kind is None:
+            _wit.observe(self.metric, "s", (_wit.now() - self.start) / 1e9)
+
+
+def timer(metric: str) -> AbstractContextManager[None, None]:
+    """Adds the seconds that a `with` block takes to a metric, unless the block raises."""
+    return _Timer(text(metric, "metric"))
+
+
+def progress(done: int, total: int) -> None:
+    """Says how far the run has come, for the progress bar. The latest report wins."""
+    _wit.progress(unsigned(done, "done"), unsigned(total, "total"))

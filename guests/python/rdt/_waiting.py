@@ -1,0 +1,120 @@
+"""Waiting for refs, ops and actors, one or many."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, TypeVar, overload
+
+from . import _wit
+from ._actors import Actor
+from ._checks import patience, unsigned, wrong_type
+from ._errors import CancelledError, Error, TimeoutError
+from ._objects import Ref, fetch_options
+from ._ops import Op
+from ._read import unpack
+from ._targets import handles, has_keys, in_order_of, tensors_in
+
+V = TypeVar("V")
+Waitable = TypeVar("Waitable", bound="Ref[object] | Op[object] | Actor[Any]")
+
+
+@overload
+def get(refs: Ref[V], *, into: object = None, timeout: float | None = None) -> V: ...
+@overload
+def get(refs: Op[V], *, timeout: float | None = None) -> V: ...
+@overload
+def get(refs: Iterable[Ref[V] | Op[V]], *, timeout: float | None = None) -> list[V]: ...
+def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
+    """Waits for an object, and returns it with this actor's own copy of its tensors.
+
+    Given a list of refs or ops, it starts every fetch, waits for all, and returns their values or raises the first
+    error. `into` fetches one object in place: it is a tensor or a structure of tensors, paired by key if it has keys
+    and otherwise in order.
+    """
+    op: _wit.Op | None
+    try:
+        limit = None if timeout is None else patience(timeout)
+        if into is not None:
+            return _get_into(refs, into, limit)
+        if type(refs) is Ref:
+            op = refs._handle.fetch(None)
+            _wit.wait([op], 1, limit)
+            return unpack(op.value())
+        return _get_all([refs], limit)[0] if isinstance(refs, Op) else _get_all(refs, limit)
+    except Error as error:
+        # Whoever keeps the error would keep these frames, and through them the objects and their copies.
+        refs = into = op = error.__traceback__ = None
+        raise
+
+
+def _get_all(refs: Iterable[Ref[V] | Op[V]], limit: int | None) -> list[V]:
+    if isinstance(refs, (str, dict)) or not isinstance(refs, Iterable):
+        raise wrong_type("what rdt.get is given", "a ref, an op or a list of them", refs)
+    ops = [item.fetch() if isinstance(item, Ref) else item for item in refs]
+    for op in ops:
+        if not isinstance(op, Op):
+            raise wrong_type("each item that rdt.get is given", "a ref or an op", op)
+    _wit.wait([op._handle for op in ops], len(ops), limit)
+    return [op._outcome() for op in ops]
+
+
+def _get_into(ref: Ref[V], into: object, limit: int | None) -> V:
+    if type(ref) is not Ref:
+        raise wrong_type("what is fetched `into` tensors", "one ref", ref)
+    if has_keys(into):
+        start, meta = _wit.now(), ref._handle.meta()
+        _wit.wait([meta], 1, limit)
+        source, targets = unpack(meta.value()), tensors_in(into)
+        if has_keys(source):
+            targets = in_order_of(tensors_in(source), targets)
+        op = ref._handle.fetch(fetch_options(None, handles(targets)))
+        limit = limit and max(0, limit - (_wit.now() - start))
+    else:
+        op = ref.fetch(into=into)._handle
+    try:
+        _wit.wait([op], 1, limit)
+    except (TimeoutError, CancelledError):
+        # The caller has no op to abort, and the bytes must not land at some later time.
+        op.abort()
+        raise
+    value: V = unpack(op.value())
+    return value
+
+
+def wait(
+    waitables: Iterable[Waitable], *, num_returns: int = 1, timeout: float | None = None
+) -> tuple[list[Waitable], list[Waitable]]:
+    """Waits until `num_returns` refs, ops or actors are ready, well or badly, or until the timeout.
+
+    Returns at most that many ready ones, and all the others, both in the given order. A ref is ready when its object
+    exists, and an actor when its constructor has ended. No tensor bytes move.
+    """
+    if not isinstance(waitables, Iterable):
+        raise wrong_type("what rdt.wait is given", "a list of refs, ops or actors", waitables)
+    items = list(waitables)
+    if not items:
+        return [], []
+    if unsigned(num_returns, "num_returns", 32) > len(items):
+        raise ValueError(f"num_returns is {num_returns}, but there are only {len(items)} to wait for")
+    ops = [_end_of(item) for item in items]
+    try:
+        ended = _wit.wait(ops, num_returns, patience(timeout))
+    except TimeoutError:
+        ended = [position for position, op in enumerate(ops) if op.done()]
+    chosen = sorted(ended)[:num_returns]
+    ready = [items[position] for position in chosen]
+    for position in reversed(chosen):
+        del items[position]
+    return ready, items
+
+
+def _end_of(item: object) -> _wit.Op:
+    if isinstance(item, Op):
+        return item._handle
+    if isinstance(item, Ref):
+        if item._exists is None:
+            item._exists = item._handle.meta()
+        return item._exists
+    if isinstance(item, Actor):
+        return item._constructed()
+    raise wrong_type("each item that rdt.wait is given", "a ref, an op or an actor", item)

@@ -1,0 +1,172 @@
+"""The manual level: streams, sends, one-sided transfers and frees, with the sharp edges of CUDA and NCCL.
+
+Nothing here waits unless it is told to. The host checks each use of each byte against the order that the workload has
+established, whatever the timing was. A defect is a finding: it refuses the operation, fails the run, and names the
+file and line that called this module.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import CodeType
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from . import _wit
+from ._actors import Actor, this_actor
+from ._checks import nanoseconds, octets, unsigned, wrong_type
+from ._errors import Error
+from ._handle import Handle, unwrap
+from ._ops import Op
+from ._tensors import Tensor, allocated
+from .faults import Gate
+
+if TYPE_CHECKING:
+    from typing_extensions import Buffer
+
+__all__ = ["Notification", "Region", "Stream", "allocate", "expose", "free_now", "notification"]
+
+_UNNAMED = 0
+# An entry holds its code, so that no other code can come to have its id.
+_sites: dict[tuple[int, int], tuple[int, CodeType]] = {}
+
+
+def _site() -> int:
+    """The site of the line that called the caller. Only its first use asks the host."""
+    frame = sys._getframe(2)
+    key = id(frame.f_code), frame.f_lasti
+    if key not in _sites:
+        try:
+            site = _wit.name_site(f"{frame.f_code.co_filename}:{frame.f_lineno}")
+        except Error:
+            # A place that the host will not name is no reason to refuse the operation.
+            site = _UNNAMED
+        _sites[key] = site, frame.f_code
+    return _sites[key][0]
+
+
+class Region(NamedTuple):
+    """The address of exposed memory. It can be an argument or a result, and does not keep the memory alive."""
+
+    owner: Actor[Any]
+    key: int
+    size: int
+
+
+class Notification(NamedTuple):
+    """What a writer says with `Stream.write_remote`."""
+
+    sender: Actor[Any]
+    data: bytes
+
+
+class Stream(Handle):
+    """A queue of work on manual tensors, which runs in order and independently of all others.
+
+    Once something on it has failed, nothing later runs, each event gives that error, and so does the peer of each later
+    send and receive. Dropping it does not stop it, or wait for it.
+    """
+
+    __slots__ = ()
+    _handle: _wit.Stream
+
+    def __init__(self) -> None:
+        self._handle = _wit.Stream.create()
+
+    def fill(self, view: Tensor, seed: int, offset: int = 0) -> None:
+        """Queues what `Tensor.fill` does."""
+        self._handle.fill(unwrap(view, Tensor, "view"), unsigned(seed, "seed"), unsigned(offset, "offset"), _site())
+
+    def write(self, view: Tensor, data: Buffer) -> None:
+        """Queues a write of all of a view's logical bytes."""
+        self._handle.write(unwrap(view, Tensor, "view"), octets(data, "data"), _site())
+
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        """Queues a copy between two views of the same shape and dtype that share no byte."""
+        self._handle.copy(unwrap(source, Tensor, "source"), unwrap(target, Tensor, "target"), _site())
+
+    def compute(self, seconds: float) -> None:
+        """Queues busy time, as a kernel would take."""
+        self._handle.compute(nanoseconds(seconds, "seconds"))
+
+    def matches(self, view: Tensor, seed: int, offset: int = 0) -> bool:
+        """Queues what `Tensor.matches` does, and synchronizes."""
+        handle = unwrap(view, Tensor, "view")
+        return self._handle.matches(handle, unsigned(seed, "seed"), unsigned(offset, "offset"), _site())
+
+    def checksum(self, view: Tensor) -> str:
+        """Queues what `Tensor.checksum` does, and synchronizes."""
+        return f"{self._handle.checksum(unwrap(view, Tensor, 'view'), _site()):016x}"
+
+    def read(self, view: Tensor) -> bytes:
+        """Queues a read of a view's logical bytes, and synchronizes."""
+        return self._handle.read(unwrap(view, Tensor, "view"), _site())
+
+    def send(self, view: Tensor, peer: Actor[object]) -> None:
+        """Queues a send, which holds up the stream until the peer has every byte.
+
+        This actor's n-th send to a peer meets that peer's n-th `recv` from it, on whichever streams.
+        """
+        self._handle.send(unwrap(view, Tensor, "view"), unwrap(peer, Actor, "peer"), _site())
+
+    def recv(self, view: Tensor, peer: Actor[object]) -> None:
+        """Queues a receive, which holds up the stream until it has every byte of its send."""
+        self._handle.recv(unwrap(view, Tensor, "view"), unwrap(peer, Actor, "peer"), _site())
+
+    def read_remote(self, view: Tensor, region: Region, offset: int = 0) -> None:
+        """Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region."""
+        self._handle.read_remote(unwrap(view, Tensor, "view"), *_address(region, offset), _site())
+
+    def write_remote(self, view: Tensor, region: Region, offset: int = 0, *, notify: Buffer | None = None) -> None:
+        """Queues a one-sided write of a view. Once every byte has landed, the owner gets `notify` as a notification."""
+        data = None if notify is None else octets(notify, "notify")
+        self._handle.write_remote(unwrap(view, Tensor, "view"), *_address(region, offset), data, _site())
+
+    def record(self) -> Op[None]:
+        """Records an event: an op that ends when all that is queued so far has ended, or with the stream's error."""
+        return Op(self._handle.record())
+
+    def wait(self, event: Op[object]) -> None:
+        """Queues a wait for any op of this actor, such as another stream's event. If that fails, so does the stream."""
+        self._handle.wait(unwrap(event, Op, "event"))
+
+    def synchronize(self) -> None:
+        """Records an event, and waits for it."""
+        self._handle.synchronize()
+
+    def gate(self) -> Gate:
+        """Holds back all that is queued from now on, until the gate opens."""
+        return Gate(self._handle.gate())
+
+
+def _address(region: Region, offset: int) -> tuple[_wit.Actor, int, int]:
+    if not isinstance(region, Region):
+        raise wrong_type("region", "an rdt.manual.Region", region)
+    return unwrap(region.owner, Actor, "a region's owner"), unsigned(region.key, "key"), unsigned(offset, "offset")
+
+
+def allocate(shape: int | Sequence[int], dtype: str = "F32", *, memory: str | None = None) -> Tensor:
+    """A contiguous manual tensor, none of whose bytes has been written.
+
+    It has the views of any tensor, but its bytes are reached only through a `Stream`, and it cannot be part of an
+    object. If it is never freed or exposed, its memory returns once no view or queued work uses it.
+    """
+    return allocated(_wit.allocate_manual, shape, dtype, memory)
+
+
+def free_now(view: Tensor) -> None:
+    """Gives back the whole allocation that a view lies in, now. Every use of it must be ordered before this."""
+    _wit.free_now(unwrap(view, Tensor, "view"), _site())
+
+
+def expose(view: Tensor) -> Region:
+    """Lets any actor that is given the region read and write a contiguous view, until it is freed or its owner dies."""
+    key = _wit.expose(unwrap(view, Tensor, "view"), _site())
+    owner = this_actor()
+    assert owner is not None, "the driver has no memory to expose"
+    return Region(owner, key, view.byte_size)
+
+
+def notification() -> Op[Notification]:
+    """An op that ends with this actor's next notification, and is ordered after that write."""
+    return Op(_wit.notification(), lambda value: Notification(Actor(value.actors()[0]), value.payload()))

@@ -1,0 +1,131 @@
+"""What top-level code could freeze into the component by mistake: the arguments, random seeds and printed lines."""
+
+from __future__ import annotations
+
+import random
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NoReturn
+
+import rdt
+
+
+class BuildTimeError(BaseException):
+    """Top-level code wanted something that only a run has. `except Exception` must not hide it."""
+
+
+def refuse(what: str) -> NoReturn:
+    raise BuildTimeError(
+        f"this line {what}, but top-level code runs once, when the workload is built; "
+        "move it into the @rdt.main function, which the host calls, or into a method of an actor"
+    )
+
+
+def refuse_host(*arguments: object) -> NoReturn:
+    refuse("calls the host")
+
+
+class Arguments(list[str]):
+    """`sys.argv` in a run. It is the object that the build had, for `from sys import argv`."""
+
+
+class UnknownArguments(list[str]):
+    """`sys.argv` in the build, when only the program's name is known."""
+
+    def __getitem__(self, index: Any) -> Any:
+        if index != 0:
+            self._refuse()
+        return super().__getitem__(index)
+
+    def __len__(self) -> int:
+        self._refuse()
+        return super().__len__()
+
+    def __contains__(self, word: object) -> bool:
+        self._refuse()
+        return super().__contains__(word)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def _refuse(self) -> None:
+        # A dependency that glances at the arguments as it loads does no harm, and is not the user's to change.
+        caller = sys._getframe(2).f_code.co_filename
+        if not caller.startswith("site-packages/"):
+            refuse("reads the workload's arguments")
+
+
+@contextmanager
+def arguments_unknown(program: str) -> Iterator[None]:
+    sys.argv = arguments = UnknownArguments([program])
+    try:
+        yield
+    finally:
+        arguments.__class__ = Arguments  # type: ignore[assignment]
+
+
+def learn_arguments() -> None:
+    sys.argv[:] = rdt.arguments()
+
+
+def keep_complaints() -> None:
+    """Has argparse put its complaint in the exception, which makes it the run's error, instead of printing it."""
+    if argparse := sys.modules.get("argparse"):
+
+        def leave(parser: Any, status: int = 0, message: str | None = None) -> NoReturn:
+            error = SystemExit(status)
+            if status and message:
+                error.add_note(message.removeprefix(f"{parser.prog}: error: ").rstrip())
+            elif message:
+                print(message, end="", file=sys.stderr)
+            raise error
+
+        argparse.ArgumentParser.exit = leave
+        # This loads what argparse imports late, which each run would otherwise compile.
+        argparse.ArgumentParser(prog="").format_help()
+
+
+class Generators:
+    """Gives each instance fresh seeds for the generators that the workload did not seed itself."""
+
+    def __init__(self) -> None:
+        self.shared: random.Random = vars(random)["_inst"]
+        self.unseeded = weakref.WeakKeyDictionary({self.shared: self.shared.getstate()})
+        self.seed = seed = random.Random.seed
+
+        def note_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+            seed(generator, a, version)
+            self.unseeded.pop(generator, None)
+            if a is None:
+                self.unseeded[generator] = generator.getstate()
+
+        random.Random.seed = note_seed  # type: ignore[method-assign, assignment]
+        random.seed = self.shared.seed
+
+    def were_drawn_from(self) -> bool:
+        return any(generator.getstate() != state for generator, state in self.unseeded.items())
+
+    def end_build(self) -> None:
+        random.Random.seed = self.seed  # type: ignore[method-assign]
+        # The toolchain's runtime takes this function, and calls it in each instance whatever the workload chose.
+        random.seed = lambda *arguments, **keywords: None
+
+    def begin_run(self) -> None:
+        random.seed = self.shared.seed
+        for generator in list(self.unseeded):
+            generator.seed()
+
+
+@contextmanager
+def printing_to(write: Callable[[str], int]) -> Iterator[None]:
+    """The streams stay the objects that they are, because a logging handler may keep one."""
+    streams = [vars(sys.stdout), vars(sys.stderr)]
+    for stream in streams:
+        stream["write"] = write
+    try:
+        yield
+    finally:
+        for stream in streams:
+            del stream["write"]

@@ -1,0 +1,209 @@
+"""Calls every function of the WIT. `../README.md` says what a port must keep."""
+
+import copy
+from collections.abc import Callable
+
+import rdt
+from rdt import faults, manual, result
+
+MOMENT, HOUR = 0.001, 3600
+
+Made = tuple[rdt.Tensor, rdt.Ref[rdt.Tensor], rdt.Actor | None]
+
+
+def kind(step: Callable[[], object]) -> str:
+    try:
+        step()
+    except rdt.Error as error:
+        return error.kind
+    return "none"
+
+
+@rdt.actor
+class Node:
+    def __init__(self, seed: int) -> None:
+        self._seed = seed
+
+    def _matrix(self) -> rdt.Tensor:
+        matrix = rdt.zeros((4, 6), "I32")
+        matrix.fill(self._seed, 8)
+        return matrix
+
+    def seed(self) -> int:
+        return self._seed
+
+    def context(self) -> None:
+        print("the seed is", rdt.seed())
+        result("context.name", rdt.actor_name())
+        result("context.cancelled", rdt.cancelled())
+        result("context.device", rdt.device() == rdt.worker_device(1))
+        result("context.transport", rdt.transport_between(0, 1) in rdt.worker_transports(1))
+
+    def tensors(self) -> None:
+        matrix = self._matrix()
+        result("tensors.matches", [matrix.matches(self._seed, 8), matrix.matches(self._seed)])
+        result("tensors.pool", 96 <= rdt.memory_used() <= rdt.memory_limit())
+        view = matrix.reinterpret("U8").reshape(4, 3, 8).permute(0, 2, 1)[[3, 0], 1::3]
+        result("tensors.dtype", view.dtype)
+        result("tensors.shape", view.shape)
+        result("tensors.bytes", view.byte_size)
+        staged = rdt.zeros((2, 3, 3), "U8", memory="host")
+        staged.copy_from(view)
+        staged[1].write(b"rewritten")
+        result("tensors.memory", staged.memory)
+        result("tensors.read", list(staged.read()))
+        result("tensors.error", kind(lambda: matrix.slice(2, 0, 1)))
+
+    def ops(self) -> None:
+        start = rdt.now()
+        long, short = timers = [rdt.after(HOUR), rdt.after(MOMENT)]
+        result("ops.ended", [timers.index(op) for op in rdt.wait([long, short])[0]])
+        result("ops.time", round(rdt.now() - start, 9) >= MOMENT)
+        result("ops.timeout", kind(lambda: long.wait(MOMENT)))
+        result("ops.pending", kind(long.status))
+        long.abort()
+        long.quiet().wait()
+        result("ops.aborted", kind(long.status))
+
+        gate = faults.Gate.close()
+        rdt.compute(MOMENT)
+        drained = rdt.synchronize()
+        early = drained.done()
+        gate.open()
+        drained.wait()
+        result("ops.gate", [early, drained.done()])
+
+    def sharing(self) -> None:
+        matrix = self._matrix()
+        shared = rdt.put(matrix)
+        twin = copy.copy(shared)
+        result("sharing.id", twin.id == shared.id)
+        result("sharing.write", kind(lambda: matrix.fill(1)))
+        shared.free()
+        matrix.freed().wait()
+        result("sharing.rewrite", kind(lambda: matrix.fill(1)))
+        result("sharing.get", kind(lambda: rdt.get(twin)))
+
+    def make(self) -> Made:
+        matrix = self._matrix()
+        snapshot = rdt.put(matrix, copy=True, transport="host")
+        matrix.fill(1)
+        return matrix, snapshot, rdt.this_actor()
+
+    def take(self, made: Made) -> None:
+        matrix, snapshot, maker = made
+        result("objects.fetched", matrix.checksum())
+        result("objects.maker", maker and rdt.describe(maker).name)
+        target = rdt.zeros((2, 6), "I32")
+        snapshot.fetch(part=snapshot.meta().get()[1:3], into=target).wait()
+        result("objects.part", target.checksum())
+
+    def files(self) -> None:
+        folder, output = rdt.Input.open("data"), rdt.Output.open("out")
+        if folder is None or output is None:
+            raise rdt.UsageError("give --input data=PATH and --output out=PATH")
+        result("files.paths", [folder.path.endswith("input"), output.path.endswith("out")])
+        result("files.entries", folder.entries())
+        digits = folder.child("digits.txt")
+        result("files.folders", [folder.is_folder, digits.is_folder])
+        result("files.size", digits.size)
+        result("files.read", list(digits.read(7, 100)))
+        four = rdt.zeros(4, "U8")
+        digits.load(2, four)
+        with output.create("digits.txt") as file:
+            file.save(5, four)
+            file.write(0, b"head ")
+
+        model = rdt.Model.open(folder.child("model.safetensors"))
+        name, dtype, shape = model.entries()[1]
+        tensor = rdt.zeros(shape, dtype)
+        model.load(name, 0, tensor)
+        result("files.tensor", tensor.checksum())
+        rdt.save_safetensors(output.create("model.safetensors"), {name: tensor}, model.metadata())
+
+    def expose(self) -> manual.Region:
+        stream, self.exposed = manual.Stream(), manual.allocate(16, "U8")
+        stream.fill(self.exposed, self._seed)
+        result("manual.matches", stream.matches(self.exposed, self._seed))
+        return manual.expose(self.exposed)
+
+    def visit(self, region: manual.Region) -> None:
+        first, second = manual.Stream(), manual.Stream()
+        x, y = manual.allocate(8, "U8"), manual.allocate(8, "U8")
+        with first.gate():
+            first.compute(MOMENT)
+            first.read_remote(x, region, 8)
+            second.wait(first.record())
+            second.copy(x, y)
+            second.write(x, b"one side")
+            second.write_remote(x, region, notify=b"hi")
+            second.send(y, region.owner)
+        second.synchronize()
+
+    def receive(self) -> None:
+        sender, note = manual.notification().get()
+        result("manual.sender", rdt.describe(sender).name)
+        result("manual.note", list(note))
+        stream, y = manual.Stream(), manual.allocate(8, "U8")
+        stream.recv(y, sender)
+        result("manual.received", list(stream.read(y)))
+        result("manual.exposed", stream.checksum(self.exposed))
+        manual.free_now(self.exposed)
+
+    def hang(self) -> None:
+        rdt.sleep(HOUR)
+
+    def fail(self) -> None:
+        raise rdt.Error("on purpose", kind="custom")
+
+    def relay(self, failure: rdt.Ref[None]) -> None:
+        rdt.get(failure)
+
+    def crash(self) -> None:
+        rdt.trap("last words")
+
+
+@rdt.main
+def main() -> None:
+    result("workers", rdt.start_workers(2, slots=2))
+    a = Node.options(worker=0, name="a").remote(7)
+    b = Node.options(worker=1, name="b", slots=2).remote(8)
+    rdt.ready([a, b])
+    if rdt.arguments()[1:2] == ["fail"]:
+        rdt.get(b.relay.remote(a.fail.remote()))
+    found = rdt.describe(copy.copy(rdt.get_actor("b")))
+    result("actors.name", found.name)
+    result("actors.class", found.class_name)
+    result("actors.worker", found.worker)
+
+    rdt.get([b.context.remote(), a.tensors.remote(), b.ops.remote(), a.sharing.remote(), b.files.remote()])
+    rdt.get(b.take.remote(a.make.options(copy=True).remote()))
+    rdt.get([b.visit.remote(a.expose.remote()), a.receive.remote()])
+    rdt.progress(1, 2)
+
+    hanging = a.hang.remote()
+    rdt.cancel(hanging)
+    result("errors.cancelled", kind(lambda: rdt.get(hanging)))
+    try:
+        rdt.get(b.relay.remote(a.fail.remote()))
+    except rdt.Error as error:
+        result("errors.kind", error.kind)
+        result("errors.origin", error.origin)
+        result("errors.message", "on purpose" in error.message)
+    try:
+        rdt.get(a.crash.remote())
+    except rdt.TrapError as error:
+        result("errors.trap", error.kind)
+        result("errors.explained", "last words" in error.message)
+
+    faults.freeze_worker(1).wait()
+    faults.resume_worker(1).wait()
+    result("faults.resumed", rdt.get(b.seed.remote()))
+    faults.kill_worker(1).wait()
+    result("faults.lost", kind(lambda: rdt.get(b.seed.remote())))
+    faults.restart_worker(1).wait()
+    b = rdt.restart(b, 9)
+    result("faults.restarted", rdt.get(b.seed.remote()))
+    rdt.kill(b).wait()
+    result("faults.killed", kind(lambda: rdt.get(b.seed.remote())))
+    rdt.observe("half", "things", 0.5)

@@ -1,0 +1,39 @@
+"""The programs of tests/e2e/python.rs and of the benchmark. The first argument chooses one."""
+
+import argparse
+from collections.abc import Callable
+
+import benchmarks
+import endings
+import rdt
+import schedules
+from checks import calls, lifetimes, payloads, runtime, views
+
+PROGRAMS: dict[str, Callable[..., None]] = {
+    "bandwidth": benchmarks.bandwidth,
+    "ping-pong": benchmarks.ping_pong,
+    "calls": calls.check,
+    "lifetimes": lifetimes.check,
+    "payloads": payloads.check,
+    "runtime": runtime.check,
+    "views": views.check,
+    "raises": endings.raises,
+    "misuses": endings.misuses,
+    "races": endings.races,
+    "exits": endings.exits,
+    "needs-input": endings.needs_input,
+    "prints": endings.prints,
+    "stale-read": schedules.stale_read,
+    "draws": schedules.draws,
+}
+
+parser = argparse.ArgumentParser(description="Runs one of the test programs.")
+parser.add_argument("program", choices=PROGRAMS, metavar="PROGRAM")
+parser.add_argument("numbers", nargs="*", type=int)
+
+
+@rdt.main
+def main() -> None:
+    arguments = parser.parse_args()
+    rdt.start_workers(2)
+    PROGRAMS[arguments.program](*arguments.numbers)
