@@ -1,6 +1,39 @@
-//! JavaScript guests.
+//! JavaScript and TypeScript guests: esbuild bundles them with the SDK, and componentize-qjs adds the QuickJS engine.
 
-use crate::{Cache, Error, Job, Language, Result, Sources, Toolchain};
+use std::os::unix::fs::symlink;
+use std::path::PathBuf;
+
+use serde::Deserialize;
+
+use crate::{Cache, Error, Job, Language, Package, Result, Sources, Tool, Toolchain, disk, embedded};
+
+const TOOLS: Package = Package::Npm {
+    title: "componentize-qjs 0.5.0 and esbuild 0.28.2",
+    manifest: include_str!("js/package.json"),
+    lock: include_str!("js/package-lock.json"),
+};
+
+/// What the scratch folder needs besides the WIT and the tools.
+const FILES: [(&str, &str); 4] = [
+    ("build.mjs", include_str!("js/build.mjs")),
+    ("messages.mjs", include_str!("js/messages.mjs")),
+    ("places.mjs", include_str!("js/places.mjs")),
+    ("wit/world.wit", include_str!("js/world.wit")),
+];
+
+const OLDEST_NODE: u32 = 20;
+const GET_NODE: &str = "install Node.js 20 or later with npm, from https://nodejs.org";
+
+/// The errors after these are only counted.
+const MOST_ERRORS: usize = 5;
+
+/// What `build.mjs` prints.
+#[derive(Deserialize)]
+struct Answer {
+    errors: Vec<String>,
+    warnings: Vec<String>,
+    files: Vec<PathBuf>,
+}
 
 pub struct JavaScript;
 
@@ -10,18 +43,67 @@ impl Language for JavaScript {
     }
 
     fn entries(&self) -> &'static [&'static str] {
-        &["main.js"]
+        &["main.ts", "main.js", "main.mts", "main.mjs"]
     }
 
     fn extensions(&self) -> &'static [&'static str] {
-        &["js", "mjs"]
+        &["js", "mjs", "ts", "mts"]
     }
 
-    fn toolchain(&self, _: &Cache) -> Toolchain {
-        Toolchain::Missing("this binary cannot build JavaScript".into())
+    fn ignored(&self) -> &'static [&'static str] {
+        &["/node_modules/"]
     }
 
-    fn build(&self, _: &Job) -> Result<Sources> {
-        Err(Error::Toolchain("this binary cannot build JavaScript".into()))
+    fn toolchain(&self, cache: &Cache) -> Toolchain {
+        let found = node_version().and_then(|node| match cache.find(&TOOLS) {
+            Some(_) => Ok(Toolchain::Ready(format!("node {node}, {}", TOOLS.title()))),
+            None => {
+                Tool::new("npm", GET_NODE).arg("--version").run().map(|_| Toolchain::Fetchable(TOOLS.title().into()))
+            }
+        });
+        found.unwrap_or_else(|error| Toolchain::Missing(error.to_string()))
+    }
+
+    fn build(&self, job: &Job) -> Result<Sources> {
+        node_version()?;
+        let tools = job.cache.fetch(&TOOLS, job.progress)?;
+        let (modules, wit) = (job.scratch.join("node_modules"), job.scratch.join("wit"));
+        symlink(tools.join("node_modules"), &modules).map_err(Error::io("create", &modules))?;
+        for (name, text) in FILES {
+            disk::publish(&job.scratch.join(name), text.as_bytes())?;
+        }
+        for (name, bytes) in embedded::files("wit") {
+            disk::publish(&wit.join("deps/host").join(name), bytes)?;
+        }
+
+        job.progress.step("bundling with the QuickJS engine");
+        let script = node().arg(job.scratch.join("build.mjs")).args([job.entry, job.folder]).arg(job.shown(job.folder));
+        let output = script.args([&job.sdk, &wit, &job.output]).current_dir(job.scratch).run()?.checked()?;
+        let Answer { mut errors, warnings, files } =
+            serde_json::from_str(&output.stdout).map_err(|_| output.broken())?;
+        if errors.len() > MOST_ERRORS {
+            let more = errors.drain(MOST_ERRORS..).count();
+            errors.push(format!("and {more} more"));
+        }
+        if !errors.is_empty() {
+            return Err(Error::Source(errors.join("\n")));
+        }
+        warnings.iter().for_each(|warning| job.progress.warn(warning));
+        Ok(Sources::Files(files))
+    }
+}
+
+/// Without the variables that would load other code into it, or swap a pinned tool for another.
+fn node() -> Tool {
+    let variables = ["NODE_OPTIONS", "NODE_PATH", "ESBUILD_BINARY_PATH", "NAPI_RS_NATIVE_LIBRARY_PATH"];
+    variables.into_iter().fold(Tool::new("node", GET_NODE), Tool::env_remove)
+}
+
+fn node_version() -> Result<String> {
+    let output = node().arg("--version").run()?.checked()?;
+    let version = output.stdout.trim().trim_start_matches('v');
+    match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
+        Some(major) if major >= OLDEST_NODE => Ok(version.into()),
+        _ => Err(Error::Toolchain(format!("Node.js {version} is too old; {GET_NODE}"))),
     }
 }

@@ -1,0 +1,215 @@
+// Actor classes, and the handles through which their actors are called.
+
+import * as actors from "rdt:host/actors@1.0.0";
+import type * as objects from "rdt:host/objects@1.0.0";
+
+import { callable, list, options, text, u32 } from "./checks.ts";
+import { host, RdtError } from "./error.ts";
+import { briefly, CELL, Handle, raw, rawOf, sweep } from "./handle.ts";
+import { checkedPutOptions, type PutOptions, Ref, type Unfetched, withPutOptions } from "./object.ts";
+import { gather, type Op, plain, status, timeoutOf, type WaitOptions } from "./op.ts";
+import { sendArguments } from "./payload/write.ts";
+import { type Class, findClass, refuseWhileLoading, registerClass } from "./registry.ts";
+import { INSPECT } from "./runtime/inspect.ts";
+
+export interface SpawnOptions {
+  /** The worker to run on, modulo the number of workers. By default each spawner deals its actors out in turn. */
+  worker?: number;
+  /** The name that `named` finds, and that messages and printed lines show. */
+  name?: string;
+  /** How many of its worker's slots the actor holds for life. Its constructor waits until that many are free. */
+  slots?: number;
+}
+
+/** What can be passed for a parameter: a value, or a ref that is fetched first. A ref itself goes as `unfetched()`. */
+type Argument<P> = Exclude<P, Ref> | Ref<P> | (P extends Ref<infer T> ? Unfetched<T> : never);
+type Arguments<P> = { [I in keyof P]: Argument<P[I]> };
+type Returned<R> = R extends Unfetched<infer T> ? Ref<T> : R;
+
+/** A handle to an actor of class `C`. Each of the class's methods queues a call, and returns a ref at once. */
+export type Remote<C> = Actor & {
+  [K in keyof C as C[K] extends (...args: never) => unknown ? K : never]: C[K] extends (...args: infer P) => infer R
+    ? (...args: Arguments<P> & unknown[]) => Ref<Returned<Awaited<R>>>
+    : never;
+};
+
+/** The ways to get a handle to an actor of a class whose constructor takes `P`. */
+export interface ActorClass<C, P extends unknown[]> {
+  /** Starts an actor, and returns at once. If its constructor fails, so does every call to it. */
+  spawn(...args: Arguments<P>): Remote<C>;
+  /** Like `spawn`, with options. */
+  spawnWith(options: SpawnOptions, ...args: Arguments<P>): Remote<C>;
+  /** Kills an actor if it lives, and spawns another with its name, worker and slots. Old handles go on failing. */
+  respawn(old: Remote<C>, ...args: Arguments<P>): Remote<C>;
+  /** The living actor that was spawned with this name. One of another class is a `mismatch` error. */
+  named(name: string): Remote<C> | undefined;
+}
+
+type HandleClass = new (actor: objects.Actor) => Actor;
+
+const RETURNS = Symbol("returns");
+const handleClasses = new Map<Class, HandleClass>();
+
+/** An actor's address. Any actor can hold it and pass it on. Releasing it does not end the actor. */
+export class Actor extends Handle<objects.Actor> {
+  /** @internal */
+  declare [RETURNS]?: PutOptions;
+
+  /** The name given at `spawnWith`, or else one made from the class. */
+  get name(): string {
+    return raw(this).name();
+  }
+
+  /** The name of its class. */
+  get class(): string {
+    return raw(this).class();
+  }
+
+  /** The number of its worker, from 0. */
+  get worker(): number {
+    return raw(this).worker();
+  }
+
+  /** Another handle to the same actor, which is released by itself. */
+  duplicate(): this {
+    return wrapActor(raw(this).duplicate()) as this;
+  }
+
+  /** Another handle, with options for the objects that calls through it return. The options do not travel with it. */
+  returning(options: PutOptions): this {
+    return Object.assign(this.duplicate(), { [RETURNS]: checkedPutOptions(options) });
+  }
+
+  /** An op that ends when the constructor has returned, or with the reason why it did not. */
+  ready(): Op {
+    return plain(() => raw(this).ready());
+  }
+
+  /**
+   * Ends the actor wherever it is. Its running, queued and later calls fail with `killed`. The op ends when its guest
+   * has stopped and its device work has drained.
+   */
+  kill(): Op {
+    return plain(() => raw(this).kill());
+  }
+
+  /** @internal */
+  [INSPECT](): string {
+    return `Actor(${this[CELL].raw?.name() ?? "disposed"})`;
+  }
+}
+
+/** Gives a handle the methods of its class. */
+export function wrapActor(actor: objects.Actor): Actor {
+  const found = findClass(actor.class());
+  return new ((found && handleClasses.get(found)) ?? Actor)(actor);
+}
+
+export function rawActor(name: string, actor: Actor): objects.Actor {
+  return rawOf(name, Actor, actor);
+}
+
+function invoke(target: Actor, method: string, args: unknown[]): Ref {
+  const returns = target[RETURNS];
+  sweep();
+  const made = sendArguments(args, (value, fetch) => {
+    if (returns === undefined) return actors.invoke(rawActor("this", target), method, value, fetch, null);
+    return briefly(new actors.InvokeOptions(), (chosen) => {
+      withPutOptions(returns, (put) => chosen.returns(put));
+      return actors.invoke(raw(target), method, value, fetch, chosen);
+    });
+  });
+  return new Ref(made);
+}
+
+function methodNames(definition: Class): Set<string> {
+  const names = new Set<string>();
+  let prototype = definition.prototype as object | null;
+  for (; prototype && prototype !== Object.prototype; prototype = Object.getPrototypeOf(prototype) as object | null) {
+    for (const [name, { value }] of Object.entries(Object.getOwnPropertyDescriptors(prototype))) {
+      if (typeof value === "function" && !(name in Object.prototype)) names.add(name);
+    }
+  }
+  return names;
+}
+
+function makeHandleClass(definition: Class): HandleClass {
+  const made = class extends Actor {};
+  Object.defineProperty(made, "name", { value: "Actor" });
+  for (const method of methodNames(definition)) {
+    if (method === "then" || method in Actor.prototype) {
+      throw new TypeError(`${definition.name} cannot have a method called ${method}, which means more on a handle`);
+    }
+    Object.defineProperty(made.prototype, method, {
+      value(this: Actor, ...args: unknown[]) {
+        return invoke(this, method, args);
+      },
+    });
+  }
+  return made;
+}
+
+function spawn(className: string, given: SpawnOptions, args: unknown[]): objects.Actor {
+  refuseWhileLoading("spawn an actor");
+  const { worker, name, slots } = options(given, ["worker", "name", "slots"]);
+  return briefly(new actors.SpawnOptions(), (chosen) => {
+    if (worker !== undefined) chosen.worker(u32("worker", worker));
+    if (name !== undefined) chosen.name(text("name", name));
+    if (slots !== undefined) chosen.slots(u32("slots", slots));
+    return sendArguments(args, (value, fetch) => actors.spawn(className, value, fetch, chosen));
+  });
+}
+
+function ofClass(className: string, actor: objects.Actor): objects.Actor {
+  if (actor.class() === className) return actor;
+  throw new RdtError("mismatch", `actor ${actor.name()} is of class ${actor.class()}, not ${className}`);
+}
+
+/** Makes a class an actor class. It must be called at the top level of a module, and the class must have a name. */
+export function actor<C, P extends unknown[]>(definition: new (...args: P) => C): ActorClass<C, P> {
+  const registered = callable("the class", definition) as unknown as Class;
+  const Made = makeHandleClass(registered);
+  const className = registerClass(registered);
+  handleClasses.set(registered, Made);
+  return {
+    spawn: (...args) => new Made(spawn(className, {}, args)) as Remote<C>,
+    spawnWith: (given, ...args) => new Made(spawn(className, given, args)) as Remote<C>,
+    respawn(old, ...args) {
+      const target = ofClass(className, rawActor("the old actor", old));
+      return new Made(sendArguments(args, (value, fetch) => actors.restart(target, value, fetch))) as Remote<C>;
+    },
+    named(name) {
+      const found = host(() => actors.lookup(text("name", name)));
+      if (found === null) return undefined;
+      const handle = new Made(found);
+      ofClass(className, found);
+      return handle as Remote<C>;
+    },
+  };
+}
+
+/**
+ * Starts the run's workers, and returns how many there are: `count`, unless `--workers` overrides it.
+ * Only the driver may ask, once, before its first spawn. If it does not, there is one worker.
+ */
+export function startWorkers(
+  count: number,
+  given: {
+    /** How many slots each worker has. The default is 1. */
+    slots?: number;
+  } = {},
+): number {
+  refuseWhileLoading("start workers");
+  const { slots } = options(given, ["slots"]);
+  return briefly(new actors.WorkerOptions(), (chosen) => {
+    if (slots !== undefined) chosen.slots(u32("slots", slots));
+    return host(() => actors.startWorkers(u32("count", count), chosen));
+  });
+}
+
+/** Waits for the constructors of all these actors, and fails with the first error among them. */
+export function ready(waited: Iterable<Actor>, given: WaitOptions = {}): Promise<void> {
+  const timeout = timeoutOf(options(given, ["timeout"]));
+  const started = list("the actors", waited, rawActor).map((each) => plain(() => each.ready()));
+  return gather(started, timeout, status).then(() => undefined);
+}

@@ -1,0 +1,53 @@
+// What an actor can learn of its run.
+
+import * as context from "rdt:host/context@1.0.0";
+
+import { type Actor, wrapActor } from "./actor.ts";
+import { u32 } from "./checks.ts";
+
+/** The workload's name, followed by the words after `--` on the command line. */
+function words(): string[] {
+  return context.arguments();
+}
+export { words as arguments };
+
+/** The run's `--seed`. */
+export function seed(): number {
+  return Number(context.seed());
+}
+
+/** The device of this actor's worker: `cpu` or `cuda`. The driver gets that of worker 0. */
+export function device(): string {
+  return context.device();
+}
+
+/** The device of any worker. */
+export function workerDevice(worker: number): string {
+  return context.workerDevice(u32("worker", worker));
+}
+
+/** The names of a worker's transports, the preferred first. */
+export function workerTransports(worker: number): string[] {
+  return context.workerTransports(u32("worker", worker));
+}
+
+/** The transport that takes a tensor from one worker's device memory to another's, if its object names none. */
+export function transportBetween(source: number, receiver: number): string {
+  return context.transportBetween(u32("source", source), u32("receiver", receiver));
+}
+
+/** This actor's name. The driver's is `driver`. */
+export function actorName(): string {
+  return context.actorName();
+}
+
+/** A handle to this actor, to give to others. The driver has none. */
+export function thisActor(): Actor | undefined {
+  const actor = context.thisActor();
+  return actor === null ? undefined : wrapActor(actor);
+}
+
+/** Whether the call that is running has been cancelled, for code that does not wait. */
+export function cancelled(): boolean {
+  return context.cancelled();
+}

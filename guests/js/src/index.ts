@@ -1,0 +1,19 @@
+// Write rdt-host workloads in JavaScript or TypeScript: `import * as rdt from "rdt"`.
+
+/// <reference path="./bindings.d.ts" />
+/// <reference path="./globals.d.ts" />
+
+export { Actor, actor, type ActorClass, ready, type Remote, type SpawnOptions, startWorkers } from "./actor.ts";
+export type { Bytes, Integer } from "./checks.ts";
+export * from "./context.ts";
+export { main, type Usage } from "./driver.ts";
+export type { Dtype, TypedArray } from "./dtype.ts";
+export { RdtError, trap } from "./error.ts";
+export * as faults from "./faults.ts";
+export * from "./files.ts";
+export * as manual from "./manual/index.ts";
+export { type FetchOptions, getAll, put, type PutOptions, Ref, type Tensors, type Unfetched } from "./object.ts";
+export { now, Op, sleep, synchronize, timer, wait, type WaitOptions } from "./op.ts";
+export * from "./report.ts";
+export * from "./safetensors.ts";
+export { type AllocateOptions, compute, memoryLimit, memoryUsed, Tensor } from "./tensor.ts";

@@ -1,0 +1,180 @@
+// Objects, and the refs that lead to them.
+
+import * as objects from "rdt:host/objects@1.0.0";
+import type * as tensors from "rdt:host/tensors@1.0.0";
+
+import { flag, list, options, text } from "./checks.ts";
+import { fromHost, host } from "./error.ts";
+import { briefly, CELL, raw, rawOf, sweep } from "./handle.ts";
+import { after, Awaitable, gather, Op, timeoutOf, type WaitOptions } from "./op.ts";
+import { unpack } from "./payload/read.ts";
+import { pack, tensorsIn } from "./payload/write.ts";
+import { INSPECT } from "./runtime/inspect.ts";
+import { Tensor } from "./tensor.ts";
+
+/** A tensor, or any structure with tensors in it. They count in the order in which it lists them. */
+export type Tensors = object;
+
+export interface FetchOptions {
+  /**
+   * Fetches in place, with one target of the same shape and dtype for each tensor. Until the op is quiet, any other
+   * use of the targets is a `busy` error. If it fails, their bytes are undefined.
+   */
+  into?: Tensors | null | undefined;
+}
+
+export interface PutOptions {
+  /** Whether the object takes a snapshot, so that the tensors stay writable. The default is false. */
+  copy?: boolean;
+  /** The transport that must carry the object's tensors. */
+  transport?: string;
+}
+
+/**
+ * A counted reference to an object that may not exist yet. Any actor can hold it, pass it on and await it. The object
+ * ends when its last ref is released and no fetch, queued call or other object needs it.
+ */
+export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
+  /** Equal for all refs to one object, and never used for another in the run. */
+  get id(): bigint {
+    return raw(this).id();
+  }
+
+  /** Another ref to the same object, which is released by itself. */
+  duplicate(): Ref<T> {
+    return new Ref(raw(this).duplicate());
+  }
+
+  /** Marks it as an argument or a return value that travels as a ref, where the object would travel in its place. */
+  unfetched(): Unfetched<T> {
+    return new Unfetched(this);
+  }
+
+  /**
+   * Waits for the object, as `await` does, and gives it with this actor's own copy of its tensors. Each get is another
+   * transfer. The actor that made the object gets its own, read-only, tensors back.
+   */
+  get(given?: FetchOptions & WaitOptions): Promise<T> {
+    const timeout = given && timeoutOf(options(given, ["into", "timeout"]));
+    const op = new Op(start(this, undefined, given?.into), decoded);
+    return after([op], 1, timeout, () => {
+      try {
+        return decoded(raw(op)) as T;
+      } finally {
+        op[Symbol.dispose]();
+      }
+    });
+  }
+
+  /** Starts a `get`. */
+  fetch(given?: FetchOptions): Op<T> {
+    return new Op(start(this, undefined, given && options(given, ["into"]).into), decoded as () => T);
+  }
+
+  /** Starts to fetch only some tensors from the object's `meta`, or views of them. The op lists their copies. */
+  fetchPart(part: Tensors, given?: FetchOptions): Op<Tensor[]> {
+    return new Op(start(this, tensorsIn("part", part), given && options(given, ["into"]).into), listed);
+  }
+
+  /**
+   * An op that ends when the object exists. No tensor bytes move: the tensors in its value only describe the
+   * originals. They can be viewed and given to `fetchPart`, but not read or written.
+   */
+  meta(): Op<T> {
+    return new Op(
+      host(() => raw(this).meta()),
+      decoded as () => T,
+    );
+  }
+
+  /** Ends the object for every holder. Fetches that have begun still get their bytes. Later ones fail with `freed`. */
+  free(): void {
+    raw(this).free();
+  }
+
+  /**
+   * Cancels the call that is to make this object, and never waits. Unless the object exists, the ref fails with
+   * `cancelled`. In a call that is running, each wait fails with `cancelled`; with `force`, its actor is killed.
+   */
+  cancel(given: { force?: boolean } = {}): void {
+    raw(this).cancel(flag("force", options(given, ["force"]).force ?? false));
+  }
+
+  /** @internal */
+  [INSPECT](): string {
+    return `Ref(${this[CELL].raw?.id() ?? "disposed"})`;
+  }
+}
+
+/** What `Ref.unfetched` gives. It arrives as the ref. */
+export class Unfetched<T = unknown> {
+  readonly #ref: Ref<T>;
+
+  /** @internal */
+  constructor(ref: Ref<T>) {
+    this.#ref = ref;
+  }
+
+  get ref(): Ref<T> {
+    return this.#ref;
+  }
+}
+
+function start(ref: Ref, part: tensors.Tensor[] | undefined, into: FetchOptions["into"]): objects.Op {
+  const targets = into === undefined || into === null ? undefined : tensorsIn("into", into);
+  if (targets === undefined) sweep();
+  const chosen = part || targets ? new objects.FetchOptions() : null;
+  try {
+    if (part) chosen?.part(part);
+    if (targets) chosen?.targets(targets);
+    return raw(ref).fetch(chosen);
+  } catch (thrown) {
+    throw fromHost(thrown);
+  } finally {
+    chosen?.drop();
+  }
+}
+
+function decoded(op: objects.Op): unknown {
+  return unpack(op.value());
+}
+
+function listed(op: objects.Op): Tensor[] {
+  return briefly(op.value(), (value) => value.tensors()).map((tensor) => new Tensor(tensor));
+}
+
+export function checkedPutOptions(given: PutOptions): PutOptions {
+  const { copy = false, transport } = options(given, ["copy", "transport"]);
+  return { copy: flag("copy", copy), ...(transport !== undefined && { transport: text("transport", transport) }) };
+}
+
+export function withPutOptions<T>({ copy, transport }: PutOptions, use: (chosen: objects.PutOptions) => T): T {
+  return briefly(new objects.PutOptions(), (chosen) => {
+    chosen.copy(copy ?? false);
+    if (transport !== undefined) chosen.transport(transport);
+    return use(chosen);
+  });
+}
+
+/** Makes an object of a value. Its tensors stay where they are, and a write to them is `shared` until `freed` ends. */
+export function put<T>(value: T, given?: PutOptions): Ref<T> {
+  const checked = given === undefined ? undefined : checkedPutOptions(given);
+  sweep();
+  const made = host(() =>
+    briefly(pack("value", value), (contents) =>
+      checked ? withPutOptions(checked, (chosen) => objects.put(contents, chosen)) : objects.put(contents, null),
+    ),
+  );
+  return new Ref(made);
+}
+
+/** Gets many objects. Every fetch starts at once. When all have ended, it gives their values or the first error. */
+export function getAll<const R extends readonly Ref[]>(
+  refs: R,
+  given: WaitOptions = {},
+): Promise<{ -readonly [I in keyof R]: Awaited<R[I]> }> {
+  const timeout = timeoutOf(options(given, ["timeout"]));
+  const checked = list("the refs", refs, (name, ref) => (rawOf(name, Ref, ref), ref));
+  const started = checked.map((ref) => ref.fetch());
+  return gather(started, timeout, decoded) as Promise<{ -readonly [I in keyof R]: Awaited<R[I]> }>;
+}

@@ -1,0 +1,157 @@
+// `Promise`, on a queue that the SDK can run.
+//
+// The engine's own job queue never runs within a synchronous export. So the build turns async functions into
+// generators that drive the global `Promise`, and this class takes that name.
+
+type Settle = (value: unknown) => void;
+type Executor = (resolve: Settle, reject: Settle) => void;
+type Handler = ((value: unknown) => unknown) | null | undefined;
+
+interface Reaction {
+  readonly onFulfilled: Handler;
+  readonly onRejected: Handler;
+  readonly next: QueuedPromise;
+}
+
+const PENDING = 0;
+const FULFILLED = 1;
+const REJECTED = 2;
+
+/** An executor for a promise that this module settles itself. */
+const BARE: Executor = () => {};
+
+let jobs: ((() => void) | undefined)[] = [];
+let nextJob = 0;
+
+/** The reason of each rejected promise that has no handler yet. */
+const unhandled = new Map<QueuedPromise, unknown>();
+
+export function enqueue(job: () => void): void {
+  jobs.push(job);
+}
+
+/** Runs jobs until there are none. It then throws the first rejection that none of them handled. */
+export function runJobs(): void {
+  while (nextJob < jobs.length) {
+    const job = jobs[nextJob];
+    jobs[nextJob++] = undefined;
+    job?.();
+    if (nextJob > 1024 && nextJob * 2 > jobs.length) {
+      jobs = jobs.slice(nextJob);
+      nextJob = 0;
+    }
+  }
+  jobs.length = nextJob = 0;
+  if (unhandled.size > 0) throw unhandled.values().next().value;
+}
+
+/** Forgets the work of a call that has failed, so that it does not fail the next one too. */
+export function discardJobs(): void {
+  jobs.length = nextJob = 0;
+  unhandled.clear();
+}
+
+export class QueuedPromise {
+  #state = PENDING;
+  #outcome: unknown;
+  #reactions: Reaction[] | undefined;
+
+  constructor(executor: Executor) {
+    if (executor === BARE) return;
+    if (typeof executor !== "function") throw new TypeError("a Promise needs a function to run");
+    QueuedPromise.#execute(this, executor, undefined);
+  }
+
+  static resolve(value: unknown): QueuedPromise {
+    if (value instanceof QueuedPromise && value.constructor === this) return value;
+    if (this !== QueuedPromise) return new this((resolve) => resolve(value));
+    const promise = new QueuedPromise(BARE);
+    promise.#resolve(value);
+    return promise;
+  }
+
+  static reject(reason: unknown): QueuedPromise {
+    return new this((_, reject) => reject(reason));
+  }
+
+  then(onFulfilled?: Handler, onRejected?: Handler): QueuedPromise {
+    const reaction = { onFulfilled, onRejected, next: new QueuedPromise(BARE) };
+    if (this.#state === PENDING) (this.#reactions ??= []).push(reaction);
+    else jobs.push(() => this.#react(reaction));
+    if (this.#state === REJECTED) unhandled.delete(this);
+    return reaction.next;
+  }
+
+  /**
+   * The resolving functions let go of the promise at their first call. A lowered async function keeps them in a cycle,
+   * which would otherwise keep its result, and the handles in that, until the next full collection.
+   */
+  static #execute(promise: QueuedPromise | undefined, executor: Executor, receiver: unknown): void {
+    try {
+      executor.call(
+        receiver,
+        (value) => {
+          const open = promise;
+          promise = undefined;
+          if (open) open.#resolve(value);
+        },
+        (reason) => {
+          const open = promise;
+          promise = undefined;
+          if (open) open.#settle(REJECTED, reason);
+        },
+      );
+    } catch (reason) {
+      if (promise) promise.#settle(REJECTED, reason);
+      promise = undefined;
+    }
+  }
+
+  #resolve(value: unknown): void {
+    if (value === null || (typeof value !== "object" && typeof value !== "function")) {
+      return this.#settle(FULFILLED, value);
+    }
+    if (value === this) return this.#settle(REJECTED, new TypeError("a promise cannot be resolved with itself"));
+    let then: unknown;
+    try {
+      then = (value as { then?: unknown }).then;
+    } catch (reason) {
+      return this.#settle(REJECTED, reason);
+    }
+    if (typeof then === "function") jobs.push(() => QueuedPromise.#execute(this, then as Executor, value));
+    else this.#settle(FULFILLED, value);
+  }
+
+  #settle(state: number, outcome: unknown): void {
+    const reactions = this.#reactions;
+    this.#state = state;
+    this.#outcome = outcome;
+    this.#reactions = undefined;
+    if (reactions) for (const reaction of reactions) jobs.push(() => this.#react(reaction));
+    else if (state === REJECTED) unhandled.set(this, outcome);
+  }
+
+  #react({ onFulfilled, onRejected, next }: Reaction): void {
+    const handler = this.#state === FULFILLED ? onFulfilled : onRejected;
+    if (typeof handler !== "function") return next.#settle(this.#state, this.#outcome);
+    let value: unknown;
+    try {
+      value = handler(this.#outcome);
+    } catch (reason) {
+      return next.#settle(REJECTED, reason);
+    }
+    next.#resolve(value);
+  }
+}
+
+/** The engine's `all`, `race`, `catch` and the rest work on any class with a constructor, `resolve` and `then`. */
+function borrow(from: object, to: object): void {
+  for (const key of Reflect.ownKeys(from)) {
+    if (key === "name" || !Object.hasOwn(to, key)) {
+      Object.defineProperty(to, key, Object.getOwnPropertyDescriptor(from, key) ?? {});
+    }
+  }
+}
+
+borrow(Promise, QueuedPromise);
+borrow(Promise.prototype, QueuedPromise.prototype);
