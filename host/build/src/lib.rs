@@ -1,0 +1,33 @@
+//! Makes workloads from source: new projects, the SDKs that this binary carries, and the toolchains that it drives.
+
+#![forbid(unsafe_code)]
+
+mod c;
+mod cache;
+mod disk;
+mod embedded;
+mod error;
+mod job;
+mod js;
+mod language;
+mod package;
+mod project;
+mod python;
+mod rust;
+mod stamp;
+mod store;
+mod template;
+#[cfg(test)]
+mod tests;
+mod tool;
+
+pub use cache::Cache;
+pub use disk::{publish, write_if_changed};
+pub use error::{Error, Result};
+pub use job::{Job, Progress};
+pub use language::{LANGUAGES, Language, Sources, Toolchain};
+pub use package::Package;
+pub use project::Project;
+pub use store::Component;
+pub use template::create;
+pub use tool::{Output, Tool, stop_tools};
