@@ -183,11 +183,22 @@ pub enum Channel {
     Stderr,
 }
 
+impl Channel {
+    pub fn descriptor(self) -> u8 {
+        match self {
+            Self::Stdout => 1,
+            Self::Stderr => 2,
+        }
+    }
+}
+
 /// Something for the person who started the run, to be shown as it happens.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
     Line { actor: Address, channel: Channel, text: String },
     Progress { done: u64, total: u64 },
+    /// Entries for the run's recording or trace, which the core does not read.
+    Journal(#[serde(with = "payload")] Arc<[u8]>),
 }
 
 /// One actor's sends to another and receives from it, in that order, at the end of a run.

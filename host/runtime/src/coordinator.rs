@@ -14,7 +14,7 @@ use rustix::process::Signal;
 
 use crate::bell::Linger;
 use crate::link::Link;
-use crate::node::{Node, Post};
+use crate::node::{Minutes, Node, Post};
 use crate::plan::Plan;
 use crate::processes::Processes;
 use crate::stopper::Listener;
@@ -34,8 +34,9 @@ pub fn run(plan: Plan, listener: &Listener<'_>, show: &mut dyn FnMut(Notice)) ->
     let processes = Processes::new(plan.worker_command.clone()).map_err(environment_failed)?;
     listener.wake_by(processes.bell.clone());
     let config = Config { fixed_workers: plan.workers, ..plan.hardware.config(WorkerId::DRIVER, plan.limits) };
+    let minutes = Minutes::from_now(plan.journal);
     let driver =
-        Node::new(config, plan.workload.clone(), plan.environment.clone(), None).map_err(environment_failed)?;
+        Node::new(config, plan.workload.clone(), plan.environment.clone(), minutes, None).map_err(environment_failed)?;
     driver.core().start_driver();
 
     let random = || u128::from(RandomState::new().hash_one(0));
@@ -45,6 +46,7 @@ pub fn run(plan: Plan, listener: &Listener<'_>, show: &mut dyn FnMut(Notice)) ->
         watch: Watch::new(plan.patience),
         plan,
         name: random() << 64 | random(),
+        minutes,
         compiled: None,
         driver,
         processes,
@@ -62,6 +64,7 @@ struct Run {
     plan: Plan,
     /// Random, so that runs on one machine do not meet.
     name: u128,
+    minutes: Minutes,
     /// Descriptors that workers inherit, made for the first.
     compiled: Option<Vec<OwnedFd>>,
     coordinator: Coordinator,
@@ -169,6 +172,7 @@ impl Run {
             environment: self.plan.environment.clone(),
             hardware: self.plan.hardware.clone(),
             limits: self.plan.limits,
+            minutes: self.minutes,
         };
         self.processes.start(&briefing).map_err(environment_failed).inspect(|()| self.watch.add(id))
     }

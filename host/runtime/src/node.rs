@@ -6,11 +6,14 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use rdt_core::id::WorkerId;
-use rdt_core::message::{ToCoordinator, ToWorker};
+use rdt_core::message::{Notice, ToCoordinator, ToWorker};
 use rdt_core::peer::ToPeer;
 use rdt_core::worker::{Action, Config, Worker};
-use rdt_sandbox::{Environment, Guests, Host, Workload};
+use rdt_recording::{Journal, Wanted};
+use rdt_sandbox::{Environment, Guests, Host, Workload, World};
 use rdt_transport::{Engine, News};
+use rustix::time::{ClockId, clock_gettime};
+use serde::{Deserialize, Serialize};
 
 use crate::bell::Linger;
 use crate::ticker::Ticker;
@@ -29,6 +32,25 @@ pub(crate) trait Post {
     fn part(&mut self, _peer: WorkerId) {}
 }
 
+/// What every process of a run writes down, and from when it counts its time.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Minutes {
+    wanted: Wanted,
+    origin: u64,
+}
+
+impl Minutes {
+    pub fn from_now(wanted: Wanted) -> Self {
+        Self { wanted, origin: machine_time() }
+    }
+}
+
+/// In nanoseconds, and the same in every process.
+fn machine_time() -> u64 {
+    let time = clock_gettime(ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
 pub(crate) struct Node {
     host: Arc<Host>,
     guests: Guests,
@@ -37,6 +59,8 @@ pub(crate) struct Node {
     ticker: Ticker,
     /// Something has happened since the last rest.
     stirred: bool,
+    /// A guest has had a whole tick since the journal was last handed in.
+    preempted: bool,
     lull: Option<Instant>,
     pub exited: bool,
 }
@@ -46,14 +70,17 @@ impl Node {
         config: Config,
         workload: Workload,
         environment: Environment,
+        minutes: Minutes,
         engine: Option<Engine>,
     ) -> io::Result<Self> {
-        let start = Instant::now();
-        let clock = Box::new(move || start.elapsed().as_nanos() as u64);
-        let host = Arc::new(Host { worker: Mutex::new(Worker::new(config)), environment, clock, simulation: None });
+        let (id, clock) = (config.id, Box::new(move || machine_time() - minutes.origin));
+        let journal = (minutes.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(minutes.wanted))));
+        let worker = Mutex::new(Worker::new(config));
+        let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
+        host.chart(|journal, _| journal.process(id));
         let ticker = Ticker::start(workload.clone())?;
         let guests = Guests::new(host.clone(), workload);
-        Ok(Self { guests, host, engine, ticker, stirred: true, lull: None, exited: false })
+        Ok(Self { guests, host, engine, ticker, stirred: true, preempted: false, lull: None, exited: false })
     }
 
     pub fn core(&self) -> MutexGuard<'_, Worker> {
@@ -78,7 +105,10 @@ impl Node {
         loop {
             let action = self.core().poll_action();
             match (action, &mut self.engine) {
-                (Some(Action::Send(message)), _) => post.send(message),
+                (Some(Action::Send(message)), _) => {
+                    hand_in(&self.host, post, |_| true);
+                    post.send(message);
+                }
                 (Some(Action::Meet(peer)), _) => post.meet(peer),
                 (Some(Action::Tell(peer, message)), _) => post.tell(peer, &message),
                 (Some(Action::Part(peer)), _) => post.part(peer),
@@ -91,15 +121,17 @@ impl Node {
                 (Some(Action::Note(_)), _) => {}
                 (Some(Action::Exit), _) => self.exited = true,
                 (Some(Action::Submit(stream, id, work)), engine) => {
+                    self.host.chart_work(stream, id, &work);
                     engine.as_mut().expect("only a worker with pools has work").submit(stream, id, work);
                 }
                 (None, engine) => match engine.as_mut().and_then(Engine::poll) {
                     Some(News::Path(transport, path)) => self.host.worker.lock().handle_path(transport, path),
                     Some(News::Ended(id, result)) => {
                         self.stirred = true;
+                        self.host.chart(|journal, now| journal.finish(now, id.0, result.is_ok()));
                         self.host.worker.lock().handle_completion(id, result);
                     }
-                    None => return,
+                    None => return hand_in(&self.host, post, |it| std::mem::take(&mut self.preempted) || it.is_full()),
                 },
             }
         }
@@ -109,7 +141,7 @@ impl Node {
     pub fn run_guest(&mut self) -> bool {
         let Some(actor) = self.guests.next_runnable() else { return false };
         self.stirred = true;
-        self.ticker.during(|| _ = self.guests.run(actor));
+        self.ticker.during(|| self.preempted |= self.guests.run(actor));
         true
     }
 
@@ -134,4 +166,10 @@ impl Node {
         let timer = self.core().next_deadline().map(|at| Duration::from_nanos(at.saturating_sub((self.host.clock)())));
         sleep(timer.into_iter().chain(self.lull.map(|lull| lull - now)).min());
     }
+}
+
+/// A journal goes ahead of each message, so that a recording has the steps behind all that the coordinator has heard.
+fn hand_in(host: &Host, post: &mut impl Post, is_due: impl FnOnce(&Journal) -> bool) {
+    let entries = host.journal.as_deref().map(Mutex::lock).filter(|it| is_due(it)).and_then(|mut it| it.take());
+    entries.into_iter().for_each(|entries| post.send(ToCoordinator::Notice(Notice::Journal(entries.into()))));
 }

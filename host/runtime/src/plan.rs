@@ -9,6 +9,7 @@ use rdt_core::fabric::Fabric;
 use rdt_core::id::WorkerId;
 use rdt_core::limits::{Limits, Queues};
 use rdt_core::worker::Config;
+use rdt_recording::Wanted;
 use rdt_sandbox::{Environment, Workload};
 use rdt_transport::{Pool, Registration, registration};
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,8 @@ pub struct Plan {
     pub workload: Workload,
     pub environment: Environment,
     pub hardware: Hardware,
+    /// What to hand over as `Notice::Journal`.
+    pub journal: Wanted,
     /// Overrides the number that the driver asks for.
     pub workers: Option<u32>,
     pub limits: Limits,

@@ -20,7 +20,7 @@ use serde::{Deserialize, Serialize};
 use crate::bell::{Bell, Linger};
 use crate::link::Link;
 use crate::mesh::Mesh;
-use crate::node::{Node, Post};
+use crate::node::{Minutes, Node, Post};
 use crate::plan::Hardware;
 
 /// The variable that holds the worker's serial number.
@@ -40,6 +40,7 @@ pub(crate) struct Briefing {
     pub environment: Environment,
     pub hardware: Hardware,
     pub limits: Limits,
+    pub minutes: Minutes,
 }
 
 fn inherited(descriptor: RawFd) -> Result<File> {
@@ -89,7 +90,7 @@ pub fn serve() -> io::Result<()> {
 }
 
 fn open(briefing: Briefing, bell: &Bell) -> Result<Node> {
-    let Briefing { id, crew, run, compiled, environment, hardware, limits, .. } = briefing;
+    let Briefing { id, crew, run, compiled, environment, hardware, limits, minutes } = briefing;
     let compiled = compiled.into_iter().map(inherited).collect::<Result<_>>()?;
     #[allow(unsafe_code)]
     // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
@@ -99,7 +100,7 @@ fn open(briefing: Briefing, bell: &Bell) -> Result<Node> {
     let engine =
         Engine::open(&setup, Arc::new(move || bell.ring())).map_err(|error| Kind::Device.error(error.message()))?;
     tracing::info!(pools = ?setup.pools, "ready");
-    Node::new(Config { crew: Some(crew), ..hardware.config(id, limits) }, workload, environment, Some(engine))
+    Node::new(Config { crew: Some(crew), ..hardware.config(id, limits) }, workload, environment, minutes, Some(engine))
         .map_err(|error| Kind::Device.error(error.to_string()))
 }
 

@@ -7,6 +7,7 @@
 wasmtime::component::bindgen!({
     path: "wit",
     world: "workload",
+    wasmtime_crate: crate::linker::wasmtime_with_transcripts,
     imports: {
         "rdt:host/tensors.allocate": async | trappable | tracing,
         "rdt:host/tensors.compute": async | trappable | tracing,

@@ -7,15 +7,18 @@
 mod bindings;
 mod compiled;
 mod guests;
+mod instance;
 mod interfaces;
+mod linker;
+mod replay;
 mod state;
 mod storage;
-mod transcript;
 mod wasi;
+mod wire;
 mod workload;
 
 pub use guests::Guests;
-pub use state::{Clock, Environment, Host, Simulation};
+pub use replay::{DIVERGED, Replay};
+pub use state::{Clock, Environment, Host, Simulation, World};
 pub use storage::{Input, Output, Staging};
-pub use transcript::Transcripts;
 pub use workload::{Pacing, Workload};

@@ -8,15 +8,16 @@ use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 use rand::rngs::StdRng;
-use rdt_core::id::{ActorId, OpId};
+use rdt_core::id::{ActorId, OpId, WorkId};
+use rdt_core::work::{StreamId, Work};
 use rdt_core::worker::{Handle, Worker};
 use rdt_core::{Error, Result};
+use rdt_recording::{Body, Journal, Tag};
 use serde::{Deserialize, Serialize};
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::WasiCtx;
 
 use crate::storage::{Input, Output};
-use crate::transcript::{Seen, Transcript, Transcripts};
 use crate::wasi::Printer;
 
 /// What every guest of a run is given.
@@ -38,7 +39,44 @@ pub struct Host {
     pub worker: Mutex<Worker>,
     pub environment: Environment,
     pub clock: Clock,
-    pub simulation: Option<Simulation>,
+    pub world: World,
+    /// `None` unless the run has transcripts or a timeline.
+    pub journal: Option<Arc<Mutex<Journal>>>,
+}
+
+pub enum World {
+    Live,
+    Simulated(Simulation),
+    /// With the answer for the guest that is about to run, if it waits for one.
+    Replayed(Mutex<Option<Vec<u8>>>),
+}
+
+impl Host {
+    #[inline]
+    pub(crate) fn step(&self, actor: ActorId, tag: Tag, write: impl FnOnce(&mut Body<'_>)) {
+        if let Some(journal) = &self.journal {
+            journal.lock().step(actor, tag, write);
+        }
+    }
+
+    pub(crate) fn recorded_answer(&self) -> Option<Vec<u8>> {
+        if let World::Replayed(answer) = &self.world { answer.lock().take() } else { None }
+    }
+
+    /// Adds to the timeline, if the run has one. `write` is given the time.
+    #[inline]
+    pub fn chart(&self, write: impl FnOnce(&mut Journal, u64)) {
+        if let Some(mut journal) = self.journal.as_deref().map(Mutex::lock).filter(|it| it.wanted.timeline) {
+            write(&mut journal, (self.clock)());
+        }
+    }
+
+    pub fn chart_work(&self, stream: StreamId, id: WorkId, work: &Work) {
+        self.chart(|journal, now| {
+            let worker = self.worker.lock();
+            journal.begin_work(now, (worker.id(), stream), id, work, worker.fabric());
+        });
+    }
 }
 
 /// What a simulated process has in place of the machine's own. Its guests' randomness comes from the run's seed.
@@ -48,7 +86,6 @@ pub struct Simulation {
     pub epoch: Duration,
     /// A guest gives way each time that it has used this much fuel, which is about one for each instruction.
     pub fuel: u64,
-    pub transcripts: Transcripts,
 }
 
 /// The return type of a host function that can fail: an error for the guest inside, a trap outside.
@@ -63,7 +100,6 @@ pub(crate) struct State {
     pub printers: [Printer; 2],
     /// What the guest said of the trap that is about to come.
     pub last_words: Option<String>,
-    pub transcript: Option<Transcript>,
     /// Made at first use.
     pub random: Option<Box<StdRng>>,
 }
@@ -89,26 +125,23 @@ impl State {
         self.host.worker.lock()
     }
 
-    /// Whatever a guest is given passes through here.
-    pub fn give<T: Seen>(&mut self, value: T) -> wasmtime::Result<T> {
-        self.transcript.iter_mut().for_each(|transcript| value.hash(&mut transcript.hash));
-        Ok(value)
+    #[inline]
+    pub fn step(&self, tag: Tag, write: impl FnOnce(&mut Body<'_>)) {
+        self.host.step(self.actor, tag, write);
     }
 
     /// Gives the guest a resource that lives in the sandbox's own table.
     pub fn give_new<T: Send + 'static>(&mut self, item: T) -> wasmtime::Result<Resource<T>> {
-        let resource = self.table.push(item)?;
-        self.give(resource)
+        Ok(self.table.push(item)?)
     }
 
     /// [`Self::ask`] for a call that cannot fail.
-    pub fn tell<T: Seen>(&mut self, call: impl FnOnce(&mut Worker, ActorId) -> T) -> wasmtime::Result<T> {
-        let value = call(&mut self.core(), self.actor);
-        self.give(value)
+    pub fn tell<T>(&mut self, call: impl FnOnce(&mut Worker, ActorId) -> T) -> wasmtime::Result<T> {
+        Ok(call(&mut self.core(), self.actor))
     }
 
     /// Calls the worker, and gives the guest what it says.
-    pub fn ask<T: Seen>(&mut self, call: impl FnOnce(&mut Worker, ActorId) -> Result<T>) -> Answer<T> {
+    pub fn ask<T>(&mut self, call: impl FnOnce(&mut Worker, ActorId) -> Result<T>) -> Answer<T> {
         let result = call(&mut self.core(), self.actor);
         self.answer(result)
     }
@@ -121,12 +154,11 @@ impl State {
         self.ask(|worker, actor| worker.hand_op(actor, |worker| begin(worker, actor)).map(own))
     }
 
-    pub fn answer<T: Seen>(&mut self, result: Result<T>) -> Answer<T> {
-        let answer = match result {
+    pub fn answer<T>(&mut self, result: Result<T>) -> Answer<T> {
+        Ok(match result {
             Ok(value) => Ok(value),
             Err(error) => Err(self.table.push(error)?),
-        };
-        self.give(answer)
+        })
     }
 
     /// [`Self::give_new`] for something that can fail.

@@ -5,11 +5,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use rdt_core::{Error, Kind, Result, refuse};
-use wasmtime::component::{HasSelf, Linker};
+use wasmtime::component::{self, HasSelf};
 use wasmtime::{Config, Engine, WasmBacktraceDetails};
 
 use crate::bindings::{self, WorkloadPre};
 use crate::compiled::{Cache, Compiled, Unmappable};
+use crate::linker::Linker;
 use crate::state::State;
 use crate::storage::refuse_lfs_pointer;
 
@@ -25,6 +26,7 @@ const HOST_STACK: usize = 1536 << 10;
 pub struct Workload {
     pub(crate) linked: WorkloadPre<State>,
     files: Arc<[File]>,
+    functions: Arc<[String]>,
 }
 
 /// What makes a busy guest give way.
@@ -53,9 +55,23 @@ fn broken(error: wasmtime::Error) -> Error {
 impl Workload {
     /// Compiles a component, or finds it in the cache under `cache`. Errors do not name the file.
     pub fn compile(bytes: &[u8], cache: Option<&Path>, pacing: Pacing) -> Result<Self> {
+        Self::link(Self::machine_code(bytes, cache, pacing)?, None)
+    }
+
+    /// The same for a replay of transcripts that call these functions.
+    pub fn replaying(bytes: &[u8], cache: Option<&Path>, functions: Vec<String>) -> Result<Self> {
+        Self::link(Self::machine_code(bytes, cache, Pacing::Fuel)?, Some(functions))
+    }
+
+    /// The host functions, in the order that gives them their numbers in transcripts.
+    pub fn functions(&self) -> &[String] {
+        &self.functions
+    }
+
+    fn machine_code(bytes: &[u8], cache: Option<&Path>, pacing: Pacing) -> Result<Compiled> {
         Self::check_start(bytes)?;
         match Compiled::of(&engine(pacing)?, bytes, cache.and_then(Cache::at).as_ref()) {
-            Ok(compiled) => Self::link(compiled),
+            Ok(compiled) => Ok(compiled),
             Err(error) if error.is::<Unmappable>() || error.is::<std::io::Error>() => Err(broken(error)),
             Err(error) => refuse!(BadInput, "this WebAssembly component is damaged or cut off: {error:#}"),
         }
@@ -85,7 +101,7 @@ impl Workload {
     #[allow(unsafe_code)]
     pub unsafe fn load_compiled(files: Vec<File>) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Self::link(unsafe { Compiled::load(&engine(Pacing::Epochs)?, files) }.map_err(broken)?)
+        Self::link(unsafe { Compiled::load(&engine(Pacing::Epochs)?, files) }.map_err(broken)?, None)
     }
 
     /// Makes the guest that is running, if one is, give way soon. It can be called from any thread.
@@ -93,7 +109,7 @@ impl Workload {
         self.linked.engine().increment_epoch();
     }
 
-    fn link(compiled: Compiled) -> Result<Self> {
+    fn link(compiled: Compiled, recorded: Option<Vec<String>>) -> Result<Self> {
         let component = &compiled.component;
         let (engine, contract) = (component.engine(), component.component_type());
         let Some(version) = contract.exports(engine).find_map(|(name, _)| name.strip_prefix(EXPORT)) else {
@@ -109,10 +125,11 @@ impl Workload {
             return Err(newer(&format_args!("it exports {EXPORT}{version}")));
         }
 
-        let mut linker = Linker::new(engine);
+        let (replaying, functions) = (recorded.is_some(), recorded.unwrap_or_default());
+        let mut linker = Linker { real: component::Linker::new(engine), functions, replaying };
         crate::wasi::add_to_linker(&mut linker).map_err(broken)?;
         bindings::Workload::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state).map_err(broken)?;
-        compiled.add_libraries_to(&mut linker).map_err(broken)?;
+        compiled.add_libraries_to(&mut linker.real).map_err(broken)?;
         let linked = linker.instantiate_pre(component).map_err(|error| match format!("{error:#}") {
             cause if cause.contains("`rdt:host/") => newer(&cause),
             cause => {
@@ -120,7 +137,7 @@ impl Workload {
             }
         })?;
         match WorkloadPre::new(linked) {
-            Ok(linked) => Ok(Self { linked, files: compiled.files.into() }),
+            Ok(linked) => Ok(Self { linked, files: compiled.files.into(), functions: linker.functions.into() }),
             Err(error) => refuse!(BadInput, "this component is not an rdt-host workload: {error:#}"),
         }
     }

@@ -16,11 +16,22 @@ use crate::world::run;
 const REPEAT_EVERY: u64 = 50;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Search {
-    /// Run `n` has this seed plus `n`.
+pub struct Search<'a> {
+    /// The seeds to try before those from `first_seed` on.
+    pub corpus: &'a [u64],
     pub first_seed: u64,
+    /// With those of the corpus.
     pub runs: u64,
     pub threads: usize,
+}
+
+impl Search<'_> {
+    pub fn seed(&self, run: u64) -> u64 {
+        match run.checked_sub(self.corpus.len() as u64) {
+            Some(later) => self.first_seed + later,
+            None => self.corpus[run as usize],
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -56,8 +67,8 @@ struct Trial {
 }
 
 impl Trial {
-    fn of(plan: &Plan, search: Search, number: u64, watcher: &dyn Watcher) -> Self {
-        let once = || run(plan, search.first_seed + number, Course::Seeded, watcher);
+    fn of(plan: &Plan, search: Search<'_>, number: u64, watcher: &dyn Watcher) -> Self {
+        let once = || run(plan, search.seed(number), Course::Seeded, watcher);
         let outcome = once();
         let repeat = (number.is_multiple_of(REPEAT_EVERY) || outcome.symptom().is_some()).then(once);
         let trace = |it: &Outcome| (it.transcript, it.steps, it.virtual_time, it.ending.clone());
@@ -103,7 +114,7 @@ impl Exploration {
 }
 
 /// `progress` is told the number of runs that have been counted.
-pub fn explore(plan: &Plan, search: Search, watcher: &dyn Watcher, progress: &(dyn Fn(u64) + Sync)) -> Exploration {
+pub fn explore(plan: &Plan, search: Search<'_>, watcher: &dyn Watcher, progress: &(dyn Fn(u64) + Sync)) -> Exploration {
     let (styles, first, differing, failure, cut_short) = Default::default();
     let exploration = Exploration {
         runs: 0,

@@ -51,6 +51,11 @@ pub trait Watcher: Sync {
     fn cut_short(&self) -> Option<Ending>;
 
     fn show(&self, _notice: Notice) {}
+
+    /// Whether it is to be shown the journal, with a timeline.
+    fn keeps_journal(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Debug)]

@@ -163,6 +163,10 @@ impl Worker {
         }
     }
 
+    pub fn id(&self) -> WorkerId {
+        self.config.id
+    }
+
     pub fn limits(&self) -> &Limits {
         &self.config.limits
     }

@@ -68,7 +68,7 @@ impl HostCall for State {
             CallKind::Method => "method",
             CallKind::Ready => unreachable!("the worker answers for readiness itself"),
         };
-        self.give(kind.into())
+        Ok(kind.into())
     }
 
     fn name(&mut self, call: Resource<Call>) -> Result<String> {

@@ -8,11 +8,11 @@ use crate::state::{State, own};
 
 impl Host for State {
     fn arguments(&mut self) -> Result<Vec<String>> {
-        self.give(self.host.environment.arguments.clone())
+        Ok(self.host.environment.arguments.clone())
     }
 
     fn seed(&mut self) -> Result<u64> {
-        self.give(self.host.environment.seed)
+        Ok(self.host.environment.seed)
     }
 
     fn device(&mut self) -> Result<String> {

@@ -18,15 +18,15 @@ impl HostError for State {
     }
 
     fn kind(&mut self, error: Resource<Error>) -> Result<String> {
-        self.give(self.table.get(&error)?.kind().into())
+        Ok(self.table.get(&error)?.kind().into())
     }
 
     fn message(&mut self, error: Resource<Error>) -> Result<String> {
-        self.give(self.table.get(&error)?.message().into())
+        Ok(self.table.get(&error)?.message().into())
     }
 
     fn origin(&mut self, error: Resource<Error>) -> Result<Option<String>> {
-        self.give(self.table.get(&error)?.origin().map(String::from))
+        Ok(self.table.get(&error)?.origin().map(String::from))
     }
 
     fn drop(&mut self, error: Resource<Error>) -> Result<()> {

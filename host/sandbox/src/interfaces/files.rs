@@ -31,15 +31,15 @@ impl HostInput for State {
     }
 
     fn path(&mut self, input: Resource<Input>) -> Result<String> {
-        self.give(self.table.get(&input)?.shown())
+        Ok(self.table.get(&input)?.shown())
     }
 
     fn is_folder(&mut self, input: Resource<Input>) -> Result<bool> {
-        self.give(self.table.get(&input)?.size().is_none())
+        Ok(self.table.get(&input)?.size().is_none())
     }
 
     fn size(&mut self, input: Resource<Input>) -> Result<u64> {
-        self.give(self.table.get(&input)?.size().unwrap_or(0))
+        Ok(self.table.get(&input)?.size().unwrap_or(0))
     }
 
     fn entries(&mut self, input: Resource<Input>) -> Answer<Vec<String>> {
@@ -74,7 +74,7 @@ impl HostOutput for State {
     }
 
     fn path(&mut self, output: Resource<Output>) -> Result<String> {
-        self.give(self.table.get(&output)?.shown())
+        Ok(self.table.get(&output)?.shown())
     }
 
     fn create(&mut self, output: Resource<Output>, name: Option<String>) -> Answer<Resource<OutputFile>> {

@@ -76,7 +76,7 @@ impl HostActor for State {
 
     fn worker(&mut self, actor: Resource<Actor>) -> Result<u32> {
         let place = self.core().actor_address(self.actor, handle(&actor)).worker;
-        self.give(place.index().expect("there is no handle to the driver"))
+        Ok(place.index().expect("there is no handle to the driver"))
     }
 
     fn duplicate(&mut self, actor: Resource<Actor>) -> Result<Resource<Actor>> {

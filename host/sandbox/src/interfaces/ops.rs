@@ -27,6 +27,6 @@ impl Host for State {
     }
 
     fn now(&mut self) -> wasmtime::Result<u64> {
-        self.give((self.host.clock)())
+        Ok((self.host.clock)())
     }
 }

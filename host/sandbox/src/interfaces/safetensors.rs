@@ -43,11 +43,11 @@ impl HostModel for State {
         let entries = self.table.get(&model)?.layouts();
         let entries =
             entries.map(|(name, layout)| (name.into(), layout.dtype().name().into(), layout.shape().to_vec()));
-        self.give(entries.collect())
+        Ok(entries.collect())
     }
 
     fn metadata(&mut self, model: Resource<Model>) -> Result<Vec<(String, String)>> {
-        self.give(self.table.get(&model)?.metadata.clone().into_iter().collect())
+        Ok(self.table.get(&model)?.metadata.clone().into_iter().collect())
     }
 
     async fn load(&mut self, model: Resource<Model>, name: String, offset: u64, view: Resource<Tensor>) -> Answer<()> {

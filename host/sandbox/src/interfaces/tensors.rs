@@ -9,7 +9,6 @@ use wasmtime::component::Resource;
 
 use crate::bindings::wit::tensors::{Host, HostAllocateOptions, HostTensor, Tensor};
 use crate::state::{Answer, State, handle, own};
-use crate::transcript::Seen;
 
 #[derive(Clone, Debug, Default)]
 pub struct AllocateOptions {
@@ -17,7 +16,7 @@ pub struct AllocateOptions {
 }
 
 impl State {
-    fn layout<T: Seen>(&mut self, tensor: &Resource<Tensor>, read: impl FnOnce(&Layout) -> T) -> Result<T> {
+    fn layout<T>(&mut self, tensor: &Resource<Tensor>, read: impl FnOnce(&Layout) -> T) -> Result<T> {
         self.tell(|worker, this| read(&worker.tensor(this, handle(tensor)).layout))
     }
 
@@ -50,7 +49,7 @@ impl State {
 }
 
 /// What one kind of work gives.
-pub(super) trait Given: Seen {
+pub(super) trait Given: Sized {
     fn of(output: Output) -> Option<Self>;
 }
 

@@ -1,4 +1,4 @@
-//! WASI's clocks, on the worker's time. Wasmtime's own would sleep on a tokio timer.
+//! WASI's clocks, on the worker's time, and waiting for them. Wasmtime's own would sleep on a tokio timer.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -7,12 +7,14 @@ use std::time::{Duration, SystemTime};
 
 use rdt_core::id::ActorId;
 use wasmtime::Result;
-use wasmtime::component::Resource;
-use wasmtime_wasi::p2::bindings::clocks::monotonic_clock;
-use wasmtime_wasi::p2::bindings::clocks::wall_clock::{self, Datetime};
+use wasmtime::component::{Resource, ResourceType};
+use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
+use wasmtime_wasi::p2::bindings::io::poll::{Host as _, HostPollable};
 use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
 
-use crate::state::{Host, State};
+use super::VERSION;
+use crate::linker::Linker;
+use crate::state::{Host, State, World};
 
 struct Sleep {
     host: Arc<Host>,
@@ -34,36 +36,47 @@ impl Pollable for Sleep {
     }
 }
 
-impl monotonic_clock::Host for State {
-    fn now(&mut self) -> Result<u64> {
-        self.give((self.host.clock)())
+impl State {
+    fn sleep_until(&mut self, deadline: impl FnOnce(u64) -> u64) -> Result<(Resource<DynPollable>,)> {
+        let sleep = Sleep { host: self.host.clone(), actor: self.actor, deadline: deadline((self.host.clock)()) };
+        let sleep = self.table.push(sleep)?;
+        Ok((subscribe(&mut self.table, sleep)?,))
     }
 
-    fn resolution(&mut self) -> Result<u64> {
-        Ok(1)
-    }
-
-    fn subscribe_instant(&mut self, deadline: u64) -> Result<Resource<DynPollable>> {
-        let sleep = self.table.push(Sleep { host: self.host.clone(), actor: self.actor, deadline })?;
-        subscribe(&mut self.table, sleep)
-    }
-
-    fn subscribe_duration(&mut self, nanoseconds: u64) -> Result<Resource<DynPollable>> {
-        self.subscribe_instant((self.host.clock)().saturating_add(nanoseconds))
+    fn date(&self) -> Datetime {
+        let now = match &self.host.world {
+            World::Simulated(simulation) => simulation.epoch + Duration::from_nanos((self.host.clock)()),
+            _ => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
+        };
+        Datetime { seconds: now.as_secs(), nanoseconds: now.subsec_nanos() }
     }
 }
 
-impl wall_clock::Host for State {
-    fn now(&mut self) -> Result<Datetime> {
-        let now = match &self.host.simulation {
-            Some(simulation) => simulation.epoch + Duration::from_nanos((self.host.clock)()),
-            None => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
-        };
-        let (seconds, nanoseconds) = self.give((now.as_secs(), now.subsec_nanos()))?;
-        Ok(Datetime { seconds, nanoseconds })
-    }
+/// What is linked to `real` gives the same on every run, and so stays out of transcripts.
+pub(super) fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
+    let mut clock = linker.instance(&format!("wasi:clocks/monotonic-clock@{VERSION}"))?;
+    clock.func_wrap("now", |store, ()| Ok(((store.data().host.clock)(),)))?;
+    clock.real.func_wrap("resolution", |_, ()| Ok((1u64,)))?;
+    clock.real.func_wrap("subscribe-instant", |mut store, (deadline,)| store.data_mut().sleep_until(|_| deadline))?;
+    clock.real.func_wrap("subscribe-duration", |mut store, (length,)| {
+        store.data_mut().sleep_until(|now| now.saturating_add(length))
+    })?;
 
-    fn resolution(&mut self) -> Result<Datetime> {
-        Ok(Datetime { seconds: 0, nanoseconds: 1 })
-    }
+    let mut clock = linker.instance(&format!("wasi:clocks/wall-clock@{VERSION}"))?;
+    clock.func_wrap("now", |store, ()| Ok((store.data().date(),)))?;
+    clock.real.func_wrap("resolution", |_, ()| Ok((Datetime { seconds: 0, nanoseconds: 1 },)))?;
+
+    let mut poll = linker.instance(&format!("wasi:io/poll@{VERSION}"))?;
+    poll.real.resource("pollable", ResourceType::host::<DynPollable>(), |mut store, pollable| {
+        HostPollable::drop(&mut store.data_mut().table, Resource::new_own(pollable))
+    })?;
+    poll.func_wrap_async("poll", |mut store, (pollables,)| {
+        Box::new(async move { Ok((store.data_mut().table.poll(pollables).await?,)) })
+    })?;
+    poll.func_wrap_async("[method]pollable.ready", |mut store, (pollable,)| {
+        Box::new(async move { Ok((HostPollable::ready(&mut store.data_mut().table, pollable).await?,)) })
+    })?;
+    poll.func_wrap_async("[method]pollable.block", |mut store, (pollable,)| {
+        Box::new(async move { store.data_mut().table.block(pollable).await })
+    })
 }

@@ -5,12 +5,13 @@ mod printer;
 mod random;
 
 pub(crate) use printer::Printer;
-use wasmtime::component::{HasSelf, Linker};
-use wasmtime_wasi::p2::bindings::clocks::{monotonic_clock, wall_clock};
-use wasmtime_wasi::p2::bindings::random::{insecure, insecure_seed, random as secure};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
+use crate::linker::Linker;
 use crate::state::{Host, State};
+
+/// That of Wasmtime's WASI, whose clocks and randomness ours replace.
+const VERSION: &str = "0.2.12";
 
 impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
@@ -31,11 +32,7 @@ pub(crate) fn context(host: &Host, [stdout, stderr]: &[Printer; 2]) -> WasiCtx {
 }
 
 pub(crate) fn add_to_linker(linker: &mut Linker<State>) -> wasmtime::Result<()> {
-    wasmtime_wasi::p2::add_to_linker_async(linker)?;
-    linker.allow_shadowing(true);
-    monotonic_clock::add_to_linker::<_, HasSelf<_>>(linker, |state| state)?;
-    wall_clock::add_to_linker::<_, HasSelf<_>>(linker, |state| state)?;
-    secure::add_to_linker::<_, HasSelf<_>>(linker, |state| state)?;
-    insecure::add_to_linker::<_, HasSelf<_>>(linker, |state| state)?;
-    insecure_seed::add_to_linker::<_, HasSelf<_>>(linker, |state| state)
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker.real)?;
+    linker.real.allow_shadowing(true);
+    clock::add_to_linker(linker).and_then(|()| random::add_to_linker(linker))
 }

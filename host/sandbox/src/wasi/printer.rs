@@ -8,11 +8,12 @@ use std::task::{Context, Poll};
 use bytes::Bytes;
 use parking_lot::Mutex;
 use rdt_core::message::{Address, Channel, Notice};
+use rdt_recording::Tag;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-use crate::state::Host;
+use crate::state::{Host, World};
 
 /// A longer line is shown in pieces.
 const LONGEST_LINE: usize = 64 << 10;
@@ -45,8 +46,11 @@ impl Printer {
     pub fn finish_line(&self) {
         let line = std::mem::take(&mut *self.line.lock());
         if !line.is_empty() {
-            let text = String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).into();
-            self.host.worker.lock().notice(Notice::Line { actor: self.actor.clone(), channel: self.channel, text });
+            let text: String = String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).into();
+            self.host.step(self.actor.id, Tag::Print, |body| body.put((self.channel.descriptor(), &text)));
+            if !matches!(self.host.world, World::Replayed(_)) {
+                self.host.worker.lock().notice(Notice::Line { actor: self.actor.clone(), channel: self.channel, text });
+            }
         }
     }
 }

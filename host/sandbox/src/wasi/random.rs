@@ -4,48 +4,38 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 use rdt_core::limits::check;
 use wasmtime::Result;
-use wasmtime_wasi::p2::bindings::random::{insecure, insecure_seed, random};
 
-use crate::state::State;
+use super::VERSION;
+use crate::linker::Linker;
+use crate::state::{State, World};
 
 impl State {
     fn generator(&mut self) -> &mut StdRng {
         self.random.get_or_insert_with(|| {
             let words = [self.host.environment.seed, self.actor.0, 0, 0].map(u64::to_le_bytes);
-            Box::new(match self.host.simulation {
-                Some(_) => StdRng::from_seed(words.as_flattened().try_into().expect("four words are 32 bytes")),
-                None => StdRng::from_rng(&mut rand::rng()),
+            Box::new(match self.host.world {
+                World::Simulated(_) => StdRng::from_seed(words.as_flattened().try_into().expect("four words are 32 bytes")),
+                _ => StdRng::from_rng(&mut rand::rng()),
             })
         })
     }
-}
 
-impl random::Host for State {
-    fn get_random_bytes(&mut self, len: u64) -> Result<Vec<u8>> {
+    fn random_bytes(&mut self, len: u64) -> Result<(Vec<u8>,)> {
         check("random bytes", len, self.core().limits().in_band_bytes)?;
         let mut bytes = vec![0; len as usize];
         self.generator().fill_bytes(&mut bytes);
-        self.give(bytes)
-    }
-
-    fn get_random_u64(&mut self) -> Result<u64> {
-        let word = self.generator().next_u64();
-        self.give(word)
+        Ok((bytes,))
     }
 }
 
-impl insecure::Host for State {
-    fn get_insecure_random_bytes(&mut self, len: u64) -> Result<Vec<u8>> {
-        random::Host::get_random_bytes(self, len)
+pub(super) fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
+    for (interface, prefix) in [("random", "get-random"), ("insecure", "get-insecure-random")] {
+        let mut random = linker.instance(&format!("wasi:random/{interface}@{VERSION}"))?;
+        random.func_wrap(&format!("{prefix}-bytes"), |mut store, (len,)| store.data_mut().random_bytes(len))?;
+        random.func_wrap(&format!("{prefix}-u64"), |mut store, ()| Ok((store.data_mut().generator().next_u64(),)))?;
     }
-
-    fn get_insecure_random_u64(&mut self) -> Result<u64> {
-        random::Host::get_random_u64(self)
-    }
-}
-
-impl insecure_seed::Host for State {
-    fn insecure_seed(&mut self) -> Result<(u64, u64)> {
-        Ok((random::Host::get_random_u64(self)?, random::Host::get_random_u64(self)?))
-    }
+    linker.instance(&format!("wasi:random/insecure-seed@{VERSION}"))?.func_wrap("insecure-seed", |mut store, ()| {
+        let generator = store.data_mut().generator();
+        Ok(((generator.next_u64(), generator.next_u64()),))
+    })
 }

@@ -9,15 +9,18 @@ mod setup;
 mod streams;
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use machine::Machines;
+use parking_lot::Mutex;
+use rdt_core::message::Notice;
 use rdt_core::Error;
 use rdt_core::coordinator::{self, Coordinator, Ending, Finding};
 use rdt_core::id::{ActorId, WorkerId};
 use rdt_core::trace::{Note, Probe};
 use rdt_core::worker;
-use rdt_sandbox::Transcripts;
+use rdt_recording::{Journal, Transcripts, Wanted, entries};
 
 use crate::agenda::{Agenda, Agent};
 use crate::checks::{Checks, Violation};
@@ -45,6 +48,8 @@ struct World<'a> {
     machines: Machines,
     /// The workers to which something has happened since the last lull.
     stirred: BTreeSet<WorkerId>,
+    /// All processes share it. It bypasses their links, so that keeping it changes no schedule.
+    journal: Arc<Mutex<Journal>>,
     transcripts: Transcripts,
     checks: Checks,
     story: Option<Story>,
@@ -72,6 +77,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         agenda: Agenda::new(chooser, nanoseconds(plan.patience.stall) / 2),
         coordinator: Coordinator::new(plan.patience, true),
         stirred: BTreeSet::new(),
+        journal: Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: watcher.keeps_journal() }))),
         transcripts: Transcripts::default(),
         checks: Checks::default(),
         story,
@@ -119,8 +125,19 @@ impl World<'_> {
                 None => self.see(WorkerId::DRIVER, Event::Stuck)?,
             }
             self.coordinate()?;
+            if self.journal.lock().is_full() {
+                self.hand_in();
+            }
         }
         Ok(())
+    }
+
+    fn hand_in(&mut self) {
+        let Some(bytes) = self.journal.lock().take() else { return };
+        entries(&bytes).for_each(|entry| self.transcripts.add(entry));
+        if self.watcher.keeps_journal() {
+            self.watcher.show(Notice::Journal(bytes.into()));
+        }
     }
 
     fn hang(&mut self, message: String) {
@@ -135,6 +152,7 @@ impl World<'_> {
 
     fn finish(mut self, mut defect: Option<Error>) -> Outcome {
         self.agenda.close();
+        self.hand_in();
         self.coordinator.stop(Ending::Passed);
         let (mut ending, mut tally) = self.coordinator.finish();
         if defect.is_none() {
@@ -145,8 +163,6 @@ impl World<'_> {
         if let Some(error) = if let Ending::Hung(error) = &ending { Some(error) } else { defect.as_ref() } {
             tally.findings.push(Finding::of(error));
         }
-        // A transcript is complete once its guest is gone.
-        self.machines.all.clear();
         let (now, chooser) = (self.agenda.now(), self.agenda.chooser);
         Outcome {
             seed: self.seed,
@@ -276,7 +292,10 @@ impl World<'_> {
                 Action::Kill(worker) => self.kill(worker, 0)?,
                 Action::Freeze(worker) => self.freeze(worker, u64::MAX),
                 Action::Resume(worker) => self.thaw(worker),
-                Action::Show(notice) => self.watcher.show(notice),
+                Action::Show(notice) => {
+                    self.hand_in();
+                    self.watcher.show(notice);
+                }
                 Action::Probe(probe) => self.probes[probe as usize] += 1,
                 Action::Done => self.done = true,
             }

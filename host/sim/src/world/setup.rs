@@ -115,8 +115,10 @@ impl World<'_> {
             worker: Mutex::new(Worker::new(config)),
             environment: Environment { seed: self.seed, ..self.plan.environment.clone() },
             clock: Box::new(move || clock.load(Ordering::Relaxed)),
-            simulation: Some(Simulation { epoch, fuel: setup.fuel, transcripts: self.transcripts.clone() }),
+            world: rdt_sandbox::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
+            journal: Some(self.journal.clone()),
         });
+        host.chart(|journal, _| journal.process(id));
         assert_eq!(id.serial(), self.machines.all.len(), "processes are numbered as they start");
         self.machines.all.push(Machine::new(id, host.clone(), Guests::new(host, self.plan.workload.clone())));
         self.stir(id);

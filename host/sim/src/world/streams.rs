@@ -23,6 +23,7 @@ impl World<'_> {
     pub(super) fn submit(&mut self, worker: WorkerId, stream: StreamId, id: WorkId, work: Work) -> Flow {
         self.see(worker, Event::Submitted(stream, id, &work))?;
         let machine = &mut self.machines[worker];
+        machine.host.chart_work(stream, id, &work);
         if let Work::Pull(_) | Work::Send(_) | Work::Receive(_) = work {
             machine.transfers.insert(id, stream);
         }
@@ -158,6 +159,7 @@ impl World<'_> {
             _ => self.apply(worker, stream, work, site)?,
         };
         let machine = &mut self.machines[worker];
+        machine.host.chart(|journal, now| journal.finish(now, id.0, result.is_ok()));
         machine.transfers.remove(&id);
         machine.streams.entry(stream).or_default().pop_front();
         if machine.streams[&stream].is_empty() {

@@ -1,0 +1,130 @@
+//! The entries that a process has made and not yet handed in.
+
+use rdt_core::fabric::Fabric;
+use rdt_core::id::{ActorId, WorkId, WorkerId};
+use rdt_core::message::Address;
+use rdt_core::tensor::Walk;
+use rdt_core::work::{StreamId, Work};
+
+use crate::entry::{Body, Tag, push};
+
+/// What a journal holds.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Wanted {
+    pub steps: bool,
+    pub timeline: bool,
+}
+
+/// A track of the timeline within its process: its kind, its actor, its peer's process, and a number.
+pub(crate) type Track<'a> = (&'a str, Option<u64>, Option<u64>, u64);
+/// Its time, id, process, track, name, bytes and, for a transfer, the source's process and the transport.
+pub(crate) type Begin<'a> = (u64, u64, u64, Track<'a>, &'a str, u64, Option<(u64, &'a str)>);
+
+#[derive(Debug)]
+pub struct Journal {
+    pub wanted: Wanted,
+    bytes: Vec<u8>,
+    turn: Option<ActorId>,
+}
+
+fn number(process: WorkerId) -> u64 {
+    process.serial() as u64
+}
+
+impl Journal {
+    /// With this much in it, a journal is worth handing in for its own sake.
+    const FULL: usize = 32 << 10;
+
+    pub fn new(wanted: Wanted) -> Self {
+        Self { wanted, bytes: Vec::new(), turn: None }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes.len() >= Self::FULL
+    }
+
+    /// Whole entries, which any other journal's may come before.
+    pub fn take(&mut self) -> Option<Vec<u8>> {
+        self.turn = None;
+        let room = self.bytes.len().min(Self::FULL);
+        (room > 0).then(|| std::mem::replace(&mut self.bytes, Vec::with_capacity(2 * room)))
+    }
+
+    #[inline]
+    pub fn step(&mut self, actor: ActorId, tag: Tag, write: impl FnOnce(&mut Body<'_>)) {
+        if self.wanted.steps {
+            self.give_turn(actor);
+            push(&mut self.bytes, tag, write);
+        }
+    }
+
+    fn give_turn(&mut self, actor: ActorId) {
+        if self.turn.replace(actor) != Some(actor) {
+            push(&mut self.bytes, Tag::Turn, |body| body.put(actor.0));
+        }
+    }
+
+    pub fn process(&mut self, process: WorkerId) {
+        push(&mut self.bytes, Tag::Process, |body| body.put((number(process), process.index())));
+    }
+
+    pub fn actor(&mut self, actor: &Address) {
+        push(&mut self.bytes, Tag::Actor, |body| body.put((actor.id.0, number(actor.worker), &*actor.name)));
+    }
+
+    pub fn leave(&mut self, actor: ActorId) {
+        push(&mut self.bytes, Tag::Leave, |body| body.put(actor.0));
+    }
+
+    /// A call has its actor's id, since an actor runs one at a time.
+    pub fn begin_call(&mut self, time: u64, actor: &Address, name: &str) {
+        self.begin((time, actor.id.0, number(actor.worker), ("calls", Some(actor.id.0), None, 0), name, 0, None));
+    }
+
+    pub fn begin_work(&mut self, time: u64, at: (WorkerId, StreamId), id: WorkId, work: &Work, fabric: &Fabric) {
+        let moved = |walks: &[Walk]| walks.iter().map(Walk::bytes).sum();
+        let (name, bytes) = match work {
+            Work::Grow { to, .. } => ("grow", *to),
+            Work::Zero(region) => ("zero", region.gather.bytes()),
+            Work::Fill(region, _) => ("fill", region.gather.bytes()),
+            Work::Matches(region, _) => ("matches", region.gather.bytes()),
+            Work::Checksum(region) => ("checksum", region.gather.bytes()),
+            Work::Read(region) => ("read", region.gather.bytes()),
+            Work::Write(region, _) => ("write", region.gather.bytes()),
+            Work::Load(region, _) => ("load", region.gather.bytes()),
+            Work::Save(region, _) => ("save", region.gather.bytes()),
+            Work::Copy(_, walks) => ("copy", moved(walks)),
+            Work::Cross { to, .. } => ("copy", to.gather.bytes()),
+            Work::Pull(passage) => ("pull", passage.bytes()),
+            Work::Send(passage) => ("send", passage.bytes()),
+            Work::Receive(passage) => ("receive", passage.bytes()),
+            Work::Unmap { .. } => ("unmap", 0),
+            Work::Busy { .. } => ("compute", 0),
+        };
+        let track = match at.1 {
+            StreamId::Compute(actor) => ("stream", Some(actor.0), None, 0),
+            StreamId::Transfer(actor) => ("fetches", Some(actor.0), None, 0),
+            StreamId::Manual(actor, key) => ("manual stream", Some(actor.0), None, key.0),
+            StreamId::Inbound(peer) => ("writes from", None, Some(number(peer)), 0),
+            StreamId::Link(peer, transport) => {
+                let kind = if let Work::Send(_) = work { "sends to" } else { "receives from" };
+                (kind, None, Some(number(peer)), transport.0.into())
+            }
+            StreamId::Pool => ("pool", None, None, 0),
+        };
+        let source = match work {
+            Work::Pull(it) | Work::Receive(it) => Some((number(it.peer), &*fabric.transport(it.transport).name)),
+            _ => None,
+        };
+        self.begin((time, id.0, number(at.0), track, name, bytes, source));
+    }
+
+    fn begin(&mut self, begin: Begin<'_>) {
+        push(&mut self.bytes, Tag::Begin, |body| body.put(begin));
+    }
+
+    /// Ends the call or the work that was begun with this id.
+    pub fn finish(&mut self, time: u64, id: u64, succeeded: bool) {
+        push(&mut self.bytes, Tag::Finish, |body| body.put((time, id, succeeded)));
+    }
+}

@@ -1,0 +1,19 @@
+//! What a run writes down, the file that keeps it, and the timeline that is drawn from it.
+//!
+//! Each process adds *entries* to its [`Journal`]. A [`Scribe`] takes them all in, and a [`Reader`] gives them back.
+//! `docs/recording-format.md` specifies every byte. The format is permanent, and this crate's interface is not.
+
+mod container;
+mod digest;
+mod entry;
+mod journal;
+mod perfetto;
+mod reader;
+mod scribe;
+
+pub use digest::Transcripts;
+pub use entry::{Body, Entry, Tag, entries, push};
+pub use journal::{Journal, Wanted};
+pub use perfetto::Perfetto;
+pub use reader::{Reader, Stop};
+pub use scribe::{Scribe, Written};

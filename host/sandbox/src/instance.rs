@@ -1,0 +1,131 @@
+//! One actor's instance of the workload, and a call in it.
+
+use std::fmt::Write;
+use std::sync::Arc;
+
+use rdt_core::id::ActorId;
+use rdt_core::message::{Address, Channel};
+use rdt_core::worker::Handle;
+use rdt_core::{Error, Kind, Result};
+use rdt_recording::Tag;
+use wasmtime::component::{Resource, ResourceTable};
+use wasmtime::{Store, Trap, WasmBacktrace};
+use wasmtime_wasi::I32Exit;
+
+use crate::bindings::wit::objects::Value;
+use crate::state::{Host, State, World, handle, own};
+use crate::wasi::Printer;
+use crate::wire::Wire;
+use crate::{Workload, bindings};
+
+/// About a millisecond of a guest that is replayed.
+const REPLAY_FUEL: u64 = 3_000_000;
+
+pub(crate) struct Instance {
+    store: Store<State>,
+    exports: Option<bindings::Workload>,
+}
+
+/// What the guest returned, or the trap that ended it.
+pub(crate) type Ending = Result<Result<Handle>>;
+
+type Returned = Result<Resource<Value>, Resource<Error>>;
+
+/// A guest's end, in words, and whether it was an `exit(0)` that it gave no cause for.
+pub(crate) struct Trapped {
+    message: String,
+    exited_well: bool,
+}
+
+impl Instance {
+    /// Its first call instantiates it.
+    pub fn new(host: &Arc<Host>, workload: &Workload, address: &Address) -> Box<Self> {
+        let printers = [Channel::Stdout, Channel::Stderr].map(|channel| Printer::new(host, address, channel));
+        let wasi = crate::wasi::context(host, &printers);
+        // Wasmtime's own bounds trap, so they stand beyond the limits that answer with an error.
+        let most_handles = 2 * host.worker.lock().limits().handles as usize;
+        let mut table = ResourceTable::new();
+        table.set_max_capacity(most_handles);
+        let state =
+            State { host: host.clone(), actor: address.id, table, wasi, printers, last_words: None, random: None };
+        let mut store = Store::new(workload.linked.engine(), state);
+        store.set_max_component_handles(most_handles);
+        store.set_hostcall_fuel(usize::MAX);
+        let fuel = match &host.world {
+            World::Live => None,
+            World::Simulated(simulation) => Some(simulation.fuel),
+            World::Replayed(_) => Some(REPLAY_FUEL),
+        };
+        if fuel.is_some() {
+            let fueled = store.set_fuel(u64::MAX).and_then(|()| store.fuel_async_yield_interval(fuel));
+            fueled.expect("a workload that is not live is paced by fuel");
+        } else {
+            store.set_epoch_deadline(1);
+            store.epoch_deadline_async_yield_and_update(1);
+        }
+        Box::new(Self { store, exports: None })
+    }
+
+    /// The guest's part of a call, which a replay repeats.
+    pub async fn call(&mut self, workload: &Workload, call: Handle) -> Result<Returned, Trapped> {
+        self.store.data().step(Tag::Enter, |body| body.put(call.0));
+        let ended = async {
+            let exports = match &mut self.exports {
+                Some(exports) => exports,
+                none => none.insert(workload.linked.instantiate_async(&mut self.store).await?),
+            };
+            exports.rdt_host_guest().call_run(&mut self.store, own(call)).await
+        };
+        let ended = ended.await;
+        let state = self.store.data_mut();
+        state.printers.iter().for_each(Printer::finish_line);
+        let ended = ended.map_err(|trap| explain(state.last_words.take(), &trap));
+        match &ended {
+            Ok(returned) => state.step(Tag::Return, |body| returned.put(body)),
+            Err(trapped) => state.step(Tag::Trap, |body| body.put(&trapped.message)),
+        }
+        ended
+    }
+
+    /// A call for the worker. The driver's `exit(0)` is no failure, and stands for returning an empty value.
+    pub async fn run(&mut self, workload: &Workload, call: Handle) -> Ending {
+        let state = self.store.data();
+        let (actor, returns) = (state.actor, state.core().call(state.actor, call).returns);
+        let returned = self.call(workload, call).await;
+        let state = self.store.data_mut();
+        Ok(match returned {
+            Ok(Ok(value)) if returns.copy => {
+                let copy = state.snapshot(handle(&value)).await;
+                state.core().drop_handle(actor, handle(&value));
+                copy
+            }
+            Ok(Ok(value)) => Ok(handle(&value)),
+            Ok(Err(error)) => Err(state.table.delete(error).expect("Wasmtime has checked the handle")),
+            Err(Trapped { exited_well: true, .. }) if actor == ActorId::DRIVER => {
+                Ok(state.core().pack(actor, Vec::new(), &[], &[], &[])?)
+            }
+            Err(Trapped { message, .. }) => return Err(Kind::Trap.error(message)),
+        })
+    }
+}
+
+fn explain(last_words: Option<String>, trap: &wasmtime::Error) -> Trapped {
+    let exited_well = last_words.is_none() && matches!(trap.downcast_ref(), Some(I32Exit(0)));
+    let mut message = match (last_words, trap.downcast_ref::<I32Exit>(), trap.downcast_ref::<Trap>()) {
+        (Some(words), ..) => words,
+        (_, Some(I32Exit(status)), _) => format!("the guest exited with status {status}"),
+        (.., Some(trap)) => trap.to_string(),
+        _ => trap.root_cause().to_string(),
+    };
+    if let Some(backtrace) = trap.downcast_ref::<WasmBacktrace>() {
+        message += "\nbacktrace:";
+        for (depth, frame) in backtrace.frames().iter().enumerate() {
+            let _ = write!(message, "\n{depth:>4}: ");
+            let _ = match frame.func_name() {
+                Some(name) => write!(message, "{:#}", rustc_demangle::demangle(name)),
+                None => write!(message, "function {}", frame.func_index()),
+            };
+        }
+    }
+    Trapped { message, exited_well }
+}

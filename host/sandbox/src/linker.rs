@@ -1,0 +1,176 @@
+//! Every host function is linked through here, so none can be left out of a transcript.
+//!
+//! The generated bindings take [`wasmtime_with_transcripts`] for Wasmtime, and so these types for its linker's.
+
+use std::any::Any;
+use std::future::poll_fn;
+use std::ops::Deref;
+use std::task::Poll;
+
+use rdt_recording::Tag;
+use wasmtime::component::{self, ComponentNamedList, Lift, Lower, ResourceType};
+use wasmtime::{AsContextMut, Result, StoreContextMut, format_err};
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::state::State;
+use crate::wire::Wire;
+
+pub mod wasmtime_with_transcripts {
+    pub use wasmtime::*;
+
+    pub mod component {
+        pub use wasmtime::component::*;
+
+        pub use crate::linker::{Linker, LinkerInstance};
+    }
+}
+
+/// Longer arguments are only there to be compared, so a transcript has their hash.
+const LONGEST_ARGUMENTS: usize = 96;
+/// But for these: a recording that was cut off has its results nowhere else.
+pub const SET_RESULT: &str = "rdt:host/report.set-result";
+
+pub struct Linker<T: 'static> {
+    pub real: component::Linker<T>,
+    /// A transcript calls a function by its place here.
+    pub functions: Vec<String>,
+    /// Whether functions take their answers from a transcript.
+    pub replaying: bool,
+}
+
+pub struct LinkerInstance<'a, T: 'static> {
+    pub real: component::LinkerInstance<'a, T>,
+    interface: String,
+    functions: &'a mut Vec<String>,
+    replaying: bool,
+}
+
+impl<T> Deref for Linker<T> {
+    type Target = component::Linker<T>;
+
+    fn deref(&self) -> &Self::Target {
+        &self.real
+    }
+}
+
+impl<T> Linker<T> {
+    pub fn instance(&mut self, name: &str) -> Result<LinkerInstance<'_, T>> {
+        let interface = name.split_once('@').map_or(name, |(interface, _)| interface).into();
+        let Self { real, functions, replaying } = self;
+        Ok(LinkerInstance { real: real.instance(name)?, interface, functions, replaying: *replaying })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Function {
+    number: u32,
+    longest_arguments: usize,
+}
+
+/// The bindings are generic over the store's data, which is always the same.
+fn state<T: 'static, R>(store: &StoreContextMut<'_, T>, with: impl FnOnce(&State) -> R) -> R {
+    with((store.data() as &dyn Any).downcast_ref().expect("each store holds a guest's state"))
+}
+
+impl Function {
+    fn ask(self, state: &State, arguments: &impl Wire) {
+        state.step(Tag::Ask, |body| {
+            body.put(self.number);
+            let start = body.bytes().len();
+            arguments.put(body);
+            if body.bytes().len() - start > self.longest_arguments {
+                let hash = xxh3_64(&body.bytes()[start..]);
+                body.bytes().truncate(start);
+                body.with(|to| to.bytes(&hash.to_be_bytes()));
+            }
+        });
+    }
+}
+
+fn answer<R: Wire>(state: &State, result: &Result<R>) {
+    result.iter().for_each(|result| state.step(Tag::Answer, |body| result.put(body)));
+}
+
+type Suspended<'a, R> = Box<dyn Future<Output = Result<R>> + Send + 'a>;
+
+impl<T> LinkerInstance<'_, T> {
+    fn function(&mut self, name: &str) -> Function {
+        let name = format!("{}.{name}", self.interface);
+        let longest_arguments = if name == SET_RESULT { usize::MAX } else { LONGEST_ARGUMENTS };
+        let known = self.functions.iter().position(|known| *known == name);
+        let number = known.unwrap_or_else(|| {
+            self.functions.push(name);
+            self.functions.len() - 1
+        });
+        Function { number: number as u32, longest_arguments }
+    }
+
+    pub fn func_wrap<F, P, R>(&mut self, name: &str, call: F) -> Result<()>
+    where
+        F: Fn(StoreContextMut<'_, T>, P) -> Result<R> + Send + Sync + 'static,
+        P: ComponentNamedList + Lift + Wire + 'static,
+        R: ComponentNamedList + Lower + Wire + 'static,
+    {
+        let function = self.function(name);
+        if self.replaying {
+            return self.replay::<P, R>(name, function);
+        }
+        self.real.func_wrap(name, move |mut store, arguments: P| {
+            state(&store, |state| function.ask(state, &arguments));
+            let result = call(store.as_context_mut(), arguments);
+            state(&store, |state| answer(state, &result));
+            result
+        })
+    }
+
+    pub fn func_wrap_async<P, R, F>(&mut self, name: &str, call: F) -> Result<()>
+    where
+        T: Send,
+        F: Fn(StoreContextMut<'_, T>, P) -> Suspended<'_, R> + Copy + Send + Sync + 'static,
+        P: ComponentNamedList + Lift + Wire + 'static,
+        R: ComponentNamedList + Lower + Wire + 'static,
+    {
+        let function = self.function(name);
+        if self.replaying {
+            return self.replay::<P, R>(name, function);
+        }
+        self.real.func_wrap_async(name, move |mut store, arguments: P| {
+            if state(&store, |state| state.host.journal.is_none()) {
+                return call(store, arguments);
+            }
+            state(&store, |state| function.ask(state, &arguments));
+            Box::new(async move {
+                let result = Box::into_pin(call(store.as_context_mut(), arguments)).await;
+                state(&store, |state| answer(state, &result));
+                result
+            })
+        })
+    }
+
+    /// The guest asks, and is suspended until the replay gives it the recorded answer.
+    fn replay<P, R>(&mut self, name: &str, function: Function) -> Result<()>
+    where
+        P: ComponentNamedList + Lift + Wire + 'static,
+        R: ComponentNamedList + Lower + Wire + 'static,
+    {
+        self.real.func_wrap_async(name, move |store, arguments: P| {
+            state(&store, |state| function.ask(state, &arguments));
+            let host = state(&store, |state| state.host.clone());
+            Box::new(poll_fn(move |_| {
+                let Some(bytes) = host.recorded_answer() else { return Poll::Pending };
+                let answer = R::take(&mut minicbor::Decoder::new(&bytes));
+                Poll::Ready(answer.map_err(|error| format_err!("the recorded answer does not fit: {error}")))
+            }))
+        })
+    }
+
+    pub fn resource(
+        &mut self,
+        name: &str,
+        kind: ResourceType,
+        release: impl Fn(StoreContextMut<'_, T>, u32) -> Result<()> + Send + Sync + 'static,
+    ) -> Result<()> {
+        let replaying = self.replaying;
+        self.real.resource(name, kind, move |store, handle| if replaying { Ok(()) } else { release(store, handle) })
+    }
+}
