@@ -165,27 +165,39 @@ function ofClass(className: string, actor: objects.Actor): objects.Actor {
   throw new RdtError("mismatch", `actor ${actor.name()} is of class ${actor.class()}, not ${className}`);
 }
 
-/** Makes a class an actor class. It must be called at the top level of a module, and the class must have a name. */
-export function actor<C, P extends unknown[]>(definition: new (...args: P) => C): ActorClass<C, P> {
-  const registered = callable("the class", definition) as unknown as Class;
-  const Made = makeHandleClass(registered);
-  const className = registerClass(registered);
-  handleClasses.set(registered, Made);
-  return {
-    spawn: (...args) => new Made(spawn(className, {}, args)) as Remote<C>,
-    spawnWith: (given, ...args) => new Made(spawn(className, given, args)) as Remote<C>,
-    respawn(old, ...args) {
+/**
+ * Makes a class an actor class, and returns it with `spawn` and the other static methods of `ActorClass`.
+ * It must be called at the top level of a module, and the class must have a name.
+ */
+export function actor<D extends new (...args: never) => object>(
+  definition: D,
+): D & ActorClass<InstanceType<D>, D extends new (...args: infer P) => object ? P : never>;
+export function actor(definition: Class): Class {
+  const Made = makeHandleClass(callable("the class", definition));
+  const className = registerClass(definition);
+  handleClasses.set(definition, Made);
+  const statics = {
+    spawn: (...args: unknown[]) => new Made(spawn(className, {}, args)),
+    spawnWith: (given: SpawnOptions, ...args: unknown[]) => new Made(spawn(className, given, args)),
+    respawn(old: Actor, ...args: unknown[]) {
       const target = ofClass(className, rawActor("the old actor", old));
-      return new Made(sendArguments(args, (value, fetch) => actors.restart(target, value, fetch))) as Remote<C>;
+      return new Made(sendArguments(args, (value, fetch) => actors.restart(target, value, fetch)));
     },
-    named(name) {
+    named(name: string) {
       const found = host(() => actors.lookup(text("name", name)));
-      if (found === null) return undefined;
-      const handle = new Made(found);
-      ofClass(className, found);
-      return handle as Remote<C>;
+      return found === null ? undefined : new Made(ofClass(className, found));
     },
   };
+  for (const [name, method] of Object.entries(statics)) {
+    if (Object.hasOwn(definition, name)) throw new TypeError(`${className} cannot have its own static ${name}`);
+    Object.defineProperty(definition, name, {
+      get(this: Class) {
+        if (this === definition) return method;
+        throw new TypeError(`${this.name} only extends an actor class; pass it to rdt.actor too`);
+      },
+    });
+  }
+  return definition;
 }
 
 /**

@@ -31,6 +31,7 @@ export abstract class Handle<R extends Resource = Resource> {
 
   /** @internal */
   constructor(raw: R) {
+    if (typeof raw?.drop !== "function") throw new TypeError(`${new.target.name} has no public constructor`);
     cells.push((this[CELL] = { raw, owner: new WeakRef(this) }));
     credit += 2;
   }

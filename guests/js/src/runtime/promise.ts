@@ -3,6 +3,8 @@
 // The engine's own job queue never runs within a synchronous export. So the build turns async functions into
 // generators that drive the global `Promise`, and this class takes that name.
 
+import { hearNextThrow } from "./stack.ts";
+
 type Settle = (value: unknown) => void;
 type Executor = (resolve: Settle, reject: Settle) => void;
 type Handler = ((value: unknown) => unknown) | null | undefined;
@@ -134,6 +136,7 @@ export class QueuedPromise {
   #react({ onFulfilled, onRejected, next }: Reaction): void {
     const handler = this.#state === FULFILLED ? onFulfilled : onRejected;
     if (typeof handler !== "function") return next.#settle(this.#state, this.#outcome);
+    if (this.#state === REJECTED) hearNextThrow();
     let value: unknown;
     try {
       value = handler(this.#outcome);

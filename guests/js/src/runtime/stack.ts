@@ -35,6 +35,8 @@ declare const __rdtPlaces: Places;
 const BUNDLE = "componentize-qjs:user.js";
 const MOST_FRAMES = 20;
 
+const REARM = new Error();
+
 const frames = new WeakMap<object, string[]>();
 /** A string or a number cannot be a key of `frames`, so only the last that was thrown is remembered. */
 let primitive: { value: unknown; frames: string[] } | undefined;
@@ -75,11 +77,12 @@ function withoutColumn(frame: string): string {
 
 /** The engine calls this when an error is made, and again whenever anything is thrown. */
 function prepareStackTrace(thrown: unknown, sites: CallSite[]): string {
+  if (thrown === REARM) return "";
   let known = framesOf(thrown);
   const seen = known !== undefined;
   // A failed await is a `throw` into the generator that the async function has become.
   const awaited = sites[1]?.getFileName() === null && sites[1].getFunctionName() === "throw";
-  if (known === undefined || (!awaited && !isObject(thrown))) {
+  if (known === undefined || (!awaited && !isObject(thrown) && frameOf(sites[0]))) {
     known = sites.flatMap((site) => frameOf(site) ?? []).slice(0, MOST_FRAMES);
     if (isObject(thrown)) frames.set(thrown, known);
     else primitive = { value: thrown, frames: known };
@@ -92,6 +95,15 @@ function prepareStackTrace(thrown: unknown, sites: CallSite[]): string {
     Reflect.defineProperty(thrown, "stack", { value: stack, writable: true, configurable: true });
   }
   return stack;
+}
+
+/** Once an error has been made, the engine reports no throw until something has been caught. */
+export function hearNextThrow(): void {
+  try {
+    throw REARM;
+  } catch {
+    // Catching it was the point.
+  }
 }
 
 export function mapStacks(): void {

@@ -83,34 +83,51 @@ function functionsIn(code) {
    * @param {string} label What the node is called, if it turns out to be a function or a class.
    */
   function visit(node, inside, label) {
-    let name = inside;
-    const callee = node.type === "CallExpression" && node.callee.type === "Identifier" ? node.callee.name : "";
-    if (DRIVERS.includes(callee)) {
-      [name, label] = [null, inside ?? ""];
-    } else if (/Function/.test(node.type)) {
-      name = label || ("id" in node && node.id && "name" in node.id ? node.id.name : "");
+    if (!("params" in node)) {
+      for (const child of children(node)) visit(child, inside, labelOf(child, node, label));
+      return;
     }
-    if (name !== inside) boundaries.push([node.start, name]);
-    for (const child of children(node)) visit(child, name, labelOf(child, node, callee, label));
-    if (name !== inside) boundaries.push([node.end, inside]);
+    const name = label || (node.id?.name ?? "");
+    const generator = generatorOf(node);
+    // An async function has two frames, of which only the generator's is shown.
+    if (generator) boundaries.push([node.start, null], [generator.body.start + 1, name]);
+    else boundaries.push([node.start, name]);
+    for (const child of children(generator ?? node)) visit(child, name, "");
+    boundaries.push([node.end, inside]);
   }
 
   visit(parse(code, { ecmaVersion: "latest", sourceType: "module" }), null, "");
   return boundaries;
 }
 
+/** @param {Node | null | undefined} node */
+function callee(node) {
+  return node?.type === "CallExpression" && node.callee.type === "Identifier" ? node.callee.name : "";
+}
+
+/**
+ * The body of a function that was async.
+ * @param {import("acorn").Function} node
+ */
+function generatorOf({ body }) {
+  const last = body.type === "BlockStatement" ? body.body.at(-1) : body;
+  const call = last?.type === "ReturnStatement" ? last.argument : last;
+  const generator = call?.type === "CallExpression" && DRIVERS.includes(callee(call)) ? call.arguments[2] : undefined;
+  return generator?.type === "FunctionExpression" ? generator : undefined;
+}
+
 /**
  * @param {Node} child
  * @param {Node} parent
- * @param {string} callee
  * @param {string} label The parent's.
  */
-function labelOf(child, parent, callee, label) {
-  if (DRIVERS.includes(callee)) return label;
+function labelOf(child, parent, label) {
   switch (parent.type) {
-    case "CallExpression":
+    case "CallExpression": {
       // The bundler renames what collides, and notes the true name so: `__name(function, "name")`.
-      return callee === "__name" && parent.arguments[1]?.type === "Literal" ? String(parent.arguments[1].value) : "";
+      const kept = callee(parent) === "__name" ? parent.arguments[1] : undefined;
+      return kept?.type === "Literal" ? String(kept.value) : "";
+    }
     case "VariableDeclarator":
       return parent.id.type === "Identifier" ? parent.id.name : "";
     case "ClassDeclaration":

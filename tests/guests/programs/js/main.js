@@ -1,0 +1,21 @@
+// The programs of `tests/e2e/js.rs` and of the benchmark. The first argument chooses one.
+
+import * as rdt from "rdt";
+
+import * as failing from "./failing.js";
+import * as globals from "./globals.js";
+import * as lifetimes from "./lifetimes.js";
+import * as loop from "./loop.js";
+import * as payloads from "./payloads.js";
+import * as schedules from "./schedules.js";
+import * as speed from "./speed.js";
+import * as tensors from "./tensors.js";
+
+const programs = { ...failing, ...globals, ...lifetimes, ...loop, ...payloads, ...schedules, ...speed, ...tensors };
+
+rdt.main(() => {
+  const [, name = "", ...words] = rdt.arguments();
+  const program = programs[name.replace(/-(.)/g, (_, letter) => letter.toUpperCase())];
+  if (program === undefined) throw new rdt.RdtError("usage", `there is no program "${name}"`);
+  return program(...words.map(Number));
+});

@@ -1,0 +1,84 @@
+// Typed arrays, models, and arguments of the wrong type.
+
+import * as rdt from "rdt";
+import { Tensor } from "rdt";
+
+import { fails, same } from "./expect.js";
+
+class Weighted {
+  weights;
+
+  checksums() {
+    return Object.entries(this.weights).map(([name, tensor]) => [name, tensor.checksum()]);
+  }
+}
+
+const Replica = rdt.actor(
+  class Replica extends Weighted {
+    load() {
+      return (this.weights = rdt.loadSafetensors("model"));
+    }
+
+    async sync(version) {
+      for (const tensor of Object.values(this.weights ?? {})) tensor.fill(0);
+      this.weights = await version.get({ into: this.weights });
+    }
+
+    save() {
+      rdt.saveSafetensors(rdt.Output.open("copy").create(), this.weights);
+    }
+
+    async arrays() {
+      for (const values of [Float32Array.of(1.5, -2), Float16Array.of(0.5), BigInt64Array.of(-1n), Uint8Array.of()]) {
+        same(Tensor.from(values).read(), values);
+      }
+      const matrix = Tensor.from(Int32Array.of(9, 1, 2, 3, 4).subarray(1)).reshape([2n, 2]);
+      same(matrix.permute([1, 0]).read(), Int32Array.of(1, 3, 2, 4));
+      matrix.take(Uint32Array.of(1)).write(Int32Array.of(7, 8));
+      same(matrix.read(), Int32Array.of(1, 2, 7, 8));
+      matrix.fill(2n ** 64n - 1n);
+      same([matrix.matches(2n ** 64n - 1n), matrix.matches(2n ** 64n - 2n)], [true, false]);
+      await fails(() => matrix.write(new Float32Array(4)), "mismatch", "Tensor(I32[2, 2]) does not hold F32");
+      await fails(() => matrix.reinterpret("BF16").read(), "mismatch", "readBytes");
+    }
+
+    async misfits() {
+      const [tensor, stream] = [Tensor.zeros("U8", [4]), new rdt.manual.Stream()];
+      const misfits = [
+        [() => Tensor.zeros("U8", 4), "the shape must be an array, not 4"],
+        [() => Tensor.zeros("U8", [-1]), "each of the shape must be a whole number"],
+        [() => Tensor.zeros([4]), "dtype must be a string"],
+        [() => Tensor.from([1, 2]), "a typed array"],
+        [() => tensor.fill(), "seed must be"],
+        [() => tensor.fill(2n ** 64n), "seed must be"],
+        [() => tensor.slice(2 ** 31, 0, 1), "axis must be"],
+        [() => tensor.writeBytes("text"), "a typed array or an ArrayBuffer"],
+        [() => tensor.copyFrom(rdt.put(1)), "source must be a Tensor, not Ref("],
+        [() => stream.send(tensor, "b"), "the receiver must be an Actor"],
+        [() => stream.readRemote(tensor, null), "what expose returned"],
+        [() => rdt.sleep(NaN), "milliseconds"],
+        [() => rdt.wait([rdt.put(1)]), "each of the ops must be an Op"],
+        [() => rdt.put(1).get({ timout: 1 }), "there is no option timout"],
+        [() => rdt.put(1).get(tensor), "the options must be an object such as { into, timeout }"],
+        [() => rdt.observe("m", "s", 1n), "amount must be a number"],
+        [() => Replica.spawnWith({ worker: "1" }), 'worker must be a whole number from 0 to 2^31 - 1, not "1"'],
+        [() => new Tensor(), "Tensor has no public constructor"],
+      ];
+      for (const [step, words] of misfits) await fails(step, "TypeError", words);
+      await fails(() => Tensor.zeros("F33", [1]), "invalid", "F33");
+    }
+  },
+);
+
+export const arrays = () => Replica.spawn().arrays();
+export const misfits = () => Replica.spawn().misfits();
+
+export async function model() {
+  rdt.startWorkers(2);
+  const [source, copy] = [Replica.spawn(), Replica.spawn()];
+  using version = source.load();
+  await copy.sync(version.unfetched());
+  await copy.sync(version.unfetched());
+  same(await copy.checksums(), await source.checksums());
+  await copy.save();
+}
