@@ -10,13 +10,16 @@ mod calls;
 mod explore;
 mod footprint;
 mod futex;
+mod languages;
 mod load;
 mod loss;
 mod manual;
 mod memory;
 mod model;
 mod mpi;
+mod peer;
 mod ping_pong;
+mod ray;
 mod row;
 mod scale;
 mod start;
@@ -48,6 +51,9 @@ const JOBS: &[(&str, Job)] = &[
     ("explore", explore::measure),
     ("loss", loss::measure),
     ("scale", scale::measure),
+    ("languages-bandwidth", languages::measure_bandwidth),
+    ("languages-round", languages::measure_round),
+    ("languages-ray", languages::measure_start),
 ];
 
 /// Measures rdt-host against its targets

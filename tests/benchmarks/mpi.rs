@@ -1,11 +1,12 @@
 //! Finding or installing Open MPI, and running `mpi.c` with it.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use crate::Result;
 use crate::artifacts::ROOT;
 use crate::binary::Document;
+use crate::peer::{self, on_loopback, output};
 
 /// Run in the repository's root.
 const INSTALL: &str = "micromamba create -y -p ./target/openmpi -c conda-forge openmpi=5";
@@ -30,8 +31,8 @@ pub struct OpenMpi {
 impl OpenMpi {
     /// The inner error says what this machine lacks.
     pub fn prepare() -> Result<std::result::Result<Self, String>> {
-        if output(&mut on_loopback(Path::new("true"))).is_err() {
-            return Ok(Err("keeping mpirun on loopback needs `ip`, and `unshare -rn` to be allowed".into()));
+        if let Some(obstacle) = peer::obstacle("mpirun") {
+            return Ok(Err(obstacle));
         }
         let installed = || Self::at(&ROOT.join(INSTALLED));
         let install = || {
@@ -69,22 +70,4 @@ impl OpenMpi {
         };
         TUNINGS.into_iter().map(figure).collect()
     }
-}
-
-/// `mpirun` listens on a real interface if there is any, whatever it is told. So it gets a network with none.
-fn on_loopback(program: &Path) -> Command {
-    let mut command = Command::new("unshare");
-    command
-        .args(["-rn", "sh", "-c", r#"PATH=$PATH:/usr/sbin:/sbin ip link set lo up && exec "$@""#, "sh"])
-        .arg(program);
-    command
-}
-
-fn output(command: &mut Command) -> Result<String> {
-    let output = command.current_dir(&*ROOT).stdin(Stdio::null()).output()?;
-    if !output.status.success() {
-        let (program, said) = (command.get_program().display(), String::from_utf8_lossy(&output.stderr));
-        return Err(format!("{program} ended with {}: {}", output.status, said.trim_end()).into());
-    }
-    Ok(String::from_utf8(output.stdout)?)
 }

@@ -1,5 +1,6 @@
 //! Start to exit of a one-round `ping-pong` whose compile is cached, against 5 times `--version` plus 50 ms.
 
+use std::process::Command;
 use std::time::Instant;
 
 use crate::binary::{Document, command};
@@ -13,17 +14,19 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
     // This fills the cache.
     Document::of(&mut command(PING_PONG))?;
     let samples = repeat(settings.repeats, || {
-        Ok(Sample { measured: milliseconds(PING_PONG)?, baseline: 5.0 * milliseconds("--version")? + 50.0 })
+        let baseline = 5.0 * milliseconds(&mut command("--version"))? + 50.0;
+        Ok(Sample { measured: milliseconds(&mut command(PING_PONG))?, baseline })
     })?;
     Ok(vec![Row::judged("start to exit, against 5 x --version + 50 ms", Target::AtMost(1.0), "ms", samples)])
 }
 
-fn milliseconds(words: &str) -> Result<f64> {
+/// The median time from start to exit.
+pub fn milliseconds(command: &mut Command) -> Result<f64> {
     let time = || {
         let start = Instant::now();
-        let status = command(words).output()?.status;
+        let status = command.output()?.status;
         if !status.success() {
-            return Err(format!("rdt-host {words} ended with {status}").into());
+            return Err(format!("{command:?} ended with {status}").into());
         }
         Ok(start.elapsed().as_secs_f64() * 1e3)
     };
