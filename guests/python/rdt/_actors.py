@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, ParamSpec, Protocol, TypeVar, cast
 
-from . import _format, _registry, _wit
-from ._checks import patience, text, unsigned, wrong_type
+from . import _registry, _wit
+from ._checks import patience, wrong_type
 from ._handle import unwrap
 from ._objects import Ref, put_options
 from ._ops import Op, T
-from ._read import read_as_handle
+from ._payload import Unsendable
 from ._signature import Signature
-from ._write import write_as_handle
 
 P = ParamSpec("P")
 C = TypeVar("C")
@@ -30,7 +29,7 @@ class Method(Generic[P, R]):
         self._copy, self._transport = copy, transport
         self._options = None
         if copy or transport is not None:
-            self._options = _wit.InvokeOptions()
+            self._options = _wit.InvokeOptions.new()
             self._options.returns(put_options(copy, transport))
 
     def remote(self, /, *args: P.args, **kwargs: P.kwargs) -> Ref[R]:
@@ -38,8 +37,13 @@ class Method(Generic[P, R]):
 
         An argument that is a ref is fetched before the call starts, unless its parameter is annotated as `rdt.Ref`.
         """
-        value, fetch = self._signature.pack(args, kwargs)
-        return Ref(_wit.invoke(self._actor, self._name, value, fetch, self._options))
+        signature = self._signature
+        try:
+            if not kwargs and signature.fewest <= len(args) <= signature.most:
+                return Ref(_wit.invoke(self._actor, self._name, self._options, args, signature.unfetched))
+            return Ref(_wit.invoke(self._actor, self._name, self._options, *signature.bind(args, kwargs)))
+        except Unsendable as error:
+            raise signature.refusal(error, args, kwargs) from None
 
     def options(self, *, copy: bool | None = None, transport: str | None = None) -> Method[P, R]:
         """The same method, with the choices of `rdt.put` for the value that it returns."""
@@ -65,7 +69,7 @@ class Actor(Generic[T]):
     def __getattr__(self, name: str) -> Method[..., Any]:
         if name.startswith("_"):
             raise AttributeError(f"an actor's handle has only public methods, and {name!r} is none")
-        entry = _registry.classes[self._handle.class_()]
+        entry = _registry.classes[self._handle.class_name()]
         if name not in entry.signatures:
             known = ", ".join(entry.signatures) or "none"
             raise AttributeError(f"{entry.cls.__name__} has no method {name!r}; it has {known}")
@@ -84,7 +88,7 @@ class Actor(Generic[T]):
         raise TypeError("an rdt.Actor cannot be pickled; pass it as an argument, or in an object")
 
     def __repr__(self) -> str:
-        return f"Actor({self._handle.class_()}, {self._handle.name()!r})"
+        return f"Actor({self._handle.class_name()}, {self._handle.name()!r})"
 
     def _constructed(self) -> _wit.Op:
         if self._ready is None:
@@ -95,7 +99,7 @@ class Actor(Generic[T]):
 class Spawner(Generic[P, R]):
     """An actor class, with choices for its next actors."""
 
-    def __init__(self, cls: type, options: _wit.SpawnOptions | None) -> None:
+    def __init__(self, cls: type, options: _wit.SpawnOptions) -> None:
         self._cls, self._options = cls, options
 
     def remote(self, /, *args: P.args, **kwargs: P.kwargs) -> Actor[R]:
@@ -103,8 +107,10 @@ class Spawner(Generic[P, R]):
         entry = _registry.classes.get(self._cls.__name__)
         if entry is None or entry.cls is not self._cls:
             raise TypeError(f"{self._cls.__name__} needs an @rdt.actor of its own; its base class's does not count")
-        value, fetch = entry.constructor.pack(args, kwargs)
-        return Actor(_wit.spawn(self._cls.__name__, value, fetch, self._options))
+        try:
+            return Actor(_wit.spawn(self._cls.__name__, self._options, *entry.constructor.bind(args, kwargs)))
+        except Unsendable as error:
+            raise entry.constructor.refusal(error, args, kwargs) from None
 
 
 class ActorClass(Protocol[P, R]):
@@ -125,13 +131,13 @@ def _remote(cls: type, /, *args: Any, **kwargs: Any) -> Actor[Any]:
 
 
 def _options(cls: type, /, *, worker: int | None = None, name: str | None = None, slots: int = 0) -> Spawner[..., Any]:
-    options = _wit.SpawnOptions()
+    options = _wit.SpawnOptions.new()
     if worker is not None:
-        options.worker(unsigned(worker, "worker", 32))
+        options.worker(worker)
     if name is not None:
-        options.name(text(name, "name"))
+        options.name(name)
     if slots:
-        options.slots(unsigned(slots, "slots", 32))
+        options.slots(slots)
     return Spawner(cls, options)
 
 
@@ -170,7 +176,7 @@ class ActorInfo(NamedTuple):
 def describe(actor: Actor[object]) -> ActorInfo:
     """An actor's name, class and worker."""
     handle: _wit.Actor = unwrap(actor, Actor, "actor")
-    return ActorInfo(handle.name(), handle.class_(), handle.worker())
+    return ActorInfo(handle.name(), handle.class_name(), handle.worker())
 
 
 def ready(actors: Actor[object] | Iterable[Actor[object]], *, timeout: float | None = None) -> None:
@@ -185,7 +191,7 @@ def ready(actors: Actor[object] | Iterable[Actor[object]], *, timeout: float | N
 
 def get_actor(name: str) -> Actor[Any]:
     """The living actor that was started with this name. As in Ray, it is a `ValueError` if there is none."""
-    found = _wit.lookup(text(name, "name"))
+    found = _wit.lookup(name)
     if found is None:
         raise ValueError(f"no living actor is named {name!r}")
     return Actor(found)
@@ -211,8 +217,8 @@ def restart(actor: Actor[C], /, *args: object, **kwargs: object) -> Actor[C]:
     A lost worker is started again. Old handles and refs go on failing.
     """
     handle: _wit.Actor = unwrap(actor, Actor, "actor")
-    return Actor(_wit.restart(handle, *_registry.classes[handle.class_()].constructor.pack(args, kwargs)))
-
-
-write_as_handle(Actor, _format.ACTOR)
-read_as_handle(Actor, _format.ACTOR, _wit.Value.actors)
+    constructor = _registry.classes[handle.class_name()].constructor
+    try:
+        return Actor(_wit.restart(handle, *constructor.bind(args, kwargs)))
+    except Unsendable as error:
+        raise constructor.refusal(error, args, kwargs) from None

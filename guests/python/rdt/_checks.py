@@ -1,4 +1,4 @@
-"""Arguments on their way to the host. The bindings trap on a wrong one, so each is checked here first."""
+"""Arguments on their way to the host. The native module checks plain ints and strs."""
 
 from __future__ import annotations
 
@@ -16,6 +16,13 @@ def wrong_type(name: str, wanted: str, value: object) -> TypeError:
     return TypeError(f"{name} must be {wanted}, not {'None' if value is None else type(value).__name__}")
 
 
+def wrong_argument(name: str, wanted: str, value: object) -> Exception:
+    name = f"each length in {name}" if name == "shape" else name
+    if wanted.startswith((f"a {type(value).__name__} ", f"an {type(value).__name__} ")):
+        return ValueError(f"{name} must be {wanted}, not {value!a}")
+    return wrong_type(name, wanted.partition(" that ")[0], value)
+
+
 def integer(value: SupportsIndex, name: str) -> int:
     try:
         return operator.index(value)
@@ -23,28 +30,12 @@ def integer(value: SupportsIndex, name: str) -> int:
         raise wrong_type(name, "an int", value) from None
 
 
-def unsigned(value: SupportsIndex, name: str, bits: int = 64) -> int:
-    number = value if type(value) is int else integer(value, name)
-    if number >> bits:
-        raise ValueError(f"{name} must be from 0 to 2**{bits} - 1, not {number}")
-    return number
-
-
 def lengths(shape: int | Iterable[int]) -> list[int]:
     if isinstance(shape, int):
-        return [unsigned(shape, "a length")]
+        return [shape]
     if isinstance(shape, str) or not hasattr(shape, "__iter__"):
         raise wrong_type("shape", "an int or a sequence of ints", shape)
-    return [unsigned(length, "a length") for length in shape]
-
-
-def text(value: str, name: str) -> str:
-    if not isinstance(value, str):
-        raise wrong_type(name, "a str", value)
-    if not value.isascii():
-        # A lone surrogate raises here.
-        value.encode()
-    return value
+    return list(shape)
 
 
 def octets(value: Buffer, name: str) -> bytes:

@@ -1,7 +1,6 @@
 """What an actor can learn of its run."""
 
 from . import _wit
-from ._checks import unsigned
 
 
 def arguments() -> list[str]:
@@ -21,17 +20,17 @@ def device() -> str:
 
 def worker_device(worker: int) -> str:
     """The device of any worker."""
-    return _wit.worker_device(unsigned(worker, "worker", 32))
+    return _wit.worker_device(worker)
 
 
 def worker_transports(worker: int) -> list[str]:
     """The names of a worker's transports, the preferred first."""
-    return _wit.worker_transports(unsigned(worker, "worker", 32))
+    return _wit.worker_transports(worker)
 
 
 def transport_between(source: int, receiver: int) -> str:
     """The transport that takes a tensor from one worker's device memory to another's, if its object names none."""
-    return _wit.transport_between(unsigned(source, "source", 32), unsigned(receiver, "receiver", 32))
+    return _wit.transport_between(source, receiver)
 
 
 def actor_name() -> str:

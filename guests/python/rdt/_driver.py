@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import TypeVar, overload
 
 from . import _registry, _wit
-from ._checks import unsigned, wrong_type
+from ._checks import wrong_type
 
 F = TypeVar("F", bound=Callable[[], object])
 
@@ -43,7 +43,7 @@ def start_workers(count: int, *, slots: int | None = None) -> int:
     Only the driver may ask, once, before its first actor. If it does not, there is one worker. Each has one slot
     unless `slots` says otherwise.
     """
-    options = _wit.WorkerOptions()
+    options = _wit.WorkerOptions.new()
     if slots is not None:
-        options.slots(unsigned(slots, "slots", 32))
-    return _wit.start_workers(unsigned(count, "the number of workers", 32), options)
+        options.slots(slots)
+    return _wit.start_workers(count, options)

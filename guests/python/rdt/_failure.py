@@ -10,10 +10,20 @@ from typing import NoReturn
 from . import _wit
 from ._errors import Error
 
-# The SDK, the generated bindings, and the machinery of `import`.
-_HIDDEN = (__file__.rpartition("rdt/")[0], "/world/", "<frozen importlib", "/python/importlib/__init__.py")
+# The SDK, and the machinery of `import`.
+_HIDDEN = (__file__.rpartition("rdt/")[0], "<frozen importlib", "/python/importlib/__init__.py")
 # These are for whoever runs the workload, who has no use for its source.
 _WITHOUT_TRACEBACK = ("usage", "bad-input")
+
+
+class BuildTimeError(BaseException):
+    """Top-level code wanted something that only a run has. `except Exception` must not hide it."""
+
+    def __str__(self) -> str:
+        return (
+            f"this line {self.args[0]}, but top-level code runs once, when the workload is built; "
+            "move it into the @rdt.main function, which the host calls, or into a method of an actor"
+        )
 
 
 def to_host(error: BaseException, in_driver: bool) -> _wit.Error:
@@ -22,7 +32,9 @@ def to_host(error: BaseException, in_driver: bool) -> _wit.Error:
             # The host's error cannot be added to, and it does not say which of the driver's waits it ended.
             frames = "".join(_visible(traceback.extract_tb(error.__traceback__)).format())
             print(_encodable(f"the error of {error.origin} was raised here:\n{frames}"), end="", file=sys.stderr)
-        return error._handle
+        # The host takes the handle. If the exception is raised again, it is a new error of the same kind.
+        handle, error._handle = error._handle, None
+        return handle
     kind = str(error.kind) if isinstance(error, Error) else "failed"
     if isinstance(error, SystemExit) and in_driver:
         kind = "usage" if error.code == 2 else kind
@@ -32,7 +44,7 @@ def to_host(error: BaseException, in_driver: bool) -> _wit.Error:
         message = str(error)
     else:
         message = format_traceback(error)
-    return _wit.Error(_encodable(kind), _encodable(message))
+    return _wit.Error.new(_encodable(kind), _encodable(message))
 
 
 def format_traceback(error: BaseException) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from . import _wit
-from ._checks import octets, text, unsigned
+from ._checks import octets
 from ._handle import Handle, unwrap
 from ._tensors import Tensor
 
@@ -25,7 +25,7 @@ class Input(Handle):
     @staticmethod
     def open(name: str) -> Input | None:
         """The input given as `--input name=PATH`, if there is one."""
-        handle = _wit.Input.open(text(name, "name"))
+        handle = _wit.Input.open(name)
         return None if handle is None else Input(handle)
 
     @property
@@ -49,16 +49,15 @@ class Input(Handle):
 
     def child(self, name: str) -> Input:
         """What a folder holds under a relative path without `..`."""
-        return Input(self._handle.child(text(name, "name")))
+        return Input(self._handle.child(name))
 
     def read(self, offset: int = 0, length: int | None = None) -> bytes:
         """The bytes from `offset`: `length` of them, or as many as there are."""
-        offset = unsigned(offset, "offset")
-        return self._handle.read(offset, max(0, self.size - offset) if length is None else unsigned(length, "length"))
+        return self._handle.read(offset, max(0, self.size - offset) if length is None else length)
 
     def load(self, offset: int, view: Tensor) -> None:
         """Reads a view's logical bytes from `offset` without passing them through Python, and waits for them."""
-        self._handle.load(unsigned(offset, "offset"), unwrap(view, Tensor, "view"))
+        self._handle.load(offset, unwrap(view, Tensor, "view"))
 
 
 class Output(Handle):
@@ -73,7 +72,7 @@ class Output(Handle):
     @staticmethod
     def open(name: str) -> Output | None:
         """The output given as `--output name=PATH`, if there is one."""
-        handle = _wit.Output.open(text(name, "name"))
+        handle = _wit.Output.open(name)
         return None if handle is None else Output(handle)
 
     @property
@@ -83,7 +82,7 @@ class Output(Handle):
 
     def create(self, name: str | None = None) -> OutputFile:
         """Starts a file: the output itself, or with a relative path without `..`, a file in the output as a folder."""
-        return OutputFile(self._handle.create(None if name is None else text(name, "name")))
+        return OutputFile(self._handle.create(None if name is None else name))
 
 
 class OutputFile(Handle):
@@ -98,11 +97,11 @@ class OutputFile(Handle):
 
     def write(self, offset: int, data: Buffer) -> None:
         """Writes bytes at `offset`."""
-        self._handle.write(unsigned(offset, "offset"), octets(data, "data"))
+        self._handle.write(offset, octets(data, "data"))
 
     def save(self, offset: int, view: Tensor) -> None:
         """Writes a view's logical bytes at `offset` without passing them through Python, and waits for them."""
-        self._handle.save(unsigned(offset, "offset"), unwrap(view, Tensor, "view"))
+        self._handle.save(offset, unwrap(view, Tensor, "view"))
 
     def finish(self) -> None:
         """Declares the file whole. It cannot be written afterwards."""

@@ -7,7 +7,7 @@ from types import EllipsisType
 from typing import TypeAlias
 
 from . import _wit
-from ._checks import integer, unsigned, wrong_type
+from ._checks import integer, wrong_type
 from ._errors import InvalidError, OutOfBoundsError
 
 Subscript: TypeAlias = int | slice | list[int] | range | EllipsisType | None
@@ -58,7 +58,7 @@ def indexed(view: _wit.Tensor, index: Index) -> _wit.Tensor:
         else:
             raise wrong_type("an index", "an int, a slice, a list of ints, ... or None", subscript)
         if (start, stop, step) != (0, length, 1):
-            view = view.slice(axis, start, max(start, stop), unsigned(step, "step"))
+            view = view.slice(axis, start, max(start, stop), step)
         axis += 1
     if not all(isinstance(subscript, slice) for subscript in subscripts):
         view = view.reshape(kept)

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from typing import Any, Generic, TypeVar, overload
 
-from . import _format, _wit
-from ._checks import text, wrong_type
+from . import _wit
+from ._checks import wrong_type
 from ._handle import Handle, unwrap
 from ._ops import Op, T
-from ._read import read_as_handle, unpack
-from ._targets import Path, handles, has_keys, in_order_of, require_order, tensors_in
+from ._payload import Path, Unsendable
+from ._targets import handles, has_keys, in_order_of, require_order, tensors_in
 from ._tensors import Tensor
-from ._write import pack, write_as_handle
 
 V = TypeVar("V")
+_unpack = _wit.Value.unpack
 
 
 class Ref(Handle, Generic[T]):
@@ -37,7 +37,7 @@ class Ref(Handle, Generic[T]):
 
     def meta(self) -> Op[T]:
         """An op that ends when the object exists. No bytes move: its value's tensors only describe the originals."""
-        return Op(self._handle.meta(), unpack)
+        return Op(self._handle.meta(), _unpack)
 
     @overload
     def fetch(self, *, into: object = None) -> Op[T]: ...
@@ -54,12 +54,12 @@ class Ref(Handle, Generic[T]):
             if type(into) is Tensor:
                 if into._as_target is None:
                     into._as_target = fetch_options(None, [into._handle])
-                return Op(self._handle.fetch(into._as_target), unpack)
+                return Op(self._handle.fetch(into._as_target), _unpack)
             if into is None:
-                return Op(self._handle.fetch(None), unpack)
+                return Op(self._handle.fetch(None), _unpack)
             targets = checked_tensors(into, "into")
             handle = self._handle.fetch(fetch_options(None, handles(targets)))
-            return _OrderedFetch(handle, list(targets)) if has_keys(into) else Op(handle, unpack)
+            return _OrderedFetch(handle, list(targets)) if has_keys(into) else Op(handle, _unpack)
         sources, listed = checked_tensors(part, "part"), None
         if into is not None:
             targets = checked_tensors(into, "into")
@@ -108,7 +108,7 @@ class _OrderedFetch(Op[Any]):
         self._outcome()
 
     def _outcome(self) -> Any:
-        value = unpack(self._handle.value())
+        value = self._handle.value().unpack()
         if has_keys(value):
             require_order(tensors_in(value), self._paths)
         return value
@@ -122,7 +122,7 @@ def checked_tensors(value: object, name: str) -> dict[Path, Tensor]:
 
 
 def fetch_options(part: list[_wit.Tensor] | None, targets: list[_wit.Tensor] | None) -> _wit.FetchOptions:
-    options = _wit.FetchOptions()
+    options = _wit.FetchOptions.new()
     if part is not None:
         options.part(part)
     if targets is not None:
@@ -135,10 +135,10 @@ def _listed(value: _wit.Value) -> list[Tensor]:
 
 
 def put_options(copy: bool, transport: str | None) -> _wit.PutOptions:
-    options = _wit.PutOptions()
+    options = _wit.PutOptions.new()
     options.copy(bool(copy))
     if transport is not None:
-        options.transport(text(transport, "transport"))
+        options.transport(transport)
     return options
 
 
@@ -149,7 +149,10 @@ def put(value: V, *, copy: bool = False, transport: str | None = None) -> Ref[V]
     takes a snapshot. `transport` names the one that must carry them.
     """
     options = put_options(copy, transport) if copy or transport is not None else None
-    return Ref(_wit.put(pack(value, "value"), options))
+    try:
+        return Ref(_wit.put(value, options))
+    except Unsendable as error:
+        raise error.named("value") from None
 
 
 def cancel(ref: Ref[object], *, force: bool = False) -> None:
@@ -159,7 +162,3 @@ def cancel(ref: Ref[object], *, force: bool = False) -> None:
     keeps its state. With `force`, the actor is killed instead, but only if that very call is still running.
     """
     unwrap(ref, Ref, "ref").cancel(bool(force))
-
-
-write_as_handle(Ref, _format.REF)
-read_as_handle(Ref, _format.REF, _wit.Value.refs)

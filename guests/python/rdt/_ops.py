@@ -42,7 +42,7 @@ class Op(Handle, Generic[T]):
     def wait(self, timeout: float | None = None) -> None:
         """Waits for the end, without reading the value. After a `TimeoutError` the op goes on."""
         try:
-            _wit.wait([self._handle], 1, None if timeout is None else patience(timeout))
+            self._handle.wait(None if timeout is None else patience(timeout))
             self.status()
         except Error as error:
             # Whoever keeps the error would keep these frames, and through them the op's tensors.
@@ -53,7 +53,7 @@ class Op(Handle, Generic[T]):
     def get(self, timeout: float | None = None) -> T:
         """Waits for the end, and returns the value."""
         try:
-            _wit.wait([self._handle], 1, patience(timeout))
+            self._handle.wait(patience(timeout))
             return self._outcome()
         except Error as error:
             del self

@@ -6,7 +6,6 @@ import json
 from contextlib import AbstractContextManager
 
 from . import _wit
-from ._checks import text, unsigned, wrong_type
 
 
 def result(key: str, value: object) -> None:
@@ -18,14 +17,12 @@ def result(key: str, value: object) -> None:
         encoded = json.dumps(value, allow_nan=False)
     except (TypeError, ValueError) as error:
         raise type(error)(f"result {key!r} cannot be written as JSON: {error}") from None
-    _wit.set_result(text(key, "key"), encoded)
+    _wit.set_result(key, encoded)
 
 
 def observe(metric: str, unit: str, amount: float) -> None:
     """Adds a finite measurement to a metric. A metric keeps one unit."""
-    if not isinstance(amount, (int, float)):
-        raise wrong_type("amount", "a number", amount)
-    _wit.observe(text(metric, "metric"), text(unit, "unit"), float(amount))
+    _wit.observe(metric, unit, amount)
 
 
 class _Timer:
@@ -44,9 +41,9 @@ class _Timer:
 
 def timer(metric: str) -> AbstractContextManager[None, None]:
     """Adds the seconds that a `with` block takes to a metric, unless the block raises."""
-    return _Timer(text(metric, "metric"))
+    return _Timer(metric)
 
 
 def progress(done: int, total: int) -> None:
     """Says how far the run has come, for the progress bar. The latest report wins."""
-    _wit.progress(unsigned(done, "done"), unsigned(total, "total"))
+    _wit.progress(done, total)

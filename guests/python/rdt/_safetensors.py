@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from . import _wit
-from ._checks import text, unsigned, wrong_type
+from ._checks import wrong_type
 from ._errors import UsageError
 from ._files import Input, Output, OutputFile
 from ._handle import Handle, unwrap
@@ -48,7 +48,7 @@ class Model(Handle):
 
     def load(self, name: str, offset: int, view: Tensor) -> None:
         """Fills a view with the named tensor's bytes, from `offset` bytes into that tensor, and waits for them."""
-        self._handle.load(text(name, "name"), unsigned(offset, "offset"), unwrap(view, Tensor, "view"))
+        self._handle.load(name, offset, unwrap(view, Tensor, "view"))
 
 
 def load_safetensors(source: str | Input) -> dict[str, Tensor]:
@@ -72,10 +72,6 @@ def save_safetensors(
     handle = unwrap(file, OutputFile, "file")
     if not isinstance(tensors, Mapping):
         raise wrong_type("tensors", "a dict of tensors", tensors)
-    names = [text(name, "a tensor's name") for name in tensors]
     views = [unwrap(view, Tensor, f"tensors[{name!r}]") for name, view in tensors.items()]
-    pairs = [
-        (text(key, "a key of metadata"), text(value, f"metadata[{key!r}]")) for key, value in (metadata or {}).items()
-    ]
-    _wit.save(handle, names, views, pairs)
+    _wit.save(handle, list(tensors), views, list((metadata or {}).items()))
     file._finished = True

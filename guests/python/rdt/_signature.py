@@ -1,4 +1,4 @@
-"""A call's arguments: one CBOR array, in which an item may stand for an object in the `fetch` list."""
+"""What a caller must know of a method's parameters."""
 
 from __future__ import annotations
 
@@ -10,14 +10,8 @@ import typing
 from collections.abc import Callable
 from typing import Any
 
-from . import _format, _wit
-from ._format import ARRAY, TAG, UNSIGNED
 from ._objects import Ref
-from ._read import read, read_head, unpack
-from ._write import Sides, Unsendable, head, refusal, write_record, writer_for
-
-_FETCHED, _KEYWORDS = head(TAG, _format.FETCHED), head(TAG, _format.KEYWORDS)
-_TAG_OF_FOUR_BYTES = _FETCHED[0]
+from ._payload import Keywords, Unsendable
 
 
 class Signature:
@@ -33,74 +27,32 @@ class Signature:
         self.rest = next((it.name for it in parameters if it.kind is it.VAR_POSITIONAL), None)
         self.extra = next((it.name for it in parameters if it.kind is it.VAR_KEYWORD), None)
         scope = getattr(inspect.unwrap(function), "__globals__", {}) if function else {}
-        self.unfetched = {it.name for it in parameters if _is_ref(it.annotation, scope)}
+        self.ref_names = {it.name for it in parameters if _is_ref(it.annotation, scope)}
+        self.unfetched = [position for position, name in enumerate(self.positional) if name in self.ref_names]
         # With this many arguments and no keyword, there is nothing to bind.
         required = [it for it in parameters if it.default is it.empty and it.name not in (self.rest, self.extra)]
         plain = all(it.name in self.positional for it in required)
         self.fewest, self.most = len(required), len(self.positional) if plain else -1
 
-    def pack(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[_wit.Value, list[_wit.Ref]]:
-        """The `arguments` and the `fetch` list of a call."""
-        names = self.positional
-        if keywords or not self.fewest <= len(arguments) <= self.most:
-            arguments, names, keywords = self._bind(arguments, keywords)
-        out = [head(ARRAY, len(arguments) + 1 if keywords else len(arguments))]
-        sides: Sides = ([], [], [])
-        fetch: list[_wit.Ref] = []
-        index = 0
-        for argument in arguments:
-            if type(argument) is Ref and self._parameter(names[index]) not in self.unfetched:
-                out.append(_FETCHED + head(UNSIGNED, len(fetch)))
-                fetch.append(argument._handle)
-            else:
-                try:
-                    writer_for(type(argument), write_record)(argument, out, sides)
-                except (Unsendable, RecursionError) as error:
-                    raise refusal(error, f"{self.title}: {names[index]}") from None
-            index += 1  # noqa: SIM113, since `enumerate` is slower
-        if keywords:
-            out.append(_KEYWORDS)
-            writer_for(list, write_record)(list(keywords), out, sides)
-        return _wit.Value.pack(b"".join(out), sides[0], sides[1], sides[2]), fetch
+    def bind(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Any], list[int]]:
+        """The items of a call's array of arguments, and the positions among them of refs that are not to be fetched."""
+        items, names = self._named(arguments, keywords)
+        declared = (name if name in self.binder.parameters else self.extra for name in names)
+        return items, [position for position, name in enumerate(declared) if name in self.ref_names]
 
-    def _bind(
-        self, arguments: tuple[Any, ...], keywords: dict[str, Any]
-    ) -> tuple[tuple[Any, ...], list[str], dict[str, Any]]:
-        """All the values, a name for each, and those at their end that only a keyword can give."""
+    def refusal(self, error: Unsendable, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> TypeError:
+        name = self._named(arguments, keywords)[1][error.path[0]] if error.path else "an argument"
+        return error.named(f"{self.title}: {name}", 1)
+
+    def _named(self, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> tuple[list[Any], list[str]]:
         try:
             bound = self.binder.bind(*arguments, **keywords)
         except TypeError as error:
             raise TypeError(f"{self.title}: {error}") from None
         arguments, keywords = bound.args, bound.kwargs
         names = (self.positional + [self.rest or ""] * len(arguments))[: len(arguments)]
-        return (*arguments, *keywords.values()), [*names, *keywords], keywords
-
-    def _parameter(self, name: str) -> str | None:
-        return name if self.extra is None or name in self.binder.parameters else self.extra
-
-
-def read_arguments(call: _wit.Call, arguments: list[Any], keywords: dict[str, Any]) -> list[Any]:
-    """The callee's side. Adds a call's arguments to those given, and drops the call, which keeps them all alive."""
-    value = call.arguments()
-    data = value.payload()
-    count, at = read_head(data, 0)
-    sides: dict[int, list[Any]] = {}
-    fetched = None
-    while count:
-        count -= 1
-        if data[at] == _TAG_OF_FOUR_BYTES and data.startswith(_FETCHED, at):
-            fetched = fetched or call.fetched()
-            index, at = read_head(data, at + len(_FETCHED))
-            arguments.append(unpack(fetched[index]))
-        elif data[at] == _TAG_OF_FOUR_BYTES and data.startswith(_KEYWORDS, at):
-            names, at = read(data, at + len(_KEYWORDS), value, sides)
-            keywords.update(zip(names, arguments[-len(names) :], strict=True))
-            del arguments[-len(names) :]
-        else:
-            argument, at = read(data, at, value, sides)
-            arguments.append(argument)
-    call.finalizer = None
-    return arguments
+        tail = [*keywords.values(), Keywords(keywords)] if keywords else []
+        return [*arguments, *tail], [*names, *keywords]
 
 
 def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:

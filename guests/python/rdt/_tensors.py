@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _elements, _wit
-from ._checks import integer, lengths, nanoseconds, octets, text, unsigned
+from ._checks import integer, lengths, nanoseconds, octets
 from ._errors import InvalidError, OutOfMemoryError
 from ._handle import Handle, unwrap
 from ._indexing import Index, indexed, position, taken
@@ -75,10 +75,7 @@ class Tensor(Handle):
 
     def slice(self, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
         """A view of a range on one axis. Unlike indexing, it refuses a range that passes the axis's end."""
-        axis = unsigned(axis, "axis", 32)
-        return Tensor(
-            self._handle.slice(axis, unsigned(start, "start"), unsigned(stop, "stop"), unsigned(step, "step"))
-        )
+        return Tensor(self._handle.slice(axis, start, stop, step))
 
     def take(self, indices: Iterable[int]) -> Tensor:
         """A view of the listed positions on the first axis. If it lists one twice, it cannot be written."""
@@ -97,19 +94,19 @@ class Tensor(Handle):
             if others <= 0 or count % others:
                 raise InvalidError(f"{self!r} cannot take the shape {wanted}")
             wanted[wanted.index(-1)] = count // others
-        return Tensor(self._handle.reshape(lengths(wanted)))
+        return Tensor(self._handle.reshape(wanted))
 
     def reinterpret(self, dtype: str) -> Tensor:
         """A view of the same bytes as another dtype. If the widths differ, the last axis changes to fit."""
-        return Tensor(self._handle.reinterpret(text(dtype, "dtype")))
+        return Tensor(self._handle.reinterpret(dtype))
 
     def fill(self, seed: int, offset: int = 0) -> None:
         """Queues a fill with a seeded pattern: logical byte `i` becomes the pattern's byte `offset + i`."""
-        self._handle.fill(unsigned(seed, "seed"), unsigned(offset, "offset"))
+        self._handle.fill(seed, offset)
 
     def matches(self, seed: int, offset: int = 0) -> bool:
         """Whether the logical bytes are what `fill` writes. Waits for the stream."""
-        return self._handle.matches(unsigned(seed, "seed"), unsigned(offset, "offset"))
+        return self._handle.matches(seed, offset)
 
     def checksum(self) -> str:
         """A checksum of the logical bytes and their positions, as 16 hex digits. Waits for the stream."""
@@ -160,15 +157,16 @@ def allocated(
 ) -> Tensor:
     options = None
     if memory is not None:
-        options = _wit.AllocateOptions()
-        options.memory(text(memory, "memory"))
+        options = _wit.AllocateOptions.new()
+        options.memory(memory)
+    listed = [shape] if type(shape) is int else lengths(shape)
     try:
-        return Tensor(allocate(text(dtype, "dtype"), lengths(shape), options))
+        return Tensor(allocate(dtype, listed, options))
     except OutOfMemoryError:
         # The collector knows nothing of the pool, so garbage in cycles may be what fills it.
         if not gc.collect():
             raise
-    return Tensor(allocate(dtype, lengths(shape), options))
+    return Tensor(allocate(dtype, listed, options))
 
 
 def zeros(shape: int | Sequence[int], dtype: str = "F32", *, memory: str | None = None) -> Tensor:

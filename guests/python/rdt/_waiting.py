@@ -7,11 +7,10 @@ from typing import Any, TypeVar, overload
 
 from . import _wit
 from ._actors import Actor
-from ._checks import patience, unsigned, wrong_type
+from ._checks import integer, patience, wrong_type
 from ._errors import CancelledError, Error, TimeoutError
 from ._objects import Ref, fetch_options
 from ._ops import Op
-from ._read import unpack
 from ._targets import handles, has_keys, in_order_of, tensors_in
 
 V = TypeVar("V")
@@ -38,8 +37,8 @@ def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
             return _get_into(refs, into, limit)
         if type(refs) is Ref:
             op = refs._handle.fetch(None)
-            _wit.wait([op], 1, limit)
-            return unpack(op.value())
+            op.wait(limit)
+            return op.value().unpack()
         return _get_all([refs], limit)[0] if isinstance(refs, Op) else _get_all(refs, limit)
     except Error as error:
         # Whoever keeps the error would keep these frames, and through them the objects and their copies.
@@ -63,8 +62,8 @@ def _get_into(ref: Ref[V], into: object, limit: int | None) -> V:
         raise wrong_type("what is fetched `into` tensors", "one ref", ref)
     if has_keys(into):
         start, meta = _wit.now(), ref._handle.meta()
-        _wit.wait([meta], 1, limit)
-        source, targets = unpack(meta.value()), tensors_in(into)
+        meta.wait(limit)
+        source, targets = meta.value().unpack(), tensors_in(into)
         if has_keys(source):
             targets = in_order_of(tensors_in(source), targets)
         op = ref._handle.fetch(fetch_options(None, handles(targets)))
@@ -72,12 +71,12 @@ def _get_into(ref: Ref[V], into: object, limit: int | None) -> V:
     else:
         op = ref.fetch(into=into)._handle
     try:
-        _wit.wait([op], 1, limit)
+        op.wait(limit)
     except (TimeoutError, CancelledError):
         # The caller has no op to abort, and the bytes must not land at some later time.
         op.abort()
         raise
-    value: V = unpack(op.value())
+    value: V = op.value().unpack()
     return value
 
 
@@ -94,7 +93,7 @@ def wait(
     items = list(waitables)
     if not items:
         return [], []
-    if unsigned(num_returns, "num_returns", 32) > len(items):
+    if integer(num_returns, "num_returns") > len(items):
         raise ValueError(f"num_returns is {num_returns}, but there are only {len(items)} to wait for")
     ops = [_end_of(item) for item in items]
     try:

@@ -6,7 +6,6 @@ A worker's index counts modulo the number of workers.
 from __future__ import annotations
 
 from . import _wit
-from ._checks import unsigned
 from ._handle import Handle
 from ._ops import Op
 
@@ -34,19 +33,19 @@ class Gate(Handle):
 
 def kill_worker(index: int) -> Op[None]:
     """Ends a worker's process with SIGKILL. The op ends when it is gone."""
-    return Op(_wit.kill_worker(unsigned(index, "index", 32)))
+    return Op(_wit.kill_worker(index))
 
 
 def freeze_worker(index: int) -> Op[None]:
     """Stops a worker's process with SIGSTOP, with its links open. The op ends when it has stopped."""
-    return Op(_wit.freeze_worker(unsigned(index, "index", 32)))
+    return Op(_wit.freeze_worker(index))
 
 
 def resume_worker(index: int) -> Op[None]:
     """Lets a frozen worker go on. The op ends when it has answered, or with `PeerLostError` if it is gone."""
-    return Op(_wit.resume_worker(unsigned(index, "index", 32)))
+    return Op(_wit.resume_worker(index))
 
 
 def restart_worker(index: int) -> Op[None]:
     """Kills a worker if it lives, and starts an empty one in its place. The op ends when actors can start there."""
-    return Op(_wit.restart_worker(unsigned(index, "index", 32)))
+    return Op(_wit.restart_worker(index))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from . import _wit
 from ._actors import Actor, this_actor
-from ._checks import nanoseconds, octets, unsigned, wrong_type
+from ._checks import nanoseconds, octets, wrong_type
 from ._errors import Error
 from ._handle import Handle, unwrap
 from ._ops import Op
@@ -75,7 +75,7 @@ class Stream(Handle):
 
     def fill(self, view: Tensor, seed: int, offset: int = 0) -> None:
         """Queues what `Tensor.fill` does."""
-        self._handle.fill(unwrap(view, Tensor, "view"), unsigned(seed, "seed"), unsigned(offset, "offset"), _site())
+        self._handle.fill(unwrap(view, Tensor, "view"), seed, offset, _site())
 
     def write(self, view: Tensor, data: Buffer) -> None:
         """Queues a write of all of a view's logical bytes."""
@@ -92,7 +92,7 @@ class Stream(Handle):
     def matches(self, view: Tensor, seed: int, offset: int = 0) -> bool:
         """Queues what `Tensor.matches` does, and synchronizes."""
         handle = unwrap(view, Tensor, "view")
-        return self._handle.matches(handle, unsigned(seed, "seed"), unsigned(offset, "offset"), _site())
+        return self._handle.matches(handle, seed, offset, _site())
 
     def checksum(self, view: Tensor) -> str:
         """Queues what `Tensor.checksum` does, and synchronizes."""
@@ -142,7 +142,7 @@ class Stream(Handle):
 def _address(region: Region, offset: int) -> tuple[_wit.Actor, int, int]:
     if not isinstance(region, Region):
         raise wrong_type("region", "an rdt.manual.Region", region)
-    return unwrap(region.owner, Actor, "a region's owner"), unsigned(region.key, "key"), unsigned(offset, "offset")
+    return unwrap(region.owner, Actor, "a region's owner"), region.key, offset
 
 
 def allocate(shape: int | Sequence[int], dtype: str = "F32", *, memory: str | None = None) -> Tensor:

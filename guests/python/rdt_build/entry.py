@@ -12,7 +12,7 @@ import traceback
 from importlib.util import module_from_spec
 from pathlib import Path
 
-from rdt import _dispatch, _failure, _registry, _toolchain
+from rdt import _dispatch, _failure, _registry
 
 from . import frozen
 from .archive import Archive, Source
@@ -26,8 +26,6 @@ LEFT_OUT = (
     *("_pydatetime", "_pydecimal", "_pyio", "_pyrepl", "ctypes", "curses", "ensurepip", "idlelib"),
     *("multiprocessing", "pydoc_data", "tkinter", "turtle", "turtledemo", "venv"),
 )
-
-Guest = _dispatch.Guest
 
 
 class Problem(Exception):
@@ -47,11 +45,7 @@ class Build:
 
     def run(self) -> None:
         generators, printed = frozen.Generators(), io.StringIO()
-        with (
-            _toolchain.host_replaced(frozen.refuse_host),
-            frozen.arguments_unknown(self.entry),
-            frozen.printing_to(printed.write),
-        ):
+        with frozen.arguments_unknown(self.entry), frozen.printing_to(printed.write):
             self.load_entry()
             self.load_deferred_imports()
             _registry.seal()
@@ -63,7 +57,7 @@ class Build:
             self.warnings.append("top-level code drew random numbers in the build, so every run has the same ones")
         frozen.keep_complaints()
         generators.end_build()
-        _dispatch.on_start += _toolchain.withdraw_finalizer, generators.begin_run, frozen.learn_arguments
+        _dispatch.on_start += generators.begin_run, frozen.learn_arguments
 
     def load_entry(self) -> None:
         """Under its own name if it can have that, so that other modules can import it without running it again."""
@@ -99,10 +93,10 @@ class Build:
         if isinstance(error, SyntaxError) and error.filename in own:
             return describe_syntax_error(error, str(self.folder / error.filename))
         frames = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename in own]
-        if frames and isinstance(error, frozen.BuildTimeError):
+        if frames and isinstance(error, _failure.BuildTimeError):
             frames = [frame for frame in frames if frame.name == "<module>"] or frames
         place = f"{self.folder / frames[-1].filename}:{frames[-1].lineno}" if frames else self.folder / self.entry
-        if isinstance(error, frozen.BuildTimeError):
+        if isinstance(error, _failure.BuildTimeError):
             return f"{place}: {error}"
         if isinstance(error, ModuleNotFoundError) and error.name:
             return f"{place}: {why_missing(error.name, error.name in sys.stdlib_module_names)}"
@@ -133,7 +127,6 @@ def main() -> None:
     if problem:
         raise Problem(problem)
     rehearse_failure()
-    _toolchain.offer_finalizer()
 
 
 main()

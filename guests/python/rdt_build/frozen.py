@@ -10,21 +10,7 @@ from contextlib import contextmanager
 from typing import Any, NoReturn
 
 import rdt
-
-
-class BuildTimeError(BaseException):
-    """Top-level code wanted something that only a run has. `except Exception` must not hide it."""
-
-
-def refuse(what: str) -> NoReturn:
-    raise BuildTimeError(
-        f"this line {what}, but top-level code runs once, when the workload is built; "
-        "move it into the @rdt.main function, which the host calls, or into a method of an actor"
-    )
-
-
-def refuse_host(*arguments: object) -> NoReturn:
-    refuse("calls the host")
+from rdt._failure import BuildTimeError
 
 
 class Arguments(list[str]):
@@ -54,7 +40,7 @@ class UnknownArguments(list[str]):
         # A dependency that glances at the arguments as it loads does no harm, and is not the user's to change.
         caller = sys._getframe(2).f_code.co_filename
         if not caller.startswith("site-packages/"):
-            refuse("reads the workload's arguments")
+            raise BuildTimeError("reads the workload's arguments")
 
 
 @contextmanager
@@ -109,11 +95,9 @@ class Generators:
 
     def end_build(self) -> None:
         random.Random.seed = self.seed  # type: ignore[method-assign]
-        # The toolchain's runtime takes this function, and calls it in each instance whatever the workload chose.
-        random.seed = lambda *arguments, **keywords: None
+        random.seed = self.shared.seed
 
     def begin_run(self) -> None:
-        random.seed = self.shared.seed
         for generator in list(self.unseeded):
             generator.seed()
 

@@ -7,10 +7,9 @@ use serde::Deserialize;
 
 use crate::{Cache, Error, Job, Language, Output, Package, Result, Sources, Tool, Toolchain};
 
-/// `guests/python/rdt/_toolchain.py` depends on this very version.
 const COMPONENTIZE: Package =
     Package::Pip { title: "componentize-py 0.25.1", requirements: &["componentize-py==0.25.1"] };
-/// The Python inside it.
+/// The Python inside it, which the name of the SDK's native module also has.
 const GUEST_PYTHON: &str = "3.14";
 const OLDEST: (u32, u32) = (3, 9);
 const GET_PYTHON: &str = "install Python 3.9 or later with pip, as with `sudo apt-get install python3-pip`";
@@ -145,7 +144,8 @@ fn componentize(job: &Job, packages: Option<&Path>) -> Result<()> {
 
     let mut tool = python(&toolchain).env("VIRTUAL_ENV", environment).env("TMPDIR", job.scratch);
     tool = tool.env("RUST_BACKTRACE", "0").args(["-c", "import componentize_py; componentize_py.script()"]);
-    tool = tool.args(["--quiet", "--world", "workload", "--wit-path"]).arg(&job.wit).arg("componentize");
+    tool = tool.args(["--quiet", "--world", "rdt:python/interpreter", "--wit-path"]).arg(&job.wit);
+    tool = tool.arg("--wit-path").arg(job.sdk.join("rdt_build/interpreter.wit")).arg("componentize");
     // `rdt_build/entry.py` finds these by their positions.
     for folder in [job.scratch.join("sdk"), job.scratch.join("app")].into_iter().chain(packages.map(Into::into)) {
         tool = tool.arg("--python-path").arg(folder);
