@@ -2,6 +2,9 @@
 //!
 //! The links in `embedded/` lead to folders that people work in, so what their tools leave there is passed over.
 
+#[path = "src/c/generate/mod.rs"]
+mod c;
+
 use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt::Write;
@@ -22,6 +25,7 @@ fn files(folder: &str) -> Vec<PathBuf> {
 }
 
 fn main() -> Result<(), Box<dyn Error>> {
+    c::write(Path::new("embedded/wit"), Path::new(&env::var("OUT_DIR")?))?;
     let mut code = String::from("static FILES: &[(&str, &[u8])] = &[\n");
     for path in files("embedded") {
         let name = path.strip_prefix("embedded")?;

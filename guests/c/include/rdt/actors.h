@@ -1,0 +1,112 @@
+/// Defining actors, starting them and calling them.
+#pragma once
+
+#include "objects.h"
+
+/// Makes a struct a class of actors, under its name. Each actor starts with a zeroed struct, which `construct` gets
+/// first unless it is NULL. It and the methods are `rdt_error function(Type *self)`.
+///
+///     RDT_ACTOR(Node, construct, {"make", make}, {"sum", sum});
+#define RDT_ACTOR(Type, construct, ...)                                                                                \
+    static const struct {                                                                                              \
+        const char *name;                                                                                              \
+        rdt_error (*run)(Type *);                                                                                      \
+    } rdt__methods_of_##Type[] = {{"", construct}, __VA_ARGS__};                                                       \
+    static const char *rdt__name_in_##Type(size_t index) { return rdt__methods_of_##Type[index].name; }                \
+    static rdt_error rdt__run_##Type(size_t index, void *self) {                                                       \
+        return rdt__methods_of_##Type[index].run ? rdt__methods_of_##Type[index].run(self) : RDT_OK;                   \
+    }                                                                                                                  \
+    extern rdt__class rdt__class_##Type;                                                                               \
+    [[gnu::constructor]] static void rdt__register_##Type(void) { rdt__register(&rdt__class_##Type); }                 \
+    rdt__class rdt__class_##Type = {.name = #Type,                                                                     \
+                                    .size = sizeof(Type),                                                              \
+                                    .alignment = alignof(Type),                                                        \
+                                    .count = sizeof rdt__methods_of_##Type / sizeof *rdt__methods_of_##Type,           \
+                                    .method = rdt__name_in_##Type,                                                     \
+                                    .run = rdt__run_##Type}
+
+/// In a constructor or method, unpacks its arguments, with a pattern for each. A call can do so once.
+#define rdt_parameters(...) RDT__AT(rdt__parameters(RDT__LIST(__VA_ARGS__)))
+
+/// `return rdt_return(value);` gives a method its value, as if by rdt_put. Without it the value is null.
+#define rdt_return(...) RDT__AT(rdt__return(rdt_pack(__VA_ARGS__)))
+
+typedef struct {
+    /// How many slots each worker has, for actors to claim. The default is 1.
+    uint32_t slots;
+} rdt_worker_options;
+
+/// Starts the run's workers. `started`, unless NULL, gets their number: `count`, unless `--workers` overrides it.
+/// Only the driver may ask, once, before its first spawn. If it does not, there is one worker.
+#define rdt_start_workers(started, count, ...)                                                                         \
+    RDT__AT(rdt__start_workers(started, count, RDT__OPTIONS(rdt_worker_options, .slots = 1, __VA_ARGS__)))
+
+typedef struct {
+    /// The worker to run on, modulo their number. By default each spawner deals its actors out in turn.
+    int64_t worker;
+    /// The name that rdt_lookup finds, and that messages and printed lines show.
+    const char *name;
+    /// How many of its worker's slots the actor holds for life. Its constructor waits until that many are free.
+    uint32_t slots;
+} rdt_spawn_options;
+
+/// Queues the construction of an actor of the class with this name. The constructor's arguments follow.
+#define rdt_spawn(actor, class_name, ...) rdt_spawn_with(actor, class_name, RDT__LIST(__VA_ARGS__))
+
+/// Like rdt_spawn, with a list of arguments and then options: `rdt_spawn_with(&a, "Node", rdt_list(), .worker = 1)`.
+#define rdt_spawn_with(actor, class_name, arguments, ...)                                                              \
+    RDT__AT(rdt__spawn(actor, class_name, arguments, RDT__OPTIONS(rdt_spawn_options, .worker = -1, __VA_ARGS__)))
+
+/// Kills `old` if it lives, and spawns an actor with its class, name, worker and slots. The arguments follow.
+#define rdt_restart(actor, old, ...) RDT__AT(rdt__restart(actor, old, RDT__LIST(__VA_ARGS__)))
+
+/// Queues a call, and gives a ref to the object that it will make. The arguments follow. One that is a ref is fetched
+/// before the call starts, so the method sees the object. Refs inside lists and maps are only passed on.
+#define rdt_invoke(ref, actor, method, ...) rdt_invoke_with(ref, actor, method, RDT__LIST(__VA_ARGS__))
+
+/// Like rdt_invoke, with a list of arguments and then the rdt_put_options of the object that the method returns.
+#define rdt_invoke_with(ref, actor, method, arguments, ...)                                                            \
+    RDT__AT(rdt__invoke(ref, actor, method, arguments, (rdt_put_options){__VA_ARGS__}))
+
+/// An argument that reaches the method as a ref, for it to fetch when and how it likes.
+rdt_value rdt_unfetched(rdt_ref ref);
+
+/// Waits for the constructors of these actors, or lists of actors, and returns the first error among them.
+#define rdt_ready(...) RDT__AT(rdt__ready(RDT__LIST(__VA_ARGS__)))
+
+/// The living actor that was given this name, or an empty handle.
+rdt_error rdt_lookup(rdt_actor *actor, const char *name);
+
+/// The name given at its spawn, or else one made from the class.
+const char *rdt_actor_name(rdt_actor actor);
+const char *rdt_actor_class(rdt_actor actor);
+
+/// The number of its worker, from 0.
+uint32_t rdt_actor_worker(rdt_actor actor);
+
+/// Another handle to the same actor, with a lifetime of its own.
+rdt_actor rdt_actor_duplicate(rdt_actor actor);
+
+/// An op that ends when the actor's constructor has returned, or with the reason why it did not.
+rdt_error rdt_actor_ready(rdt_op *op, rdt_actor actor);
+
+/// Ends the actor wherever it is; its calls fail with "killed". The op ends when its device work has drained.
+rdt_error rdt_actor_kill(rdt_op *op, rdt_actor actor);
+
+typedef struct rdt__class {
+    const char *name;
+    /// The constructor counts, as method 0.
+    size_t size, alignment, count;
+    const char *(*method)(size_t index);
+    rdt_error (*run)(size_t index, void *self);
+    const struct rdt__class *next;
+} rdt__class;
+
+void rdt__register(rdt__class *added);
+rdt_error rdt__parameters(rdt_value patterns);
+rdt_error rdt__return(rdt_value value);
+rdt_error rdt__start_workers(uint32_t *started, uint32_t count, rdt_worker_options options);
+rdt_error rdt__spawn(rdt_actor *actor, const char *class_name, rdt_value arguments, rdt_spawn_options options);
+rdt_error rdt__restart(rdt_actor *actor, rdt_actor old, rdt_value arguments);
+rdt_error rdt__invoke(rdt_ref *ref, rdt_actor actor, const char *method, rdt_value arguments, rdt_put_options returns);
+rdt_error rdt__ready(rdt_value actors);

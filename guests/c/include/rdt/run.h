@@ -1,0 +1,59 @@
+/// What an actor can learn of its run, report about it, and do to its workers. A worker's index wraps around.
+#pragma once
+
+#include "values.h"
+
+/// A list of the workload's name and the words after `--`, which `main` also gets as `argv`.
+rdt_value rdt_arguments(void);
+
+/// The run's `--seed`.
+uint64_t rdt_seed(void);
+
+/// The device of this actor's worker: "cpu" or "cuda". The driver gets that of worker 0.
+const char *rdt_device(void);
+const char *rdt_worker_device(uint32_t worker);
+
+/// A list of the names of a worker's transports, the preferred first.
+rdt_value rdt_worker_transports(uint32_t worker);
+
+/// The transport that takes a tensor from one worker's device memory to another's, if its object names none.
+const char *rdt_transport_between(uint32_t source, uint32_t receiver);
+
+/// This actor's name. The driver's is "driver".
+const char *rdt_this_actor_name(void);
+
+/// A handle to this actor, to give to others. The driver's is empty.
+rdt_actor rdt_this_actor(void);
+
+/// Whether the running call has been cancelled, for code that does not wait.
+bool rdt_cancelled(void);
+
+/// Sets a result: a value without handles that must be equal on every run, and so enters the digest.
+/// Integers must lie within ±2^53. Bytes become a list of numbers.
+#define rdt_result(key, ...) RDT__AT(rdt__result(key, rdt_pack(__VA_ARGS__)))
+
+/// Adds a finite measurement to a metric. A metric keeps one unit; times use "s".
+rdt_error rdt_observe(const char *metric, const char *unit, double amount);
+
+/// Says how far the run has come, for the progress bar.
+void rdt_progress(uint64_t done, uint64_t total);
+
+/// Holds back all the work on managed tensors that this actor queues from now on, and whatever waits for that work.
+rdt_error rdt_gate_close(rdt_gate *gate);
+
+/// Lets the stream go on, as far as the next gate that is closed.
+void rdt_gate_open(rdt_gate gate);
+
+/// Ends a worker's process with SIGKILL. The op ends when it is gone.
+rdt_error rdt_kill_worker(rdt_op *op, uint32_t worker);
+
+/// Stops a worker's process with SIGSTOP. The op ends when it has stopped.
+rdt_error rdt_freeze_worker(rdt_op *op, uint32_t worker);
+
+/// Lets a frozen worker go on. The op ends when it has answered.
+rdt_error rdt_resume_worker(rdt_op *op, uint32_t worker);
+
+/// Kills a worker if it lives, and starts an empty one in its place. The op ends when actors can be spawned there.
+rdt_error rdt_restart_worker(rdt_op *op, uint32_t worker);
+
+rdt_error rdt__result(const char *key, rdt_value value);

@@ -1,0 +1,114 @@
+/// The workload's one export, which leads each call to `main`, a constructor or a method.
+#include "dispatch.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "payload.h"
+
+/// What clang makes of `int main(void)`. startup.c supplies it for a `main` that has parameters.
+int __main_void(void);
+
+static const rdt__class *classes, *own_class;
+static void *self;
+
+/// The call holds its arguments alive, so it is dropped as soon as they have been read.
+static wit_option_handle call, returned;
+
+void rdt__register(rdt__class *added) {
+    added->next = classes;
+    classes = added;
+}
+
+rdt_error rdt__find_class(const rdt__class **found, const char *name) {
+    for (*found = classes; *found; *found = (*found)->next)
+        if (strcmp((*found)->name, name) == 0)
+            return RDT_OK;
+    BUFFER(known);
+    for (const rdt__class *other = classes; other; other = other->next)
+        rdt__print(&known, "%s %s", other == classes ? "; it has" : ",", other->name);
+    return rdt_fail("invalid", "the workload has no RDT_ACTOR named %s%s", name, known.data ? known.data : "");
+}
+
+static void drop_call(void) {
+    if (call.present)
+        wit_call_drop(call.value);
+    call.present = false;
+}
+
+static void drop_returned(void) {
+    drop_value(&returned);
+    returned.present = false;
+}
+
+rdt_error rdt__parameters(rdt_value patterns) {
+    if (!call.present)
+        return rdt_fail("invalid", "rdt_parameters can be used once in each call of a constructor or method");
+    TEMPORARY(value, packed) = {};
+    TRY(wit_call_arguments(&packed.value, call.value));
+    packed.present = true;
+    rdt_value arguments;
+    TRY(rdt__decode(&arguments, packed.value, call));
+    drop_call();
+    return rdt__unpack_items(patterns, arguments, "argument");
+}
+
+rdt_error rdt__return(rdt_value value) {
+    drop_returned();
+    return rdt__encode(&returned, value, NULL);
+}
+
+static rdt_error construct(const char *name) {
+    TRY(rdt__find_class(&own_class, name));
+    self = aligned_alloc(own_class->alignment, own_class->size);
+    if (!self)
+        return rdt_fail("limit", "an actor's own memory has no room for a %s", name);
+    return own_class->run(0, memset(self, 0, own_class->size));
+}
+
+static rdt_error run_method(const char *name) {
+    if (!own_class)
+        return rdt_fail("invalid", "%s was called on an actor that was not constructed", name);
+    for (size_t i = 1; i < own_class->count; i++)
+        if (strcmp(own_class->method(i), name) == 0)
+            return own_class->run(i, self);
+    BUFFER(known);
+    for (size_t i = 1; i < own_class->count; i++)
+        rdt__print(&known, "%s %s", i == 1 ? "; it has" : ",", own_class->method(i));
+    return rdt_fail("invalid", "%s has no method %s%s", own_class->name, name, known.data ? known.data : "");
+}
+
+static rdt_error dispatch(const char *kind, const char *name) {
+    if (strcmp(kind, "method") == 0)
+        return run_method(name);
+    if (strcmp(kind, "construct") == 0)
+        return construct(name);
+    if (strcmp(kind, "main") != 0)
+        return rdt_fail("invalid", "this workload's SDK knows no call of kind \"%s\"", kind);
+    drop_call();
+    return __main_void();
+}
+
+typedef struct {
+    bool failed;
+    wit_handle value_or_error;
+} outcome;
+
+[[clang::export_name(WIT_RUN)]] const outcome *rdt__run(wit_handle next) {
+    static outcome ending;
+    RDT_SCOPE;
+    call = some(next);
+    const char *kind = rdt__own_text(wit_call_kind(next));
+    rdt_error error = dispatch(kind, rdt__own_text(wit_call_name(next)));
+    drop_call();
+    if (!error && !returned.present)
+        error = rdt__return((rdt_value){});
+    if (error)
+        drop_returned();
+    ending = (outcome){error, error ? rdt__export_error(error, strcmp(kind, "main") == 0) : returned.value};
+    returned.present = false;
+    // For a guest that has turned buffering back on: an instance never exits, so nothing else would flush.
+    fflush(stdout);
+    return &ending;
+}

@@ -1,0 +1,86 @@
+#include "ops.h"
+#include "payload.h"
+
+rdt_error rdt__put_options(wit_option_handle *handle, rdt_put_options options) {
+    if (!options.copy && !options.transport)
+        return RDT_OK;
+    *handle = some(wit_put_options_new());
+    wit_put_options_copy(handle->value, options.copy);
+    const char *transport = options.transport;
+    if (transport) {
+        STRING(transport);
+        wit_put_options_transport(handle->value, transport_string);
+    }
+    return RDT_OK;
+}
+
+rdt_error rdt__put(rdt_ref *ref, rdt_value value, rdt_put_options options) {
+    TEMPORARY(value, packed) = {};
+    TEMPORARY(put_options, choices) = {};
+    TRY(rdt__encode(&packed, value, NULL));
+    TRY(rdt__put_options(&choices, options));
+    return MAKE(ref, wit_objects_put, packed.value, choices);
+}
+
+/// Gives the tensors in a value to one of the methods of the fetch options, unless the value is null.
+static rdt_error choose(wit_option_handle *choices, void (*method)(wit_handle, wit_list_handle), rdt_value views) {
+    if (views.type == RDT_IS_NULL)
+        return RDT_OK;
+    BUFFER(tensors);
+    TRY(rdt__gather(&tensors, views, RDT_IS_TENSOR, true));
+    if (!choices->present)
+        *choices = some(wit_fetch_options_new());
+    method(choices->value, handle_list(tensors));
+    return RDT_OK;
+}
+
+rdt_error rdt__fetch(rdt_op *op, rdt_ref ref, rdt_fetch_options options) {
+    TEMPORARY(fetch_options, choices) = {};
+    TRY(choose(&choices, wit_fetch_options_part, options.part));
+    TRY(choose(&choices, wit_fetch_options_targets, options.into));
+    TRY(MAKE(op, wit_ref_fetch, HOST(ref), choices));
+    if (op)
+        *rdt__contents(*op) = options.part.type == RDT_IS_NULL ? OBJECT : TENSOR_LIST;
+    return RDT_OK;
+}
+
+rdt_error rdt__get(rdt_value pattern, rdt_value refs, rdt_get_options options) {
+    require_live(refs);
+    bool many = refs.type == RDT_IS_LIST;
+    if (many && (options.into.type != RDT_IS_NULL || options.part.type != RDT_IS_NULL))
+        return rdt_fail("invalid", "`.into` and `.part` are for a single ref; start each with rdt_ref_fetch");
+    size_t count = many ? refs.count : 1;
+    OPS(fetches, count);
+    for (; fetches.count < count; fetches.count++) {
+        rdt_ref ref;
+        TRY(rdt__unpack(rdt_pack(&ref), many ? refs.items[fetches.count] : refs));
+        TRY(rdt__fetch(&fetches.items[fetches.count], ref, (rdt_fetch_options){options.into, options.part}));
+    }
+    TRY(rdt__await(NULL, fetches.items, count, count, options.timeout));
+    if (!many)
+        return rdt__unpack_op(pattern, fetches.items[0]);
+
+    for (size_t i = 0; i < count; i++)
+        TRY(rdt_op_status(fetches.items[i]));
+    if (pattern.type == RDT_IS_NULL)
+        return RDT_OK;
+    rdt_value objects = rdt_new_list(count);
+    for (size_t i = 0; i < count; i++)
+        TRY(rdt__unpack_op(rdt_pack(&objects.items[i]), fetches.items[i]));
+    return rdt__unpack(pattern, objects);
+}
+
+rdt_error rdt_ref_meta(rdt_op *op, rdt_ref ref) {
+    TRY(MAKE(op, wit_ref_meta, HOST(ref)));
+    if (op)
+        *rdt__contents(*op) = OBJECT;
+    return RDT_OK;
+}
+
+uint64_t rdt_ref_id(rdt_ref ref) { return wit_ref_id(HOST(ref)); }
+
+rdt_ref rdt_ref_duplicate(rdt_ref ref) { return OWN(rdt_ref, wit_ref_duplicate(HOST(ref))); }
+
+void rdt_ref_free(rdt_ref ref) { wit_ref_free(HOST(ref)); }
+
+void rdt_ref_cancel(rdt_ref ref, bool force) { wit_ref_cancel(HOST(ref), force); }

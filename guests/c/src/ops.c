@@ -1,0 +1,125 @@
+#include "ops.h"
+
+#include <stdlib.h>
+
+#include "payload.h"
+
+rdt_error rdt__nanoseconds(uint64_t *nanoseconds, double seconds) {
+    if (!(seconds >= 0))
+        return rdt_fail("invalid", "%g is not a time in seconds", seconds);
+    double rounded = seconds * 1e9 + 0.5;
+    *nanoseconds = rounded < 0x1p64 ? (uint64_t)rounded : UINT64_MAX;
+    return RDT_OK;
+}
+
+void rdt__drop_ops(op_list *ops) {
+    for (size_t i = 0; i < ops->count; i++)
+        rdt_drop(ops->items[i]);
+    free(ops->items);
+}
+
+rdt_error rdt__await(wit_list_u32 *ended, const rdt_op *ops, size_t count, size_t needed, double timeout) {
+    wit_option_u64 nanoseconds = {.present = timeout != RDT_FOREVER};
+    TRY(rdt__nanoseconds(&nanoseconds.value, timeout));
+    BUFFER(handles);
+    for (size_t i = 0; i < count; i++)
+        rdt__append(&handles, &(wit_handle){HOST(ops[i])}, sizeof(wit_handle));
+    wit_list_u32 positions;
+    TRY(wit_ops_wait(&positions, handle_list(handles), needed, nanoseconds));
+    if (ended)
+        *ended = positions;
+    else
+        free(positions.items);
+    return RDT_OK;
+}
+
+static rdt_error read_tensors(rdt_value *list, wit_handle packed) {
+    wit_list_handle tensors;
+    TRY(wit_value_tensors(&tensors, packed));
+    *list = rdt_new_list(tensors.count);
+    for (size_t i = 0; i < tensors.count; i++)
+        list->items[i] = rdt_pack(OWN(rdt_tensor, tensors.items[i]));
+    free(tensors.items);
+    return RDT_OK;
+}
+
+static rdt_error read_notification(rdt_value *list, wit_handle packed) {
+    wit_list_handle writers;
+    TRY(wit_value_actors(&writers, packed));
+    rdt_actor writer = writers.count ? OWN(rdt_actor, writers.items[0]) : (rdt_actor){};
+    wit_list_u8 message = wit_value_payload(packed);
+    *list = rdt_list(writer, rdt__copy_bytes(RDT_IS_BYTES, message.items, message.count));
+    free(writers.items);
+    free(message.items);
+    return RDT_OK;
+}
+
+rdt_error rdt__unpack_op(rdt_value pattern, rdt_op op) {
+    op_contents contents = *rdt__contents(op);
+    rdt_value value = {};
+    if (pattern.type == RDT_IS_NULL || contents == NO_CONTENTS) {
+        TRY(rdt_op_status(op));
+    } else {
+        TEMPORARY(value, packed) = {};
+        TRY(wit_op_value(&packed.value, HOST(op)));
+        packed.present = true;
+        TRY(contents == OBJECT        ? rdt__decode(&value, packed.value, (wit_option_handle){})
+            : contents == TENSOR_LIST ? read_tensors(&value, packed.value)
+                                      : read_notification(&value, packed.value));
+    }
+    return rdt__unpack(pattern, value);
+}
+
+bool rdt_op_done(rdt_op op) { return wit_op_done(HOST(op)); }
+
+rdt_error rdt_op_status(rdt_op op) { return wit_op_status(HOST(op)); }
+
+rdt_error rdt__op_get(rdt_value pattern, rdt_op op, rdt_wait_options options) {
+    TRY(rdt__await(NULL, &op, 1, 1, options.timeout));
+    return rdt__unpack_op(pattern, op);
+}
+
+void rdt_op_abort(rdt_op op) { wit_op_abort(HOST(op)); }
+
+rdt_error rdt_op_quiet(rdt_op *quiet, rdt_op op) { return MAKE(quiet, wit_op_quiet, HOST(op)); }
+
+rdt_error rdt__wait(rdt_value pattern, const rdt_op *ops, size_t count, size_t needed, rdt_wait_options options) {
+    wit_list_u32 ended;
+    TRY(rdt__await(&ended, ops, count, needed, options.timeout));
+    rdt_value positions = rdt_array(ended.items, ended.count);
+    free(ended.items);
+    return rdt__unpack(pattern, positions);
+}
+
+rdt_error rdt__wait_any(size_t *position, const rdt_op *ops, size_t count, rdt_wait_options options) {
+    wit_list_u32 ended;
+    TRY(rdt__await(&ended, ops, count, 1, options.timeout));
+    if (position)
+        *position = ended.items[0];
+    free(ended.items);
+    return RDT_OK;
+}
+
+rdt_error rdt__wait_all(const rdt_op *ops, size_t count, rdt_wait_options options) {
+    TRY(rdt__await(NULL, ops, count, count, options.timeout));
+    for (size_t i = 0; i < count; i++)
+        TRY(rdt_op_status(ops[i]));
+    return RDT_OK;
+}
+
+rdt_error rdt_timer(rdt_op *op, double seconds) {
+    uint64_t nanoseconds;
+    TRY(rdt__nanoseconds(&nanoseconds, seconds));
+    return MAKE(op, wit_ops_timer, nanoseconds);
+}
+
+rdt_error rdt_sleep(double seconds) {
+    RDT_SCOPE;
+    rdt_op timer;
+    TRY(rdt_timer(&timer, seconds));
+    return rdt__wait_all(&timer, 1, (rdt_wait_options){RDT_FOREVER});
+}
+
+rdt_error rdt_synchronize(rdt_op *op) { return MAKE(op, wit_ops_synchronize); }
+
+double rdt_now(void) { return (double)wit_ops_now() / 1e9; }

@@ -1,0 +1,23 @@
+/// Values as CBOR, in which a handle is a tag around an index into a side list. All SDKs share this format.
+#pragma once
+
+#include "values.h"
+
+/// The top three bits of an item's first byte.
+typedef enum { UNSIGNED, NEGATIVE, BYTE_STRING, TEXT_STRING, ARRAY, MAP, TAG, SIMPLE } cbor_major;
+
+/// Its low five bits. From ONE_BYTE on, they say that the argument follows in 1, 2, 4 or 8 bytes.
+enum { SIMPLE_FALSE = 20, SIMPLE_TRUE, SIMPLE_NULL, ONE_BYTE = 24, EIGHT_BYTES = 27 };
+
+/// The tag of a handle is FIRST_TAG, whose first three bytes spell `rdt`, plus its side list.
+typedef enum { TENSORS, REFS, ACTORS, FETCHED, SIDES } side;
+enum { FIRST_TAG = 0x72647400 };
+
+/// Hands a value to the host. With `fetch`, it is a call's arguments, and the refs among them are listed there.
+rdt_error rdt__encode(wit_option_handle *packed, rdt_value value, buffer *fetch);
+
+/// Takes a value from the host, into the innermost scope. `call` is the one whose arguments it is, if any.
+rdt_error rdt__decode(rdt_value *value, wit_handle packed, wit_option_handle call);
+
+/// The host's handle for put options, or none for the defaults.
+rdt_error rdt__put_options(wit_option_handle *handle, rdt_put_options options);

@@ -1,0 +1,44 @@
+#include "values.h"
+
+rdt_value rdt_arguments(void) { return rdt__text_list(wit_context_arguments()); }
+
+uint64_t rdt_seed(void) { return wit_context_seed(); }
+
+const char *rdt_device(void) { return rdt__own_text(wit_context_device()); }
+
+const char *rdt_worker_device(uint32_t worker) { return rdt__own_text(wit_context_worker_device(worker)); }
+
+rdt_value rdt_worker_transports(uint32_t worker) { return rdt__text_list(wit_context_worker_transports(worker)); }
+
+const char *rdt_transport_between(uint32_t source, uint32_t receiver) {
+    return rdt__own_text(wit_context_transport_between(source, receiver));
+}
+
+const char *rdt_this_actor_name(void) { return rdt__own_text(wit_context_actor_name()); }
+
+rdt_actor rdt_this_actor(void) {
+    wit_option_handle actor = wit_context_this_actor();
+    return actor.present ? OWN(rdt_actor, actor.value) : (rdt_actor){};
+}
+
+bool rdt_cancelled(void) { return wit_context_cancelled(); }
+
+rdt_error rdt_observe(const char *metric, const char *unit, double amount) {
+    STRING(metric);
+    STRING(unit);
+    return wit_report_observe(metric_string, unit_string, amount);
+}
+
+void rdt_progress(uint64_t done, uint64_t total) { wit_report_progress(done, total); }
+
+rdt_error rdt_gate_close(rdt_gate *gate) { return MAKE(gate, wit_gate_close); }
+
+void rdt_gate_open(rdt_gate gate) { wit_gate_open(HOST(gate)); }
+
+rdt_error rdt_kill_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_kill_worker, worker); }
+
+rdt_error rdt_freeze_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_freeze_worker, worker); }
+
+rdt_error rdt_resume_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_resume_worker, worker); }
+
+rdt_error rdt_restart_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_restart_worker, worker); }

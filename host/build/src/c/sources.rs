@@ -1,0 +1,81 @@
+//! The files that make a C workload. Paths start with `./`, so that no name can be taken for a flag.
+
+use std::ffi::OsString;
+use std::fs;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+
+use super::Unit;
+use crate::{Error, Result};
+
+/// A folder with one of these is another project, or holds what some other tool has built.
+const NOT_OURS: [&str; 3] = ["main.c", "CMakeCache.txt", "CACHEDIR.TAG"];
+
+pub(super) fn alone(file: &Path) -> PathBuf {
+    Path::new(".").join(file.file_name().unwrap_or_default())
+}
+
+/// Every `.c` file in a folder and below it, sorted. What is hidden, and links to folders, are passed over.
+pub(super) fn under(root: &Path) -> Result<Vec<PathBuf>> {
+    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::from(".")]);
+    while let Some(folder) = folders.pop() {
+        let full = root.join(&folder);
+        for entry in fs::read_dir(&full).map_err(Error::io("read", &full))?.flatten() {
+            let (name, path) = (entry.file_name(), entry.path());
+            if name.as_encoded_bytes().starts_with(b".") {
+                continue;
+            }
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.extend((!NOT_OURS.iter().any(|mark| path.join(mark).exists())).then(|| folder.join(name)));
+            } else if path.extension() == Some("c".as_ref()) && path.is_file() {
+                files.push(folder.join(name));
+            }
+        }
+    }
+    files.sort();
+    Ok(files)
+}
+
+/// The user's files and headers that the compiler read.
+pub(super) fn read_for(units: &[Unit]) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for rule in units.iter().filter(|unit| unit.is_own).map(|unit| unit.object.with_extension("d")) {
+        files.extend(prerequisites(&fs::read(&rule).map_err(Error::io("read", &rule))?));
+    }
+    files.sort();
+    files.dedup();
+    Ok(files)
+}
+
+/// The paths after the target of a rule for make.
+fn prerequisites(mut rule: &[u8]) -> Vec<PathBuf> {
+    let (mut words, mut word) = (Vec::new(), Vec::new());
+    while !rule.is_empty() {
+        rule = match rule {
+            [b'\\', byte @ (b' ' | b'#'), rest @ ..] | [b'$', byte @ b'$', rest @ ..] => {
+                word.push(*byte);
+                rest
+            }
+            [b'\\', b'\n', rest @ ..] | [b' ' | b'\n', rest @ ..] => {
+                words.push(std::mem::take(&mut word));
+                rest
+            }
+            _ => {
+                word.push(rule[0]);
+                &rule[1..]
+            }
+        };
+    }
+    words.into_iter().filter(|word| !word.is_empty()).skip(1).map(|word| OsString::from_vec(word).into()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_rule_gives_its_paths_as_they_are_on_disk() {
+        let rule = "object: main.c my\\ lib/é\\#1.h \\\n  cost$$.h\n";
+        assert_eq!(prerequisites(rule.as_bytes()), ["main.c", "my lib/é#1.h", "cost$.h"].map(PathBuf::from));
+    }
+}
