@@ -98,7 +98,7 @@ fn compile(job: &Job, zig: &Zig, unit: &Unit) -> Result<Output> {
     let clang = zig.clang().current_dir(job.folder).args(COMPILE).arg("-I").arg(job.sdk.join("include"));
     // The SDK must not find a header of the user's in the place of the library's.
     let clang = clang.arg("-I").arg(if unit.is_own { Path::new(".") } else { job.scratch });
-    let clang = clang.args(flags.split_whitespace()).args(["-MMD", "-MT", "object"]);
+    let clang = clang.args(flags.split_whitespace()).args(["-MMD", "-MT", "object", "-fno-temp-file"]);
     clang.arg("-c").arg(&unit.source).arg("-o").arg(&unit.object).run()
 }
 
@@ -115,13 +115,14 @@ fn compile_all(job: &Job, zig: &Zig, units: &[Unit]) -> Result<Vec<Output>> {
 
 fn link(job: &Job, zig: &Zig, units: &[Unit]) -> Result<Vec<u8>> {
     diagnostics::require_one_main(job, units)?;
-    let module = job.scratch.join("guest");
     // The libraries come last, so that the SDK's `abort` and the like are taken for theirs.
     let linker = zig.linker().args(LINK).args(units.iter().map(|unit| &unit.object)).args(zig.libraries());
-    let output = linker.arg("-o").arg(&module).run()?;
+    // The linker puts random digits for each `%` in its output's path, so that path is relative.
+    let output = linker.args(["-o", "guest"]).current_dir(job.scratch).run()?;
     if !output.status.success() {
         return Err(diagnostics::of_linker(job, units, &output));
     }
+    let module = job.scratch.join("guest");
     fs::read(&module).map_err(Error::io("read", &module))
 }
 

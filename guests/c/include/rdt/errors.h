@@ -43,10 +43,9 @@ typedef struct {
     uint32_t site;
 } rdt__place;
 
-// __LINE__ would give the last line of a call that has several.
 #define RDT__PLACE                                                                                                     \
     ({                                                                                                                 \
-        static rdt__place rdt__here = {.file = __FILE__, .function = __func__, .line = __builtin_LINE()};              \
+        static rdt__place rdt__here = {.file = __FILE__, .function = __func__, .line = __LINE__};                      \
         &rdt__here;                                                                                                    \
     })
 

@@ -14,8 +14,7 @@ static rdt_error construct(Victim *self) { return rdt_allocate(&self->forgotten,
 
 static rdt_error innermost(void) {
     rdt_tensor tensor;
-    return rdt_allocate(&tensor, // innermost
-                        "F31", RDT_SHAPE(1));
+    return rdt_allocate(&tensor, "F31", RDT_SHAPE(1)); // innermost
 }
 
 static int quotient(int dividend, int divisor) { return dividend / divisor; }
