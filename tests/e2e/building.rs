@@ -155,8 +155,11 @@ fn a_rust_project_follows_its_edits_and_tells_its_faults() {
 
 #[test]
 fn a_crate_that_is_no_cdylib_is_told_so() {
-    let folder = written(&[("Cargo.toml", "[package]\nname = 'plain'\nedition = '2024'"), ("src/lib.rs", "")]);
-    refused(Host::build(folder.path()), "bad-input").saying("cdylib");
+    let package = "[package]\nname = 'plain'\nedition = '2024'";
+    for (manifest, source) in [(package, "src/lib.rs"), (package, "src/main.rs"), ("[workspace]", "src/lib.rs")] {
+        let folder = written(&[("Cargo.toml", manifest), (source, "")]);
+        refused(Host::build(folder.path()), "bad-input").saying("cdylib");
+    }
 }
 
 #[test]
@@ -231,7 +234,7 @@ fn build_and_doctor_name_the_way_to_a_missing_toolchain() {
     let machine = Bare::with(&[]);
     let report = machine.runs(Host::command("doctor")).passes().report;
     for (row, language) in LANGUAGES.into_iter().enumerate() {
-        let way = ["rustup", "install", "install", "apt-get install"][row];
+        let way = ["rustup", "python3-pip", "nodejs.org", "python3-pip"][row];
         let (_outside, folder) = project("bare", language);
         refused(machine.runs(Host::build(&folder)), "toolchain").saying(way);
         let part = &report["toolchains"][row];
@@ -257,6 +260,22 @@ fn a_rust_toolchain_that_will_not_do_is_told_apart_from_wrong_source() {
     on(&[RUSTC]).saying("cargo is not installed");
     on(&[RUSTC, ("cargo", "echo 'error: failed to download `serde`' >&2; exit 101")]).saying("network").saying("serde");
     on(&[RUSTC, ("cargo", "kill -KILL $$")]).saying("SIGKILL");
+
+    fs::remove_dir_all(folder.join(".rdt")).unwrap();
+    fs::write(folder.join(".rdt"), "in the way").unwrap();
+    refused(Host::run(&folder), "toolchain").saying("cannot write the SDK");
+}
+
+#[test]
+fn a_fetch_that_fails_says_why_and_is_not_kept() {
+    let pip = r#"case "$*" in *" install "*) echo 'ERROR: no index' >&2; exit 1;; esac; exec "$PYTHON" "$@""#;
+    let machine = Bare::with(&[("python3", pip)]);
+    let python = Command::new("python3").args(["-c", "import sys; print(sys.executable, end='')"]).output().unwrap();
+    let (_outside, folder) = project("offline", "python");
+    let build = machine.runs(Host::build(&folder)).env("PYTHON", String::from_utf8(python.stdout).unwrap());
+    let ended = refused(build, "toolchain").saying("cannot fetch componentize-py").saying("ERROR: no index");
+    assert!(ended.stderr.contains("offline: fetching componentize-py"));
+    assert!(names(&machine.0.path().join("rdt-host/toolchains")).iter().all(|name| name.ends_with(".lock")));
 }
 
 #[test]

@@ -79,7 +79,7 @@ impl Project {
             1..=MOST_OFFERED => format!("to build a script, name {}", one_of(scripts.iter().map(|it| named(it)))),
             _ => "to build a script, name its file".into(),
         };
-        let entries = one_of(LANGUAGES.iter().map(|language| language.entries()[0].into()));
+        let entries = one_of(LANGUAGES.iter().flat_map(|language| language.entries()).map(|&name| name.into()));
         Err(Error::Usage(format!("{} is no project, because it has no {entries}; {step}", path.display())))
     }
 

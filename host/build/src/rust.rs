@@ -97,12 +97,7 @@ impl Language for Rust {
         if !output.status.success() {
             return Err(explain(job, &output, &errors));
         }
-        let Some((file, unchanged)) = component else {
-            return Err(Error::Source(format!(
-                "{} makes no component; a workload is a package whose `[lib]` has `crate-type = [\"cdylib\"]`",
-                job.shown(job.entry)
-            )));
-        };
+        let (file, unchanged) = component.ok_or_else(|| no_cdylib(job))?;
         fs::copy(&file, &job.output).map_err(Error::io("copy", &file))?;
         Ok(Sources::Tracked { unchanged })
     }
@@ -156,7 +151,22 @@ fn pin_versions(job: &Job) -> Result<()> {
     embedded::files("versions").try_for_each(|(name, bytes)| disk::publish(&job.folder.join(name), bytes))
 }
 
+fn no_cdylib(job: &Job) -> Error {
+    let manifest = job.shown(job.entry);
+    Error::Source(format!(r#"{manifest} is no workload, which is a package whose [lib] has crate-type = ["cdylib"]"#))
+}
+
 fn explain(job: &Job, output: &Output, errors: &[String]) -> Error {
+    let said = |words: &str| errors.is_empty() && output.stderr.contains(words);
+    if said("no library targets") || said("is a virtual manifest") {
+        return no_cdylib(job);
+    }
+    if said(".rdt/rust/Cargo.toml") && job.sdk != job.folder.join(".rdt/rust") {
+        return Error::Toolchain(format!(
+            "cannot write the SDK to {}, where cargo looks for it; build a copy of the project that can be written",
+            job.shown(".rdt".as_ref())
+        ));
+    }
     let from_cargo = || {
         let lines = output.stderr.lines().skip_while(|line| !line.starts_with("error"));
         lines.collect::<Vec<_>>().join("\n")

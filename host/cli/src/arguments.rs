@@ -80,7 +80,7 @@ pub struct New {
 
 #[derive(Debug, Args)]
 pub struct Build {
-    /// A folder with a Cargo.toml, main.py, main.js or main.c, or a source file
+    /// A folder with a Cargo.toml, main.py, main.js, main.ts or main.c, or a source file
     #[arg(value_name = "DIR|FILE", default_value = ".")]
     pub source: PathBuf,
     /// The component to write [default: the folder's or the file's name with .wasm, in the working folder]
