@@ -53,6 +53,11 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host explore script.py
   rdt-host explore ./mine.wasm --runs 100000 --faults death,freeze -- --rounds 3")]
     Explore(Explore),
+    /// Run a recording's guests again, with no device and no input
+    #[command(after_help = "Examples:
+  rdt-host run weight-sync --record sync.rdt && rdt-host replay sync.rdt
+  rdt-host replay failure.rdt --trace failure.json")]
+    Replay(Replay),
     /// Measure transfers between two workers against the best plain copy
     #[command(after_help = "Example:\n  rdt-host bench -b 1M -e 256M -f 4")]
     Bench(Bench),
@@ -80,7 +85,7 @@ pub struct New {
 
 #[derive(Debug, Args)]
 pub struct Build {
-    /// A folder with a Cargo.toml, main.py, main.js or main.c, or a source file
+    /// A folder with a Cargo.toml, main.py, main.js, main.ts or main.c, or a source file
     #[arg(value_name = "DIR|FILE", default_value = ".")]
     pub source: PathBuf,
     /// The component to write [default: the folder's or the file's name with .wasm, in the working folder]
@@ -97,6 +102,12 @@ pub struct Run {
     /// A file or folder that the workload may write; it appears when the run has passed
     #[arg(long = "output", value_name = "NAME=PATH", value_parser = named_path())]
     pub outputs: Vec<(String, PathBuf)>,
+    /// Write the run to a file that `replay` takes; it holds every byte that a guest read
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// Write a timeline that Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
     /// Run in the simulator, in virtual time; the seed decides the schedule and the faults, and seed 0
     /// without faults is the undisturbed run
     #[arg(long, conflicts_with = "device", help_heading = SIMULATOR)]
@@ -115,6 +126,12 @@ pub struct Explore {
     /// How many seeds to try, from --seed on
     #[arg(long, value_name = "N", default_value_t = 1000, value_parser = value_parser!(u64).range(1..=SEEDS))]
     pub runs: u64,
+    /// Write the shrunk failure, if there is one, to a file that `replay` takes
+    #[arg(long, value_name = "FILE")]
+    pub record: Option<PathBuf>,
+    /// A file of seeds to try first; a seed that fails is added to it
+    #[arg(long, value_name = "FILE")]
+    pub corpus: Option<PathBuf>,
     /// The simulated transport [default: each seed takes shm or tcp]
     #[arg(long, value_name = "NAME")]
     pub transport: Option<String>,
@@ -123,6 +140,18 @@ pub struct Explore {
     pub memory: Option<u64>,
     #[command(flatten)]
     pub simulator: Simulator,
+}
+
+#[derive(Debug, Args)]
+pub struct Replay {
+    /// What `--record` wrote
+    pub file: PathBuf,
+    /// Write the recorded run's timeline, which Perfetto opens
+    #[arg(long, value_name = "FILE")]
+    pub trace: Option<PathBuf>,
+    /// End after this much real time, such as 90s or 5m
+    #[arg(long, value_name = "TIME", value_parser = time)]
+    pub timeout: Option<Duration>,
 }
 
 /// What `run` and `explore` share.

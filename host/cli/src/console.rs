@@ -105,6 +105,7 @@ impl Console {
 
     pub fn show(&self, notice: Notice) {
         match notice {
+            Notice::Journal(_) => {}
             Notice::Progress { done, total } => self.progress(done, total),
             Notice::Line { actor, channel, text } => {
                 let line = if actor.id == ActorId::DRIVER { text } else { format!("[{}] {text}", actor.name) };

@@ -3,12 +3,11 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rdt_core::Kind;
-use rdt_core::coordinator::Ending;
-use rdt_core::coordinator::Tally;
+use rdt_core::coordinator::{Ending, Finding, Tally};
 use rdt_core::fabric::TransportInfo;
 use rdt_core::message::{Channel, Traffic};
-use serde::Serialize;
+use rdt_core::{Error, Kind, Result, refuse};
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
@@ -20,6 +19,8 @@ use crate::summary::count;
 const FORMAT: u32 = 1;
 /// Stands among the transports for copies within one worker.
 pub const LOCAL: &str = "local";
+/// The kind of warning for a file that a command that had failed anyway could not write.
+pub const UNWRITTEN: &str = "unwritten-file";
 /// The rest are in `--json`.
 const MOST_WAITS: usize = 20;
 
@@ -64,7 +65,51 @@ pub struct Document {
     text: String,
 }
 
+/// A document as a recording has it.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Kept {
+    status: String,
+    code: u8,
+    pub error: Option<(String, String)>,
+    pub keys: Map<String, Value>,
+    text: String,
+}
+
 impl Document {
+    pub fn kept(&self) -> Kept {
+        let Self { verdict: Verdict { status, code, error }, keys, text } = self;
+        Kept { status: (*status).into(), code: *code, error: error.clone(), keys: keys.clone(), text: text.clone() }
+    }
+
+    pub fn of_kept(Kept { status, code, error, keys, text }: Kept) -> Result<Self> {
+        let endings =
+            [("passed", 0), ("failed", 1), ("timed-out", 1), ("error", 2), ("error", 3), ("interrupted", 130)];
+        match endings.into_iter().find(|&ending| ending == (&*status, code) && error.is_some() == (code != 0)) {
+            Some((status, code)) => Ok(Self { verdict: Verdict { status, code, error }, keys, text }),
+            None => refuse!(BadInput, "the recording is malformed: no run ends as {status:?} with exit code {code}"),
+        }
+    }
+
+    /// Only a replay has this exit code, whatever kind a workload gives its own error.
+    pub fn diverged(mut self) -> Self {
+        self.verdict.code = 4;
+        self
+    }
+
+    /// The error ends a command that had passed, and is a warning otherwise.
+    pub fn also_failing(mut self, error: Error) -> Self {
+        if self.verdict.code == 0 {
+            self.verdict = Verdict::of(&Ending::Failed(error));
+        } else if let Some(Value::Array(warnings)) = self.keys.get_mut("warnings") {
+            warnings.push(json!(Finding::of(&Error::new(UNWRITTEN, error.message()))));
+        }
+        self
+    }
+
+    pub fn with_tally(self, tally: &Tally) -> Self {
+        self.with(tally_keys(tally, &[]))
+    }
+
     pub fn new(verdict: Verdict, text: String) -> Self {
         Self { verdict, keys: Map::new(), text }
     }
@@ -81,7 +126,7 @@ impl Document {
     pub fn unstarted(ending: &Ending) -> Self {
         Self::new(Verdict::of(ending), String::new())
             .with(json!({"device": null, "seed": null, "elapsed_s": 0.0}))
-            .with(tally_keys(&Tally::default(), &[]))
+            .with_tally(&Tally::default())
     }
 
     pub fn of_run(record: &Record, text: String) -> Self {

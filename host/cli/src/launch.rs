@@ -1,20 +1,24 @@
 //! From a choice of workload to its record: what every run needs around it, and the live run itself.
 
+use std::borrow::Cow;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Ending, Patience};
 use rdt_core::limits::{Limits, check};
+use rdt_core::message::Notice;
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::{Listener, Plan};
 use rdt_sandbox::{Environment, Input, Pacing, Staging, Workload};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::arguments::Job;
 use crate::console::Console;
+use crate::document::Document;
 use crate::machine::Machine;
 use crate::record::Record;
+use crate::recorder::{Keep, RELEASE, Recorder, Start};
 use crate::workloads::Source;
 use crate::{STOPPER, helper};
 
@@ -29,10 +33,11 @@ pub struct Request {
     pub seed: u64,
     pub timeout: Option<Duration>,
     pub patience: Patience,
+    pub keep: Keep,
 }
 
 impl Request {
-    pub fn of(job: Job, outputs: Vec<(String, PathBuf)>) -> Result<(Source, Self)> {
+    pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, keep: Keep) -> Result<(Source, Self)> {
         let source = Source::named(&job.workload)?;
         let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
         let request = Self {
@@ -44,8 +49,15 @@ impl Request {
             seed: job.seed,
             timeout: job.timeout,
             patience: Patience { stall: job.stall_timeout, fence: job.fence_timeout },
+            keep,
         };
+        request.keep.check(request.paths(&source))?;
         Ok((source, request))
+    }
+
+    /// Those of the workload, its inputs and its outputs.
+    pub fn paths<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Path> + Clone {
+        self.inputs.values().chain(self.outputs.values()).map(PathBuf::as_path).chain(source.path())
     }
 }
 
@@ -67,6 +79,9 @@ fn by_name(flag: &str, given: Vec<(String, PathBuf)>, known: Option<&[&str]>) ->
 /// A run that is ready to begin. While it lives, a signal ends the run in order.
 pub struct Stage {
     pub workload: Workload,
+    /// Kept only for a recording.
+    component: Cow<'static, [u8]>,
+    pub recorder: Option<Recorder>,
     pub environment: Environment,
     pub limits: Limits,
     pub console: Console,
@@ -86,7 +101,8 @@ impl Stage {
             request.inputs.iter().map(|(name, path)| Ok((name.clone(), Input::open(path)?))).collect::<Result<_>>()?;
 
         let console = Console::new(&source.name(), json);
-        let workload = source.compile(pacing, &console)?;
+        let (workload, component) = source.compile(pacing, &console)?;
+        let component = if request.keep.record.is_some() { component } else { Cow::default() };
         let listener = STOPPER.listen();
         let stagings = request.outputs.values().map(|path| Staging::new(path)).collect::<Result<Vec<_>>>()?;
         let environment = Environment {
@@ -96,11 +112,34 @@ impl Stage {
             outputs: request.outputs.keys().cloned().zip(stagings.iter().map(Staging::output)).collect(),
         };
         console.stage("running");
-        Ok(Self { workload, environment, limits, console, start, stagings, listener })
+        Ok(Self { workload, component, recorder: None, environment, limits, console, start, stagings, listener })
+    }
+
+    /// Opens the files that the next run is to be kept in.
+    pub fn keep(&mut self, keep: &Keep, seed: u64, simulated: bool) -> Result<()> {
+        let (arguments, functions) = (self.environment.arguments.clone(), self.workload.functions().into());
+        let start = Start { release: RELEASE.into(), simulated, arguments, seed, functions };
+        self.recorder = Recorder::begin(keep, &start, &std::mem::take(&mut self.component))?;
+        Ok(())
+    }
+
+    pub fn show(&self, notice: Notice, loud: bool) {
+        self.recorder.iter().for_each(|recorder| recorder.take(&notice));
+        if loud {
+            self.console.show(notice);
+        }
+    }
+
+    /// Ends the run's recording, if it has one, with its document.
+    pub fn conclude(&mut self, document: Document, schedule: Value) -> Document {
+        match self.recorder.take() {
+            Some(recorder) => recorder.end(document, schedule),
+            None => document,
+        }
     }
 
     /// Publishes the outputs of a run that has passed, and adds the warnings that only the end can show.
-    pub fn close(mut self, mut record: Record) -> Record {
+    pub fn close(&mut self, mut record: Record) -> Record {
         let Record { ending, tally, .. } = &mut record;
         if *ending == Ending::Passed {
             let published = self.stagings.drain(..).try_for_each(Staging::publish);
@@ -122,18 +161,24 @@ impl Stage {
 
 /// One live run.
 pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) -> Result<Record> {
-    let stage = Stage::set(source, &request, Pacing::Epochs, json)?;
+    perform(&mut Stage::set(source, &request, Pacing::Epochs, json)?, source, machine, &request)
+}
+
+/// The same, on a stage that has been set.
+pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &Request) -> Result<Record> {
+    stage.keep(&request.keep, request.seed, false)?;
     let plan = Plan {
         workload: stage.workload.clone(),
         environment: stage.environment.clone(),
         hardware: machine.hardware.clone(),
+        journal: request.keep.wanted(),
         workers: request.workers,
         limits: stage.limits,
         timeout: request.timeout,
         patience: request.patience,
         worker_command: helper::worker_command(request.drill),
     };
-    let (ending, tally) = rdt_runtime::run(plan, &stage.listener, &mut |notice| stage.console.show(notice))?;
+    let (ending, tally) = rdt_runtime::run(plan, &stage.listener, &mut |notice| stage.show(notice, true))?;
     let cards = Vec::from_iter(machine.cards_of(tally.workers).into_iter().map(|card| &card.name));
     Ok(stage.close(Record {
         workload: source.name(),

@@ -4,11 +4,14 @@ mod arguments;
 mod building;
 mod commands;
 mod console;
+mod corpus;
 mod document;
 mod helper;
 mod launch;
 mod machine;
 mod record;
+mod recorder;
+mod rerun;
 mod self_test;
 mod simulation;
 mod summary;
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
         Command::Run(arguments) => commands::run(arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),
+        Command::Replay(arguments) => commands::replay(&arguments, json),
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
         Command::Bench(arguments) => commands::bench(&arguments, json),

@@ -6,13 +6,15 @@ use std::time::{Duration, Instant};
 use rdt_core::coordinator::Ending;
 use rdt_core::message::Notice;
 use rdt_core::{Kind, Result};
-use rdt_sim::{Choice, Outcome, Plan, Step, TRANSPORTS, Transport, Watcher};
+use rdt_sim::{Choice, Course, Outcome, Plan, Schedule, Step, TRANSPORTS, Transport, Watcher};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::Simulator;
+use crate::document::Document;
 use crate::launch::{Request, Stage};
 use crate::record::Record;
-use crate::workloads::Source;
+use crate::rerun::Rerun;
+use crate::summary::summary;
 
 pub fn transport_named(name: Option<&str>) -> Result<Option<&'static Transport>> {
     let find = |name| {
@@ -62,10 +64,43 @@ impl Watcher for Terminal<'_> {
     }
 
     fn show(&self, notice: Notice) {
-        if self.loud {
-            self.stage.console.show(notice);
-        }
+        self.stage.show(notice, self.loud);
     }
+
+    fn keeps_journal(&self) -> bool {
+        self.stage.recorder.is_some()
+    }
+}
+
+/// One run, kept as the request says. With a schedule, it follows that and tells its story.
+pub fn perform(
+    stage: &mut Stage,
+    request: &Request,
+    plan: &Plan,
+    seed: u64,
+    schedule: Option<Schedule>,
+    loud: bool,
+) -> Result<Document> {
+    stage.keep(&request.keep, seed, true)?;
+    let deviations = schedule.as_ref().map_or(0, Schedule::deviations);
+    let course = schedule.clone().map_or(Course::Seeded, Course::Narrated);
+    let mut outcome = rdt_sim::run(plan, seed, course, &Terminal::new(stage, request, loud));
+
+    if let unused @ 1.. = deviations - outcome.schedule.deviations() {
+        let message = format!(
+            "the run never came to {unused} of the {deviations} deviations in --schedule, which is for another workload, \
+             other arguments or another release; to check a fix, explore again"
+        );
+        outcome.tally.warn("stale-schedule", &message, &[]);
+    }
+    let (rerun, story) = (Rerun::of(plan, &outcome, schedule.as_ref()), std::mem::take(&mut outcome.story));
+    let record = stage.close(record(plan, outcome));
+    let document = if story.is_empty() {
+        Document::of_run(&record, summary(&record))
+    } else {
+        Document::of_run(&record, format!("{}\n\n{}", summary(&record), numbered(&story))).with(json!({"story": story}))
+    };
+    Ok(stage.conclude(document, json!(rerun)))
 }
 
 /// How often each fault struck, for those that were allowed.
@@ -74,11 +109,11 @@ pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
     all.map(|(fault, &count)| (fault.name().into(), count.into())).collect()
 }
 
-pub fn record(source: &Source, plan: &Plan, outcome: Outcome) -> Record {
+pub fn record(plan: &Plan, outcome: Outcome) -> Record {
     let (transport, link) = (outcome.transport, outcome.link);
     let (device, latency) = (transport.memory.device(), Duration::from_nanos(link.latency_ns));
     Record {
-        workload: source.name(),
+        workload: plan.environment.arguments.first().cloned().unwrap_or_default(),
         seed: outcome.seed,
         elapsed: Duration::ZERO,
         fabric: outcome.fabric,

@@ -80,7 +80,15 @@ impl Source {
         }
     }
 
-    pub fn compile(&self, pacing: Pacing, console: &Console) -> Result<Workload> {
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Bundled(_) => None,
+            Self::File(path) | Self::Project(path, _) => Some(path),
+        }
+    }
+
+    /// Gives the component too.
+    pub fn compile(&self, pacing: Pacing, console: &Console) -> Result<(Workload, Cow<'static, [u8]>)> {
         let bytes = match self {
             Self::Bundled(workload) => Cow::Borrowed(workload.component),
             Self::File(path) => Cow::Owned(read(&Input::open(path)?)?),
@@ -91,7 +99,9 @@ impl Source {
             }
         };
         console.stage("compiling");
-        Workload::compile(&bytes, cache().as_deref(), pacing).map_err(|error| error.about(self.name()))
+        let workload =
+            Workload::compile(&bytes, cache().as_deref(), pacing).map_err(|error| error.about(self.name()))?;
+        Ok((workload, bytes))
     }
 }
 
@@ -104,6 +114,6 @@ fn read(file: &Input) -> Result<Vec<u8>> {
     file.read(0, size)
 }
 
-fn cache() -> Option<PathBuf> {
+pub fn cache() -> Option<PathBuf> {
     directories_next::BaseDirs::new().map(|folders| folders.cache_dir().join("rdt-host/compiled"))
 }

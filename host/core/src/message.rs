@@ -195,8 +195,15 @@ impl Channel {
 /// Something for the person who started the run, to be shown as it happens.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Notice {
-    Line { actor: Address, channel: Channel, text: String },
-    Progress { done: u64, total: u64 },
+    Line {
+        actor: Address,
+        channel: Channel,
+        text: String,
+    },
+    Progress {
+        done: u64,
+        total: u64,
+    },
     /// Entries for the run's recording or trace, which the core does not read.
     Journal(#[serde(with = "payload")] Arc<[u8]>),
 }

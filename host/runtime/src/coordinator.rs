@@ -35,8 +35,8 @@ pub fn run(plan: Plan, listener: &Listener<'_>, show: &mut dyn FnMut(Notice)) ->
     listener.wake_by(processes.bell.clone());
     let config = Config { fixed_workers: plan.workers, ..plan.hardware.config(WorkerId::DRIVER, plan.limits) };
     let minutes = Minutes::from_now(plan.journal);
-    let driver =
-        Node::new(config, plan.workload.clone(), plan.environment.clone(), minutes, None).map_err(environment_failed)?;
+    let driver = Node::new(config, plan.workload.clone(), plan.environment.clone(), minutes, None)
+        .map_err(environment_failed)?;
     driver.core().start_driver();
 
     let random = || u128::from(RandomState::new().hash_one(0));

@@ -126,8 +126,10 @@ impl Replay {
                     (None, Guest::InCall(_)) => "it waits for an answer".into(),
                     (None, _) => "it is in no call".into(),
                 };
-                let (name, step, recorded) = (&actor.name, actor.steps, describe(recorded.tag, recorded.body, functions));
-                let message = format!("{name} diverged at its step {step}\n  recorded: {recorded}\n  happened: {happened}");
+                let (name, step, recorded) =
+                    (&actor.name, actor.steps, describe(recorded.tag, recorded.body, functions));
+                let message =
+                    format!("{name} diverged at its step {step}\n  recorded: {recorded}\n  happened: {happened}");
                 Err(Error::new(DIVERGED, message))
             }
         }

@@ -86,7 +86,7 @@ impl Outcome {
         Some((error.kind().into(), error.origin().map(String::from)))
     }
 
-    pub(crate) fn was_cut_short(&self) -> bool {
+    pub fn was_cut_short(&self) -> bool {
         matches!(self.ending, Ending::TimedOut(_) | Ending::Interrupted)
     }
 }

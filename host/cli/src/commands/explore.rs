@@ -4,15 +4,17 @@ use clap::CommandFactory;
 use clap::parser::ValueSource;
 use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
-use rdt_core::{Kind, Result, refuse};
+use rdt_core::{Error, Kind, Result, refuse};
 use rdt_sandbox::Pacing;
 use rdt_sim::{Exploration, Failure, Outcome, Plan, Search};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Cli, Explore, SEEDS};
 use crate::console::quoted;
-use crate::document::Document;
+use crate::corpus::Corpus;
+use crate::document::{Document, UNWRITTEN};
 use crate::launch::{Request, Stage};
+use crate::recorder::{Keep, check_target};
 use crate::simulation::{self, Terminal};
 use crate::summary::{count, table};
 
@@ -24,7 +26,11 @@ const MOST_MISSED: usize = 9;
 
 pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     let transport = simulation::transport_named(explore.transport.as_deref())?;
-    let (source, request) = Request::of(explore.job, Vec::new())?;
+    let (source, request) = Request::of(explore.job, Vec::new(), Keep { record: explore.record, trace: None })?;
+    if let Some(path) = &explore.corpus {
+        check_target("--corpus", path, request.paths(&source).chain(request.keep.record.as_deref()))?;
+    }
+    let corpus = explore.corpus.map(Corpus::open).transpose()?;
     if request.seed + explore.runs > SEEDS {
         refuse!(
             Usage,
@@ -33,13 +39,15 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             request.seed
         );
     }
-    let stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
+    let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
     let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
     let plan =
         Plan { transport, memory: explore.memory, max_steps, ..simulation::plan(&stage, &request, explore.simulator) };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let asks_for_help = request.arguments.iter().any(|word| word == "--help" || word == "-h");
-    let search = Search { first_seed: request.seed, runs: if asks_for_help { 1 } else { explore.runs }, threads };
+    let known = corpus.as_ref().map_or(&[][..], |corpus| &corpus.seeds);
+    let runs = if asks_for_help { 1 } else { known.len() as u64 + explore.runs };
+    let search = Search { corpus: known, first_seed: request.seed, runs, threads };
     let terminal = Terminal::new(&stage, &request, false);
 
     stage.console.stage("exploring");
@@ -55,6 +63,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
         },
     });
+    let mut mishaps = Vec::new();
     let outcome = match (found.failure, found.cut_short, found.first.take()) {
         // A mistake on the command line or in an input is no failure of a schedule.
         (Some(Failure::Run(outcome)), ..) if is_refusal(&outcome) => {
@@ -63,7 +72,21 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         }
         (Some(Failure::Run(outcome)), ..) => {
             stage.console.stage("shrinking");
-            text += &tell(&outcome, &rdt_sim::shrink(&plan, &outcome, &terminal), &mut keys);
+            let shrunk = rdt_sim::shrink(&plan, &outcome, &terminal);
+            text += &tell(&outcome, &shrunk, &mut keys);
+            if let (Some(corpus), Ending::Failed(error) | Ending::Hung(error)) = (&corpus, &outcome.ending) {
+                mishaps.extend(corpus.add(outcome.seed, error.kind()).err());
+            }
+            if let Some(path) = &request.keep.record {
+                match record(&mut stage, &request, &plan, shrunk) {
+                    Ok(digest) => {
+                        text += &format!("To replay it anywhere:\n  rdt-host replay {}\n", quoted(path.as_os_str()));
+                        keys["shrunk"]["recording"] = path.to_string_lossy().into();
+                        keys["shrunk"]["transcript_digest"] = digest;
+                    }
+                    Err(error) => mishaps.push(error),
+                }
+            }
             outcome
         }
         (Some(Failure::Unsteady(outcome)), ..) | (None, None, Some(outcome)) => outcome,
@@ -79,18 +102,28 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         rdt_sim::run(&plan, request.seed, rdt_sim::Course::Seeded, &Terminal::new(&stage, &request, true));
         text.clear();
     }
-    let mut record = simulation::record(&source, &plan, *outcome);
+    let mut record = simulation::record(&plan, *outcome);
     // One run's injected faults are nothing to warn of.
     record.tally.warnings.clear();
     // No failure, because a workload is given the seed and may make its results of it.
     if let Some((other, key)) = found.differing {
         let message = format!(
             "result {key:?} differs between seeds {} and {other}; a race, unless it depends on the seed",
-            request.seed
+            search.seed(0)
         );
         record.tally.warn("results-differ", &message, &[]);
     }
-    Ok(Document::of_run(&stage.close(record), text).with(keys))
+    Ok(mishaps.into_iter().fold(Document::of_run(&stage.close(record), text).with(keys), Document::also_failing))
+}
+
+/// Runs the shrunk case once more, into the recording. Gives its `transcript_digest`.
+fn record(stage: &mut Stage, request: &Request, plan: &Plan, shrunk: Outcome) -> Result<Value> {
+    let mut kept = simulation::perform(stage, request, plan, shrunk.seed, Some(shrunk.schedule), false)?.kept();
+    let mut warnings = kept.keys["warnings"].as_array().into_iter().flatten();
+    match warnings.find(|warning| warning["kind"] == UNWRITTEN) {
+        Some(warning) => Err(Error::new(UNWRITTEN, warning["message"].as_str().unwrap_or_default())),
+        None => Ok(kept.keys["transcript_digest"].take()),
+    }
 }
 
 fn is_refusal(outcome: &Outcome) -> bool {

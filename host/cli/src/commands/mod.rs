@@ -6,6 +6,7 @@ mod doctor;
 mod explore;
 mod list;
 mod new;
+mod replay;
 mod run;
 
 pub use bench::bench;
@@ -14,4 +15,5 @@ pub use doctor::doctor;
 pub use explore::explore;
 pub use list::list;
 pub use new::new;
+pub use replay::replay;
 pub use run::run;

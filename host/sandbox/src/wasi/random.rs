@@ -14,7 +14,9 @@ impl State {
         self.random.get_or_insert_with(|| {
             let words = [self.host.environment.seed, self.actor.0, 0, 0].map(u64::to_le_bytes);
             Box::new(match self.host.world {
-                World::Simulated(_) => StdRng::from_seed(words.as_flattened().try_into().expect("four words are 32 bytes")),
+                World::Simulated(_) => {
+                    StdRng::from_seed(words.as_flattened().try_into().expect("four words are 32 bytes"))
+                }
                 _ => StdRng::from_rng(&mut rand::rng()),
             })
         })

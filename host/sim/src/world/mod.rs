@@ -14,10 +14,10 @@ use std::time::Duration;
 
 pub(crate) use machine::Machines;
 use parking_lot::Mutex;
-use rdt_core::message::Notice;
 use rdt_core::Error;
 use rdt_core::coordinator::{self, Coordinator, Ending, Finding};
 use rdt_core::id::{ActorId, WorkerId};
+use rdt_core::message::Notice;
 use rdt_core::trace::{Note, Probe};
 use rdt_core::worker;
 use rdt_recording::{Journal, Transcripts, Wanted, entries};

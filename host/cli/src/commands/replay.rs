@@ -1,0 +1,165 @@
+use std::fs::File;
+use std::io::BufReader;
+use std::path::Path;
+use std::time::Instant;
+
+use rdt_core::coordinator::{Ending, Tally};
+use rdt_core::id::ActorId;
+use rdt_core::message::{Address, Channel, Notice};
+use rdt_core::{Error, Kind, Result, refuse};
+use rdt_recording::{Entry, Perfetto, Reader, Stop, Tag, Transcripts};
+use rdt_sandbox::{DIVERGED, Input, Pacing, Workload};
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::arguments::Replay;
+use crate::console::Console;
+use crate::document::Document;
+use crate::recorder::{End, Keep, RELEASE, Start};
+use crate::rerun::Rerun;
+use crate::workloads::cache;
+
+const PARTIAL: &str = "partial-recording";
+/// The kind of error that stands for `--timeout` until it is reported.
+const LATE: &str = "deadline";
+
+/// A recording, opened just past its component.
+struct Recording {
+    start: Start,
+    component: Vec<u8>,
+    reader: Reader<BufReader<File>>,
+}
+
+fn parse<T: DeserializeOwned>(entry: Entry<'_>) -> Result<T> {
+    serde_json::from_slice(entry.body).map_err(|error| entry.malformed(error))
+}
+
+impl Recording {
+    fn open(path: &Path) -> Result<Self> {
+        let file = File::open(path).map_err(|error| Kind::BadInput.error(error.to_string()))?;
+        let mut reader = Reader::new(BufReader::new(file))?;
+        let start = parse(expect(&mut reader, Tag::Start)?)?;
+        let component = expect(&mut reader, Tag::Component)?.body.into();
+        Ok(Self { start, component, reader })
+    }
+
+    /// Gives `follow` each entry before the last. Returns that one or why there is none, and the steps' digest.
+    fn read(mut self, mut follow: impl FnMut(Entry<'_>) -> Result<()>) -> Result<(Result<End, Stop>, String)> {
+        let mut transcripts = Transcripts::default();
+        let end = loop {
+            match self.reader.entry()? {
+                Ok(entry) if entry.tag == Tag::End => break Ok(parse(entry)?),
+                Ok(entry) => follow(entry).map(|()| transcripts.add(entry))?,
+                Err(stop) => break Err(stop),
+            }
+        };
+        Ok((end, hex::encode(transcripts.digest())))
+    }
+}
+
+fn expect(reader: &mut Reader<BufReader<File>>, tag: Tag) -> Result<Entry<'_>> {
+    match reader.entry()? {
+        Ok(entry) if entry.tag == tag => Ok(entry),
+        Ok(entry) => Err(entry.malformed("which is out of place")),
+        Err(stop) => refuse!(BadInput, "this recording is {stop}, before the end of its workload"),
+    }
+}
+
+pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
+    Input::open(&replay.file)?.file_size()?;
+    let keep = Keep { record: None, trace: replay.trace.clone() };
+    keep.check([replay.file.as_path()].into_iter())?;
+    let (console, begun) = (Console::new(&replay.file.display().to_string(), json), Instant::now());
+    let go_on = || match replay.timeout {
+        Some(limit) if begun.elapsed() >= limit => Err(Error::new(LATE, "")),
+        _ => Ok(()),
+    };
+    let mut trace = None;
+    let document = match (perform(&replay.file, &keep, &mut trace, &console, &go_on), replay.timeout) {
+        (Ok(document), _) => document,
+        (Err(error), Some(limit)) if error.kind() == LATE => Document::unstarted(&Ending::TimedOut(limit)),
+        (Err(error), _) if error.kind() == DIVERGED => {
+            Document::unstarted(&Ending::Failed(error)).diverged().with(json!({"replay": {"mode": "transcript"}}))
+        }
+        (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
+        (Err(error), _) => return Err(error),
+    };
+    Ok(keep.settle(document, [Ok(()), trace.map_or(Ok(()), Perfetto::close)]))
+}
+
+fn perform(
+    file: &Path,
+    keep: &Keep,
+    trace: &mut Option<Perfetto>,
+    console: &Console,
+    go_on: &(dyn Fn() -> Result<()> + Sync),
+) -> Result<Document> {
+    let recording = Recording::open(file)?;
+    let Start { release, simulated, arguments, seed, functions } = &recording.start;
+    let facts = json!({"workload": arguments.first(), "seed": seed, "simulated": simulated});
+    console.stage("compiling");
+    let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, console, go_on)?;
+    let guests = (!scheduled).then(|| Workload::replaying(&recording.component, cache().as_deref(), functions.clone()));
+    let mut guests = guests.transpose()?.map(|workload| rdt_sandbox::Replay::new(workload, arguments.clone()));
+    let (mode, release) = (if scheduled { "schedule" } else { "transcript" }, release.clone());
+
+    console.stage("replaying");
+    *trace = keep.open_trace()?;
+    let mut steps = 0u64;
+    let (end, digest) = recording.read(|entry| {
+        steps += u64::from(entry.tag.is_step());
+        guests.iter_mut().try_for_each(|guests| guests.follow(entry, go_on))?;
+        trace.iter_mut().try_for_each(|trace| trace.add(entry))?;
+        if entry.tag == Tag::Line {
+            console.show(line(entry)?);
+        }
+        Ok(())
+    })?;
+    let about = json!({"replay": {"mode": mode, "steps": steps, "release": release, "partial": end.is_err()}});
+    let document = match end {
+        Ok(End { document, .. }) if document.keys.get("transcript_digest") == Some(&json!(digest)) => {
+            console.note(&format!("{}: replayed by {mode}; all {steps} steps are as recorded", file.display()));
+            Document::of_kept(document)?
+        }
+        Ok(_) => refuse!(BadInput, "the recording is malformed: its steps do not have its transcript_digest"),
+        Err(stop) => partial(stop, steps, guests.map(|guests| guests.results).unwrap_or_default()).with(facts),
+    };
+    Ok(document.with(about).with(json!({"transcript_digest": digest})))
+}
+
+/// Whether the simulator, given the recorded schedule, makes the recorded run again.
+fn follows_its_schedule(file: &Path, console: &Console, go_on: &(dyn Fn() -> Result<()> + Sync)) -> Result<bool> {
+    let mut recording = Recording::open(file)?;
+    let (component, arguments) = (std::mem::take(&mut recording.component), recording.start.arguments.clone());
+    let (Ok(End { document, schedule }), digest) = recording.read(|_| Ok(()))? else { return Ok(false) };
+    let Ok(rerun) = serde_json::from_value::<Rerun>(schedule) else { return Ok(false) };
+    let workload = Workload::compile(&component, cache().as_deref(), Pacing::Fuel)?;
+    console.stage("simulating");
+    let again = rerun.perform(workload, arguments, &|| go_on().is_err());
+    go_on()?;
+    let outcome =
+        |keys: &serde_json::Map<String, Value>| ["digest", "findings", "virtual_s"].map(|key| keys.get(key).cloned());
+    Ok(again.is_some_and(|again| {
+        again.keys["transcript_digest"] == digest
+            && (&again.error, outcome(&again.keys)) == (&document.error, outcome(&document.keys))
+    }))
+}
+
+fn line(entry: Entry<'_>) -> Result<Notice> {
+    let (id, name, descriptor, text): (u64, &str, u8, String) = entry.decode()?;
+    let channel = if descriptor == Channel::Stdout.descriptor() { Channel::Stdout } else { Channel::Stderr };
+    Ok(Notice::Line { actor: Address { id: ActorId(id), name: name.into(), ..Address::driver() }, channel, text })
+}
+
+/// How the run would have ended is unknown, so this never passes.
+fn partial(stop: Stop, steps: u64, results: impl IntoIterator<Item = (String, String)>) -> Document {
+    let message = format!(
+        "this is a partial replay: the recording is {stop}, so it does not say how its run ended. \
+         Its {steps} steps replayed as recorded"
+    );
+    let mut tally = Tally::default();
+    let is_json = |(_, text): &(String, String)| serde_json::from_str::<Value>(text).is_ok();
+    tally.results.extend(results.into_iter().filter(is_json).map(|(key, text)| (key, (text, "".into()))));
+    tally.warn(PARTIAL, &message, &[]);
+    Document::unstarted(&Ending::Failed(Error::new(PARTIAL, message))).with_tally(&tally)
+}
