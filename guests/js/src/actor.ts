@@ -222,6 +222,6 @@ export function startWorkers(
 /** Waits for the constructors of all these actors, and fails with the first error among them. */
 export function ready(waited: Iterable<Actor>, given: WaitOptions = {}): Promise<void> {
   const timeout = timeoutOf(options(given, ["timeout"]));
-  const started = list("the actors", waited, rawActor).map((each) => plain(() => each.ready()));
+  const started = list("the actors", waited, (name, each) => plain(() => rawActor(name, each).ready()));
   return gather(started, timeout, status).then(() => undefined);
 }

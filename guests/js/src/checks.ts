@@ -65,7 +65,7 @@ export function list<T, U>(name: string, values: Iterable<T>, check: (name: stri
 
 /** Refuses a key that is not known, since a misspelt option would otherwise do nothing. */
 export function options<O extends object>(given: O, known: readonly (keyof O & string)[]): O {
-  if (typeof given !== "object" || given === null || Object.getPrototypeOf(given) !== Object.prototype) {
+  if ((given as object | undefined)?.constructor !== Object) {
     throw misfit("the options", `an object such as { ${known.join(", ")} }`, given);
   }
   for (const key in given) {

@@ -5,7 +5,7 @@
 import type * as actors from "rdt:host/actors@1.0.0";
 import type * as objects from "rdt:host/objects@1.0.0";
 
-import { host, RdtError, toHost } from "./error.ts";
+import { explainOverflowAhead, host, RdtError, toHost } from "./error.ts";
 import { endCall } from "./handle.ts";
 import { unpackArguments } from "./payload/read.ts";
 import { pack } from "./payload/write.ts";
@@ -32,6 +32,7 @@ function dispatch(call: actors.Call, evaluate: () => void): unknown {
   if (kind !== "main" && kind !== "construct") {
     throw new RdtError("invalid", `this workload's SDK knows no call of kind "${kind}"`);
   }
+  explainOverflowAhead();
   complete(() => {
     load(evaluate);
     if (kind === "main") return findDriver()();

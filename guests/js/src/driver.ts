@@ -26,7 +26,10 @@ interface Option {
 export function main(driver: () => unknown): void;
 /** With a usage, the driver gets its options, `--help` prints and passes, and a bad argument is a `usage` error. */
 export function main<O>(usage: Usage<O>, driver: (options: O) => unknown): void;
-export function main(usage: Usage<Record<string, Value>> | (() => unknown), driver?: (options: never) => unknown): void {
+export function main(
+  usage: Usage<Record<string, Value>> | (() => unknown),
+  driver?: (options: never) => unknown,
+): void {
   if (driver === undefined) return registerDriver(callable("the driver", usage as () => unknown));
   callable("the driver", driver);
   const { about, options: declared = {} } = options(usage as Usage<Record<string, Value>>, ["about", "options"]);

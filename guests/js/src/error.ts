@@ -83,6 +83,11 @@ function describe(thrown: unknown, seen = new Set<unknown>()): string {
   return headline + frameLines(thrown) + others.join("");
 }
 
+/** The engine does not check its stack, so it has no chance to speak when that ends. */
+export function explainOverflowAhead(): void {
+  errors.explainTrap("the JavaScript engine crashed, most likely because a recursion went thousands of calls deep");
+}
+
 /** Ends this actor at once, as a crash would. Its calls fail with `trap` and this message. */
 export function trap(message: string): never {
   errors.explainTrap(text("message", message) + frameLines(new Error()));

@@ -20,6 +20,7 @@ export const CELL = Symbol("cell");
 
 /** With no more cells than this, every chance to sweep is taken. With more, sweeps cost this much on average. */
 const CREDIT_PER_CHANCE = 32;
+const CREDIT_PER_HANDLE = 1.25;
 
 let cells: Cell<Resource>[] = [];
 let credit = 0;
@@ -33,7 +34,7 @@ export abstract class Handle<R extends Resource = Resource> {
   constructor(raw: R) {
     if (typeof raw?.drop !== "function") throw new TypeError(`${new.target.name} has no public constructor`);
     cells.push((this[CELL] = { raw, owner: new WeakRef(this) }));
-    credit += 2;
+    credit += CREDIT_PER_HANDLE;
   }
 
   /** Releases it now. Any later use is a TypeError, but for disposing again, which does nothing. */
@@ -76,10 +77,16 @@ export function briefly<R extends Resource, T>(resource: R, use: (resource: R) =
 /** Releases what has become unreachable. It comes before each step that waits or needs memory. */
 export function sweep(): void {
   credit += CREDIT_PER_CHANCE;
+  sweepIfMany();
+}
+
+/** Keeps the number of unreachable handles in proportion to the rest, for steps that are too cheap for a `sweep`. */
+export function sweepIfMany(): void {
   if (credit < cells.length) return;
   credit = 0;
   let kept = 0;
-  for (const cell of cells) {
+  for (let index = 0; index < cells.length; index++) {
+    const cell = cells[index]!;
     if (cell.raw === undefined) continue;
     if (cell.owner.deref() === undefined) cell.raw.drop();
     else cells[kept++] = cell;

@@ -1,16 +1,15 @@
 // Objects, and the refs that lead to them.
 
 import * as objects from "rdt:host/objects@1.0.0";
-import type * as tensors from "rdt:host/tensors@1.0.0";
 
 import { flag, list, options, text } from "./checks.ts";
 import { fromHost, host } from "./error.ts";
-import { briefly, CELL, raw, rawOf, sweep } from "./handle.ts";
+import { briefly, CELL, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
 import { after, Awaitable, gather, Op, timeoutOf, type WaitOptions } from "./op.ts";
 import { unpack } from "./payload/read.ts";
 import { pack, tensorsIn } from "./payload/write.ts";
 import { INSPECT } from "./runtime/inspect.ts";
-import { Tensor } from "./tensor.ts";
+import { fetchInto, Tensor } from "./tensor.ts";
 
 /** A tensor, or any structure with tensors in it. They count in the order in which it lists them. */
 export type Tensors = object;
@@ -29,6 +28,8 @@ export interface PutOptions {
   /** The transport that must carry the object's tensors. */
   transport?: string;
 }
+
+const INTO = ["into"] as const;
 
 /**
  * A counted reference to an object that may not exist yet. Any actor can hold it, pass it on and await it. The object
@@ -68,12 +69,15 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
 
   /** Starts a `get`. */
   fetch(given?: FetchOptions): Op<T> {
-    return new Op(start(this, undefined, given && options(given, ["into"]).into), decoded as () => T);
+    const into = given?.into;
+    // A pipeline's inner loop is spared the full check.
+    if (given !== undefined && (!into || Object.keys(given).length > 1)) options(given, INTO);
+    return new Op(start(this, undefined, into), decoded as () => T);
   }
 
   /** Starts to fetch only some tensors from the object's `meta`, or views of them. The op lists their copies. */
   fetchPart(part: Tensors, given?: FetchOptions): Op<Tensor[]> {
-    return new Op(start(this, tensorsIn("part", part), given && options(given, ["into"]).into), listed);
+    return new Op(start(this, part ?? [], given && options(given, INTO).into), listed);
   }
 
   /**
@@ -120,19 +124,24 @@ export class Unfetched<T = unknown> {
   }
 }
 
-function start(ref: Ref, part: tensors.Tensor[] | undefined, into: FetchOptions["into"]): objects.Op {
-  const targets = into === undefined || into === null ? undefined : tensorsIn("into", into);
-  if (targets === undefined) sweep();
-  const chosen = part || targets ? new objects.FetchOptions() : null;
+function start(ref: Ref, part: Tensors | undefined, into: FetchOptions["into"]): objects.Op {
+  if (into) sweepIfMany();
+  else sweep();
   try {
-    if (part) chosen?.part(part);
-    if (targets) chosen?.targets(targets);
-    return raw(ref).fetch(chosen);
+    if (part === undefined && into instanceof Tensor) return raw(ref).fetch(fetchInto(into));
+    return startWith(ref, part, into ?? undefined);
   } catch (thrown) {
     throw fromHost(thrown);
-  } finally {
-    chosen?.drop();
   }
+}
+
+function startWith(ref: Ref, part: Tensors | undefined, into: Tensors | undefined): objects.Op {
+  if (part === undefined && into === undefined) return raw(ref).fetch(null);
+  return briefly(new objects.FetchOptions(), (chosen) => {
+    if (part !== undefined) chosen.part(tensorsIn("part", part));
+    if (into !== undefined) chosen.targets(tensorsIn("into", into));
+    return raw(ref).fetch(chosen);
+  });
 }
 
 function decoded(op: objects.Op): unknown {

@@ -5,9 +5,10 @@ import * as ops from "rdt:host/ops@1.0.0";
 
 import { list, nanoseconds, options, u32 } from "./checks.ts";
 import { fromHost, host } from "./error.ts";
-import { Handle, raw, rawOf } from "./handle.ts";
+import { CELL, Handle, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
 import { INSPECT } from "./runtime/inspect.ts";
 import { watch } from "./runtime/loop.ts";
+import { AS_PROMISE } from "./runtime/promise.ts";
 
 export interface WaitOptions {
   /** After this many milliseconds the wait fails with `timeout`. What it waited for goes on. */
@@ -55,6 +56,15 @@ export function after<T>(
 export abstract class Awaitable<R extends objects.Op | objects.Ref, T> extends Handle<R> implements PromiseLike<T> {
   abstract get(options?: WaitOptions): Promise<T>;
 
+  /** @internal */
+  [AS_PROMISE](): Promise<T> {
+    try {
+      return this.get();
+    } catch (error) {
+      return Promise.reject(error);
+    }
+  }
+
   then<A = T, B = never>(
     onFulfilled?: ((value: T) => A | PromiseLike<A>) | null,
     onRejected?: ((reason: unknown) => B | PromiseLike<B>) | null,
@@ -101,6 +111,20 @@ export class Op<T = void> extends Awaitable<objects.Op, T> {
     return after([this], 1, given && timeoutOf(options(given, ["timeout"])), () => raw(this).status());
   }
 
+  /** Like `wait`, but blocks, so that none of this actor's other code runs meanwhile. It costs far less. */
+  waitSync(): void {
+    const op = this[CELL].raw ?? raw(this);
+    try {
+      if (!op.done()) {
+        sweep();
+        ops.wait([op], 1, null);
+      }
+      op.status();
+    } catch (thrown) {
+      throw fromHost(thrown);
+    }
+  }
+
   /**
    * Ends it at once with `aborted`, unless it has ended. Bytes that are moving may still land, so a fetch's targets
    * stay `busy`, and their memory is withheld from the pool, until `quiet` ends.
@@ -122,6 +146,7 @@ export class Op<T = void> extends Awaitable<objects.Op, T> {
 
 /** Starts an op that has no value. */
 export function plain(start: () => objects.Op): Op {
+  sweepIfMany();
   return new Op(host(start), status);
 }
 

@@ -6,13 +6,28 @@ import * as tensors from "rdt:host/tensors@1.0.0";
 import { type Bytes, bytes, type Integer, list, misfit, nanoseconds, options, text, u32, u64 } from "./checks.ts";
 import { type Dtype, dtypeOf, TYPED_ARRAYS, type TypedArray } from "./dtype.ts";
 import { host, RdtError } from "./error.ts";
-import { briefly, CELL, collect, Handle, raw, rawOf, sweep } from "./handle.ts";
+import { briefly, CELL, collect, Handle, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
 import { type Op, plain } from "./op.ts";
 import { INSPECT } from "./runtime/inspect.ts";
 
 export interface AllocateOptions {
   /** The kind of memory. The default is the worker's device memory. */
   memory?: "host" | "cuda";
+}
+
+class InPlace extends Handle<objects.FetchOptions> {}
+
+const IN_PLACE = Symbol("in place");
+
+/** The options of a fetch into one tensor. They are kept with it, which saves three of such a fetch's host calls. */
+export function fetchInto(target: Tensor): objects.FetchOptions {
+  const kept = target[IN_PLACE]?.[CELL].raw;
+  if (kept) return kept;
+  const view = raw(target);
+  const chosen = new objects.FetchOptions();
+  chosen.targets([view]);
+  target[IN_PLACE] = new InPlace(chosen);
+  return chosen;
 }
 
 export function allocateWith(
@@ -56,6 +71,9 @@ export function rawTensor(name: string, tensor: Tensor): tensors.Tensor {
  * logical bytes are its elements in row-major order, little-endian, whatever its strides.
  */
 export class Tensor extends Handle<tensors.Tensor> {
+  /** @internal */
+  declare [IN_PLACE]?: InPlace;
+
   /** A contiguous tensor of zeros. */
   static zeros(dtype: Dtype, shape: Iterable<Integer>, options?: AllocateOptions): Tensor {
     return allocateWith(tensors.allocate, dtype, shape, options);
@@ -167,6 +185,11 @@ export class Tensor extends Handle<tensors.Tensor> {
     return op;
   }
 
+  override [Symbol.dispose](): void {
+    this[IN_PLACE]?.[Symbol.dispose]();
+    super[Symbol.dispose]();
+  }
+
   /** @internal */
   [INSPECT](): string {
     return this[CELL].raw ? `Tensor(${this.dtype}[${this.shape.join(", ")}])` : "Tensor(disposed)";
@@ -174,6 +197,7 @@ export class Tensor extends Handle<tensors.Tensor> {
 }
 
 function view(make: () => tensors.Tensor): Tensor {
+  sweepIfMany();
   return new Tensor(host(make));
 }
 

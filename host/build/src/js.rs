@@ -43,7 +43,7 @@ impl Language for JavaScript {
     }
 
     fn entries(&self) -> &'static [&'static str] {
-        &["main.ts", "main.js", "main.mts", "main.mjs"]
+        &["main.js", "main.ts", "main.mjs", "main.mts"]
     }
 
     fn extensions(&self) -> &'static [&'static str] {

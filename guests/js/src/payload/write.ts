@@ -13,7 +13,7 @@ import { encodeUtf8 } from "../runtime/text.ts";
 import { Tensor } from "../tensor.ts";
 import * as cbor from "./format.ts";
 
-/** Well within the engine's stack, whose end is a trap. */
+/** Well within the engine's stack, whose end is a trap. A cycle is found by going this deep. */
 const DEEPEST = 100;
 
 const CARRIED =
@@ -28,6 +28,8 @@ class Writer {
   /** The objects around the value that is being written, and the key that leads on from each. */
   readonly #parents: object[] = [];
   readonly #keys: unknown[] = [];
+  /** A getter may make a handle that nothing else holds, and a later one may sweep. */
+  readonly #held: Handle[] = [];
   readonly #root: string;
   #bytes = new Uint8Array(64);
   #length = 0;
@@ -136,6 +138,7 @@ class Writer {
   #handle<R extends Resource>(tag: number, side: R[], handle: Handle<R>): void {
     const found = handle[CELL].raw;
     if (found === undefined) throw this.#refusal("was disposed, as happens at the end of its `using` block");
+    this.#held.push(handle);
     this.#head(cbor.TAG, tag);
     this.#head(cbor.UNSIGNED, side.push(found) - 1);
   }

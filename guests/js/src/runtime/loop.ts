@@ -14,11 +14,13 @@ export interface Wait {
   /** How many of them must end: at least 1, and at most all. */
   readonly count: number;
   /** In nanoseconds. */
-  readonly timeout: bigint | undefined;
+  readonly timeout?: bigint | undefined;
   /** Hears the positions of all the ops that have ended. */
   readonly end: (positions: number[]) => void;
   /** Hears why the wait was cut short. A `setTimeout` has nobody to tell. */
-  readonly fail: ((error: unknown) => void) | undefined;
+  readonly fail?: (error: unknown) => void;
+  /** For a `setTimeout`: those that are seen to end together fire in the order in which they were due. */
+  readonly timer?: { due: number; discard(): void };
 }
 
 interface Watch {
@@ -30,13 +32,15 @@ interface Watch {
 }
 
 const watches = new Set<Watch>();
+/** The one that was added last, which is most often the only one. */
+let newest: Watch | undefined;
 let currentCall = 0;
 
 /** Has the loop watch for a wait's end, until the result is given to `forget`. */
 export function watch(wait: Wait): object {
   const deadline = wait.timeout === undefined ? undefined : ops.now() + wait.timeout;
   const entry = { wait, deadline, call: currentCall, pending: wait.ops.length === 1 ? [0] : [...wait.ops.keys()] };
-  watches.add(entry);
+  watches.add((newest = entry));
   return entry;
 }
 
@@ -58,21 +62,37 @@ export function complete(start: () => unknown): unknown {
     } else {
       outcome = { failed: false, value: returned };
     }
-    runJobs();
-    while (outcome === undefined) turn();
+    for (runJobs(); outcome === undefined;) turn();
   } catch (thrown) {
     // The call's code is stopped in mid-flight, and must not wake up in another call.
     discardJobs();
-    for (const entry of watches) if (entry.call === currentCall) watches.delete(entry);
+    for (const entry of watches) if (entry.call === currentCall && watches.delete(entry)) entry.wait.timer?.discard();
     throw outcome?.failed ? outcome.value : thrown;
+  } finally {
+    newest = undefined;
   }
   if (outcome.failed) throw outcome.value;
   return outcome.value;
 }
 
 function turn(): void {
+  const entry = newest;
+  newest = undefined;
   sweep();
-  const entries = [...watches];
+  const isAlone = watches.size === 1 && entry !== undefined && watches.has(entry);
+  const op = isAlone && entry.deadline === undefined && entry.wait.ops.length === 1 && entry.wait.ops[0]![CELL].raw;
+  if (!op) return turnOfAll([...watches]);
+  try {
+    ops.wait([op], 1, null);
+  } catch (thrown) {
+    return interrupt([entry], fromHost(thrown));
+  }
+  watches.delete(entry);
+  entry.wait.end(entry.pending);
+  runJobs();
+}
+
+function turnOfAll(entries: Watch[]): void {
   const listed: objects.Op[] = [];
   let deadline: bigint | undefined;
   let needed = 1;
@@ -84,7 +104,8 @@ function turn(): void {
       if (found === undefined) return cutShort(entry, disposed(op));
       listed.push(found);
     }
-    if (entry.deadline !== undefined && (deadline === undefined || entry.deadline < deadline)) deadline = entry.deadline;
+    if (entry.deadline !== undefined && (deadline === undefined || entry.deadline < deadline))
+      deadline = entry.deadline;
     if (entries.length === 1) needed = wait.count - (wait.ops.length - pending.length);
   }
   if (listed.length === 0) {
@@ -108,32 +129,43 @@ function until(deadline: bigint): bigint {
 
 /** `ended` has ascending positions in the list of all the entries' pending ops. */
 function deliver(entries: Watch[], ended: number[], now: bigint): void {
+  const over: Watch[] = [];
   let offset = 0;
   let next = 0;
   for (const entry of entries) {
-    const { wait, pending, deadline } = entry;
-    if (ended[next]! < offset + pending.length) {
+    const { pending, deadline } = entry;
+    const first = offset;
+    offset += pending.length;
+    if (next < ended.length && ended[next]! < offset) {
       entry.pending = [];
-      for (const position of pending) {
-        if (ended[next] === offset++) next++;
-        else entry.pending.push(position);
+      for (let index = 0; index < pending.length; index++) {
+        if (ended[next] === first + index) next++;
+        else entry.pending.push(pending[index]!);
       }
-    } else {
-      offset += pending.length;
     }
-    if (wait.ops.length - entry.pending.length >= wait.count) {
-      if (!watches.delete(entry)) continue;
-      wait.end(wait.ops.length === 1 ? pending : others(wait, entry.pending));
+    if (isSatisfied(entry) || (deadline !== undefined && deadline <= now)) over.push(entry);
+  }
+  for (const entry of over.sort((a, b) => (a.wait.timer?.due ?? 0) - (b.wait.timer?.due ?? 0))) {
+    if (!isSatisfied(entry)) {
+      cutShort(entry, timedOut(entry.wait));
+    } else if (watches.delete(entry)) {
+      entry.wait.end(others(entry.wait, entry.pending));
       runJobs();
-    } else if (deadline !== undefined && deadline <= now) {
-      const count = wait.ops.filter((op) => op[CELL].raw?.done()).length;
-      const message = `the wait timed out after ${Number(wait.timeout) / 1e6} ms`;
-      cutShort(entry, new RdtError("timeout", `${message}, with ${count} of ${wait.ops.length} ops ended`));
     }
   }
 }
 
+function isSatisfied({ wait, pending }: Watch): boolean {
+  return wait.ops.length - pending.length >= wait.count;
+}
+
+function timedOut({ ops: waited, timeout }: Wait): RdtError {
+  const tally = `${waited.filter((op) => op[CELL].raw?.done()).length} of ${waited.length} ops ended`;
+  return new RdtError("timeout", `the wait timed out after ${Number(timeout) / 1e6} ms, with ${tally}`);
+}
+
 function others(wait: Wait, pending: number[]): number[] {
+  if (wait.ops.length === 1) return [0];
   const excluded = new Set(pending);
   return [...wait.ops.keys()].filter((position) => !excluded.has(position));
 }

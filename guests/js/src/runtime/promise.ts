@@ -10,6 +10,8 @@ type Executor = (resolve: Settle, reject: Settle) => void;
 type Handler = ((value: unknown) => unknown) | null | undefined;
 
 interface Reaction {
+  /** It is set once that has settled, since before then it would make a cycle. */
+  source: QueuedPromise | undefined;
   readonly onFulfilled: Handler;
   readonly onRejected: Handler;
   readonly next: QueuedPromise;
@@ -22,11 +24,16 @@ const REJECTED = 2;
 /** An executor for a promise that this module settles itself. */
 const BARE: Executor = () => {};
 
-let jobs: ((() => void) | undefined)[] = [];
+/** What has this method can be awaited through the promise that it returns, which is quicker than through `then`. */
+export const AS_PROMISE = Symbol("as promise");
+
+let jobs: (Reaction | (() => void) | undefined)[] = [];
 let nextJob = 0;
 
 /** The reason of each rejected promise that has no handler yet. */
 const unhandled = new Map<QueuedPromise, unknown>();
+
+let react: (reaction: Reaction) => void;
 
 export function enqueue(job: () => void): void {
   jobs.push(job);
@@ -37,7 +44,8 @@ export function runJobs(): void {
   while (nextJob < jobs.length) {
     const job = jobs[nextJob];
     jobs[nextJob++] = undefined;
-    job?.();
+    if (typeof job === "function") job();
+    else react(job!);
     if (nextJob > 1024 && nextJob * 2 > jobs.length) {
       jobs = jobs.slice(nextJob);
       nextJob = 0;
@@ -67,6 +75,8 @@ export class QueuedPromise {
   static resolve(value: unknown): QueuedPromise {
     if (value instanceof QueuedPromise && value.constructor === this) return value;
     if (this !== QueuedPromise) return new this((resolve) => resolve(value));
+    const awaitable = value as { [AS_PROMISE]?: () => QueuedPromise } | undefined;
+    if (awaitable?.[AS_PROMISE]) return awaitable[AS_PROMISE]();
     const promise = new QueuedPromise(BARE);
     promise.#resolve(value);
     return promise;
@@ -77,11 +87,14 @@ export class QueuedPromise {
   }
 
   then(onFulfilled?: Handler, onRejected?: Handler): QueuedPromise {
-    const reaction = { onFulfilled, onRejected, next: new QueuedPromise(BARE) };
-    if (this.#state === PENDING) (this.#reactions ??= []).push(reaction);
-    else jobs.push(() => this.#react(reaction));
-    if (this.#state === REJECTED) unhandled.delete(this);
-    return reaction.next;
+    const next = new QueuedPromise(BARE);
+    if (this.#state === PENDING) {
+      (this.#reactions ??= []).push({ source: undefined, onFulfilled, onRejected, next });
+    } else {
+      jobs.push({ source: this, onFulfilled, onRejected, next });
+      if (this.#state === REJECTED) unhandled.delete(this);
+    }
+    return next;
   }
 
   /**
@@ -129,21 +142,30 @@ export class QueuedPromise {
     this.#state = state;
     this.#outcome = outcome;
     this.#reactions = undefined;
-    if (reactions) for (const reaction of reactions) jobs.push(() => this.#react(reaction));
-    else if (state === REJECTED) unhandled.set(this, outcome);
+    if (reactions === undefined) {
+      if (state === REJECTED) unhandled.set(this, outcome);
+      return;
+    }
+    for (let index = 0; index < reactions.length; index++) {
+      reactions[index]!.source = this;
+      jobs.push(reactions[index]);
+    }
   }
 
-  #react({ onFulfilled, onRejected, next }: Reaction): void {
-    const handler = this.#state === FULFILLED ? onFulfilled : onRejected;
-    if (typeof handler !== "function") return next.#settle(this.#state, this.#outcome);
-    if (this.#state === REJECTED) hearNextThrow();
-    let value: unknown;
-    try {
-      value = handler(this.#outcome);
-    } catch (reason) {
-      return next.#settle(REJECTED, reason);
-    }
-    next.#resolve(value);
+  static {
+    react = ({ source, onFulfilled, onRejected, next }) => {
+      const state = source!.#state;
+      const handler = state === FULFILLED ? onFulfilled : onRejected;
+      if (typeof handler !== "function") return next.#settle(state, source!.#outcome);
+      if (state === REJECTED) hearNextThrow();
+      let value: unknown;
+      try {
+        value = handler(source!.#outcome);
+      } catch (reason) {
+        return next.#settle(REJECTED, reason);
+      }
+      next.#resolve(value);
+    };
   }
 }
 

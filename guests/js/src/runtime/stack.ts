@@ -82,7 +82,7 @@ function prepareStackTrace(thrown: unknown, sites: CallSite[]): string {
   const seen = known !== undefined;
   // A failed await is a `throw` into the generator that the async function has become.
   const awaited = sites[1]?.getFileName() === null && sites[1].getFunctionName() === "throw";
-  if (known === undefined || (!awaited && !isObject(thrown) && frameOf(sites[0]))) {
+  if (known === undefined || (!awaited && (known.length === 0 || (!isObject(thrown) && frameOf(sites[0]))))) {
     known = sites.flatMap((site) => frameOf(site) ?? []).slice(0, MOST_FRAMES);
     if (isObject(thrown)) frames.set(thrown, known);
     else primitive = { value: thrown, frames: known };

@@ -1,41 +1,29 @@
 // `setTimeout` and its family, on the host's clock.
 
 import { callable } from "../checks.ts";
-import { CELL } from "../handle.ts";
 import { now, type Op, timer } from "../op.ts";
 import { forget, watch } from "./loop.ts";
-import { runJobs } from "./promise.ts";
+import { hearNextThrow } from "./stack.ts";
 
 type Callback = (...args: unknown[]) => void;
 
-interface Timer {
-  readonly id: number;
-  readonly due: number;
-  readonly op: Op;
-  readonly fire: () => void;
-  readonly entry: object;
-}
-
-const timers = new Map<number, Timer>();
+const timers = new Map<number, { op: Op; entry: object }>();
 let lastId = 0;
 
 function start(id: number, delay: number, fire: () => void): number {
   const op = timer(delay);
-  const entry = watch({ ops: [op], count: 1, timeout: undefined, end: () => fireUpTo(id), fail: undefined });
-  timers.set(id, { id, due: now() + delay, op, fire, entry });
+  const entry = watch({
+    ops: [op],
+    count: 1,
+    timer: { due: now() + delay, discard: () => clearTimer(id) },
+    end() {
+      clearTimer(id);
+      hearNextThrow();
+      fire();
+    },
+  });
+  timers.set(id, { op, entry });
   return id;
-}
-
-/** The loop reports timers that ended together in the order of their making, and they must fire in order of time. */
-function fireUpTo(id: number): void {
-  const last = timers.get(id)!;
-  const earlier = [...timers.values()].filter((other) => other.due < last.due && other.op[CELL].raw?.done());
-  for (const due of [...earlier.sort((a, b) => a.due - b.due), last]) {
-    if (timers.get(due.id) !== due) continue;
-    clearTimer(due.id);
-    due.fire();
-    runJobs();
-  }
 }
 
 function milliseconds(delay: unknown): number {
@@ -63,7 +51,7 @@ export function clearTimer(id: number): void {
   if (found === undefined) return;
   timers.delete(id);
   forget(found.entry);
-  // A timer that was only dropped would keep a simulated run's clock going.
+  // A timer that is only released runs on in the host.
   found.op.abort();
   found.op[Symbol.dispose]();
 }

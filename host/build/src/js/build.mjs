@@ -22,7 +22,7 @@ import { Places } from "./places.mjs";
  * @typedef {{ errors: string[], warnings: string[], files: string[] }} Answer
  */
 
-const START = "rdt:start";
+const START = "(start)";
 const EXTENSIONS = [".tsx", ".ts", ".jsx", ".js", ".json"];
 
 /** @param {Request} request */
@@ -68,7 +68,7 @@ function dependencies({ folder, sdk }, metafile) {
     const file = path.resolve(folder, name);
     if (name === START || file.startsWith(sdk + path.sep)) continue;
     files.add(file);
-    for (let above = file; above !== (above = path.dirname(above)); ) {
+    for (let above = file; above !== (above = path.dirname(above));) {
       for (const name of ["package.json", "tsconfig.json", "jsconfig.json"]) files.add(path.join(above, name));
       if (!above.includes("node_modules")) files.add(path.join(above, "node_modules"));
     }

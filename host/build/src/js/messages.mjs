@@ -1,5 +1,6 @@
 // The bundler's complaints, as a place, a cause and a next step.
 
+import { Buffer } from "node:buffer";
 import fs from "node:fs";
 import { isBuiltin } from "node:module";
 import path from "node:path";
@@ -115,7 +116,7 @@ function unresolved({ folder, shown }, message, missing, importer) {
     return `there is no package ${missing}\n  to import the file of that name, write "./${missing}"`;
   }
   const name = /^(@[^/]+\/)?[^/]+/.exec(missing)?.[0] ?? missing;
-  for (let above = path.resolve(folder, importer); above !== (above = path.dirname(above)); ) {
+  for (let above = path.resolve(folder, importer); above !== (above = path.dirname(above));) {
     if (fs.existsSync(path.join(above, "node_modules", name))) {
       const cause = `the package ${name} has no module ${missing} that can run outside Node.js`;
       return `${cause}\n  check the path, or use a package that also runs in browsers`;

@@ -1,5 +1,7 @@
 // From positions in the bundle to the user's files, lines and functions. The SDK's `runtime/stack.ts` reads the table.
 
+import { unescape } from "node:querystring";
+
 import { decode } from "@jridgewell/sourcemap-codec";
 import { parse } from "acorn";
 
@@ -22,8 +24,8 @@ export class Places {
    */
   constructor(sourceMap, isUsers) {
     const { sources, mappings } = /** @type {{ sources: string[], mappings: string }} */ (JSON.parse(sourceMap));
-    this.#sources = sources;
-    this.#isUsers = sources.map(isUsers);
+    this.#sources = sources.map((url) => unescape(url));
+    this.#isUsers = this.#sources.map(isUsers);
     this.#lines = decode(mappings);
   }
 
@@ -60,7 +62,8 @@ export class Places {
    */
   syntaxError(failure) {
     const said = String(failure);
-    const match = /^SyntaxError: (.*) \((\d+):(\d+)\)$/s.exec(said) ?? /Error: (.*)\s+at .*user\.js:(\d+):(\d+)/.exec(said);
+    const match =
+      /^SyntaxError: (.*) \((\d+):(\d+)\)$/s.exec(said) ?? /Error: (.*)\s+at .*user\.js:(\d+):(\d+)/.exec(said);
     const [, text, line, column] = match ?? [];
     const segments = this.#lines[Number(line) - 1] ?? [];
     const found = segments.findLast(([start]) => start <= Number(column)) ?? segments[0];

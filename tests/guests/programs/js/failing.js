@@ -51,6 +51,7 @@ export const brokenConstructor = () => model(false).ready();
 export const hostError = () => Model.spawn().relay(model().overrun().unfetched());
 export const unhandledRejection = () => model().neglect();
 export const race = () => model().race();
+export const bottomless = () => 1 + bottomless();
 export const never = () => new Promise(() => {});
 
 export async function failedAwait() {

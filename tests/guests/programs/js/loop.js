@@ -30,6 +30,7 @@ const Sleeper = rdt.actor(
 
     async neglect() {
       Promise.reject(new Error("nobody listens"));
+      setTimeout(() => this.note("fired in another call"), 1);
       await rdt.sleep(5);
       this.note("woke in another call");
     }
@@ -60,7 +61,7 @@ export async function order() {
   queueMicrotask(() => seen.push("second job"));
   seen.push("now");
   // Every timer has ended by the time that the loop first looks.
-  for (const start = performance.now(); performance.now() - start < 25; );
+  for (const start = performance.now(); performance.now() - start < 25;);
   await new Promise((resolve) => setTimeout(resolve, 1));
   same(seen, ["now", "first job", "second job", "third job", "at once", "early", "its job", "late"]);
 
@@ -94,6 +95,8 @@ export async function combinators() {
   const timers = [rdt.timer(HOUR), rdt.timer(2), rdt.timer(1)];
   same(await rdt.wait(timers, { count: 2 }), [1, 2]);
   await fails(() => rdt.wait(timers, { count: 4 }), "invalid");
+  timers[0].abort();
+  await fails(() => timers[0].waitSync(), "aborted");
 
   const freed = rdt.put(0);
   freed.free();

@@ -40,10 +40,10 @@ const Player = rdt.actor(
         const start = rdt.now();
         for (let index = 0; index < iterations; index++) {
           const slot = index % DEPTH;
-          if (index >= DEPTH) await inFlight[slot].wait();
+          if (index >= DEPTH) inFlight[slot].waitSync();
           inFlight[slot] = source.fetch({ into: targets[slot] });
         }
-        for (const op of inFlight) await op.wait();
+        for (const op of inFlight) op.waitSync();
         rdt.observe("pipelined", "s", (rdt.now() - start) / 1000 / iterations);
 
         if (!targets.slice(0, iterations).every((target) => target.matches(SEED))) throw new Error("wrong bytes");
