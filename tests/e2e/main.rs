@@ -23,6 +23,7 @@ mod endings;
 mod endurance;
 mod explore;
 mod files;
+mod js;
 mod languages;
 mod manual;
 mod manual_random;

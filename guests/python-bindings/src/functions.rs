@@ -27,7 +27,10 @@ use crate::{decode, export, hooks};
 
 /// An entry of a table of methods. In the body, `?` raises a host's error.
 macro_rules! method {
-    ($is_static:expr, $check:expr, $name:ident $([$this:ident: $class:ty])? ($($parameter:ident: $type:ty),*) $body:expr) => {{
+    (
+        $is_static:expr, $check:expr,
+        $name:ident $([$this:ident: $class:ty])? ($($parameter:ident: $type:ty),*) $body:expr
+    ) => {{
         extern "C" fn function(_this: &Object, start: *const &Object, count: usize) -> Option<Owned> {
             let call = || {
                 $check?;

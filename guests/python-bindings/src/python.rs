@@ -308,7 +308,7 @@ pub fn module(name: &'static CStr, functions: Vec<Method>) -> Result<Owned> {
 ///
 /// # Safety
 /// They are those that Python passed, and the call has not returned.
-pub unsafe fn arguments<'a>(start: *const &'a Object, count: usize) -> &'a [&'a Object] {
+pub unsafe fn arguments(start: *const &Object, count: usize) -> &[&Object] {
     // SAFETY: the caller's promise.
     if count == 0 { &[] } else { unsafe { slice::from_raw_parts(start, count) } }
 }

@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import builtins
+import re
+import sys
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from . import _wit
 
 _CLASSES: dict[str, type[Error]] = {}
+_UNFIT = (StopIteration, BaseExceptionGroup)
 
 
 class Error(Exception):
     """A failure, from the host or from a guest. It keeps its kind, message and origin from actor to actor.
 
-    A subclass that sets `kind` is what other actors catch for errors of that kind. They do not run its `__init__`.
+    Any other exception that leaves a call has the kind `failed`, and arrives as an instance of both its own class and
+    this one. A subclass can set a `kind` of its own. Either way the receiver does not run the class's `__init__`.
     """
 
     __module__ = "rdt"
@@ -45,12 +50,30 @@ class Error(Exception):
 
 
 def from_host(handle: _wit.Error) -> Error:
-    kind = handle.kind()
-    cls = _CLASSES.get(kind, Error)
+    kind, message = handle.kind(), handle.message()
+    cls = _also(re.split(r"[:\s]", message, maxsplit=1)[0]) if kind == "failed" else _CLASSES.get(kind, Error)
     error = cls.__new__(cls)
-    Error.__init__(error, handle.message(), kind=kind)
+    Error.__init__(error, message, kind=kind)
     error.origin, error._handle = handle.origin(), handle
     return error
+
+
+@cache
+def _also(name: str) -> type[Error]:
+    """A class that `except` catches both as an `Error` and as the named exception, which another actor raised."""
+    module, _, member = name.rpartition(".")
+    cause = getattr(sys.modules.get(module or "builtins"), member, None)
+    # A stray `StopIteration` would silently end the caller's loop, and a group cannot be made without its members.
+    if not isinstance(cause, type) or not issubclass(cause, Exception) or issubclass(cause, _UNFIT):
+        return Error
+    if issubclass(cause, Error):
+        return cause
+    try:
+        both: type[Error] = type(member, (Error, cause), {"__module__": cause.__module__})
+        both.__new__(both)
+    except TypeError:
+        return Error
+    return both
 
 
 class InvalidError(Error, ValueError):

@@ -43,8 +43,19 @@ def to_host(error: BaseException, in_driver: bool) -> _wit.Error:
     elif kind in _WITHOUT_TRACEBACK:
         message = str(error)
     else:
-        message = format_traceback(error)
+        message = f"{_headline(error)}\n{format_traceback(error)}"
     return _wit.Error.new(_encodable(kind), _encodable(message))
+
+
+def _headline(error: BaseException) -> str:
+    """For where only one line of an error is shown. `_errors.from_host` reads the class from it."""
+    cls = type(error)
+    name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
+    said = str(error).partition("\n")[0]
+    line = said if said and isinstance(error, Error) and error.kind != "failed" else f"{name}: {said}".rstrip(": ")
+    frames = _visible(traceback.extract_tb(error.__traceback__))
+    own = [frame for frame in frames if not frame.filename.startswith(("/", "<", "site-packages/"))]
+    return f"{line} ({own[-1].filename}:{own[-1].lineno})" if own else line
 
 
 def format_traceback(error: BaseException) -> str:

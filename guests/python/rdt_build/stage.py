@@ -19,7 +19,9 @@ from .imports import NATIVE, Import, absolute, imports_in, why_missing
 
 SDK = Path(__file__).parent.parent
 GUEST_VERSION = (3, 14)
+# Where the guest's standard library may differ from the machine's.
 NEWER_MODULES = {"annotationlib", "compression", "tomllib"}
+ABSENT_MODULES = {"cgi", "chunk", "crypt", "distutils", "formatter", "imp", "parser", "pipes", "symbol", "test"}
 # A line like these may be right in the guest's Python, though the machine's refuses it.
 NEWER_SYNTAX = re.compile(
     r"""^\s*(type\s+\w|match\b.*:|case\b.*:|except\s*\*|except\b.*,.*:|with\s*\()"""
@@ -75,10 +77,10 @@ class Survey:
         if top == "rdt":
             return
         if top and is_standard(top):
-            own = self.folder / f"{top}.py"
-            self.sought.add(own)
-            if own.is_file() and own not in self.visited:
-                raise Problem(f"{place}: {self.shown(own)} has the name of a standard module; rename the file")
+            for own in self.folder / f"{top}.py", self.folder / top / "__init__.py":
+                self.sought.add(own)
+                if own.is_file() and own not in self.visited:
+                    raise Problem(f"{place}: {self.shown(own)} hides the standard module {top}; rename yours")
         elif top and self.enter(top, optional):
             parts = found.module.split(".")
             for length in range(2, len(parts) + 1):
@@ -111,6 +113,8 @@ class Survey:
 
 
 def is_standard(top: str) -> bool:
+    if top in ABSENT_MODULES:
+        return False
     return top in NEWER_MODULES or top in sys.modules or importlib.util.find_spec(top) is not None
 
 

@@ -16,6 +16,14 @@ class Stale(rdt.Error):
         super().__init__(f"version {version} is stale")
 
 
+class Own(Exception):
+    def __init__(self, first: int, second: int) -> None:
+        super().__init__(first + second)
+
+
+FAILURES = [KeyError("key"), Own(1, 2), FileNotFoundError(2, "gone"), AssertionError(), StopIteration()]
+
+
 class Base:
     def inherited(self) -> str:
         return type(self).__name__
@@ -54,6 +62,9 @@ class Callee(Base):
 
     def stale(self) -> None:
         raise Stale(3)
+
+    def fail(self, index: int) -> None:
+        raise FAILURES[index]
 
 
 def check() -> None:
@@ -106,6 +117,14 @@ def check_waiting(actor: "rdt.Actor[Callee]") -> None:
 def check_errors(actor: "rdt.Actor[Callee]") -> None:
     with raises(Stale, "version 3 is stale"):
         rdt.get(actor.stale.remote())
+    for index, failure in enumerate(FAILURES):
+        caught = None
+        try:
+            rdt.get(actor.fail.remote(index))
+        except rdt.Error as error:
+            caught = error
+        assert caught and (caught.kind, caught.origin) == ("failed", "callee.fail") and str(failure) in str(caught)
+        assert isinstance(caught, type(failure)) != isinstance(failure, StopIteration)
     with raises(rdt.Error, "AssertionError: asked to fail"):
         rdt.ready(Callee.remote(fail=True))
     with raises(ValueError, "no living actor is named 'nobody'"):
