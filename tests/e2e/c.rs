@@ -63,7 +63,10 @@ fn values_arrive_as_they_were_sent_with_handles_nested_in_them() {
     let nested = json!(["first", "maker", [true, true], "behind a ref"]);
     for venue in VENUES {
         let report = program("payloads").at(venue).passes().report;
-        assert_eq!(report["results"], json!({"plain": plain, "nested": nested, "many": [1, "two"]}));
+        assert_eq!(
+            report["results"],
+            json!({"plain": plain, "nested": nested, "part": [[24], true], "many": [1, "two"]})
+        );
     }
 }
 
@@ -87,6 +90,7 @@ fn a_value_that_does_not_fit_is_an_error_that_says_where_and_why() {
         ("count", "expected 1 argument, found 2"),
         ("fetched", "rdt_unfetched"),
         ("method", "Mirror has no method ecko; it has echo, "),
+        ("driver", "once in each call of a constructor or method"),
         ("class", "no RDT_ACTOR named Miror; it has "),
     ] {
         let said = results[case].as_str().unwrap();

@@ -9,8 +9,8 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::{fs, thread};
 
-use self::diagnostics::Unit;
 use self::last_build::LastBuild;
+use self::sources::Unit;
 use self::zig::Zig;
 use crate::{Cache, Error, Job, Language, Output, Result, Sources, Toolchain, disk};
 

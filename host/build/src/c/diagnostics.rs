@@ -1,20 +1,13 @@
 //! What the compiler and the linker say, cut down to the user's own files and given a next step.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
+use super::sources::Unit;
 use crate::{Error, Job, Output, Result};
 
 /// Later errors are mostly consequences of the first ones.
 const MOST_ERRORS: usize = 5;
-
-/// A source file, and the object that it is compiled to.
-pub(super) struct Unit {
-    pub source: PathBuf,
-    pub object: PathBuf,
-    /// The user's, not the SDK's.
-    pub is_own: bool,
-}
 
 /// What cannot run in Wasm: its headers and functions, where `*` ends a prefix, and what to do in its place.
 const FOREIGN: [(&str, &str); 7] = [

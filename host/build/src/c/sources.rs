@@ -5,11 +5,18 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
-use super::Unit;
 use crate::{Error, Result};
 
 /// A folder with one of these is another project, or holds what some other tool has built.
 const NOT_OURS: [&str; 3] = ["main.c", "CMakeCache.txt", "CACHEDIR.TAG"];
+
+/// A source file, and the object that it is compiled to.
+pub(super) struct Unit {
+    pub source: PathBuf,
+    pub object: PathBuf,
+    /// The user's, not the SDK's.
+    pub is_own: bool,
+}
 
 pub(super) fn alone(file: &Path) -> PathBuf {
     Path::new(".").join(file.file_name().unwrap_or_default())

@@ -37,9 +37,24 @@ static rdt_error inspect(Mirror *) {
     return rdt_return(rdt_list(plain, rdt_actor_name(maker), rdt_array(matches, 2), behind));
 }
 
+static rdt_error fetch_tail(Mirror *) {
+    rdt_ref ref;
+    rdt_op meta;
+    rdt_tensor tail;
+    bool matches;
+    RDT_TRY(rdt_parameters(&ref));
+    RDT_TRY(rdt_ref_meta(&meta, ref));
+    RDT_TRY(rdt_op_get(rdt_map("tensors", rdt_list(&tail, NULL)), meta));
+    RDT_TRY(rdt_tensor_slice(&tail, tail, 0, 40, 64, 1));
+    RDT_TRY(rdt_get(rdt_list(&tail), ref, .part = rdt_pack(tail)));
+    RDT_TRY(rdt_tensor_matches(&matches, tail, 3, 40));
+    return rdt_return(rdt_list(rdt_tensor_shape(tail), matches));
+}
+
 static rdt_error want_ref(Mirror *) { return rdt_parameters(&(rdt_ref){}); }
 
-RDT_ACTOR(Mirror, NULL, {"echo", echo}, {"nest", nest}, {"inspect", inspect}, {"want_ref", want_ref});
+RDT_ACTOR(Mirror, NULL, {"echo", echo}, {"nest", nest}, {"inspect", inspect}, {"fetch_tail", fetch_tail},
+          {"want_ref", want_ref});
 
 static rdt_error integers(rdt_actor mirror) {
     // Each side of every width of CBOR's integers.
@@ -93,6 +108,8 @@ rdt_error payloads(char **) {
     RDT_TRY(rdt_invoke(&refs[0], mirrors[0], "nest"));
     CALL(&back, mirrors[1], "inspect", "first", refs[0], refs[0]);
     RDT_TRY(rdt_result("nested", back));
+    CALL(&back, mirrors[1], "fetch_tail", rdt_unfetched(refs[0]));
+    RDT_TRY(rdt_result("part", back));
     RDT_TRY(rdt_put(&refs[0], 1));
     RDT_TRY(rdt_invoke(&refs[1], mirrors[1], "echo", "two"));
     RDT_TRY(rdt_get(&back, rdt_array(refs, 2)));
@@ -136,5 +153,12 @@ rdt_error misfits(char **) {
     RDT_TRY(report("count", call(mirror, "echo", rdt_list(1, 2))));
     RDT_TRY(report("fetched", call(mirror, "want_ref", rdt_list(ref))));
     RDT_TRY(report("method", call(mirror, "ecko", rdt_list())));
+    RDT_TRY(report("driver", rdt_parameters(&number)));
+    rdt_error old = rdt_fail("old", "the first of many");
+    for (int i = 0; i < 64; i++) {
+        RDT_REQUIRE(rdt_error_is(old, "old"));
+        RDT_REQUIRE(rdt_error_is(rdt_sleep(NAN), "invalid"));
+    }
+    RDT_REQUIRE(strstr(rdt_error_message(old), "was forgotten"));
     return report("class", rdt_spawn(&mirror, "Miror"));
 }
