@@ -1,7 +1,9 @@
 //! `new`, `build`, and `run` from source, in folders outside the checkout.
 
 use std::collections::BTreeSet;
+use std::ffi::OsStr;
 use std::fs::{self, Permissions};
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -227,6 +229,9 @@ fn a_path_that_is_no_project_is_told_what_would_be() {
         refused(given("absent.py"), "bad-input").saying("absent.py does not exist");
     }
     refused(Host::build(outside.path().join("empty/notes.txt")), "usage").saying(".py");
+    let latin = outside.path().join(OsStr::from_bytes(b"caf\xe9.py"));
+    fs::write(&latin, "").unwrap();
+    refused(Host::run(&latin), "usage").saying("not UTF-8");
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! Changing files so that an interruption, or another build at the same time, does no harm.
 
-use std::fs::{self, File, Permissions, TryLockError};
+use std::fs::{self, File, TryLockError};
 use std::io::Write;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::Access;
@@ -14,9 +13,8 @@ pub fn publish(path: &Path, bytes: &[u8]) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new(""));
     fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
     let write = || {
-        let mut file =
-            tempfile::Builder::new().prefix(".rdt-").permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
-        file.write_all(bytes)?;
+        let mut file = tempfile::Builder::new().prefix(".rdt-").make_in(folder, |path| File::create_new(path))?;
+        file.as_file_mut().write_all(bytes)?;
         Ok(file.persist(path).map(drop)?)
     };
     write().map_err(Error::io("write", path))

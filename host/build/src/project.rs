@@ -84,6 +84,10 @@ impl Project {
     }
 
     fn readable(language: &'static dyn Language, entry: PathBuf) -> Result<Self> {
+        if entry.to_str().is_none() {
+            let shown = entry.display();
+            return Err(Error::Usage(format!("the path {shown} is not UTF-8, which the toolchains need; rename it")));
+        }
         match fs::File::open(&entry) {
             Ok(_) => Ok(Self { language, entry }),
             Err(cause) => Err(Error::Source(format!("cannot read {}: {cause}", entry.display()))),
