@@ -13,7 +13,6 @@ if sys.platform != "wasi" and not TYPE_CHECKING:
 from . import faults, manual
 from ._actors import (
     Actor,
-    ActorClass,
     ActorInfo,
     Method,
     Spawner,
@@ -82,7 +81,6 @@ from ._waiting import get, wait
 __all__ = [
     "AbortedError",
     "Actor",
-    "ActorClass",
     "ActorInfo",
     "BadInputError",
     "BusyError",

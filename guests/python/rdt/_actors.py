@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, ParamSpec, Protocol, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
 
 from . import _registry, _wit
 from ._checks import patience, wrong_type
@@ -113,17 +113,19 @@ class Spawner(Generic[P, R]):
             raise entry.constructor.refusal(error, args, kwargs) from None
 
 
-class ActorClass(Protocol[P, R]):
-    """What `@rdt.actor` makes of a class, for type checkers. At run time it is the class itself."""
+if TYPE_CHECKING:
 
-    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """An ordinary instance, in this actor."""
+    class ActorClass(type, Generic[P, R]):
+        """What `@rdt.actor` makes of a class, for type checkers. At run time it is the class itself."""
 
-    def remote(self, *args: P.args, **kwargs: P.kwargs) -> Actor[R]:
-        """Starts an actor, and returns at once. If its constructor fails, so does every call to it."""
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
+            """An ordinary instance, in this actor."""
 
-    def options(self, *, worker: int | None = None, name: str | None = None, slots: int = 0) -> Spawner[P, R]:
-        """Chooses the worker, a name for `rdt.get_actor`, and how many of the worker's slots to hold for life."""
+        def remote(self, *args: P.args, **kwargs: P.kwargs) -> Actor[R]:
+            """Starts an actor, and returns at once. If its constructor fails, so does every call to it."""
+
+        def options(self, *, worker: int | None = None, name: str | None = None, slots: int = 0) -> Spawner[P, R]:
+            """Chooses the worker, a name for `rdt.get_actor`, and how many of the worker's slots to hold for life."""
 
 
 def _remote(cls: type, /, *args: Any, **kwargs: Any) -> Actor[Any]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import traceback
+from contextlib import suppress
 from typing import NoReturn
 
 from . import _wit
@@ -43,7 +44,8 @@ def to_host(error: BaseException, in_driver: bool) -> _wit.Error:
     elif kind in _WITHOUT_TRACEBACK:
         message = str(error)
     else:
-        message = f"{_headline(error)}\n{format_traceback(error)}"
+        headline, details = _headline(error), format_traceback(error)
+        message = details if details.startswith(headline) else f"{headline}\n{details}"
     return _wit.Error.new(_encodable(kind), _encodable(message))
 
 
@@ -51,7 +53,9 @@ def _headline(error: BaseException) -> str:
     """For where only one line of an error is shown. `_errors.from_host` reads the class from it."""
     cls = type(error)
     name = cls.__qualname__ if cls.__module__ == "builtins" else f"{cls.__module__}.{cls.__qualname__}"
-    said = str(error).partition("\n")[0]
+    said = ""
+    with suppress(Exception):
+        said = str(error).partition("\n")[0]
     line = said if said and isinstance(error, Error) and error.kind != "failed" else f"{name}: {said}".rstrip(": ")
     frames = _visible(traceback.extract_tb(error.__traceback__))
     own = [frame for frame in frames if not frame.filename.startswith(("/", "<", "site-packages/"))]

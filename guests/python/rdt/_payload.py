@@ -81,7 +81,7 @@ def walk(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
     elif isinstance(value, Mapping):
         for key, item in value.items():
             if type(key) is not str:
-                yield from walk(key, (*path, Field("keys()")))
+                yield from walk(key, (*path, Field("keys()[...]")))
             yield from walk(item, (*path, key))
     elif isinstance(value, (list, tuple, set, frozenset, deque)):
         for index, item in enumerate(value):

@@ -68,8 +68,8 @@ def why_missing(module: str, is_standard: bool) -> str:
         return f"{top} cannot run in Wasm, because it is native code; {NATIVE[top]}"
     if is_standard:
         return (
-            f"the standard module {module} cannot run in Wasm, which has no processes, threads, sockets or native "
-            "libraries; remove the import, or guard it with `try`"
+            f"the standard module {module.lstrip('_')} cannot run in Wasm, which has no processes, threads, "
+            "sockets or native libraries; remove the import, or guard it with `try`"
         )
     if top != module:
         return f"there is no module named {module!r}; check its spelling, and that {top} has such a file"

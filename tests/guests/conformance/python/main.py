@@ -99,10 +99,10 @@ class Node:
         result("objects.part", target.checksum())
 
     def files(self) -> None:
-        folder, output = rdt.Input.open("data"), rdt.Output.open("out")
-        if folder is None or output is None:
-            raise rdt.UsageError("give --input data=PATH and --output out=PATH")
-        result("files.paths", [folder.path.endswith("input"), output.path.endswith("out")])
+        folder = rdt.Input.open("data")
+        if folder is None:
+            raise rdt.UsageError("give --input data=PATH")
+        result("files.input", folder.path.endswith("input"))
         result("files.entries", folder.entries())
         digits = folder.child("digits.txt")
         result("files.folders", [folder.is_folder, digits.is_folder])
@@ -110,15 +110,21 @@ class Node:
         result("files.read", list(digits.read(7, 100)))
         four = rdt.zeros(4, "U8")
         digits.load(2, four)
-        with output.create("digits.txt") as file:
-            file.save(5, four)
-            file.write(0, b"head ")
 
         model = rdt.Model.open(folder.child("model.safetensors"))
         name, dtype, shape = model.entries()[1]
         tensor = rdt.zeros(shape, dtype)
         model.load(name, 0, tensor)
         result("files.tensor", tensor.checksum())
+
+        # `explore` gives no outputs.
+        output = rdt.Output.open("out")
+        if output is None:
+            return
+        result("files.output", output.path.endswith("out"))
+        with output.create("digits.txt") as file:
+            file.save(5, four)
+            file.write(0, b"head ")
         rdt.save_safetensors(output.create("model.safetensors"), {name: tensor}, model.metadata())
 
     def expose(self) -> manual.Region:

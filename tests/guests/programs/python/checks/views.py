@@ -80,7 +80,19 @@ class Viewer:
         weights.fetch(part=part, into={name: tensor[:1] for name, tensor in mine.items()}).wait()
         assert (mine["a"].tolist(), mine["b"].tolist()) == ([2, 2], [4, 4])
 
+    def late(self) -> rdt.Tensor:
+        rdt.sleep(3600)
+        return rdt.zeros(2)
+
+    def give_up(self, late: rdt.Ref[rdt.Tensor]) -> None:
+        target = rdt.zeros(2)
+        with raises(rdt.TimeoutError):
+            rdt.get(late, into=target, timeout=0.001)
+        target.fill(1)
+        rdt.cancel(late)
+
 
 def check() -> None:
     a, b = Viewer.remote(), Viewer.remote()
     rdt.get([a.indexing.remote(), a.numbers.remote(), a.misuse.remote(), b.pairing.remote(a.weights.remote())])
+    rdt.get(b.give_up.remote(a.late.remote()))
