@@ -75,7 +75,7 @@ fn children(pid: u32) -> Vec<u32> {
     lists.split_whitespace().filter_map(|child| child.parse().ok()).collect()
 }
 
-pub fn watch(command: &mut Command) -> Result<(Document, Footprint)> {
+fn sample(command: &mut Command) -> Result<(Document, Footprint)> {
     let child = command.spawn()?;
     let (pid, run) = (child.id(), std::thread::spawn(|| child.wait_with_output()));
     let (mut coordinator, mut others) = (Peaks::default(), BTreeMap::<u32, Peaks>::new());
@@ -89,8 +89,19 @@ pub fn watch(command: &mut Command) -> Result<(Document, Footprint)> {
     let document = Document::from_output(&run.join().expect("waiting does not panic")?)?;
     let all: Vec<_> = others.values().chain([&coordinator]).collect();
     let workers: Vec<_> = others.values().filter(|peaks| peaks.is_worker).map(|peaks| peaks.total(&all)).collect();
-    if workers.len() as f64 != document.number("/workers")? {
-        return Err(format!("/proc/{pid}/task/*/children showed only {} of the workers", workers.len()).into());
-    }
     Ok((document, Footprint { coordinator: coordinator.total(&all), workers }))
+}
+
+/// Of a live run.
+pub fn watch(command: &mut Command) -> Result<(Document, Footprint)> {
+    let (document, footprint) = sample(command)?;
+    if footprint.workers.len() as f64 != document.number("/workers")? {
+        return Err(format!("/proc/PID/task/*/children showed only {} of the workers", footprint.workers.len()).into());
+    }
+    Ok((document, footprint))
+}
+
+/// Of a command that starts no worker.
+pub fn peak(command: &mut Command) -> Result<u64> {
+    Ok(sample(command)?.1.coordinator)
 }

@@ -20,6 +20,7 @@ mod mpi;
 mod peer;
 mod ping_pong;
 mod ray;
+mod recording;
 mod row;
 mod scale;
 mod start;
@@ -55,6 +56,7 @@ const JOBS: &[(&str, Job)] = &[
     ("explore", explore::measure),
     ("loss", loss::measure),
     ("scale", scale::measure),
+    ("recording", recording::measure),
     ("languages-bandwidth", languages::measure_bandwidth),
     ("languages-round", languages::measure_round),
     ("languages-ray", languages::measure_start),

@@ -12,7 +12,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
     let model = Model::chosen(settings);
     let (mut worker, mut all, mut bytes) = (Vec::new(), Vec::new(), 0);
     for _ in 0..settings.repeats {
-        let (run, footprint) = watch(&mut model.sync("cpu", "none"))?;
+        let (run, footprint) = watch(&mut model.sync("cpu", "none", None))?;
         bytes = run.number("/results/bytes_per_round")? as u64 / ROLLOUTS;
         let beyond: Option<Vec<_>> = footprint.workers.iter().map(|peak| peak.checked_sub(bytes)).collect();
         let beyond = beyond.ok_or("a worker was seen with less than the model, so the samples miss some memory")?;

@@ -1,7 +1,7 @@
 //! The model that `weight-sync` moves, from 1 trainer to 3 rollouts.
 
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Settings;
@@ -28,8 +28,9 @@ impl Model {
         }
     }
 
-    pub fn sync(&self, device: &str, split: &str) -> Command {
+    pub fn sync(&self, device: &str, split: &str, recording: Option<&Path>) -> Command {
         let mut command = command(&format!("run weight-sync --json --device {device}"));
+        command.args(recording.iter().flat_map(|file| ["--record".as_ref(), *file]));
         if let Some(path) = &self.0 {
             command.arg(OsString::from_iter(["--input=model=".as_ref(), path.as_os_str()]));
         }

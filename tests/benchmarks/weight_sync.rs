@@ -23,13 +23,14 @@ fn measure(settings: &Settings, memory: Memory) -> Result<Vec<Row>> {
     let (model, device, mut shared) = (Model::chosen(settings), memory.device(), "");
     let (mut whole, mut columns, mut bytes) = (Vec::new(), Vec::new(), 0);
     for _ in 0..settings.repeats {
-        let run = Document::of(&mut model.sync(device, "none"))?;
+        let run = Document::of(&mut model.sync(device, "none", None))?;
         shared = run.sharing();
         bytes = run.number("/results/bytes_per_round")? as u64 / ROLLOUTS;
         let trial = Trial { memory, bytes, targets: ROLLOUTS, copies: ROLLOUTS, repeats: 5 };
         let baseline = bytes as f64 / trial.plain_copy()? / 1e9;
         whole.push(Sample { measured: gb_per_s(&run)?, baseline });
-        columns.push(Sample { measured: gb_per_s(&Document::of(&mut model.sync(device, "columns"))?)?, baseline });
+        columns
+            .push(Sample { measured: gb_per_s(&Document::of(&mut model.sync(device, "columns", None))?)?, baseline });
     }
     let what = format!("weight-sync on {device}{shared}, {}", model.label(bytes));
     Ok(vec![

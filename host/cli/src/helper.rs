@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// Still this very binary if its file is replaced during the run.
-const SELF: &str = "/proc/self/exe";
+pub const SELF: &str = "/proc/self/exe";
 const REPLY: &str = "rdt-host: ";
 const STEP: &str = "rdt-host begins: ";
 /// The least and the most, between which `--timeout` decides. A driver can take half a minute to start eight cards.

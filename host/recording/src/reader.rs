@@ -70,6 +70,7 @@ impl<R: Read> Reader<R> {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use sha2::{Digest, Sha256};
 
     use super::*;
     use crate::container::{FRAME, FrameWriter};
@@ -118,7 +119,7 @@ mod tests {
 
     #[test]
     fn an_entry_may_span_frames_that_do_not_compress() {
-        let noise = (0..3 * FRAME as u64).map(|at| rdt_core::pattern::mix(1, at) as u8).collect();
+        let noise = (0..3 * FRAME as u32 / 32).flat_map(|at| Sha256::digest(at.to_le_bytes())).collect();
         let bodies = [vec![1], noise, vec![2]];
         assert_eq!(read(&written(&bodies, usize::MAX)), (bodies.to_vec(), false));
     }

@@ -78,9 +78,7 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
     let document = match (perform(&replay.file, &keep, &mut trace, &console, &go_on), replay.timeout) {
         (Ok(document), _) => document,
         (Err(error), Some(limit)) if error.kind() == LATE => Document::unstarted(&Ending::TimedOut(limit)),
-        (Err(error), _) if error.kind() == DIVERGED => {
-            Document::unstarted(&Ending::Failed(error)).diverged().with(json!({"replay": {"mode": "transcript"}}))
-        }
+        (Err(error), _) if error.kind() == DIVERGED => Document::unstarted(&Ending::Failed(error)).diverged(),
         (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
         (Err(error), _) => return Err(error),
     };

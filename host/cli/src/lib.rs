@@ -1,0 +1,36 @@
+//! Runs, explores and replays rdt-host workloads from `cargo test`. It needs no installed `rdt-host`.
+//!
+//! ```
+//! use rdt_host::Runner;
+//!
+//! let outcome = Runner::run("ping-pong").flags(["--device", "cpu"]).args(["--rounds", "3"]).finish()?;
+//! outcome.assert_passed();
+//! assert!(outcome.results.contains_key("checksum"));
+//! # std::io::Result::Ok(())
+//! ```
+
+mod arguments;
+mod building;
+mod commands;
+mod console;
+mod corpus;
+mod document;
+mod helper;
+mod launch;
+mod machine;
+mod program;
+mod record;
+mod recorder;
+mod rerun;
+mod runner;
+mod self_test;
+mod simulation;
+mod summary;
+mod values;
+mod workloads;
+
+use program::STOPPER;
+/// For the binary alone.
+#[doc(hidden)]
+pub use program::main;
+pub use runner::{Failure, Finding, Outcome, Replayed, Runner, Status, Step};

@@ -1,0 +1,71 @@
+//! From the command line to the exit code.
+
+use std::sync::LazyLock;
+
+use clap::Parser;
+use rdt_core::Kind;
+use rdt_core::coordinator::Ending;
+use rdt_runtime::Stopper;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use tracing_subscriber::EnvFilter;
+
+use crate::arguments::{Cli, Command};
+use crate::document::{Document, Verdict};
+use crate::{commands, console, helper};
+
+pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
+
+pub fn main() -> u8 {
+    let filter = EnvFilter::builder().with_default_directive(tracing_subscriber::filter::LevelFilter::WARN.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.with_env_var("RDT_LOG").from_env_lossy())
+        .with_writer(std::io::stderr)
+        .init();
+
+    let Cli { json, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_arguments(&error),
+    };
+    let document = match command {
+        Command::Helper(task) => helper::perform(task),
+        _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
+        Command::Run(arguments) => commands::run(arguments, json),
+        Command::Explore(arguments) => commands::explore(arguments, json),
+        Command::Replay(arguments) => commands::replay(&arguments, json),
+        Command::New(arguments) => commands::new(&arguments),
+        Command::Build(arguments) => commands::build(arguments, json),
+        Command::Bench(arguments) => commands::bench(&arguments, json),
+        Command::Doctor { self_test } => commands::doctor(self_test),
+        Command::List => Ok(commands::list()),
+    };
+    document.unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error))).print(json)
+}
+
+/// clap's own help and errors, and with `--json` a document too.
+fn refuse_arguments(error: &clap::Error) -> u8 {
+    let json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    if !json {
+        let _ = error.print();
+        return error.exit_code() as u8;
+    }
+    let text = error.render().to_string();
+    if error.use_stderr() {
+        let cause = Kind::Usage.error(text.trim_start_matches("error: ").trim_end());
+        return Document::unstarted(&Ending::Failed(cause)).print(true);
+    }
+    Document::new(Verdict::of(&Ending::Passed), text).print(true)
+}
+
+fn catch_signals(json: bool) -> std::io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for _ in &mut signals {
+            STOPPER.stop(|| {
+                rdt_build::stop_tools();
+                console::clear_line();
+                std::process::exit(Document::unstarted(&Ending::Interrupted).print(json).into())
+            });
+        }
+    })?;
+    Ok(())
+}

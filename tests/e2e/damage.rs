@@ -1,0 +1,95 @@
+//! Recordings that are cut, changed or no recordings at all.
+
+use std::fs::{self, File};
+use std::path::Path;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+use rdt_recording::{Reader, Scribe, Tag, push};
+use serde_json::Value;
+
+use crate::artifacts::{GUEST, ROOT};
+use crate::host::{Device, Ended, Host};
+use crate::recordings::{Tape, replay};
+
+/// A sound copy, in small frames, with a change to its first entry.
+pub fn rewritten(path: &Path, change: impl Fn(&mut Value)) -> Tape {
+    let (mut reader, mut entries) = (Reader::new(File::open(path).unwrap()).unwrap(), Vec::new());
+    while let Ok(entry) = reader.entry().unwrap() {
+        if entry.tag == Tag::Start {
+            let mut start = serde_json::from_slice(entry.body).unwrap();
+            change(&mut start);
+            push(&mut entries, Tag::Start, |body| body.bytes().extend(start.to_string().as_bytes()));
+        } else {
+            entries.extend(entry.whole);
+        }
+    }
+    let tape = Tape::new();
+    Scribe::start(Some(File::create(&tape.path).unwrap()), None, &entries).unwrap();
+    tape
+}
+
+fn recorded(rounds: u32) -> Tape {
+    let tape = Tape::new();
+    tape.of(Host::run("ping-pong").on(Device::Cpu).arguments(&format!("--bytes 8 --rounds {rounds}"))).passes();
+    tape
+}
+
+fn replay_of(bytes: &[u8]) -> Ended {
+    let tape = Tape::new();
+    fs::write(&tape.path, bytes).unwrap();
+    tape.replay().finish()
+}
+
+#[test]
+fn a_cut_or_a_flip_gives_a_partial_replay_or_an_error() {
+    // Enough rounds for several frames of steps.
+    let whole = fs::read(&recorded(2000).path).unwrap();
+    let len = whole.len();
+    let cases = std::env::var("E2E_DAMAGES").map_or(40, |cases| cases.parse().unwrap());
+    let config = Config { cases, rng_seed: RngSeed::Fixed(7), failure_persistence: None, ..Config::default() };
+    let kinds = std::cell::RefCell::new(std::collections::BTreeSet::new());
+    let places = prop_oneof![0..32usize, 0..len, len - 600..len];
+    let outcome = TestRunner::new(config).run(&(places, proptest::option::of(1..=255u8)), |(at, flip)| {
+        let mut bytes = whole.clone();
+        match flip {
+            Some(flip) => bytes[at] ^= flip,
+            None => bytes.truncate(at),
+        }
+        let ended = replay_of(&bytes);
+        kinds.borrow_mut().insert(ended.status.code());
+        match ended.status.code() {
+            Some(1) => {
+                assert_eq!(ended.of_kind("partial-recording").saying("partial").report["replay"]["partial"], true)
+            }
+            _ => drop(ended.exited(2, "error").of_kind("bad-input").saying("recording")),
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+    assert_eq!(kinds.into_inner(), [Some(1), Some(2)].into());
+}
+
+#[test]
+fn a_divergence_names_the_actor_the_step_and_both_sides() {
+    let changed = rewritten(&recorded(3).path, |start| start["arguments"][4] = "2".into());
+    let ended = changed.replay().finish().exited(4, "failed").of_kind("diverged");
+    ended.saying("driver diverged at its step ").saying("recorded: it calls rdt:host/").saying("happened: it calls");
+}
+
+#[test]
+fn a_file_that_is_no_recording_of_ours_is_named_for_what_it_is() {
+    let whole = fs::read(&recorded(1).path).unwrap();
+    let newer = [&whole[..12], &2u32.to_le_bytes(), &whole[16..]].concat();
+    let as_text = Vec::from_iter(whole.iter().copied().filter(|&byte| byte != b'\r'));
+    for (bytes, cause) in [
+        (&newer[..], "format 2"),
+        (&as_text, "line endings"),
+        (&fs::read(&*GUEST).unwrap(), "is a workload"),
+        (b"", "empty"),
+        (b"{}", "not a recording"),
+    ] {
+        replay_of(bytes).exited(2, "error").saying(cause);
+    }
+    replay(&ROOT).finish().exited(2, "error").saying("folder");
+}

@@ -1,0 +1,55 @@
+//! The public runner, as a user's `cargo test` has it: this executable is the host and its workers too.
+
+use std::fs;
+
+use rdt_host::{Runner, Status};
+use tempfile::TempDir;
+
+#[test]
+fn a_live_run_gives_its_results_and_replays() {
+    let folder = TempDir::new().unwrap();
+    let (recording, shards) = (folder.path().join("a run.rdt"), folder.path().join("shards"));
+    let runner = Runner::run("weight-sync").flags(["--device", "cpu"]).args(["--size", "1M", "--rollouts", "2"]);
+    let live = runner.output("shards", &shards).record(&recording).finish().unwrap();
+    live.assert_passed();
+    assert_eq!(live.json["workers"], 3);
+
+    let again = Runner::run("weight-sync").flags(["--sim"]).input("model", shards.join("rollout-0.safetensors"));
+    assert_eq!(
+        again.args(["--rollouts", "2"]).finish().unwrap().results["bytes_per_round"],
+        live.results["bytes_per_round"]
+    );
+
+    let replayed = Runner::replay(&recording).finish().unwrap();
+    replayed.assert_replayed().assert_passed();
+    assert_eq!((replayed.results, replayed.transcript_digest), (live.results, live.transcript_digest));
+    assert_eq!(replayed.replay.unwrap().mode, "transcript");
+}
+
+#[test]
+fn explore_gives_a_typed_failure_and_keeps_it() {
+    let folder = TempDir::new().unwrap();
+    let (recording, corpus) = (folder.path().join("race.rdt"), folder.path().join("seeds.txt"));
+    let runner = Runner::explore("early-release").flags(["--runs", "20"]).record(&recording).corpus(&corpus);
+    let found = runner.clone().args(["--buggy"]).finish().unwrap();
+    assert_eq!((found.status, found.exit_code, &*found.findings[0].kind), (Status::Failed, 1, "race"));
+    assert!(found.findings[0].bytes.is_some());
+    assert_eq!(fs::read_to_string(&corpus).unwrap(), format!("{}  # race\n", found.seed.unwrap()));
+
+    let panic = std::panic::catch_unwind(|| found.assert_passed().exit_code).unwrap_err();
+    assert!(panic.downcast_ref::<String>().unwrap().contains(&found.story[0].text));
+
+    assert_eq!(runner.finish().unwrap().assert_passed().json["runs"], 21);
+    let replayed = Runner::replay(&recording).finish().unwrap();
+    assert_eq!(replayed.assert_replayed().error.as_ref().unwrap().kind, "race");
+}
+
+#[test]
+fn a_wrong_flag_or_file_is_an_outcome_that_did_not_replay() {
+    let refused = Runner::run("ping-pong").flags(["--no-such-flag"]).finish().unwrap();
+    assert_eq!((refused.status, refused.exit_code, &*refused.error.unwrap().kind), (Status::Error, 2, "usage"));
+
+    let missing = Runner::replay("-missing.rdt").finish().unwrap();
+    assert_eq!(missing.error.as_ref().unwrap().kind, "bad-input");
+    assert!(std::panic::catch_unwind(|| missing.assert_replayed().exit_code).is_err());
+}
