@@ -23,17 +23,17 @@ const LANGUAGES: [&str; 4] = ["rust", "python", "js", "c"];
 const CHECKSUM: &str = "581dbc035b9c1d38";
 
 /// Projects share a target folder, where building one's copy of the SDK makes another's out of date.
-static RUST_SDK: Mutex<()> = Mutex::new(());
+pub static RUST_SDK: Mutex<()> = Mutex::new(());
 
 /// A new project, and the folder that holds it.
-fn project(name: &str, language: &str) -> (TempDir, PathBuf) {
+pub fn project(name: &str, language: &str) -> (TempDir, PathBuf) {
     let outside = TempDir::new().unwrap();
     let folder = outside.path().join(name);
     Host::command("new --lang").flags(language).word(&folder).passes();
     (outside, folder)
 }
 
-fn replace(file: &Path, old: &str, new: &str) {
+pub fn replace(file: &Path, old: &str, new: &str) {
     let text = fs::read_to_string(file).unwrap();
     assert!(text.contains(old), "{} has no {old:?}", file.display());
     fs::write(file, text.replacen(old, new, 1)).unwrap();
@@ -127,6 +127,7 @@ fn a_rust_project_follows_its_edits_and_tells_its_faults() {
     let build = || Host::command("build").within(&folder);
     let (_elsewhere, namesake) = project("edited", "rust");
     replace(&namesake.join("src/lib.rs"), "make(7)", "make(9)");
+    fs::remove_file(folder.join("Cargo.lock")).unwrap();
     assert_eq!(build().passes().report["unchanged"], false);
     assert_ne!(Host::run(&namesake).passes().report["results"]["checksum"], CHECKSUM);
     let first = fs::read(&component).unwrap();
@@ -211,7 +212,8 @@ fn new_takes_only_a_new_or_empty_folder() {
     assert_eq!(names(&outside.path().join("used")), ["notes"]);
     refused(Host::command("new demo --lang go"), "usage").saying("python");
 
-    assert_eq!(new("cloned").passes().report["files"], json!([".gitignore", "Cargo.toml", "README.md", "src/lib.rs"]));
+    let files = [".gitignore", "Cargo.lock", "Cargo.toml", "README.md", "src/lib.rs", "tests/workload.rs"];
+    assert_eq!(new("cloned").passes().report["files"], json!(files));
     assert!(new("a/b c").passes().stderr.contains("rdt-host run './a/b c'"));
     assert!(new("ping-pong").passes().stderr.contains("rdt-host run ./ping-pong"));
 }

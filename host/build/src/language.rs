@@ -22,7 +22,7 @@ pub trait Language: Sync {
         Some(file.into())
     }
 
-    /// What a new project's `.gitignore` lists besides `.rdt/` and components.
+    /// What a new project's `.gitignore` lists besides what every language's does.
     fn ignored(&self) -> &'static [&'static str] {
         &[]
     }

@@ -8,6 +8,9 @@ use std::path::{Path, PathBuf};
 use crate::store::STORE;
 use crate::{Error, Language, Result, disk, embedded};
 
+/// The store, components, and the recording that a template's test leaves when it fails.
+const IGNORED: [&str; 3] = ["/.rdt/", "*.wasm", "/failure.rdt"];
+
 /// Writes a language's template into `folder`, with each `{{name}}` in it replaced, and then the SDK. Returns the files
 /// that are the user's. If it fails, it leaves nothing in the folder.
 pub fn create(language: &dyn Language, folder: &Path) -> Result<Vec<PathBuf>> {
@@ -15,7 +18,7 @@ pub fn create(language: &dyn Language, folder: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(folder).map_err(Error::io("create", folder))?;
     let name = package_name(&fs::canonicalize(folder).map_err(Error::io("read", folder))?);
 
-    let ignored = ["/.rdt/", "*.wasm"].iter().chain(language.ignored()).flat_map(|line| [line, "\n"]);
+    let ignored = IGNORED.iter().chain(language.ignored()).flat_map(|line| [line, "\n"]);
     let template = format!("templates/{}", language.name());
     let filled = |(path, bytes)| (path, String::from_utf8_lossy(bytes).replace("{{name}}", &name));
     let files = BTreeSet::from_iter(embedded::files(&template).map(filled).chain([(".gitignore", ignored.collect())]));
