@@ -51,6 +51,13 @@ fn ordinary_values_arrive_as_they_were_and_others_are_refused_by_their_place() {
 }
 
 #[test]
+fn a_folder_that_node_cannot_load_from_is_refused_by_name() {
+    let folder = written(&[("back\\slash/main.js", "")]);
+    let ended = Host::command("build").within(&folder.path().join("back\\slash")).finish().exited(2, "error");
+    assert!(told(&ended)[0].contains("back\\slash/.rdt, whose path has a backslash"), "{:?}", told(&ended));
+}
+
+#[test]
 fn jobs_and_timers_run_in_javascripts_order() {
     program("order").flags("--sim").passes();
 }

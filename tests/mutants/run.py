@@ -76,7 +76,7 @@ def print_table(bugs: list[CoreBug], catches: dict[str, Catch]) -> None:
 
 def main() -> None:
     parser = new_parser(__doc__)
-    parser.add_argument("--runs", type=int, default=3000, help="the most runs for one bug (default: %(default)s)")
+    parser.add_argument("--runs", type=int, default=20_000, help="the most runs for one bug (default: %(default)s)")
     options = parser.parse_args()
 
     bugs = read_bugs(CoreBug, [Path(__file__).with_name("bugs.toml")])

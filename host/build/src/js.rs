@@ -66,6 +66,12 @@ impl Language for JavaScript {
 
     fn build(&self, job: &Job) -> Result<Sources> {
         node_version()?;
+        if job.scratch.as_os_str().as_encoded_bytes().contains(&b'\\') {
+            let folder = job.scratch.parent().unwrap_or(job.scratch).display();
+            return Err(Error::Usage(format!(
+                "Node.js cannot load modules from {folder}, whose path has a backslash; rename that folder"
+            )));
+        }
         let tools = job.cache.fetch(&TOOLS, job.progress)?;
         let (modules, wit) = (job.scratch.join("node_modules"), job.scratch.join("wit"));
         symlink(tools.join("node_modules"), &modules).map_err(Error::io("create", &modules))?;

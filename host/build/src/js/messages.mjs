@@ -33,7 +33,7 @@ export function isFatal(warning) {
 }
 
 /**
- * Gives nothing for a message about the generated `start` module that only repeats another.
+ * Gives nothing for a message that needs no action, or that only repeats another about the generated `start` module.
  * @param {Project} project
  * @param {Message} message
  * @param {string} start
@@ -41,6 +41,8 @@ export function isFatal(warning) {
 export function explain(project, message, start) {
   const { location } = message;
   if (location === null) return message.text;
+  // A read-only project has no SDK of its own, and those settings are only for editors.
+  if (message.text === 'Cannot find base config file "./.rdt/js/tsconfig.json"') return undefined;
   if (location.file === start) return /top-level await/.test(message.text) ? undefined : message.text;
   const column = Buffer.from(location.lineText).subarray(0, location.column).toString().length;
   return quote(project, { ...location, column }, diagnose(project, message, location));
