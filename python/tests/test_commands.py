@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.metadata
 import importlib.resources
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -90,3 +91,10 @@ def test_only_the_workloads_own_failure_is_a_failure_of_no_named_kind(rdt_host: 
         with pytest.raises(AssertionError, match=kind):
             outcome.assert_failed()
         assert outcome.assert_failed(kind).error_kind == kind
+
+
+def test_a_divergence_is_no_failure_of_the_workload_and_its_text_stays_text(rdt_host: Host, recordings):
+    failed = rdt_host.replay(recordings / "failed.rdt")
+    diverged = dataclasses.replace(failed, exit_code=4, document={}, error_message="a\x1b[2J\u202eb")
+    with pytest.raises(AssertionError, match=re.escape(r"a\x1b[2J\u202eb")):
+        diverged.assert_failed()

@@ -245,6 +245,18 @@ fn a_project_follows_its_sources_and_headers_as_editors_save_them() {
     assert!(again.stderr.contains("-more.c:2:") && again.stderr.contains("unused variable 'idle'"));
     fs::remove_file(folder.path().join("-more.c")).unwrap();
     assert_eq!(sum(), 2);
+
+    write("my lib/größe.h", "#if __has_include(\"local.h\")\n#define SIZE 4\n#else\n#define SIZE 3\n#endif\n");
+    assert_eq!(sum(), 3);
+    write("my lib/local.h", "");
+    assert_eq!(sum(), 4);
+}
+
+#[test]
+fn a_project_with_a_bundled_name_is_pointed_out() {
+    let folder = written(&[("ping-pong/main.c", "")]);
+    let ended = Host::run("ping-pong").within(folder.path()).arguments("--rounds 1").passes();
+    assert!(ended.stderr.contains("for the folder, write ./ping-pong"));
 }
 
 #[test]

@@ -6,20 +6,17 @@ use std::path::Path;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use rdt_recording::{Reader, Scribe, Tag, push};
-use serde_json::Value;
 
 use crate::artifacts::{GUEST, ROOT};
 use crate::host::{Device, Ended, Host};
 use crate::recordings::{Tape, replay};
 
-/// A sound copy, in small frames, with a change to its first entry.
-pub fn rewritten(path: &Path, change: impl Fn(&mut Value)) -> Tape {
+/// A sound copy, with a change to the body of each entry of one kind.
+pub fn rewritten(path: &Path, tag: Tag, change: impl Fn(&[u8]) -> Vec<u8>) -> Tape {
     let (mut reader, mut entries) = (Reader::new(File::open(path).unwrap()).unwrap(), Vec::new());
     while let Ok(entry) = reader.entry().unwrap() {
-        if entry.tag == Tag::Start {
-            let mut start = serde_json::from_slice(entry.body).unwrap();
-            change(&mut start);
-            push(&mut entries, Tag::Start, |body| body.bytes().extend(start.to_string().as_bytes()));
+        if entry.tag == tag {
+            push(&mut entries, tag, |body| body.bytes().extend(change(entry.body)));
         } else {
             entries.extend(entry.whole);
         }
@@ -72,9 +69,20 @@ fn a_cut_or_a_flip_gives_a_partial_replay_or_an_error() {
 
 #[test]
 fn a_divergence_names_the_actor_the_step_and_both_sides() {
-    let changed = rewritten(&recorded(3).path, |start| start["arguments"][4] = "2".into());
+    // The guest is told of fewer rounds than it ran. In CBOR, the text "3" is the bytes `a3`.
+    let changed = rewritten(&recorded(3).path, Tag::Answer, |body| match body.strip_suffix(b"--roundsa3") {
+        Some(rest) => [rest, b"--roundsa2"].concat(),
+        None => body.into(),
+    });
     let ended = changed.replay().finish().exited(4, "failed").of_kind("diverged");
     ended.saying("driver diverged at its step ").saying("recorded: it calls rdt:host/").saying("happened: it calls");
+}
+
+#[test]
+fn a_divergence_shows_only_the_start_of_a_large_step() {
+    let huge = |body: &[u8]| [&body[..1], &[0x9f], &[1; 1 << 20][..]].concat();
+    let ended = rewritten(&recorded(1).path, Tag::Ask, huge).replay().finish().exited(4, "failed").saying("...");
+    assert!(ended.stderr.len() < 2000);
 }
 
 #[test]

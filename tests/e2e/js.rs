@@ -84,6 +84,11 @@ fn a_disposed_handle_or_a_wrong_argument_is_a_type_error_and_never_a_trap() {
 }
 
 #[test]
+fn targets_need_their_sources_keys_and_are_given_back_after_a_timeout() {
+    passes_its_own_checks("targets");
+}
+
+#[test]
 fn typed_arrays_and_text_keep_their_contents() {
     passes_its_own_checks("arrays");
     passes_its_own_checks("text");
@@ -224,6 +229,21 @@ fn a_typescript_project_with_packages_and_options_runs_and_follows_its_files() {
 
     fs::write(project.join("node_modules/old-style/index.js"), "module.exports = (n) => 2 *;").unwrap();
     run("").finish().exited(2, "error").saying("old-style/index.js:1:");
+}
+
+#[test]
+fn a_build_follows_the_settings_that_its_own_extend() {
+    let paths = |file| format!(r#"{{"compilerOptions": {{"paths": {{"chosen": ["./{file}"]}}}}}}"#);
+    let folder = written(&[
+        ("main.js", "import 'chosen';"),
+        ("a.js", ""),
+        ("b.js", "not JavaScript"),
+        ("tsconfig.json", "// Ours.\n{\"extends\": [\"./base\"]}"),
+        ("base.json", &paths("a.js")),
+    ]);
+    Host::build(folder.path()).passes();
+    fs::write(folder.path().join("base.json"), paths("b.js")).unwrap();
+    Host::build(folder.path()).finish().exited(2, "error").saying("b.js:1:");
 }
 
 #[test]

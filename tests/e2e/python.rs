@@ -206,17 +206,30 @@ def main():
         ("plans/first.py", "from .names import NAME"),
         ("plans/names.py", "NAME = 'one'"),
         ("unrelated.py", "this is no Python"),
-        ("requirements.txt", &requirements("fast")),
+        ("requirements.txt", "-r lists/base.txt  # shared"),
+        ("lists/base.txt", &requirements("fast")),
     ]);
     write_wheel(folder.path(), "greeting", "py3-none-any", "hello");
     write_wheel(folder.path(), "fast", "cp314-cp314-manylinux2014_x86_64", "native");
     let run = || Host::run(folder.path()).timeout("300s").finish();
-    run().exited(2, "error").saying("fast has no pure-Python wheel");
+    run().exited(2, "error").saying("main.py:3: there is no module").saying("fast has no pure-Python wheel");
 
-    fs::write(folder.path().join("requirements.txt"), requirements("greeting")).unwrap();
+    fs::write(folder.path().join("lists/base.txt"), requirements("greeting")).unwrap();
     let ended = run().passed();
     assert_eq!(ended.report["results"]["all"], json!(["hello", "one", null, true, true]));
     assert!(ended.stderr.contains("top-level code runs only in the build, where it printed:"));
+
+    fs::write(folder.path().join("lists/base.txt"), requirements("fast")).unwrap();
+    run().exited(2, "error").saying("fast has no pure-Python wheel");
+}
+
+#[test]
+fn a_new_module_of_a_package_is_built_in_and_packages_that_nothing_needs_are_no_error() {
+    let main = "import typing, plugins, rdt\nif typing.TYPE_CHECKING:\n    import fast\nrdt.main(lambda: None)\n";
+    let folder = written(&[("main.py", main), ("plugins/__init__.py", ""), ("requirements.txt", "--no-index\nfast")]);
+    assert!(Host::build(folder.path()).passes().stderr.contains("no import needs a package"));
+    fs::write(folder.path().join("plugins/late.py"), "import rdt\n").unwrap();
+    assert_eq!(Host::build(folder.path()).passes().report["unchanged"], false);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use rdt_recording::Tag;
+use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
@@ -190,6 +192,16 @@ fn a_killed_host_leaves_what_it_had_recorded() {
 }
 
 #[test]
+fn a_killed_simulation_leaves_the_steps_before_a_guest_began_to_spin() {
+    let tape = Tape::new();
+    let running = tape.of(Host::guest("spin-in-actor").flags("--sim")).start();
+    eventually("steps in the recording", || tape.replay().finish().report["replay"]["steps"].as_u64() > Some(20));
+    kill_process(running.pid(), Signal::KILL).unwrap();
+    running.finish();
+    tape.replay().finish().of_kind("partial-recording");
+}
+
+#[test]
 fn explore_records_the_shrunk_failure_and_nothing_else() {
     let tape = Tape::new();
     tape.of(Host::explore("crossed-sends").flags("--runs 5")).passes();
@@ -206,15 +218,28 @@ fn explore_records_the_shrunk_failure_and_nothing_else() {
 fn a_file_that_the_run_needs_or_that_cannot_be_written_is_refused() {
     let tape = Tape::new();
     let workload = tape.folder.path().join("w.wasm");
+    let [notes, pipe, link] = ["notes.txt", "pipe", "link"].map(|name| tape.folder.path().join(name));
     fs::copy(&*GUEST, &workload).unwrap();
+    fs::write(&notes, "mine").unwrap();
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
     for flag in ["--record", "--trace"] {
         let run = |file: &Path| Host::run(&workload).flags(flag).word(file).arguments("report").finish();
         run(&workload).exited(2, "error").saying("would overwrite");
+        run(&notes).exited(2, "error").saying("would overwrite a file that is not a");
+        run(&pipe).exited(2, "error").saying("is a pipe");
         run(tape.folder.path()).exited(2, "error").saying("is a folder");
         run(&tape.path.join("deeper")).exited(2, "error").saying("there is no folder");
         run(Path::new("/dev/full")).exited(3, "error").saying("No space left");
     }
     assert_eq!(fs::read(&workload).unwrap(), fs::read(&*GUEST).unwrap());
+    assert_eq!(fs::read(&notes).unwrap(), b"mine");
+
+    let both = |trace: &Path| tape.of(Host::guest("report")).flags("--trace").word(trace).finish();
+    std::os::unix::fs::symlink("run.rdt", &link).unwrap();
+    both(&link).exited(2, "error").saying("would overwrite");
+    for _first_and_then_over_its_own_files in 0..2 {
+        both(&notes.with_extension("json")).passed();
+    }
 }
 
 /// These files are never made again: they stand for what users have kept. Beside each is its run's document.
@@ -226,7 +251,11 @@ fn the_recordings_of_each_format_still_replay() {
     for path in recordings {
         let expected: Value = serde_json::from_slice(&fs::read(path.with_extension("json")).unwrap()).unwrap();
         // As a later release must, whose simulator may make another run of the schedule.
-        let by_transcript = crate::damage::rewritten(&path, |start| start["release"] = "0.0.0".into());
+        let by_transcript = crate::damage::rewritten(&path, Tag::Start, |body| {
+            let mut start: Value = serde_json::from_slice(body).unwrap();
+            start["release"] = "0.0.0".into();
+            start.to_string().into()
+        });
         for (again, modes) in [(replay(&path), "schedule transcript"), (by_transcript.replay(), "transcript")] {
             let again = again.finish().report;
             assert!(modes.contains(again["replay"]["mode"].as_str().unwrap()) && again["replay"]["partial"] == false);

@@ -56,7 +56,11 @@ rdt_error rdt__get(rdt_value pattern, rdt_value refs, rdt_get_options options) {
         TRY(rdt__unpack(rdt_pack(&ref), many ? refs.items[fetches.count] : refs));
         TRY(rdt__fetch(&fetches.items[fetches.count], ref, (rdt_fetch_options){options.into, options.part}));
     }
-    TRY(rdt__await(NULL, fetches.items, count, count, options.timeout));
+    rdt_error unfinished = rdt__await(NULL, fetches.items, count, count, options.timeout);
+    // The caller has no op to abort, and the bytes must not land at some later time.
+    if (unfinished && options.into.type != RDT_IS_NULL)
+        rdt_op_abort(fetches.items[0]);
+    TRY(unfinished);
     if (!many)
         return rdt__unpack_op(pattern, fetches.items[0]);
 

@@ -5,10 +5,11 @@ import * as objects from "rdt:host/objects@1.0.0";
 import { flag, list, options, text } from "./checks.ts";
 import { fromHost, host } from "./error.ts";
 import { briefly, CELL, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
-import { after, Awaitable, gather, Op, timeoutOf, type WaitOptions } from "./op.ts";
+import { after, Awaitable, gather, Op, type Outcome, timeoutOf, type WaitOptions } from "./op.ts";
 import { unpack } from "./payload/read.ts";
 import { pack, tensorsIn } from "./payload/write.ts";
 import { INSPECT } from "./runtime/inspect.ts";
+import { keysOf, requireSameKeys } from "./targets.ts";
 import { fetchInto, Tensor } from "./tensor.ts";
 
 /** A tensor, or any structure with tensors in it. They count in the order in which it lists them. */
@@ -53,17 +54,27 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
 
   /**
    * Waits for the object, as `await` does, and gives it with this actor's own copy of its tensors. Each get is another
-   * transfer. The actor that made the object gets its own, read-only, tensors back.
+   * transfer. The actor that made the object gets its own, read-only, tensors back. With `into`, a timeout or a
+   * cancel aborts the fetch.
    */
   get(given?: FetchOptions & WaitOptions): Promise<T> {
     const timeout = given && timeoutOf(options(given, ["into", "timeout"]));
-    const op = new Op(start(this, undefined, given?.into), decoded);
-    return after([op], 1, timeout, () => {
+    const into = given?.into;
+    const op = new Op(start(this, undefined, into), decoded);
+    const outcome = into ? decodedFor(keysOf(into)) : decoded;
+    const got = after([op], 1, timeout, () => {
       try {
-        return decoded(raw(op)) as T;
+        return outcome(raw(op)) as T;
       } finally {
         op[Symbol.dispose]();
       }
+    });
+    if (!into) return got;
+    return got.catch((error: unknown) => {
+      // The caller has no op to abort, and the bytes must not land at some later time.
+      op[CELL].raw?.abort();
+      op[Symbol.dispose]();
+      throw error;
     });
   }
 
@@ -72,12 +83,16 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
     const into = given?.into;
     // A pipeline's inner loop is spared the full check.
     if (given !== undefined && (!into || Object.keys(given).length > 1)) options(given, INTO);
-    return new Op(start(this, undefined, into), decoded as () => T);
+    const op = start(this, undefined, into);
+    const keys = into && !(into instanceof Tensor) && keysOf(into);
+    return keys ? new KeyedFetch(op, decodedFor(keys) as () => T) : new Op(op, decoded as () => T);
   }
 
   /** Starts to fetch only some tensors from the object's `meta`, or views of them. The op lists their copies. */
   fetchPart(part: Tensors, given?: FetchOptions): Op<Tensor[]> {
-    return new Op(start(this, part ?? [], given && options(given, INTO).into), listed);
+    const into = given && options(given, INTO).into;
+    if (into) requireSameKeys(keysOf(part), keysOf(into));
+    return new Op(start(this, part ?? [], into), listed);
   }
 
   /**
@@ -107,6 +122,29 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
   /** @internal */
   [INSPECT](): string {
     return `Ref(${this[CELL].raw?.id() ?? "disposed"})`;
+  }
+}
+
+/** A fetch that began before the object's keys were known, so that it ends well only once they are compared. */
+class KeyedFetch<T> extends Op<T> {
+  readonly #outcome: Outcome<T>;
+
+  constructor(op: objects.Op, outcome: Outcome<T>) {
+    super(op, outcome);
+    this.#outcome = outcome;
+  }
+
+  override status(): void {
+    host(() => this.#outcome(raw(this)));
+  }
+
+  override wait(given?: WaitOptions): Promise<void> {
+    return this.get(given).then(() => undefined);
+  }
+
+  override waitSync(): void {
+    super.waitSync();
+    this.status();
   }
 }
 
@@ -146,6 +184,14 @@ function startWith(ref: Ref, part: Tensors | undefined, into: Tensors | undefine
 
 function decoded(op: objects.Op): unknown {
   return unpack(op.value());
+}
+
+function decodedFor(targets: string[] | undefined): Outcome<unknown> {
+  return (op) => {
+    const value = decoded(op);
+    requireSameKeys(targets && keysOf(value), targets);
+    return value;
+  };
 }
 
 function listed(op: objects.Op): Tensor[] {

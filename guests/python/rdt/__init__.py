@@ -163,3 +163,12 @@ __all__ = [
     "worker_transports",
     "zeros",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        advice = {
+            "init": "; mark the driver with @rdt.main, and the host calls it",
+            "remote": "; mark a class with @rdt.actor, whose methods are the remote calls",
+        }
+        raise AttributeError(f"module 'rdt' has no attribute {name!r}{advice.get(name, '')}")

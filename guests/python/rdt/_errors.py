@@ -58,18 +58,23 @@ def from_host(handle: _wit.Error) -> Error:
     return error
 
 
+def _named(name: str) -> object:
+    """What a dotted name stands for, among the modules that are loaded."""
+    owner, _, member = name.rpartition(".")
+    return getattr(sys.modules.get(owner or "builtins") or _named(owner), member, None)
+
+
 @cache
 def _also(name: str) -> type[Error]:
     """A class that `except` catches both as an `Error` and as the named exception, which another actor raised."""
-    module, _, member = name.rpartition(".")
-    cause = getattr(sys.modules.get(module or "builtins"), member, None)
+    cause = _named(name)
     # A stray `StopIteration` would silently end the caller's loop, and a group cannot be made without its members.
     if not isinstance(cause, type) or not issubclass(cause, Exception) or issubclass(cause, _UNFIT):
         return Error
     if issubclass(cause, Error):
         return cause
     try:
-        both: type[Error] = type(member, (Error, cause), {"__module__": cause.__module__})
+        both: type[Error] = type(cause.__name__, (Error, cause), {"__module__": cause.__module__})
         both.__new__(both)
     except TypeError:
         return Error

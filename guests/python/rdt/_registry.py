@@ -50,9 +50,9 @@ def add_class(cls: type) -> None:
     if cls.__name__ in classes:
         other = classes[cls.__name__].cls.__module__
         raise TypeError(f"there is already an actor class named {cls.__name__}, in module {other}; rename one")
-    for name, member in vars(cls).items():
+    for name in dir(cls):
         if not name.startswith("_"):
-            require_plain(member, f"{cls.__name__}.{name}")
+            require_plain(inspect.getattr_static(cls, name), f"{cls.__name__}.{name}")
     classes[cls.__name__] = Class(cls)
 
 

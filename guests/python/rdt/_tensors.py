@@ -71,7 +71,15 @@ class Tensor(Handle):
         return (self[row] for row in range(len(self)))
 
     def __bool__(self) -> bool:
-        return True
+        raise TypeError("a tensor is neither true nor false; use `is not None`, or its `tolist()`")
+
+    def __eq__(self, other: object) -> bool:
+        """Refused, because an assertion that was meant for the elements would pass or fail whatever they are."""
+        if isinstance(other, (Tensor, int, float, list, bytes)):
+            raise TypeError("`==` does not compare a tensor's elements; use `tolist()`, `checksum()` or `is`")
+        return NotImplemented
+
+    __hash__ = Handle.__hash__
 
     def slice(self, axis: int, start: int, stop: int, step: int = 1) -> Tensor:
         """A view of a range on one axis. Unlike indexing, it refuses a range that passes the axis's end."""

@@ -40,7 +40,7 @@ class Archive:
         """Takes in the modules under a folder, apart from those whose names it has."""
         for path in sorted(folder.iterdir()):
             name = package + path.stem
-            if name in leave_out or name in self.sources or not path.stem.isidentifier():
+            if name in leave_out or name in self.sources or not path.stem.replace("-", "_").isidentifier():
                 continue
             if path.suffix == ".py" and path.stem != "__init__":
                 self.sources[name] = Source(name, path, shown + path.name)

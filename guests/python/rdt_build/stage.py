@@ -106,10 +106,18 @@ class Survey:
                 return True
         return path.is_dir() and any(path.rglob("*.py"))
 
-    def files(self) -> set[Path]:
+    def whole_packages(self) -> set[Path]:
         """A package comes whole, for imports by a computed name."""
-        packages = {file.parent for file in self.visited if file.name == "__init__.py"} - {self.folder}
-        return {*self.visited, *(file for package in packages for file in package.rglob("*.py") if file.is_file())}
+        return {file.parent for file in self.visited if file.name == "__init__.py"} - {self.folder}
+
+    def files(self) -> set[Path]:
+        members = (file for package in self.whole_packages() for file in package.rglob("*.py") if file.is_file())
+        return {*self.visited, *members}
+
+    def watched(self) -> set[Path]:
+        """What decides whether the next build can be skipped. `*.py` stands for the names in its folder."""
+        folders = (folder for package in self.whole_packages() for folder in package.glob("**/"))
+        return {*self.sought, *self.files(), *(it / "*.py" for it in folders if it.name != "__pycache__")}
 
 
 def is_standard(top: str) -> bool:
@@ -163,7 +171,7 @@ def main() -> None:
         problem = next(iter(survey.missing), None)
     except Problem as error:
         problem, survey.wants_packages = str(error), False
-    files = sorted(str(file.relative_to(survey.folder)) for file in survey.sought | survey.files())
+    files = sorted(str(file.relative_to(survey.folder)) for file in survey.watched())
     print(json.dumps({"problem": problem, "files": files, "wants_packages": survey.wants_packages}))
 
 

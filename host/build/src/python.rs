@@ -47,10 +47,17 @@ impl Language for Python {
         let (mut survey, mut packages) = (stage(job, None)?, None);
         // A script may lie beside the requirements of a whole project, so they count only if it needs a package.
         if survey.wants_packages {
-            if job.folder.join(REQUIREMENTS).is_file() {
-                survey = stage(job, Some(packages.insert(requirements(job)?)))?;
+            let lists = requirement_lists(job.folder.join(REQUIREMENTS));
+            match (lists[0].1.is_some().then(|| requirements(job, &lists)), &survey.problem) {
+                (None, _) => {}
+                (Some(Ok(folder)), _) => survey = stage(job, Some(packages.insert(folder)))?,
+                (Some(Err(Error::Source(cause))), Some(need)) => return Err(Error::Source(format!("{need}\n{cause}"))),
+                (Some(Err(Error::Source(cause))), None) => {
+                    job.progress.warn(&format!("no import needs a package, so the build has none: {cause}"));
+                }
+                (Some(Err(error)), _) => return Err(error),
             }
-            survey.files.push(REQUIREMENTS.into());
+            survey.files.extend(lists.into_iter().map(|(file, _)| file));
         }
         if let Some(problem) = survey.problem {
             return Err(Error::Source(problem));
@@ -98,21 +105,41 @@ fn stage(job: &Job, packages: Option<&Path>) -> Result<Survey> {
     serde_json::from_str(&output.stdout).map_err(|_| output.broken())
 }
 
-/// A folder with the pure wheels that the requirements name.
-fn requirements(job: &Job) -> Result<PathBuf> {
-    let file = job.folder.join(REQUIREMENTS);
-    let text = fs::read(&file).map_err(Error::io("read", &file))?;
-    // The file may name paths, so the same text in another folder is another list.
-    let key = [GUEST_PYTHON.as_bytes(), file.as_os_str().as_encoded_bytes(), &text].join(&0);
+/// A file of requirements, and its bytes if it can be read.
+type List = (PathBuf, Option<Vec<u8>>);
+
+/// The first file, and then those that it names with `-r` or `-c`.
+fn requirement_lists(first: PathBuf) -> Vec<List> {
+    let (mut lists, mut waiting) = (Vec::<List>::new(), vec![first]);
+    while let Some(file) = waiting.pop() {
+        if lists.iter().any(|(seen, _)| seen.canonicalize().ok().is_some_and(|it| file.canonicalize().ok() == Some(it))) {
+            continue;
+        }
+        let bytes = fs::read(&file).ok();
+        for line in String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).lines() {
+            let line = line.split(" #").next().unwrap_or_default().trim_start_matches(['\u{feff}', ' ', '\t']);
+            let named = ["--requirement", "--constraint", "-r", "-c"].iter().find_map(|flag| line.strip_prefix(flag));
+            waiting.extend(named.map(|name| file.with_file_name(name.trim_matches([' ', '\t', '=', '"', '\'']))));
+        }
+        lists.push((file, bytes));
+    }
+    lists
+}
+
+/// A folder with the pure wheels that the lists name.
+fn requirements(job: &Job, lists: &[List]) -> Result<PathBuf> {
+    let file = &lists[0].0;
+    // A list may name paths, so the same text in another folder is another list.
+    let key = format!("{GUEST_PYTHON} {lists:?}").into_bytes();
     job.cache.keep("python packages", &key, job.progress, |folder| {
-        job.progress.step(&format!("fetching the packages of {}", job.shown(&file)));
+        job.progress.step(&format!("fetching the packages of {}", job.shown(file)));
         let pip = Tool::new("python3", GET_PYTHON).env("PIP_REQUIRE_VIRTUALENV", "0").current_dir(job.folder);
         let pip = pip.args(["-m", "pip", "install", "--no-input", "--disable-pip-version-check", "--no-user"]);
         let pip = pip.arg("--retries=1");
         let pip = pip.args(["--no-compile", "--only-binary=:all:", "--platform=any", "--implementation=py"]);
         let pip = pip.args(["--abi=none", "--python-version", GUEST_PYTHON, "--requirement", REQUIREMENTS]);
         let output = pip.arg("--target").arg(folder).run()?;
-        if output.status.success() { Ok(()) } else { Err(explain_pip(&job.shown(&file), &output)) }
+        if output.status.success() { Ok(()) } else { Err(explain_pip(&job.shown(file), &output)) }
     })
 }
 

@@ -1,5 +1,6 @@
 //! What a component was built from, so that the same build is not done twice.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -27,10 +28,18 @@ enum State {
     /// A folder, or anything else with no contents to compare.
     Present,
     Sha256(String),
+    /// For a path such as `folder/*.py`: the names that match, and those of the folders beside them.
+    Names(BTreeSet<OsString>),
 }
 
 impl State {
     fn of(path: &Path) -> Self {
+        if path.file_stem() == Some("*".as_ref()) {
+            let entries = fs::read_dir(path.with_file_name(".")).into_iter().flatten().flatten();
+            let matching = entries.filter(|it| it.path().extension() == path.extension() || it.path().is_dir());
+            let is_made_by_a_tool = |name: &OsString| name == "__pycache__" || name.as_encoded_bytes()[0] == b'.';
+            return Self::Names(matching.map(|it| it.file_name()).filter(|name| !is_made_by_a_tool(name)).collect());
+        }
         let hash = || {
             let mut hasher = Sha256::new();
             io::copy(&mut File::open(path)?, &mut hasher).map(|_| hex::encode(hasher.finalize()))

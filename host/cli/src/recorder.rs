@@ -1,19 +1,23 @@
 //! `--record` and `--trace`: the first and last entries of a recording, and the files that a run's journal goes to.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io;
-use std::os::unix::fs::MetadataExt;
+use std::io::{self, Read};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use rdt_core::message::Notice;
 use rdt_core::{Error, Kind, Result, refuse};
-use rdt_recording::{Perfetto, Scribe, Tag, Wanted, push};
+use rdt_recording::{Perfetto, SIGNATURE, Scribe, Tag, Wanted, push};
+use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::document::{Document, Kept};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+/// As many as Linux follows.
+const MOST_LINKS: usize = 40;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
@@ -44,10 +48,17 @@ fn unwritable(path: &Path, error: &io::Error) -> Error {
     Kind::Io.error(error.to_string()).about(format_args!("cannot write {}", path.display()))
 }
 
-/// The same for two paths that lead to one file, even one that does not exist yet.
-fn identity(path: &Path) -> Option<(u64, u64, Option<&std::ffi::OsStr>)> {
-    let existing = path.metadata().map(|file| (file.dev(), file.ino(), None));
-    existing.or_else(|_| folder_of(path).metadata().map(|folder| (folder.dev(), folder.ino(), path.file_name()))).ok()
+/// Where a write to this path goes, even through links to a file that does not exist yet.
+fn destination(path: &Path) -> PathBuf {
+    let followed = |link: &PathBuf| Some(folder_of(link).join(link.read_link().ok()?));
+    std::iter::successors(Some(path.to_owned()), followed).take(MOST_LINKS).last().expect("it starts with the path")
+}
+
+/// The same for two paths that lead to one file.
+fn identity(path: &Path) -> Option<(u64, u64, Option<OsString>)> {
+    let of = |path: &Path, name| path.metadata().ok().map(|it| (it.dev(), it.ino(), name));
+    let new = destination(path);
+    of(path, None).or_else(|| of(folder_of(&new), new.file_name().map(Into::into)))
 }
 
 fn folder_of(path: &Path) -> &Path {
@@ -60,20 +71,44 @@ pub fn check_target<'a>(flag: &str, path: &Path, others: impl IntoIterator<Item 
     if path.is_dir() {
         refuse!(Usage, "{flag} {shown} is a folder; name a file");
     }
+    // A reader that stalls would hold the run past any timeout or signal.
+    if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
+        refuse!(Usage, "{flag} {shown} is a pipe; name a file");
+    }
     if !folder_of(path).is_dir() {
         refuse!(Usage, "{flag} {shown}: there is no folder {}", folder_of(path).display());
     }
     if let Some(other) = others.into_iter().find(|other| identity(other) == identity(path)) {
         refuse!(Usage, "{flag} {shown} would overwrite {}, which this command also uses", other.display());
     }
+    let gate = if path.exists() { path } else { folder_of(path) };
+    rustix::fs::access(gate, Access::WRITE_OK).map_err(|error| unwritable(path, &error.into()))
+}
+
+/// Refuses to replace a file that holds anything but an earlier one of its kind, which begins with `opening`.
+fn check_replaceable(flag: &str, path: &Path, kind: &str, opening: &[u8]) -> Result<()> {
+    let mut start = Vec::new();
+    if path.is_file() {
+        let read = File::open(path).and_then(|file| file.take(opening.len() as u64).read_to_end(&mut start));
+        read.map_err(|error| unwritable(path, &error))?;
+    }
+    if !opening.starts_with(&start) {
+        refuse!(Usage, "{flag} {} would overwrite a file that is not a {kind}; name another", path.display());
+    }
     Ok(())
 }
 
 impl Keep {
     pub fn check<'a>(&'a self, used: impl Iterator<Item = &'a Path> + Clone) -> Result<()> {
-        self.record.iter().try_for_each(|path| check_target("--record", path, used.clone()))?;
-        let used = used.chain(self.record.as_deref());
-        self.trace.iter().try_for_each(|path| check_target("--trace", path, used.clone()))
+        if let Some(path) = &self.record {
+            check_target("--record", path, used.clone())?;
+            check_replaceable("--record", path, "recording", SIGNATURE)?;
+        }
+        if let Some(path) = &self.trace {
+            check_target("--trace", path, used.chain(self.record.as_deref()))?;
+            check_replaceable("--trace", path, "timeline", Perfetto::OPENING)?;
+        }
+        Ok(())
     }
 
     pub fn wanted(&self) -> Wanted {

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 
 use rdt_build::{Progress, Project};
 use rdt_core::error::Size;
+use rdt_core::message::Channel;
 use rdt_core::{Result, refuse};
 use rdt_sandbox::{Input, Pacing, Workload};
 
 use crate::building::{self, refusal};
-use crate::console::Console;
+use crate::console::{Console, say};
 
 /// Fifty times a component that holds the Python runtime.
 const LARGEST: u64 = 1 << 30;
@@ -58,6 +59,9 @@ impl Source {
     pub fn named(word: &Path) -> Result<Self> {
         let text = word.to_string_lossy();
         if let Some(workload) = LISTED.iter().find(|workload| workload.name == text) {
+            if word.is_dir() && Project::at(word).is_ok() {
+                say(Channel::Stderr, &format!("warning: this is the bundled {text}; for the folder, write ./{text}"));
+            }
             return Ok(Self::Bundled(workload));
         }
         if Project::is_meant_by(word) {

@@ -6,7 +6,7 @@ use rdt_core::{Kind, Result, refuse};
 use zstd::bulk::{Compressor, Decompressor};
 
 /// As in PNG, the last bytes show whether a transfer has changed line endings.
-const SIGNATURE: &[u8; 12] = b"\x89RDT-REC\r\n\x1a\n";
+pub const SIGNATURE: &[u8; 12] = b"\x89RDT-REC\r\n\x1a\n";
 const VERSION: u32 = 1;
 /// The most entries' bytes in a frame. An entry may go on in the next.
 pub(crate) const FRAME: usize = 1 << 20;

@@ -11,6 +11,7 @@ mod perfetto;
 mod reader;
 mod scribe;
 
+pub use container::SIGNATURE;
 pub use digest::Transcripts;
 pub use entry::{Body, Entry, Tag, entries, push};
 pub use journal::{Journal, Wanted};

@@ -68,9 +68,12 @@ fn tid(track: usize) -> usize {
 }
 
 impl Perfetto {
+    /// How each of its files begins.
+    pub const OPENING: &[u8] = br#"{"displayTimeUnit": "ns", "traceEvents": ["#;
+
     pub fn new(file: File) -> Self {
         let mut file = BufWriter::new(file);
-        let begun = file.write_all(br#"{"displayTimeUnit": "ns", "traceEvents": ["#).map(|()| file);
+        let begun = file.write_all(Self::OPENING).map(|()| file);
         let (processes, actors, numbers, streams, tracks, open) = Default::default();
         Self { file: begun, comma: "", processes, actors, numbers, streams, tracks, open, latest: 0 }
     }

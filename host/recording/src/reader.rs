@@ -10,6 +10,8 @@ use crate::entry::{self, Entry};
 
 /// A component's limit, and a little more for an entry's other fields.
 const LONGEST_ENTRY: usize = (1 << 30) + (1 << 20);
+/// From this tag up, a later release may add entries that a replay can do without.
+const FIRST_OPTIONAL: u8 = 128;
 
 /// Why there is no further entry, with the position of the frame in the file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,6 +47,10 @@ impl<R: Read> Reader<R> {
             let rest = &self.bytes[self.consumed..];
             match rest.first_chunk().map(entry::length) {
                 Some(len) if len > LONGEST_ENTRY => refuse!(BadInput, "the recording has an entry of {len} bytes"),
+                Some(len) if len <= rest.len() && rest[0] >= FIRST_OPTIONAL => {
+                    self.consumed += len;
+                    continue;
+                }
                 Some(len) if len <= rest.len() => break len,
                 _ => {}
             }
@@ -115,6 +121,17 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn an_unknown_entry_is_passed_over_only_if_it_is_optional() {
+        let first_after = |tag: u8| {
+            let mut file = Vec::new();
+            let entries = [[tag, 1, 0, 0, 0, 9], [Tag::Answer as u8, 1, 0, 0, 0, 7]];
+            FrameWriter::new(&mut file).unwrap().write(entries.as_flattened()).unwrap();
+            Reader::new(&file[..]).unwrap().entry().ok().map(|entry| entry.unwrap().body.to_vec())
+        };
+        assert_eq!([127, 128, 255].map(first_after), [None, Some(vec![7]), Some(vec![7])]);
     }
 
     #[test]

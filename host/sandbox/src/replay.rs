@@ -4,6 +4,7 @@
 //! waited or spun is stopped there again, and nothing is read ahead.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::fmt::{self, Write};
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
@@ -25,7 +26,7 @@ use crate::state::{Environment, Host, World};
 
 /// The kind of error for a guest that does not do what was recorded.
 pub const DIVERGED: &str = "diverged";
-/// Of a step in a message.
+/// The bytes of a step that a message shows.
 const WIDEST: usize = 300;
 
 enum Guest {
@@ -181,11 +182,25 @@ fn asked<'a>(body: &'a [u8], functions: &'a [String]) -> Option<(&'a str, &'a [u
     Some((function, &body[decoder.position()..]))
 }
 
+/// Takes text up to [`WIDEST`], and fails after that, so that the rest of a large value is never formatted.
+#[derive(Default)]
+struct Excerpt(String);
+
+impl Write for Excerpt {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        let fits = text.floor_char_boundary(WIDEST - self.0.len());
+        self.0 += &text[..fits];
+        if fits == text.len() { Ok(()) } else { Err(fmt::Error) }
+    }
+}
+
+fn shown(cbor: &[u8]) -> String {
+    let mut excerpt = Excerpt::default();
+    let whole = write!(excerpt, "{}", minicbor::display(cbor)).is_ok();
+    excerpt.0 + if whole { "" } else { "..." }
+}
+
 fn describe(tag: Tag, body: &[u8], functions: &[String]) -> String {
-    let shown = |cbor: &[u8]| match minicbor::display(cbor).to_string() {
-        text if text.chars().count() > WIDEST => text.chars().take(WIDEST).chain("...".chars()).collect(),
-        text => text,
-    };
     match (tag, asked(body, functions)) {
         (Tag::Ask, Some((function, arguments))) => format!("it calls {function} with {}", shown(arguments)),
         (Tag::Ask, None) => format!("it calls an unknown function, as {}", shown(body)),

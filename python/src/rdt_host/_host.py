@@ -17,6 +17,7 @@ class Host:
 
     A `workload` is a bundled name, a component, a source file or a project's folder, and `arguments` are its own.
     Keywords are the flags of the same names, with `timeout` in seconds, and `flags` takes any others.
+    `record` only says whether to record, since the fixture names the file.
     """
 
     def __init__(self, binary: Path, recordings: Recordings | None) -> None:

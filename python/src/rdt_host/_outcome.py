@@ -1,11 +1,16 @@
 """How a command ended, and assertions on that."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
 from ._binary import tail
+
+DIVERGED = 4
+# What a terminal would obey, in text from a guest or a recording.
+OBEYED = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,7 +68,7 @@ class Outcome:
         __tracebackhide__ = True
         if kind is not None:
             return self._require(self.error_kind == kind, f"to fail with {kind}")
-        is_sound = "replay" not in self.document or self._is_whole_replay()
+        is_sound = self.exit_code != DIVERGED and not self.document.get("replay", {}).get("partial")
         return self._require(self.status == "failed" and is_sound, "the workload to fail")
 
     def assert_replayed(self) -> Self:
@@ -72,7 +77,7 @@ class Outcome:
         return self._require(self._is_whole_replay(), "to replay whole and as recorded")
 
     def _is_whole_replay(self) -> bool:
-        return self.exit_code != 4 and self.document.get("replay", {}).get("partial") is False
+        return self.exit_code != DIVERGED and self.document.get("replay", {}).get("partial") is False
 
     def _require(self, holds: bool, expected: str) -> Self:
         __tracebackhide__ = True
@@ -85,7 +90,7 @@ class Outcome:
         elif last_lines := tail(self.printed.removesuffix(f"error: {self.error_message}\n")):
             parts += ["It printed:", last_lines]
         parts += ["To run it again:", f"  {self.command}"]
-        raise AssertionError("\n".join(filter(None, parts)))
+        raise AssertionError(OBEYED.sub(lambda found: ascii(found[0])[1:-1], "\n".join(filter(None, parts))))
 
 
 def read(document: Mapping[str, Any], exit_code: int, printed: str, command: str, recording: Path | None) -> Outcome:

@@ -14,7 +14,7 @@ typedef struct {
 
 typedef struct {
     /// Fetches in place, into the tensors of this value: one of the same shape and dtype for each that is fetched, in
-    /// order. They are "busy" until the op is quiet. For a single tensor, write `.into = rdt_pack(tensor)`.
+    /// order, whatever their keys. They are "busy" until the op is quiet. Write one as `.into = rdt_pack(tensor)`.
     rdt_value into;
     /// Fetches only the tensors of this value, which are from the object's meta or views of those.
     /// The op's value is then a list of their copies.
@@ -27,7 +27,7 @@ typedef struct {
 } rdt_wait_options;
 
 typedef struct {
-    /// As in rdt_wait_options.
+    /// As in rdt_wait_options. With `into`, a timeout or a cancel aborts the fetch.
     double timeout;
     /// As in rdt_fetch_options, for a single ref.
     rdt_value into, part;

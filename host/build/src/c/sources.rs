@@ -43,12 +43,13 @@ pub(super) fn under(root: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
-/// The user's files and headers that the compiler read.
+/// The user's files and headers that the compiler read, and the headers that could appear beside them.
 pub(super) fn read_for(units: &[Unit]) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for rule in units.iter().filter(|unit| unit.is_own).map(|unit| unit.object.with_extension("d")) {
         files.extend(prerequisites(&fs::read(&rule).map_err(Error::io("read", &rule))?));
     }
+    files.extend(Vec::from_iter(files.iter().map(|file: &PathBuf| file.with_file_name("*.h"))));
     files.sort();
     files.dedup();
     Ok(files)

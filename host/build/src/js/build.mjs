@@ -78,7 +78,22 @@ function dependencies({ folder, sdk }, metafile) {
       for (const extension of ["", ...EXTENSIONS]) files.add(asked + extension);
     }
   }
+  // A set's loop also comes to what is added meanwhile.
+  for (const file of files) for (const base of basesOf(file)) if (!base.startsWith(sdk + path.sep)) files.add(base);
   return [...files];
+}
+
+/**
+ * Where the settings that a file `extends` may be. It can have comments, so it is not parsed as JSON.
+ * @param {string} file
+ */
+function basesOf(file) {
+  if (!file.endsWith(".json") || !fs.statSync(file, { throwIfNoEntry: false })?.isFile()) return [];
+  const named = /"extends"\s*:\s*(\[[^\]]*\]|"[^"]*")/.exec(fs.readFileSync(file, "utf8"))?.[1] ?? "";
+  return [...named.matchAll(/"([^"]*)"/g)].flatMap(([, name = ""]) => {
+    const base = path.resolve(path.dirname(file), name.startsWith(".") ? "" : "node_modules", name);
+    return [base, `${base}.json`];
+  });
 }
 
 /**

@@ -3,6 +3,7 @@ use std::io::BufReader;
 use std::path::Path;
 use std::time::Instant;
 
+use rdt_build::Progress;
 use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::id::ActorId;
 use rdt_core::message::{Address, Channel, Notice};
@@ -105,6 +106,7 @@ fn perform(
     *trace = keep.open_trace()?;
     let mut steps = 0u64;
     let (end, digest) = recording.read(|entry| {
+        go_on()?;
         steps += u64::from(entry.tag.is_step());
         guests.iter_mut().try_for_each(|guests| guests.follow(entry, go_on))?;
         trace.iter_mut().try_for_each(|trace| trace.add(entry))?;
@@ -129,7 +131,7 @@ fn perform(
 fn follows_its_schedule(file: &Path, console: &Console, go_on: &(dyn Fn() -> Result<()> + Sync)) -> Result<bool> {
     let mut recording = Recording::open(file)?;
     let (component, arguments) = (std::mem::take(&mut recording.component), recording.start.arguments.clone());
-    let (Ok(End { document, schedule }), digest) = recording.read(|_| Ok(()))? else { return Ok(false) };
+    let (Ok(End { document, schedule }), digest) = recording.read(|_| go_on())? else { return Ok(false) };
     let Ok(rerun) = serde_json::from_value::<Rerun>(schedule) else { return Ok(false) };
     let workload = Workload::compile(&component, cache().as_deref(), Pacing::Fuel)?;
     console.stage("simulating");
@@ -137,10 +139,14 @@ fn follows_its_schedule(file: &Path, console: &Console, go_on: &(dyn Fn() -> Res
     go_on()?;
     let outcome =
         |keys: &serde_json::Map<String, Value>| ["digest", "findings", "virtual_s"].map(|key| keys.get(key).cloned());
-    Ok(again.is_some_and(|again| {
+    let follows = again.is_some_and(|again| {
         again.keys["transcript_digest"] == digest
             && (&again.error, outcome(&again.keys)) == (&document.error, outcome(&document.keys))
-    }))
+    });
+    if !follows {
+        console.warn("this build's simulator makes another run of the recorded schedule, so only the guests are run");
+    }
+    Ok(follows)
 }
 
 fn line(entry: Entry<'_>) -> Result<Notice> {

@@ -5,6 +5,9 @@ use serde_json::Value;
 use crate::bindings::wit::report::Host;
 use crate::state::{Answer, State};
 
+/// JSON parsers refuse deep nesting, and a document or a recording adds a few levels of its own.
+const DEEPEST: usize = 100;
+
 impl Host for State {
     fn set_result(&mut self, key: String, json: String) -> Answer<()> {
         let json = normalized(&json).map_err(|error| error.about(format_args!("result {key:?}")));
@@ -24,17 +27,18 @@ impl Host for State {
 fn normalized(json: &str) -> rdt_core::Result<String> {
     let value =
         serde_json::from_str(json).map_err(|error| Kind::Invalid.error(format!("not one JSON value: {error}")))?;
-    check_integers(&value).map(|()| value.to_string())
+    check(&value, 0).map(|()| value.to_string())
 }
 
-/// The digest reads every number as a double, so larger integers that differ could give the same one.
-fn check_integers(value: &Value) -> rdt_core::Result<()> {
+fn check(value: &Value, depth: usize) -> rdt_core::Result<()> {
     match value {
+        // The digest reads every number as a double, so larger integers that differ could give the same one.
         Value::Number(number) if number.as_i128().is_some_and(|integer| integer.abs() > 1 << 53) => {
             refuse!(Invalid, "{number} is too large for a JSON number to keep; give it as a string")
         }
-        Value::Array(items) => items.iter().try_for_each(check_integers),
-        Value::Object(members) => members.values().try_for_each(check_integers),
+        Value::Array(_) | Value::Object(_) if depth == DEEPEST => refuse!(Invalid, "nested more than {DEEPEST} deep"),
+        Value::Array(items) => items.iter().try_for_each(|item| check(item, depth + 1)),
+        Value::Object(members) => members.values().try_for_each(|member| check(member, depth + 1)),
         _ => Ok(()),
     }
 }

@@ -111,6 +111,10 @@ impl World<'_> {
         while !self.done {
             if self.steps.is_multiple_of(GLANCE) {
                 self.watcher.cut_short().into_iter().for_each(|ending| self.coordinator.stop(ending));
+                // A guest that spins fills no journal, and a kill must not lose the steps that led there.
+                if self.watcher.keeps_journal() {
+                    self.hand_in();
+                }
             }
             if Some(self.steps) == self.plan.max_steps {
                 self.hang(format!("the run did not end within --max-steps {}", self.steps));

@@ -99,7 +99,18 @@ static rdt_error consume(Holder *self) {
     return rdt_tensor_slice(&copy, tensor, 9, 0, 1, 1);
 }
 
-RDT_ACTOR(Holder, NULL, {"hold", hold}, {"let_go", let_go}, {"measure", measure}, {"produce", produce},
+static rdt_error oversleep(Holder *) { return rdt_sleep(3600); }
+
+static rdt_error give_up(Holder *) {
+    rdt_ref late;
+    rdt_tensor target;
+    RDT_TRY(rdt_parameters(rdt_list(&late)));
+    RDT_TRY(rdt_allocate(&target, "U8", RDT_SHAPE(8)));
+    RDT_REQUIRE(rdt_error_is(rdt_get(NULL, late, .into = rdt_pack(target), .timeout = 0.001), "timeout"));
+    return rdt_tensor_fill(target, 1, 0);
+}
+
+RDT_ACTOR(Holder, NULL, {"oversleep", oversleep}, {"give_up", give_up}, {"hold", hold}, {"let_go", let_go}, {"measure", measure}, {"produce", produce},
           {"consume", consume});
 
 rdt_error lifetimes(char **) {
@@ -107,6 +118,12 @@ rdt_error lifetimes(char **) {
     RDT_TRY(rdt_spawn(&holder, "Holder"));
     CALL(NULL, holder, "hold");
     CALL(NULL, holder, "let_go");
+    rdt_actor sleeper;
+    rdt_ref late;
+    RDT_TRY(rdt_spawn(&sleeper, "Holder"));
+    RDT_TRY(rdt_invoke(&late, sleeper, "oversleep"));
+    CALL(NULL, holder, "give_up", rdt_list(late));
+    rdt_ref_cancel(late, false);
     return RDT_OK;
 }
 

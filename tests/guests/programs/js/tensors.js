@@ -42,6 +42,33 @@ const Replica = rdt.actor(
       await fails(() => matrix.reinterpret("BF16").read(), "mismatch", "readBytes");
     }
 
+    pair() {
+      return { k: Tensor.from(Uint8Array.of(1)), v: [Tensor.from(Uint8Array.of(2))] };
+    }
+
+    async pairing(pair) {
+      const [k, v] = [Tensor.zeros("U8", [1]), Tensor.zeros("U8", [1])];
+      const [swapped, words] = [{ into: { v: [v], k } }, 'at ["k"] pairs with the target at ["v"][0]'];
+      await fails(() => pair.get(swapped), "mismatch", words);
+      await fails(() => pair.fetch(swapped).wait(), "mismatch", words);
+      await fails(() => pair.fetch(swapped).waitSync(), "mismatch", words);
+      await fails(async () => pair.fetchPart(await pair.meta(), swapped), "mismatch", words);
+      await pair.get({ into: [k, v] });
+      await pair.fetch({ into: new Map(Object.entries({ k, v: [v] })) });
+      same([k.read(), v.read()], [Uint8Array.of(1), Uint8Array.of(2)]);
+    }
+
+    oversleep() {
+      return rdt.sleep(3_600_000);
+    }
+
+    async giveUp(late) {
+      const into = Tensor.zeros("U8", [1]);
+      await fails(() => late.get({ into, timeout: 1 }), "timeout");
+      into.fill(1);
+      late.cancel();
+    }
+
     async misfits() {
       const [tensor, stream] = [Tensor.zeros("U8", [4]), new rdt.manual.Stream()];
       const misfits = [
@@ -72,6 +99,12 @@ const Replica = rdt.actor(
 
 export const arrays = () => Replica.spawn().arrays();
 export const misfits = () => Replica.spawn().misfits();
+
+export async function targets() {
+  const [source, target] = [Replica.spawn(), Replica.spawn()];
+  await target.pairing(source.pair().unfetched());
+  await target.giveUp(source.oversleep().unfetched());
+}
 
 export async function model() {
   rdt.startWorkers(2);

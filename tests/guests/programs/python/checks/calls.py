@@ -20,8 +20,11 @@ class Own(Exception):
     def __init__(self, first: int, second: int) -> None:
         super().__init__(first + second)
 
+    class Inner(Exception):
+        pass
 
-FAILURES = [KeyError("key"), Own(1, 2), FileNotFoundError(2, "gone"), AssertionError(), StopIteration()]
+
+FAILURES = [KeyError("key"), Own(1, 2), Own.Inner(), FileNotFoundError(2, "gone"), AssertionError(), StopIteration()]
 
 
 class Base:

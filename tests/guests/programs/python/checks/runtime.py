@@ -20,6 +20,15 @@ def check() -> None:
     assert Fraction(1, 2) * 2 == 1 and rdt.get(late.Late.remote().answer.remote()) == 42
     assert importlib.import_module("color" + "sys").rgb_to_hls(0, 0, 0) == (0, 0, 0)
     assert datetime.strptime("2024-05", "%Y-%m").month == 5 and "é".encode("cp437") == b"\x82"
+    assert importlib.import_module("zone" + "info").available_timezones() == set()
+    with raises(AttributeError, "@rdt.main"):
+        getattr(rdt, "init")  # noqa: B009
+    deep: list[object] = []
+    for _ in range(100):
+        deep = [deep]
+    rdt.result("deepest", deep[0])
+    with raises(rdt.InvalidError, "nested more than 100 deep"):
+        rdt.result("deeper", deep)
     with raises(ModuleNotFoundError):
         importlib.import_module("absent")
     with raises(OSError):

@@ -52,6 +52,7 @@ class Viewer:
             *(lambda: loose.sleep(-1), lambda: loose.sleep(float("nan")), lambda: loose.get(1)),
             *(lambda: loose.get([None]), lambda: loose.kill("a"), lambda: loose.observe("m", "s", "1")),
             *(lambda: loose.put(tensor).fetch(into=3), lambda: loose.manual.Stream().send(tensor, None)),
+            *(lambda: bool(tensor), lambda: tensor != tensor[:], lambda: tensor[0] == 0),
         ]
         for number, step in enumerate(steps):
             try:
