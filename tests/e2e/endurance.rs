@@ -4,7 +4,9 @@ use crate::host::{Device, Host, Venue};
 use crate::processes::{Holdings, Process};
 
 fn ten_thousand_rounds_stay_flat(venue: Venue) {
-    let mut running = Host::guest("many-rounds").at(venue).timeout("10m").with_checkpoints().start();
+    // In huge pages, a heap that does not grow can still gain 2 MiB at a stroke.
+    let mut running =
+        Host::guest("many-rounds").env("MIMALLOC_ALLOW_THP", "0").at(venue).timeout("10m").with_checkpoints().start();
     let [warm, done] = ["warm", "done"].map(|checkpoint| {
         running.reach(checkpoint);
         let workers = Process::children_of(running.pid());

@@ -62,6 +62,7 @@ impl Process {
 pub struct Holdings {
     pub descriptors: usize,
     pub mappings: usize,
+    /// Without the pages of files, which the kernel takes and brings back as it likes.
     pub resident_kib: usize,
 }
 
@@ -69,11 +70,13 @@ impl Holdings {
     pub fn of(pid: Pid) -> Self {
         let folder = format!("/proc/{}", pid.as_raw_nonzero());
         let status = fs::read_to_string(format!("{folder}/status")).unwrap();
-        let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")?.strip_suffix("kB")).unwrap();
+        let kib = |key| -> usize {
+            status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB")).unwrap().trim().parse().unwrap()
+        };
         Self {
             descriptors: fs::read_dir(format!("{folder}/fd")).unwrap().count(),
             mappings: fs::read_to_string(format!("{folder}/maps")).unwrap().lines().count(),
-            resident_kib: resident.trim().parse().unwrap(),
+            resident_kib: kib("RssAnon:") + kib("RssShmem:"),
         }
     }
 }

@@ -112,7 +112,8 @@ type List = (PathBuf, Option<Vec<u8>>);
 fn requirement_lists(first: PathBuf) -> Vec<List> {
     let (mut lists, mut waiting) = (Vec::<List>::new(), vec![first]);
     while let Some(file) = waiting.pop() {
-        if lists.iter().any(|(seen, _)| seen.canonicalize().ok().is_some_and(|it| file.canonicalize().ok() == Some(it))) {
+        if lists.iter().any(|(seen, _)| seen.canonicalize().ok().is_some_and(|it| file.canonicalize().ok() == Some(it)))
+        {
             continue;
         }
         let bytes = fs::read(&file).ok();

@@ -110,8 +110,8 @@ static rdt_error give_up(Holder *) {
     return rdt_tensor_fill(target, 1, 0);
 }
 
-RDT_ACTOR(Holder, NULL, {"oversleep", oversleep}, {"give_up", give_up}, {"hold", hold}, {"let_go", let_go}, {"measure", measure}, {"produce", produce},
-          {"consume", consume});
+RDT_ACTOR(Holder, NULL, {"oversleep", oversleep}, {"give_up", give_up}, {"hold", hold}, {"let_go", let_go},
+          {"measure", measure}, {"produce", produce}, {"consume", consume});
 
 rdt_error lifetimes(char **) {
     rdt_actor holder;
