@@ -134,11 +134,14 @@ fn the_benchmarks_move_what_rusts_move() {
 fn the_manuals_first_example_syncs_a_model() {
     let manual = fs::read_to_string(ROOT.join("docs/python.md")).unwrap();
     let example = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
-    let folder = written(&[("weight sync é.py", &format!("\u{feff}{}", example.replace('\n', "\r\n")))]);
+    let example = format!("\u{feff}{example}try:\n    import absent\nexcept ImportError:\n    pass\n");
+    let unrelated = ("requirements.txt", "--no-index\ntorch");
+    let folder = written(&[("weight sync é.py", &example.replace('\n', "\r\n")), unrelated]);
     let (model, file) = (Model::awkward(), folder.path().join("model.safetensors"));
     fs::write(&file, model.to_misaligned_bytes()).unwrap();
     let run = Host::run(folder.path().join("weight sync é.py")).timeout("300s");
-    let report = run.input("model", &file).passes().report;
+    let Ended { report, stderr, .. } = run.input("model", &file).passes();
+    assert!(stderr.contains("built with no package"));
     let bytes: usize = model.weights.values().map(|weight| weight.bytes.len()).sum();
     assert_eq!(report["transfers"]["bytes"], 30 * bytes);
 }
@@ -179,7 +182,7 @@ fn write_wheel(folder: &Path, name: &str, tag: &str, word: &str) {
 fn a_project_has_its_own_modules_pure_packages_and_the_newest_syntax() {
     let main = r#"
 import random
-import greeting, rdt
+import greeting, plugins, rdt
 try:
     import numpy
 except ImportError:
@@ -205,31 +208,30 @@ def main():
         ("main.py", main),
         ("plans/first.py", "from .names import NAME"),
         ("plans/names.py", "NAME = 'one'"),
+        ("plugins/__init__.py", ""),
         ("unrelated.py", "this is no Python"),
         ("requirements.txt", "-r lists/base.txt  # shared"),
-        ("lists/base.txt", &requirements("fast")),
+        ("lists/base.txt", &requirements("greeting")),
     ]);
     write_wheel(folder.path(), "greeting", "py3-none-any", "hello");
     write_wheel(folder.path(), "fast", "cp314-cp314-manylinux2014_x86_64", "native");
-    let run = || Host::run(folder.path()).timeout("300s").finish();
-    run().exited(2, "error").saying("main.py:3: there is no module").saying("fast has no pure-Python wheel");
-
-    fs::write(folder.path().join("lists/base.txt"), requirements("greeting")).unwrap();
-    let ended = run().passed();
+    let ended = Host::run(folder.path()).timeout("300s").passes();
     assert_eq!(ended.report["results"]["all"], json!(["hello", "one", null, true, true]));
     assert!(ended.stderr.contains("top-level code runs only in the build, where it printed:"));
 
+    // With no tools to be found, only a build that is skipped passes.
+    let is_skipped = || Host::build(folder.path()).within(folder.path()).env("PATH", "/none").finish().status.success();
+    assert!(is_skipped());
+    fs::write(folder.path().join("plugins/late.py"), "").unwrap();
+    assert!(!is_skipped());
+    fs::remove_file(folder.path().join("plugins/late.py")).unwrap();
+    assert!(is_skipped());
     fs::write(folder.path().join("lists/base.txt"), requirements("fast")).unwrap();
-    run().exited(2, "error").saying("fast has no pure-Python wheel");
-}
+    assert!(!is_skipped());
 
-#[test]
-fn a_new_module_of_a_package_is_built_in_and_packages_that_nothing_needs_are_no_error() {
-    let main = "import typing, plugins, rdt\nif typing.TYPE_CHECKING:\n    import fast\nrdt.main(lambda: None)\n";
-    let folder = written(&[("main.py", main), ("plugins/__init__.py", ""), ("requirements.txt", "--no-index\nfast")]);
-    assert!(Host::build(folder.path()).passes().stderr.contains("no import needs a package"));
-    fs::write(folder.path().join("plugins/late.py"), "import rdt\n").unwrap();
-    assert_eq!(Host::build(folder.path()).passes().report["unchanged"], false);
+    fs::write(folder.path().join("main.py"), "import greeting").unwrap();
+    let ended = Host::build(folder.path()).finish().exited(2, "error");
+    ended.saying("main.py:1: there is no module named 'greeting'").saying("fast has no pure-Python wheel");
 }
 
 #[test]

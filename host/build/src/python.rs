@@ -44,25 +44,26 @@ impl Language for Python {
 
     fn build(&self, job: &Job) -> Result<Sources> {
         interpreter()?;
-        let (mut survey, mut packages) = (stage(job, None)?, None);
+        let (mut survey, mut packages, mut refusal) = (stage(job, None)?, None, None);
         // A script may lie beside the requirements of a whole project, so they count only if it needs a package.
         if survey.wants_packages {
             let lists = requirement_lists(job.folder.join(REQUIREMENTS));
-            match (lists[0].1.is_some().then(|| requirements(job, &lists)), &survey.problem) {
-                (None, _) => {}
-                (Some(Ok(folder)), _) => survey = stage(job, Some(packages.insert(folder)))?,
-                (Some(Err(Error::Source(cause))), Some(need)) => return Err(Error::Source(format!("{need}\n{cause}"))),
-                (Some(Err(Error::Source(cause))), None) => {
-                    job.progress.warn(&format!("no import needs a package, so the build has none: {cause}"));
-                }
-                (Some(Err(error)), _) => return Err(error),
+            match lists[0].1.is_some().then(|| requirements(job, &lists)).transpose() {
+                Ok(None) => {}
+                Ok(Some(folder)) => survey = stage(job, Some(packages.insert(folder)))?,
+                Err(Error::Source(cause)) => refusal = Some(cause),
+                Err(error) => return Err(error),
             }
             survey.files.extend(lists.into_iter().map(|(file, _)| file));
         }
-        if let Some(problem) = survey.problem {
-            return Err(Error::Source(problem));
+        let surveyed = survey.problem.map_or(Ok(()), |problem| Err(Error::Source(problem)));
+        match (surveyed.and_then(|()| componentize(job, packages.as_deref())), refusal) {
+            (Err(Error::Source(problem)), Some(cause)) => return Err(Error::Source(format!("{problem}\n{cause}"))),
+            (Ok(()), Some(cause)) => {
+                job.progress.warn(&format!("built with no package, as no import needs one: {cause}"))
+            }
+            (outcome, _) => outcome?,
         }
-        componentize(job, packages.as_deref())?;
         Ok(Sources::Files(survey.files))
     }
 }
