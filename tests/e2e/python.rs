@@ -203,7 +203,7 @@ def main():
     is_ref = rdt.get(Echo.remote().is_ref.remote(rdt.put(1)))
     rdt.result("all", [greeting.WORD, first.NAME, numpy, random.random() == random.Random(1).random(), is_ref])
 "#;
-    let requirements = |name| format!("--no-index\n--find-links .\n{name}\n");
+    let requirements = |name| format!("--no-index\n--find-links ..\n{name}\n");
     let folder = written(&[
         ("main.py", main),
         ("plans/first.py", "from .names import NAME"),
