@@ -3,7 +3,8 @@
 use std::io::{self, Read, Write};
 
 use rdt_core::{Kind, Result, refuse};
-use zstd::bulk::{Compressor, Decompressor};
+use zstd::stream::raw::{DParameter, Decoder, InBuffer, Operation, OutBuffer};
+use zstd::stream::write::Encoder;
 
 /// As in PNG, the last bytes show whether a transfer has changed line endings.
 pub const SIGNATURE: &[u8; 12] = b"\x89RDT-REC\r\n\x1a\n";
@@ -13,6 +14,8 @@ pub(crate) const FRAME: usize = 1 << 20;
 /// What that can be once it is compressed.
 const PACKED_FRAME: usize = FRAME + FRAME / 128;
 const LEVEL: i32 = 1;
+/// How far back the compression may look, as a power of two.
+const WINDOW: u32 = 23;
 
 fn checksum(previous: u32, packed: &[u8]) -> u32 {
     let mut crc = crc32fast::Hasher::new_with_initial(previous);
@@ -23,19 +26,22 @@ fn checksum(previous: u32, packed: &[u8]) -> u32 {
 
 pub(crate) struct FrameWriter<W> {
     file: W,
-    compressor: Compressor<'static>,
+    /// One stream for all frames, since those of a slow run are too small to compress by themselves.
+    compressor: Encoder<'static, Vec<u8>>,
     checksum: u32,
 }
 
 impl<W: Write> FrameWriter<W> {
     pub fn new(mut file: W) -> io::Result<Self> {
         file.write_all(&[&SIGNATURE[..], &VERSION.to_le_bytes()].concat())?;
-        Ok(Self { file, compressor: Compressor::new(LEVEL)?, checksum: 0 })
+        Ok(Self { file, compressor: Encoder::new(Vec::new(), LEVEL)?, checksum: 0 })
     }
 
     pub fn write(&mut self, bytes: &[u8]) -> io::Result<()> {
         for frame in bytes.chunks(FRAME) {
-            let packed = self.compressor.compress(frame)?;
+            self.compressor.write_all(frame)?;
+            self.compressor.flush()?;
+            let packed = std::mem::take(self.compressor.get_mut());
             self.checksum = checksum(self.checksum, &packed);
             let head = [packed.len() as u32, self.checksum].map(u32::to_le_bytes);
             self.file.write_all(&[head.as_flattened(), &packed].concat())?;
@@ -46,7 +52,7 @@ impl<W: Write> FrameWriter<W> {
 
 pub(crate) struct FrameReader<R> {
     file: R,
-    decompressor: Decompressor<'static>,
+    decompressor: Decoder<'static>,
     checksum: u32,
     /// Where the next frame starts.
     pub position: u64,
@@ -93,7 +99,8 @@ impl<R: Read> FrameReader<R> {
                 "this recording has format {version}, and this rdt-host reads up to {VERSION}; upgrade rdt-host"
             ),
         }
-        let decompressor = Decompressor::new().map_err(unreadable)?;
+        let mut decompressor = Decoder::new().map_err(unreadable)?;
+        decompressor.set_parameter(DParameter::WindowLogMax(WINDOW)).map_err(unreadable)?;
         Ok(Self { file, decompressor, checksum: 0, position: head.len() as u64 })
     }
 
@@ -109,10 +116,17 @@ impl<R: Read> FrameReader<R> {
             return Ok(Frame::CutOff);
         }
         let sound = checksum(self.checksum, &packed) == sum;
-        let Some(Ok(bytes)) = sound.then(|| self.decompressor.decompress(&packed, FRAME)) else {
-            return Ok(Frame::Damaged);
-        };
+        let Some(bytes) = sound.then(|| self.unpack(&packed)).flatten() else { return Ok(Frame::Damaged) };
         (self.checksum, self.position) = (sum, self.position + (head.len() + len) as u64);
         Ok(Frame::Whole(bytes))
+    }
+
+    fn unpack(&mut self, packed: &[u8]) -> Option<Vec<u8>> {
+        let (mut input, mut bytes) = (InBuffer::around(packed), Vec::with_capacity(FRAME + 1));
+        let mut output = OutBuffer::around(&mut bytes);
+        while input.pos() < packed.len() && output.pos() <= FRAME {
+            self.decompressor.run(&mut input, &mut output).ok()?;
+        }
+        (bytes.len() <= FRAME).then_some(bytes)
     }
 }

@@ -135,6 +135,14 @@ mod tests {
     }
 
     #[test]
+    fn many_small_frames_compress_as_one() {
+        let bodies = vec![Sha256::digest("a").into_iter().chain(Sha256::digest("b")).collect(); 200];
+        let file = written(&bodies, 3 * 69);
+        assert!(file.len() < 200 * 69 / 5, "{}", file.len());
+        assert_eq!(read(&file), (bodies, false));
+    }
+
+    #[test]
     fn an_entry_may_span_frames_that_do_not_compress() {
         let noise = (0..3 * FRAME as u32 / 32).flat_map(|at| Sha256::digest(at.to_le_bytes())).collect();
         let bodies = [vec![1], noise, vec![2]];
