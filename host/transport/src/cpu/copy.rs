@@ -55,6 +55,7 @@ mod x86 {
     use std::arch::x86_64::*;
     use std::ops::Range;
     use std::ptr;
+    use std::sync::LazyLock;
 
     use rdt_core::tensor::Walk;
 
@@ -66,6 +67,8 @@ mod x86 {
     const LONGEST_PIECE: usize = 4096;
     /// How much of a piece is copied in one turn.
     const TURN: usize = 4 * LINE;
+    /// AMD's cores lose a fifth of their speed on whole pages in turns, so they take one page after another.
+    static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
 
     /// Whole lines of a run's target, and their source, with the partial lines before and after them.
     #[derive(Clone, Copy)]
@@ -84,6 +87,7 @@ mod x86 {
     /// As for [`super::copy`], and the CPU has AVX.
     #[target_feature(enable = "avx")]
     pub unsafe fn stream(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8) {
+        let turn = if walk.run >= LONGEST_PIECE as u64 && *IS_AMD { LONGEST_PIECE } else { TURN };
         // The hardware cannot guess where the next runs start, so each group is copied once the next is known.
         let (mut waiting, mut next, mut count) = (EMPTY, EMPTY, 0);
         walk.for_each(range, |source, target, len| {
@@ -104,7 +108,7 @@ mod x86 {
                 (at, count) = (start + lines + tail, count + 1);
                 if count == PIECES {
                     // SAFETY: the pieces make up the runs, for which the caller has promised.
-                    unsafe { stream_group(&waiting, &next) };
+                    unsafe { stream_group(&waiting, &next, turn) };
                     (waiting, count) = (next, 0);
                 }
             }
@@ -112,8 +116,8 @@ mod x86 {
         next[count..].copy_from_slice(&EMPTY[count..]);
         // SAFETY: as above.
         unsafe {
-            stream_group(&waiting, &next);
-            stream_group(&next, &next);
+            stream_group(&waiting, &next, turn);
+            stream_group(&next, &next, turn);
         }
         // Streaming stores are not ordered with the store that will say "done" (rule 3).
         _mm_sfence();
@@ -121,11 +125,11 @@ mod x86 {
 
     /// Copies `group`, and prefetches the sources of `next`.
     #[target_feature(enable = "avx")]
-    unsafe fn stream_group(group: &Group, next: &Group) {
+    unsafe fn stream_group(group: &Group, next: &Group, turn: usize) {
         let longest = group.iter().fold(0, |longest, piece| piece.len.max(longest));
-        for turn in (0..longest).step_by(TURN) {
+        for start in (0..longest).step_by(turn) {
             for (piece, next) in group.iter().zip(next) {
-                let (mut at, end) = (turn, piece.len.min(turn + TURN));
+                let (mut at, end) = (start, piece.len.min(start + turn));
                 while at < end {
                     _mm_prefetch::<_MM_HINT_T0>(next.from.wrapping_add(at).cast());
                     // SAFETY: this line is in the piece, whose target is aligned.
