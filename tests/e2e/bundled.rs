@@ -9,6 +9,17 @@ use sha2::{Digest, Sha256};
 use crate::artifacts::ROOT;
 use crate::host::{Device, Host, SIMULATED_TRANSPORTS, Venue};
 
+/// Arguments for a short run that takes the same paths as a long one.
+pub fn briefly(workload: &str) -> &'static str {
+    match workload {
+        "weight-sync" => "--size 3M --rounds 2 --trainers 2 --split columns",
+        "kv-handoff" => "--requests 12 --prefill 2 --decode 2",
+        "pipeline" => "--bytes 10001 --microbatches 6 --steps 2 --compute 50us",
+        "ping-pong" => "--bytes 100001 --rounds 10",
+        _ => "",
+    }
+}
+
 #[test]
 fn ping_pong_delivers_the_same_bytes_on_every_device() {
     for device in Device::BOTH {
@@ -27,12 +38,7 @@ fn each_listed_workload_has_one_digest_live_and_simulated() {
     let workloads = list.each("workloads", "name");
     assert!(workloads.len() >= 3);
     for workload in workloads {
-        // The simulator computes checksums byte by byte, so the defaults would only take longer.
-        let arguments = match workload {
-            "weight-sync" => "--size 3M --rounds 2 --trainers 2 --split columns",
-            "ping-pong" => "--bytes 100001 --rounds 10",
-            _ => "",
-        };
+        let arguments = briefly(workload);
         for seed in 0..3 {
             let run = |venue| Host::run(workload).at(venue).seed(seed).arguments(arguments).passes().report;
             let live = run(Venue::Live(Device::Cpu));
@@ -46,7 +52,13 @@ fn each_listed_workload_has_one_digest_live_and_simulated() {
 
 #[test]
 fn each_workload_answers_help() {
-    for (workload, flag) in [("ping-pong", "--bytes"), ("weight-sync", "--rollouts"), ("chaos", "--steps")] {
+    for (workload, flag) in [
+        ("ping-pong", "--bytes"),
+        ("weight-sync", "--rollouts"),
+        ("kv-handoff", "--paced"),
+        ("pipeline", "--stages"),
+        ("chaos", "--steps"),
+    ] {
         let plain = Host::run(workload).arguments("--help").without_json().finish();
         assert!(plain.status.success() && plain.stdout.contains(flag));
         assert!(Host::run(workload).arguments("--help").passes().stderr.contains(flag));

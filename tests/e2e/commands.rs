@@ -21,9 +21,17 @@ fn has_text(value: &Value) -> bool {
 fn list_names_the_bundled_workloads() {
     let report = Host::command("list").passes().report;
     let plain = Host::command("list").without_json().finish();
-    for name in
-        ["ping-pong", "weight-sync", "chaos", "free-under-send", "crossed-sends", "early-release", "late-cancel"]
-    {
+    for name in [
+        "ping-pong",
+        "weight-sync",
+        "kv-handoff",
+        "pipeline",
+        "chaos",
+        "free-under-send",
+        "crossed-sends",
+        "early-release",
+        "late-cancel",
+    ] {
         assert!(has_text(&named(&report, "workloads", name)["summary"]));
         assert!(plain.stdout.contains(name));
     }

@@ -10,6 +10,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::artifacts::{GUEST, ROOT};
+use crate::bundled::briefly;
 use crate::host::{Device, Ended, Host, Venue, eventually};
 use crate::processes::Process;
 use crate::projects::built;
@@ -72,11 +73,7 @@ fn round_trip(host: Host, mode: &str) -> Ended {
 #[test]
 fn each_bundled_workload_replays_from_each_live_transport() {
     for workload in Host::command("list").passes().each("workloads", "name") {
-        let arguments = match workload {
-            "weight-sync" => "--size 3M --rounds 2 --trainers 2 --split columns",
-            "ping-pong" => "--rounds 10",
-            _ => "",
-        };
+        let arguments = briefly(workload);
         for venue in LIVE {
             round_trip(Host::run(workload).at(venue).arguments(arguments), "transcript").passed();
         }

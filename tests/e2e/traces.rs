@@ -1,0 +1,122 @@
+//! The trace files that `kv-handoff` reads, as people save them.
+
+use std::fs::File;
+use std::io::Write;
+
+use tempfile::NamedTempFile;
+
+use crate::host::{Ended, Host};
+use crate::kv_handoff::with_trace;
+
+const LINES: &str = r#"{"timestamp": 500, "input_length": 600, "hash_ids": [0, 1]}
+{"timestamp": 1500, "input_length": 1100, "hash_ids": [0, 2, 3]}
+{"timestamp": 4750, "input_length": 1, "hash_ids": [-4]}
+"#;
+const TABLE: &str = "TIMESTAMP,ContextTokens,GeneratedTokens
+2023-11-16 23:59:59.7500000,512,44
+2023-11-17 00:00:01+00:00,513,109
+2023-11-17T01:00:04.000+01:00,1025,55
+";
+
+fn read(trace: impl AsRef<[u8]>, arguments: &str) -> Ended {
+    with_trace(Host::run("kv-handoff").flags("--sim").arguments(arguments), trace)
+}
+
+fn spellings(text: &str) -> Vec<Vec<u8>> {
+    let texts = [
+        text.to_owned(),
+        text.replace('\n', "\r\n").trim_end().to_owned(),
+        text.replace('\n', "\r"),
+        format!("\u{feff}{text}"),
+        format!("\n{}", text.replace('\n', "\n  \n\n")),
+        text.to_uppercase(),
+        text.to_lowercase(),
+    ];
+    let wide = format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    texts.into_iter().map(String::into_bytes).chain([wide]).collect()
+}
+
+#[track_caller]
+fn gives(trace: &[u8], sent: u64, reused: u64) {
+    let report = read(trace, "--paced").passed().report;
+    let counts = ["requests", "blocks_sent", "blocks_reused"].map(|key| report["results"][key].as_u64().unwrap());
+    assert_eq!(counts, [3, sent, reused], "{}", trace.escape_ascii());
+    assert!((4.25..4.3).contains(&report["virtual_s"].as_f64().unwrap()), "{}", trace.escape_ascii());
+}
+
+#[test]
+fn json_lines_read_the_same_however_they_were_saved() {
+    spellings(LINES).iter().for_each(|trace| gives(trace, 5, 1));
+}
+
+#[test]
+fn a_table_reads_the_same_however_it_was_saved() {
+    let reversed = TABLE.lines().map(|line| Vec::from_iter(line.rsplit(',')).join(",") + "\n");
+    let quoted = TABLE.lines().map(|line| format!("\"{}\"\n", line.replace(',', "\",\"")));
+    let others = [
+        reversed.collect(),
+        quoted.collect(),
+        TABLE.replace(',', ";"),
+        TABLE.replace(',', "\t"),
+        TABLE.replace(',', " , ").replace("ContextTokens", "context_tokens"),
+        TABLE.replace(",513,", ",513.0,") + ",,\n",
+    ];
+    spellings(TABLE).into_iter().chain(others.map(String::into_bytes)).for_each(|trace| gives(&trace, 6, 0));
+}
+
+#[test]
+fn a_time_that_a_spreadsheet_rewrote_matters_only_when_paced() {
+    let trace = TABLE.replace("2023-11-17 00:00:01+00:00", "11/17/2023 0:00");
+    assert_eq!(read(&trace, "").passed().report["results"]["blocks_sent"], 6);
+    refused(read(&trace, "--paced"), "line 3: TIMESTAMP has \"11/17/2023 0:00\"");
+}
+
+#[track_caller]
+fn refused(ended: Ended, cause: &str) {
+    assert_eq!((ended.status.code(), ended.report["error"]["kind"].as_str()), (Some(2), Some("bad-input")));
+    assert!(ended.report["error"]["message"].as_str().unwrap().contains(cause), "{}", ended.stderr);
+    assert_eq!(ended.report["workers"], 0);
+}
+
+#[test]
+fn a_broken_trace_gets_its_line_and_its_cause() {
+    for (trace, cause) in [
+        (LINES[..LINES.len() - 4].into(), "line 3: the line ends inside its JSON"),
+        (LINES.replace("[0, 2", "[0, 2.5"), "line 2: hash_ids has 2.5, which is not a 64-bit integer"),
+        (LINES.replace("hash_ids", "hashes"), "line 1: there is no hash_ids among"),
+        (format!("[{LINES}]"), "this is a JSON list"),
+        (TABLE.replace(",1025,55\n", ",10"), "line 4: the header has 3 columns, and this row has 2"),
+        (TABLE.replace(",1025,", ",1,025,"), "line 4: the header has 3 columns, and this row has 4"),
+        (TABLE.replace('\n', "\r\n\r\n").replace(",513,", ",-1,"), "line 5: ContextTokens has \"-1\""),
+        (TABLE.replace(",513,", ",999999999999999,"), "line 3: a request of 1953125000000 blocks is past the limit"),
+        (TABLE.replace("GeneratedTokens", "context tokens"), "ContextTokens is there twice"),
+        (format!("{TABLE}Total,2050,208\n"), "line 5: TIMESTAMP has \"Total\""),
+        (format!("My trace\n{TABLE}"), "line 1: as the header of a CSV trace: there is no ContextTokens"),
+        (TABLE.lines().next().unwrap().into(), "the trace has no requests"),
+        (String::new(), "the trace has no requests"),
+        ("version https://git-lfs.github.com/spec/v1\n".into(), "Git LFS pointer"),
+        ("\x1f\u{8b}\x08\0\0\0".into(), "this is not text"),
+    ] {
+        refused(read(trace, ""), cause);
+    }
+    for time in ["100", "499"] {
+        refused(read(LINES.replace("4750", time), "--paced"), "line 3: the timestamp is earlier than the one before");
+    }
+}
+
+#[test]
+fn only_the_requests_asked_for_are_read() {
+    let report = read(format!("{LINES}broken"), "--requests 2").passed().report;
+    assert_eq!((&report["results"]["requests"], &report["results"]["blocks_sent"]), (&2.into(), &4.into()));
+}
+
+#[test]
+fn a_huge_trace_needs_a_number_of_requests() {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(LINES.repeat(10).as_bytes()).unwrap();
+    File::set_len(file.as_file(), 1 << 40).unwrap();
+    let run = |arguments| Host::run("kv-handoff").input("trace", file.path()).arguments(arguments).finish();
+    refused(run(""), "only the first 256 MiB");
+    refused(run("--requests 31"), "only the first 256 MiB");
+    assert_eq!(run("--requests 30").passed().report["results"]["requests"], 30);
+}

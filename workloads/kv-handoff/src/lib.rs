@@ -1,0 +1,87 @@
+//! Replays a trace of LLM requests. For each, a prefill actor makes the KV blocks that a decode actor lacks, and
+//! the decode actor fetches them into its paged cache, layer by layer.
+
+mod actors;
+mod pages;
+mod plan;
+mod replay;
+mod trace;
+
+use clap::{Parser, value_parser};
+use rdt::{Checksum, Error, Input, Result, SpawnOptions};
+
+use crate::actors::{Decode, Prefill};
+use crate::pages::BlockSize;
+use crate::plan::Plan;
+use crate::trace::{MOST_REQUESTS, Selection};
+
+/// Replays an LLM trace, handing paged KV blocks from prefill to decode actors.
+#[derive(Parser)]
+#[command(after_help = "Files, given before the `--`:
+  --input trace=PATH  Mooncake's JSON lines or Azure's CSV; without one, conversations are made up
+
+A decode actor evicts blocks when its worker's --memory is full.")]
+struct Args {
+    /// How many actors make blocks
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=2048))]
+    prefill: u32,
+    /// How many actors cache them
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=2048))]
+    decode: u32,
+    /// Replay only the first N requests [default: all, or 100 that are made up]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_REQUESTS as i64))]
+    requests: Option<u32>,
+    /// A block is 64 MiB times this, a number or a fraction
+    #[arg(long, default_value = "1/4096", value_name = "F", value_parser = BlockSize::of_scale)]
+    scale: BlockSize,
+    /// Start each request at its timestamp, and not as soon as possible
+    #[arg(long)]
+    paced: bool,
+}
+
+#[rdt::main]
+fn main(args: Args) -> Result<()> {
+    let selection = Selection { requests: args.requests.map(|count| count as usize), paced: args.paced };
+    let requests = match Input::open("trace")? {
+        Some(file) => trace::read(&file, selection)?,
+        None => trace::made_up(selection),
+    };
+
+    let (size, actors) = (args.scale, args.prefill + args.decode);
+    let sharing = actors.div_ceil(rdt::start_workers(actors)?);
+    let place = |worker, name| SpawnOptions::new().worker(worker).name(name);
+    let prefills = each(0..args.prefill, |rank| Prefill::spawn_with(place(rank, format!("prefill-{rank}")), size))?;
+    let decodes =
+        each(0..args.decode, |rank| Decode::spawn_with(place(args.prefill + rank, format!("decode-{rank}")), size))?;
+
+    let limits = [each(&prefills, |actor| actor.memory_limit())?, each(&decodes, |actor| actor.memory_limit())?];
+    let memory = rdt::get_all(limits.iter().flatten())?.into_iter().min().unwrap_or(0);
+    let room = size.blocks_in(memory / u64::from(sharing));
+    let plan = Plan::new(&requests, prefills.len(), decodes.len(), room).map_err(|(position, blocks)| {
+        Error::usage(format!(
+            "request {} has {blocks} blocks of {} bytes, and an actor has room for {room}; \
+             raise --memory or lower --scale",
+            position + 1,
+            size.bytes()
+        ))
+    })?;
+    let allocations = [
+        each(prefills.iter().zip(&plan.prefill_pages), |(actor, &pages)| actor.allocate(pages))?,
+        each(decodes.iter().zip(&plan.decode_pages), |(actor, &pages)| actor.allocate(pages))?,
+    ];
+    rdt::get_all(allocations.iter().flatten())?;
+
+    let checksum = replay::run(&requests, &plan, &prefills, &decodes)?;
+    let sent: usize = plan.handoffs.iter().map(|handoff| handoff.missing.len()).sum();
+    let all: usize = requests.iter().map(|request| request.blocks.len()).sum();
+    rdt::result("requests", &requests.len())?;
+    rdt::result("block_bytes", &size.bytes())?;
+    rdt::result("blocks_sent", &sent)?;
+    rdt::result("blocks_reused", &(all - sent))?;
+    rdt::result("blocks_evicted", &(sent - plan.decode_pages.iter().sum::<u64>() as usize))?;
+    rdt::result("checksum", &Checksum(checksum))
+}
+
+fn each<T, U>(items: impl IntoIterator<Item = T>, action: impl FnMut(T) -> Result<U>) -> Result<Vec<U>> {
+    items.into_iter().map(action).collect()
+}
