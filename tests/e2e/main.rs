@@ -14,6 +14,7 @@ mod bundled;
 mod c;
 mod chaos;
 mod commands;
+mod compare;
 mod compiling;
 mod corpus;
 mod cuda;

@@ -64,7 +64,7 @@ fn a_report_has_its_lasting_keys_and_summarizes_each_metric() {
     assert!(report["elapsed_s"].is_number());
     let depth = &report["metrics"]["depth"];
     assert_eq!((&depth["unit"], &depth["count"]), (&json!("m"), &json!(100)));
-    for (key, expected) in [("min", 1.0), ("p50", 50.0), ("p99", 99.0), ("max", 100.0)] {
+    for (key, expected) in [("min", 1.0), ("p25", 25.0), ("p50", 50.0), ("p75", 75.0), ("p99", 99.0), ("max", 100.0)] {
         assert!((depth[key].as_f64().unwrap() / expected - 1.0).abs() < 0.002, "{key} of {depth}");
     }
 }

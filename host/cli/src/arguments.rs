@@ -10,7 +10,7 @@ use rdt_build::LANGUAGES;
 use rdt_sim::{Link, Schedule};
 
 use crate::helper::Task;
-use crate::values::{Faults, faults, link, named_path, positive_time, size, time};
+use crate::values::{Faults, faults, link, named_path, percent, positive_time, size, time};
 
 /// Seeds lie below this, so that JSON keeps them.
 pub const SEEDS: u64 = 1 << 53;
@@ -61,6 +61,12 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
     /// Measure transfers between two workers against the best plain copy
     #[command(after_help = "Example:\n  rdt-host bench -b 1M -e 256M -f 4")]
     Bench(Bench),
+    /// Show what changed between two results of `run --json` or `bench --json`, and fail on a regression
+    #[command(after_help = "Example:
+  rdt-host bench --json > base.json
+  rdt-host bench --json > new.json
+  rdt-host compare base.json new.json")]
+    Compare(Compare),
     /// List the bundled workloads
     List,
     /// Show the devices, transports and toolchains of this machine
@@ -220,6 +226,19 @@ pub struct Bench {
     pub level: Level,
     #[command(flatten)]
     pub hardware: Hardware,
+}
+
+#[derive(Debug, Args)]
+pub struct Compare {
+    /// The result to measure against
+    #[arg(value_name = "BASE.json")]
+    pub base: PathBuf,
+    /// The result to judge
+    #[arg(value_name = "NEW.json")]
+    pub new: PathBuf,
+    /// How much longer a median time may grow before it counts
+    #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percent)]
+    pub threshold: f64,
 }
 
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]

@@ -16,7 +16,7 @@ use crate::console::say;
 use crate::record::Record;
 use crate::summary::count;
 
-const FORMAT: u32 = 1;
+pub const FORMAT: u32 = 1;
 /// Stands among the transports for copies within one worker.
 pub const LOCAL: &str = "local";
 /// The kind of warning for a file that a command that had failed anyway could not write.
@@ -242,10 +242,13 @@ pub fn peak_bytes(tally: &Tally) -> u64 {
 fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
     let (results, traffic) = (results(tally), traffic(tally, transports));
     let metrics = tally.metrics.iter().map(|(name, metric)| {
-        let [min, p50, p99, max] = [0.0, 0.5, 0.99, 1.0].map(|share| metric.quantile(share));
+        let [min, p25, p50, p75, p99, max] = [0.0, 0.25, 0.5, 0.75, 0.99, 1.0].map(|share| metric.quantile(share));
         (
             name.clone(),
-            json!({"unit": metric.unit, "count": metric.count(), "min": min, "p50": p50, "p99": p99, "max": max}),
+            json!({
+                "unit": metric.unit, "count": metric.count(),
+                "min": min, "p25": p25, "p50": p50, "p75": p75, "p99": p99, "max": max,
+            }),
         )
     });
     json!({

@@ -22,6 +22,7 @@ mod program;
 mod record;
 mod recorder;
 mod rerun;
+mod result_file;
 mod runner;
 mod self_test;
 mod simulation;

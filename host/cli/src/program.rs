@@ -35,6 +35,7 @@ pub fn main() -> u8 {
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
         Command::Bench(arguments) => commands::bench(&arguments, json),
+        Command::Compare(arguments) => commands::compare(&arguments),
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::List => Ok(commands::list()),
     };

@@ -71,14 +71,15 @@ fn span(time: Duration) -> String {
     }
 }
 
+pub fn amount(amount: f64, unit: &str) -> String {
+    match Duration::try_from_secs_f64(amount) {
+        Ok(time) if unit == "s" => span(time),
+        _ => format!("{} {unit}", amount as f32),
+    }
+}
+
 fn distribution(metric: &Metric) -> String {
-    let [min, p50, p99, max] = [0.0, 0.5, 0.99, 1.0].map(|share| {
-        let amount = metric.quantile(share);
-        match Duration::try_from_secs_f64(amount) {
-            Ok(time) if metric.unit == "s" => span(time),
-            _ => format!("{} {}", amount as f32, metric.unit),
-        }
-    });
+    let [min, p50, p99, max] = [0.0, 0.5, 0.99, 1.0].map(|share| amount(metric.quantile(share), &metric.unit));
     format!("median {p50}, min {min}, p99 {p99}, max {max}, of {}", metric.count())
 }
 

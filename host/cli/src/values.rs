@@ -39,6 +39,11 @@ pub fn positive_time(text: &str) -> Result<Duration, String> {
     Some(time(text)?).filter(|time| !time.is_zero()).ok_or_else(|| "give a time above zero".into())
 }
 
+pub fn percent(text: &str) -> Result<f64, &'static str> {
+    let number = text.strip_suffix('%').unwrap_or(text).parse().ok();
+    number.filter(|number| (0.0..=1e6).contains(number)).ok_or("give a percentage from 0 up, such as 5 or 25%")
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Faults(pub Vec<Choice>);
 

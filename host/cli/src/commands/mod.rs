@@ -2,6 +2,7 @@
 
 mod bench;
 mod build;
+mod compare;
 mod doctor;
 mod explore;
 mod list;
@@ -11,6 +12,7 @@ mod run;
 
 pub use bench::bench;
 pub use build::build;
+pub use compare::compare;
 pub use doctor::doctor;
 pub use explore::explore;
 pub use list::list;

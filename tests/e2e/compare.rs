@@ -1,0 +1,129 @@
+//! `compare`, on real documents and on ones whose figures are set.
+
+use std::fs;
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::host::{Ended, Host};
+
+fn compare_texts(host: Host, base: &str, new: &str) -> Ended {
+    let folder = TempDir::new().unwrap();
+    fs::write(folder.path().join("base.json"), base).unwrap();
+    fs::write(folder.path().join("new.json"), new).unwrap();
+    host.flags("base.json new.json").within(folder.path()).finish()
+}
+
+fn compare(base: &Value, new: &Value, flags: &str) -> Ended {
+    compare_texts(Host::command("compare").flags(flags), &base.to_string(), &new.to_string())
+}
+
+fn simulated(link: &str, arguments: &str) -> Value {
+    let run = Host::run("ping-pong").flags("--sim --link").flags(link);
+    run.arguments("--bytes 100K").arguments(arguments).passes().report
+}
+
+fn timed(document: &Value, metric: &str, [p25, p50, p75]: [f64; 3]) -> Value {
+    let mut document = document.clone();
+    document["metrics"] = json!({metric: {"unit": "s", "p25": p25, "p50": p50, "p75": p75}});
+    document
+}
+
+#[track_caller]
+fn judged(ended: Ended, verdict: &str) {
+    assert_eq!(ended.each("changes", "verdict"), [verdict]);
+    assert_eq!(ended.status.code(), Some((verdict == "slower").into()));
+}
+
+#[track_caller]
+fn fails(ended: Ended, code: i32, cause: &str) {
+    assert_eq!(ended.status.code(), Some(code));
+    assert!(ended.report["error"]["message"].as_str().unwrap().contains(cause), "{}", ended.stderr);
+}
+
+#[test]
+fn a_slower_link_is_a_regression_and_a_faster_one_is_not() {
+    let [fast, slow] = ["1us,20GB/s", "1us,0.1GB/s"].map(|link| simulated(link, "--rounds 5"));
+    let worse = compare(&fast, &slow, "");
+    assert_eq!(worse.report["error"], json!({"kind": "regression", "message": "slower: round"}));
+    assert_eq!(worse.report["changes"][0]["new"], slow["metrics"]["round"]["p50"]);
+    judged(worse, "slower");
+    judged(compare(&slow, &fast, ""), "faster");
+    judged(compare(&fast, &fast, "--threshold 0"), "same");
+}
+
+#[test]
+fn a_change_counts_past_both_the_threshold_and_the_spread() {
+    let base = timed(&simulated("memory", "--rounds 1"), "round", [0.9, 1.0, 1.05]);
+    for (quartiles, flags, verdict) in [
+        ([1.06, 1.09, 1.1], "", "same"),
+        ([1.06, 1.09, 1.1], "--threshold 5%", "slower"),
+        ([1.06, 1.11, 1.2], "", "slower"),
+        ([1.04, 1.5, 1.6], "", "noise"),
+        ([0.4, 0.5, 0.95], "", "noise"),
+    ] {
+        judged(compare(&base, &timed(&base, "round", quartiles), flags), verdict);
+    }
+    let [mut few, mut many] = [1.0, 9.0].map(|amount| timed(&base, "round", [amount; 3]));
+    [&mut few, &mut many].into_iter().for_each(|document| document["metrics"]["round"]["unit"] = "calls".into());
+    judged(compare(&few, &many, ""), "not-judged");
+}
+
+#[test]
+fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
+    let bench = Host::command("bench --device cpu -b 4K -e 4K -n 2").passes().report;
+    assert_eq!(compare(&bench, &bench, "").passed().each("changes", "metric"), ["latency/4096", "pipelined/4096"]);
+    let with = |seconds: f64, baseline: f64| {
+        let mut document = timed(&bench, "pipelined/4096", [seconds; 3]);
+        document["rows"][0]["baseline_gb_per_s"] = baseline.into();
+        document
+    };
+    for (seconds, baseline, verdict) in
+        [(2.0, 10.0, "slower"), (2.0, 5.0, "noise"), (3.0, 5.0, "slower"), (1.0, 20.0, "same"), (0.5, 20.0, "noise")]
+    {
+        judged(compare(&with(1.0, 10.0), &with(seconds, baseline), ""), verdict);
+    }
+}
+
+#[test]
+fn a_run_that_failed_or_gave_other_results_is_a_regression() {
+    let base = simulated("memory", "--rounds 5");
+    let other = compare(&base, &simulated("memory", "--rounds 6"), "");
+    assert_eq!(other.report["differing_results"], json!(["checksum"]));
+    fails(other, 1, "results that differ: checksum");
+    let failed = Host::run("ping-pong").flags("--sim --memory 1K").arguments("--bytes 1M").finish().report;
+    fails(compare(&base, &failed, ""), 1, "the new run did not pass");
+    fails(compare(&failed, &base, ""), 2, "base.json: a run that did not pass");
+}
+
+#[test]
+fn what_only_one_run_has_is_a_warning_and_stays_text() {
+    let base = simulated("memory", "--rounds 1");
+    let mut new = timed(&base, "\x1b[2Jother", [1.0; 3]);
+    new["workers"] = 3.into();
+    let ended = compare(&base, &new, "").passed();
+    assert_eq!(
+        ended.each("warnings", "message"),
+        [
+            "the number of workers was \"2\", and is now \"3\"",
+            "only the base run has round",
+            "only the new run has \x1b[2Jother",
+        ]
+    );
+    assert!(ended.stderr.contains("other") && !ended.stderr.contains('\x1b'));
+}
+
+#[test]
+fn files_that_cannot_be_compared_are_bad_input() {
+    let base = simulated("memory", "--rounds 1");
+    let text = format!("{base:#}");
+    let against = |new: &str| compare_texts(Host::command("compare"), &text, new);
+    against(&format!("\u{feff}{}", text.replace('\n', "\r\n"))).passed();
+    for broken in ["", &text[..text.len() / 2], "ping-pong: passed", &Host::command("list").passes().report.to_string()]
+    {
+        fails(against(broken), 2, "give the stdout of `run --json`");
+    }
+    fails(against(r#"{"format": 2}"#), 2, "new.json: format 2 needs another release");
+    fails(against(&text.replace("\"simulated\": true", "\"simulated\": false")), 2, "one run is simulated");
+    fails(against(&text.replace("\"round\"", "\"a\"").replace("\"checksum\"", "\"b\"")), 2, "in common");
+}
