@@ -96,7 +96,10 @@ fn what_cannot_work_is_refused_before_anything_moves() {
         assert!(ended.stderr.contains(cause), "{}", ended.stderr);
         assert_eq!(ended.report["transfers"]["completed"], 0);
     };
-    refused(replay(with_room(2), &[&[0], &[0, 1, 2]]), "request 2 has 3 blocks of 16384 bytes");
+    let requests: [&[u64]; 2] = [&[0, 1, 2], &[3, 4, 5, 6, 6]];
+    refused(replay(with_room(2), &requests), "has 4 blocks of 16384 bytes, and an actor has room for 2");
+    refused(replay(with_room(7).flags("--workers 1"), &requests), "give at least --memory 128K");
+    replay(with_room(8).flags("--workers 1"), &requests).passed();
     for scale in ["0", "-1", "nan", "1/0", "1e9", "1e-9"] {
         refused(Host::run("kv-handoff").argument(&format!("--scale={scale}")).finish(), "a scale goes from");
     }

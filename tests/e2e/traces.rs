@@ -28,7 +28,7 @@ fn spellings(text: &str) -> Vec<Vec<u8>> {
         text.replace('\n', "\r\n").trim_end().to_owned(),
         text.replace('\n', "\r"),
         format!("\u{feff}{text}"),
-        format!("\n{}", text.replace('\n', "\n  \n\n")),
+        format!("\t\n{}", text.replace('\n', "\n  \n\n")),
         text.to_uppercase(),
         text.to_lowercase(),
     ];
@@ -47,6 +47,7 @@ fn gives(trace: &[u8], sent: u64, reused: u64) {
 #[test]
 fn json_lines_read_the_same_however_they_were_saved() {
     spellings(LINES).iter().for_each(|trace| gives(trace, 5, 1));
+    gives(LINES.replace("\n{", "\n\u{feff}{").as_bytes(), 5, 1);
 }
 
 #[test]
@@ -89,6 +90,7 @@ fn a_broken_trace_gets_its_line_and_its_cause() {
         (TABLE.replace(",1025,", ",1,025,"), "line 4: the header has 3 columns, and this row has 4"),
         (TABLE.replace('\n', "\r\n\r\n").replace(",513,", ",-1,"), "line 5: ContextTokens has \"-1\""),
         (TABLE.replace(",513,", ",999999999999999,"), "line 3: a request of 1953125000000 blocks is past the limit"),
+        (TABLE.replace(",44", ",\"44"), "line 2: a quote opens here"),
         (TABLE.replace("GeneratedTokens", "context tokens"), "ContextTokens is there twice"),
         (format!("{TABLE}Total,2050,208\n"), "line 5: TIMESTAMP has \"Total\""),
         (format!("My trace\n{TABLE}"), "line 1: as the header of a CSV trace: there is no ContextTokens"),
@@ -99,7 +101,9 @@ fn a_broken_trace_gets_its_line_and_its_cause() {
     ] {
         refused(read(trace, ""), cause);
     }
-    for time in ["100", "499"] {
+    refused(read(LINES.replace("4750", "4e10"), "--paced"), "line 3: the timestamp is over a year after");
+    refused(Host::run("kv-handoff").input("trace", &std::env::temp_dir()).finish(), "this is a folder");
+    for time in ["499", "1499"] {
         refused(read(LINES.replace("4750", time), "--paced"), "line 3: the timestamp is earlier than the one before");
     }
 }
@@ -108,6 +112,19 @@ fn a_broken_trace_gets_its_line_and_its_cause() {
 fn only_the_requests_asked_for_are_read() {
     let report = read(format!("{LINES}broken"), "--requests 2").passed().report;
     assert_eq!((&report["results"]["requests"], &report["results"]["blocks_sent"]), (&2.into(), &4.into()));
+}
+
+#[test]
+fn the_first_requests_are_found_however_far_they_reach() {
+    let trace = LINES.replace("input_length", &"x".repeat(50_000)).repeat(10);
+    assert_eq!(read(&trace, "--requests 20").passed().report["results"]["requests"], 20);
+    assert_eq!(read(&trace, "--requests 99").passed().report["results"]["requests"], 30);
+}
+
+#[test]
+fn too_many_blocks_are_refused_with_the_number_of_requests_that_fit() {
+    let trace = format!("TIMESTAMP,ContextTokens\n{}", format!("1,{}\n", 512 << 16).repeat(300));
+    refused(read(trace, ""), "line 258: a run takes at most 1048576 requests and 16777216 blocks; give --requests 256");
 }
 
 #[test]

@@ -1,26 +1,28 @@
 //! Replays a trace of LLM requests. For each, a prefill actor makes the KV blocks that a decode actor lacks, and
 //! the decode actor fetches them into its paged cache, layer by layer.
 
-mod actors;
+mod engine;
 mod pages;
 mod plan;
 mod replay;
 mod trace;
 
+use std::collections::BTreeSet;
+
 use clap::{Parser, value_parser};
 use rdt::{Checksum, Error, Input, Result, SpawnOptions};
 
-use crate::actors::{Decode, Prefill};
+use crate::engine::{Engine, EngineHandle};
 use crate::pages::BlockSize;
 use crate::plan::Plan;
-use crate::trace::{MOST_REQUESTS, Selection};
+use crate::trace::{MOST_REQUESTS, Request, Selection};
 
 /// Replays an LLM trace, handing paged KV blocks from prefill to decode actors.
 #[derive(Parser)]
 #[command(after_help = "Files, given before the `--`:
   --input trace=PATH  Mooncake's JSON lines or Azure's CSV; without one, conversations are made up
 
-A decode actor evicts blocks when its worker's --memory is full.")]
+A decode actor evicts blocks when its share of its worker's --memory is full.")]
 struct Args {
     /// How many actors make blocks
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=2048))]
@@ -49,27 +51,16 @@ fn main(args: Args) -> Result<()> {
 
     let (size, actors) = (args.scale, args.prefill + args.decode);
     let sharing = actors.div_ceil(rdt::start_workers(actors)?);
-    let place = |worker, name| SpawnOptions::new().worker(worker).name(name);
-    let prefills = each(0..args.prefill, |rank| Prefill::spawn_with(place(rank, format!("prefill-{rank}")), size))?;
-    let decodes =
-        each(0..args.decode, |rank| Decode::spawn_with(place(args.prefill + rank, format!("decode-{rank}")), size))?;
+    let spawn = |worker, name| Engine::spawn_with(SpawnOptions::new().worker(worker).name(name), size);
+    let prefills = each(0..args.prefill, |rank| spawn(rank, format!("prefill-{rank}")))?;
+    let decodes = each(0..args.decode, |rank| spawn(args.prefill + rank, format!("decode-{rank}")))?;
+    let engines = || prefills.iter().chain(&decodes);
 
-    let limits = [each(&prefills, |actor| actor.memory_limit())?, each(&decodes, |actor| actor.memory_limit())?];
-    let memory = rdt::get_all(limits.iter().flatten())?.into_iter().min().unwrap_or(0);
-    let room = size.blocks_in(memory / u64::from(sharing));
-    let plan = Plan::new(&requests, prefills.len(), decodes.len(), room).map_err(|(position, blocks)| {
-        Error::usage(format!(
-            "request {} has {blocks} blocks of {} bytes, and an actor has room for {room}; \
-             raise --memory or lower --scale",
-            position + 1,
-            size.bytes()
-        ))
-    })?;
-    let allocations = [
-        each(prefills.iter().zip(&plan.prefill_pages), |(actor, &pages)| actor.allocate(pages))?,
-        each(decodes.iter().zip(&plan.decode_pages), |(actor, &pages)| actor.allocate(pages))?,
-    ];
-    rdt::get_all(allocations.iter().flatten())?;
+    let memory = rdt::get_all(&each(engines(), EngineHandle::memory_limit)?)?.into_iter().min().unwrap_or(0);
+    let room = room(&requests, size, memory, sharing.into())?;
+    let plan = Plan::new(&requests, prefills.len(), decodes.len(), room);
+    let pages = plan.prefill_pages.iter().chain(&plan.decode_pages);
+    rdt::get_all(&each(engines().zip(pages), |(engine, &pages)| engine.allocate(pages))?)?;
 
     let checksum = replay::run(&requests, &plan, &prefills, &decodes)?;
     let sent: usize = plan.handoffs.iter().map(|handoff| handoff.missing.len()).sum();
@@ -80,6 +71,21 @@ fn main(args: Args) -> Result<()> {
     rdt::result("blocks_reused", &(all - sent))?;
     rdt::result("blocks_evicted", &(sent - plan.decode_pages.iter().sum::<u64>() as usize))?;
     rdt::result("checksum", &Checksum(checksum))
+}
+
+/// How many blocks each of the actors that share a worker's memory may hold. It must be enough for any one request.
+fn room(requests: &[Request], size: BlockSize, memory: u64, sharing: u64) -> Result<u64> {
+    let room = size.blocks_in(memory / sharing);
+    let sizes = requests.iter().map(|request| BTreeSet::from_iter(&request.blocks).len() as u64);
+    match sizes.max() {
+        Some(largest) if largest > room => Err(Error::usage(format!(
+            "the largest request has {largest} blocks of {} bytes, and an actor has room for {room}; \
+             give at least --memory {}K, or lower --scale",
+            size.bytes(),
+            (size.memory_for(largest) * sharing).div_ceil(1024)
+        ))),
+        _ => Ok(room),
+    }
 }
 
 fn each<T, U>(items: impl IntoIterator<Item = T>, action: impl FnMut(T) -> Result<U>) -> Result<Vec<U>> {

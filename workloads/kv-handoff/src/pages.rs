@@ -36,6 +36,10 @@ impl BlockSize {
         PLANES * self.segment
     }
 
+    pub fn memory_for(self, blocks: u64) -> u64 {
+        (blocks * self.bytes()).next_multiple_of(ALIGNMENT)
+    }
+
     pub fn blocks_in(self, memory: u64) -> u64 {
         memory / ALIGNMENT * ALIGNMENT / self.bytes()
     }

@@ -1,8 +1,6 @@
 //! Which actors serve each request, and in which pages. It follows from the trace's order alone, so no result depends
 //! on timing.
 
-use std::collections::BTreeSet;
-
 use lru::LruCache;
 
 use crate::pages::Placed;
@@ -28,16 +26,12 @@ pub struct Handoff {
 }
 
 impl Plan {
-    /// Each actor has room for `room` blocks. The error is the position and the size of a request that has more.
-    pub fn new(requests: &[Request], prefills: usize, decodes: usize, room: u64) -> Result<Self, (usize, usize)> {
+    /// Each actor has room for `room` blocks. No request has more distinct ones.
+    pub fn new(requests: &[Request], prefills: usize, decodes: usize, room: u64) -> Self {
         let mut caches = Vec::from_iter((0..decodes).map(|_| Cache { pages: LruCache::unbounded(), room, served: 0 }));
         let mut prefill_pages = vec![0; prefills];
         let mut handoffs = Vec::with_capacity(requests.len());
         for (position, Request { blocks, .. }) in requests.iter().enumerate() {
-            let distinct = BTreeSet::from_iter(blocks).len();
-            if distinct as u64 > room {
-                return Err((position, distinct));
-            }
             let prefill = position % prefills;
             let decode = choose(&caches, blocks);
             let (all, missing) = caches[decode].admit(blocks);
@@ -45,7 +39,7 @@ impl Plan {
             handoffs.push(Handoff { prefill, decode, all, missing });
         }
         let decode_pages = caches.iter().map(|cache| cache.pages.len() as u64).collect();
-        Ok(Self { handoffs, prefill_pages, decode_pages })
+        Self { handoffs, prefill_pages, decode_pages }
     }
 }
 

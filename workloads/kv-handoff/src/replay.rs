@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rdt::{Op, Result};
 
-use crate::actors::{DecodeHandle, PrefillHandle};
+use crate::engine::EngineHandle;
 use crate::pages::Placed;
 use crate::plan::Plan;
 use crate::trace::Request;
@@ -13,7 +13,7 @@ use crate::trace::Request;
 const DEPTH: usize = 4;
 
 /// Returns the sum of the requests' checksums.
-pub fn run(requests: &[Request], plan: &Plan, prefills: &[PrefillHandle], decodes: &[DecodeHandle]) -> Result<u64> {
+pub fn run(requests: &[Request], plan: &Plan, prefills: &[EngineHandle], decodes: &[EngineHandle]) -> Result<u64> {
     let mut open = Open { calls: Vec::new(), answered: 0, total: requests.len() as u64, checksum: 0 };
     // Each prefill actor takes its pages in a ring.
     let mut rings = Vec::from_iter(plan.prefill_pages.iter().map(|&pages| (0..pages).cycle()));

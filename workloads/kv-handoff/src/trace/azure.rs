@@ -9,7 +9,7 @@ use super::{Line, Row, find, require_length, shortened};
 const BLOCK_TOKENS: u64 = 512;
 
 pub fn lines(text: &str, paced: bool) -> Box<dyn Iterator<Item = Line> + '_> {
-    let delimiter = text.bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
+    let delimiter = text.trim_start().bytes().find(|byte| b",;\t".contains(byte)).unwrap_or(b',');
     let mut reader = ReaderBuilder::new();
     reader.delimiter(delimiter).has_headers(false).flexible(true).trim(Trim::All);
     let records = reader.from_reader(text.as_bytes()).into_records();
@@ -47,6 +47,9 @@ impl Columns {
     }
 
     fn row(&mut self, record: &StringRecord) -> Result<Row, String> {
+        if record.iter().any(|field| field.contains('\n')) {
+            return Err("a quote opens here and does not close on this line".into());
+        }
         // A short row may be cut off inside a number, and a long one may have a separator inside one.
         if record.len() < self.count || record.iter().skip(self.count).any(|field| !field.is_empty()) {
             return Err(format!("the header has {} columns, and this row has {}", self.count, record.len()));

@@ -12,6 +12,7 @@ const MOST_BLOCKS: usize = 1 << 24;
 /// 33 million tokens.
 const LONGEST_REQUEST: u64 = 1 << 16;
 const MOST_BYTES: u64 = 256 << 20;
+const FIRST_READ: u64 = 64 << 10;
 const LONGEST_SPAN_S: f64 = 366.0 * 86_400.0;
 
 pub struct Request {
@@ -39,39 +40,45 @@ type Line = (u64, Result<Row, String>);
 
 pub fn read(file: &Input, selection: Selection) -> Result<Vec<Request>> {
     let refuse = |cause: &str| Error::bad_input(format!("{}: {cause}", file.path()));
-    let too_large = || refuse("only the first 256 MiB of a trace are read; give --requests that lie within them");
-    let whole = file.size() <= MOST_BYTES;
     if file.is_folder() {
         return Err(refuse("this is a folder; name the trace's file"));
     }
-    if !whole && selection.requests.is_none() {
-        return Err(too_large());
+    // For the first requests, ever longer starts of the file are tried, so that the rest of it costs nothing.
+    let mut length = if selection.requests.is_some() { FIRST_READ } else { file.size() };
+    while length <= MOST_BYTES {
+        let whole = length >= file.size();
+        let requests = parse(&file.read(0, length)?, whole, selection).map_err(|cause| refuse(&cause))?;
+        if whole && requests.is_empty() {
+            return Err(refuse("the trace has no requests"));
+        }
+        if whole || Some(requests.len()) == selection.requests {
+            return Ok(requests);
+        }
+        length *= 4;
     }
-    let bytes = file.read(0, file.size().min(MOST_BYTES))?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let text = if whole { &text } else { &text[..text.rfind('\n').unwrap_or(0)] };
+    Err(refuse("only the first 256 MiB of a trace are read; give --requests that lie within them"))
+}
 
+/// Unless the bytes are the whole file, their last line may be cut off, and is left out.
+fn parse(bytes: &[u8], whole: bool, selection: Selection) -> Result<Vec<Request>, String> {
+    let text = encoding_rs::UTF_8.decode(bytes).0.replace("\r\n", "\n").replace('\r', "\n");
+    let ended = if whole { &text } else { &text[..text.rfind('\n').unwrap_or(0)] };
     let lines: Box<dyn Iterator<Item = Line>> = match text.trim_start() {
         start if start.starts_with("version https://git-lfs") => {
-            return Err(refuse("this is a Git LFS pointer, not the trace; `git lfs pull` fetches it"));
+            return Err("this is a Git LFS pointer, not the trace; `git lfs pull` fetches it".into());
         }
-        start if start.starts_with('{') => Box::new(mooncake::lines(text, selection.paced)),
-        start if start.starts_with('[') => return Err(refuse("this is a JSON list; `jq -c '.[]'` makes lines of it")),
+        start if start.starts_with('{') => Box::new(mooncake::lines(ended, selection.paced)),
+        start if start.starts_with('[') => return Err("this is a JSON list; `jq -c '.[]'` makes lines of it".into()),
         start if start.chars().take(1024).any(|character| character == '\0') => {
-            return Err(refuse("this is not text; unpack the trace, or save it as CSV"));
+            return Err("this is not text; unpack the trace, or save it as CSV".into());
         }
-        _ => azure::lines(text, selection.paced),
+        _ => azure::lines(ended, selection.paced),
     };
     let mut trace = Trace::default();
     for (number, row) in lines.take(selection.requests.unwrap_or(usize::MAX)) {
-        row.and_then(|row| trace.push(row)).map_err(|cause| refuse(&format!("line {number}: {cause}")))?;
+        row.and_then(|row| trace.push(row)).map_err(|cause| format!("line {number}: {cause}"))?;
     }
-    match trace.requests.len() {
-        count if !whole && Some(count) != selection.requests => Err(too_large()),
-        0 => Err(refuse("the trace has no requests")),
-        _ => Ok(trace.requests),
-    }
+    Ok(trace.requests)
 }
 
 #[derive(Default)]

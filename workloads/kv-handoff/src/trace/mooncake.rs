@@ -6,7 +6,11 @@ use serde_json::{Map, Value};
 use super::{Line, Row, find, shortened};
 
 pub fn lines(text: &str, paced: bool) -> impl Iterator<Item = Line> {
-    (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty()).map(move |(at, line)| (at, row(line, paced)))
+    // Files that were joined keep their byte-order marks.
+    (1..)
+        .zip(text.lines().map(|line| line.trim_start_matches('\u{feff}')))
+        .filter(|(_, line)| !line.trim().is_empty())
+        .map(move |(at, line)| (at, row(line, paced)))
 }
 
 fn row(line: &str, paced: bool) -> Result<Row, String> {

@@ -1,14 +1,15 @@
-//! The two ends of a hand-off.
+//! The actor at either end of a hand-off.
 
 use rdt::{Error, Ref, Result, Tensor};
 
 use crate::each;
 use crate::pages::{BlockSize, Pages, Placed, layers};
 
-pub struct Prefill(Pages);
+/// It starts with no pages, because how many it needs follows from how many it has room for.
+pub struct Engine(Pages);
 
 #[rdt::actor]
-impl Prefill {
+impl Engine {
     pub fn new(size: BlockSize) -> Result<Self> {
         Pages::new(size, 0).map(Self)
     }
@@ -22,7 +23,7 @@ impl Prefill {
         Ok(())
     }
 
-    /// Makes the blocks, once the requests that had their pages before have been fetched.
+    /// Prefill: makes the blocks, once the requests that had their pages before have been fetched.
     pub fn make(&self, blocks: Vec<Placed>) -> Result<Tensor> {
         let listed = self.0.listed(&blocks)?;
         listed.freed()?.wait()?;
@@ -31,26 +32,8 @@ impl Prefill {
         rdt::synchronize()?.wait()?;
         Ok(listed)
     }
-}
 
-pub struct Decode(Pages);
-
-#[rdt::actor]
-impl Decode {
-    pub fn new(size: BlockSize) -> Result<Self> {
-        Pages::new(size, 0).map(Self)
-    }
-
-    pub fn memory_limit(&self) -> u64 {
-        rdt::memory_limit()
-    }
-
-    pub fn allocate(&mut self, pages: u64) -> Result<()> {
-        self.0 = self.0.resized(pages)?;
-        Ok(())
-    }
-
-    /// Fetches the missing blocks from what a prefill actor made, and then checks all of the request's.
+    /// Decode: fetches the missing blocks from what a prefill actor made, and then checks all of the request's.
     pub fn serve(&self, made: Option<Ref<Tensor>>, missing: Vec<Placed>, all: Vec<Placed>) -> Result<u64> {
         if let Some(made) = made {
             let source = made.meta()?.get()?;
