@@ -18,6 +18,8 @@ STAND_IN = TARGET / "stand-in-cuda"
 # For a command that gives no --timeout. A host that hangs even so is killed after PATIENCE seconds.
 TIMEOUT = "60s"
 PATIENCE = 180
+# The runs are live, so a bug that needs a race shows in most of them, and not in all.
+TRIES = 8
 
 
 @dataclass(frozen=True)
@@ -74,9 +76,10 @@ def host(bug: DeviceBug, switched_on: bool) -> Outcome:
 def hunt(bug: DeviceBug) -> Outcome:
     if not (clean := host(bug, switched_on=False)).is_right_for(bug):
         raise Failure(f"with no bug, `{bug.command}` gave {clean.kind}: {clean.message}")
-    if (found := host(bug, switched_on=True)).is_right_for(bug):
-        raise Failure(f"`{bug.command}` does not show it")
-    return found
+    for _ in range(TRIES):
+        if not (found := host(bug, switched_on=True)).is_right_for(bug):
+            return found
+    raise Failure(f"`{bug.command}` does not show it in {TRIES} runs")
 
 
 def main() -> None:
