@@ -57,9 +57,9 @@ fn a_change_counts_past_both_the_threshold_and_the_spread() {
     let base = timed(&simulated("memory", "--rounds 1"), "round", [0.9, 1.0, 1.05]);
     for (quartiles, flags, verdict) in [
         ([1.06, 1.09, 1.1], "", "same"),
-        ([1.06, 1.09, 1.1], "--threshold 5%", "slower"),
-        ([1.06, 1.11, 1.2], "", "slower"),
-        ([1.04, 1.5, 1.6], "", "noise"),
+        ([1.08, 1.09, 1.1], "--threshold 2%", "slower"),
+        ([1.16, 1.17, 1.2], "", "slower"),
+        ([1.15, 1.5, 1.6], "", "noise"),
         ([0.4, 0.5, 0.95], "", "noise"),
     ] {
         judged(compare(&base, &timed(&base, "round", quartiles), flags), verdict);
@@ -67,6 +67,24 @@ fn a_change_counts_past_both_the_threshold_and_the_spread() {
     let [mut few, mut many] = [1.0, 9.0].map(|amount| timed(&base, "round", [amount; 3]));
     [&mut few, &mut many].into_iter().for_each(|document| document["metrics"]["round"]["unit"] = "calls".into());
     judged(compare(&few, &many, ""), "not-judged");
+}
+
+#[test]
+fn several_runs_in_a_file_show_the_noise_between_runs() {
+    let mut live = simulated("memory", "--rounds 1");
+    live["simulated"] = false.into();
+    let file = |medians: &[f64]| {
+        String::from_iter(medians.iter().map(|&it| format!("{:#}\n", timed(&live, "round", [it; 3]))))
+    };
+    let runs = |base: &[f64], new: &[f64]| compare_texts(Host::command("compare"), &file(base), &file(new));
+    judged(runs(&[1.0, 2.0, 1.0], &[2.0, 2.1, 2.0]), "noise");
+    let slower = runs(&[1.0, 2.0, 1.5], &[2.3, 9.0, 3.0]);
+    assert_eq!((&slower.report["changes"][0]["base"], &slower.report["changes"][0]["new"]), (&1.5.into(), &3.0.into()));
+    assert_eq!(slower.report["warnings"], json!([]));
+    judged(slower, "slower");
+    assert_eq!(runs(&[1.0], &[2.0]).each("warnings", "kind"), ["single-run"]);
+    let mixed = file(&[1.0]) + &timed(&live, "other", [1.0; 3]).to_string();
+    fails(compare_texts(Host::command("compare"), &file(&[1.0]), &mixed), 2, "new.json: the runs in one file");
 }
 
 #[test]
@@ -83,6 +101,9 @@ fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
     {
         judged(compare(&with(1.0, 10.0), &with(seconds, baseline), ""), verdict);
     }
+    let mut other = with(2.0, 5.0);
+    other["transfers"]["by_transport"] = json!({"tcp": {}});
+    judged(compare(&with(1.0, 10.0), &other, ""), "slower");
 }
 
 #[test]

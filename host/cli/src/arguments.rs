@@ -63,8 +63,8 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
     Bench(Bench),
     /// Show what changed between two results of `run --json` or `bench --json`, and fail on a regression
     #[command(after_help = "Example:
-  rdt-host bench --json > base.json
-  rdt-host bench --json > new.json
+  for run in 1 2 3 4 5; do rdt-host bench --json; done > base.json
+  for run in 1 2 3 4 5; do rdt-host bench --json; done > new.json
   rdt-host compare base.json new.json")]
     Compare(Compare),
     /// List the bundled workloads
@@ -230,13 +230,13 @@ pub struct Bench {
 
 #[derive(Debug, Args)]
 pub struct Compare {
-    /// The result to measure against
+    /// The result to measure against, of one run or several
     #[arg(value_name = "BASE.json")]
     pub base: PathBuf,
-    /// The result to judge
+    /// The result to judge, likewise
     #[arg(value_name = "NEW.json")]
     pub new: PathBuf,
-    /// How much longer a median time may grow before it counts
+    /// How far a time may grow, beyond its spread, before it counts
     #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percent)]
     pub threshold: f64,
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 
 use crate::arguments::Compare;
 use crate::document::{Document, Verdict};
-use crate::result_file::{ResultFile, Spread};
+use crate::result_file::{self, Run};
 use crate::summary::{amount, count, table};
 
 /// The rest are in `--json`.
@@ -35,62 +35,103 @@ struct Change<'a> {
     verdict: Judgement,
 }
 
+/// A metric over the runs of one file.
+struct Spread {
+    low: f64,
+    median: f64,
+    high: f64,
+}
+
+impl Spread {
+    /// Of one run, its quartiles. Of several, the range of their medians.
+    fn of(runs: &[Run], metric: &str, unit: &str) -> Option<Self> {
+        let each = runs.iter().map(|run| run.metrics.get(metric).filter(|it| it.unit == unit));
+        let mut each: Vec<_> = each.collect::<Option<_>>()?;
+        each.sort_by(|a, b| a.p50.total_cmp(&b.p50));
+        let median = each[each.len() / 2].p50;
+        Some(match each[..] {
+            [only] => Self { low: only.p25, median, high: only.p75 },
+            _ => Self { low: each[0].p50, median, high: each[each.len() - 1].p50 },
+        })
+    }
+}
+
 pub fn compare(arguments: &Compare) -> Result<Document> {
-    let (base, new) = (ResultFile::read(&arguments.base)?, ResultFile::read(&arguments.new)?);
-    if base.status != "passed" {
+    let (bases, news) = (result_file::read(&arguments.base)?, result_file::read(&arguments.new)?);
+    if bases.iter().any(|run| run.status != "passed") {
         refuse!(BadInput, "{}: a run that did not pass is no base to compare with", arguments.base.display());
     }
-    if new.status != "passed" {
-        let cause = new.error.map_or(new.status, |error| error.message);
+    if let Some(run) = news.iter().find(|run| run.status != "passed") {
+        let cause = run.error.as_ref().map_or(&run.status, |error| &error.message);
         return Ok(document(Some(format!("the new run did not pass: {cause}")), &[], &[], Vec::new()));
     }
+    for (path, runs) in [(&arguments.base, &bases), (&arguments.new, &news)] {
+        if runs.iter().any(|run| run.setting() != runs[0].setting() || !run.metrics.keys().eq(runs[0].metrics.keys())) {
+            refuse!(BadInput, "{}: the runs in one file must be repeats of one command", path.display());
+        }
+    }
+    let (base, new) = (&bases[0], &news[0]);
     if base.simulated != new.simulated {
         refuse!(BadInput, "one run is simulated and the other is live, so their times cannot be compared");
     }
-    let changes = changes(&base, &new, 1.0 + arguments.threshold / 100.0);
-    let shared =
-        Vec::from_iter(base.results.iter().filter_map(|(key, value)| Some((key, value, new.results.get(key)?))));
-    if changes.is_empty() && shared.is_empty() {
+    let changes = changes(&bases, &news, 1.0 + arguments.threshold / 100.0);
+    if changes.is_empty() && !base.results.keys().any(|key| new.results.contains_key(key)) {
         refuse!(BadInput, "the two runs have no metric and no result in common");
     }
-    let differing = Vec::from_iter(shared.iter().filter(|(_, base, new)| base != new).map(|(key, ..)| key.as_str()));
+    let differs =
+        |&(key, value): &(&String, &_)| news.iter().any(|run| run.results.get(key).is_some_and(|it| it != value));
+    let differing = Vec::from_iter(base.results.iter().filter(differs).map(|(key, _)| key.as_str()));
     let slower = Vec::from_iter(changes.iter().filter(|it| it.verdict == Judgement::Slower).map(|it| it.metric));
     let causes =
         [("slower", &slower), ("results that differ", &differing)].into_iter().filter(|(_, it)| !it.is_empty());
     let causes = Vec::from_iter(causes.map(|(what, names)| format!("{what}: {}", listed(names))));
-    Ok(document((!causes.is_empty()).then(|| causes.join("; ")), &changes, &differing, warnings(&base, &new)))
+
+    let mut warnings = warnings(base, new);
+    if !slower.is_empty() && !base.simulated && bases.len().min(news.len()) == 1 {
+        let advice = "one run does not show how runs differ from each other; append five to each file with >>";
+        warnings.push(Finding::of(&Error::new("single-run", advice)));
+    }
+    Ok(document((!causes.is_empty()).then(|| causes.join("; ")), &changes, &differing, warnings))
 }
 
 /// For each metric that both have, those of `bench` in order of size.
-fn changes<'a>(base: &'a ResultFile, new: &'a ResultFile, threshold: f64) -> Vec<Change<'a>> {
-    let baselines =
-        |file: &ResultFile| BTreeMap::from_iter(file.rows.iter().map(|it| (it.bytes, it.baseline_gb_per_s)));
-    let (before, after) = (baselines(base), baselines(new));
+fn changes<'a>(bases: &'a [Run], news: &[Run], threshold: f64) -> Vec<Change<'a>> {
+    let (before, after) = (baselines(bases), baselines(news));
     let size = |metric: &str| metric.rsplit_once('/')?.1.parse::<u64>().ok().filter(|bytes| before.contains_key(bytes));
-    let mut changes = Vec::from_iter(base.metrics.iter().filter_map(|(metric, base)| {
-        let new = new.metrics.get(metric).filter(|new| new.unit == base.unit)?;
-        let machine = size(metric).and_then(|bytes| Some(before[&bytes] / after.get(&bytes)?)).unwrap_or(1.0);
-        let verdict = judge(base, new, threshold, machine);
-        Some(Change { metric, unit: &base.unit, base: base.p50, new: new.p50, verdict })
+    // Another transport or device has another baseline, which says nothing of the machine.
+    let alike = bases[0].setting() == news[0].setting();
+    let mut changes = Vec::from_iter(bases[0].metrics.iter().filter_map(|(metric, first)| {
+        let unit = &first.unit;
+        let (base, new) = (Spread::of(bases, metric, unit)?, Spread::of(news, metric, unit)?);
+        let machine = size(metric).filter(|_| alike).and_then(|bytes| Some(before[&bytes] / after.get(&bytes)?));
+        let verdict =
+            if unit == "s" { judge(&base, &new, threshold, machine.unwrap_or(1.0)) } else { Judgement::NotJudged };
+        Some(Change { metric, unit, base: base.median, new: new.median, verdict })
     }));
     changes.sort_by_key(|change| size(change.metric));
     changes
 }
 
-/// `machine` is how many times longer a plain copy took in the new run.
+/// The mean rate of a plain copy, by size.
+fn baselines(runs: &[Run]) -> BTreeMap<u64, f64> {
+    let mut means = BTreeMap::new();
+    for row in runs.iter().flat_map(|run| &run.rows) {
+        *means.entry(row.bytes).or_default() += row.baseline_gb_per_s / runs.len() as f64;
+    }
+    means
+}
+
+/// `machine` is how many times longer a plain copy took in the new runs.
 fn judge(base: &Spread, new: &Spread, threshold: f64, machine: f64) -> Judgement {
-    let past = |long: &Spread, short: &Spread, excuse: f64| long.p50 > short.p50 * threshold * excuse;
-    let clearly = |long: &Spread, short: &Spread, excuse: f64| past(long, short, excuse) && long.p25 > short.p75;
     match () {
-        () if base.unit != "s" => Judgement::NotJudged,
-        () if clearly(new, base, machine.max(1.0)) => Judgement::Slower,
-        () if clearly(base, new, machine.recip().max(1.0)) => Judgement::Faster,
-        () if past(new, base, 1.0) || past(base, new, 1.0) => Judgement::Noise,
+        () if new.low > base.high * threshold * machine.max(1.0) => Judgement::Slower,
+        () if base.low > new.high * threshold / machine.min(1.0) => Judgement::Faster,
+        () if new.median > base.median * threshold || base.median > new.median * threshold => Judgement::Noise,
         () => Judgement::Same,
     }
 }
 
-fn warnings(base: &ResultFile, new: &ResultFile) -> Vec<Finding> {
+fn warnings(base: &Run, new: &Run) -> Vec<Finding> {
     let settings = base.setting().into_iter().zip(new.setting()).filter(|(base, new)| base != new);
     let settings = settings.map(|((what, base), (_, new))| format!("the {what} was {base:?}, and is now {new:?}"));
     let lone = [("base", base, new), ("new", new, base)].into_iter().filter_map(|(which, this, other)| {
