@@ -1,6 +1,6 @@
 //! The command line.
 
-mod bench;
+pub mod bench;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -11,7 +11,7 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 use rdt_build::LANGUAGES;
 use rdt_sim::{Link, Schedule};
 
-pub use self::bench::{Bench, Level};
+use self::bench::Bench;
 use crate::helper::Task;
 use crate::values::{Faults, faults, link, named_path, percent, positive_time, size, time};
 
@@ -61,8 +61,8 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host run weight-sync --record sync.rdt && rdt-host replay sync.rdt
   rdt-host replay failure.rdt --trace failure.json")]
     Replay(Replay),
-    /// Measure transfers between two workers against the best plain copy
-    #[command(after_help = "Example:\n  rdt-host bench -b 1M -e 256M -f 4")]
+    /// Measure transfers between workers against the best plain copy
+    #[command(after_help = bench::EXAMPLES)]
     Bench(Bench),
     /// Show what changed between two results of `run --json` or `bench --json`, and fail on a regression
     #[command(after_help = "Example:

@@ -5,6 +5,8 @@ use clap::{Args, ValueEnum, value_parser};
 use super::Hardware;
 use crate::values::size;
 
+pub const EXAMPLES: &str = "Example:\n  rdt-host bench -b 1M -e 256M -f 4";
+
 #[derive(Debug, Args)]
 pub struct Bench {
     /// The first size

@@ -7,7 +7,7 @@ use rdt_transport::baseline::Trial;
 use serde::Serialize;
 use serde_json::json;
 
-use crate::arguments::{Bench, Level};
+use crate::arguments::bench::{Bench, Level};
 use crate::console::Console;
 use crate::document::{self, Document};
 use crate::helper;
