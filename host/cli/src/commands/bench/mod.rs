@@ -1,0 +1,71 @@
+mod plan;
+mod rows;
+
+use std::time::Instant;
+
+use rdt_core::coordinator::Ending;
+use rdt_core::error::Size;
+use rdt_core::id::WorkerId;
+use rdt_core::work::Memory;
+use rdt_core::{Kind, Result};
+use rdt_transport::baseline::Trial;
+use serde_json::json;
+
+use self::plan::Plan;
+use self::rows::Row;
+use crate::arguments::bench::Bench;
+use crate::console::Console;
+use crate::document::{self, Document};
+use crate::helper;
+use crate::launch::{Request, launch};
+use crate::machine::Machine;
+use crate::record::Record;
+use crate::workloads::{BENCH, Source};
+
+/// As many as the workload has.
+const REPEATS: usize = 5;
+
+pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
+    let plan = Plan::of(flags)?;
+    let machine = Machine::choose(&flags.hardware, flags.timeout)?;
+    plan.check_memory(&machine)?;
+    let start = Instant::now();
+    let request = Request { arguments: plan.arguments(), timeout: flags.timeout, ..Request::default() };
+    let mut record = launch(&Source::Bundled(&BENCH), &machine, request, json)?;
+    let transport = transport_of(&plan, &record);
+
+    let console = Console::new("bench", json);
+    console.stage("timing the baselines");
+    let memory = if machine.devices.contains(&Memory::Cuda) { Memory::Cuda } else { Memory::Host };
+    let (targets, copies) = (flags.depth.into(), flags.iters.into());
+    let mut rows = Vec::new();
+    // From the largest down, so that those are nearest in time to their transfers.
+    for &bytes in plan.sizes.iter().rev() {
+        if let Some(limit) = flags.timeout.filter(|&limit| record.ending == Ending::Passed && start.elapsed() > limit) {
+            record.ending = Ending::TimedOut(limit);
+        }
+        if record.ending != Ending::Passed {
+            return Ok(Document::of_run(&record, String::new()).with(plan.keys()).with(json!({"rows": []})));
+        }
+        console.progress(rows.len() as u64, plan.sizes.len() as u64);
+        let baseline = helper::baseline(&transport, &Trial { memory, bytes, targets, copies, repeats: REPEATS })?;
+        rows.push(Row::of(&plan, &record.tally, bytes, baseline));
+    }
+    rows.reverse();
+
+    if let Some(row) = rows.iter().find(|row| row.wrong.is_some_and(|wrong| wrong > 0)) {
+        record.ending =
+            Ending::Failed(Kind::Mismatch.error(format!("transfers of {} gave wrong bytes", Size(row.bytes))));
+    }
+    let used = document::traffic(&record.tally, &record.fabric.transports).into_iter().map(|(name, _)| name);
+    let text = rows::text(&plan, &Vec::from_iter(used).join(" and "), &record.venue, &rows);
+    let figures = json!({"transport": transport, "avg_busbw_gb_per_s": rows::average_busbw(&rows), "rows": rows});
+    Ok(Document::of_run(&record, text).with(plan.keys()).with(figures))
+}
+
+/// That of the first link.
+fn transport_of(plan: &Plan, Record { fabric, .. }: &Record) -> String {
+    let root = plan.root.unwrap_or(0);
+    let [from, to] = [root, (root == 0).into()].map(WorkerId::new).map(|worker| (worker, fabric.device(worker)));
+    fabric.transport(fabric.best(from, to)).name.clone()
+}

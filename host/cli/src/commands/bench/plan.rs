@@ -1,0 +1,238 @@
+//! From the flags of `bench` to a run that can work, or the reason why there is none.
+
+use std::collections::BTreeMap;
+
+use rdt_core::error::Size;
+use rdt_core::id::WorkerId;
+use rdt_core::limits::Limits;
+use rdt_core::{Result, refuse};
+use serde_json::{Value, json};
+
+use crate::arguments::bench::{Bench, Level, Operation, Pattern, name};
+use crate::machine::Machine;
+
+/// Each has a process for its baseline, and a line of the table.
+const MOST_SIZES: usize = 1024;
+/// Of one iteration. It is also the most runs that a manual view can have.
+const MOST_SEGMENTS: u64 = 1 << 20;
+/// The same, where each is an operation with a view of its own.
+const MOST_ONE_SIDED: u64 = 1 << 16;
+/// What a pool rounds each tensor up to.
+const GRAIN: u128 = 256;
+
+#[derive(Debug)]
+pub struct Plan<'a> {
+    pub flags: &'a Bench,
+    /// In rising order, and at least one.
+    pub sizes: Vec<u64>,
+    pub operation: Operation,
+    pub workers: u32,
+    /// `None` for pairs.
+    pub root: Option<u32>,
+}
+
+fn level(operation: Operation) -> Level {
+    if operation == Operation::Fetch { Level::Managed } else { Level::Manual }
+}
+
+fn operation(flags: &Bench) -> Result<Operation> {
+    match (flags.operation, flags.level) {
+        (Some(operation), Some(given)) if given != level(operation) => {
+            let (its, operation) = (name(level(operation)), name(operation));
+            refuse!(Usage, "--operation {operation} is of the {its} level; leave out --level {}", name(given))
+        }
+        (Some(operation), _) => Ok(operation),
+        (None, Some(Level::Manual)) => Ok(Operation::Send),
+        (None, _) => Ok(Operation::Fetch),
+    }
+}
+
+/// The number of workers, and the root.
+fn workers(flags: &Bench) -> Result<(u32, Option<u32>)> {
+    let pattern = name(flags.pattern);
+    if matches!(flags.pattern, Pattern::OneToMany | Pattern::ManyToOne) {
+        let (workers, root) = (flags.workers.unwrap_or(4), flags.root.unwrap_or(0));
+        if root >= workers {
+            refuse!(Usage, "--root {root} is not one of the {workers} workers, which count from 0");
+        }
+        return Ok((workers, Some(root)));
+    }
+    let workers = flags.workers.unwrap_or(2);
+    if workers % 2 == 1 {
+        refuse!(Usage, "{pattern} runs in pairs, so --workers must be even, not {workers}");
+    }
+    if flags.root.is_some() {
+        refuse!(Usage, "{pattern} has no root; --root is for --pattern one-to-many and many-to-one");
+    }
+    Ok((workers, None))
+}
+
+fn sizes(flags: &Bench) -> Result<Vec<u64>> {
+    let first = flags.minbytes.or(flags.segment).unwrap_or(8);
+    let next = |size: &u64| flags.stepbytes.map_or(size.checked_mul(flags.stepfactor), |step| size.checked_add(step));
+    let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= flags.maxbytes);
+    let sizes = Vec::from_iter(sizes.take(MOST_SIZES + 1));
+    let (first, largest) = (Size(first), Size(flags.maxbytes));
+    if sizes.is_empty() {
+        refuse!(Usage, "the first size (-b {first}) is above the largest (-e {largest})");
+    }
+    if sizes.len() > MOST_SIZES {
+        refuse!(Usage, "from {first} to {largest} there are more than {MOST_SIZES} sizes; give a larger -i");
+    }
+    let dtype = flags.datatype;
+    if let Some(size) = flags.segment.iter().chain(&sizes).find(|&size| !(size * 8).is_multiple_of(dtype.bits())) {
+        refuse!(Usage, "{size} bytes are not a whole number of {dtype} elements, which have {} bits", dtype.bits());
+    }
+    if let Some(segment) = flags.segment
+        && let Some(size) = sizes.iter().find(|size| !size.is_multiple_of(segment))
+    {
+        refuse!(Usage, "{size} bytes are not a whole number of segments of {segment}; change -b, -i or --segment");
+    }
+    Ok(sizes)
+}
+
+impl<'a> Plan<'a> {
+    pub fn of(flags: &'a Bench) -> Result<Self> {
+        let (workers, root) = workers(flags)?;
+        let plan = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, workers, root };
+        plan.check_segments().and(plan.check_streams()).map(|()| plan)
+    }
+
+    fn largest(&self) -> u64 {
+        self.sizes[self.sizes.len() - 1]
+    }
+
+    /// The number of senders and receivers that transfers join, with each direction counted.
+    pub fn links(&self) -> u32 {
+        match self.flags.pattern {
+            Pattern::OneToOne => self.workers / 2,
+            Pattern::BothWays => self.workers,
+            Pattern::OneToMany | Pattern::ManyToOne => self.workers - 1,
+        }
+    }
+
+    /// How many links lead from a worker, and how many to it.
+    fn links_at(&self, worker: u32) -> (u32, u32) {
+        match (self.flags.pattern, self.root == Some(worker)) {
+            (Pattern::OneToOne, _) => (1 - worker % 2, worker % 2),
+            (Pattern::BothWays, _) => (1, 1),
+            (Pattern::OneToMany, true) => (self.links(), 0),
+            (Pattern::OneToMany, false) => (0, 1),
+            (Pattern::ManyToOne, true) => (0, self.links()),
+            (Pattern::ManyToOne, false) => (1, 0),
+        }
+    }
+
+    /// Whether each link also has a way back, with one target, for round trips.
+    fn echoes(&self) -> bool {
+        self.operation == Operation::Send && self.flags.pattern != Pattern::BothWays
+    }
+
+    fn check_segments(&self) -> Result<()> {
+        let Some(segment) = self.flags.segment else { return Ok(()) };
+        let one_sided = matches!(self.operation, Operation::Read | Operation::Write);
+        let most = if one_sided { MOST_ONE_SIDED } else { MOST_SEGMENTS };
+        let count = (self.largest() / segment).saturating_mul(self.flags.agg_iters.into());
+        if count > most {
+            refuse!(
+                Usage,
+                "an iteration of {} has {count} segments, and {} takes at most {most}; lower -e, or raise --segment",
+                Size(self.largest()),
+                name(self.operation)
+            );
+        }
+        Ok(())
+    }
+
+    /// A manual operation has a stream for each iteration in flight on each link, and up to two more on each worker.
+    fn check_streams(&self) -> Result<()> {
+        let busiest = (0..self.workers).map(|worker| {
+            let (out, into) = self.links_at(worker);
+            match self.operation {
+                Operation::Fetch => 0,
+                Operation::Send => out + into,
+                Operation::Read => into,
+                Operation::Write => out,
+            }
+        });
+        let streams = u64::from(busiest.max().unwrap_or(0) * (self.flags.depth + u32::from(self.echoes()))) + 2;
+        let most = Limits::default().streams;
+        if streams > most {
+            refuse!(Usage, "one worker would need {streams} streams, and can have {most}; lower --depth or --workers");
+        }
+        Ok(())
+    }
+
+    /// What a worker's tensors take at the largest size.
+    fn memory_of(&self, worker: u32) -> u128 {
+        let (out, into) = self.links_at(worker);
+        let buffers = if self.echoes() { 1 + out } else { out.min(1) } + into * self.flags.depth;
+        let copies = u128::from(self.flags.agg_iters) * (1 + u128::from(self.flags.segment.is_some()));
+        // The last term is the byte that starts a phase.
+        u128::from(buffers) * (u128::from(self.largest()) * copies).next_multiple_of(GRAIN) + GRAIN
+    }
+
+    /// Refuses what would outgrow a worker's ceiling, or a device that several workers share.
+    pub fn check_memory(&self, machine: &Machine) -> Result<()> {
+        const ADVICE: &str = "lower -e, --depth or --workers";
+        let (largest, shown) = (Size(self.largest()), |bytes| Size(u64::try_from(bytes).unwrap_or(u64::MAX)));
+        let mut devices = BTreeMap::<_, u128>::new();
+        for worker in 0..self.workers {
+            let station = machine.hardware.fabric.station(WorkerId::new(worker));
+            let (need, limit) = (self.memory_of(worker), machine.hardware.pools[station][0].limit);
+            if need > limit.into() {
+                let (need, limit) = (shown(need), Size(limit));
+                refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {ADVICE}");
+            }
+            let card = machine.cards[station].as_ref().map(|card| (card.ordinal, card.memory_bytes));
+            *devices.entry(card).or_default() += need;
+        }
+        for (card, need) in devices {
+            let (device, total) = match card {
+                Some((ordinal, total)) => (format!("card {ordinal}"), total),
+                None => ("this machine".into(), rdt_transport::host_memory_bytes()),
+            };
+            if need > (total / 10 * 9).into() {
+                let (need, total) = (shown(need), Size(total));
+                refuse!(Usage, "at {largest}, the workers need {need}, over 90% of the {total} of {device}; {ADVICE}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Those of the workload.
+    pub fn arguments(&self) -> Vec<String> {
+        let flags = self.flags;
+        let always = [
+            format!("--operation={}", name(self.operation)),
+            format!("--pattern={}", name(flags.pattern)),
+            format!("--workers={}", self.workers),
+            format!("--bytes={}", Vec::from_iter(self.sizes.iter().map(u64::to_string)).join(",")),
+            format!("--dtype={}", flags.datatype),
+            format!("--iterations={}", flags.iters),
+            format!("--aggregate={}", flags.agg_iters),
+            format!("--warmup={}", flags.warmup_iters),
+            format!("--depth={}", flags.depth),
+            format!("--cycles={}", flags.run_cycles),
+            format!("--checks={}", flags.check),
+        ];
+        let root = self.root.map(|root| format!("--root={root}"));
+        always.into_iter().chain(root).chain(flags.segment.map(|bytes| format!("--segment={bytes}"))).collect()
+    }
+
+    /// The keys of the document that say what was measured.
+    pub fn keys(&self) -> Value {
+        json!({
+            "level": name(level(self.operation)),
+            "operation": name(self.operation),
+            "pattern": name(self.flags.pattern),
+            "links": self.links(),
+            "root": self.root,
+            "segment_bytes": self.flags.segment,
+            "dtype": self.flags.datatype.name(),
+            "depth": self.flags.depth,
+            "iters": self.flags.iters,
+            "agg_iters": self.flags.agg_iters,
+        })
+    }
+}

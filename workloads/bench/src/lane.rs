@@ -1,0 +1,85 @@
+//! One end of a link, with room for one iteration in flight.
+
+use std::rc::Rc;
+
+use rdt::manual::Stream;
+use rdt::{Actor, Op, Ref, Result, Tensor};
+
+use crate::buffer::Window;
+
+pub enum Lane {
+    Fetch { object: Ref<Vec<Tensor>>, targets: Vec<Tensor>, in_flight: Option<Op<Vec<Tensor>>> },
+    Manual { work: Work, stream: Stream, in_flight: bool },
+}
+
+/// What an iteration queues. The far end of a one-sided transfer is one range, so those go piece by piece.
+pub enum Work {
+    Send(Vec<Tensor>, Actor),
+    Receive(Vec<Tensor>, Actor),
+    Read(Vec<Tensor>, Rc<Window>),
+    Write(Rc<[Tensor]>, Window),
+}
+
+impl Lane {
+    pub fn fetch(object: Ref<Vec<Tensor>>, targets: Vec<Tensor>) -> Self {
+        Self::Fetch { object, targets, in_flight: None }
+    }
+
+    pub fn manual(work: Work) -> Result<Self> {
+        Ok(Self::Manual { work, stream: Stream::new()?, in_flight: false })
+    }
+
+    /// Starts an iteration, once the last has ended.
+    pub fn start(&mut self) -> Result<()> {
+        self.finish()?;
+        match self {
+            Self::Fetch { object, targets, in_flight } => *in_flight = Some(object.fetch_into(targets)?),
+            Self::Manual { work, stream, in_flight } => {
+                work.queue(stream)?;
+                *in_flight = true;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        match self {
+            Self::Fetch { in_flight, .. } => in_flight.take().map_or(Ok(()), |op| op.wait()),
+            Self::Manual { stream, in_flight, .. } => {
+                if std::mem::take(in_flight) {
+                    stream.synchronize()?;
+                }
+                Ok(())
+            }
+        }
+    }
+}
+
+impl Work {
+    fn queue(&self, stream: &Stream) -> Result<()> {
+        match self {
+            Self::Send(views, peer) => views.iter().try_for_each(|view| stream.send(view, peer)),
+            Self::Receive(views, peer) => views.iter().try_for_each(|view| stream.recv(view, peer)),
+            Self::Read(pieces, far) => {
+                pieces.iter().zip(&far.offsets).try_for_each(|(view, &at)| stream.read_remote(view, &far.region, at))
+            }
+            Self::Write(pieces, far) => {
+                pieces.iter().zip(&far.offsets).try_for_each(|(view, &at)| stream.write_remote(view, &far.region, at))
+            }
+        }
+    }
+}
+
+/// A lane of each link, which are started together.
+#[derive(Default)]
+pub struct Turn(pub Vec<Lane>);
+
+impl Turn {
+    pub fn start(&mut self) -> Result<()> {
+        self.0.iter_mut().try_for_each(Lane::start)
+    }
+
+    pub fn finish(&mut self) -> Result<()> {
+        self.0.iter_mut().try_for_each(Lane::finish)
+    }
+}

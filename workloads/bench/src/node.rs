@@ -1,0 +1,199 @@
+//! The one actor on each worker.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::rc::Rc;
+use std::time::Duration;
+
+use rdt::manual::{self, Stream};
+use rdt::{Actor, Dtype, Error, Ref, Result, Tensor};
+use serde::{Deserialize, Serialize};
+
+use crate::buffer::{Buffer, Level, Window};
+use crate::job::{Job, Operation, Phase};
+use crate::lane::{Lane, Turn, Work};
+use crate::schedule::Schedule;
+
+/// What the idle end of a link gives to the end that moves the bytes.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Offer {
+    Object(Ref<Vec<Tensor>>),
+    Source(Window),
+    Targets(Vec<Window>),
+}
+
+/// The buffers of one size.
+#[derive(Default)]
+struct Holdings {
+    bytes: u64,
+    seed: u32,
+    source: Option<Buffer>,
+    /// By sender, one for each turn.
+    targets: BTreeMap<u32, Vec<Buffer>>,
+    /// The targets of the ways back, by the receiver that they come from.
+    echoes: BTreeMap<u32, Buffer>,
+}
+
+impl Holdings {
+    /// The seed of one of a worker's buffers. Number 0 is that of what it sends.
+    fn seed(&self, worker: u32, number: u32) -> u64 {
+        u64::from(self.seed) << 40 ^ u64::from(worker) << 28 ^ u64::from(number)
+    }
+
+    fn source(&self) -> Result<&Buffer> {
+        self.source.as_ref().ok_or_else(|| Error::failed("this node sends nothing"))
+    }
+}
+
+pub struct Node {
+    job: Job,
+    worker: u32,
+    peers: BTreeMap<u32, Actor>,
+    level: Level,
+    /// What starts a phase, if the job's workers meet for that, and the stream that carries it.
+    token: Option<(Tensor, Stream)>,
+    held: Holdings,
+    schedule: Schedule,
+}
+
+#[rdt::actor]
+impl Node {
+    pub fn new(job: Job, worker: u32) -> Result<Self> {
+        let level = match job.operation {
+            Operation::Fetch => Level::Managed,
+            _ => Level::Manual(Rc::new(Stream::new()?)),
+        };
+        let mut token = None;
+        if job.meets() {
+            let (tensor, stream) = token.insert((manual::allocate(Dtype::U8, &[1])?, Stream::new()?));
+            stream.write(tensor, &[0])?;
+        }
+        let (peers, held, schedule) = Default::default();
+        Ok(Self { job, worker, peers, level, token, held, schedule })
+    }
+
+    pub fn introduce(&mut self, peers: BTreeMap<u32, Actor>) {
+        self.peers = peers;
+    }
+
+    /// Makes the buffers for a size. Returns what each peer needs of them.
+    pub fn allocate(&mut self, bytes: u64, seed: u32) -> Result<BTreeMap<u32, Offer>> {
+        let (job, worker) = (&self.job, self.worker);
+        self.held = Holdings { bytes, seed, ..Holdings::default() };
+        let mut number = 0;
+        let mut buffer = |held: &Holdings| {
+            number += 1;
+            Buffer::new(job, &self.level, bytes, held.seed(worker, number))
+        };
+        if job.echoes() || job.receivers(worker).next().is_some() {
+            let source = buffer(&self.held)?;
+            source.fill(self.held.seed(worker, 0))?;
+            self.held.source = Some(source);
+        }
+        for sender in job.senders(worker) {
+            let targets = (0..job.depth).map(|_| buffer(&self.held)).collect::<Result<_>>()?;
+            self.held.targets.insert(sender, targets);
+        }
+        for receiver in job.receivers(worker).filter(|_| job.echoes()) {
+            let target = buffer(&self.held)?;
+            self.held.echoes.insert(receiver, target);
+        }
+        self.offers()
+    }
+
+    fn offers(&self) -> Result<BTreeMap<u32, Offer>> {
+        let offer = match (self.job.operation, &self.held.source) {
+            (Operation::Fetch, Some(source)) => Offer::Object(rdt::put(&source.transfers)?),
+            (Operation::Read, Some(source)) => Offer::Source(source.expose()?),
+            (Operation::Write, _) => {
+                let expose = |targets: &[Buffer]| targets.iter().map(Buffer::expose).collect::<Result<_>>();
+                let each = self.held.targets.iter();
+                return each.map(|(&sender, targets)| Ok((sender, Offer::Targets(expose(targets)?)))).collect();
+            }
+            _ => return Ok(BTreeMap::new()),
+        };
+        Ok(self.job.receivers(self.worker).map(|receiver| (receiver, offer.clone())).collect())
+    }
+
+    /// Lays the lanes, with each peer's offer.
+    pub fn connect(&mut self, offers: BTreeMap<u32, Offer>) -> Result<()> {
+        self.schedule.turns = Vec::from_iter((0..self.job.depth).map(|_| Turn::default()));
+        if self.job.operation == Operation::Send {
+            return self.connect_both_ends();
+        }
+        for (peer, offer) in offers {
+            let targets = self.held.targets.get(&peer).into_iter().flatten();
+            let lanes: Result<Vec<_>> = match offer {
+                Offer::Object(object) => {
+                    Ok(targets.map(|target| Lane::fetch(object.clone(), target.transfers.clone())).collect())
+                }
+                Offer::Source(window) => {
+                    let window = Rc::new(window);
+                    targets.map(|target| Lane::manual(Work::Read(target.pieces()?, window.clone()))).collect()
+                }
+                Offer::Targets(windows) => {
+                    let pieces = Rc::<[_]>::from(self.held.source()?.pieces()?);
+                    windows.into_iter().map(|window| Lane::manual(Work::Write(pieces.clone(), window))).collect()
+                }
+            };
+            self.schedule.turns.iter_mut().zip(lanes?).for_each(|(turn, lane)| turn.0.push(lane));
+        }
+        Ok(())
+    }
+
+    fn connect_both_ends(&mut self) -> Result<()> {
+        let (held, peers, Schedule { turns, echo }) = (&self.held, &self.peers, &mut self.schedule);
+        let send = |peer| Lane::manual(Work::Send(held.source()?.transfers.clone(), peers[&peer].clone()));
+        let receive = |peer, into: &Buffer| Lane::manual(Work::Receive(into.transfers.clone(), peers[&peer].clone()));
+        for (number, turn) in turns.iter_mut().enumerate() {
+            let sends = self.job.receivers(self.worker).map(send);
+            let receives = held.targets.iter().map(|(&sender, targets)| receive(sender, &targets[number]));
+            turn.0 = sends.chain(receives).collect::<Result<_>>()?;
+        }
+        let sends = self.job.senders(self.worker).filter(|_| self.job.echoes()).map(send);
+        let receives = held.echoes.iter().map(|(&receiver, target)| receive(receiver, target));
+        echo.0 = sends.chain(receives).collect::<Result<_>>()?;
+        Ok(())
+    }
+
+    /// Returns when its part of the phase started and ended.
+    pub fn run(&mut self, phase: Phase) -> Result<Range<Duration>> {
+        self.meet()?;
+        let start = rdt::now();
+        self.schedule.run(&self.job, phase, self.held.bytes, !self.held.targets.is_empty())?;
+        Ok(start..rdt::now())
+    }
+
+    /// The leader hears from all its peers, and then lets them go. Calls alone would reach them further apart
+    /// than a short phase lasts.
+    fn meet(&self) -> Result<()> {
+        let Some((token, stream)) = &self.token else { return Ok(()) };
+        let hear = || self.peers.values().try_for_each(|peer| stream.recv(token, peer));
+        let say = || self.peers.values().try_for_each(|peer| stream.send(token, peer));
+        if self.job.leads(self.worker) { hear().and_then(|()| say()) } else { say().and_then(|()| hear()) }?;
+        stream.synchronize()
+    }
+
+    /// Fills the targets that a phase writes with what nobody sends.
+    pub fn spoil(&self, phase: Phase) -> Result<()> {
+        self.reached(phase).try_for_each(|(target, seed)| target.fill(!seed))
+    }
+
+    pub fn count_wrong(&self, phase: Phase) -> Result<u64> {
+        self.reached(phase).map(|(target, seed)| Ok(u64::from(!target.holds(seed)?))).sum()
+    }
+
+    /// The targets that a phase writes, each with its sender's seed.
+    fn reached(&self, phase: Phase) -> impl Iterator<Item = (&Buffer, u64)> {
+        let (held, count) = (&self.held, self.job.targets_reached(phase));
+        let forth = held.targets.iter().flat_map(move |(peer, all)| all[..count].iter().map(move |one| (peer, one)));
+        let back = held.echoes.iter().filter(move |_| phase == Phase::Latency);
+        forth.chain(back).map(|(&peer, target)| (target, held.seed(peer, 0)))
+    }
+
+    pub fn release(&mut self) -> Result<()> {
+        self.schedule = Schedule::default();
+        let Holdings { source, targets, echoes, .. } = std::mem::take(&mut self.held);
+        targets.into_values().flatten().chain(echoes.into_values()).chain(source).try_for_each(Buffer::release)
+    }
+}
