@@ -22,7 +22,7 @@ pub fn rewritten(path: &Path, tag: Tag, change: impl Fn(&[u8]) -> Vec<u8>) -> Ta
         }
     }
     let tape = Tape::new();
-    Scribe::start(Some(File::create(&tape.path).unwrap()), None, &entries).unwrap();
+    Scribe::start(Some(File::create(&tape.path).unwrap()), None, None, &entries).unwrap();
     tape
 }
 

@@ -63,7 +63,12 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
     Replay(Replay),
     /// Measure transfers between workers against the best plain copy
     #[command(after_help = bench::EXAMPLES)]
-    Bench(Bench),
+    Bench {
+        #[command(flatten)]
+        bench: Bench,
+        #[command(flatten)]
+        page: Page,
+    },
     /// Show what changed between two results of `run --json` or `bench --json`, and fail on a regression
     #[command(after_help = "Example:
   for run in 1 2 3 4 5; do rdt-host bench --json; done > base.json
@@ -117,6 +122,8 @@ pub struct Run {
     /// Write a timeline that Perfetto opens
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
+    #[command(flatten)]
+    pub page: Page,
     /// Run in the simulator, in virtual time; the seed decides the schedule and the faults, and seed 0
     /// without faults is the undisturbed run
     #[arg(long, conflicts_with = "device", help_heading = SIMULATOR)]
@@ -158,9 +165,18 @@ pub struct Replay {
     /// Write the recorded run's timeline, which Perfetto opens
     #[arg(long, value_name = "FILE")]
     pub trace: Option<PathBuf>,
+    #[command(flatten)]
+    pub page: Page,
     /// End after this much real time, such as 90s or 5m
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub timeout: Option<Duration>,
+}
+
+#[derive(Debug, Args)]
+pub struct Page {
+    /// Write a report with charts, as one HTML page that needs no network
+    #[arg(long, value_name = "FILE")]
+    pub report: Option<PathBuf>,
 }
 
 /// What `run` and `explore` share.

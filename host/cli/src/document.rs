@@ -81,6 +81,13 @@ impl Document {
         Kept { status: (*status).into(), code: *code, error: error.clone(), keys: keys.clone(), text: text.clone() }
     }
 
+    /// As `--json` prints it, but for `format`.
+    pub fn to_json(&self) -> Value {
+        let error = self.verdict.error.as_ref().map(|(kind, message)| json!({"kind": kind, "message": message}));
+        let ending = [("status".into(), self.verdict.status.into()), ("error".into(), error.into())];
+        Value::Object(self.keys.clone().into_iter().chain(ending).collect())
+    }
+
     pub fn of_kept(Kept { status, code, error, keys, text }: Kept) -> Result<Self> {
         let endings =
             [("passed", 0), ("failed", 1), ("timed-out", 1), ("error", 2), ("error", 3), ("interrupted", 130)];

@@ -21,6 +21,7 @@ mod machine;
 mod program;
 mod record;
 mod recorder;
+mod report;
 mod rerun;
 mod result_file;
 mod runner;

@@ -11,7 +11,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
 use crate::document::{Document, Verdict};
-use crate::{commands, console, helper};
+use crate::{commands, console, helper, report};
 
 pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
@@ -34,7 +34,7 @@ pub fn main() -> u8 {
         Command::Replay(arguments) => commands::replay(&arguments, json),
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
-        Command::Bench(arguments) => commands::bench(&arguments, json),
+        Command::Bench { bench, page } => report::of_bench(page.report, || commands::bench(&bench, json)),
         Command::Compare(arguments) => commands::compare(&arguments),
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::List => Ok(commands::list()),

@@ -1,4 +1,5 @@
-//! `--record` and `--trace`: the first and last entries of a recording, and the files that a run's journal goes to.
+//! `--record`, `--trace` and `--report`: the first and last entries of a recording, and the files that a run's
+//! journal goes to.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -8,12 +9,14 @@ use std::path::{Path, PathBuf};
 
 use rdt_core::message::Notice;
 use rdt_core::{Error, Kind, Result, refuse};
+use rdt_recording::overview::Overview;
 use rdt_recording::{Perfetto, SIGNATURE, Scribe, Tag, Wanted, push};
 use rustix::fs::Access;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::document::{Document, Kept};
+use crate::report::{self, Report};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 /// As many as Linux follows.
@@ -42,9 +45,10 @@ pub struct End {
 pub struct Keep {
     pub record: Option<PathBuf>,
     pub trace: Option<PathBuf>,
+    pub report: Option<PathBuf>,
 }
 
-fn unwritable(path: &Path, error: &io::Error) -> Error {
+pub fn unwritable(path: &Path, error: &io::Error) -> Error {
     Kind::Io.error(error.to_string()).about(format_args!("cannot write {}", path.display()))
 }
 
@@ -105,14 +109,26 @@ impl Keep {
             check_replaceable("--record", path, "recording", SIGNATURE)?;
         }
         if let Some(path) = &self.trace {
-            check_target("--trace", path, used.chain(self.record.as_deref()))?;
+            check_target("--trace", path, used.clone().chain(self.record.as_deref()))?;
             check_replaceable("--trace", path, "timeline", Perfetto::OPENING)?;
+        }
+        if let Some(path) = &self.report {
+            check_target("--report", path, used.chain(self.record.as_deref()).chain(self.trace.as_deref()))?;
+            check_replaceable("--report", path, "report", report::OPENING.as_bytes())?;
         }
         Ok(())
     }
 
     pub fn wanted(&self) -> Wanted {
-        Wanted { steps: self.record.is_some(), timeline: self.record.is_some() || self.trace.is_some() }
+        Wanted { steps: self.record.is_some(), timeline: self.any().is_some() }
+    }
+
+    fn any(&self) -> Option<&PathBuf> {
+        self.record.as_ref().or(self.trace.as_ref()).or(self.report.as_ref())
+    }
+
+    pub fn report_of(&self, start: &Start) -> Option<Report> {
+        self.report.clone().map(|path| Report { path, arguments: start.arguments.clone(), story: None })
     }
 
     pub fn open_trace(&self) -> Result<Option<Perfetto>> {
@@ -134,20 +150,23 @@ fn create(path: &Path) -> Result<File> {
 pub struct Recorder {
     keep: Keep,
     scribe: Scribe,
+    pub report: Option<Report>,
 }
 
 impl Recorder {
     /// `None` if nothing is to be kept.
     pub fn begin(keep: &Keep, start: &Start, component: &[u8]) -> Result<Option<Self>> {
-        let Some(path) = keep.record.as_ref().or(keep.trace.as_ref()) else { return Ok(None) };
+        let Some(path) = keep.any() else { return Ok(None) };
         let (trace, recording) = (keep.open_trace()?, keep.record.as_deref().map(create).transpose()?);
         let mut first = Vec::new();
         if recording.is_some() {
             push(&mut first, Tag::Start, |body| body.bytes().extend(json!(start).to_string().as_bytes()));
             push(&mut first, Tag::Component, |body| body.bytes().extend(component));
         }
-        let scribe = Scribe::start(recording, trace, &first).map_err(|error| unwritable(path, &error))?;
-        Ok(Some(Self { keep: keep.clone(), scribe }))
+        let report = keep.report_of(start);
+        let overview = report.is_some().then(Overview::default);
+        let scribe = Scribe::start(recording, trace, overview, &first).map_err(|error| unwritable(path, &error))?;
+        Ok(Some(Self { keep: keep.clone(), scribe, report }))
     }
 
     pub fn take(&self, notice: &Notice) {
@@ -162,12 +181,14 @@ impl Recorder {
 
     /// Ends the recording with the run's document, to which it adds the `transcript_digest`.
     pub fn end(self, mut document: Document, schedule: Value) -> Document {
-        let written = self.scribe.finish();
+        let mut written = self.scribe.finish();
         if self.keep.record.is_some() {
             document = document.with(json!({"transcript_digest": hex::encode(written.transcripts.digest())}));
         }
         let (mut last, end) = (Vec::new(), End { document: document.kept(), schedule });
         push(&mut last, Tag::End, |body| body.bytes().extend(json!(end).to_string().as_bytes()));
-        self.keep.settle(document, written.close(&last))
+        let report = self.report.zip(written.overview.take());
+        let document = self.keep.settle(document, written.close(&last));
+        report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview))
     }
 }

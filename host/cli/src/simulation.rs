@@ -13,6 +13,7 @@ use crate::arguments::Simulator;
 use crate::document::Document;
 use crate::launch::{Request, Stage};
 use crate::record::Record;
+use crate::report::Story;
 use crate::rerun::Rerun;
 use crate::summary::summary;
 
@@ -93,6 +94,9 @@ pub fn perform(
         );
         outcome.tally.warn("stale-schedule", &message, &[]);
     }
+    if request.keep.report.is_some() && schedule.is_none() {
+        add_story(stage, request, plan, &outcome);
+    }
     let (rerun, story) = (Rerun::of(plan, &outcome, schedule.as_ref()), std::mem::take(&mut outcome.story));
     let record = stage.close(record(plan, outcome));
     let document = if story.is_empty() {
@@ -101,6 +105,17 @@ pub fn perform(
         Document::of_run(&record, format!("{}\n\n{}", summary(&record), numbered(&story))).with(json!({"story": story}))
     };
     Ok(stage.conclude(document, json!(rerun)))
+}
+
+/// Gives the report the story of a failure. The search is no part of the run's time.
+fn add_story(stage: &mut Stage, request: &Request, plan: &Plan, outcome: &Outcome) {
+    let begun = Instant::now();
+    stage.console.stage("shrinking");
+    let story = Story::find(plan, outcome, &Terminal::new(stage, request, false));
+    if let Some(report) = stage.recorder.as_mut().and_then(|recorder| recorder.report.as_mut()) {
+        report.story = story;
+    }
+    stage.start += begun.elapsed();
 }
 
 /// How often each fault struck, for those that were allowed.

@@ -47,6 +47,10 @@ tags! {
     Process = 32,
     Begin = 33,
     Finish = 34,
+    /// What a process's tensors take from now on.
+    Memory = 128,
+    /// A worker's process has ended before the run.
+    Loss = 129,
 }
 
 impl Tag {

@@ -25,6 +25,8 @@ pub struct Journal {
     pub wanted: Wanted,
     bytes: Vec<u8>,
     turn: Option<ActorId>,
+    /// The bytes that each process was last said to hold.
+    held: Vec<u64>,
 }
 
 fn number(process: WorkerId) -> u64 {
@@ -36,7 +38,7 @@ impl Journal {
     const FULL: usize = 32 << 10;
 
     pub fn new(wanted: Wanted) -> Self {
-        Self { wanted, bytes: Vec::new(), turn: None }
+        Self { wanted, bytes: Vec::new(), turn: None, held: Vec::new() }
     }
 
     pub fn is_full(&self) -> bool {
@@ -74,6 +76,18 @@ impl Journal {
 
     pub fn leave(&mut self, actor: ActorId) {
         push(&mut self.bytes, Tag::Leave, |body| body.put(actor.0));
+    }
+
+    /// Adds nothing unless the bytes have changed.
+    pub fn memory(&mut self, time: u64, process: WorkerId, bytes: u64) {
+        self.held.resize(self.held.len().max(process.serial() + 1), 0);
+        if std::mem::replace(&mut self.held[process.serial()], bytes) != bytes {
+            push(&mut self.bytes, Tag::Memory, |body| body.put((time, number(process), bytes)));
+        }
+    }
+
+    pub fn loss(&mut self, time: u64, process: WorkerId) {
+        push(&mut self.bytes, Tag::Loss, |body| body.put((time, number(process))));
     }
 
     /// A call has its actor's id, since an actor runs one at a time.

@@ -7,6 +7,7 @@ mod container;
 mod digest;
 mod entry;
 mod journal;
+pub mod overview;
 mod perfetto;
 mod reader;
 mod scribe;

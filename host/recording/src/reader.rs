@@ -6,7 +6,7 @@ use std::io::Read;
 use rdt_core::{Result, refuse};
 
 use crate::container::{Frame, FrameReader, unreadable};
-use crate::entry::{self, Entry};
+use crate::entry::{self, Entry, Tag};
 
 /// A component's limit, and a little more for an entry's other fields.
 const LONGEST_ENTRY: usize = (1 << 30) + (1 << 20);
@@ -47,7 +47,7 @@ impl<R: Read> Reader<R> {
             let rest = &self.bytes[self.consumed..];
             match rest.first_chunk().map(entry::length) {
                 Some(len) if len > LONGEST_ENTRY => refuse!(BadInput, "the recording has an entry of {len} bytes"),
-                Some(len) if len <= rest.len() && rest[0] >= FIRST_OPTIONAL => {
+                Some(len) if len <= rest.len() && rest[0] >= FIRST_OPTIONAL && Tag::of(rest[0]).is_none() => {
                     self.consumed += len;
                     continue;
                 }
@@ -80,7 +80,7 @@ mod tests {
 
     use super::*;
     use crate::container::{FRAME, FrameWriter};
-    use crate::entry::{Tag, push};
+    use crate::entry::push;
 
     /// The bodies that can be read, and whether the file was refused or damaged.
     fn read(file: &[u8]) -> (Vec<Vec<u8>>, bool) {
@@ -131,7 +131,7 @@ mod tests {
             FrameWriter::new(&mut file).unwrap().write(entries.as_flattened()).unwrap();
             Reader::new(&file[..]).unwrap().entry().ok().map(|entry| entry.unwrap().body.to_vec())
         };
-        assert_eq!([127, 128, 255].map(first_after), [None, Some(vec![7]), Some(vec![7])]);
+        assert_eq!([127, Tag::Memory as u8, 255].map(first_after), [None, Some(vec![9]), Some(vec![7])]);
     }
 
     #[test]

@@ -11,6 +11,7 @@ use parking_lot::{Condvar, Mutex};
 use crate::container::{FRAME, FrameWriter};
 use crate::digest::Transcripts;
 use crate::entry::entries;
+use crate::overview::Overview;
 use crate::perfetto::Perfetto;
 
 /// An entry is in the file at most this long after it was handed in.
@@ -32,6 +33,7 @@ pub struct Scribe {
 /// What has become of the entries. After an error, a file gets no more.
 pub struct Written {
     pub transcripts: Transcripts,
+    pub overview: Option<Overview>,
     recording: Option<io::Result<FrameWriter<File>>>,
     trace: Option<Perfetto>,
 }
@@ -46,6 +48,7 @@ impl Written {
         for entry in entries(bytes) {
             self.transcripts.add(entry);
             self.trace.iter_mut().for_each(|trace| trace.add(entry).expect("this release wrote the entry"));
+            self.overview.iter_mut().for_each(|overview| overview.add(entry).expect("this release wrote the entry"));
         }
     }
 
@@ -58,10 +61,15 @@ impl Written {
 
 impl Scribe {
     /// The `first` entries are in the recording when this returns.
-    pub fn start(recording: Option<File>, trace: Option<Perfetto>, first: &[u8]) -> io::Result<Self> {
+    pub fn start(
+        recording: Option<File>,
+        trace: Option<Perfetto>,
+        overview: Option<Overview>,
+        first: &[u8],
+    ) -> io::Result<Self> {
         let mut frames = recording.map(FrameWriter::new).transpose()?;
         frames.iter_mut().try_for_each(|frames| frames.write(first))?;
-        let mut written = Written { transcripts: Transcripts::default(), recording: frames.map(Ok), trace };
+        let mut written = Written { transcripts: Transcripts::default(), overview, recording: frames.map(Ok), trace };
         let shared = Arc::<(Mutex<Tray>, Condvar)>::default();
         let theirs = shared.clone();
         let write = move || {

@@ -89,6 +89,9 @@ impl Run {
         while let Some((worker, mut link, cause)) = self.processes.reap() {
             deliver(worker, &mut link, &mut self.coordinator);
             self.watch.remove(worker);
+            if self.coordinator.is_running() {
+                self.driver.chart_loss(worker);
+            }
             self.coordinator.handle_loss(worker, &cause);
         }
         self.watch_the_clock(listener.requests());

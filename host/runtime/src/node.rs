@@ -87,6 +87,10 @@ impl Node {
         self.host.worker.lock()
     }
 
+    pub fn chart_loss(&self, worker: WorkerId) {
+        self.host.chart(|journal, now| journal.loss(now, worker));
+    }
+
     pub fn receive(&mut self, message: ToWorker) {
         self.stirred |= !matches!(message, ToWorker::Ping);
         self.core().handle_message(message);
@@ -170,6 +174,7 @@ impl Node {
 
 /// A journal goes ahead of each message, so that a recording has the steps behind all that the coordinator has heard.
 fn hand_in(host: &Host, post: &mut impl Post, is_due: impl FnOnce(&Journal) -> bool) {
+    host.chart_memory();
     let entries = host.journal.as_deref().map(Mutex::lock).filter(|it| is_due(it)).and_then(|mut it| it.take());
     entries.into_iter().for_each(|entries| post.send(ToCoordinator::Notice(Notice::Journal(entries.into()))));
 }

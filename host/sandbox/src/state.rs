@@ -75,6 +75,14 @@ impl Host {
         self.chart(|journal, now| {
             let worker = self.worker.lock();
             journal.begin_work(now, (worker.id(), stream), id, work, worker.fabric());
+            journal.memory(now, worker.id(), worker.held_bytes());
+        });
+    }
+
+    pub fn chart_memory(&self) {
+        self.chart(|journal, now| {
+            let worker = self.worker.lock();
+            journal.memory(now, worker.id(), worker.held_bytes());
         });
     }
 }

@@ -81,7 +81,7 @@ pub struct Outcome {
 
 impl Outcome {
     /// What two runs share when they fail in the same way. `None` unless the run failed by itself.
-    pub(crate) fn symptom(&self) -> Option<(String, Option<String>)> {
+    pub fn symptom(&self) -> Option<(String, Option<String>)> {
         let (Ending::Failed(error) | Ending::Hung(error)) = &self.ending else { return None };
         Some((error.kind().into(), error.origin().map(String::from)))
     }

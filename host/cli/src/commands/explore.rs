@@ -26,7 +26,7 @@ const MOST_MISSED: usize = 9;
 
 pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     let transport = simulation::transport_named(explore.transport.as_deref())?;
-    let (source, request) = Request::of(explore.job, Vec::new(), Keep { record: explore.record, trace: None })?;
+    let (source, request) = Request::of(explore.job, Vec::new(), Keep { record: explore.record, ..Keep::default() })?;
     if let Some(path) = &explore.corpus {
         check_target("--corpus", path, request.paths(&source).chain(request.keep.record.as_deref()))?;
     }

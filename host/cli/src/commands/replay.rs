@@ -8,6 +8,7 @@ use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::id::ActorId;
 use rdt_core::message::{Address, Channel, Notice};
 use rdt_core::{Error, Kind, Result, refuse};
+use rdt_recording::overview::Overview;
 use rdt_recording::{Entry, Perfetto, Reader, Stop, Tag, Transcripts};
 use rdt_sandbox::{DIVERGED, Input, Pacing, Workload};
 use serde::de::DeserializeOwned;
@@ -17,6 +18,7 @@ use crate::arguments::Replay;
 use crate::console::Console;
 use crate::document::Document;
 use crate::recorder::{End, Keep, RELEASE, Start};
+use crate::report::Report;
 use crate::rerun::Rerun;
 use crate::workloads::cache;
 
@@ -68,34 +70,37 @@ fn expect(reader: &mut Reader<BufReader<File>>, tag: Tag) -> Result<Entry<'_>> {
 
 pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
     Input::open(&replay.file)?.file_size()?;
-    let keep = Keep { record: None, trace: replay.trace.clone() };
+    let keep = Keep { record: None, trace: replay.trace.clone(), report: replay.page.report.clone() };
     keep.check([replay.file.as_path()].into_iter())?;
     let (console, begun) = (Console::new(&replay.file.display().to_string(), json), Instant::now());
     let go_on = || match replay.timeout {
         Some(limit) if begun.elapsed() >= limit => Err(Error::new(LATE, "")),
         _ => Ok(()),
     };
-    let mut trace = None;
-    let document = match (perform(&replay.file, &keep, &mut trace, &console, &go_on), replay.timeout) {
+    let (mut trace, mut report) = (None, None);
+    let document = match (perform(&replay.file, &keep, &mut trace, &mut report, &console, &go_on), replay.timeout) {
         (Ok(document), _) => document,
         (Err(error), Some(limit)) if error.kind() == LATE => Document::unstarted(&Ending::TimedOut(limit)),
         (Err(error), _) if error.kind() == DIVERGED => Document::unstarted(&Ending::Failed(error)).diverged(),
         (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
         (Err(error), _) => return Err(error),
     };
-    Ok(keep.settle(document, [Ok(()), trace.map_or(Ok(()), Perfetto::close)]))
+    let document = keep.settle(document, [Ok(()), trace.map_or(Ok(()), Perfetto::close)]);
+    Ok(report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview)))
 }
 
 fn perform(
     file: &Path,
     keep: &Keep,
     trace: &mut Option<Perfetto>,
+    report: &mut Option<(Report, Overview)>,
     console: &Console,
     go_on: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<Document> {
     let recording = Recording::open(file)?;
     let Start { release, simulated, arguments, seed, functions } = &recording.start;
     let facts = json!({"workload": arguments.first(), "seed": seed, "simulated": simulated});
+    *report = keep.report_of(&recording.start).map(|report| (report, Overview::default()));
     console.stage("compiling");
     let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, console, go_on)?;
     let guests = (!scheduled).then(|| Workload::replaying(&recording.component, cache().as_deref(), functions.clone()));
@@ -110,6 +115,7 @@ fn perform(
         steps += u64::from(entry.tag.is_step());
         guests.iter_mut().try_for_each(|guests| guests.follow(entry, go_on))?;
         trace.iter_mut().try_for_each(|trace| trace.add(entry))?;
+        report.iter_mut().try_for_each(|(_, overview)| overview.add(entry))?;
         if entry.tag == Tag::Line {
             console.show(line(entry)?);
         }

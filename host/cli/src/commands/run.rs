@@ -25,7 +25,8 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some((flag, _)) = flags.iter().find(|flag| flag.1) {
         refuse!(Usage, "{flag} is for the simulator; add --sim");
     }
-    let (source, request) = Request::of(run.job, run.outputs, Keep { record: run.record, trace: run.trace })?;
+    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, keep)?;
     let machine = Machine::choose(&run.hardware, request.timeout)?;
     let mut stage = Stage::set(&source, &request, Pacing::Epochs, json)?;
     let record = perform(&mut stage, &source, &machine, &request)?;
@@ -34,7 +35,8 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
 
 fn simulate(run: Run, json: bool) -> Result<Document> {
     let transport = simulation::transport_named(run.hardware.transport.as_deref())?;
-    let (source, request) = Request::of(run.job, run.outputs, Keep { record: run.record, trace: run.trace })?;
+    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, keep)?;
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
     let plan = Plan { transport, memory: run.hardware.memory, ..simulation::plan(&stage, &request, run.simulator) };
     simulation::perform(&mut stage, &request, &plan, request.seed, run.schedule, true)

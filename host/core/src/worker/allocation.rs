@@ -104,7 +104,8 @@ impl Worker {
         self.config.pools.first().map_or((0, 0), |(memory, limit)| (self.pools[memory].used, *limit))
     }
 
-    pub(super) fn held_bytes(&self) -> u64 {
+    /// The bytes in use in all its pools.
+    pub fn held_bytes(&self) -> u64 {
         self.pools.values().map(|pool| pool.used).sum()
     }
 

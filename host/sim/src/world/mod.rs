@@ -343,6 +343,7 @@ impl World<'_> {
                 Action::Meet(_) | Action::Part(_) | Action::Close(_) | Action::Exit => {}
             }
         }
+        self.machines[worker].host.chart_memory();
         self.queue_guests(worker, TURN_NS);
         let deadline = self.machines[worker].core().next_deadline();
         if std::mem::replace(&mut self.machines[worker].alarm, deadline) != deadline {

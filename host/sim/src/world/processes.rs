@@ -38,6 +38,7 @@ impl World<'_> {
         }
         self.see(worker, Event::Died)?;
         let machine = &mut self.machines[worker];
+        machine.host.chart(|journal, now| journal.loss(now, worker));
         (machine.guests, machine.runnable, machine.down, machine.across, machine.streams) = Default::default();
         machine.up.truncate(machine.up.len().saturating_sub(unsent));
         if machine.up.is_empty() {

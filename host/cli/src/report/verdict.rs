@@ -1,0 +1,157 @@
+//! The top of a page: what ran, how it ended, and what went wrong.
+
+use maud::{Markup, html};
+use rdt_core::coordinator::Finding;
+use rdt_core::error::Size;
+
+use super::facts::Facts;
+use super::section;
+use super::story::Story;
+use super::words::{clipped, counted, figure, grouped, left_out, time};
+
+const MOST_FINDINGS: usize = 20;
+const MOST_ITEMS: usize = 12;
+const LONGEST_MESSAGE: usize = 4000;
+
+fn listed<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
+    clipped(&Vec::from_iter(items.into_iter().map(String::as_str)).join(", "), 200)
+}
+
+pub fn heading(title: &str, arguments: &[String], facts: &Facts) -> Markup {
+    let words = arguments.iter().map(|word| shlex::try_quote(word).unwrap_or(word.into()));
+    html! {
+        header {
+            h1 {
+                (title) " "
+                span #status .badge .(if facts.error.is_none() { "passed" } else { "failed" }) { (facts.status) }
+                @if facts.simulated { " " span.badge.simulated { "simulated" } }
+            }
+            @if !arguments.is_empty() {
+                p.note { "Arguments: " code #arguments { (clipped(&Vec::from_iter(words).join(" "), 400)) } }
+            }
+            p #setting .note { (setting(facts).join(" · ")) }
+            @if facts.simulated {
+                p.note { "Times are virtual. They come from a model of the link, and not from hardware." }
+            }
+        }
+    }
+}
+
+fn setting(facts: &Facts) -> Vec<String> {
+    let mut parts = Vec::new();
+    let workers = counted(facts.workers.into(), "worker");
+    if let Some(it) = &facts.simulation {
+        let (device, transport, latency) = (&it.device, &it.transport, time(it.latency_s * 1e9));
+        parts.push(format!("{workers} on a simulated {device}"));
+        parts.push(format!("{transport} at {latency} and {} GB/s", figure(it.gb_per_s)));
+        let struck = it.faults.iter().filter(|(_, times)| **times > 0);
+        let struck = Vec::from_iter(struck.map(|(fault, times)| format!("{fault} ×{times}")));
+        parts.extend((!struck.is_empty()).then(|| format!("faults: {}", listed(&struck))));
+    } else if let Some(device) = &facts.device {
+        parts.push(format!("{workers} on {device}"));
+        parts.extend((!facts.cards.is_empty()).then(|| listed(&facts.cards)));
+    }
+    let bench = [
+        ("level", &facts.level),
+        ("pattern", &facts.pattern),
+        ("operation", &facts.operation),
+        ("transport", &facts.transport),
+    ];
+    parts.extend(bench.iter().filter_map(|(key, value)| Some(format!("{key}: {}", value.as_ref()?))));
+    parts.extend(facts.links.map(|links| counted(links, "link")));
+    parts.extend(facts.depth.map(|depth| format!("depth {depth}")));
+    parts.extend(facts.segment_bytes.map(|bytes| format!("segments of {}", Size(bytes))));
+    parts.extend(facts.seed.filter(|_| facts.level.is_none()).map(|seed| format!("seed {seed}")));
+    parts.extend(facts.replay.is_some().then(|| "from a recording".into()));
+    parts.iter().map(|part| clipped(part, 220)).collect()
+}
+
+pub fn tile(name: &str, value: &str, detail: &str) -> Markup {
+    html! { div { dt { (name) } dd { strong { (value) } small { (detail) } } } }
+}
+
+pub fn figures(facts: &Facts) -> Markup {
+    let Facts { transfers, memory, .. } = facts;
+    // A replay that did not reach the recorded document knows none of these.
+    if facts.device.is_none() {
+        return html! {};
+    }
+    let (elapsed, ways) = (time(facts.elapsed_s * 1e9), listed(transfers.by_transport.keys()));
+    let ways = if ways.is_empty() { ways } else { format!("over {ways}") };
+    let leaked = format!("sum of workers' peaks; {} leaked", Size(memory.leaked_bytes));
+    html! {
+        dl #figures {
+            @match facts.virtual_s {
+                Some(seconds) => (tile("Virtual time", &time(seconds * 1e9), &format!("simulated in {elapsed}"))),
+                None => (tile("Time", &elapsed, "with compiling and starting")),
+            }
+            (tile("Moved", &Size(transfers.bytes).to_string(), &ways))
+            (tile("Transfers", &grouped(transfers.completed), &format!("and {} failed", grouped(transfers.failed))))
+            (tile("Peak memory", &Size(memory.peak_bytes).to_string(), &leaked))
+        }
+    }
+}
+
+/// The error, the findings and the warnings. A story goes with the finding that failed the run, if one did.
+pub fn trouble(facts: &Facts, story: Option<&Story>) -> Markup {
+    let Facts { error, findings, warnings, .. } = facts;
+    let message = error.as_ref().map(|error| error.message.as_str());
+    let quoted = |finding: &Finding| message.is_some_and(|message| message.contains(&finding.message));
+    let cause = findings.iter().take(MOST_FINDINGS).position(quoted);
+    let told = html! {
+        @match story {
+            Some(story) => (story),
+            None if facts.status == "failed" && facts.level.is_none() && !facts.simulated => p.note {
+                "A live run has no story. " code { "explore" } " looks for the same failure, and tells the steps to it."
+            },
+            None if facts.status == "failed" && facts.simulated => p.note {
+                "This run has no story. " code { "explore" } " with its seed and flags tells one."
+            },
+            None => {},
+        }
+    };
+    html! {
+        @if let Some(error) = error.as_ref().filter(|error| findings.iter().all(|it| it.message != error.message)) {
+            (section("error", "Error", facts, html! {
+                article.failed {
+                    h3 { (clipped(&error.kind, 80)) }
+                    pre { (clipped(&error.message, LONGEST_MESSAGE)) }
+                    @if cause.is_none() { (told) }
+                }
+            }))
+        }
+        @if error.is_none() && story.is_some() { (section("steps", "Schedule", facts, told.clone())) }
+        @if !findings.is_empty() {
+            (section("findings", "Findings", facts, html! {
+                @for (place, finding) in findings.iter().take(MOST_FINDINGS).enumerate() {
+                    article.failed { (details(finding)) @if Some(place) == cause { (told) } }
+                }
+                (left_out(findings.len(), MOST_FINDINGS, "findings"))
+            }))
+        }
+        @if !warnings.is_empty() {
+            (section("warnings", "Warnings", facts, html! {
+                @for warning in warnings.iter().take(MOST_FINDINGS) { article.warned { (details(warning)) } }
+                (left_out(warnings.len(), MOST_FINDINGS, "warnings"))
+            }))
+        }
+    }
+}
+
+fn details(Finding { kind, message, actors, operations, bytes }: &Finding) -> Markup {
+    html! {
+        h3 { (clipped(kind, 80)) }
+        pre { (clipped(message, LONGEST_MESSAGE)) }
+        dl.details {
+            @if !actors.is_empty() { dt { "Actors" } dd { (listed(actors)) } }
+            @if !operations.is_empty() {
+                dt { "Operations" }
+                dd {
+                    @for operation in operations.iter().take(MOST_ITEMS) { div { (clipped(operation, 200)) } }
+                    (left_out(operations.len(), MOST_ITEMS, "operations"))
+                }
+            }
+            @if let Some(bytes) = bytes { dt { "Bytes" } dd { (bytes.start) ".." (bytes.end) } }
+        }
+    }
+}

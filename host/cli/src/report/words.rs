@@ -1,0 +1,78 @@
+//! Numbers and names as a page writes them.
+
+use std::ops::Range;
+
+use maud::{Markup, html};
+use rdt_recording::overview::Overview;
+
+use crate::console::harmless;
+
+/// The units of time, with their nanoseconds.
+const TIMES: [(&str, f64); 7] =
+    [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("min", 6e10), ("h", 3.6e12), ("days", 8.64e13)];
+
+/// At most this many characters of a guest's text, with none that would hide or reorder the others.
+pub fn clipped(text: &str, most: usize) -> String {
+    text.char_indices().nth(most).map_or_else(|| harmless(text), |(end, _)| harmless(&text[..end]) + "…")
+}
+
+pub fn grouped(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+pub fn counted(number: u64, thing: &str) -> String {
+    format!("{} {thing}{}", grouped(number), if number == 1 { "" } else { "s" })
+}
+
+/// To three significant digits, or to its whole part.
+pub fn figure(number: f64) -> String {
+    match number.abs() {
+        0.0 => "0".into(),
+        size @ 1e-6..1e9 => {
+            let text = format!("{number:.*}", (2.0 - size.log10().floor()).max(0.0) as usize);
+            if text.contains('.') { text.trim_end_matches('0').trim_end_matches('.').into() } else { text }
+        }
+        _ => format!("{number:.2e}"),
+    }
+}
+
+/// Seconds go on to 1,000, since people think of few times in minutes.
+pub fn time_unit(nanoseconds: f64) -> (&'static str, f64) {
+    let fits = |unit: &(&str, f64)| nanoseconds.abs() >= if unit.1 > 1e9 { (3.0 * unit.1).max(1e12) } else { unit.1 };
+    TIMES.into_iter().rfind(fits).unwrap_or(TIMES[0])
+}
+
+pub fn time(nanoseconds: f64) -> String {
+    let (unit, scale) = time_unit(nanoseconds);
+    format!("{} {unit}", figure(nanoseconds / scale))
+}
+
+pub fn workers(range: &Range<u32>) -> String {
+    if range.len() > 1 {
+        format!("workers {}–{}", range.start, range.end - 1)
+    } else {
+        format!("worker {}", range.start)
+    }
+}
+
+/// The first actors on these workers, and how many others they have had.
+pub fn actors(overview: &Overview, range: &Range<u32>) -> String {
+    let each = || overview.workers.range(range.clone()).map(|(_, worker)| worker);
+    let names = Vec::from_iter(each().flat_map(|worker| &worker.names).take(2).map(|name| clipped(name, 24)));
+    match each().map(|worker| worker.actors).sum::<u64>() - names.len() as u64 {
+        0 => names.join(", "),
+        more => format!("{} and {} more", names.join(", "), grouped(more)),
+    }
+}
+
+/// Says what a list that stops at `most` has left out.
+pub fn left_out(total: usize, most: usize, things: &str) -> Markup {
+    html! {
+        @if total > most {
+            p.summarised {
+                "These are the first " (most) " of " (grouped(total as u64)) " " (things) ". "
+                code { "--json" } " has all."
+            }
+        }
+    }
+}

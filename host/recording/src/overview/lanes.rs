@@ -1,0 +1,126 @@
+//! The rows of a timeline: one for each of the first tracks, and a few that all the rest share.
+
+use std::collections::{BTreeMap, HashMap};
+
+use super::bins::{Bins, Cell};
+
+/// The coordinator and this many workers have lanes of their own.
+const DETAILED_WORKERS: u64 = 16;
+const LANES_OF_A_PROCESS: usize = 10;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Activity {
+    Call,
+    Work,
+    Transfer,
+}
+
+impl Activity {
+    pub const ALL: [Self; 3] = [Self::Call, Self::Work, Self::Transfer];
+}
+
+/// What a lane did within one cell of time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Busy {
+    /// In nanoseconds, by [`Activity`]. Slices that overlap count twice.
+    pub time: [f64; 3],
+    pub failed: bool,
+}
+
+impl Cell for Busy {
+    fn join(self, other: Self) -> Self {
+        Self { time: std::array::from_fn(|it| self.time[it] + other.time[it]), failed: self.failed || other.failed }
+    }
+}
+
+/// A track within its process, in the order of drawing: an actor's tracks are together, with its calls first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Track {
+    /// `Err` has the peer of a track that is the worker's own.
+    pub owner: Result<u64, Option<u64>>,
+    pub kind: Kind,
+    pub number: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Kind {
+    Calls,
+    Stream,
+    Fetches,
+    ManualStream,
+    SendsTo,
+    ReceivesFrom,
+    WritesFrom,
+    Pool,
+}
+
+impl Kind {
+    /// In the order of the variants, as the format spells them.
+    const NAMES: [(&str, Self); 8] = [
+        ("calls", Self::Calls),
+        ("stream", Self::Stream),
+        ("fetches", Self::Fetches),
+        ("manual stream", Self::ManualStream),
+        ("sends to", Self::SendsTo),
+        ("receives from", Self::ReceivesFrom),
+        ("writes from", Self::WritesFrom),
+        ("pool", Self::Pool),
+    ];
+
+    pub(super) fn named(name: &str) -> Self {
+        Self::NAMES.iter().find(|it| it.0 == name).map_or(Self::Stream, |it| it.1)
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize].0
+    }
+}
+
+/// Whose slices a lane holds, in the order of drawing.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Seat {
+    /// A process's track, or with `Err` all those for which it had no lane left.
+    Process(u64, Result<Track, ()>),
+    /// Shared by all later processes.
+    Others(Activity),
+}
+
+#[derive(Debug, Default)]
+pub struct Lanes {
+    /// The place of each lane in `busy`.
+    pub seats: BTreeMap<Seat, usize>,
+    pub busy: Vec<Bins<Busy>>,
+    /// Of the actors that have lanes.
+    pub names: HashMap<u64, String>,
+    taken: [usize; DETAILED_WORKERS as usize + 1],
+}
+
+impl Lanes {
+    pub fn is_detailed(process: u64) -> bool {
+        process <= DETAILED_WORKERS
+    }
+
+    /// `name` is that of the track's actor, if it is known yet.
+    pub(super) fn seat(&mut self, process: u64, track: &Track, activity: Activity, name: Option<&str>) -> usize {
+        if !Self::is_detailed(process) {
+            return self.lane(Seat::Others(activity));
+        }
+        let (own, taken) = (Seat::Process(process, Ok(track.clone())), &mut self.taken[process as usize]);
+        match self.seats.get(&own) {
+            Some(&lane) => lane,
+            None if *taken == LANES_OF_A_PROCESS => self.lane(Seat::Process(process, Err(()))),
+            None => {
+                *taken += 1;
+                self.names.extend(track.owner.ok().map(|actor| (actor, name.unwrap_or("an actor").into())));
+                self.lane(own)
+            }
+        }
+    }
+
+    fn lane(&mut self, seat: Seat) -> usize {
+        *self.seats.entry(seat).or_insert_with(|| {
+            self.busy.push(Bins::default());
+            self.busy.len() - 1
+        })
+    }
+}

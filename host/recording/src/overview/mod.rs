@@ -1,0 +1,227 @@
+//! What a report draws of a timeline. Its memory grows with the workers and with what is under way, but not with the
+//! length of the run. Slices are timed as in [`Perfetto`](crate::Perfetto).
+
+mod bins;
+mod lanes;
+#[cfg(test)]
+mod tests;
+mod traffic;
+
+use std::collections::{BTreeMap, HashMap};
+
+use rdt_core::Result;
+use rdt_core::limits::Limits;
+
+pub use self::bins::{Bins, Cell};
+pub use self::lanes::{Activity, Busy, Kind, Lanes, Seat, Track};
+pub use self::traffic::{Moved, Traffic};
+use crate::entry::{Entry, Tag};
+use crate::journal::Begin;
+
+/// A run with more keeps only each lane's busy time.
+pub const MOST_SLICES: u64 = 4000;
+/// Later names share one total.
+const MOST_NAMES: usize = 256;
+const LONGEST_NAME: usize = 80;
+const NAMED_ACTORS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Succeeded,
+    Failed,
+    Unfinished,
+}
+
+/// A call, or a piece of device work.
+#[derive(Debug)]
+pub struct Slice {
+    pub lane: usize,
+    pub activity: Activity,
+    pub name: String,
+    pub start: u64,
+    pub end: u64,
+    pub bytes: u64,
+    /// The worker that a transfer came from.
+    pub source: Option<u32>,
+    pub outcome: Outcome,
+}
+
+/// Of the slices that have one name.
+#[derive(Debug, Default)]
+pub struct Total {
+    pub count: u64,
+    pub unsuccessful: u64,
+    pub nanoseconds: f64,
+    pub longest: u64,
+}
+
+/// A worker, through all its restarts.
+#[derive(Debug, Default)]
+pub struct Worker {
+    /// The names of its first actors.
+    pub names: Vec<String>,
+    pub actors: u64,
+    /// The most bytes that it held within each cell.
+    pub memory: Bins<u64>,
+    /// Since when it has held how many.
+    holding: (u64, u64),
+}
+
+#[derive(Debug, Default)]
+pub struct Overview {
+    /// The latest time of any entry.
+    pub end: u64,
+    pub lanes: Lanes,
+    /// All of them, or none if there were more than [`MOST_SLICES`].
+    pub slices: Vec<Slice>,
+    pub slice_count: u64,
+    /// By name, or `None` for the names that came too late.
+    pub totals: [BTreeMap<Option<String>, Total>; 3],
+    pub traffic: Traffic,
+    pub workers: BTreeMap<u32, Worker>,
+    /// The worker of each process that has taken another's place.
+    pub restarts: BTreeMap<u64, u32>,
+    /// When each process was lost.
+    pub losses: BTreeMap<u64, u64>,
+    actors: HashMap<u64, String>,
+    open: BTreeMap<u64, (Slice, (u64, Track))>,
+    /// For each track with open slices: how many, and when its last one ended.
+    queues: HashMap<(u64, Track), (u64, u64)>,
+}
+
+fn shortened(name: &str) -> String {
+    name.char_indices().nth(LONGEST_NAME).map_or_else(|| name.into(), |(end, _)| format!("{}…", &name[..end]))
+}
+
+impl Worker {
+    fn hold(&mut self, time: u64, bytes: u64) {
+        let (since, held) = self.holding;
+        self.memory.cover(since, time, |most, _| *most = held.max(*most));
+        self.holding = (time.max(since), bytes);
+    }
+}
+
+impl Overview {
+    /// `None` for the coordinator. The first workers' numbers follow from those of their processes.
+    pub fn worker_of(&self, process: u64) -> Option<u32> {
+        self.restarts.get(&process).copied().or_else(|| process.checked_sub(1).map(Self::worker_number))
+    }
+
+    /// Only a forged recording has a number past the limit.
+    fn worker_number(index: u64) -> u32 {
+        index.min(Limits::default().workers - 1) as u32
+    }
+
+    fn worker(&mut self, process: u64) -> Option<&mut Worker> {
+        self.worker_of(process).map(|worker| self.workers.entry(worker).or_default())
+    }
+
+    pub fn add(&mut self, entry: Entry<'_>) -> Result<()> {
+        match entry.tag {
+            Tag::Process => {
+                let (process, index): (u64, Option<u64>) = entry.decode()?;
+                let replaced = index.filter(|index| index.saturating_add(1) != process);
+                self.restarts.extend(replaced.map(|index| (process, Self::worker_number(index))));
+                self.worker(process);
+            }
+            Tag::Actor => {
+                let (actor, process, name): (u64, u64, &str) = entry.decode()?;
+                let name = shortened(name);
+                // An actor that is restarted keeps its name.
+                if let Some(worker) = self.worker(process).filter(|worker| !worker.names.contains(&name)) {
+                    worker.actors += 1;
+                    worker.names.extend((worker.names.len() < NAMED_ACTORS).then(|| name.clone()));
+                }
+                // The arguments of its first call may have been fetched before it came to be.
+                self.lanes.names.entry(actor).and_modify(|old| old.clone_from(&name));
+                self.actors.insert(actor, name);
+            }
+            Tag::Leave => drop(self.actors.remove(&entry.decode()?)),
+            Tag::Begin => self.begin(entry.decode()?),
+            Tag::Finish => {
+                let (time, id, succeeded): (u64, u64, bool) = entry.decode()?;
+                self.finish(id, time, if succeeded { Outcome::Succeeded } else { Outcome::Failed });
+            }
+            Tag::Memory => {
+                let (time, process, bytes) = entry.decode()?;
+                self.hold(time, process, bytes);
+            }
+            Tag::Loss => {
+                let (time, process) = entry.decode()?;
+                self.losses.insert(process, time);
+                self.hold(time, process, 0);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn hold(&mut self, time: u64, process: u64, bytes: u64) {
+        self.end = self.end.max(time);
+        self.worker(process).into_iter().for_each(|worker| worker.hold(time, bytes));
+    }
+
+    fn begin(&mut self, (start, id, process, (kind, actor, peer, number), name, bytes, source): Begin<'_>) {
+        self.end = self.end.max(start);
+        let track = Track { owner: actor.ok_or(peer), kind: Kind::named(kind), number };
+        let activity = match track.kind {
+            Kind::Calls => Activity::Call,
+            _ if source.is_some() || track.kind == Kind::SendsTo => Activity::Transfer,
+            _ => Activity::Work,
+        };
+        let owner = actor.and_then(|actor| self.actors.get(&actor)).map(String::as_str);
+        let lane = self.lanes.seat(process, &track, activity, owner);
+        let (name, source) = (shortened(name), source.and_then(|(process, _)| self.worker_of(process)));
+        let slice = Slice { lane, activity, name, start, end: start, bytes, source, outcome: Outcome::Unfinished };
+        self.queues.entry((process, track.clone())).or_default().0 += 1;
+        self.open.insert(id, (slice, (process, track)));
+    }
+
+    fn finish(&mut self, id: u64, time: u64, outcome: Outcome) {
+        self.end = self.end.max(time);
+        let Some((slice, track)) = self.open.remove(&id) else { return };
+        let (waiting, free_at) = self.queues.get_mut(&track).expect("an open slice is in its track's queue");
+        let start = slice.start.max(*free_at);
+        let slice = Slice { start, end: time.max(start), outcome, ..slice };
+        (*waiting, *free_at) = (*waiting - 1, slice.end);
+        if *waiting == 0 {
+            self.queues.remove(&track);
+        }
+        if let (Some(from), Some(to), Outcome::Succeeded) = (slice.source, self.worker_of(track.0), outcome) {
+            self.traffic.add(from, to, Moved { transfers: 1, bytes: slice.bytes });
+        }
+        self.count(&slice);
+        if self.slice_count <= MOST_SLICES {
+            self.slices.push(slice);
+        } else {
+            self.slices = Vec::new();
+        }
+    }
+
+    fn count(&mut self, &Slice { lane, activity, ref name, start, end, outcome, .. }: &Slice) {
+        self.slice_count += 1;
+        let busy = &mut self.lanes.busy[lane];
+        // Work that took no time is still to be seen.
+        busy.cover(start, end, |cell, time| cell.time[activity as usize] += time.max(1) as f64);
+        if outcome != Outcome::Succeeded {
+            busy.cover(end, end, |cell, _| cell.failed = true);
+        }
+        let (totals, name) = (&mut self.totals[activity as usize], Some(name.clone()));
+        let has_room = totals.len() < MOST_NAMES || totals.contains_key(&name);
+        let total = totals.entry(name.filter(|_| has_room)).or_default();
+        total.count += 1;
+        total.unsuccessful += u64::from(outcome != Outcome::Succeeded);
+        total.nanoseconds += (end - start) as f64;
+        total.longest = total.longest.max(end - start);
+    }
+
+    /// What never ended lasts until its process was lost, or to the end of the run.
+    pub fn close(mut self) -> Self {
+        let end = self.end;
+        for (id, process) in Vec::from_iter(self.open.iter().map(|(&id, (_, track))| (id, track.0))) {
+            self.finish(id, self.losses.get(&process).copied().unwrap_or(end), Outcome::Unfinished);
+        }
+        self.workers.values_mut().for_each(|worker| worker.hold(end, 0));
+        self
+    }
+}
