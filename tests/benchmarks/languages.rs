@@ -1,13 +1,11 @@
-//! Each language's `programs` guest, against the same work in Rust, and Python's start against Ray's.
+//! Each language's `programs` guest, against the same work in Rust.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::artifacts::ROOT;
 use crate::binary::{Document, command};
-use crate::ray::{self, Ray};
 use crate::row::{Row, Sample, Target, median, repeat};
-use crate::start::milliseconds;
 use crate::{Result, Settings};
 
 /// The name for people, and the folder.
@@ -92,23 +90,4 @@ pub fn measure_round(settings: &Settings) -> Result<Vec<Row>> {
         Ok(Row::figure(&what, &format!("{own:.1} us against {rusts:.1} us")))
     };
     LANGUAGES.into_iter().map(row).collect()
-}
-
-pub fn measure_start(settings: &Settings) -> Result<Vec<Row>> {
-    let what = |form| format!("Python's start to exit, {form}, against Ray {}'s start", ray::VERSION);
-    let (guest, ray) = match (build(PYTHON)?, Ray::prepare()?) {
-        (Ok(guest), Ok(ray)) => (guest, ray),
-        (Err(cause), _) | (_, Err(cause)) => return Ok(vec![Row::unmeasured(&what("cached"), &cause)]),
-    };
-    // Each side gets a first start that is not timed, which fills its caches.
-    ray.start_milliseconds()?;
-    let row = |(form, workload): (_, PathBuf)| {
-        let mut run = run(&workload, "ping-pong 1");
-        Document::of(&mut run)?;
-        let samples = repeat(settings.repeats, || {
-            Ok(Sample { measured: milliseconds(&mut run)?, baseline: ray.start_milliseconds()? })
-        })?;
-        Ok(Row::judged(&what(form), Target::AtMost(0.1), "ms", samples))
-    };
-    [("from the component", guest), ("from unchanged source", project(PYTHON))].into_iter().map(row).collect()
 }

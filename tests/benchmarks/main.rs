@@ -16,10 +16,7 @@ mod loss;
 mod manual;
 mod memory;
 mod model;
-mod mpi;
-mod peer;
 mod ping_pong;
-mod ray;
 mod recording;
 mod row;
 mod scale;
@@ -59,7 +56,6 @@ const JOBS: &[(&str, Job)] = &[
     ("recording", recording::measure),
     ("languages-bandwidth", languages::measure_bandwidth),
     ("languages-round", languages::measure_round),
-    ("languages-ray", languages::measure_start),
 ];
 
 /// Measures rdt-host against its targets

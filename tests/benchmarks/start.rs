@@ -21,7 +21,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
 }
 
 /// The median time from start to exit.
-pub fn milliseconds(command: &mut Command) -> Result<f64> {
+fn milliseconds(command: &mut Command) -> Result<f64> {
     let time = || {
         let start = Instant::now();
         let status = command.output()?.status;

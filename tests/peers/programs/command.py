@@ -1,0 +1,28 @@
+"""For the peers that are measured by running a command."""
+
+import subprocess
+import time
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+import works
+
+
+def printed(*words: str | Path) -> str:
+    """Its stderr is left to the caller's, where the cause of a failure is looked for."""
+    ended = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=False)
+    if ended.returncode:
+        raise SystemExit(ended.returncode)
+    return ended.stdout
+
+
+def start_seconds(run: Callable[[], float]) -> float:
+    """The median time until the wall-clock moment that `run` returns. A first run fills the caches."""
+
+    def once() -> float:
+        launched = time.time()
+        return run() - launched
+
+    once()
+    return median(once() for _ in range(works.STARTS))

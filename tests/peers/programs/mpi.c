@@ -1,0 +1,217 @@
+// Open MPI's side of the works. Rank 0 is the source. Each mode prints one number, in seconds.
+//
+//   start                                  the wall-clock time at which rank 1 had 8 bytes
+//   trips BATCHES                          half a round trip of 8 bytes
+//   stream WAY BYTES COUNT TARGETS PHASES  one transfer of a stream to rank 1
+//   model WAY FILE OFFSET BYTES ROUNDS     a round in which every other rank receives those bytes of the file
+//
+// WAY is `send`, `broadcast`, or `get` from a window of shared memory.
+
+#define _GNU_SOURCE
+#include <mpi.h>
+#include <stdint.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <time.h>
+
+enum { SOURCE = 0, TAG = 0, SMALL = 8, BATCH = 100, SPOILED = 0xff, HUGE_PAGE = 2 << 20 };
+
+static enum { SEND, BROADCAST, GET } way;
+static int rank, ranks, bytes, lanes = 1;
+// A receiver's `source` is what it must come to hold.
+static uint8_t *source, **targets;
+static MPI_Win window = MPI_WIN_NULL;
+
+static void require(int holds, const char *otherwise) {
+    if (!holds) {
+        fprintf(stderr, "error: %s\n", otherwise);
+        MPI_Abort(MPI_COMM_WORLD, 1);
+    }
+}
+
+static int positive(const char *word) {
+    long number = atol(word);
+    require(number > 0 && number <= INT32_MAX, "a number must be above 0 and below 2^31");
+    return number;
+}
+
+// In huge pages where the kernel gives them, as a worker's pool is.
+static uint8_t *allocate(void) {
+    size_t size = ((size_t)bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
+    uint8_t *buffer = aligned_alloc(HUGE_PAGE, size);
+    require(buffer != NULL, "out of memory");
+    madvise(buffer, size, MADV_HUGEPAGE);
+    return buffer;
+}
+
+// No two words are alike, so a block in the wrong place shows.
+static void make_pattern(void) {
+    uint32_t *words = (uint32_t *)(source = allocate());
+    for (int place = 0; place < (bytes + 3) / 4; place++)
+        words[place] = (place + 1) * 0x9e3779b1u;
+}
+
+static void load(const char *path, int offset) {
+    FILE *file = fopen(path, "rb");
+    source = allocate();
+    require(file && !fseek(file, offset, SEEK_SET) && fread(source, bytes, 1, file), "cannot read the model");
+    fclose(file);
+}
+
+static void prepare(const char *name) {
+    way = !strcmp(name, "get") ? GET : !strcmp(name, "broadcast") ? BROADCAST : SEND;
+    require(way != SEND || !strcmp(name, "send"), "the ways are send, broadcast and get");
+    targets = calloc(lanes, sizeof *targets);
+    require(targets != NULL, "out of memory");
+    for (int lane = 0; rank != SOURCE && lane < lanes; lane++)
+        targets[lane] = allocate();
+    if (way == GET) {
+        uint8_t *shared;
+        MPI_Info info;
+        MPI_Info_create(&info);
+        // This starts each rank's part at a page.
+        MPI_Info_set(info, "alloc_shared_noncontig", "true");
+        MPI_Win_allocate_shared(rank == SOURCE ? bytes : 0, 1, info, MPI_COMM_WORLD, &shared, &window);
+        MPI_Info_free(&info);
+        MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
+        if (rank == SOURCE)
+            memcpy(shared, source, bytes);
+        MPI_Win_sync(window);
+    }
+}
+
+static void check(const uint8_t *target) { require(!memcmp(target, source, bytes), "a transfer gave wrong bytes"); }
+
+// Deals `count` transfers out to each receiver's targets, with one in flight to each, and waits for them all.
+static void move(int count) {
+    int each = rank == SOURCE && way == SEND ? ranks - 1 : 1;
+    MPI_Request requests[lanes][each];
+    for (int request = 0; request < lanes * each; request++)
+        requests[request / each][request % each] = MPI_REQUEST_NULL;
+    for (int transfer = 0; transfer < count; transfer++) {
+        int lane = transfer % lanes;
+        MPI_Waitall(each, requests[lane], MPI_STATUSES_IGNORE);
+        if (way == BROADCAST) {
+            MPI_Bcast(rank == SOURCE ? source : targets[lane], bytes, MPI_BYTE, SOURCE, MPI_COMM_WORLD);
+        } else if (rank != SOURCE && way == GET) {
+            MPI_Rget(targets[lane], bytes, MPI_BYTE, SOURCE, 0, bytes, MPI_BYTE, window, requests[lane]);
+        } else if (rank != SOURCE) {
+            MPI_Irecv(targets[lane], bytes, MPI_BYTE, SOURCE, TAG, MPI_COMM_WORLD, requests[lane]);
+        } else if (way == SEND) {
+            for (int peer = 1; peer < ranks; peer++)
+                MPI_Isend(source, bytes, MPI_BYTE, peer, TAG, MPI_COMM_WORLD, &requests[lane][peer - 1]);
+        }
+    }
+    MPI_Waitall(lanes * each, *requests, MPI_STATUSES_IGNORE);
+}
+
+// MPI_Wtime has an origin of its own in each rank.
+static double now(clockid_t clock) {
+    struct timespec time;
+    clock_gettime(clock, &time);
+    return time.tv_sec + time.tv_nsec * 1e-9;
+}
+
+// A rank that spun in a barrier would take a core from those that still copy.
+static void rest(void) {
+    MPI_Request barrier;
+    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
+    for (int done = 0; MPI_Test(&barrier, &done, MPI_STATUS_IGNORE), !done;)
+        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
+}
+
+// From the moment that the first rank begins until the last receiver has every byte.
+static double phase(int count) {
+    for (int lane = 0; rank != SOURCE && lane < lanes; lane++)
+        memset(targets[lane], SPOILED, bytes);
+    MPI_Barrier(MPI_COMM_WORLD);
+    double begun = now(CLOCK_MONOTONIC);
+    move(count);
+    double ended = rank == SOURCE ? 0 : now(CLOCK_MONOTONIC);
+    rest();
+    MPI_Allreduce(MPI_IN_PLACE, &begun, 1, MPI_DOUBLE, MPI_MIN, MPI_COMM_WORLD);
+    MPI_Allreduce(MPI_IN_PLACE, &ended, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);
+    for (int lane = 0; rank != SOURCE && lane < lanes && lane < count; lane++)
+        check(targets[lane]);
+    return (ended - begun) / count;
+}
+
+static double half_round_trip(int count) {
+    uint8_t target[SMALL];
+    memset(target, SPOILED, SMALL);
+    double begun = now(CLOCK_MONOTONIC);
+    for (int trip = 0; trip < count; trip++) {
+        if (rank != SOURCE)
+            MPI_Send(source, SMALL, MPI_BYTE, !rank, TAG, MPI_COMM_WORLD);
+        MPI_Recv(target, SMALL, MPI_BYTE, !rank, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+        if (rank == SOURCE)
+            MPI_Send(source, SMALL, MPI_BYTE, !rank, TAG, MPI_COMM_WORLD);
+    }
+    double seconds = now(CLOCK_MONOTONIC) - begun;
+    check(target);
+    return seconds / (2 * count);
+}
+
+static double first_transfer(void) {
+    uint8_t sent[SMALL] = "8 bytes", target[SMALL] = {0};
+    source = sent;
+    if (rank == SOURCE)
+        return MPI_Send(source, SMALL, MPI_BYTE, !rank, TAG, MPI_COMM_WORLD);
+    MPI_Recv(target, SMALL, MPI_BYTE, SOURCE, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+    double moment = now(CLOCK_REALTIME);
+    check(target);
+    return moment;
+}
+
+static int ascending(const void *left, const void *right) {
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+// The median, after one more that warms up.
+static double typical(double (*measure)(int), int count, int times) {
+    double seconds[times];
+    measure(count);
+    for (int time = 0; time < times; time++)
+        seconds[time] = measure(count);
+    qsort(seconds, times, sizeof *seconds, ascending);
+    return seconds[times / 2];
+}
+
+static double measure(int count, char **words) {
+    bytes = SMALL;
+    if (count == 1 && !strcmp(words[0], "start"))
+        return first_transfer();
+    if (count == 2 && !strcmp(words[0], "trips")) {
+        make_pattern();
+        return typical(half_round_trip, BATCH, positive(words[1]));
+    }
+    if (count == 6 && !strcmp(words[0], "stream")) {
+        bytes = positive(words[2]);
+        lanes = positive(words[4]);
+        make_pattern();
+        prepare(words[1]);
+        return typical(phase, positive(words[3]), positive(words[5]));
+    }
+    require(count == 6 && !strcmp(words[0], "model"), "see the head of mpi.c for its arguments");
+    bytes = positive(words[4]);
+    load(words[2], positive(words[3]));
+    prepare(words[1]);
+    return typical(phase, 1, positive(words[5]));
+}
+
+int main(int count, char **words) {
+    MPI_Init(&count, &words);
+    MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+    MPI_Comm_size(MPI_COMM_WORLD, &ranks);
+    double seconds = measure(count - 1, words + 1);
+    if (rank == 1)
+        printf("%.17g\n", seconds);
+    if (window != MPI_WIN_NULL) {
+        MPI_Win_unlock_all(window);
+        MPI_Win_free(&window);
+    }
+    return MPI_Finalize();
+}

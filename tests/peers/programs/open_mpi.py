@@ -1,0 +1,59 @@
+"""Open MPI, through `mpirun` and mpi.c."""
+
+import os
+from collections.abc import Iterator
+
+import works
+from programs import command, job
+from programs.job import Figure
+from programs.model import data_span
+
+# Ranks may use any core, as workers may. Naming the components spares the start a search for networks.
+LAUNCH = (
+    "--bind-to none --allow-run-as-root --mca pml ob1 --mca btl self,sm --mca osc sm --mca accelerator null "
+    "--mca coll basic,libnbc,self,tuned,sm"
+)
+SEGMENTS = "--mca smsc ^cma --mca btl_sm_max_send_size 1048576 --mca btl_sm_segment_size 67108864"
+FRAGMENTS = "--mca coll_sm_priority 100 --mca coll_sm_fragment_size 1048576 --mca coll_sm_comm_num_segments 32"
+
+# Each setting's way in mpi.c, and its options.
+SENDS = {"sends, one copy by the kernel": ("send", ""), "sends, through large segments": ("send", SEGMENTS)}
+STREAMS = SENDS | {"`MPI_Rget` from a shared window": ("get", "")}
+MODELS = STREAMS | {"`MPI_Bcast`, through large fragments": ("broadcast", FRAGMENTS)}
+
+
+def mpirun(ranks: int, options: str, *arguments: object) -> float:
+    crowded = int(ranks > len(os.sched_getaffinity(0)))
+    words = f"-n {ranks} --host localhost:{ranks} {LAUNCH} --mca mpi_yield_when_idle {crowded} {options}".split()
+    folder = job.path("openmpi")
+    return float(command.printed(folder / "mpirun", *words, folder / "peer", *map(str, arguments)))
+
+
+def streams(settings: dict[str, tuple[str, str]], columns: dict[str, tuple[int, int]]) -> Iterator[Figure]:
+    for name, (size, count) in columns.items():
+        for setting, (way, options) in settings.items():
+            yield Figure(name, mpirun(2, options, "stream", way, size, count, works.TARGETS, works.PHASES), setting)
+
+
+def model() -> Iterator[Figure]:
+    for setting, (way, options) in MODELS.items():
+        seconds = mpirun(1 + works.RECEIVERS, options, "model", way, *data_span(), works.MODEL_ROUNDS)
+        yield Figure(works.MODEL, seconds, setting)
+
+
+def manual() -> Iterator[Figure]:
+    for setting, (_, options) in SENDS.items():
+        yield Figure(works.HALF_TRIP, mpirun(2, options, "trips", works.BATCHES), setting)
+    yield from streams(SENDS, works.STREAMS)
+
+
+if __name__ == "__main__":
+    job.serve(
+        {
+            "sizes": lambda: streams(STREAMS, works.STREAMS),
+            "gpt2": model,
+            "refetch": lambda: streams(STREAMS, {works.RATE: (works.SMALL, works.MANY)}),
+            "start": lambda: [Figure(works.FIRST_TRANSFER, command.start_seconds(lambda: mpirun(2, "", "start")))],
+            "manual": manual,
+        }
+    )

@@ -1,0 +1,146 @@
+"""The targets, and how the attempts are held against them."""
+
+from dataclasses import dataclass
+from statistics import median
+
+import works
+from peers import PEERS, US, Attempt
+from programs.job import Figure
+
+# One repeat: the attempt of each peer at each work, by work and then by peer.
+Repeat = dict[str, dict[str, Attempt]]
+
+
+@dataclass(frozen=True)
+class Side:
+    """The best of these peers' figures. Without a setting, any counts that is not an aside."""
+
+    peers: tuple[str, ...]
+    setting: str | None = None
+    column: str | None = None
+
+    def counts(self, figure: Figure, column: str) -> bool:
+        wanted = not figure.aside if self.setting is None else figure.setting == self.setting
+        return wanted and figure.column == (self.column or column)
+
+
+OURS = Side((US,))
+RAY_RDT = Side(("ray-gloo", "ray-nixl"))
+OPEN_MPI = Side(("open-mpi",))
+EVERY_PEER = Side(tuple(name for name in PEERS if name != US))
+
+
+@dataclass(frozen=True)
+class Target:
+    what: str
+    work: str
+    column: str
+    rival: Side
+    # "at least" and "above" bound our speed over the rival's. "at most" bounds our time over the rival's.
+    relation: str
+    bound: float
+    ours: Side = OURS
+
+    def ratio(self, ours: float, rivals: float) -> float:
+        return ours / rivals if self.relation == "at most" else rivals / ours
+
+    def is_met(self, ratio: float) -> bool:
+        return {"at least": ratio >= self.bound, "above": ratio > self.bound, "at most": ratio <= self.bound}[
+            self.relation
+        ]
+
+
+LARGEST = list(works.STREAMS)[-1]
+FEWEST_WORKERS, MOST_WORKERS = map(works.workers_column, works.WORKERS)
+
+TARGETS = [
+    Target(f"{LARGEST}, against the best plain copy", "sizes", LARGEST, Side((US,), works.PLAIN_COPY), "at least", 0.9),
+    Target(f"{LARGEST}, against Open MPI", "sizes", LARGEST, OPEN_MPI, "at least", 1.5),
+    Target(f"{LARGEST}, against Ray RDT", "sizes", LARGEST, RAY_RDT, "at least", 5),
+    *(Target(f"{size}, against every peer", "sizes", size, EVERY_PEER, "at least", 1) for size in works.STREAMS),
+    Target("The model, against every peer", "gpt2", works.MODEL, EVERY_PEER, "at least", 1.3),
+    Target("The model, against Ray RDT", "gpt2", works.MODEL, RAY_RDT, "at least", 4),
+    Target("The managed round, against Ray RDT", "round", works.ROUND, RAY_RDT, "at least", 100),
+    Target("Small transfers (a), new tensors, against Ray RDT", "in-flight", works.RATE, RAY_RDT, "at least", 500),
+    Target("Small transfers (b), one object, against Ray RDT", "refetch", works.RATE, RAY_RDT, "at least", 500),
+    Target(
+        "Scattered, against our contiguous rate",
+        "scattered",
+        works.SCATTERED,
+        Side((US,), column=works.CONTIGUOUS),
+        "at least",
+        0.7,
+    ),
+    Target("Scattered, against NIXL", "scattered", works.SCATTERED, Side(("nixl",)), "above", 1),
+    Target(
+        f"{MOST_WORKERS}, against {FEWEST_WORKERS}",
+        "workers",
+        MOST_WORKERS,
+        Side((US,), column=FEWEST_WORKERS),
+        "at least",
+        0.5,
+    ),
+    Target("Time to first transfer, against `mpirun`", "start", works.FIRST_TRANSFER, OPEN_MPI, "at most", 0.25),
+    Target("Time of a manual half round trip, against Open MPI", "manual", works.HALF_TRIP, OPEN_MPI, "at most", 10),
+    *(
+        Target(f"Manual sends of {size}, against Open MPI's", "manual", size, OPEN_MPI, "at least", 1)
+        for size in works.STREAMS
+    ),
+    *(
+        Target(
+            f"Time of a Python workload {setting}, against Ray's start",
+            "python-start",
+            works.PYTHON_START,
+            Side(("ray-store",)),
+            "at most",
+            0.1,
+            Side((US,), setting),
+        )
+        for setting in (works.FROM_COMPONENT, works.FROM_SOURCE)
+    ),
+]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One repeat's figures for a target."""
+
+    ratio: float
+    ours: Figure
+    rival: Figure
+    peer: str
+
+
+@dataclass(frozen=True)
+class Judgement:
+    # By rising ratio.
+    samples: list[Sample]
+    verdict: str
+
+
+def best(side: Side, target: Target, repeat: Repeat, gaps: dict[str, str]) -> tuple[str, Figure] | None:
+    """Adds to `gaps` the peers that have no figure."""
+    found = []
+    for peer in side.peers:
+        attempt = repeat.get(target.work, {}).get(peer)
+        if isinstance(attempt, list):
+            found += [(peer, figure) for figure in attempt if side.counts(figure, target.column)]
+        else:
+            gaps[peer] = "was not run" if attempt is None else "failed"
+    return min(found, key=lambda entry: entry[1].seconds, default=None)
+
+
+def judge(target: Target, repeats: list[Repeat]) -> Judgement:
+    """A peer with no figure is never beaten. It could only have been the better rival, so a miss stands without it."""
+    samples = []
+    gaps: dict[str, str] = {}
+    for repeat in repeats:
+        ours, rival = best(target.ours, target, repeat, gaps), best(target.rival, target, repeat, gaps)
+        if ours and rival:
+            samples.append(Sample(target.ratio(ours[1].seconds, rival[1].seconds), ours[1], rival[1], rival[0]))
+    samples.sort(key=lambda sample: sample.ratio)
+    if samples and not target.is_met(median(sample.ratio for sample in samples)):
+        return Judgement(samples, "MISSED")
+    if gaps or not samples:
+        return Judgement(samples, "not judged: " + ", ".join(f"{peer} {gap}" for peer, gap in gaps.items()))
+    return Judgement(samples, "met")

@@ -1,0 +1,128 @@
+"""The works, in the amounts that every peer is given."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+MIB = 1 << 20
+SMALL = 8
+
+# A stream goes from one source into this many targets in turn, with a transfer in flight to each.
+TARGETS = 4
+# A figure is the median of this many timed phases, as in `rdt-host bench`.
+PHASES = 5
+# The bytes of a transfer, and the transfers in a phase.
+STREAMS = {f"{size} MiB": (size * MIB, count) for size, count in [(1, 200), (4, 64), (16, 24), (64, 8), (256, 4)]}
+
+RECEIVERS = 3
+MODEL_ROUNDS = 7
+
+IN_FLIGHT = 64
+# Small transfers in a phase. One count for all would be too short to time for some peers, or take minutes for others.
+MANY, FEW = 10_000, 192
+# Half a round trip is the median of this many batches of 100 round trips.
+BATCHES = 200
+
+SEGMENT, SEGMENTS, SCATTERED_TRANSFERS = 16 << 10, 4096, 8
+WORKERS = (2, 16)
+STARTS = 11
+
+# The columns that are not sizes of a stream.
+MODEL = "a round"
+ROUND = "8 B round"
+RATE = "8 B"
+CONTIGUOUS, SCATTERED = "contiguous", "scattered"
+FIRST_TRANSFER = "first transfer"
+HALF_TRIP = "half a round trip, 8 B"
+PYTHON_START = "start"
+
+# The settings that a target names.
+PLAIN_COPY = "beside it: the best plain copy"
+FROM_COMPONENT, FROM_SOURCE = "from the component, to exit", "from unchanged source, to exit"
+
+Unit = Literal["GB/s", "ms", "µs", "a second"]
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    unit: Unit
+    size: int = 0
+
+    def shown(self, seconds: float) -> float:
+        """Every figure is kept as the seconds that one transfer, round or start takes."""
+        scaled = {"GB/s": self.size / seconds / 1e9, "a second": 1 / seconds, "ms": seconds * 1e3, "µs": seconds * 1e6}
+        return scaled[self.unit]
+
+
+@dataclass(frozen=True)
+class Work:
+    title: str
+    columns: list[Column]
+    note: str
+
+
+def workers_column(workers: int) -> str:
+    return f"{workers} workers"
+
+
+SIZES = [Column(name, "GB/s", size) for name, (size, _) in STREAMS.items()]
+WORKERS_STREAM = STREAMS["64 MiB"]
+
+WORKS = {
+    "sizes": Work(
+        "One to one",
+        SIZES,
+        f"One source goes into {TARGETS} reused targets. Ray RDT over gloo cannot receive in place, so it allocates. "
+        "The object store's time is the sender's put and the receiver's copy out of the store. "
+        'A row marked "beside it" is no transfer between two processes\' own buffers, and no peer.',
+    ),
+    "gpt2": Work(
+        f"The model, from 1 to {RECEIVERS}",
+        [Column(MODEL, "ms")],
+        "rdt-host moves the model's tensors. The peers get the same bytes as one flat buffer, packed before the clock "
+        "starts.",
+    ),
+    "round": Work(
+        "The managed round",
+        [Column(ROUND, "µs")],
+        "The driver has A make a tensor, passes the ref to B, and gets B's answer.",
+    ),
+    "in-flight": Work(
+        "Small managed transfers a second (a): new tensors",
+        [Column(RATE, "a second")],
+        f"The driver keeps {IN_FLIGHT} managed rounds in flight.",
+    ),
+    "refetch": Work(
+        "Small managed transfers a second (b): one object, over and over",
+        [Column(RATE, "a second")],
+        "The receiver fetches an existing object. Ray RDT over gloo has no fetch, so its driver passes the same ref "
+        "again and again. The object store's put is not timed. NIXL, Open MPI and torch.distributed move bare buffers, "
+        "with no object or ref.",
+    ),
+    "scattered": Work(
+        f"{SEGMENTS:,} segments of {SEGMENT >> 10} KiB",
+        [Column(name, "GB/s", SEGMENT * SEGMENTS) for name in (CONTIGUOUS, SCATTERED)],
+        "NIXL's lists of descriptors are prepared before the clock starts.",
+    ),
+    "workers": Work(
+        "More workers than cores",
+        [Column(workers_column(workers), "GB/s", WORKERS_STREAM[0]) for workers in WORKERS],
+        f"The total of all pairs, each with a stream of {WORKERS_STREAM[0] // MIB} MiB transfers.",
+    ),
+    "start": Work(
+        "Start to first transfer",
+        [Column(FIRST_TRANSFER, "ms")],
+        "From the launch of the command until a second process holds 8 bytes. Nothing is compiled in that time.",
+    ),
+    "manual": Work(
+        "The manual level",
+        [Column(HALF_TRIP, "µs"), *SIZES],
+        "Sends and receives. rdt-host has its checks on.",
+    ),
+    "python-start": Work(
+        "A Python program's start",
+        [Column(PYTHON_START, "ms")],
+        "The definitions differ, in Ray's favour: rdt-host runs a round between two workers and exits, while Ray's "
+        "clock stops when `ray.init` returns.",
+    ),
+}
