@@ -17,15 +17,16 @@ pub fn section(overview: &Overview, facts: &Facts) -> Markup {
     let body = if overview.traffic.cells().is_empty() {
         html! { p.note { "No transfer was completed." } }
     } else {
-        matrix(overview)
+        matrix(overview, facts)
     };
     super::section("traffic", "Who sent what", facts, body)
 }
 
-fn matrix(overview: &Overview) -> Markup {
+fn matrix(overview: &Overview, facts: &Facts) -> Markup {
     let (traffic, cells) = (&overview.traffic, overview.traffic.cells());
     let (senders, receivers): (BTreeSet<u32>, BTreeSet<u32>) = cells.keys().copied().unzip();
     let most = cells.values().map(|moved| moved.bytes).fold(1, u64::max) as f64;
+    let transfers: u64 = cells.values().map(|moved| moved.transfers).sum();
     let count = overview.workers.last_key_value().map_or(0, |(last, _)| last + 1);
     let members = |group: u32| {
         let Range { start, end } = traffic.workers_of(group);
@@ -45,6 +46,10 @@ fn matrix(overview: &Overview) -> Markup {
         p.note {
             "The bytes that arrived, from each row's worker to each column's. "
             "A receiver that passes a copy on is the sender of that copy."
+            @if facts.device.is_some() && transfers > facts.transfers.completed {
+                " Unlike the figures at the top, this counts transfers that were aborted too late to stop, "
+                "and an actor's fetches of its own objects."
+            }
         }
         @if let size @ 2.. = traffic.workers_of(0).len() {
             p.summarised { (counted(count.into(), "worker")) " are shown in groups of " (size) "." }
