@@ -219,7 +219,7 @@ fn a_file_that_the_run_needs_or_that_cannot_be_written_is_refused() {
     fs::copy(&*GUEST, &workload).unwrap();
     fs::write(&notes, "mine").unwrap();
     mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
-    for flag in ["--record", "--trace"] {
+    for flag in ["--record", "--trace", "--report"] {
         let run = |file: &Path| Host::run(&workload).flags(flag).word(file).arguments("report").finish();
         run(&workload).exited(2, "error").saying("would overwrite");
         run(&notes).exited(2, "error").saying("would overwrite a file that is not a");

@@ -41,6 +41,8 @@ pub fn run(name: &str) -> Result<()> {
         "write-folder" => files::write_folder(),
         "print" => reports::print(),
         "report" => reports::report(),
+        "say-everywhere" => reports::say_everywhere(),
+        "crowd" => reports::crowd(),
         "mixed-memory" => traffic::mixed_memory(),
         "unlike-workers" => traffic::unlike_workers(),
         "many-rounds" => traffic::many_rounds(),

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use rdt::Result;
+use rdt::__private::{ArgumentWriter, invoke};
+use rdt::{Error, Result, SpawnOptions, Tensor};
 
+use crate::expect::patterned_bytes;
 use crate::peer::Role::A;
 
 #[derive(Default)]
@@ -18,6 +20,12 @@ impl Speaker {
         println!("before\x1b[2J\r\x07\u{9b}after");
         print!("with no newline");
     }
+
+    pub fn make(&self) -> Result<Tensor> {
+        patterned_bytes(1, 4096)
+    }
+
+    pub fn take(&self, _tensor: Tensor) {}
 
     pub fn report(&self) -> Result<()> {
         rdt::result("nested", &BTreeMap::from([("\u{fb33}", 1.0), ("\u{1f600}", 1e21), ("a\n", 0.5)]))?;
@@ -35,4 +43,30 @@ pub fn report() -> Result<()> {
     rdt::result("seed", &rdt::seed())?;
     rdt::result("arguments", &rdt::arguments()[1..])?;
     Speaker::spawn()?.report()?.get()
+}
+
+/// Gives its second argument to the host as every kind of name and message.
+pub fn say_everywhere() -> Result<()> {
+    let text = &rdt::arguments()[2];
+    rdt::start_workers(2)?;
+    let maker = Speaker::spawn_with(SpawnOptions::new().name(text).worker(0))?;
+    Speaker::spawn_with(SpawnOptions::new().worker(1))?.take(maker.make()?)?.get()?;
+    rdt::result(text, text)?;
+    rdt::observe(text, text, 1.0)?;
+    rdt::observe(text, "s", 1.0)?;
+    let unknown = invoke::<()>(maker.as_ref(), text, ArgumentWriter::new(0))?;
+    assert!(unknown.get().is_err());
+    Err(Error::new("said", text))
+}
+
+/// More actors, results and metrics than a page shows, with long names.
+pub fn crowd() -> Result<()> {
+    rdt::start_workers(1)?;
+    for number in 0..300 {
+        let name = format!("{number:03}{}", "x".repeat(4000));
+        Speaker::spawn_with(SpawnOptions::new().name(&name))?.ready()?.wait()?;
+        rdt::result(&name, &name.repeat(10))?;
+        rdt::observe(&name, "m", f64::from(number))?;
+    }
+    Ok(())
 }
