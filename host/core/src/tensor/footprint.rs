@@ -15,6 +15,9 @@ use super::{Layout, Walk};
 /// An index-listed block with up to this many runs is tracked run by run. The blocks of a cache that is laid out
 /// layer by layer interleave, and as wholes each would have to be tested against all the others.
 const FEW_RUNS: u64 = 256;
+/// So many footprints of several pieces are kept whole, and each query reads them all. Filing thousands of pieces
+/// one by one, and taking them out again, costs a good part of what copying them does.
+const MOST_WHOLE: usize = 4;
 
 /// Runs of `run` bytes, stepped by `dims` (in bytes, widest first) from a start.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -69,7 +72,7 @@ impl Piece<'_> {
 }
 
 /// The bytes of one view.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Footprint {
     grid: Grid,
     starts: SmallVec<[u64; 1]>,
@@ -141,9 +144,12 @@ impl Footprint {
 
     /// Whether the two share a byte.
     pub fn meets(&self, other: &Self) -> bool {
-        let mut claims = Claims::default();
-        claims.add(self);
-        claims.meets(other)
+        let (few, many) = if self.starts.len() <= other.starts.len() { (self, other) } else { (other, self) };
+        let (span, mut ahead) = (many.grid.at(0).span(), &many.starts[..]);
+        few.starts.iter().map(|&start| few.grid.at(start)).any(|piece| {
+            ahead = &ahead[ahead.partition_point(|start| start + span <= piece.start)..];
+            ahead.iter().take_while(|&&start| start < piece.end()).any(|&start| many.grid.at(start).meets(piece))
+        })
     }
 
     /// A quick test that is true at least whenever the two share a byte.
@@ -161,6 +167,8 @@ pub struct Claims {
     /// Keyed by the power of two that bounds a piece's span, then by its start. A piece can then meet a range
     /// only if it starts within that bound of it, so a query reads little more than its neighbours.
     pieces: BTreeMap<(u32, u64), Counted>,
+    /// Those that are not in `pieces`.
+    whole: Vec<Footprint>,
 }
 
 /// Grids, each with the number of claims on it.
@@ -168,7 +176,7 @@ type Counted = SmallVec<[(Grid, u64); 1]>;
 
 impl Claims {
     pub fn is_empty(&self) -> bool {
-        self.pieces.is_empty()
+        self.pieces.is_empty() && self.whole.is_empty()
     }
 
     fn class(grid: &Grid) -> u32 {
@@ -176,6 +184,9 @@ impl Claims {
     }
 
     pub fn add(&mut self, footprint: &Footprint) {
+        if footprint.starts.len() > 1 && self.whole.len() < MOST_WHOLE {
+            return self.whole.push(footprint.clone());
+        }
         let class = Self::class(&footprint.grid);
         for &start in &footprint.starts {
             let grids = self.pieces.entry((class, start)).or_default();
@@ -187,6 +198,10 @@ impl Claims {
     }
 
     pub fn remove(&mut self, footprint: &Footprint) {
+        if let Some(position) = self.whole.iter().position(|whole| whole == footprint) {
+            self.whole.swap_remove(position);
+            return;
+        }
         let class = Self::class(&footprint.grid);
         for &start in &footprint.starts {
             let grids = self.pieces.get_mut(&(class, start)).expect("only added footprints are removed");
@@ -214,6 +229,6 @@ impl Claims {
             }
             next = class + 1;
         }
-        false
+        self.whole.iter().any(|whole| whole.meets(footprint))
     }
 }

@@ -117,14 +117,21 @@ proptest! {
     }
 
     #[test]
-    fn a_claim_meets_exactly_the_views_that_share_a_byte_with_it((a, in_a) in views(), (b, in_b) in views()) {
+    fn a_claim_meets_exactly_the_views_that_share_a_byte_with_it(
+        (a, in_a) in views(),
+        (b, in_b) in views(),
+        // The first few claims are kept whole, and later ones piece by piece.
+        earlier in 0..8,
+    ) {
         let claimed: BTreeSet<u64> = in_a.bytes().into_iter().collect();
         let mut claims = Claims::default();
+        (0..earlier).for_each(|_| claims.add(&Footprint::of(&b)));
         claims.add(&Footprint::of(&a));
         claims.add(&Footprint::of(&b));
-        claims.remove(&Footprint::of(&b));
+        (0..=earlier).for_each(|_| claims.remove(&Footprint::of(&b)));
         let share = in_b.bytes().iter().any(|byte| claimed.contains(byte));
         prop_assert_eq!(claims.meets(&Footprint::of(&b)), share);
+        prop_assert_eq!(Footprint::of(&a).meets(&Footprint::of(&b)), share);
         prop_assert!(!share || Footprint::of(&a).near(&Footprint::of(&b)));
         claims.remove(&Footprint::of(&a));
         prop_assert!(claims.is_empty());
