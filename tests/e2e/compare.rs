@@ -84,7 +84,9 @@ fn several_runs_in_a_file_show_the_noise_between_runs() {
     judged(slower, "slower");
     assert_eq!(runs(&[1.0], &[2.0]).each("warnings", "kind"), ["single-run"]);
     let mixed = file(&[1.0]) + &timed(&live, "other", [1.0; 3]).to_string();
-    fails(compare_texts(Host::command("compare"), &file(&[1.0]), &mixed), 2, "new.json: the runs in one file");
+    let cause = "new.json: the runs in one file must be repeats of one command; in run 2, the metrics differ";
+    fails(compare_texts(Host::command("compare"), &file(&[1.0]), &mixed), 2, cause);
+    assert_eq!(runs(&[1.0, 2.0], &[1.0, 2.0]).report["changes"][0]["base"], 1.5);
 }
 
 #[test]
@@ -104,6 +106,69 @@ fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
     let mut other = with(2.0, 5.0);
     other["transfers"]["by_transport"] = json!({"tcp": {}});
     judged(compare(&with(1.0, 10.0), &other, ""), "slower");
+
+    let file = |runs: [(f64, f64); 3]| String::from_iter(runs.map(|(seconds, rate)| with(seconds, rate).to_string()));
+    let one_disturbed = file([(1.3, 10.0), (1.3, 10.0), (1.3, 1.0)]);
+    judged(compare_texts(Host::command("compare"), &file([(1.0, 10.0); 3]), &one_disturbed), "slower");
+}
+
+#[test]
+fn benches_of_different_traffic_are_a_warning_across_files_and_refused_in_one() {
+    let bench = |flags| Host::command("bench --device cpu -b 4K -e 4K -n 2").flags(flags).passes().report;
+    let (base, new) = (bench(""), bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2"));
+    assert_eq!(
+        compare(&base, &new, "--threshold 1000000").each("warnings", "message"),
+        [
+            r#"the level was "managed", and is now "manual""#,
+            r#"the operation was "fetch", and is now "read""#,
+            r#"the pattern was "one-to-one", and is now "both-ways""#,
+            r#"the segment size was none, and is now "1024""#,
+            r#"the dtype was "U8", and is now "F16""#,
+            r#"the depth was "4", and is now "2""#,
+            r#"the number of transfers in an iteration was "1", and is now "2""#,
+        ]
+    );
+    let mixed = compare_texts(Host::command("compare"), &format!("{base}{new}"), &base.to_string());
+    fails(mixed, 2, "in run 2, the level was");
+}
+
+#[test]
+fn another_gpu_or_simulated_link_is_a_warning() {
+    let [fast, mut slow] = ["1us,20GB/s", "1us,10GB/s"].map(|link| simulated(link, "--rounds 1"));
+    slow["cards"] = json!(["H200"]);
+    assert_eq!(
+        compare(&slow, &fast, "").passed().each("warnings", "message"),
+        [
+            r#"the GPU was "H200", and is now none"#,
+            r#"the simulated link was "0.000001s,10GB/s", and is now "0.000001s,20GB/s""#,
+        ]
+    );
+}
+
+#[test]
+fn results_may_follow_the_seed() {
+    let run = simulated("memory", "--rounds 1");
+    let [first, second] = [1, 2].map(|seed| {
+        let mut run = run.clone();
+        (run["seed"], run["results"]["checksum"]) = (seed.into(), seed.into());
+        run
+    });
+    let both = format!("{first}{second}");
+    compare_texts(Host::command("compare"), &both, &both).passed();
+    let ended = compare(&first, &second, "");
+    assert_eq!(ended.each("warnings", "message"), ["the seed was 1, and is now 2, which may be why results differ"]);
+    fails(ended, 1, "results that differ: checksum");
+}
+
+#[test]
+fn a_long_table_keeps_the_metric_that_is_slower() {
+    let mut base = simulated("memory", "--rounds 1");
+    let metric = |seconds: f64| json!({"unit": "s", "p25": seconds, "p50": seconds, "p75": seconds});
+    base["metrics"] = Value::from_iter((100..300).map(|number| (format!("step-{number}"), metric(1.0))));
+    let mut new = base.clone();
+    new["metrics"]["step-299"] = metric(2.0);
+    let ended = compare(&base, &new, "");
+    assert!(ended.stderr.contains("step-299   slower") && ended.stderr.contains("and 100 more metrics"));
 }
 
 #[test]

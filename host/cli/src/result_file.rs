@@ -13,26 +13,49 @@ use serde_json::{Map, Value};
 use crate::document::FORMAT;
 
 const LARGEST: u64 = 256 << 20;
+/// The keys of `bench` that its figures depend on, each in words.
+const BENCH_KEYS: [(&str, &str); 9] = [
+    ("level", "level"),
+    ("operation", "operation"),
+    ("pattern", "pattern"),
+    ("root", "root"),
+    ("segment_bytes", "segment size"),
+    ("dtype", "dtype"),
+    ("depth", "depth"),
+    ("iters", "number of iterations"),
+    ("agg_iters", "number of transfers in an iteration"),
+];
 
 #[derive(Debug, Deserialize)]
 pub struct Run {
-    pub status: String,
-    pub error: Option<Cause>,
+    status: String,
+    error: Option<Cause>,
     pub simulated: bool,
     pub workload: Option<String>,
     pub device: Option<String>,
+    #[serde(default)]
+    pub cards: Vec<String>,
     pub workers: u32,
-    pub level: Option<String>,
+    pub seed: Option<u64>,
+    pub simulation: Option<Simulation>,
     pub transfers: Transfers,
     pub results: Map<String, Value>,
     pub metrics: BTreeMap<String, Quartiles>,
     #[serde(default)]
     pub rows: Vec<Row>,
+    #[serde(flatten)]
+    others: Map<String, Value>,
 }
 
 #[derive(Debug, Deserialize)]
-pub struct Cause {
-    pub message: String,
+pub struct Simulation {
+    pub latency_s: f64,
+    pub gb_per_s: f64,
+}
+
+#[derive(Debug, Deserialize)]
+struct Cause {
+    message: String,
 }
 
 #[derive(Debug, Deserialize)]
@@ -81,14 +104,37 @@ pub fn read(path: &Path) -> Result<Vec<Run>> {
 }
 
 impl Run {
-    /// What the figures depend on, by name.
-    pub fn setting(&self) -> [(&'static str, String); 5] {
-        [
+    /// Why it did not pass.
+    pub fn failure(&self) -> Option<&str> {
+        (self.status != "passed").then(|| self.error.as_ref().map_or(&*self.status, |error| &error.message))
+    }
+
+    /// What the figures depend on, by name. What a run does not have is empty.
+    fn setting(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let link = self.simulation.as_ref().map(|link| format!("{}s,{}GB/s", link.latency_s, link.gb_per_s));
+        let of_bench = BENCH_KEYS.map(|(key, words)| match self.others.get(key) {
+            None | Some(Value::Null) => (words, String::new()),
+            Some(Value::String(text)) => (words, text.clone()),
+            Some(other) => (words, other.to_string()),
+        });
+        let of_all = [
             ("workload", self.workload.clone().unwrap_or_default()),
             ("device", self.device.clone().unwrap_or_default()),
+            ("GPU", self.cards.join(",")),
             ("number of workers", self.workers.to_string()),
-            ("level", self.level.clone().unwrap_or_default()),
             ("transport", Vec::from_iter(self.transfers.by_transport.keys().map(String::as_str)).join(",")),
-        ]
+            ("simulated link", link.unwrap_or_default()),
+        ];
+        of_all.into_iter().chain(of_bench)
+    }
+
+    /// A sentence for each setting that a later run has changed.
+    pub fn differences(&self, later: &Self) -> Vec<String> {
+        let shown = |value: &str| if value.is_empty() { "none".into() } else { format!("{value:?}") };
+        let changed = self.setting().zip(later.setting()).filter(|(before, after)| before != after);
+        let sentences = changed.map(|((what, before), (_, after))| {
+            format!("the {what} was {}, and is now {}", shown(&before), shown(&after))
+        });
+        sentences.collect()
     }
 }

@@ -1,4 +1,5 @@
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use rdt_core::coordinator::{Ending, Finding};
 use rdt_core::{Error, Result, refuse};
@@ -48,7 +49,7 @@ impl Spread {
         let each = runs.iter().map(|run| run.metrics.get(metric).filter(|it| it.unit == unit));
         let mut each: Vec<_> = each.collect::<Option<_>>()?;
         each.sort_by(|a, b| a.p50.total_cmp(&b.p50));
-        let median = each[each.len() / 2].p50;
+        let median = median(each.iter().map(|it| it.p50).collect());
         Some(match each[..] {
             [only] => Self { low: only.p25, median, high: only.p75 },
             _ => Self { low: each[0].p50, median, high: each[each.len() - 1].p50 },
@@ -56,20 +57,33 @@ impl Spread {
     }
 }
 
-pub fn compare(arguments: &Compare) -> Result<Document> {
-    let (bases, news) = (result_file::read(&arguments.base)?, result_file::read(&arguments.new)?);
-    if bases.iter().any(|run| run.status != "passed") {
-        refuse!(BadInput, "{}: a run that did not pass is no base to compare with", arguments.base.display());
-    }
-    if let Some(run) = news.iter().find(|run| run.status != "passed") {
-        let cause = run.error.as_ref().map_or(&run.status, |error| &error.message);
-        return Ok(document(Some(format!("the new run did not pass: {cause}")), &[], &[], Vec::new()));
-    }
-    for (path, runs) in [(&arguments.base, &bases), (&arguments.new, &news)] {
-        if runs.iter().any(|run| run.setting() != runs[0].setting() || !run.metrics.keys().eq(runs[0].metrics.keys())) {
-            refuse!(BadInput, "{}: the runs in one file must be repeats of one command", path.display());
+/// Of at least one number.
+fn median(mut numbers: Vec<f64>) -> f64 {
+    numbers.sort_by(f64::total_cmp);
+    numbers[(numbers.len() - 1) / 2].midpoint(numbers[numbers.len() / 2])
+}
+
+/// Refuses a file whose runs are not repeats of one command.
+fn require_repeats(path: &Path, runs: &[Run]) -> Result<()> {
+    for (number, run) in (1..).zip(runs) {
+        let other_metrics = || (!run.metrics.keys().eq(runs[0].metrics.keys())).then(|| "the metrics differ".into());
+        if let Some(cause) = runs[0].differences(run).into_iter().next().or_else(other_metrics) {
+            let path = path.display();
+            refuse!(BadInput, "{path}: the runs in one file must be repeats of one command; in run {number}, {cause}");
         }
     }
+    Ok(())
+}
+
+pub fn compare(arguments: &Compare) -> Result<Document> {
+    let (bases, news) = (result_file::read(&arguments.base)?, result_file::read(&arguments.new)?);
+    if let Some(cause) = bases.iter().find_map(Run::failure) {
+        refuse!(BadInput, "{}: a run that did not pass is no base to compare with: {cause}", arguments.base.display());
+    }
+    if let Some(cause) = news.iter().find_map(Run::failure) {
+        return Ok(document(Some(format!("the new run did not pass: {cause}")), &[], &[], Vec::new()));
+    }
+    require_repeats(&arguments.base, &bases).and(require_repeats(&arguments.new, &news))?;
     let (base, new) = (&bases[0], &news[0]);
     if base.simulated != new.simulated {
         refuse!(BadInput, "one run is simulated and the other is live, so their times cannot be compared");
@@ -78,15 +92,17 @@ pub fn compare(arguments: &Compare) -> Result<Document> {
     if changes.is_empty() && !base.results.keys().any(|key| new.results.contains_key(key)) {
         refuse!(BadInput, "the two runs have no metric and no result in common");
     }
-    let differs =
-        |&(key, value): &(&String, &_)| news.iter().any(|run| run.results.get(key).is_some_and(|it| it != value));
-    let differing = Vec::from_iter(base.results.iter().filter(differs).map(|(key, _)| key.as_str()));
+    let differing = differing_results(&bases, &news);
     let slower = Vec::from_iter(changes.iter().filter(|it| it.verdict == Judgement::Slower).map(|it| it.metric));
     let causes =
         [("slower", &slower), ("results that differ", &differing)].into_iter().filter(|(_, it)| !it.is_empty());
     let causes = Vec::from_iter(causes.map(|(what, names)| format!("{what}: {}", listed(names))));
 
     let mut warnings = warnings(base, new);
+    if let Some((before, after)) = base.seed.zip(new.seed).filter(|seeds| seeds.0 != seeds.1 && !differing.is_empty()) {
+        let message = format!("the seed was {before}, and is now {after}, which may be why results differ");
+        warnings.push(Finding::of(&Error::new("runs-differ", message)));
+    }
     if !slower.is_empty() && !base.simulated && bases.len().min(news.len()) == 1 {
         let advice = "one run does not show how runs differ from each other; append five to each file with >>";
         warnings.push(Finding::of(&Error::new("single-run", advice)));
@@ -94,12 +110,21 @@ pub fn compare(arguments: &Compare) -> Result<Document> {
     Ok(document((!causes.is_empty()).then(|| causes.join("; ")), &changes, &differing, warnings))
 }
 
+/// The keys for which a new run has a value that no base run had. A file may hold runs of several seeds.
+fn differing_results<'a>(bases: &'a [Run], news: &[Run]) -> Vec<&'a str> {
+    let differs = |key: &&String| {
+        let mut values = news.iter().filter_map(|run| run.results.get(*key));
+        values.any(|value| bases.iter().all(|run| run.results.get(*key) != Some(value)))
+    };
+    bases[0].results.keys().filter(differs).map(String::as_str).collect()
+}
+
 /// For each metric that both have, those of `bench` in order of size.
 fn changes<'a>(bases: &'a [Run], news: &[Run], threshold: f64) -> Vec<Change<'a>> {
     let (before, after) = (baselines(bases), baselines(news));
     let size = |metric: &str| metric.rsplit_once('/')?.1.parse::<u64>().ok().filter(|bytes| before.contains_key(bytes));
     // Another transport or device has another baseline, which says nothing of the machine.
-    let alike = bases[0].setting() == news[0].setting();
+    let alike = bases[0].differences(&news[0]).is_empty();
     let mut changes = Vec::from_iter(bases[0].metrics.iter().filter_map(|(metric, first)| {
         let unit = &first.unit;
         let (base, new) = (Spread::of(bases, metric, unit)?, Spread::of(news, metric, unit)?);
@@ -112,13 +137,13 @@ fn changes<'a>(bases: &'a [Run], news: &[Run], threshold: f64) -> Vec<Change<'a>
     changes
 }
 
-/// The mean rate of a plain copy, by size.
+/// The median rate of a plain copy, by size. A mean would let one disturbed run excuse all the others.
 fn baselines(runs: &[Run]) -> BTreeMap<u64, f64> {
-    let mut means = BTreeMap::new();
+    let mut rates = BTreeMap::<_, Vec<_>>::new();
     for row in runs.iter().flat_map(|run| &run.rows) {
-        *means.entry(row.bytes).or_default() += row.baseline_gb_per_s / runs.len() as f64;
+        rates.entry(row.bytes).or_default().push(row.baseline_gb_per_s);
     }
-    means
+    rates.into_iter().map(|(bytes, rates)| (bytes, median(rates))).collect()
 }
 
 /// `machine` is how many times longer a plain copy took in the new runs.
@@ -132,8 +157,6 @@ fn judge(base: &Spread, new: &Spread, threshold: f64, machine: f64) -> Judgement
 }
 
 fn warnings(base: &Run, new: &Run) -> Vec<Finding> {
-    let settings = base.setting().into_iter().zip(new.setting()).filter(|(base, new)| base != new);
-    let settings = settings.map(|((what, base), (_, new))| format!("the {what} was {base:?}, and is now {new:?}"));
     let lone = [("base", base, new), ("new", new, base)].into_iter().filter_map(|(which, this, other)| {
         let metrics =
             this.metrics.iter().filter(|(name, it)| other.metrics.get(*name).is_none_or(|o| o.unit != it.unit));
@@ -141,7 +164,11 @@ fn warnings(base: &Run, new: &Run) -> Vec<Finding> {
         let names = Vec::from_iter(metrics.map(|(name, _)| name).chain(results).map(String::as_str));
         (!names.is_empty()).then(|| format!("only the {which} run has {}", listed(&names)))
     });
-    settings.chain(lone).map(|message| Finding::of(&Error::new("runs-differ", message))).collect()
+    base.differences(new)
+        .into_iter()
+        .chain(lone)
+        .map(|message| Finding::of(&Error::new("runs-differ", message)))
+        .collect()
 }
 
 fn listed(names: &[&str]) -> String {
@@ -151,7 +178,12 @@ fn listed(names: &[&str]) -> String {
 
 fn document(regression: Option<String>, changes: &[Change], differing: &[&str], warnings: Vec<Finding>) -> Document {
     let header = ["median of", "verdict", "base", "new", "change"].map(String::from).to_vec();
-    let rows = changes.iter().take(MOST_ROWS).map(|&Change { metric, unit, base, new, verdict }| {
+    // What fails the command is shown before anything is left out.
+    let mut shown = Vec::from_iter(changes.iter().enumerate());
+    shown.sort_by_key(|(_, change)| change.verdict != Judgement::Slower);
+    shown.truncate(MOST_ROWS);
+    shown.sort_by_key(|&(position, _)| position);
+    let rows = shown.into_iter().map(|(_, &Change { metric, unit, base, new, verdict })| {
         let change = (new - base) / base.abs() * 100.0;
         let change = if change.is_finite() { format!("{change:+.1}%") } else { String::new() };
         let verdict = json!(verdict).as_str().unwrap_or_default().into();
