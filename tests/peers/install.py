@@ -74,7 +74,7 @@ def model() -> Path:
 
 def binary() -> Path:
     print("building rdt-host", file=sys.stderr)
-    manifest, target = ROOT / "host/cli/Cargo.toml", ROOT / "target"
+    manifest, target = ROOT / "Cargo.toml", ROOT / "target"
     output("cargo", "build", "--release", "--locked", "--manifest-path", manifest, "--target-dir", target)
     return target / "release/rdt-host"
 

@@ -83,4 +83,4 @@ def isolated(command: list[str], variables: dict[str, str], timeout: float) -> O
 def obstacle() -> str | None:
     """Why this machine cannot isolate a program, if it cannot."""
     cause = isolated(["true"], {}, 30).cause
-    return cause and f"the peers run only in namespaces, which need `unshare`, `ip` and user namespaces ({cause})"
+    return cause and f"the peers run only in namespaces, which need `unshare`, `ip` and `mount` ({cause})"

@@ -58,6 +58,8 @@ RAY_WORKS = ["sizes", "gpt2", "round", "in-flight", "refetch", "start"]
 REUSE = (
     "glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
 )
+# Installing UCX's memory hooks would be most of a start. Open MPI links UCX, and so pays that even when it is unused.
+NO_HOOKS = {"UCX_MEM_EVENTS": "no", "UCX_RCACHE_ENABLE": "n"}
 # The scratch home would hide the compiled guests and the toolchains.
 CACHE = os.environ.get("XDG_CACHE_HOME") or str(Path.home() / ".cache")
 
@@ -71,10 +73,18 @@ PEERS = {
         {"XDG_CACHE_HOME": CACHE},
     ),
     "open-mpi": Peer(
-        f"Open MPI {VERSIONS['openmpi']}", "open_mpi", ["sizes", "gpt2", "refetch", "start", "manual"], ["openmpi"]
+        f"Open MPI {VERSIONS['openmpi']}",
+        "open_mpi",
+        ["sizes", "gpt2", "refetch", "start", "manual"],
+        ["openmpi"],
+        variables=NO_HOOKS,
     ),
     "nixl": Peer(
-        f"NIXL {VERSIONS['nixl']}", "bare_nixl", ["sizes", "gpt2", "refetch", "scattered", "start"], ["numpy", "nixl"]
+        f"NIXL {VERSIONS['nixl']}",
+        "bare_nixl",
+        ["sizes", "gpt2", "refetch", "scattered", "start"],
+        ["numpy", "nixl"],
+        variables=NO_HOOKS,
     ),
     "torch": Peer(
         f"torch.distributed {VERSIONS['torch']}, gloo",
@@ -85,7 +95,14 @@ PEERS = {
     "ray-store": Peer(
         f"{RAY} object store", "ray_store", [*RAY_WORKS, "python-start"], ["numpy", "ray"], slow_start=True
     ),
-    "ray-nixl": Peer(f"{RAY} RDT, NIXL", "ray_nixl", RAY_WORKS, ["numpy", "ray", "torch", "nixl"], slow_start=True),
+    "ray-nixl": Peer(
+        f"{RAY} RDT, NIXL",
+        "ray_nixl",
+        RAY_WORKS,
+        ["numpy", "ray", "torch", "nixl"],
+        variables=NO_HOOKS,
+        slow_start=True,
+    ),
     "ray-gloo": Peer(
         f"{RAY} RDT, gloo",
         "ray_gloo",

@@ -10,15 +10,17 @@ SMALL = 8
 TARGETS = 4
 # A figure is the median of this many timed phases, as in `rdt-host bench`.
 PHASES = 5
+# Ray's phases are long, so they vary less and would take most of a run.
+RAY_PHASES = 3
 # The bytes of a transfer, and the transfers in a phase.
 STREAMS = {f"{size} MiB": (size * MIB, count) for size, count in [(1, 200), (4, 64), (16, 24), (64, 8), (256, 4)]}
 
 RECEIVERS = 3
-MODEL_ROUNDS = 7
+MODEL_ROUNDS = 5
 
 IN_FLIGHT = 64
 # Small transfers in a phase. One count for all would be too short to time for some peers, or take minutes for others.
-MANY, FEW = 10_000, 192
+MANY, FEW = 10_000, 128
 # Half a round trip is the median of this many batches of 100 round trips.
 BATCHES = 200
 

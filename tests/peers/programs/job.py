@@ -9,8 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
-from works import PHASES
-
 # Starts each line of an answer, since libraries print too.
 MARK = "@peers "
 # The variable that holds the wall-clock time at which the program was launched.
@@ -61,9 +59,7 @@ def answers(printed: str) -> Iterator[tuple[str, list[Figure]]]:
             yield answer["work"], [Figure(**figure) for figure in answer["figures"]]
 
 
-def typical(
-    spoil: Callable[[], object], move: Callable[[], object], check: Callable[[], object], phases: int = PHASES
-) -> float:
+def typical(spoil: Callable[[], object], move: Callable[[], object], check: Callable[[], object], phases: int) -> float:
     """The median seconds of `move`, after one more phase that warms it up."""
     seconds = []
     for _ in range(1 + phases):

@@ -157,8 +157,10 @@ static double half_round_trip(int count) {
 static double first_transfer(void) {
     uint8_t sent[SMALL] = "8 bytes", target[SMALL] = {0};
     source = sent;
-    if (rank == SOURCE)
-        return MPI_Send(source, SMALL, MPI_BYTE, !rank, TAG, MPI_COMM_WORLD);
+    if (rank == SOURCE) {
+        MPI_Send(source, SMALL, MPI_BYTE, !rank, TAG, MPI_COMM_WORLD);
+        return 0;
+    }
     MPI_Recv(target, SMALL, MPI_BYTE, SOURCE, TAG, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
     double moment = now(CLOCK_REALTIME);
     check(target);

@@ -3,6 +3,7 @@
 import os
 import socket
 import time
+from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -41,7 +42,7 @@ def overlap(begin: Round, count: int, in_flight: int) -> None:
     ray.get(list(answers))
 
 
-class Driver:
+class Driver(ABC):
     """Drives one sender and its receivers. Their methods are those that are called here."""
 
     def __init__(self, sender: type, receiver: type, **options: bool) -> None:
@@ -73,9 +74,9 @@ class Driver:
     def check(self) -> None:
         ray.get([receiver.check.remote() for receiver in self.receivers])
 
+    @abstractmethod
     def stream(self, size: int, count: int) -> Iterator[tuple[str, float, bool]]:
         """A setting, the seconds of a transfer, and whether that figure is only an aside."""
-        raise NotImplementedError
 
     def sync(self) -> None:
         version = self.sender.publish.remote()
@@ -111,7 +112,7 @@ class Driver:
     def rounds_in_flight(self) -> Iterator[Figure]:
         for setting, begin in self.round_forms().items():
             move = partial(overlap, begin, works.FEW, works.IN_FLIGHT)
-            seconds = job.typical(lambda: None, move, partial(self.check_rounds, works.FEW))
+            seconds = job.typical(lambda: None, move, partial(self.check_rounds, works.FEW), works.RAY_PHASES)
             yield Figure(works.RATE, seconds / works.FEW, setting)
 
     def measures(self) -> dict[str, job.Measure]:

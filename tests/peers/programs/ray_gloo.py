@@ -7,6 +7,7 @@ from typing import Any
 import ray
 from ray.experimental.collective import create_collective_group
 
+import works
 from programs import buffers, job, ray_actors, ray_cluster
 
 
@@ -45,6 +46,8 @@ class Receiver(ray_actors.Receiver):
             self.latest.pop().numpy().fill(buffers.SPOILED)
 
     def check(self) -> None:
+        if len({tensor.data_ptr() for tensor in self.latest}) < len(self.latest):
+            raise RuntimeError("two calls were given one copy")
         buffers.check((tensor.numpy() for tensor in self.latest), self.wanted)
 
 
@@ -65,7 +68,7 @@ class Driver(ray_cluster.Driver):
         def move() -> None:
             ray.get([self.receivers[0].take.remote(version) for _ in range(count)])
 
-        yield "", job.typical(self.spoil, move, self.check) / count, False
+        yield "", job.typical(self.spoil, move, self.check, works.RAY_PHASES) / count, False
 
 
 if __name__ == "__main__":

@@ -80,7 +80,7 @@ class Receiver(ray_actors.Receiver):
                 ray.get(refs)
 
         self.aim(refs)
-        return job.typical(self.spoil, move, self.check) / (count - count % len(refs))
+        return job.typical(self.spoil, move, self.check, works.RAY_PHASES) / (count - count % len(refs))
 
 
 class Driver(ray_cluster.Driver):

@@ -41,7 +41,7 @@ class Receiver(ray_actors.Receiver):
             for _ in range(count):
                 self.take(ray.get(refs[0]))
 
-        return job.typical(self.spoil, move, self.check) / count
+        return job.typical(self.spoil, move, self.check, works.RAY_PHASES) / count
 
 
 class Driver(ray_cluster.Driver):
@@ -51,7 +51,7 @@ class Driver(ray_cluster.Driver):
 
         # A short queue lets the store reuse its memory, which is faster than touching more.
         move = partial(ray_cluster.overlap, transfer, count, works.TARGETS)
-        yield "", job.typical(self.spoil, move, self.check) / count, False
+        yield "", job.typical(self.spoil, move, self.check, works.RAY_PHASES) / count, False
         fetches = self.receivers[0].fetch.remote([self.sender.publish.remote()], count)
         yield "beside it: only the copy out of the store", ray.get(fetches), True
 
