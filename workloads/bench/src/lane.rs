@@ -9,7 +9,7 @@ use crate::buffer::Window;
 
 pub enum Lane {
     Fetch { object: Ref<Vec<Tensor>>, targets: Vec<Tensor>, in_flight: Option<Op<Vec<Tensor>>> },
-    Manual { work: Work, stream: Stream, in_flight: bool },
+    Manual { work: Work, stream: Rc<Stream>, in_flight: bool },
 }
 
 /// What an iteration queues. The far end of a one-sided transfer is one range, so those go piece by piece.
@@ -26,12 +26,21 @@ impl Lane {
     }
 
     pub fn manual(work: Work) -> Result<Self> {
-        Ok(Self::Manual { work, stream: Stream::new()?, in_flight: false })
+        Ok(Self::Manual { work, stream: Rc::new(Stream::new()?), in_flight: false })
+    }
+
+    /// Other work on the same stream.
+    pub fn beside(&self, work: Work) -> Self {
+        let Self::Manual { stream, .. } = self else { unreachable!("only the manual level has round trips") };
+        Self::Manual { work, stream: stream.clone(), in_flight: false }
     }
 
     /// Starts an iteration, once the last has ended.
     pub fn start(&mut self) -> Result<()> {
-        self.finish()?;
+        self.finish().and_then(|()| self.queue())
+    }
+
+    fn queue(&mut self) -> Result<()> {
         match self {
             Self::Fetch { object, targets, in_flight } => *in_flight = Some(object.fetch_into(targets)?),
             Self::Manual { work, stream, in_flight } => {
@@ -77,6 +86,11 @@ pub struct Turn(pub Vec<Lane>);
 impl Turn {
     pub fn start(&mut self) -> Result<()> {
         self.0.iter_mut().try_for_each(Lane::start)
+    }
+
+    /// Like `start`, for lanes whose streams keep the order, with no wait.
+    pub fn queue(&mut self) -> Result<()> {
+        self.0.iter_mut().try_for_each(Lane::queue)
     }
 
     pub fn finish(&mut self) -> Result<()> {

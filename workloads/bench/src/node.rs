@@ -143,16 +143,18 @@ impl Node {
 
     fn connect_both_ends(&mut self) -> Result<()> {
         let (held, peers, Schedule { turns, echo }) = (&self.held, &self.peers, &mut self.schedule);
-        let send = |peer| Lane::manual(Work::Send(held.source()?.transfers.clone(), peers[&peer].clone()));
-        let receive = |peer, into: &Buffer| Lane::manual(Work::Receive(into.transfers.clone(), peers[&peer].clone()));
+        let source = held.source()?;
+        let send = |peer| Work::Send(source.transfers.clone(), peers[&peer].clone());
+        let receive = |peer, into: &Buffer| Work::Receive(into.transfers.clone(), peers[&peer].clone());
         for (number, turn) in turns.iter_mut().enumerate() {
             let sends = self.job.receivers(self.worker).map(send);
             let receives = held.targets.iter().map(|(&sender, targets)| receive(sender, &targets[number]));
-            turn.0 = sends.chain(receives).collect::<Result<_>>()?;
+            turn.0 = sends.chain(receives).map(Lane::manual).collect::<Result<_>>()?;
         }
         let sends = self.job.senders(self.worker).filter(|_| self.job.echoes()).map(send);
         let receives = held.echoes.iter().map(|(&receiver, target)| receive(receiver, target));
-        echo.0 = sends.chain(receives).collect::<Result<_>>()?;
+        // A node with a way back only sends or only receives, so both lists are in the order of its peers.
+        echo.0 = turns[0].0.iter().zip(sends.chain(receives)).map(|(lane, work)| lane.beside(work)).collect();
         Ok(())
     }
 

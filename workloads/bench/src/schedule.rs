@@ -14,7 +14,7 @@ const LONGEST_BATCH: u64 = 100;
 pub struct Schedule {
     /// As many as the depth.
     pub turns: Vec<Turn>,
-    /// The way back, for round trips.
+    /// The way back, for round trips, on the streams of the first turn.
     pub echo: Turn,
 }
 
@@ -65,13 +65,13 @@ impl Schedule {
     fn round_trips(&mut self, count: u64, asks: bool) -> Result<()> {
         let (question, answer) = (&mut self.echo, &mut self.turns[0]);
         for _ in 0..count {
-            question.start()?;
+            question.queue()?;
             if asks {
-                answer.start()?;
+                answer.queue()?;
                 answer.finish()?;
             } else {
                 question.finish()?;
-                answer.start()?;
+                answer.queue()?;
             }
         }
         question.finish()?;

@@ -102,7 +102,7 @@ impl<'a> Plan<'a> {
         self.sizes[self.sizes.len() - 1]
     }
 
-    /// The number of senders and receivers that transfers join, with each direction counted.
+    /// A link leads from one sender to one receiver.
     pub fn links(&self) -> u32 {
         match self.flags.pattern {
             Pattern::OneToOne => self.workers / 2,
@@ -155,7 +155,7 @@ impl<'a> Plan<'a> {
                 Operation::Write => out,
             }
         });
-        let streams = u64::from(busiest.max().unwrap_or(0) * (self.flags.depth + u32::from(self.echoes()))) + 2;
+        let streams = u64::from(busiest.max().unwrap_or(0) * self.flags.depth) + 2;
         let most = Limits::default().streams;
         if streams > most {
             refuse!(Usage, "one worker would need {streams} streams, and can have {most}; lower --depth or --workers");
@@ -168,8 +168,9 @@ impl<'a> Plan<'a> {
         let (out, into) = self.links_at(worker);
         let buffers = if self.echoes() { 1 + out } else { out.min(1) } + into * self.flags.depth;
         let copies = u128::from(self.flags.agg_iters) * (1 + u128::from(self.flags.segment.is_some()));
-        // The last term is the byte that starts a phase.
-        u128::from(buffers) * (u128::from(self.largest()) * copies).next_multiple_of(GRAIN) + GRAIN
+        // Workers that wait for each other at the start of a phase do so by sending a byte.
+        let token = self.flags.pattern != Pattern::OneToOne || self.operation == Operation::Send;
+        u128::from(buffers) * (u128::from(self.largest()) * copies).next_multiple_of(GRAIN) + u128::from(token) * GRAIN
     }
 
     /// Refuses what would outgrow a worker's ceiling, or a device that several workers share.
@@ -181,7 +182,7 @@ impl<'a> Plan<'a> {
             let station = machine.hardware.fabric.station(WorkerId::new(worker));
             let (need, limit) = (self.memory_of(worker), machine.hardware.pools[station][0].limit);
             if need > limit.into() {
-                let (need, limit) = (shown(need), Size(limit));
+                let (need, limit) = (format!("{need} bytes ({})", shown(need)), Size(limit));
                 refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {ADVICE}");
             }
             let card = machine.cards[station].as_ref().map(|card| (card.ordinal, card.memory_bytes));
