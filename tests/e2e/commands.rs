@@ -1,4 +1,4 @@
-//! `list`, `doctor` and `bench`.
+//! `list` and `doctor`.
 
 use serde_json::Value;
 
@@ -71,20 +71,4 @@ fn the_self_test_names_a_device_that_fails() {
     let failed = Vec::from_iter(rows(&report, "checks").iter().filter(|check| check["passed"] == false));
     assert!(!failed.is_empty());
     assert!(failed.iter().all(|check| check["device"] != "cpu" && has_text(&check["detail"])));
-}
-
-#[test]
-fn bench_gives_a_checked_row_for_each_size() {
-    for (device, level) in Device::BOTH.into_iter().flat_map(|device| [(device, "managed"), (device, "manual")]) {
-        let report = Host::command("bench -b 8 -e 2M -f 64 -n 3 -w 1 --level").flags(level).on(device).passes().report;
-        let rows = rows(&report, "rows");
-        assert_eq!(Vec::from_iter(rows.iter().map(|row| row["bytes"].clone())), [8, 512, 32 << 10, 2 << 20]);
-        for row in rows {
-            assert_eq!(row["wrong"], 0);
-            for key in ["p50_us", "p99_us", "gb_per_s", "baseline_gb_per_s"] {
-                assert!(row[key].as_f64().is_some_and(|figure| figure > 0.0), "{key} of {row}");
-            }
-            assert!(row["p50_us"].as_f64() <= row["p99_us"].as_f64());
-        }
-    }
 }

@@ -3,12 +3,14 @@
 //! They need the `wasm32-wasip2` target, and `g++` for the stand-in CUDA driver.
 
 mod artifacts;
+mod browser;
 mod host;
 mod model;
 mod processes;
 mod projects;
 
 mod bad_input;
+mod bench;
 mod building;
 mod bundled;
 mod c;
@@ -34,6 +36,7 @@ mod manual_random;
 mod nccl;
 mod new_tests;
 mod nixl;
+mod pages;
 mod pipeline;
 mod python;
 mod recordings;

@@ -45,8 +45,12 @@ void exchange(const Channel& channel, Group& group, const Locate& locate) {
     Pipe &out = channel.own().out, &in = channel.peer().out;
     pump(group.sends, out, out.written, out.read + Pipe::BYTES, locate,
          [](char* ring, char* device, u64 len) { std::memcpy(ring, device, len); });
-    pump(group.receives, in, in.read, in.written, locate,
-         [](char* ring, char* device, u64 len) { std::memcpy(device, ring, len); });
+    pump(group.receives, in, in.read, in.written, locate, [](char* ring, char* device, u64 len) {
+        std::memcpy(device, ring, len);
+        if (is_chosen("flip")) {
+            device[len - 1] ^= 1;
+        }
+    });
 }
 
 // Goes through its steps without waiting for the peer, whose own kernel can then end too, with wrong bytes.
