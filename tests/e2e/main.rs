@@ -4,6 +4,7 @@
 
 mod artifacts;
 mod browser;
+mod browser;
 mod host;
 mod model;
 mod processes;
@@ -36,6 +37,7 @@ mod manual_random;
 mod nccl;
 mod new_tests;
 mod nixl;
+mod pages;
 mod pages;
 mod pipeline;
 mod python;
