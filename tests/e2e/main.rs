@@ -4,7 +4,6 @@
 
 mod artifacts;
 mod browser;
-mod browser;
 mod host;
 mod model;
 mod processes;
@@ -37,7 +36,6 @@ mod manual_random;
 mod nccl;
 mod new_tests;
 mod nixl;
-mod pages;
 mod pages;
 mod pipeline;
 mod python;
