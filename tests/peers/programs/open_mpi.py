@@ -8,10 +8,10 @@ from programs import command, job
 from programs.job import Figure
 from programs.model import data_span
 
-# Ranks may use any core, as workers may. Naming the components spares the start a search for networks.
+# Ranks may use any core, as workers may. Naming the components spares the start a search for networks and devices.
 LAUNCH = (
     "--bind-to none --allow-run-as-root --mca pml ob1 --mca btl self,sm --mca osc sm --mca accelerator null "
-    "--mca coll basic,libnbc,self,tuned,sm"
+    "--mca coll basic,libnbc,self,tuned,sm --pmixmca gds hash"
 )
 SEGMENTS = "--mca smsc ^cma --mca btl_sm_max_send_size 1048576 --mca btl_sm_segment_size 67108864"
 FRAGMENTS = "--mca coll_sm_priority 100 --mca coll_sm_fragment_size 1048576 --mca coll_sm_comm_num_segments 32"
