@@ -1,6 +1,7 @@
 //! The command line.
 
 mod bench;
+mod cluster;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -9,9 +10,11 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use rdt_build::LANGUAGES;
+use rdt_core::coordinator::Patience;
 use rdt_sim::{Link, Schedule};
 
 pub use self::bench::{Bench, Level};
+pub use self::cluster::{Cluster, MOST_NODES};
 use crate::helper::Task;
 use crate::values::{Faults, faults, link, named_path, percent, positive_time, size, time};
 
@@ -47,6 +50,7 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host run ping-pong
   rdt-host run script.py
   rdt-host run weight-sync --input model=gpt2/model.safetensors --output shards=out -- --split columns
+  srun -N 4 rdt-host run weight-sync -- --trainers 8 --rollouts 24
   rdt-host run weight-sync --sim --link infiniband -- --size 1T --rollouts 100
   rdt-host run weight-sync -- --help")]
     Run(Run),
@@ -126,6 +130,8 @@ pub struct Run {
     /// Follow a shrunk schedule that `explore` printed, and tell the run's story
     #[arg(long, value_name = "TEXT", help_heading = SIMULATOR)]
     pub schedule: Option<Schedule>,
+    #[command(flatten)]
+    pub cluster: Cluster,
 }
 
 #[derive(Debug, Args)]
@@ -147,6 +153,9 @@ pub struct Explore {
     /// The ceiling on each worker's tensors, such as 8G [default: 64T]
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub memory: Option<u64>,
+    /// How many nodes to simulate; workers take them in turn
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..=i64::from(MOST_NODES)))]
+    pub nodes: u32,
     #[command(flatten)]
     pub simulator: Simulator,
 }
@@ -191,12 +200,18 @@ pub struct Job {
     pub arguments: Vec<String>,
 }
 
+impl Job {
+    pub fn patience(&self) -> Patience {
+        Patience { stall: self.stall_timeout, fence: self.fence_timeout }
+    }
+}
+
 const SIMULATOR: &str = "Simulator";
 
 #[derive(Debug, Args)]
 pub struct Simulator {
     /// all, none, or some of death, freeze, delay, reorder, late-bytes, failed-allocation, failed-free, tiny-pools,
-    /// tiny-queues
+    /// tiny-queues and, with --nodes, node-loss and partition
     #[arg(long, value_name = "LIST", default_value = "none", value_parser = faults, help_heading = SIMULATOR)]
     pub faults: Faults,
     /// memory, nvlink, pcie, infiniband, ethernet, or as in 5us,25GB/s [default: the transport's own]

@@ -7,6 +7,7 @@ use rdt_core::coordinator::{Ending, Finding, Tally};
 use rdt_core::fabric::TransportInfo;
 use rdt_core::message::{Channel, Traffic};
 use rdt_core::{Error, Kind, Result, refuse};
+use rdt_runtime::cluster::{self, INTERRUPTED};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
@@ -40,6 +41,9 @@ impl Verdict {
             Ending::Failed(error) | Ending::Hung(error) => {
                 let is = |kinds: [Kind; 2]| kinds.into_iter().any(|kind| error.is(kind));
                 match () {
+                    () if error.kind() == INTERRUPTED && error.origin().is_none() => {
+                        return Self::of(&Ending::Interrupted);
+                    }
                     // The user's mistake is the same whichever call came upon it.
                     () if is([Kind::Usage, Kind::BadInput]) => ("error", 2, error.kind(), error.message().into()),
                     () if is([Kind::Device, Kind::Io]) => ("error", 3, error.kind(), error.to_string()),
@@ -63,6 +67,8 @@ pub struct Document {
     verdict: Verdict,
     keys: Map<String, Value>,
     text: String,
+    /// It is of a node other than the first, which prints nothing but an error.
+    follows: bool,
 }
 
 /// A document as a recording has it.
@@ -77,7 +83,7 @@ pub struct Kept {
 
 impl Document {
     pub fn kept(&self) -> Kept {
-        let Self { verdict: Verdict { status, code, error }, keys, text } = self;
+        let Self { verdict: Verdict { status, code, error }, keys, text, .. } = self;
         Kept { status: (*status).into(), code: *code, error: error.clone(), keys: keys.clone(), text: text.clone() }
     }
 
@@ -85,7 +91,7 @@ impl Document {
         let endings =
             [("passed", 0), ("failed", 1), ("timed-out", 1), ("error", 2), ("error", 3), ("interrupted", 130)];
         match endings.into_iter().find(|&ending| ending == (&*status, code) && error.is_some() == (code != 0)) {
-            Some((status, code)) => Ok(Self { verdict: Verdict { status, code, error }, keys, text }),
+            Some((status, code)) => Ok(Self { keys, ..Self::new(Verdict { status, code, error }, text) }),
             None => refuse!(BadInput, "the recording is malformed: no run ends as {status:?} with exit code {code}"),
         }
     }
@@ -111,7 +117,18 @@ impl Document {
     }
 
     pub fn new(verdict: Verdict, text: String) -> Self {
-        Self { verdict, keys: Map::new(), text }
+        Self { verdict, keys: Map::new(), text, follows: false }
+    }
+
+    pub fn of_follower(cluster::Verdict { code, message }: cluster::Verdict) -> Self {
+        let verdict = Verdict { status: "", code, error: message.map(|message| (String::new(), message)) };
+        Self { follows: true, ..Self::new(verdict, String::new()) }
+    }
+
+    /// What the other nodes of a job are told. The rest of a long error is in this one's output.
+    pub fn verdict(&self) -> cluster::Verdict {
+        let message = self.verdict.error.as_ref().and_then(|(_, message)| message.lines().next());
+        cluster::Verdict { code: self.verdict.code, message: message.map(Into::into) }
     }
 
     /// Adds the members of a JSON object.
@@ -125,7 +142,7 @@ impl Document {
     /// A command that ended before a run began still has every key of one.
     pub fn unstarted(ending: &Ending) -> Self {
         Self::new(Verdict::of(ending), String::new())
-            .with(json!({"device": null, "seed": null, "elapsed_s": 0.0}))
+            .with(json!({"device": null, "nodes": null, "seed": null, "elapsed_s": 0.0}))
             .with_tally(&Tally::default())
     }
 
@@ -140,6 +157,7 @@ impl Document {
         });
         Self::new(verdict, text)
             .with(json!({"workload": workload, "seed": seed, "elapsed_s": elapsed.as_secs_f64()}))
+            .with(json!({"nodes": fabric.nodes()}))
             .with(tally_keys(tally, &fabric.transports))
             .with(venue_keys.clone())
     }
@@ -175,7 +193,7 @@ impl Document {
             say(Channel::Stderr, &format!("error: {message}"));
             self.keys.insert("error".into(), json!({"kind": kind, "message": message}));
         }
-        if json {
+        if json && !self.follows {
             self.keys.extend([("format".into(), FORMAT.into()), ("status".into(), self.verdict.status.into())]);
             if let Err(error) = writeln!(stdout, "{:#}", Value::Object(self.keys)).and_then(|()| stdout.flush())
                 && error.kind() != std::io::ErrorKind::BrokenPipe
@@ -264,8 +282,8 @@ fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
         },
         "memory": {
             "peak_bytes": peak_bytes(tally),
-            "withheld_bytes": tally.usage.values().map(|usage| usage.withheld_bytes).sum::<u64>(),
-            "peak_withheld_bytes": tally.usage.values().map(|usage| usage.peak_withheld_bytes).sum::<u64>(),
+            "withheld_bytes": tally.usage.values().map(|usage| usage.withheld_bytes + usage.stranded_bytes).sum::<u64>(),
+            "peak_withheld_bytes": tally.usage.values().map(|it| it.peak_withheld_bytes.max(it.stranded_bytes)).sum::<u64>(),
             "leaked_bytes": tally.leaked_bytes,
         },
         "findings": tally.findings,

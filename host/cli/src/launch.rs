@@ -20,7 +20,7 @@ use crate::machine::Machine;
 use crate::record::Record;
 use crate::recorder::{Keep, RELEASE, Recorder, Start};
 use crate::workloads::Source;
-use crate::{STOPPER, helper};
+use crate::{STOPPER, cluster, helper};
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -38,7 +38,7 @@ pub struct Request {
 
 impl Request {
     pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, keep: Keep) -> Result<(Source, Self)> {
-        let source = Source::named(&job.workload)?;
+        let (source, patience) = (Source::named(&job.workload)?, job.patience());
         let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
         let request = Self {
             drill: false,
@@ -48,7 +48,7 @@ impl Request {
             workers: job.workers,
             seed: job.seed,
             timeout: job.timeout,
-            patience: Patience { stall: job.stall_timeout, fence: job.fence_timeout },
+            patience,
             keep,
         };
         request.keep.check(request.paths(&source))?;
@@ -79,7 +79,7 @@ fn by_name(flag: &str, given: Vec<(String, PathBuf)>, known: Option<&[&str]>) ->
 /// A run that is ready to begin. While it lives, a signal ends the run in order.
 pub struct Stage {
     pub workload: Workload,
-    /// Kept only for a recording.
+    /// Kept only for a recording, or for other nodes.
     component: Cow<'static, [u8]>,
     pub recorder: Option<Recorder>,
     pub environment: Environment,
@@ -102,7 +102,8 @@ impl Stage {
 
         let console = Console::new(&source.name(), json);
         let (workload, component) = source.compile(pacing, &console)?;
-        let component = if request.keep.record.is_some() { component } else { Cow::default() };
+        let component =
+            if request.keep.record.is_some() || cluster::leader().is_some() { component } else { Cow::default() };
         let listener = STOPPER.listen();
         let stagings = request.outputs.values().map(|path| Staging::new(path)).collect::<Result<Vec<_>>>()?;
         let environment = Environment {
@@ -166,7 +167,6 @@ pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) 
 
 /// The same, on a stage that has been set.
 pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &Request) -> Result<Record> {
-    stage.keep(&request.keep, request.seed, false)?;
     let plan = Plan {
         workload: stage.workload.clone(),
         environment: stage.environment.clone(),
@@ -178,7 +178,14 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
         patience: request.patience,
         worker_command: helper::worker_command(request.drill),
     };
-    let (ending, tally) = rdt_runtime::run(plan, &stage.listener, &mut |notice| stage.show(notice, true))?;
+    let mut leader = cluster::leader();
+    if let Some(leader) = &mut *leader {
+        leader.brief(&plan, &stage.component, &stage.listener, &|name| stage.console.stage(name))?;
+        stage.console.stage("running");
+    }
+    stage.keep(&request.keep, request.seed, false)?;
+    let (ending, tally) =
+        rdt_runtime::run(plan, leader.as_mut(), &stage.listener, &mut |notice| stage.show(notice, true))?;
     let cards = Vec::from_iter(machine.cards_of(tally.workers).into_iter().map(|card| &card.name));
     Ok(stage.close(Record {
         workload: source.name(),

@@ -11,6 +11,7 @@
 
 mod arguments;
 mod building;
+mod cluster;
 mod commands;
 mod console;
 mod corpus;

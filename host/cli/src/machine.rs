@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdt_core::fabric::{Fabric, Reach};
+use rdt_core::fabric::{Fabric, Reach, Station};
 use rdt_core::work::{Memory, TransportId};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::Hardware;
 use rdt_transport::cuda::Card;
 use rdt_transport::{Pool, REGISTRY, Registration, registration};
+use serde::{Deserialize, Serialize};
 
 use crate::arguments::{self, Device};
 use crate::helper::{self, Gpus, Survey};
@@ -16,7 +17,7 @@ use crate::helper::{self, Gpus, Survey};
 /// It needs one card to be able to read the other's memory.
 const PEER_TO_PEER: &str = "cuda-ipc";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Machine {
     /// As `--device` would name them.
     pub devices: Vec<Memory>,
@@ -113,14 +114,17 @@ impl Machine {
         let (cards, users) =
             (self.cards_of(workers), self.cards.iter().cycle().take(workers as usize).flatten().count());
         let shared = if cards.len() < users { ", shared GPU" } else { "" };
+        let nodes = self.hardware.fabric.nodes();
+        let across = if nodes > 1 { format!(" across {nodes} nodes") } else { String::new() };
         self.device()
             + &cards.first().map(|card| format!(" ({} x {}{shared})", cards.len(), card.name)).unwrap_or_default()
+            + &across
     }
 }
 
 fn distinct<'a>(cards: impl Iterator<Item = &'a Option<Card>>) -> Vec<&'a Card> {
     let mut cards = Vec::from_iter(cards.flatten());
-    cards.sort_by_key(|card| card.ordinal);
+    cards.sort_by_key(|card| (card.ordinal, &card.uuid));
     cards.dedup();
     cards
 }
@@ -146,6 +150,7 @@ fn fabric(
     }
     transports.sort_by_key(|transport| !is_named(&transport.name));
 
+    let stations = stations.into_iter().map(|device| Station { node: 0, device }).collect();
     let mut fabric = Fabric { transports, stations, gaps: Default::default() };
     if let Ok(id @ TransportId(place)) = fabric.named(PEER_TO_PEER) {
         // One card has no link to spare.

@@ -11,7 +11,7 @@ use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
 use crate::document::{Document, Verdict};
-use crate::{commands, console, helper};
+use crate::{cluster, commands, console, helper};
 
 pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
@@ -39,7 +39,10 @@ pub fn main() -> u8 {
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::List => Ok(commands::list()),
     };
-    document.unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error))).print(json)
+    let document = document.unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)));
+    let (verdict, code) = (document.verdict(), document.print(json));
+    cluster::dismiss(&verdict);
+    code
 }
 
 /// clap's own help and errors, and with `--json` a document too.
@@ -63,6 +66,7 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
         for _ in &mut signals {
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
+                cluster::abandon();
                 console::clear_line();
                 std::process::exit(Document::unstarted(&Ending::Interrupted).print(json).into())
             });

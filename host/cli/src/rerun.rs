@@ -8,6 +8,7 @@ use rdt_sandbox::{Environment, Workload};
 use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
 use serde::{Deserialize, Serialize};
 
+use crate::arguments::MOST_NODES;
 use crate::document::{Document, Kept};
 use crate::simulation;
 
@@ -20,6 +21,7 @@ pub struct Rerun {
     transport: Option<String>,
     link: Option<(u64, f64)>,
     workers: Option<u32>,
+    nodes: Option<u32>,
     memory: Option<u64>,
     patience: (Duration, Duration),
     max_steps: u64,
@@ -44,6 +46,7 @@ impl Rerun {
             transport: plan.transport.map(|transport| transport.name.into()),
             link: plan.link.map(|link| (link.latency_ns, link.gb_per_s)),
             workers: plan.workers,
+            nodes: Some(plan.nodes),
             memory: plan.memory,
             patience: (plan.patience.stall, plan.patience.fence),
             max_steps: plan.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
@@ -61,6 +64,7 @@ impl Rerun {
             workload,
             environment: Environment { arguments, ..Environment::default() },
             workers: self.workers.filter(|workers| (1..=Limits::default().workers).contains(&u64::from(*workers))),
+            nodes: self.nodes.unwrap_or(1).clamp(1, MOST_NODES),
             memory: self.memory,
             transport: simulation::transport_named(self.transport.as_deref()).ok()?,
             link: self.link.map(|(latency_ns, gb_per_s)| Link { latency_ns, gb_per_s }),

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::Ending;
 use rdt_core::message::Notice;
-use rdt_core::{Kind, Result};
+use rdt_core::{Kind, Result, refuse};
 use rdt_sim::{Choice, Course, Outcome, Plan, Schedule, Step, TRANSPORTS, Transport, Watcher};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::Simulator;
+use crate::cluster::check_crosses;
 use crate::document::Document;
 use crate::launch::{Request, Stage};
 use crate::record::Record;
@@ -26,16 +27,27 @@ pub fn transport_named(name: Option<&str>) -> Result<Option<&'static Transport>>
     name.map(find).transpose()
 }
 
+/// Also refuses what does not suit this number of nodes.
+pub fn transport_for(name: Option<&str>, nodes: u32, simulator: &Simulator) -> Result<Option<&'static Transport>> {
+    if let Some(fault) = simulator.faults.named.iter().find(|fault| fault.needs_nodes() && nodes == 1) {
+        refuse!(Usage, "the fault {} needs --nodes 2 or more", fault.name());
+    }
+    let transport = transport_named(name)?;
+    transport.filter(|_| nodes > 1).map_or(Ok(()), |it| check_crosses(it.name, it.crossing()))?;
+    Ok(transport)
+}
+
 /// With the seed's own transport and the largest pools.
-pub fn plan(stage: &Stage, request: &Request, simulator: Simulator) -> Plan {
+pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) -> Plan {
     Plan {
         workload: stage.workload.clone(),
         environment: stage.environment.clone(),
         workers: request.workers,
+        nodes,
         memory: None,
         transport: None,
         link: simulator.link,
-        faults: simulator.faults.0,
+        faults: simulator.faults.on(nodes),
         limits: stage.limits,
         patience: request.patience,
         max_steps: simulator.max_steps,
@@ -112,12 +124,13 @@ pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
 pub fn record(plan: &Plan, outcome: Outcome) -> Record {
     let (transport, link) = (outcome.transport, outcome.link);
     let (device, latency) = (transport.memory.device(), Duration::from_nanos(link.latency_ns));
+    let across = if plan.nodes > 1 { format!(" across {} nodes", plan.nodes) } else { String::new() };
     Record {
         workload: plan.environment.arguments.first().cloned().unwrap_or_default(),
         seed: outcome.seed,
         elapsed: Duration::ZERO,
         fabric: outcome.fabric,
-        venue: format!("a simulated {device} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
+        venue: format!("a simulated {device}{across} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
         venue_keys: json!({
             "simulated": true,
             "device": "sim",

@@ -45,21 +45,29 @@ pub fn percent(text: &str) -> Result<f64, &'static str> {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Faults(pub Vec<Choice>);
+pub struct Faults {
+    all: bool,
+    pub named: Vec<Choice>,
+}
+
+impl Faults {
+    /// `all` means those that a run on this many nodes can have.
+    pub fn on(&self, nodes: u32) -> Vec<Choice> {
+        let wanted = |fault: &Choice| self.named.contains(fault) || self.all && (nodes > 1 || !fault.needs_nodes());
+        Choice::FAULTS.iter().copied().filter(wanted).collect()
+    }
+}
 
 pub fn faults(text: &str) -> Result<Faults, String> {
-    let named = |name: &str| match name.trim() {
-        "all" => Ok(Choice::FAULTS),
-        "none" => Ok(&[][..]),
-        name => Choice::FAULTS.iter().find(|fault| fault.name() == name).map(std::slice::from_ref).ok_or_else(|| {
+    let named = |name: &str| {
+        Choice::FAULTS.iter().copied().find(|fault| fault.name() == name).ok_or_else(|| {
             let known = Vec::from_iter(Choice::FAULTS.iter().map(|fault| fault.name())).join(", ");
             format!("there is no fault {name:?}; give all, none, or some of {known}")
-        }),
+        })
     };
-    let mut faults = text.split(',').map(named).collect::<Result<Vec<_>, _>>()?.concat();
-    faults.sort();
-    faults.dedup();
-    Ok(Faults(faults))
+    let names = || text.split(',').map(str::trim);
+    let named = names().filter(|name| !["all", "none"].contains(name)).map(named).collect::<Result<_, _>>()?;
+    Ok(Faults { all: names().any(|name| name == "all"), named })
 }
 
 /// A preset, or a latency and a bandwidth.

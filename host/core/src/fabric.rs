@@ -36,22 +36,41 @@ impl Reach {
     }
 }
 
+/// What a transport does between two nodes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Crossing {
+    /// It joins only the workers of one node.
+    None,
+    /// The receiver puts the bytes in place, so it can stop them by itself.
+    Drawn,
+    /// The source may write the receiver's memory, so only its end proves that no more will come (rule 4).
+    Pushed,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TransportInfo {
     pub name: String,
     pub reach: Reach,
+    pub crossing: Crossing,
     /// The source must send what the receiver receives. Otherwise the receiver reads it.
     pub two_sided: bool,
     /// Its receivers share the source's link, so those of one large object pass it on to each other.
     pub relayed: bool,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A card, or the CPU of a node.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Station {
+    pub node: u32,
+    pub device: Memory,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Fabric {
     /// The preferred first. One of them joins any two ends.
     pub transports: Vec<TransportInfo>,
-    /// The device of each *station*: a card, or the CPU. Workers take the stations in turn.
-    pub stations: Vec<Memory>,
+    /// Workers take these in turn. The first of each node come first, in the nodes' order.
+    pub stations: Vec<Station>,
     /// A transport, and a source's and a receiver's station that both have it and that it does not join.
     pub gaps: BTreeSet<(TransportId, usize, usize)>,
 }
@@ -66,7 +85,15 @@ impl Fabric {
     }
 
     pub fn device(&self, worker: WorkerId) -> Memory {
-        self.stations[self.station(worker)]
+        self.stations[self.station(worker)].device
+    }
+
+    pub fn node(&self, worker: WorkerId) -> u32 {
+        self.stations[self.station(worker)].node
+    }
+
+    pub fn nodes(&self) -> u32 {
+        self.stations.iter().map(|station| station.node + 1).max().unwrap_or(1)
     }
 
     pub fn transport(&self, id: TransportId) -> &TransportInfo {
@@ -114,8 +141,12 @@ impl Fabric {
 
     pub fn joining(&self, from: End, to: End) -> impl Iterator<Item = TransportId> {
         let stations = (self.station(from.0), self.station(to.0));
+        let near = self.stations[stations.0].node == self.stations[stations.1].node;
         let joins = move |&id: &TransportId| {
-            self.transport(id).reach.joins(from.1, to.1) && !self.gaps.contains(&(id, stations.0, stations.1))
+            let TransportInfo { reach, crossing, .. } = *self.transport(id);
+            reach.joins(from.1, to.1)
+                && (near || crossing != Crossing::None)
+                && !self.gaps.contains(&(id, stations.0, stations.1))
         };
         self.ids().filter(joins)
     }
@@ -129,7 +160,9 @@ impl Fabric {
         let Some(named) = named else { return Ok(self.best(from, to)) };
         if !self.joining(from, to).any(|id| id == named) {
             let (name, choices) = (&self.transport(named).name, self.list(self.joining(from, to)));
-            let [from, to] = [from, to].map(|(worker, memory)| format!("{memory} memory on {worker}"));
+            let apart = self.node(from.0) != self.node(to.0);
+            let node = |worker| if apart { format!(" of node {}", self.node(worker)) } else { String::new() };
+            let [from, to] = [from, to].map(|(worker, memory)| format!("{memory} memory on {worker}{}", node(worker)));
             refuse!(Invalid, "transport {name} does not lead from {from} to {to}; these do: {choices}");
         }
         Ok(named)

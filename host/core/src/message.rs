@@ -175,6 +175,8 @@ pub struct Usage {
     /// The targets of transfers that were given up, and may still be written.
     pub withheld_bytes: u64,
     pub peak_withheld_bytes: u64,
+    /// Those that are withheld for good, since a worker on a lost node may write them.
+    pub stranded_bytes: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -415,6 +417,8 @@ pub enum ToWorker {
     Squeezed,
     /// A worker's process is gone for certain.
     Lost(WorkerId, Error),
+    /// A worker's node is out of the run. Nothing more of it will be heard, but its process may live.
+    CutOff(WorkerId, Error),
     /// A worker has been silent past the stall timeout, and may yet read or write.
     Stalled(WorkerId, Error),
     Resumed(WorkerId),

@@ -1,84 +1,86 @@
 //! The life of the coordinator's process, which also hosts the driver.
 
-use std::hash::{BuildHasher, RandomState};
-use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
 use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Action, Coordinator, Ending, Tally};
 use rdt_core::id::WorkerId;
 use rdt_core::message::{Crew, Notice, ToCoordinator};
 use rdt_core::worker::Config;
-use rdt_core::{Error, Kind, Result};
+use rdt_core::{Error, Result};
 use rustix::process::Signal;
 
 use crate::bell::Linger;
+use crate::cluster::{Leader, News};
 use crate::link::Link;
 use crate::node::{Minutes, Node, Post};
-use crate::plan::Plan;
-use crate::processes::Processes;
+use crate::plan::{Plan, fresh_name};
+use crate::processes::{Processes, environment_failed};
 use crate::stopper::Listener;
 use crate::watch::Watch;
-use crate::worker::Briefing;
+use crate::worker::Outfit;
 
 /// How long workers get to drain and exit before they are killed.
 const GRACE: Duration = Duration::from_secs(5);
-
-fn environment_failed(error: io::Error) -> Error {
-    Kind::Device.error(format!("cannot start the run's processes: {error}"))
-}
+/// How long other nodes then get to say that they have been reaped.
+const REAPING: Duration = Duration::from_secs(2);
 
 /// Runs a workload to its end, and leaves no process behind. `show` gets each notice as it comes.
 /// An error means that the run could not begin.
-pub fn run(plan: Plan, listener: &Listener<'_>, show: &mut dyn FnMut(Notice)) -> Result<(Ending, Tally)> {
-    let processes = Processes::new(plan.worker_command.clone()).map_err(environment_failed)?;
+/// The nodes of a `leader` must have been briefed.
+pub fn run(
+    plan: Plan,
+    mut leader: Option<&mut Leader>,
+    listener: &Listener<'_>,
+    show: &mut dyn FnMut(Notice),
+) -> Result<(Ending, Tally)> {
+    let Plan { workload, environment, hardware, journal, workers, limits, timeout, patience, worker_command } = plan;
+    let config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
+    let (minutes, network) = (Minutes::since(journal, Duration::ZERO), leader.as_mut().map(|it| it.network()));
+    let driver = Node::new(config, workload.clone(), environment.clone(), minutes, None).map_err(environment_failed)?;
+    let name = network.as_ref().map_or_else(fresh_name, |network| network.run);
+    let outfit = Outfit { run: name, environment, hardware, limits, minutes, network };
+    let processes = Processes::new(worker_command, &workload, outfit)?;
     listener.wake_by(processes.bell.clone());
-    let config = Config { fixed_workers: plan.workers, ..plan.hardware.config(WorkerId::DRIVER, plan.limits) };
-    let minutes = Minutes::from_now(plan.journal);
-    let driver = Node::new(config, plan.workload.clone(), plan.environment.clone(), minutes, None)
-        .map_err(environment_failed)?;
+    leader.iter_mut().for_each(|leader| leader.begin(processes.bell.clone(), minutes));
     driver.core().start_driver();
 
-    let random = || u128::from(RandomState::new().hash_one(0));
     let mut run = Run {
-        deadline: plan.timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-        coordinator: Coordinator::new(plan.patience, false),
-        watch: Watch::new(plan.patience),
-        plan,
-        name: random() << 64 | random(),
-        minutes,
-        compiled: None,
+        timeout,
+        deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+        coordinator: Coordinator::new(patience, false),
+        watch: Watch::new(patience),
         driver,
         processes,
+        leader,
+        crew: None,
         linger: Linger::No,
         grace_begun: false,
+        killed: false,
         done: false,
     };
-    while !(run.done && run.processes.is_empty()) {
+    while !run.is_over() {
         run.step(listener, show);
     }
     Ok(run.coordinator.finish())
 }
 
-struct Run {
-    plan: Plan,
-    /// Random, so that runs on one machine do not meet.
-    name: u128,
-    minutes: Minutes,
-    /// Descriptors that workers inherit, made for the first.
-    compiled: Option<Vec<OwnedFd>>,
+struct Run<'a> {
+    timeout: Option<Duration>,
     coordinator: Coordinator,
     driver: Node,
     processes: Processes,
+    leader: Option<&'a mut Leader>,
+    crew: Option<Crew>,
     watch: Watch,
     linger: Linger,
     /// The end of `--timeout` and, once the run is stopping, of the grace.
     deadline: Option<Instant>,
     grace_begun: bool,
+    killed: bool,
     done: bool,
 }
 
-impl Run {
+impl Run<'_> {
     fn step(&mut self, listener: &Listener<'_>, show: &mut dyn FnMut(Notice)) {
         for (from, link) in self.processes.links() {
             link.fill();
@@ -88,9 +90,9 @@ impl Run {
         }
         while let Some((worker, mut link, cause)) = self.processes.reap() {
             deliver(worker, &mut link, &mut self.coordinator);
-            self.watch.remove(worker);
-            self.coordinator.handle_loss(worker, &cause);
+            self.ended(worker, &cause);
         }
+        self.hear_the_nodes();
         self.watch_the_clock(listener.requests());
         loop {
             self.driver.settle(&mut self.coordinator);
@@ -99,10 +101,10 @@ impl Run {
             }
         }
         self.processes.links().for_each(|(_, link)| link.flush());
+        self.leader.iter_mut().for_each(|leader| leader.flush());
 
-        let over = self.done && self.processes.is_empty();
         let unarmed = !self.coordinator.is_running() && !self.grace_begun;
-        if !over && !unarmed && !self.driver.run_guest() {
+        if !self.is_over() && !unarmed && !self.driver.run_guest() {
             let next = self.deadline.map_or(self.watch.next_tick, |deadline| deadline.min(self.watch.next_tick));
             let left = next.saturating_duration_since(Instant::now());
             self.driver.rest(|longest| self.processes.bell.wait(self.linger, Some(left.min(longest.unwrap_or(left)))));
@@ -114,13 +116,17 @@ impl Run {
         self.watch.look(now, &mut self.coordinator);
         let late = self.deadline.is_some_and(|deadline| deadline <= now);
         if late || interrupts > 0 {
-            self.coordinator.stop(self.plan.timeout.filter(|_| late).map_or(Ending::Interrupted, Ending::TimedOut));
+            self.coordinator.stop(self.timeout.filter(|_| late).map_or(Ending::Interrupted, Ending::TimedOut));
         }
         if !self.coordinator.is_running() && !std::mem::replace(&mut self.grace_begun, true) {
             self.deadline = Some(now + GRACE);
-        } else if late || interrupts > 1 {
-            self.deadline = None;
+        } else if (late || interrupts > 1) && !std::mem::replace(&mut self.killed, true) {
+            self.deadline = Some(now + REAPING);
             self.processes.kill_all();
+            self.leader.iter_mut().for_each(|leader| leader.kill_all());
+        } else if late {
+            self.deadline = None;
+            self.leader.iter_mut().for_each(|leader| leader.abandon_all());
         }
     }
 
@@ -131,22 +137,27 @@ impl Run {
             tracing::trace!(?action);
             any = true;
             match action {
-                Action::Start(worker, crew) => {
-                    if let Err(error) = self.start(worker, crew) {
-                        self.coordinator.stop(Ending::Failed(error));
-                        self.coordinator.handle_loss(worker, "it could not start");
-                    }
-                }
+                Action::Start(worker, crew) => self.start(worker, crew),
                 Action::Send(WorkerId::DRIVER, message) => self.driver.receive(message),
-                Action::Send(worker, message) => {
-                    self.processes.link(worker).into_iter().for_each(|link| link.send(&message))
-                }
-                Action::Kill(worker) => _ = self.processes.signal(worker, Signal::KILL),
+                Action::Send(worker, message) => match self.leader_of(worker) {
+                    Some(leader) => leader.pass(worker, message),
+                    None => self.processes.send(worker, &message),
+                },
+                Action::Kill(worker) => match self.leader_of(worker) {
+                    Some(leader) => leader.kill(worker),
+                    None => _ = self.processes.signal(worker, Signal::KILL),
+                },
                 Action::Freeze(worker) => {
                     self.watch.frozen(worker);
-                    self.processes.freeze(worker);
+                    match self.leader_of(worker) {
+                        Some(leader) => leader.freeze(worker),
+                        None => self.processes.freeze(worker),
+                    }
                 }
-                Action::Resume(worker) => _ = self.processes.signal(worker, Signal::CONT),
+                Action::Resume(worker) => match self.leader_of(worker) {
+                    Some(leader) => leader.resume(worker),
+                    None => _ = self.processes.signal(worker, Signal::CONT),
+                },
                 Action::Show(notice) => show(notice),
                 Action::Probe(_) => {}
                 Action::Done => self.done = true,
@@ -155,26 +166,56 @@ impl Run {
         any
     }
 
-    fn start(&mut self, id: WorkerId, crew: Crew) -> Result<()> {
-        let compiled = match &mut self.compiled {
-            Some(compiled) => compiled,
-            none => {
-                self.linger = Linger::among(crew.workers);
-                let inheritable = self.plan.workload.compiled().iter().map(|file| Ok(rustix::io::dup(file)?));
-                none.insert(inheritable.collect::<io::Result<_>>().map_err(environment_failed)?)
+    fn start(&mut self, worker: WorkerId, crew: Crew) {
+        (self.crew, self.linger) = (Some(crew), self.processes.outfit.linger(crew));
+        self.watch.add(worker);
+        let node = self.processes.outfit.hardware.fabric.node(worker);
+        if let Some(leader) = self.leader_of(worker) {
+            leader.start(node, worker, crew);
+        } else if let Err(error) = self.processes.start(worker, crew) {
+            self.not_started(worker, error);
+        }
+    }
+
+    fn not_started(&mut self, worker: WorkerId, error: Error) {
+        self.coordinator.stop(Ending::Failed(error));
+        self.ended(worker, "it could not start");
+    }
+
+    fn ended(&mut self, worker: WorkerId, cause: &str) {
+        self.watch.remove(worker);
+        self.coordinator.handle_loss(worker, cause);
+    }
+
+    /// `None` for a worker of this node.
+    fn leader_of(&mut self, worker: WorkerId) -> Option<&mut Leader> {
+        self.leader.as_deref_mut().filter(|_| self.processes.outfit.hardware.fabric.node(worker) != 0)
+    }
+
+    fn hear_the_nodes(&mut self) {
+        self.leader.iter_mut().for_each(|leader| _ = leader.fill());
+        while let Some(news) = self.leader.as_mut().and_then(|leader| leader.next()) {
+            match news {
+                News::Said(worker, message) => {
+                    self.watch.heard(worker);
+                    self.coordinator.handle_message(worker, message);
+                }
+                News::NotStarted(worker, error) => self.not_started(worker, error),
+                News::Ended(worker, cause) => self.ended(worker, &cause),
+                News::NodeLost(node, cause) => {
+                    let (fabric, workers) =
+                        (&self.processes.outfit.hardware.fabric, self.crew.map_or(0, |it| it.workers));
+                    self.watch.retain(|worker| fabric.node(worker) != node);
+                    let indices = (0..workers).filter(|&index| fabric.node(WorkerId::new(index)) == node);
+                    self.coordinator.handle_node_loss(indices, &cause);
+                }
+                News::Interrupted => self.coordinator.stop(Ending::Interrupted),
             }
-        };
-        let briefing = Briefing {
-            id,
-            crew,
-            run: self.name,
-            compiled: compiled.iter().map(AsRawFd::as_raw_fd).collect(),
-            environment: self.plan.environment.clone(),
-            hardware: self.plan.hardware.clone(),
-            limits: self.plan.limits,
-            minutes: self.minutes,
-        };
-        self.processes.start(&briefing).map_err(environment_failed).inspect(|()| self.watch.add(id))
+        }
+    }
+
+    fn is_over(&self) -> bool {
+        self.done && self.processes.is_empty() && self.leader.as_ref().is_none_or(|leader| leader.is_empty())
     }
 }
 

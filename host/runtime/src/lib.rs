@@ -4,10 +4,13 @@
 //! This crate is internal to rdt-host and has no stable interface.
 
 mod bell;
+pub mod cluster;
 mod coordinator;
+mod framing;
 mod link;
 mod mesh;
 mod node;
+mod peers;
 mod plan;
 mod processes;
 mod ring;

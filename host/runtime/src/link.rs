@@ -1,7 +1,6 @@
 //! Ordered messages of any size between two processes. Sending never blocks.
 //!
-//! A link is a ring each way in shared memory. Each message is its length in 8 bytes,
-//! then its postcard encoding. Both ends are the same binary.
+//! A link is a ring each way in shared memory.
 
 use std::sync::Arc;
 
@@ -10,33 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::bell::Bell;
+use crate::framing::Buffer;
 use crate::ring::Ring;
-
-/// A buffer that one large message has grown is given back once it is empty.
-const KEPT_CAPACITY: usize = 1 << 20;
-
-/// Bytes that are consumed from the front.
-#[derive(Debug, Default)]
-struct Buffer {
-    bytes: Vec<u8>,
-    consumed: usize,
-}
-
-impl Buffer {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.consumed..]
-    }
-
-    fn consume(&mut self, len: usize) {
-        self.consumed += len;
-        if self.consumed * 2 >= self.bytes.len() {
-            self.bytes.drain(..std::mem::take(&mut self.consumed));
-        }
-        if self.bytes.is_empty() {
-            self.bytes.shrink_to(KEPT_CAPACITY);
-        }
-    }
-}
 
 #[derive(Debug)]
 pub(crate) struct Link {
@@ -60,13 +34,7 @@ impl Link {
 
     /// Adds a message to the next [`Self::flush`].
     pub fn send(&mut self, message: &impl Serialize) {
-        let mut bytes = std::mem::take(&mut self.unsent.bytes);
-        bytes.extend([0; 8]);
-        let start = bytes.len();
-        bytes = postcard::to_extend(message, bytes).expect("every message can be encoded");
-        let len = (bytes.len() - start) as u64;
-        bytes[start - 8..start].copy_from_slice(&len.to_le_bytes());
-        self.unsent.bytes = bytes;
+        self.unsent.push(message);
     }
 
     /// Writes what fits. The other end rings this one's bell when there is room for the rest.
@@ -94,11 +62,7 @@ impl Link {
 
     /// The next whole message that [`Self::fill`] has taken in.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
-        let (len, rest) = self.received.rest().split_first_chunk()?;
-        let bytes = rest.get(..u64::from_le_bytes(*len) as usize)?;
-        let message = postcard::from_bytes(bytes).expect("both ends are the same binary");
-        self.received.consume(8 + bytes.len());
-        Some(message)
+        self.received.pop()
     }
 }
 

@@ -35,17 +35,26 @@ pub(crate) trait Post {
 /// What every process of a run writes down, and from when it counts its time.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(crate) struct Minutes {
-    wanted: Wanted,
+    pub wanted: Wanted,
     origin: u64,
 }
 
 impl Minutes {
-    pub fn from_now(wanted: Wanted) -> Self {
-        Self { wanted, origin: machine_time() }
+    /// For a run that began this long ago, which may be before this machine did.
+    pub fn since(wanted: Wanted, elapsed: Duration) -> Self {
+        Self { wanted, origin: machine_time().wrapping_sub(elapsed.as_nanos() as u64) }
+    }
+
+    pub fn elapsed(self) -> Duration {
+        Duration::from_nanos(self.now())
+    }
+
+    fn now(self) -> u64 {
+        machine_time().wrapping_sub(self.origin)
     }
 }
 
-/// In nanoseconds, and the same in every process.
+/// In nanoseconds, and the same in every process of a machine.
 fn machine_time() -> u64 {
     let time = clock_gettime(ClockId::Monotonic);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -73,7 +82,7 @@ impl Node {
         minutes: Minutes,
         engine: Option<Engine>,
     ) -> io::Result<Self> {
-        let (id, clock) = (config.id, Box::new(move || machine_time() - minutes.origin));
+        let (id, clock) = (config.id, Box::new(move || minutes.now()));
         let journal = (minutes.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(minutes.wanted))));
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });

@@ -1,22 +1,30 @@
-//! The coordinator's hold on its worker processes: it starts, watches, kills and reaps them.
+//! A node's hold on its worker processes: it starts, watches, kills and reaps them.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rdt_core::id::WorkerId;
+use rdt_core::message::{Crew, ToWorker};
+use rdt_core::{Error, Kind, Result};
+use rdt_sandbox::Workload;
 use rdt_transport::cuda::nccl;
+use rdt_transport::network::Network;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::bell::Bell;
 use crate::link::Link;
 use crate::mesh::Mesh;
-use crate::worker::{Briefing, PARENT_VARIABLE, SERIAL_VARIABLE};
+use crate::worker::{Briefing, Outfit, PARENT_VARIABLE, SERIAL_VARIABLE};
+
+pub(crate) fn environment_failed(error: io::Error) -> Error {
+    Kind::Device.error(format!("cannot start the run's processes: {error}"))
+}
 
 /// A child that is killed and reaped when it is dropped (rule 11).
 struct Reaped(Child);
@@ -35,6 +43,9 @@ struct Process {
 
 pub(crate) struct Processes {
     command: Vec<OsString>,
+    pub outfit: Outfit,
+    /// Descriptors of the workload's machine code, for workers to inherit.
+    compiled: Vec<OwnedFd>,
     pub bell: Bell,
     mesh: Mesh,
     /// Until each is reaped.
@@ -43,22 +54,32 @@ pub(crate) struct Processes {
 }
 
 impl Processes {
-    pub fn new(command: Vec<OsString>) -> io::Result<Self> {
-        let mesh = Mesh::create()?;
-        Ok(Self { command, bell: mesh.own_bell()?, mesh, workers: BTreeMap::new(), exits: mpsc::channel() })
+    pub fn new(command: Vec<OsString>, workload: &Workload, outfit: Outfit) -> Result<Self> {
+        let make = || {
+            let compiled = workload.compiled().iter().map(rustix::io::dup).collect::<Result<_, _>>()?;
+            let (mesh, workers, exits) = (Mesh::create()?, BTreeMap::new(), mpsc::channel());
+            Ok(Self { command, outfit, compiled, bell: mesh.own_bell()?, mesh, workers, exits })
+        };
+        make().map_err(environment_failed)
     }
 
     /// Starts a worker. The calling thread must outlive it, because that thread's end kills it.
-    pub fn start(&mut self, briefing: &Briefing) -> io::Result<()> {
+    pub fn start(&mut self, id: WorkerId, crew: Crew) -> Result<()> {
+        let compiled = self.compiled.iter().map(AsRawFd::as_raw_fd).collect();
+        self.spawn(&Briefing { id, crew, compiled, outfit: self.outfit.clone() }).map_err(environment_failed)
+    }
+
+    fn spawn(&mut self, briefing: &Briefing) -> io::Result<()> {
         let mut link = self.mesh.link(briefing.id.serial())?;
         link.send(briefing);
         link.flush();
-        let Briefing { id, crew, hardware, .. } = briefing;
-        let nccl = nccl::Environment::of(*id, crew.workers, &hardware.fabric, &hardware.pools)?;
+        let Briefing { id, crew, outfit: Outfit { hardware, network, .. }, .. } = briefing;
+        let nccl = nccl::Environment::of(*id, crew.workers, &hardware.fabric, &hardware.pools, network.as_ref())?;
         let child = Command::new(&self.command[0])
             .arg0("rdt-host")
             .args(&self.command[1..])
             .envs(nccl.variables.iter().cloned())
+            .envs(network.iter().flat_map(Network::variables))
             .env(SERIAL_VARIABLE, briefing.id.serial().to_string())
             .env(PARENT_VARIABLE, std::process::id().to_string())
             .stdin(self.mesh.file().try_clone_to_owned()?)
@@ -83,8 +104,8 @@ impl Processes {
         Ok(())
     }
 
-    pub fn link(&mut self, worker: WorkerId) -> Option<&mut Link> {
-        self.workers.get_mut(&worker).map(|process| &mut process.link)
+    pub fn send(&mut self, worker: WorkerId, message: &ToWorker) {
+        self.workers.get_mut(&worker).into_iter().for_each(|process| process.link.send(message));
     }
 
     pub fn links(&mut self) -> impl Iterator<Item = (WorkerId, &mut Link)> {

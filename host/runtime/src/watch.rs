@@ -44,6 +44,10 @@ impl Watch {
         self.pulses.remove(&worker);
     }
 
+    pub fn retain(&mut self, keep: impl Fn(WorkerId) -> bool) {
+        self.pulses.retain(|&worker, _| keep(worker));
+    }
+
     pub fn heard(&mut self, worker: WorkerId) {
         self.pulses.entry(worker).and_modify(|pulse| *pulse = Pulse { heard: true, silence: None, started: true });
     }

@@ -1,6 +1,5 @@
 //! The life of a worker process. Its standard input is the mesh, and its first message is its briefing.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
 use std::os::fd::RawFd;
@@ -13,34 +12,58 @@ use rdt_core::peer::ToPeer;
 use rdt_core::worker::Config;
 use rdt_core::{Kind, Result};
 use rdt_sandbox::{Environment, Workload};
+use rdt_transport::network::Network;
 use rdt_transport::{Engine, Setup};
 use rustix::process::{Resource, Rlimit, Signal};
 use serde::{Deserialize, Serialize};
+use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bell::{Bell, Linger};
 use crate::link::Link;
 use crate::mesh::Mesh;
 use crate::node::{Minutes, Node, Post};
+use crate::peers::Peers;
 use crate::plan::Hardware;
 
 /// The variable that holds the worker's serial number.
 pub(crate) const SERIAL_VARIABLE: &str = "RDT_WORKER_SERIAL";
-/// The variable that holds the coordinator's process id.
+/// The variable that holds the id of the node's process.
 pub(crate) const PARENT_VARIABLE: &str = "RDT_COORDINATOR_PID";
 /// Guests wait while this much has yet to reach the coordinator, so a flood costs bounded memory.
-const MOST_BACKLOG: usize = 4 << 20;
+pub(crate) const MOST_BACKLOG: usize = 4 << 20;
+
+/// What all the workers of a node are given.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Outfit {
+    pub run: u128,
+    pub environment: Environment,
+    pub hardware: Hardware,
+    pub limits: Limits,
+    pub minutes: Minutes,
+    /// `None` on one machine.
+    pub network: Option<Network>,
+}
+
+impl Outfit {
+    /// In a cluster, messages wait for threads whose number is not known here.
+    pub fn linger(&self, crew: Crew) -> Linger {
+        if self.network.is_some() { Linger::Yield } else { Linger::among(crew.workers) }
+    }
+}
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub id: WorkerId,
     pub crew: Crew,
-    pub run: u128,
     /// Inherited descriptors of the compiled workload.
     pub compiled: Vec<RawFd>,
-    pub environment: Environment,
-    pub hardware: Hardware,
-    pub limits: Limits,
-    pub minutes: Minutes,
+    pub outfit: Outfit,
+}
+
+/// Links take descriptors for each peer. If this is refused, the limit that there is may still be enough.
+pub(crate) fn raise_descriptor_limit() {
+    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
 }
 
 fn inherited(descriptor: RawFd) -> Result<File> {
@@ -58,9 +81,11 @@ pub fn serve() -> io::Result<()> {
         std::process::abort();
     }));
 
-    // Links take descriptors for each peer. If this is refused, the limit that there is may still be enough.
-    let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    raise_descriptor_limit();
+    // A launcher ends a job by signalling all its processes. It is for the coordinator to end them in order.
+    for signal in [SIGTERM, SIGINT] {
+        signal_hook::flag::register(signal, Arc::default())?;
+    }
 
     let variable = |name| std::env::var(name).map_err(|_| io::Error::other("only a run can start a worker"));
     // The coordinator may have died before the signal was asked for.
@@ -78,9 +103,9 @@ pub fn serve() -> io::Result<()> {
     };
     let _span = tracing::info_span!("worker", index = briefing.id.index()).entered();
 
-    let (id, linger) = (briefing.id, Linger::among(briefing.crew.workers));
-    match open(briefing, &bell) {
-        Ok(node) => work(node, Links { mesh, coordinator: link, peers: BTreeMap::new() }, &bell, linger),
+    let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.crew));
+    match open(briefing, mesh, &bell) {
+        Ok((node, peers)) => work(node, Links { coordinator: link, peers }, &bell, linger),
         Err(error) => {
             link.send(&ToCoordinator::Finished(Err(error.about(format_args!("{id} could not start")))));
             link.flush();
@@ -89,25 +114,27 @@ pub fn serve() -> io::Result<()> {
     Ok(())
 }
 
-fn open(briefing: Briefing, bell: &Bell) -> Result<Node> {
-    let Briefing { id, crew, run, compiled, environment, hardware, limits, minutes } = briefing;
+fn open(briefing: Briefing, mesh: Mesh, bell: &Bell) -> Result<(Node, Peers)> {
+    let Briefing { id, crew, compiled, outfit: Outfit { run, environment, hardware, limits, minutes, network } } =
+        briefing;
+    let network = network.map(|network| &*Box::leak(network.into()));
     let compiled = compiled.into_iter().map(inherited).collect::<Result<_>>()?;
     #[allow(unsafe_code)]
     // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
     let workload = unsafe { Workload::load_compiled(compiled) }?;
     let bell = bell.clone();
-    let setup = Setup { run, worker: id, pools: hardware.pools(id), transports: &hardware.registrations() };
+    let setup = Setup { run, worker: id, pools: hardware.pools(id), transports: &hardware.registrations(), network };
     let engine =
         Engine::open(&setup, Arc::new(move || bell.ring())).map_err(|error| Kind::Device.error(error.message()))?;
     tracing::info!(pools = ?setup.pools, "ready");
     Node::new(Config { crew: Some(crew), ..hardware.config(id, limits) }, workload, environment, minutes, Some(engine))
+        .and_then(|node| Ok((node, Peers::new(id, mesh, network)?)))
         .map_err(|error| Kind::Device.error(error.to_string()))
 }
 
 struct Links {
-    mesh: Mesh,
     coordinator: Link,
-    peers: BTreeMap<WorkerId, Link>,
+    peers: Peers,
 }
 
 impl Post for Links {
@@ -116,26 +143,17 @@ impl Post for Links {
     }
 
     fn meet(&mut self, peer: WorkerId) {
-        match self.mesh.link(peer.serial()) {
-            Ok(link) => _ = self.peers.insert(peer, link),
-            Err(error) => {
-                self.send(ToCoordinator::Finished(Err(Kind::Device.error(format!("cannot link to {peer}: {error}")))))
-            }
+        if let Err(error) = self.peers.meet(peer) {
+            self.send(ToCoordinator::Finished(Err(Kind::Device.error(format!("cannot link to {peer}: {error}")))));
         }
-        // The peer may have written, and rung, before now.
-        self.mesh.own_bell().iter().for_each(Bell::ring);
     }
 
-    /// At once, so that the peer can begin while this worker goes on.
     fn tell(&mut self, peer: WorkerId, message: &ToPeer) {
-        if let Some(link) = self.peers.get_mut(&peer) {
-            link.send(message);
-            link.flush();
-        }
+        self.peers.tell(peer, message);
     }
 
     fn part(&mut self, peer: WorkerId) {
-        self.peers.remove(&peer).into_iter().for_each(|_| self.mesh.erase(peer.serial()));
+        self.peers.part(peer);
     }
 }
 
@@ -146,11 +164,7 @@ fn work(mut node: Node, mut links: Links, bell: &Bell, linger: Linger) {
             tracing::trace!(?message, "received");
             node.receive(message);
         }
-        for (&peer, link) in &mut links.peers {
-            link.fill();
-            link.flush();
-            std::iter::from_fn(|| link.receive()).for_each(|message| node.hear(peer, message));
-        }
+        links.peers.hear(|peer, message| node.hear(peer, message));
         node.settle(&mut links);
         links.coordinator.flush();
         if !node.exited && (links.coordinator.backlog() > MOST_BACKLOG || !node.run_guest()) {

@@ -20,5 +20,5 @@ mod workload;
 pub use guests::Guests;
 pub use replay::{DIVERGED, Replay};
 pub use state::{Clock, Environment, Host, Simulation, World};
-pub use storage::{Input, Output, Staging};
+pub use storage::{Input, Inventory, Member, Output, Staging, Stamp};
 pub use workload::{Pacing, Workload};

@@ -59,7 +59,7 @@ pub struct Replay {
 impl Replay {
     /// The workload is one [for a replay](Workload::replaying).
     pub fn new(workload: Workload, arguments: Vec<String>) -> Self {
-        let fabric = Arc::new(Fabric { transports: Vec::new(), stations: Vec::new(), gaps: Default::default() });
+        let fabric = Arc::new(Fabric::default());
         let (id, limits, queues) = (WorkerId::DRIVER, Limits::default(), Queues::default());
         let config =
             Config { id, crew: None, fixed_workers: None, pools: Vec::new(), fabric, limits, queues, traced: false };

@@ -37,6 +37,10 @@ pub(crate) enum Agent {
     Silence(WorkerId),
     Thaw(WorkerId),
     Lull,
+    /// The coordinator's notice that a node is silent or gone.
+    Outage(u32),
+    /// The end of a node's partition.
+    Heal(u32),
 }
 
 pub(crate) fn site(about: impl Hash) -> Site {

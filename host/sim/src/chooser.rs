@@ -77,7 +77,7 @@ impl Chooser {
         let certain = faults.choose(&mut random).copied();
         for &fault in Choice::FAULTS.iter().filter(|fault| faults.contains(fault)) {
             let (rarity, most) = match fault {
-                Choice::Death | Choice::Freeze => (16..=4095, 4),
+                Choice::Death | Choice::Freeze | Choice::NodeLoss | Choice::Partition => (16..=4095, 4),
                 Choice::Delay => (16..=2047, 8),
                 Choice::Reorder => (4..=127, 200),
                 Choice::FailedAllocation => (1..=15, 3),

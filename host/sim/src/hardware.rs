@@ -1,6 +1,6 @@
 //! The simulated transports, and the links that they run over. `docs/simulator.md` has the sources of the figures.
 
-use rdt_core::fabric::{Reach, TransportInfo};
+use rdt_core::fabric::{Crossing, Reach, TransportInfo};
 use rdt_core::work::Memory;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -46,9 +46,17 @@ pub struct Transport {
 }
 
 impl Transport {
+    pub fn crossing(&self) -> Crossing {
+        match self.name {
+            "nccl" => Crossing::Pushed,
+            "nixl" | "tcp" => Crossing::Drawn,
+            _ => Crossing::None,
+        }
+    }
+
     pub(crate) fn describe(&self) -> TransportInfo {
         let Self { name, reach, two_sided, .. } = *self;
-        TransportInfo { name: name.into(), reach, two_sided, relayed: name != "shm" }
+        TransportInfo { name: name.into(), reach, crossing: self.crossing(), two_sided, relayed: name != "shm" }
     }
 }
 
@@ -56,7 +64,7 @@ const fn transport(name: &'static str, memory: Memory, reach: Reach, two_sided: 
     Transport { name, memory, reach, two_sided, link }
 }
 
-/// The preferred first. A seed chooses between the first and the last.
+/// The preferred first. A seed chooses between the first and the last, or between nodes the last two.
 pub static TRANSPORTS: [Transport; 6] = [
     transport("shm", Memory::Host, Reach::Only(Memory::Host), false, MEMORY),
     transport("cuda-ipc", Memory::Cuda, Reach::Only(Memory::Cuda), false, NVLINK),

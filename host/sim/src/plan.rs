@@ -23,8 +23,10 @@ pub struct Plan {
     pub environment: Environment,
     /// Overrides the number that the driver asks for.
     pub workers: Option<u32>,
+    /// Workers take them in turn.
+    pub nodes: u32,
     pub memory: Option<u64>,
-    /// Without one, the seed chooses.
+    /// Without one, the seed chooses. With several nodes it then chooses the one between them.
     pub transport: Option<&'static Transport>,
     pub link: Option<Link>,
     pub faults: Vec<Choice>,

@@ -40,9 +40,13 @@ choices! {
     /// Each pool has this many bytes.
     TinyPools "tiny-pools",
     TinyQueues "tiny-queues",
+    /// A node dies, with all its workers.
+    NodeLoss "node-loss",
+    /// A node is cut off from the others for this many nanoseconds.
+    Partition "partition",
     /// Anything comes a little later, as it may on any machine.
     Late "late",
-    /// The run's transport is two-sided.
+    /// The run's transport is two-sided or, where the plain one is, one-sided.
     TwoSided "two-sided",
     /// Guests give way after this much fuel.
     Fuel "fuel",
@@ -53,6 +57,10 @@ choices! {
 impl Choice {
     /// Those that `--faults` can name. The rest only vary the schedule.
     pub const FAULTS: &[Self] = Self::ALL.split_at(Self::Late as usize).0;
+
+    pub fn needs_nodes(self) -> bool {
+        matches!(self, Self::NodeLoss | Self::Partition)
+    }
 
     pub fn is_fault(self) -> bool {
         self < Self::Late

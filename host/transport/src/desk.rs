@@ -1,7 +1,8 @@
 //! How workers set their links up: one asks another's transport a question, and gets bytes and perhaps a descriptor.
 //!
 //! Each question has a connection to a Unix socket, whose name is abstract and leaves no file. Anyone can connect to
-//! such a name, so both ends check the other's user.
+//! such a name, so both ends check the other's user. A question for another node goes through
+//! [a gateway](crate::network), and its answer has no descriptor.
 
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -21,6 +22,8 @@ use rustix::net::{
 };
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use crate::network::{Network, Service};
 
 /// How often a worker that waits for a silent peer looks whether it should give up.
 pub(crate) const GLANCE: Duration = Duration::from_millis(5);
@@ -42,6 +45,8 @@ pub(crate) struct Desk {
     pub run: u128,
     pub worker: WorkerId,
     pub transport: &'static str,
+    /// `None` on one machine.
+    pub network: Option<&'static Network>,
 }
 
 #[derive(Debug)]
@@ -84,25 +89,42 @@ impl Answer {
 /// Gives a question to the transport of that name.
 pub(crate) type Clerk = dyn Fn(&str, &Question) -> Result<Answer> + Send + Sync;
 
-fn address(run: u128, worker: WorkerId) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("rdt-host/{run:032x}/{}", worker.serial()))
+pub(crate) fn abstract_name(run: u128, name: std::fmt::Arguments<'_>) -> io::Result<SocketAddr> {
+    SocketAddr::from_abstract_name(format!("rdt-host/{run:032x}/{name}"))
 }
 
-fn check_user(socket: &UnixStream) -> io::Result<()> {
+pub(crate) fn address(run: u128, worker: WorkerId, service: Service) -> io::Result<SocketAddr> {
+    abstract_name(run, format_args!("{}/{service:?}", worker.serial()))
+}
+
+pub(crate) fn connect(address: &SocketAddr) -> io::Result<UnixStream> {
+    let socket = UnixStream::connect_addr(address)?;
+    check_user(&socket).map(|()| socket)
+}
+
+pub fn check_user(socket: impl AsFd) -> io::Result<()> {
     if rustix::net::sockopt::socket_peercred(socket)?.uid != rustix::process::geteuid() {
         return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the other end belongs to another user"));
     }
     Ok(())
 }
 
-/// Answers for as long as the process lives. Each question has a thread, so a frozen asker holds up no other.
+/// Answers for as long as the process lives.
 pub(crate) fn serve(run: u128, worker: WorkerId, clerk: Arc<Clerk>) -> io::Result<()> {
-    let listener = UnixListener::bind_addr(&address(run, worker)?)?;
+    listen(&address(run, worker, Service::Desk)?, move |socket| reply(socket, &*clerk))
+}
+
+/// Each connection has a thread, so a frozen caller holds up no other.
+pub(crate) fn listen(
+    address: &SocketAddr,
+    attend: impl Fn(&UnixStream) -> io::Result<()> + Send + Sync + 'static,
+) -> io::Result<()> {
+    let (listener, attend) = (UnixListener::bind_addr(address)?, Arc::new(attend));
     let accept = move |socket: UnixStream| {
-        let clerk = clerk.clone();
+        let attend = attend.clone();
         check_user(&socket)?;
         // An asker that has died, or given up, is no fault of this worker's.
-        std::thread::Builder::new().name("clerk".into()).spawn(move || drop(reply(&socket, &*clerk)))
+        std::thread::Builder::new().name("clerk".into()).spawn(move || drop(attend(&socket)))
     };
     let desk = move || {
         for error in listener.incoming().filter_map(|socket| socket.and_then(&accept).err()) {
@@ -141,8 +163,14 @@ impl Desk {
     }
 
     fn exchange(&self, peer: WorkerId, question: Vec<u8>, aborted: &AtomicBool) -> io::Result<Result<Answer>> {
-        let mut socket = UnixStream::connect_addr(&address(self.run, peer)?)?;
-        check_user(&socket)?;
+        let connected = match self.network.filter(|network| network.is_remote(peer)) {
+            Some(network) => network.connect(peer, Service::Desk, aborted)?,
+            None => Ok(connect(&address(self.run, peer, Service::Desk)?)?),
+        };
+        let mut socket = match connected {
+            Ok(socket) => socket,
+            Err(aborted) => return Ok(Err(aborted)),
+        };
         socket.write_all(&encode(&(self.transport, self.worker, question)))?;
         socket.shutdown(Shutdown::Write)?;
         socket.set_read_timeout(Some(GLANCE))?;

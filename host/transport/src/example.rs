@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use rdt_core::fabric::Reach;
+use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage};
@@ -22,6 +22,7 @@ use crate::transport::{Kit, OneSided, Open, Registration, Transport};
 pub(crate) const EXAMPLE: Registration = Registration {
     name: "example",
     reach: Reach::Only(Memory::Host),
+    crossing: Crossing::None,
     relayed: false,
     survey: || Ok("an example of how to add one, used only when it is named".into()),
     baseline: Trial::plain_copy,

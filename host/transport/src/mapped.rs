@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
-use rdt_core::fabric::Reach;
+use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage, SLAB_GRAIN};
@@ -24,6 +24,7 @@ pub(crate) const SHM: Registration = Registration {
     name: "shm",
     reach: Reach::Only(Memory::Host),
     // Each receiver copies with its own cores, straight from memory.
+    crossing: Crossing::None,
     relayed: false,
     survey: || Ok("one copy between shared mappings".into()),
     baseline: Trial::plain_copy,
@@ -33,6 +34,7 @@ pub(crate) const SHM: Registration = Registration {
 pub(crate) const CUDA_IPC: Registration = Registration {
     name: "cuda-ipc",
     reach: Reach::Only(Memory::Cuda),
+    crossing: Crossing::None,
     relayed: true,
     survey: || Ok("one copy between mapped GPU slabs".into()),
     baseline: Trial::plain_copy,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rdt_core::Result;
-use rdt_core::fabric::{Reach, TransportInfo};
+use rdt_core::fabric::{Crossing, Reach, TransportInfo};
 use rdt_core::id::WorkerId;
 use rdt_core::work::{Memory, Passage};
 
@@ -83,6 +83,7 @@ pub(crate) enum Open {
 pub struct Registration {
     pub name: &'static str,
     pub reach: Reach,
+    pub crossing: Crossing,
     /// Whether its receivers share the source's link.
     pub(crate) relayed: bool,
     /// Looks for what it needs on this machine, in a process of its own. Gives a line for `doctor`, or says
@@ -95,7 +96,7 @@ pub struct Registration {
 
 impl Registration {
     pub fn describe(&self) -> TransportInfo {
-        let Self { name, reach, relayed, .. } = *self;
-        TransportInfo { name: name.into(), reach, relayed, two_sided: matches!(self.open, Open::TwoSided(_)) }
+        let Self { name, reach, crossing, relayed, .. } = *self;
+        TransportInfo { name: name.into(), reach, crossing, relayed, two_sided: matches!(self.open, Open::TwoSided(_)) }
     }
 }

@@ -25,7 +25,7 @@ const LONGEST_SHOWN: usize = 50;
 const MOST_MISSED: usize = 9;
 
 pub fn explore(explore: Explore, json: bool) -> Result<Document> {
-    let transport = simulation::transport_named(explore.transport.as_deref())?;
+    let transport = simulation::transport_for(explore.transport.as_deref(), explore.nodes, &explore.simulator)?;
     let (source, request) = Request::of(explore.job, Vec::new(), Keep { record: explore.record, trace: None })?;
     if let Some(path) = &explore.corpus {
         check_target("--corpus", path, request.paths(&source).chain(request.keep.record.as_deref()))?;
@@ -41,8 +41,12 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     }
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
     let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
-    let plan =
-        Plan { transport, memory: explore.memory, max_steps, ..simulation::plan(&stage, &request, explore.simulator) };
+    let plan = Plan {
+        transport,
+        memory: explore.memory,
+        max_steps,
+        ..simulation::plan(&stage, &request, explore.nodes, explore.simulator)
+    };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let asks_for_help = request.arguments.iter().any(|word| word == "--help" || word == "-h");
     let known = corpus.as_ref().map_or(&[][..], |corpus| &corpus.seeds);
@@ -188,9 +192,18 @@ fn command(seed: u64, hung: bool, schedule: Option<&str>) -> String {
     };
     let mut words = vec!["rdt-host run".into()];
     words.extend(values("workload").chain([format!("--sim --seed {seed}")]));
-    for id in
-        ["faults", "transport", "link", "workers", "memory", "stall_timeout", "fence_timeout", "max_steps", "inputs"]
-    {
+    for id in [
+        "faults",
+        "transport",
+        "link",
+        "workers",
+        "nodes",
+        "memory",
+        "stall_timeout",
+        "fence_timeout",
+        "max_steps",
+        "inputs",
+    ] {
         let flag = if id == "inputs" { "input".into() } else { id.replace('_', "-") };
         words.extend(values(id).map(|value| format!("--{flag} {value}")));
     }

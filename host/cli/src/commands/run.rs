@@ -3,10 +3,10 @@ use rdt_sandbox::Pacing;
 use rdt_sim::Plan;
 use serde_json::Value;
 
-use crate::arguments::{Run, Simulator};
+use crate::arguments::{Cluster, Run, Simulator};
+use crate::cluster::{self, Own};
 use crate::document::Document;
 use crate::launch::{Request, Stage, perform};
-use crate::machine::Machine;
 use crate::recorder::Keep;
 use crate::simulation;
 use crate::summary::summary;
@@ -17,7 +17,7 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     }
     let Simulator { faults, link, max_steps } = &run.simulator;
     let flags = [
-        ("--faults", !faults.0.is_empty()),
+        ("--faults", !faults.on(u32::MAX).is_empty()),
         ("--link", link.is_some()),
         ("--max-steps", max_steps.is_some()),
         ("--schedule", run.schedule.is_some()),
@@ -25,17 +25,32 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some((flag, _)) = flags.iter().find(|flag| flag.1) {
         refuse!(Usage, "{flag} is for the simulator; add --sim");
     }
+    let own = Own {
+        hardware: &run.hardware,
+        inputs: &run.job.inputs,
+        patience: run.job.patience(),
+        timeout: run.job.timeout,
+    };
+    if let Some(followed) = cluster::enter(&run.cluster, &own)? {
+        return Ok(followed);
+    }
     let (source, request) = Request::of(run.job, run.outputs, Keep { record: run.record, trace: run.trace })?;
-    let machine = Machine::choose(&run.hardware, request.timeout)?;
+    let machine = cluster::machine(&run.hardware, request.timeout)?;
     let mut stage = Stage::set(&source, &request, Pacing::Epochs, json)?;
     let record = perform(&mut stage, &source, &machine, &request)?;
     Ok(stage.conclude(Document::of_run(&record, summary(&record)), Value::Null))
 }
 
 fn simulate(run: Run, json: bool) -> Result<Document> {
-    let transport = simulation::transport_named(run.hardware.transport.as_deref())?;
+    let Cluster { nodes, rank, coordinator, job, interface, .. } = &run.cluster;
+    if rank.is_some() || coordinator.is_some() || job.is_some() || interface.is_some() {
+        refuse!(Usage, "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes");
+    }
+    let nodes = nodes.unwrap_or(1);
+    let transport = simulation::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
     let (source, request) = Request::of(run.job, run.outputs, Keep { record: run.record, trace: run.trace })?;
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
-    let plan = Plan { transport, memory: run.hardware.memory, ..simulation::plan(&stage, &request, run.simulator) };
+    let plan =
+        Plan { transport, memory: run.hardware.memory, ..simulation::plan(&stage, &request, nodes, run.simulator) };
     simulation::perform(&mut stage, &request, &plan, request.seed, run.schedule, true)
 }

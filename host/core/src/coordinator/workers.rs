@@ -1,7 +1,8 @@
 //! The life of each worker: its start, its silences, its loss, and the faults that guests ask for.
 //!
 //! Silence is only a suspicion: a stalled worker may yet read or write. So its peers give up their transfers
-//! and withhold the memory, and only a process that has been reaped counts as lost (rule 4).
+//! and withhold the memory, and only a process that has been reaped counts as lost (rule 4). A lost node's processes
+//! cannot be reaped, so their peers are told that they are cut off.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
@@ -50,6 +51,8 @@ pub(super) struct Workers {
     /// The commands that wait for a worker to answer.
     resuming: BTreeMap<WorkerId, Vec<ObjectId>>,
     doomed: BTreeMap<WorkerId, Doom>,
+    /// The indices whose nodes are lost, so that no worker can start there again.
+    homeless: BTreeSet<u32>,
 }
 
 impl Workers {
@@ -88,7 +91,7 @@ impl Coordinator {
 
     /// Starts a worker in the place of one that was lost.
     pub(super) fn revive(&mut self, index: u32) {
-        let running = self.is_running();
+        let running = self.is_running() && !self.workers.homeless.contains(&index);
         let Some((worker, loss @ Some(_))) = self.workers.places.get_mut(index as usize).filter(|_| running) else {
             return;
         };
@@ -184,6 +187,20 @@ impl Coordinator {
 
     /// A worker's process is gone for certain, so it reads and writes nothing more.
     pub fn handle_loss(&mut self, worker: WorkerId, cause: &str) {
+        self.lose(worker, cause, ToWorker::Lost);
+    }
+
+    /// A node is out of the run, with the workers of these indices. Their processes may live.
+    pub fn handle_node_loss(&mut self, indices: impl Iterator<Item = u32> + Clone, cause: &str) {
+        self.workers.homeless.extend(indices.clone());
+        for index in indices {
+            let Ok(worker) = self.worker_at(index) else { continue };
+            self.workers.doomed.entry(worker).and_modify(|doom| doom.cause = cause.into());
+            self.lose(worker, cause, ToWorker::CutOff);
+        }
+    }
+
+    fn lose(&mut self, worker: WorkerId, cause: &str, news: fn(WorkerId, Error) -> ToWorker) {
         if self.is_done() || !self.out.close(worker) {
             return;
         }
@@ -193,13 +210,13 @@ impl Coordinator {
         if doom.as_ref().is_none_or(|doom| !doom.asked) {
             self.tally.warn(error.kind(), error.message(), &[]);
         }
-        self.tally.usage.entry(worker).and_modify(|usage| usage.withheld_bytes = 0);
+        self.tally.usage.entry(worker).and_modify(|usage| (usage.withheld_bytes, usage.stranded_bytes) = (0, 0));
         self.workers.places[index as usize].1 = Some(error.clone());
         self.workers.stalled.remove(&worker);
         self.workers.frozen.remove(&worker);
 
         self.directory.lose(worker, &error, &mut self.out);
-        self.out.broadcast(None, || ToWorker::Lost(worker, error.clone()));
+        self.out.broadcast(None, || news(worker, error.clone()));
         self.relays.lose(worker, &mut self.out);
         self.lose_actors(worker, &error);
         for result in self.workers.resuming.remove(&worker).unwrap_or_default() {

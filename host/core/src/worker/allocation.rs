@@ -105,7 +105,7 @@ impl Worker {
     }
 
     pub(super) fn held_bytes(&self) -> u64 {
-        self.pools.values().map(|pool| pool.used).sum()
+        self.pools.values().map(|pool| pool.used).sum::<u64>() - self.stranded_buffer_bytes
     }
 
     /// Whether these tensors can be allocated ahead of need without pressing on anything that is needed now.

@@ -23,14 +23,16 @@ pub(super) struct Buffer {
     pub last_work: Option<WorkId>,
     shared: Claims,
     incoming: Claims,
+    /// What a worker that was cut off may yet write.
+    pub stranded: Claims,
     /// `freed` ops.
     watchers: Vec<(Footprint, OpId)>,
 }
 
 impl Buffer {
     pub fn new(owner: ActorId, memory: Memory, range: Range<u64>) -> Self {
-        let (shared, incoming, watchers) = Default::default();
-        Self { owner, memory, range, uses: 1, last_work: None, shared, incoming, watchers }
+        let (shared, incoming, stranded, watchers) = Default::default();
+        Self { owner, memory, range, uses: 1, last_work: None, shared, incoming, stranded, watchers }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -105,7 +107,10 @@ impl Worker {
         buffer.uses -= 1;
         if buffer.uses == 0 {
             let (memory, range) = (buffer.memory, buffer.range.clone());
-            self.buffers.remove(&id);
+            if self.buffers.remove(&id).is_some_and(|buffer| !buffer.stranded.is_empty()) {
+                self.stranded_buffer_bytes += range.end - range.start;
+                return;
+            }
             self.note(|_| Note::Released { memory, range: range.clone() });
             self.pool_mut(memory).give_back(range);
             self.allocator.note_free();
@@ -114,6 +119,7 @@ impl Worker {
 
     pub(super) fn check_readable(&self, tensor: &Tensor) -> Result<BufferId> {
         let id = tensor.buffer()?;
+        self.check_not_stranded(id, &tensor.layout)?;
         let incoming = &self.buffers[&id].incoming;
         if !incoming.is_empty() && incoming.meets(&Footprint::of(&tensor.layout)) {
             refuse!(Busy, "a fetch is still to write bytes of this {}; wait for it first", tensor.layout);

@@ -17,6 +17,7 @@ use crate::{Result, refuse};
 #[derive(Clone, Debug, Default)]
 pub struct SpawnOptions {
     pub worker: Option<u32>,
+    pub node: Option<u32>,
     pub name: Option<String>,
     pub slots: u32,
 }
@@ -71,11 +72,8 @@ impl Worker {
             refuse!(Invalid, "an actor cannot hold {} slots, because each worker has {slots}", options.slots);
         }
         let birth = if options.name.is_some() { Birth::Named } else { Birth::Nameless };
+        let index = self.choose_worker(actor, &options, workers)?;
         let spawner = self.actor_mut(actor);
-        let index = options.worker.unwrap_or(spawner.next_worker) % workers;
-        if options.worker.is_none() {
-            spawner.next_worker = index + 1;
-        }
         spawner.spawned += 1;
         let name = options.name.unwrap_or_else(|| match actor {
             ActorId::DRIVER => format!("{class}-{}", spawner.spawned - 1),
@@ -87,6 +85,24 @@ impl Worker {
             Call { slots: options.slots, ..Self::draft_call(actor, address.clone(), CallKind::Construct, class) };
         self.send_call(call, &arguments, fetch, |call| ToCoordinator::Spawn(call, birth));
         Ok(self.hand_actor(actor, address))
+    }
+
+    /// The index of a new actor's worker.
+    fn choose_worker(&mut self, spawner: ActorId, options: &SpawnOptions, workers: u32) -> Result<u32> {
+        let Some(node) = options.node.map(|node| node % self.fabric().nodes()) else {
+            let turn = &mut self.actor_mut(spawner).next_worker;
+            let index = options.worker.unwrap_or(*turn) % workers;
+            *turn = if options.worker.is_none() { index + 1 } else { *turn };
+            return Ok(index);
+        };
+        let there = Vec::from_iter((0..workers).filter(|&index| self.fabric().node(WorkerId::new(index)) == node));
+        if there.is_empty() {
+            refuse!(Invalid, "node {node} has no worker, because the run has only {workers}");
+        }
+        let turn = self.actor_mut(spawner).next_on_node.entry(node).or_default();
+        let place = options.worker.unwrap_or(*turn) as usize % there.len();
+        *turn = if options.worker.is_none() { place as u32 + 1 } else { *turn };
+        Ok(there[place])
     }
 
     pub fn restart(&mut self, actor: ActorId, target: Handle, arguments: Handle, fetch: &[Handle]) -> Result<Handle> {

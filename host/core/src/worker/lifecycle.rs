@@ -26,6 +26,8 @@ pub(super) struct Actor {
     pub seated: bool,
     /// The worker that its next unplaced spawn goes to.
     pub next_worker: u32,
+    /// The same among the workers of each node.
+    pub next_on_node: BTreeMap<u32, u32>,
     pub spawned: u64,
     pub reported: reporting::Reported,
     pub manual: manual::Own,
@@ -54,6 +56,7 @@ impl Worker {
             stream: Default::default(),
             works: 0,
             seated: slots == 0,
+            next_on_node: BTreeMap::new(),
             next_worker: address.worker.index().map_or(0, |index| index + 1),
             spawned: 0,
             reported: Default::default(),

@@ -21,6 +21,7 @@ mod pool;
 mod refs;
 mod relaying;
 mod reporting;
+mod stranding;
 mod streams;
 mod tensors;
 mod transfers;
@@ -116,6 +117,8 @@ pub struct Worker {
     linked: BTreeSet<(WorkerId, TransportId)>,
     pools: BTreeMap<Memory, pool::Pool>,
     buffers: BTreeMap<BufferId, buffers::Buffer>,
+    /// The buffers that have no uses, and can never return to their pools.
+    stranded_buffer_bytes: u64,
     allocator: allocation::Allocator,
     works: BTreeMap<WorkId, streams::Queued>,
     barriers: VecDeque<(WorkId, streams::Barrier)>,
@@ -149,6 +152,7 @@ impl Worker {
             linked: BTreeSet::new(),
             pools: config.pools.iter().map(|&(memory, limit)| (memory, pool::Pool::new(limit))).collect(),
             buffers: BTreeMap::new(),
+            stranded_buffer_bytes: 0,
             allocator: Default::default(),
             works: BTreeMap::new(),
             barriers: VecDeque::new(),
@@ -223,6 +227,10 @@ impl Worker {
             ToWorker::Settle(full) => self.after_all_work(streams::Barrier::Settled(full)),
             ToWorker::Squeezed => self.after_all_work(streams::Barrier::Squeezed),
             ToWorker::Lost(peer, cause) => self.lose_peer(peer, cause),
+            ToWorker::CutOff(peer, cause) => {
+                self.strand_targets(peer);
+                self.lose_peer(peer, cause);
+            }
             ToWorker::Stalled(peer, cause) => {
                 self.stall_streams(peer, &cause);
                 self.suspect_peer(peer, cause, Probe::PeerStalledInFlight);

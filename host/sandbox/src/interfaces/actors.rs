@@ -102,6 +102,11 @@ impl HostSpawnOptions for State {
         Ok(())
     }
 
+    fn node(&mut self, options: Resource<SpawnOptions>, index: u32) -> Result<()> {
+        self.table.get_mut(&options)?.node = Some(index);
+        Ok(())
+    }
+
     fn name(&mut self, options: Resource<SpawnOptions>, name: String) -> Result<()> {
         self.table.get_mut(&options)?.name = Some(name);
         Ok(())

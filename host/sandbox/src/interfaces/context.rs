@@ -23,6 +23,22 @@ impl Host for State {
         self.tell(|worker, _| worker.fabric().device(worker.worker_at(index)).device().to_owned())
     }
 
+    fn node_count(&mut self) -> Result<u32> {
+        self.tell(|worker, _| worker.fabric().nodes())
+    }
+
+    fn device_count(&mut self) -> Result<u32> {
+        self.tell(|worker, _| worker.fabric().stations.len() as u32)
+    }
+
+    fn node(&mut self) -> Result<u32> {
+        self.tell(|worker, this| worker.fabric().node(worker.address(this).worker))
+    }
+
+    fn worker_node(&mut self, index: u32) -> Result<u32> {
+        self.tell(|worker, _| worker.fabric().node(worker.worker_at(index)))
+    }
+
     fn worker_transports(&mut self, index: u32) -> Result<Vec<String>> {
         self.tell(|worker, _| {
             let fabric = worker.fabric();

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Input {
-    /// As given. Workers share the coordinator's working directory, and shards lie beside the link to their
+    /// As given. Workers share their node's working directory, and shards lie beside the link to their
     /// index, not beside what it points to.
     path: OsString,
     size: Option<u64>,
@@ -42,7 +42,7 @@ impl Input {
         Ok(input)
     }
 
-    pub(crate) fn path(&self) -> &Path {
+    pub fn path(&self) -> &Path {
         self.path.as_ref()
     }
 

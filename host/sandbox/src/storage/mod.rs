@@ -2,6 +2,7 @@
 
 mod header;
 mod input;
+mod inventory;
 mod model;
 mod output;
 
@@ -9,6 +10,7 @@ use std::path::{Component, Path};
 
 pub use header::plan_safetensors;
 pub use input::{Input, refuse_lfs_pointer};
+pub use inventory::{Inventory, Member, Stamp};
 pub use model::Model;
 pub use output::{Output, OutputFile, Staging};
 use rdt_core::{Result, refuse};

@@ -1,7 +1,7 @@
 //! A model: one safetensors file, or shards with an index.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rdt_core::tensor::Layout;
 use rdt_core::work::FileSpan;
@@ -49,12 +49,29 @@ impl Index {
     }
 }
 
+impl Input {
+    fn is_json(&self) -> bool {
+        self.path().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json"))
+    }
+}
+
+/// The files beside this one that it lists, if it is an index.
+pub(super) fn shards_of(file: &Input) -> BTreeSet<PathBuf> {
+    let index = file.is_json().then(|| Index::read(file).ok()).flatten();
+    index
+        .iter()
+        .flat_map(|index| index.weight_map.values())
+        .flat_map(|name| super::inside(name))
+        .map(Into::into)
+        .collect()
+}
+
 impl Model {
     pub fn open(source: &Input) -> Result<Self> {
         let mut model = Self::default();
         if source.size().is_none() {
             return Self::open(&only_model_in(source)?);
-        } else if source.path().extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+        } else if source.is_json() {
             model.add_shards(source)?;
         } else {
             model.add_file(source.clone())?;

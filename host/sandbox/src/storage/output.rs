@@ -94,6 +94,11 @@ pub struct Output {
 }
 
 impl Output {
+    /// Whether this machine sees the coordinator's hidden folder.
+    pub fn is_within_reach(&self) -> bool {
+        Path::new(&self.folder).is_dir()
+    }
+
     pub(crate) fn shown(&self) -> String {
         self.target.display().to_string()
     }

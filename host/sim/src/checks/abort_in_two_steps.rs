@@ -1,4 +1,5 @@
-//! Rule 4: a fetch lets go of its targets only when its writers have stopped, and in the end it always does.
+//! Rule 4: a fetch lets go of its targets only when its writers have stopped, and in the end it always does,
+//! unless a writer was on a node that is lost.
 
 use std::collections::BTreeMap;
 
@@ -28,6 +29,11 @@ impl Checker {
                 let moving = self.writers.remove(fetch).into_iter().flatten().any(|work| scene.ledger.is_pending(work));
                 require!(!moving, "{} let go of a fetch's targets while bytes could still land in them", scene.at);
             }
+            Event::Noted(Note::Released { memory, range }) => require!(
+                scene.ledger.over(scene.at, *memory, range.clone()).all(|(_, allocation)| !allocation.stranded),
+                "{} released bytes {range:?}, which a worker on a lost node may yet write",
+                scene.at
+            ),
             Event::Died => _ = self.deaths.insert(scene.at, scene.now()),
             Event::Told(ToWorker::Lost(peer, _)) => {
                 let death =

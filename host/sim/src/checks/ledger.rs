@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
+use rdt_core::fabric::Crossing;
 use rdt_core::id::{ActorId, ObjectId, WorkId, WorkerId};
-use rdt_core::message::ToCoordinator;
+use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::tensor::Walk;
 use rdt_core::trace::Note;
-use rdt_core::work::{Memory, Work};
+use rdt_core::work::{Memory, Passage, Work};
 
 use crate::event::Event;
 use crate::world::Machines;
@@ -22,6 +23,8 @@ pub(super) struct Allocation {
     pub owner: ActorId,
     /// The pending work, on any worker, that touches it.
     pub users: u64,
+    /// A worker on a lost node may write it, so it must never be released.
+    pub stranded: bool,
 }
 
 #[derive(Debug)]
@@ -110,8 +113,10 @@ impl Ledger {
                 _ = self.names.insert(call.target.id, call.target.name.clone())
             }
             Event::Noted(Note::Allocated { owner, memory, range }) if !range.is_empty() => {
-                self.allocations
-                    .insert((at, *memory, range.start), Allocation { end: range.end, owner: *owner, users: 0 });
+                self.allocations.insert(
+                    (at, *memory, range.start),
+                    Allocation { end: range.end, owner: *owner, users: 0, stranded: false },
+                );
             }
             Event::Noted(Note::Released { memory, range }) if !range.is_empty() => {
                 self.allocations.remove(&(at, *memory, range.start));
@@ -130,6 +135,17 @@ impl Ledger {
             Event::Completed(id) => self.works.remove(&id).into_iter().for_each(|pending| self.count(&pending, -1)),
             Event::Entered(actor, object) => _ = self.running.insert(actor, object),
             Event::Noted(&Note::Returned { actor }) | Event::Dismissed(actor) => _ = self.running.remove(&actor),
+            Event::Told(&ToWorker::CutOff(peer, _)) => {
+                let pushed =
+                    |it: &&Passage| machines[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
+                for passage in machines[at].receiving(peer).filter(pushed) {
+                    for (_, memory, range) in stretches(machines, at, &Work::Receive(passage.clone())) {
+                        for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
+                            self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
+                        }
+                    }
+                }
+            }
             Event::Died => {
                 self.allocations.retain(|place, _| place.0 != at);
                 for (_, pending) in Vec::from_iter(self.works.extract_if(.., |_, pending| pending.at == at)) {

@@ -1,4 +1,4 @@
-//! Rule 11: at the end no memory is allocated, and no table holds anything.
+//! Rule 11: at the end no memory is allocated but what rule 4 withholds, and no table holds anything.
 
 use super::{Scene, Verdict, require};
 use crate::event::Event;
@@ -10,7 +10,7 @@ impl Checker {
     #[inline]
     pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
         let Event::Finished(tally) = event else { return Ok(()) };
-        if let Some(((worker, _, start), allocation)) = scene.ledger.allocations.first_key_value() {
+        if let Some(((worker, _, start), allocation)) = scene.ledger.allocations.iter().find(|(_, it)| !it.stranded) {
             return Err(format!(
                 "{worker} never released bytes {start}..{} of {}",
                 allocation.end,

@@ -138,7 +138,9 @@ impl Story {
             Event::Told(ToWorker::Discard(object)) => {
                 (Detail, about([*object], format!("{at} lets go of {}", self.object(*object))))
             }
-            Event::Told(ToWorker::Lost(_, cause) | ToWorker::Stalled(_, cause)) if at == WorkerId::DRIVER => {
+            Event::Told(ToWorker::Lost(_, cause) | ToWorker::CutOff(_, cause) | ToWorker::Stalled(_, cause))
+                if at == WorkerId::DRIVER =>
+            {
                 (Trouble, about([], cause.message().into()))
             }
             Event::Noted(&Note::Moving { actor, object, .. }) => {
@@ -249,6 +251,8 @@ impl Story {
             Agent::Reaper(worker) => about([], format!("the news of the death of {worker}")),
             Agent::Silence(worker) => about([], format!("the news of the silence of {worker}")),
             Agent::Thaw(worker) => about([], format!("the thaw of {worker}")),
+            Agent::Outage(node) => about([], format!("the news of node {node}")),
+            Agent::Heal(node) => about([], format!("the end of the partition of node {node}")),
             _ => about([], "the look for a deadlock".into()),
         }
     }

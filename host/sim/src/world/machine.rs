@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::peer::ToPeer;
-use rdt_core::work::{Memory, StreamId, Work};
+use rdt_core::work::{Memory, Passage, StreamId, Work};
 use rdt_core::worker::Worker;
 use rdt_sandbox::{Guests, Host};
 
@@ -63,8 +63,8 @@ pub(crate) struct Machine {
     pub(super) transfers: BTreeMap<WorkId, StreamId>,
     /// The peers whose pools it has mapped.
     pub(super) mapped: BTreeSet<WorkerId>,
-    /// When its link is next free for bytes to leave, and to come.
-    pub(super) free_at: [u64; 2],
+    /// When its link is next free for bytes to leave, and to come; then the same for its link within its node.
+    pub(super) free_at: [[u64; 2]; 2],
     /// The run is ending, so busy time is skipped.
     pub(super) hurried: bool,
 }
@@ -109,6 +109,14 @@ impl Machine {
             || !self.across.is_empty()
             || self.down.iter().any(|(_, message)| !matches!(message, ToWorker::Ping))
             || self.up.iter().any(|(_, message)| !matches!(message, ToCoordinator::Pong))
+    }
+
+    /// The transfers from a peer that have been given to the device.
+    pub fn receiving(&self, peer: WorkerId) -> impl Iterator<Item = &Passage> {
+        self.streams.values().flatten().filter_map(move |job| match &job.work {
+            Work::Pull(passage) | Work::Receive(passage) if passage.peer == peer => Some(passage),
+            _ => None,
+        })
     }
 
     pub fn pool(&mut self, memory: Memory) -> &mut Pool {

@@ -3,6 +3,7 @@
 mod device;
 mod links;
 mod machine;
+mod nodes;
 mod panics;
 mod processes;
 mod setup;
@@ -46,6 +47,7 @@ struct World<'a> {
     agenda: Agenda,
     coordinator: Coordinator,
     machines: Machines,
+    nodes: Vec<nodes::Node>,
     /// The workers to which something has happened since the last lull.
     stirred: BTreeSet<WorkerId>,
     /// All processes share it. It bypasses their links, so that keeping it changes no schedule.
@@ -73,6 +75,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         seed,
         watcher,
         machines: Machines { all: Vec::new() },
+        nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
         setup,
         agenda: Agenda::new(chooser, nanoseconds(plan.patience.stall) / 2),
         coordinator: Coordinator::new(plan.patience, true),
@@ -214,6 +217,12 @@ impl World<'_> {
 
     fn step(&mut self, agent: Agent, site: Site) -> Flow {
         let worker = match agent {
+            _ if self.bars(agent) => return Ok(()),
+            Agent::Outage(node) => return self.notice_outage(node),
+            Agent::Heal(node) => {
+                self.heal(node);
+                return Ok(());
+            }
             Agent::Up(worker) => return self.deliver_up(worker),
             Agent::Reaper(worker) => return self.reap(worker),
             Agent::Silence(worker) => {
@@ -232,6 +241,7 @@ impl World<'_> {
             | Agent::Timers(worker) => worker,
         };
         self.strike(worker, site)?;
+        self.strike_node(worker, site)?;
         let machine = &mut self.machines[worker];
         match agent {
             _ if machine.is_dead() => return Ok(()),
@@ -291,7 +301,10 @@ impl World<'_> {
         use coordinator::Action;
         while let Some(action) = self.coordinator.poll_action() {
             match action {
-                Action::Start(worker, crew) => self.start(worker, Some(crew)),
+                Action::Start(worker, crew) => {
+                    self.start(worker, Some(crew));
+                    self.report_loss(self.setup.fabric.node(worker))?;
+                }
                 Action::Send(worker, message) => self.send_down(worker, message),
                 Action::Kill(worker) => self.kill(worker, 0)?,
                 Action::Freeze(worker) => self.freeze(worker, u64::MAX),

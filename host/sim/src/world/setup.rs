@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rand::RngExt;
 use rdt_core::error::Size;
-use rdt_core::fabric::Fabric;
+use rdt_core::fabric::{Fabric, Station, TransportInfo};
 use rdt_core::id::WorkerId;
 use rdt_core::limits::Queues;
 use rdt_core::message::Crew;
@@ -51,10 +51,17 @@ impl Setup {
     pub fn choose(plan: &Plan, chooser: &mut Chooser) -> Self {
         let mut remarks = Vec::new();
         let mut remark = |text: String| remarks.push(text);
+        let apart = plan.nodes > 1;
         let transport = plan.transport.unwrap_or_else(|| {
-            let two_sided = chooser.vary(Choice::TwoSided, 0, |random, _| random.random_range(0..2)) > 0;
-            two_sided.then(|| remark("transfers go by a two-sided transport".into()));
-            &TRANSPORTS[if two_sided { TRANSPORTS.len() - 1 } else { 0 }]
+            let other = chooser.vary(Choice::TwoSided, 0, |random, _| random.random_range(0..2)) > 0;
+            other.then(|| {
+                remark(format!("transfers go by a {} transport", if apart { "one-sided" } else { "two-sided" }))
+            });
+            &TRANSPORTS[match (apart, other) {
+                (false, false) => 0,
+                (true, true) => TRANSPORTS.len() - 2,
+                _ => TRANSPORTS.len() - 1,
+            }]
         });
         let mut sometimes = |choice, range| {
             let draw = |random: &mut _, _| if RngExt::random_ratio(random, 1, 4) { spread(random, range) } else { 0 };
@@ -72,9 +79,12 @@ impl Setup {
         });
         let mut transports = Vec::from_iter(TRANSPORTS.iter().map(Transport::describe));
         transports.retain(|it| it.reach.suits(transport.memory));
-        transports.sort_by_key(|it| it.name != transport.name);
+        // A transport that the user names is for every pair, as in a live run.
+        let is_local = |it: &TransportInfo| apart && plan.transport.is_none() && it.name == TRANSPORTS[0].name;
+        transports.sort_by_key(|it| (!is_local(it), it.name != transport.name));
+        let stations = (0..plan.nodes).map(|node| Station { node, device: transport.memory }).collect();
         Self {
-            fabric: Arc::new(Fabric { transports, stations: vec![transport.memory], gaps: Default::default() }),
+            fabric: Arc::new(Fabric { transports, stations, gaps: Default::default() }),
             transport,
             link: plan.link.unwrap_or(transport.link),
             pool_bytes: plan.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),

@@ -3,6 +3,7 @@
 //! The transports are as unhelpful as real ones may be. A one-sided read needs its source's process once, to map
 //! it. Two-sided halves match by order alone, and wait for ever on a peer that is dead.
 
+use rdt_core::fabric::Crossing;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Output, Passage, StreamId, Work};
@@ -12,7 +13,7 @@ use super::machine::{Job, Phase};
 use super::{Flow, World};
 use crate::agenda::{Agent, site};
 use crate::event::Event;
-use crate::hardware::device_link;
+use crate::hardware::{Link, TRANSPORTS, Transport, device_link};
 use crate::schedule::{Choice, Site};
 
 fn bytes(walks: &[Walk]) -> u64 {
@@ -99,12 +100,20 @@ impl World<'_> {
         let end = if passage.peer == worker {
             now + device_link(passage.to).time_for(size)
         } else {
-            let start = now.max(self.machines[passage.peer].free_at[0]).max(self.machines[worker].free_at[1]);
-            let end = start.saturating_add(self.setup.link.time_for(size));
-            (self.machines[passage.peer].free_at[0], self.machines[worker].free_at[1]) = (end, end);
-            end.saturating_add(self.setup.link.latency_ns)
+            let (way, link) = self.inner_link(passage).map_or((0, self.setup.link), |link| (1, link));
+            let start = now.max(self.machines[passage.peer].free_at[way][0]).max(self.machines[worker].free_at[way][1]);
+            let end = start.saturating_add(link.time_for(size));
+            (self.machines[passage.peer].free_at[way][0], self.machines[worker].free_at[way][1]) = (end, end);
+            end.saturating_add(link.latency_ns)
         };
         self.plan(Agent::Stream(worker, stream), end);
+    }
+
+    /// With several nodes, the run's link is the one between them, and a transport within a node has its own.
+    fn inner_link(&self, passage: &Passage) -> Option<Link> {
+        let name = &self.setup.fabric.transport(passage.transport).name;
+        let inner = |it: &&Transport| self.plan.nodes > 1 && it.name == name && it.crossing() == Crossing::None;
+        TRANSPORTS.iter().find(inner).map(|transport| transport.link)
     }
 
     pub(super) fn abort(&mut self, worker: WorkerId, id: WorkId) -> Flow {
@@ -124,6 +133,7 @@ impl World<'_> {
         let agent = Agent::Stream(worker, stream);
         if let Work::Pull(Passage { peer, .. }) | Work::Receive(Passage { peer, .. }) = job.work {
             self.machines[peer].parked.retain(|parked| *parked != agent);
+            self.nodes.iter_mut().for_each(|node| node.parked.retain(|parked| *parked != agent));
         }
         self.after(agent, late.unwrap_or(self.setup.link.latency_ns));
         Ok(())
@@ -173,6 +183,10 @@ impl World<'_> {
     /// Moves a transfer's bytes. Returns `None` if it cannot end yet.
     fn land(&mut self, worker: WorkerId, stream: StreamId, passage: &Passage, two_sided: bool) -> Option<Result<()>> {
         let (peer, theirs) = (passage.peer, StreamId::Link(worker, passage.transport));
+        if let Some(node) = self.barrier(worker, peer) {
+            node.parked.push(Agent::Stream(worker, stream));
+            return None;
+        }
         let needs_peer = two_sided || peer != worker && !self.machines[worker].mapped.contains(&peer);
         let source = &mut self.machines[peer];
         if needs_peer && source.is_dead() {

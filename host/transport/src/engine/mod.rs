@@ -22,6 +22,7 @@ use crate::cpu::Cpu;
 use crate::cuda::{Cuda, ordinal_of};
 use crate::desk::{self, Desk, Question};
 use crate::device::Device;
+use crate::network::Network;
 use crate::transport::{Half, Kit, OneSided, Open, Registration, Side, Transport, TwoSided};
 
 /// Work up to this cost, in bytes, runs on the worker's own thread.
@@ -57,6 +58,7 @@ pub struct Setup<'a> {
     pub pools: &'a [Pool],
     /// In the order of their [`TransportId`]s.
     pub transports: &'a [&'static Registration],
+    pub network: Option<&'static Network>,
 }
 
 /// What all lanes share.
@@ -142,13 +144,14 @@ impl Engine {
     pub fn open(setup: &Setup<'_>, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
         let devices =
             setup.pools.iter().map(|pool| Ok((pool.memory, pool.open()?))).collect::<Result<BTreeMap<_, _>>>()?;
-        let (own, &Setup { run, worker, .. }) = (setup.pools[0].memory, setup);
+        let (own, &Setup { run, worker, network, .. }) = (setup.pools[0].memory, setup);
         let (sender, news) = mpsc::channel();
         let outlet = Outlet { news: sender, wake };
         let open = |(id, it): (u8, &&Registration)| {
             let outlet = outlet.clone();
             let tell_path = Arc::new(move |path| outlet.send(None, News::Path(TransportId(id), path)));
-            let kit = Kit { desk: Desk { run, worker, transport: it.name }, devices: devices.clone(), tell_path };
+            let kit =
+                Kit { desk: Desk { run, worker, transport: it.name, network }, devices: devices.clone(), tell_path };
             it.reach.suits(own).then(|| match it.open {
                 Open::OneSided(open) => Opened::OneSided(open(kit)),
                 Open::TwoSided(open) => Opened::TwoSided(open(kit)),

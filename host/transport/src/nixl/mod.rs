@@ -24,7 +24,7 @@ use agent::{Agent, Area, Offer};
 use extent::Piece;
 use link::{Errand, Link};
 use parking_lot::{FairMutex, Mutex};
-use rdt_core::fabric::Reach;
+use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage};
@@ -41,6 +41,7 @@ use crate::transport::{Kit, OneSided, Open, Registration, Transport};
 pub(crate) const NIXL: Registration = Registration {
     name: "nixl",
     reach: Reach::Alike,
+    crossing: Crossing::Drawn,
     relayed: true,
     survey: api::survey,
     baseline: baseline::bare_reads,

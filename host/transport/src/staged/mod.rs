@@ -15,7 +15,7 @@ use std::sync::{Arc, mpsc};
 use std::thread::JoinHandle;
 
 use parking_lot::Mutex;
-use rdt_core::fabric::Reach;
+use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
 use rdt_core::{Error, Kind, Result};
@@ -28,6 +28,7 @@ use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided}
 pub(crate) const HOST: Registration = Registration {
     name: "host",
     reach: Reach::Any,
+    crossing: Crossing::None,
     relayed: true,
     survey: || Ok("two overlapped copies through pinned host memory".into()),
     baseline: |trial| match trial.memory {

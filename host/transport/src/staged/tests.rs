@@ -36,7 +36,7 @@ fn pair(sizes: [u64; 2]) -> [Worker; 2] {
         let (id, size) = (WorkerId::new(index), sizes[index as usize]);
         let device: Arc<dyn Device> = Arc::new(Cpu::open(size).unwrap());
         device.grow(size).unwrap();
-        let (stream, desk) = (device.stream().unwrap(), Desk { run, worker: id, transport: "host" });
+        let (stream, desk) = (device.stream().unwrap(), Desk { run, worker: id, transport: "host", network: None });
         let kit = Kit { desk, devices: [(Memory::Host, device)].into(), tell_path: Arc::new(drop) };
         let (transport, refusals) = (Arc::new(Staged { kit, peers: Default::default() }), Arc::<AtomicU32>::default());
         let (answering, left) = (Arc::downgrade(&transport), refusals.clone());

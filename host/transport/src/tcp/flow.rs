@@ -2,9 +2,10 @@
 
 use std::io;
 use std::sync::Arc;
+use std::time::Duration;
 
 use rdt_core::work::Memory;
-use rdt_core::{Kind, Result};
+use rdt_core::{Kind, Result, refuse};
 use tokio::net::TcpStream;
 
 use super::address::{self, Call};
@@ -60,9 +61,13 @@ async fn connect(link: &Arc<Link>, desk: Desk) -> Result<(TcpStream, u64)> {
         let asker = link.clone();
         let located = tokio::task::spawn_blocking(move || address::locate(desk, asker.peer, &asker.closed));
         let address = located.await.expect("a question does not panic")?;
-        match address.call(desk.worker, link.class, link.passed()).await {
-            Err(_) if redials.next().is_some() => {}
-            outcome => return outcome.map_err(|error| broken(link.peer, &error)),
+        let patience = desk.network.map_or(Duration::MAX, |network| network.patience);
+        match tokio::time::timeout(patience, address.call(desk.worker, link.class, link.passed())).await {
+            Ok(Err(_)) if redials.next().is_some() => {}
+            Ok(outcome) => return outcome.map_err(|error| broken(link.peer, &error)),
+            Err(_) => {
+                refuse!(PeerLost, "{} does not answer at {}; is a firewall in the way?", link.peer, address.socket)
+            }
         }
     }
 }

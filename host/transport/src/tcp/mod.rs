@@ -18,7 +18,7 @@ use std::time::Duration;
 use std::{fmt, io};
 
 use parking_lot::Mutex;
-use rdt_core::fabric::Reach;
+use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::{Error, Kind, Result};
 
@@ -33,6 +33,7 @@ use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided}
 pub(crate) const TCP: Registration = Registration {
     name: "tcp",
     reach: Reach::Any,
+    crossing: Crossing::Drawn,
     relayed: true,
     survey: || Ok("sockets on the loopback interface".into()),
     baseline: baseline::plain_socket_copy,
@@ -62,9 +63,12 @@ fn lost(peer: WorkerId) -> Error {
 /// A socket often hears of a peer's death before the coordinator does.
 fn broken(peer: WorkerId, error: &io::Error) -> Error {
     use io::ErrorKind::{
-        BrokenPipe, ConnectionAborted, ConnectionRefused, ConnectionReset, NotConnected, UnexpectedEof,
+        BrokenPipe, ConnectionAborted, ConnectionRefused, ConnectionReset, NotConnected, PermissionDenied,
+        UnexpectedEof,
     };
     match error.kind() {
+        // A listener without the secret has taken over its port.
+        PermissionDenied => lost(peer),
         BrokenPipe | ConnectionAborted | ConnectionRefused | ConnectionReset | NotConnected | UnexpectedEof => {
             lost(peer)
         }
@@ -98,7 +102,7 @@ impl Tcp {
     fn listen(&self) -> Address {
         *self.address.get_or_init(|| {
             let this = self.this.clone();
-            address::listen(move |call| this.upgrade().map_or((), |tcp| tcp.take(call)))
+            address::listen(self.kit.desk, move |call| this.upgrade().map_or((), |tcp| tcp.take(call)))
                 .unwrap_or_else(|error| give_up("open a port", error))
         })
     }

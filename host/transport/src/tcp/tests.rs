@@ -209,15 +209,17 @@ fn a_connection_that_breaks_between_living_workers_is_made_again() {
 }
 
 #[test]
-fn a_caller_without_the_password_is_dropped_and_harms_nothing() {
+fn a_caller_without_the_secret_is_dropped_and_harms_nothing() {
     let [a, b] = Worker::several(SMALL_POOL);
     a.delivers(&b, &Transfer::run(0, 8));
     let address = a.tcp.listen().socket;
     assert!(address.ip().is_loopback());
-    // But for its password, this would take the place of b's connection.
-    let mut impostor = [0; 48];
-    postcard::to_slice(&(b.id, Class::Small as usize, 9u64), &mut impostor[16..]).unwrap();
-    let strangers = [&b""[..], b"GET /", &impostor].map(|words| {
+    // But for its secret, this would take the place of b's connection.
+    let mut guess = b.tcp.listen();
+    guess.socket = address;
+    let refused = Class::Small.reactor().block_on(guess.call(b.id, Class::Small, 9));
+    assert_eq!(refused.unwrap_err().kind(), std::io::ErrorKind::PermissionDenied);
+    let strangers = [&b""[..], b"GET /"].map(|words| {
         let mut socket = TcpStream::connect(address).unwrap();
         socket.set_read_timeout(Some(PATIENCE)).and_then(|()| socket.write_all(words)).map(|()| socket).unwrap()
     });
@@ -230,7 +232,7 @@ fn a_caller_without_the_password_is_dropped_and_harms_nothing() {
 }
 
 #[test]
-fn a_listener_without_the_countersign_is_not_believed() {
+fn a_listener_without_the_secret_is_not_believed() {
     let ([a, b], listener) =
         (Worker::several(SMALL_POOL), std::net::TcpListener::bind(super::address::INTERFACE).unwrap());
     let mut address = a.tcp.listen();
@@ -238,6 +240,6 @@ fn a_listener_without_the_countersign_is_not_believed() {
     let reactor = Class::Small.reactor();
     let call = reactor.spawn(address.call(b.id, Class::Small, 0));
     let (mut impostor, _) = listener.accept().unwrap();
-    impostor.write_all(&[0; 24]).unwrap();
-    assert_eq!(reactor.block_on(call).unwrap().unwrap_err().kind(), std::io::ErrorKind::ConnectionRefused);
+    impostor.write_all(&[7; 56]).unwrap();
+    assert_eq!(reactor.block_on(call).unwrap().unwrap_err().kind(), std::io::ErrorKind::PermissionDenied);
 }

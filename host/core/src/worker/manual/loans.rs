@@ -9,6 +9,7 @@ use super::running::Head;
 use crate::id::{ActorId, BufferId, ObjectId, StreamKey, WorkId, WorkerId};
 use crate::order::{Clock, Defect, Verb};
 use crate::peer::{Loan, Refusal, ToPeer};
+use crate::tensor::Layout;
 use crate::trace::Note;
 use crate::work::{Output, Passage, StreamId, TransportId};
 use crate::worker::handles::Value;
@@ -50,7 +51,7 @@ pub(in crate::worker) struct Borrowing {
     pub peer: WorkerId,
     pub two_sided: bool,
     loan: ObjectId,
-    transport: TransportId,
+    pub transport: TransportId,
     bytes: u64,
     by: Borrower,
 }
@@ -116,15 +117,24 @@ impl Worker {
         true
     }
 
-    /// Pulls a loan, whose view has been found to fit the borrower's, and then returns it.
-    pub(super) fn borrow(&mut self, peer: WorkerId, loan: Loan, by: Borrower) -> WorkId {
-        let (actor, stream, target) = match &by {
+    fn landing_of<'a>(&'a self, peer: WorkerId, by: &'a Borrower) -> (ActorId, StreamId, &'a Touch) {
+        match by {
             Borrower::Stream(key) => {
                 let stream = &self.manual.streams[key];
                 (stream.actor, StreamId::Manual(stream.actor, *key), &stream.steps[0].touches[0])
             }
             Borrower::Exposure { owner, target, .. } => (*owner, StreamId::Inbound(peer), target),
-        };
+        }
+    }
+
+    pub(in crate::worker) fn target_of(&self, borrowing: &Borrowing) -> (BufferId, Layout) {
+        let (_, _, target) = self.landing_of(borrowing.peer, &borrowing.by);
+        (target.buffer, target.layout.clone())
+    }
+
+    /// Pulls a loan, whose view has been found to fit the borrower's, and then returns it.
+    pub(super) fn borrow(&mut self, peer: WorkerId, loan: Loan, by: Borrower) -> WorkId {
+        let (actor, stream, target) = self.landing_of(peer, &by);
         let (from, to) = (loan.memory, target.memory);
         let (source, target) = aligned(&loan.layout, &target.layout).expect("the views were compared");
         let transport = self.config.fabric.best((peer, from), (self.config.id, to));

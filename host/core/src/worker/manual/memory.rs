@@ -141,6 +141,7 @@ impl Worker {
     }
 
     pub(super) fn touch_of(&self, buffer: BufferId, memory: Memory, layout: Layout, mode: Mode) -> Result<Touch> {
+        self.check_not_stranded(buffer, &layout)?;
         let (footprint, start) = (Footprint::of(&layout), self.manual.allocations[&buffer].start);
         check("separate runs in one manual view", footprint.run_count(), self.config.limits.runs)?;
         let mut runs = footprint.runs();

@@ -91,7 +91,7 @@ impl End {
     /// It is never dropped: that could wait for the other process, and this one is about to end.
     fn open(trial: &Trial, side: Side, crowded: bool) -> Result<ManuallyDrop<Self>> {
         let second = side == Side::Receive;
-        for (name, value) in User::read().placement((second && crowded).into(), crowded) {
+        for (name, value) in User::read().placement((second && crowded).into(), crowded, None) {
             // SAFETY: a baseline's process has one thread until it starts the driver.
             unsafe { std::env::set_var(name, value) };
         }

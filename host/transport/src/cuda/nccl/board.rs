@@ -56,6 +56,10 @@ pub(super) struct Column {
     pub pulse: Count,
     /// The halves that it has been given.
     pub posted: Count,
+    /// The number after that of its last half whose event has fired.
+    pub fired: Count,
+    /// On [two nodes](super::mirror), the peer's `fired` as it was just before this column was read.
+    pub answered: Count,
     /// The number after that of its last half whose work ran with no sign of an error or an abort.
     pub finished: Count,
     /// The epoch that `id` is for. Only the leader has one.

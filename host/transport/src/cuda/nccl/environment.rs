@@ -12,6 +12,7 @@ use rdt_core::work::Memory;
 use rustix::fs::{MemfdFlags, memfd_create};
 
 use crate::engine::Pool;
+use crate::network::Network;
 
 const DESCRIPTORS: &str = "/proc/self/fd/";
 
@@ -25,7 +26,13 @@ pub struct Environment {
 
 impl Environment {
     /// `pools` are those of each of the fabric's stations, the device's own first.
-    pub fn of(worker: WorkerId, workers: u32, fabric: &Fabric, pools: &[Vec<Pool>]) -> io::Result<Self> {
+    pub fn of(
+        worker: WorkerId,
+        workers: u32,
+        fabric: &Fabric,
+        pools: &[Vec<Pool>],
+        network: Option<&Network>,
+    ) -> io::Result<Self> {
         if fabric.named(super::NCCL.name).is_err() || fabric.device(worker) != Memory::Cuda {
             return Ok(Self::default());
         }
@@ -35,7 +42,8 @@ impl Environment {
         };
         let seat = |index| (0..index).filter(|&other| card(index).is_some() && card(other) == card(index)).count();
         let user = User::read();
-        let mut variables = user.placement(seat(worker.index().unwrap_or(0)), (0..workers).any(|it| seat(it) > 0));
+        let mut variables =
+            user.placement(seat(worker.index().unwrap_or(0)), (0..workers).any(|it| seat(it) > 0), network);
         // It would override the communicator's own setting, and one that blocks cannot be aborted.
         variables.push(("NCCL_COMM_BLOCKING", "0".into()));
         if ["NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS"].iter().any(|name| user.has_set(name)) {
@@ -79,16 +87,22 @@ impl User {
 
     /// The settings of a process that has `seat` others before it on its card. `crowded` says whether any card of the
     /// run has two.
-    pub fn placement(&self, seat: usize, crowded: bool) -> Vec<(&'static str, String)> {
-        // Workers are all on this machine, and use neither collectives nor NCCL's monitoring service.
-        let mut settings = vec![("NCCL_SOCKET_IFNAME", "lo"), ("NCCL_NVLS_ENABLE", "0"), ("NCCL_RAS_ENABLE", "0")];
+    pub fn placement(&self, seat: usize, crowded: bool, network: Option<&Network>) -> Vec<(&'static str, String)> {
+        // Without the `=`, NCCL takes a name for a prefix.
+        let exact = network.filter(|it| it.interface != "lo").map(|it| format!("={}", it.interface));
+        // Workers use neither collectives nor NCCL's monitoring service.
+        let mut settings = vec![
+            ("NCCL_SOCKET_IFNAME", exact.as_deref().unwrap_or("lo")),
+            ("NCCL_NVLS_ENABLE", "0"),
+            ("NCCL_RAS_ENABLE", "0"),
+        ];
         if crowded {
             // Both ends must choose the same network. Those on one host do not use it.
             settings.extend([("NCCL_NET", "Socket"), ("NCCL_IB_DISABLE", "1"), ("NCCL_MNNVL_ENABLE", "0")]);
         }
         // NCCL refuses two ranks on one card of one host. Those in the same seat are on different cards, so they can
         // have one host, and keep the fast paths between them.
-        let host = format!("rdt-host-seat-{seat}");
+        let host = format!("rdt-host-node-{}-seat-{seat}", network.map_or(0, |it| it.node));
         settings.extend((seat > 0).then_some(("NCCL_HOSTID", host.as_str())));
         settings.into_iter().filter(|(name, _)| !self.has_set(name)).map(|(name, it)| (name, it.into())).collect()
     }

@@ -115,6 +115,7 @@ impl Link {
             // Even after a failure, because a peer that has ended these may never look at the board again.
             self.end_before(self.finished.min(theirs.finished.get()), &Ok(()));
             self.recover(mine, theirs);
+            pair.publish(true);
         }
         self.ended > ended
     }
@@ -190,8 +191,11 @@ impl Link {
         let State::Open(wire, Phase::Running) = &mut self.state else { return Ok(()) };
         let fired = wire.fired()?;
         self.pair.with(Communicator::is_ready)?;
-        if fired > 0 && theirs.broken.get() < self.epoch {
-            self.finished += fired;
+        mine.fired.set(mine.fired.get() + fired);
+        // A mirror lags, so it must have answered what fired before its silence about an abort means anything.
+        let sure = if self.pair.is_remote() { theirs.answered.get() } else { mine.fired.get() };
+        if sure > self.finished && theirs.broken.get() < self.epoch {
+            self.finished = sure;
             mine.finished.set(self.finished);
         }
         Ok(())
@@ -215,6 +219,7 @@ impl Link {
             tracing::debug!(%self.pair.peer, self.epoch, cause, "a communicator was aborted");
             self.end_before(resume, &Err(Kind::Device.error(cause)));
             (self.finished, self.launched, self.begun) = (resume, resume, resume);
+            mine.fired.set(resume);
             (self.state, self.epoch) = (State::Closed, self.epoch + 1);
         }
     }

@@ -8,6 +8,7 @@ mod communicator;
 mod dispatcher;
 mod environment;
 mod link;
+mod mirror;
 mod pair;
 mod paths;
 mod plan;
@@ -25,18 +26,20 @@ pub use environment::Environment;
 use pair::Pair;
 use parking_lot::Mutex;
 use rdt_core::Result;
-use rdt_core::fabric::Reach;
+use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
 
 use super::Cuda;
 use super::device::Shared;
 use crate::desk::{Answer, Question};
+use crate::network::Service;
 use crate::transport::{Half, Kit, Open, Registration, Transport, TwoSided};
 
 pub(crate) const NCCL: Registration = Registration {
     name: "nccl",
     reach: Reach::Only(Memory::Cuda),
+    crossing: Crossing::Pushed,
     relayed: true,
     survey: || api::load().map(|api| api.description.clone()),
     baseline: baseline::bare_loop,
@@ -55,7 +58,17 @@ impl Nccl {
     fn open(kit: Kit) -> Arc<dyn TwoSided> {
         let device = (&*kit.devices[&Memory::Cuda] as &dyn Any).downcast_ref::<Cuda>();
         let card = device.expect("cuda memory is on a card").shared.clone();
-        Arc::new(Self { kit, card, pairs: Mutex::default(), dispatcher: OnceLock::new() })
+        let desk = kit.desk;
+        let nccl = Arc::new(Self { kit, card, pairs: Mutex::default(), dispatcher: OnceLock::new() });
+        if let Some(network) = desk.network {
+            let nccl = nccl.clone();
+            let reflect = move |peer, bytes: Vec<u8>| {
+                let snapshot = postcard::from_bytes(&bytes).expect("both ends are the same binary");
+                nccl.pair(peer).iter().for_each(|pair| pair.reflect(&snapshot));
+            };
+            network.receive(desk.worker, Service::NcclBoard, reflect).expect("nccl cannot open a socket");
+        }
+        nccl
     }
 
     fn pair(&self, peer: WorkerId) -> Result<Arc<Pair>> {

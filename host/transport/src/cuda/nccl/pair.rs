@@ -12,9 +12,11 @@ use rdt_core::{Error, Kind, Result};
 
 use super::board::Board;
 use super::communicator::{Communicator, Id};
+use super::mirror::{Mirror, Snapshot};
 use crate::cuda::device::Shared;
 use crate::desk::{Answer, Desk};
 use crate::mapping::memory_file;
+use crate::network::{Courier, Service};
 
 /// A lack of descriptors or memory may pass, so a board is tried for this many times, at this interval.
 const ATTEMPTS: u32 = 100;
@@ -25,9 +27,11 @@ pub(super) struct Pair {
     pub peer: WorkerId,
     pub card: Arc<Shared>,
     pub lost: AtomicBool,
-    /// The leader's file behind the board.
+    /// The file behind the board, unless the leader shares its own.
     file: OnceLock<OwnedFd>,
     pub board: OnceLock<Board>,
+    /// Only for a peer on another node.
+    mirror: Option<Mirror>,
     /// Only an abort holds this lock for long.
     communicator: Mutex<Option<Communicator>>,
 }
@@ -47,7 +51,30 @@ fn aborted() -> Error {
 impl Pair {
     pub fn new(desk: Desk, peer: WorkerId, card: Arc<Shared>) -> Self {
         let (file, board) = Default::default();
-        Self { desk, peer, card, lost: false.into(), file, board, communicator: Mutex::new(None) }
+        let mirror = desk.network.filter(|network| network.is_remote(peer)).map(|network| {
+            Mirror::new(
+                Courier::new(network, desk.worker, peer, Service::NcclBoard).expect("nccl cannot start a thread"),
+            )
+        });
+        Self { desk, peer, card, lost: false.into(), file, board, mirror, communicator: Mutex::new(None) }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.mirror.is_some()
+    }
+
+    /// Lets a peer on another node see this end's column.
+    pub fn publish(&self, beat: bool) {
+        if let Some((mirror, (mine, theirs))) = self.mirror.as_ref().zip(self.board.get().map(Board::columns)) {
+            mirror.publish(mine, theirs, beat);
+        }
+    }
+
+    /// Takes in the column of a peer on another node.
+    pub fn reflect(&self, snapshot: &Snapshot) {
+        self.meet();
+        self.board.get().into_iter().for_each(|board| snapshot.write_to(board.columns().1));
+        self.publish(false);
     }
 
     /// The leader is rank 0, and makes the board and the ids.
@@ -80,12 +107,12 @@ impl Pair {
     /// Blocks until there is a board, or the peer is lost. With no board the peer cannot be told that its halves
     /// have failed, so a worker that cannot get one ends.
     pub fn meet(&self) {
-        let attempt = || match self.leads() {
-            true => Board::map(self.file()?, true).map_err(no_board),
+        let attempt = || match self.leads() || self.is_remote() {
+            true => Board::map(self.file()?, self.leads()).map_err(no_board),
             false => Board::map(self.desk.ask(self.peer, &(), &self.lost)?.descriptor()?, false).map_err(no_board),
         };
         let mut failures = 0;
-        while !self.is_lost() {
+        while !self.is_lost() && self.board.get().is_none() {
             match attempt() {
                 Ok(board) => return drop(self.board.set(board)),
                 Err(error) if error.is(Kind::PeerLost) || error.is(Kind::Aborted) => {}

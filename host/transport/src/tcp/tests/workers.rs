@@ -134,7 +134,8 @@ impl Worker {
         });
         let card: Arc<dyn Device> = Arc::new(Card(card, hook.clone()));
         let devices = [(Memory::Host, Arc::new(host) as _), (Memory::Cuda, card)].into();
-        let kit = Kit { desk: Desk { run, worker: id, transport: "tcp" }, devices, tell_path: Arc::new(drop) };
+        let kit =
+            Kit { desk: Desk { run, worker: id, transport: "tcp", network: None }, devices, tell_path: Arc::new(drop) };
         Self { id, tcp: Tcp::open(kit), hook }
     }
 

@@ -1,0 +1,94 @@
+//! From what each node has to what the run's workers have.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rdt_core::fabric::{Crossing, Fabric, Station, TransportInfo};
+use rdt_core::work::TransportId;
+use rdt_core::{Result, refuse};
+use rdt_runtime::Hardware;
+use rdt_transport::REGISTRY;
+
+use crate::machine::Machine;
+
+/// Between nodes it is no faster than `tcp` until it has been given an RDMA card, and its port checks no secret.
+const ONLY_IF_NAMED: &str = "nixl";
+
+/// The stations that each node keeps. Nodes that see the very same cards, as on one host, deal them out.
+fn shares(machines: &[Machine]) -> Vec<Vec<usize>> {
+    let share = |(node, machine): (usize, &Machine)| {
+        let sharers = |among: &[Machine]| among.iter().filter(|other| other.cards == machine.cards).count();
+        let cards = machine.cards_of(machine.cards.len() as u32);
+        let hands = sharers(machines).min(cards.len());
+        let is_dealt = |card| {
+            cards.iter().position(|it| *it == card).is_some_and(|at| at % hands == sharers(&machines[..node]) % hands)
+        };
+        (0..machine.cards.len()).filter(|&station| machine.cards[station].as_ref().is_none_or(is_dealt)).collect()
+    };
+    machines.iter().enumerate().map(share).collect()
+}
+
+/// Those that every node has which could use them.
+fn transports(machines: &[Machine], named: Option<&str>) -> Result<Vec<TransportInfo>> {
+    let mut transports = Vec::new();
+    for registration in REGISTRY {
+        let users =
+            machines.iter().enumerate().filter(|(_, it)| it.devices.iter().any(|&it| registration.reach.suits(it)));
+        let own = |machine: &Machine| {
+            machine.hardware.fabric.transports.iter().find(|it| it.name == registration.name).cloned()
+        };
+        let found = users.map(|(node, machine)| own(machine).ok_or(node)).collect::<Result<Vec<_>, _>>();
+        match found {
+            Ok(found) => transports.extend(found.into_iter().max_by_key(|transport| transport.relayed)),
+            Err(node) if named == Some(registration.name) => {
+                refuse!(Device, "transport {} is not available on node {node}", registration.name)
+            }
+            Err(_) => {}
+        }
+    }
+    transports.sort_by_key(|it| (named != Some(&it.name), it.name == ONLY_IF_NAMED));
+    Ok(transports)
+}
+
+/// A named transport is for every pair.
+pub fn check_crosses(name: &str, crossing: Crossing) -> Result<()> {
+    if crossing == Crossing::None {
+        refuse!(Usage, "transport {name} does not lead from one node to another; nccl, nixl and tcp do");
+    }
+    Ok(())
+}
+
+pub fn merge(machines: &[Machine], named: Option<&str>) -> Result<Machine> {
+    let shares = shares(machines);
+    let mut places = Vec::from_iter(
+        shares
+            .iter()
+            .enumerate()
+            .flat_map(|(node, share)| (0..).zip(share).map(move |(round, &own)| (round, node, own))),
+    );
+    places.sort();
+    let station = |&(_, node, own): &(u32, usize, usize)| Station {
+        node: node as u32,
+        ..machines[node].hardware.fabric.stations[own]
+    };
+    let mut fabric = Fabric {
+        transports: transports(machines, named)?,
+        stations: places.iter().map(station).collect(),
+        ..Fabric::default()
+    };
+    for (node, machine) in machines.iter().enumerate() {
+        let merged = |own| places.iter().position(|place| (place.1, place.2) == (node, own));
+        let gap = |&(id, from, to): &(TransportId, usize, usize)| {
+            Some((fabric.named(&machine.hardware.fabric.transport(id).name).ok()?, merged(from)?, merged(to)?))
+        };
+        let gaps = BTreeSet::from_iter(machine.hardware.fabric.gaps.iter().filter_map(gap));
+        fabric.gaps.extend(gaps);
+    }
+    let mut devices = machines[0].devices.clone();
+    devices.extend(BTreeSet::from_iter(
+        fabric.stations.iter().map(|it| it.device).filter(|it| !machines[0].devices.contains(it)),
+    ));
+    let pools = places.iter().map(|&(_, node, own)| machines[node].hardware.pools[own].clone()).collect();
+    let cards = places.iter().map(|&(_, node, own)| machines[node].cards[own].clone()).collect();
+    Ok(Machine { devices, cards, hardware: Hardware { fabric: Arc::new(fabric), pools } })
+}

@@ -1,0 +1,80 @@
+//! A command as one node of a job. Node 0 goes on as a plain command does, with the others' workers as its own.
+
+mod launcher;
+mod machines;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Duration;
+
+pub use machines::check_crosses;
+use rdt_core::Result;
+use rdt_core::coordinator::{Ending, Patience};
+use rdt_core::message::Channel;
+use rdt_runtime::cluster::{Follower, Leader, Verdict, follow};
+use rdt_transport::registration;
+
+use crate::arguments::{Cluster, Hardware};
+use crate::console::say;
+use crate::document::Document;
+use crate::machine::Machine;
+use crate::{STOPPER, helper, workloads};
+
+/// A process leads at most one job, from before its command until after its last output.
+static LEADER: Mutex<Option<Leader>> = Mutex::new(None);
+
+pub fn leader() -> MutexGuard<'static, Option<Leader>> {
+    LEADER.lock().expect("a panic ends the process")
+}
+
+/// What a node takes from its own command line.
+pub struct Own<'a> {
+    pub hardware: &'a Hardware,
+    pub inputs: &'a [(String, PathBuf)],
+    pub patience: Patience,
+    pub timeout: Option<Duration>,
+}
+
+/// On any node but the first, this lasts as long as the job, and returns how that has ended.
+pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
+    let Some(mut meeting) = launcher::meeting(flags, own.patience)? else { return Ok(None) };
+    meeting.join_timeout = meeting.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
+    if meeting.rank == 0 {
+        *leader() = Some(Leader::open(meeting)?);
+        return Ok(None);
+    }
+    let follower = Follower {
+        inputs: BTreeMap::from_iter(own.inputs.iter().cloned()),
+        cache: workloads::cache(),
+        worker_command: helper::worker_command(false),
+    };
+    let offer = Machine::choose(own.hardware, own.timeout);
+    let verdict = follow(&meeting, follower, offer, &STOPPER.listen())
+        .unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)).verdict());
+    let message = verdict.message.map(|message| format!("on node {}: {message}", meeting.rank));
+    Ok(Some(Document::of_follower(Verdict { message, ..verdict })))
+}
+
+/// This machine or, on node 0, all those of the job.
+pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine> {
+    let named = hardware.transport.as_deref();
+    if leader().is_some() {
+        named.and_then(registration).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
+    }
+    let own = Machine::choose(hardware, timeout)?;
+    let Some(leader) = &mut *leader() else { return Ok(own) };
+    let others = leader.gather(&STOPPER.listen(), &|note| say(Channel::Stderr, note))?;
+    machines::merge(&[vec![own], others].concat(), named)
+}
+
+/// Tells the other nodes, if there are any, how the job has ended.
+pub fn dismiss(verdict: &Verdict) {
+    let leader = leader().take();
+    leader.into_iter().for_each(|leader| leader.dismiss(verdict, &STOPPER.listen()));
+}
+
+/// For a process that is about to exit, whatever its main thread is doing.
+pub fn abandon() {
+    drop(LEADER.try_lock().map(|mut leader| leader.take()));
+}

@@ -1,0 +1,172 @@
+//! The life of every node but the first. It decides nothing, except to end its workers when it has lost node 0.
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use rdt_core::{Kind, Result, refuse};
+use rdt_sandbox::{Input, Pacing, Workload};
+use rustix::process::Signal;
+use serde::Serialize;
+
+use super::briefing::Standpoint;
+use super::door::{self, Door, Event};
+use super::line::Line;
+use super::protocol::{Brief, Inventories, ToLeader, ToNode, Verdict};
+use super::{Meeting, failed, inputs, interrupted, joining};
+use crate::bell::Linger;
+use crate::node::Minutes;
+use crate::processes::Processes;
+use crate::stopper::Listener;
+use crate::worker::{MOST_BACKLOG, Outfit};
+
+/// What a node has from its own command line. The rest of a run comes from node 0.
+#[derive(Debug)]
+pub struct Follower {
+    /// Where this node has an input, if not where node 0 has it.
+    pub inputs: BTreeMap<String, PathBuf>,
+    /// For compiled workloads.
+    pub cache: Option<PathBuf>,
+    pub worker_command: Vec<OsString>,
+}
+
+/// Takes part in a job until its end, and leaves no process behind. Node 0 gets `offer`, even if it is an error.
+pub fn follow(
+    meeting: &Meeting,
+    own: Follower,
+    offer: Result<impl Serialize>,
+    listener: &Listener<'_>,
+) -> Result<Verdict> {
+    let door = Door::new()?;
+    listener.wake_by(door.alarm.bell());
+    let joined = joining::join(meeting, &door, listener)?;
+    if let Some(verdict) = joined.admission {
+        return Ok(verdict);
+    }
+    let (secret, ends) = (joined.invitation.secret, joined.channel.ends().map_err(failed("stay connected"))?);
+    let address =
+        door::own_address(meeting, joined.loopback(meeting)).and_then(|ip| door.open((ip, 0).into(), secret, meeting));
+    // This node gives up a little sooner than node 0 does, so its workers are gone before others take their place.
+    let mut line = Line::new(joined.channel, &door, meeting.patience.fence / 10 * 9);
+    let offer = address.clone().and(offer).map(|it| postcard::to_stdvec(&it).expect("an offer can be encoded"));
+    let address = address.unwrap_or((ends[0], 0).into());
+    line.send_now(&ToLeader::Offer(address, offer));
+    let standpoint = Standpoint { bind: address.ip(), ends, secret };
+    Node { meeting, own, listener, standpoint, line, door, briefed: None, processes: None }.serve()
+}
+
+struct Node<'a> {
+    meeting: &'a Meeting,
+    own: Follower,
+    listener: &'a Listener<'a>,
+    standpoint: Standpoint,
+    /// Dropped before the line, whose end tells node 0 that the workers are gone.
+    processes: Option<Processes>,
+    line: Line,
+    door: Door,
+    briefed: Option<(Workload, Outfit)>,
+}
+
+impl Node<'_> {
+    fn serve(mut self) -> Result<Verdict> {
+        let mut signals = 0;
+        loop {
+            self.line.fill();
+            while let Some(order) = self.line.receive() {
+                if let Some(verdict) = self.obey(order)? {
+                    return Ok(verdict);
+                }
+            }
+            match (self.listener.requests(), &self.line.end) {
+                (2.., _) | (1, Some(_)) => return Err(interrupted()),
+                (_, Some(end)) if end.kind() == io::ErrorKind::TimedOut => {
+                    let fence = self.meeting.patience.fence;
+                    refuse!(Device, "node 0 was silent for most of --fence-timeout {fence:?}, so this node has ended")
+                }
+                (_, Some(_)) => refuse!(Device, "node 0 has ended, or has put this node out of the run"),
+                (now, None) if now > std::mem::replace(&mut signals, now) => self.line.send(&ToLeader::Interrupted),
+                _ => {}
+            }
+            for event in self.door.events.1.try_iter() {
+                if let Event::Unreachable(node) = event {
+                    self.line.send(&ToLeader::Unreachable(node));
+                }
+            }
+            self.relay();
+            self.line.flush();
+            self.door.alarm.bell().wait(Linger::Yield, None::<Duration>);
+        }
+    }
+
+    /// With a backlog it leaves the workers' messages where they are, and so their guests wait.
+    fn relay(&mut self) {
+        let (Some(processes), line) = (&mut self.processes, &mut self.line) else { return };
+        for (worker, link) in processes.links() {
+            link.flush();
+            if line.backlog() <= MOST_BACKLOG {
+                link.fill();
+                std::iter::from_fn(|| link.receive()).for_each(|it| line.send(&ToLeader::Pass(worker, it)));
+            }
+        }
+        while let Some((worker, mut link, cause)) = processes.reap() {
+            std::iter::from_fn(|| link.receive()).for_each(|it| line.send(&ToLeader::Pass(worker, it)));
+            line.send(&ToLeader::Ended(worker, cause));
+        }
+    }
+
+    fn obey(&mut self, order: ToNode) -> Result<Option<Verdict>> {
+        let answer = match (order, &mut self.processes, &self.briefed) {
+            (ToNode::Dismiss(verdict), ..) => return Ok(Some(verdict)),
+            (ToNode::Brief(brief), ..) => Some(ToLeader::Ready(self.prepare(*brief))),
+            (ToNode::Hash(files), _, Some((_, outfit))) => {
+                let go_on = || if self.listener.requests() > 0 { Err(interrupted()) } else { Ok(()) };
+                let hashes = files.iter().map(|(name, member)| outfit.environment.inputs[name].hash(member, &go_on));
+                Some(ToLeader::Hashes(hashes.collect()))
+            }
+            (ToNode::Begin(wanted, elapsed), processes, Some((workload, outfit))) => {
+                let outfit = Outfit { minutes: Minutes::since(wanted, elapsed), ..outfit.clone() };
+                let bell = &processes.insert(Processes::new(self.own.worker_command.clone(), workload, outfit)?).bell;
+                self.listener.wake_by(bell.clone());
+                self.door.alarm.set(bell.clone());
+                None
+            }
+            (ToNode::Start(worker, crew), Some(processes), _) => {
+                processes.start(worker, crew).err().map(|error| ToLeader::NotStarted(worker, error))
+            }
+            (ToNode::Pass(worker, message), Some(processes), _) => {
+                processes.send(worker, &message);
+                None
+            }
+            (ToNode::Kill(worker), Some(processes), _) => processes.signal(worker, Signal::KILL).and(None),
+            (ToNode::Resume(worker), Some(processes), _) => processes.signal(worker, Signal::CONT).and(None),
+            (ToNode::Freeze(worker), Some(processes), _) => {
+                processes.freeze(worker);
+                Some(ToLeader::Frozen)
+            }
+            (order, ..) => unreachable!("node 0 sent {order:?} out of turn"),
+        };
+        answer.into_iter().for_each(|answer| self.line.send(&answer));
+        Ok(None)
+    }
+
+    fn prepare(&mut self, mut brief: Brief) -> Result<Inventories> {
+        if let Some(name) = self.own.inputs.keys().find(|name| !brief.environment.inputs.contains_key(*name)) {
+            refuse!(Usage, "it has --input {name}, and node 0 has not");
+        }
+        for (name, input) in &mut brief.environment.inputs {
+            *input = Input::open(self.own.inputs.get(name).map_or(input.path(), PathBuf::as_path))?;
+        }
+        if let Some((name, _)) = brief.environment.outputs.iter().find(|(_, output)| !output.is_within_reach()) {
+            return Err(Kind::BadInput.error(format!("--output {name} must be on a file system that all nodes share")));
+        }
+        let workload = Workload::compile(&brief.component, self.own.cache.as_deref(), Pacing::Epochs)?;
+        let network = Some(self.standpoint.connect(&brief, &self.door, self.meeting)?);
+        let Brief { run, environment, hardware, limits, .. } = brief;
+        let inventories = inputs::inventories(&environment.inputs);
+        let minutes = Minutes::since(Default::default(), Duration::ZERO);
+        self.briefed = Some((workload, Outfit { run, environment, hardware, limits, minutes, network }));
+        Ok(inventories)
+    }
+}

@@ -1,0 +1,160 @@
+//! Carries a worker's connections to the workers of other nodes, as [`rdt_transport::network`] describes.
+//!
+//! Every transfer between two nodes begins with such a connection. So from the first one on, the two nodes keep a
+//! *tether*, whose silence shows that they cannot reach each other even while both still reach node 0.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rdt_transport::network::{self, Destination, check_user};
+use rdt_transport::secure::{Channel, FRAME, Secret};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::{TcpStream, UnixListener, UnixStream};
+use tokio::time::{sleep, timeout};
+
+use super::door::{self, Door, Event, Events};
+use super::line;
+use super::protocol::Greeting;
+
+const REDIAL: Duration = Duration::from_millis(100);
+
+pub(super) struct Gateway {
+    run: u128,
+    node: u32,
+    doors: Vec<SocketAddr>,
+    secret: Secret,
+    silence: Duration,
+    events: Events,
+    tethered: Mutex<BTreeSet<u32>>,
+}
+
+impl Gateway {
+    pub fn open(
+        door: &Door,
+        run: u128,
+        node: u32,
+        doors: Vec<SocketAddr>,
+        secret: Secret,
+        silence: Duration,
+    ) -> io::Result<()> {
+        let _entered = door.reactor().enter();
+        let listener = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
+        listener.set_nonblocking(true)?;
+        let listener = UnixListener::from_std(listener)?;
+        let (events, tethered) = (door.events.0.clone(), Mutex::default());
+        let gateway = Arc::new(Self { run, node, doors, secret, silence, events, tethered });
+        tokio::spawn(async move {
+            loop {
+                match listener.accept().await {
+                    Ok((socket, _)) => drop(tokio::spawn(gateway.clone().let_out(socket))),
+                    Err(_) => sleep(REDIAL).await,
+                }
+            }
+        });
+        Ok(())
+    }
+
+    async fn let_out(self: Arc<Self>, mut socket: UnixStream) -> io::Result<()> {
+        check_user(&socket)?;
+        let mut header = [0; Destination::BYTES];
+        socket.read_exact(&mut header).await?;
+        let to: Destination = postcard::from_bytes(&header).map_err(io::Error::other)?;
+        if self.tethered.lock().insert(to.node) {
+            let gateway = self.clone();
+            tokio::spawn(async move {
+                if let Some((channel, _)) = gateway.call(to.node, Greeting::Tether { from: gateway.node }).await {
+                    hold(channel, to.node, gateway.silence, gateway.events.clone());
+                }
+            });
+        }
+        let greeting = Greeting::Tunnel { from: self.node, run: self.run.to_string(), to };
+        if let Some((channel, _)) = self.call(to.node, greeting).await.filter(|(_, taken)| !taken.is_empty()) {
+            // A worker that has given up is told nothing, and its tunnel still ends in order.
+            let _ = socket.write_u8(0).await;
+            splice(socket, channel, to.node, &self.events);
+        }
+        Ok(())
+    }
+
+    /// A door drops a caller that is slow, as all are in a partition, so only a refusal is final.
+    async fn call(&self, node: u32, greeting: Greeting) -> Option<(Channel, Vec<u8>)> {
+        let attempts = async {
+            loop {
+                let socket = TcpStream::connect(self.doors[node as usize]);
+                match async { door::knock(socket.await?, self.secret, &greeting).await }.await {
+                    Ok(answer) => return Some(answer),
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return None,
+                    Err(_) => sleep(REDIAL).await,
+                }
+            }
+        };
+        let answer = timeout(self.silence, attempts).await.ok().flatten();
+        answer.is_none().then(|| self.events.send(Event::Unreachable(node)));
+        answer
+    }
+}
+
+/// Keeps one end of a tether.
+pub(super) fn hold(Channel { mut reader, mut writer }: Channel, peer: u32, silence: Duration, events: Events) {
+    tokio::spawn(async move {
+        while writer.send(&[]).await.is_ok() {
+            sleep(line::step(silence)).await;
+        }
+    });
+    tokio::spawn(async move {
+        while line::hear(&mut reader, silence).await.is_ok() {}
+        events.send(Event::Unreachable(peer));
+    });
+}
+
+/// The far end of a tunnel. Its first frame is empty if the worker is not there.
+pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, events: Events) {
+    let run = run.parse().unwrap_or_default();
+    tokio::spawn(async move {
+        let connect = move || {
+            let socket = std::os::unix::net::UnixStream::connect_addr(&to.socket(run)?)?;
+            check_user(&socket).and_then(|()| socket.set_nonblocking(true)).map(|()| socket)
+        };
+        // A frozen worker's queue of callers can be full.
+        let socket = tokio::task::spawn_blocking(connect).await?.and_then(UnixStream::from_std);
+        channel.writer.send(if socket.is_ok() { &[0] } else { &[] }).await?;
+        socket.map(|socket| splice(socket, channel, from, &events))
+    });
+}
+
+/// An empty frame ends a direction. Any other end has lost bytes, which the workers cannot make up for.
+fn splice(socket: UnixStream, Channel { mut reader, mut writer }: Channel, peer: u32, events: &Events) {
+    let (mut source, mut sink) = socket.into_split();
+    let outward = async move {
+        let mut chunk = Vec::new();
+        loop {
+            chunk.clear();
+            let len = (&mut source).take(FRAME as u64).read_buf(&mut chunk).await.unwrap_or(0);
+            writer.send(&chunk).await?;
+            if len == 0 {
+                return Ok(());
+            }
+            chunk.reserve(len);
+        }
+    };
+    let inward = async move {
+        loop {
+            match reader.receive().await? {
+                frame if frame.is_empty() => return Ok(()),
+                frame => drop(sink.write_all(&frame).await),
+            }
+        }
+    };
+    tokio::spawn(watched(outward, peer, events.clone()));
+    tokio::spawn(watched(inward, peer, events.clone()));
+}
+
+async fn watched(direction: impl Future<Output = io::Result<()>>, peer: u32, events: Events) {
+    if direction.await.is_err() {
+        events.send(Event::Unreachable(peer));
+    }
+}

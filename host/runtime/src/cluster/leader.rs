@@ -1,0 +1,211 @@
+//! Node 0 during a run: its hold on the workers of the other nodes.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use rdt_core::Error;
+use rdt_core::id::WorkerId;
+use rdt_core::message::{Crew, ToCoordinator, ToWorker};
+use rdt_transport::network::Network;
+use rdt_transport::secure::Secret;
+
+use super::Meeting;
+use super::door::{Door, Event};
+use super::line::Line;
+use super::protocol::{Applicant, ToLeader, ToNode, Verdict};
+use super::rendezvous::Posted;
+use crate::bell::Bell;
+use crate::node::Minutes;
+
+/// As long as a worker on this node gets to stop.
+const FREEZING: Duration = Duration::from_secs(1);
+
+pub(super) struct Member {
+    pub name: String,
+    pub line: Line,
+    pub door: SocketAddr,
+    /// The address at which it has reached node 0.
+    pub near: IpAddr,
+}
+
+impl Member {
+    pub fn loss(&self, meeting: &Meeting) -> Option<String> {
+        Some(match self.line.end.as_ref()?.kind() {
+            io::ErrorKind::TimedOut => {
+                format!("{} was silent past --fence-timeout {:?}", self.name, meeting.patience.fence)
+            }
+            _ => format!("{} has ended, or lost its connection", self.name),
+        })
+    }
+}
+
+/// Node 0 of a cluster.
+pub struct Leader {
+    pub(super) meeting: Meeting,
+    pub(super) own: Applicant,
+    pub(super) door: Door,
+    pub(super) address: SocketAddr,
+    pub(super) secret: Secret,
+    pub(super) posted: Option<Posted>,
+    /// How many nodes have asked to join.
+    pub(super) come: u32,
+    /// Those that are in the run, and those put out of it that have yet to leave.
+    pub(super) members: BTreeMap<u32, Member>,
+    /// With the cause.
+    pub(super) lost: BTreeMap<u32, String>,
+    pub(super) heard: VecDeque<News>,
+    /// The node of each worker that has not been reaped.
+    pub(super) workers: BTreeMap<WorkerId, u32>,
+    /// The pairs of nodes that cannot reach each other, and since when that has been known.
+    pub(super) complaints: BTreeMap<[u32; 2], Instant>,
+    pub(super) network: Option<Network>,
+}
+
+#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
+pub(crate) enum News {
+    Said(WorkerId, ToCoordinator),
+    NotStarted(WorkerId, Error),
+    Ended(WorkerId, String),
+    NodeLost(u32, String),
+    Interrupted,
+}
+
+impl Leader {
+    /// What this node's workers are to know.
+    pub(crate) fn network(&mut self) -> Network {
+        self.network.take().expect("the nodes have been briefed")
+    }
+
+    pub(crate) fn begin(&mut self, bell: Bell, minutes: Minutes) {
+        self.door.alarm.set(bell);
+        let begin = ToNode::Begin(minutes.wanted, minutes.elapsed());
+        self.members.values_mut().for_each(|member| member.line.send_now(&begin));
+    }
+
+    pub(crate) fn start(&mut self, node: u32, worker: WorkerId, crew: Crew) {
+        match self.lost.get(&node) {
+            Some(cause) => self.heard.push_back(News::NodeLost(node, cause.clone())),
+            None => drop(self.workers.insert(worker, node)),
+        }
+        self.order(worker, ToNode::Start(worker, crew));
+        self.door.alarm.ring();
+    }
+
+    fn order(&mut self, worker: WorkerId, order: ToNode) {
+        let member = self.workers.get(&worker).and_then(|node| self.members.get_mut(node));
+        member.into_iter().for_each(|member| member.line.send(&order));
+    }
+
+    pub(crate) fn pass(&mut self, worker: WorkerId, message: ToWorker) {
+        self.order(worker, ToNode::Pass(worker, message));
+    }
+
+    pub(crate) fn kill(&mut self, worker: WorkerId) {
+        self.order(worker, ToNode::Kill(worker));
+    }
+
+    pub(crate) fn resume(&mut self, worker: WorkerId) {
+        self.order(worker, ToNode::Resume(worker));
+    }
+
+    /// Returns once the worker has stopped, unless its node is slow to say so.
+    pub(crate) fn freeze(&mut self, worker: WorkerId) {
+        self.order(worker, ToNode::Freeze(worker));
+        self.flush();
+        let start = Instant::now();
+        while self.workers.contains_key(&worker) && !self.fill() && start.elapsed() < FREEZING {
+            self.door.alarm.wait(FREEZING.saturating_sub(start.elapsed()));
+        }
+        self.door.alarm.ring();
+    }
+
+    pub(crate) fn kill_all(&mut self) {
+        Vec::from_iter(self.workers.keys().copied()).into_iter().for_each(|worker| self.kill(worker));
+    }
+
+    /// Gives up on the nodes that still have workers.
+    pub(crate) fn abandon_all(&mut self) {
+        for node in BTreeSet::from_iter(self.workers.values().copied()) {
+            self.expel(node, format!("{} did not end its workers in time", self.members[&node].name));
+        }
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.workers.is_empty()
+    }
+
+    pub(crate) fn flush(&mut self) {
+        self.members.values_mut().for_each(|member| member.line.flush());
+    }
+
+    pub(crate) fn next(&mut self) -> Option<News> {
+        self.heard.pop_front()
+    }
+
+    /// Takes in what has arrived. Returns whether a node has answered a `Freeze`.
+    pub(crate) fn fill(&mut self) -> bool {
+        let (mut frozen, mut losses, mut complaints) = (false, Vec::new(), Vec::new());
+        for (&node, member) in self.members.iter_mut().filter(|(node, _)| !self.lost.contains_key(node)) {
+            member.line.fill();
+            while let Some(message) = member.line.receive() {
+                match message {
+                    ToLeader::Pass(worker, message) => self.heard.push_back(News::Said(worker, message)),
+                    ToLeader::NotStarted(worker, error) => {
+                        self.workers.remove(&worker);
+                        self.heard.push_back(News::NotStarted(worker, error.about(&member.name)));
+                    }
+                    ToLeader::Ended(worker, cause) => {
+                        self.workers.remove(&worker);
+                        self.heard.push_back(News::Ended(worker, cause));
+                    }
+                    ToLeader::Frozen => frozen = true,
+                    ToLeader::Unreachable(other) => complaints.push([node.min(other), node.max(other)]),
+                    ToLeader::Interrupted => self.heard.push_back(News::Interrupted),
+                    ToLeader::Offer(..) | ToLeader::Ready(_) | ToLeader::Hashes(_) => {}
+                }
+            }
+            losses.extend(member.loss(&self.meeting).map(|cause| (node, cause)));
+        }
+        for (node, cause) in losses {
+            self.members.remove(&node);
+            self.expel(node, cause);
+        }
+        while let Ok(event) = self.door.events.1.try_recv() {
+            match event {
+                Event::Unreachable(other) => complaints.push([0, other]),
+                Event::Applied(applicant, channel) => {
+                    let message = format!("the run has begun, and {} cannot join it any more", applicant.name());
+                    self.turn_away(channel, Verdict { code: 3, message: Some(message) });
+                }
+                Event::Refused => {}
+            }
+        }
+        complaints.into_iter().for_each(|pair| _ = self.complaints.entry(pair).or_insert_with(Instant::now));
+        self.settle_complaints();
+        frozen
+    }
+
+    /// A node that has died or is cut off from all shows as such within the stall timeout, and its peers are then not
+    /// to blame. Otherwise the node with the most complaints goes, and never node 0.
+    fn settle_complaints(&mut self) {
+        self.complaints.retain(|pair, _| !pair.iter().any(|node| self.lost.contains_key(node)));
+        let patience = self.meeting.patience.stall.min(self.meeting.patience.fence);
+        let Some((&[first, second], _)) = self.complaints.iter().find(|(_, since)| since.elapsed() >= patience) else {
+            return;
+        };
+        let count = |node| self.complaints.keys().filter(|pair| pair.contains(&node)).count();
+        let (node, other) = if first > 0 && count(first) > count(second) { (first, second) } else { (second, first) };
+        self.expel(node, format!("{} and node {other} cannot reach each other", self.members[&node].name));
+    }
+
+    fn expel(&mut self, node: u32, cause: String) {
+        let verdict = Verdict { code: 3, message: Some(format!("this node was put out of the run: {cause}")) };
+        self.members.get_mut(&node).into_iter().for_each(|it| it.line.send_now(&ToNode::Dismiss(verdict.clone())));
+        self.workers.retain(|_, home| *home != node);
+        self.lost.insert(node, cause.clone());
+        self.heard.push_back(News::NodeLost(node, cause));
+        self.door.alarm.ring();
+    }
+}

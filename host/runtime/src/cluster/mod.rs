@@ -1,0 +1,61 @@
+//! A run on several nodes, each of which is one `rdt-host`. `docs/cluster.md` describes it.
+//!
+//! Node 0 is the [`Leader`], and has the coordinator. Each of the others [follows](follow): it starts and reaps its
+//! own workers, and passes their messages on over one [line](line). Every node has one port, its [door](door).
+
+mod briefing;
+mod door;
+mod follower;
+mod gateway;
+mod gathering;
+mod inputs;
+mod joining;
+mod leader;
+mod line;
+mod protocol;
+mod rendezvous;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use follower::{Follower, follow};
+pub use leader::Leader;
+pub(crate) use leader::News;
+pub use protocol::Verdict;
+use rdt_core::coordinator::Patience;
+use rdt_core::{Error, Kind};
+
+/// The kind of the error with which a signal ends a cluster's start.
+pub const INTERRUPTED: &str = "interrupted";
+
+/// What a node needs to find the others.
+#[derive(Clone, Debug)]
+pub struct Meeting {
+    pub rank: u32,
+    pub nodes: u32,
+    pub place: Place,
+    /// The only one to listen on.
+    pub interface: Option<String>,
+    /// The launcher says that all the nodes are on one machine.
+    pub one_machine: bool,
+    pub join_timeout: Duration,
+    pub patience: Patience,
+}
+
+#[derive(Clone, Debug)]
+pub enum Place {
+    /// Node 0 leaves its address and a fresh secret in this file.
+    Shared(PathBuf),
+    Given {
+        coordinator: String,
+        secret_file: PathBuf,
+    },
+}
+
+fn interrupted() -> Error {
+    Error::new(INTERRUPTED, "the run was interrupted")
+}
+
+fn failed(what: &str) -> impl Fn(std::io::Error) -> Error {
+    move |error| Kind::Device.error(format!("cannot {what}: {error}"))
+}

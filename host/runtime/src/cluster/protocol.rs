@@ -1,0 +1,122 @@
+//! What nodes tell each other.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use rdt_core::id::WorkerId;
+use rdt_core::limits::Limits;
+use rdt_core::message::{Crew, ToCoordinator, ToWorker};
+use rdt_core::{Error, Result};
+use rdt_recording::Wanted;
+use rdt_sandbox::{Environment, Inventory, Member};
+use rdt_transport::network::Destination;
+use serde::{Deserialize, Serialize};
+
+use super::Meeting;
+use crate::plan::Hardware;
+
+/// Why a node calls at a door. It is JSON, and `Join` and its [`Admission`] keep their form for good, so that any
+/// two releases can tell that they differ.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) enum Greeting {
+    Join(Applicant),
+    /// The two nodes are to watch each other.
+    Tether {
+        from: u32,
+    },
+    Tunnel {
+        from: u32,
+        run: String,
+        to: Destination,
+    },
+}
+
+/// The first frame that a node gets after `Join`, as JSON: nothing, or why it was turned away.
+pub(super) type Admission = Option<Verdict>;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Applicant {
+    pub rank: u32,
+    pub host: String,
+    /// What must be the same on every node, each with its name for people.
+    pub terms: BTreeMap<String, String>,
+}
+
+impl Applicant {
+    pub fn of(meeting: &Meeting) -> io::Result<Self> {
+        let (mut binary, mut sum, mut chunk) = (File::open("/proc/self/exe")?, crc32fast::Hasher::new(), [0; 1 << 16]);
+        while let len @ 1.. = binary.read(&mut chunk)? {
+            sum.update(&chunk[..len]);
+        }
+        let terms = [
+            ("rdt-host", format!("{} (build {:08x})", env!("CARGO_PKG_VERSION"), sum.finalize())),
+            ("--nodes", meeting.nodes.to_string()),
+            ("--stall-timeout", format!("{:?}", meeting.patience.stall)),
+            ("--fence-timeout", format!("{:?}", meeting.patience.fence)),
+        ];
+        let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
+        Ok(Self { rank: meeting.rank, host, terms: terms.map(|(name, value)| (name.into(), value)).into() })
+    }
+
+    pub fn name(&self) -> String {
+        format!("node {} ({})", self.rank, self.host)
+    }
+}
+
+/// How the job has ended.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Verdict {
+    pub code: u8,
+    pub message: Option<String>,
+}
+
+/// All of a run that is the same on every node.
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Brief {
+    pub run: u128,
+    /// An unspecified address stands for that of node 0.
+    pub doors: Vec<SocketAddr>,
+    pub component: Vec<u8>,
+    pub environment: Environment,
+    pub hardware: Hardware,
+    pub limits: Limits,
+}
+
+/// By the inputs' names.
+pub(super) type Inventories = BTreeMap<String, Inventory>;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
+pub(super) enum ToNode {
+    Brief(Box<Brief>),
+    Hash(Vec<(String, Member)>),
+    /// The run began this long ago.
+    Begin(Wanted, Duration),
+    Start(WorkerId, Crew),
+    Pass(WorkerId, ToWorker),
+    Kill(WorkerId),
+    Freeze(WorkerId),
+    Resume(WorkerId),
+    Dismiss(Verdict),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
+pub(super) enum ToLeader {
+    /// The first message, with what the node has to offer, encoded.
+    Offer(SocketAddr, Result<Vec<u8>>),
+    /// Answers `Brief`.
+    Ready(Result<Inventories>),
+    Hashes(Result<Vec<u128>>),
+    Pass(WorkerId, ToCoordinator),
+    NotStarted(WorkerId, Error),
+    /// The worker has been reaped, and this is how it ended.
+    Ended(WorkerId, String),
+    /// Answers `Freeze`.
+    Frozen,
+    Unreachable(u32),
+    Interrupted,
+}
