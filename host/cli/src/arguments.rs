@@ -1,7 +1,7 @@
 //! The command line.
 
-mod bench;
 mod cluster;
+pub mod bench;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,8 +13,8 @@ use rdt_build::LANGUAGES;
 use rdt_core::coordinator::Patience;
 use rdt_sim::{Link, Schedule};
 
-pub use self::bench::{Bench, Level};
 pub use self::cluster::{Cluster, MOST_NODES};
+use self::bench::Bench;
 use crate::helper::Task;
 use crate::values::{Faults, faults, link, named_path, percent, positive_time, size, time};
 
@@ -65,8 +65,8 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host run weight-sync --record sync.rdt && rdt-host replay sync.rdt
   rdt-host replay failure.rdt --trace failure.json")]
     Replay(Replay),
-    /// Measure transfers between two workers against the best plain copy
-    #[command(after_help = "Example:\n  rdt-host bench -b 1M -e 256M -f 4")]
+    /// Measure transfers between workers against the best plain copy
+    #[command(after_help = bench::EXAMPLES)]
     Bench(Bench),
     /// Show what changed between two results of `run --json` or `bench --json`, and fail on a regression
     #[command(after_help = "Example:
