@@ -10,8 +10,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
+use crate::cluster::Own;
 use crate::document::{Document, Verdict};
-use crate::{cluster, commands, console, helper};
+use crate::{cluster, commands, console, helper, report};
 
 pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
@@ -34,7 +35,12 @@ pub fn main() -> u8 {
         Command::Replay(arguments) => commands::replay(&arguments, json),
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
-        Command::Bench(arguments) => commands::bench(&arguments, json),
+        Command::Bench { bench, page, cluster } => {
+            let own =
+                Own { hardware: &bench.hardware, inputs: &[], patience: Default::default(), timeout: bench.timeout };
+            let lead = || report::of_bench(page.report, || commands::bench(&bench, json));
+            cluster::enter(&cluster, &own).and_then(|followed| followed.map_or_else(lead, Ok))
+        }
         Command::Compare(arguments) => commands::compare(&arguments),
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::List => Ok(commands::list()),

@@ -184,6 +184,9 @@ impl Run<'_> {
 
     fn ended(&mut self, worker: WorkerId, cause: &str) {
         self.watch.remove(worker);
+        if self.coordinator.is_running() {
+            self.driver.chart_loss(worker);
+        }
         self.coordinator.handle_loss(worker, cause);
     }
 
@@ -205,7 +208,9 @@ impl Run<'_> {
                 News::NodeLost(node, cause) => {
                     let (fabric, workers) =
                         (&self.processes.outfit.hardware.fabric, self.crew.map_or(0, |it| it.workers));
-                    self.watch.retain(|worker| fabric.node(worker) != node);
+                    for worker in self.watch.remove_all(|worker| fabric.node(worker) == node) {
+                        self.coordinator.is_running().then(|| self.driver.chart_loss(worker));
+                    }
                     let indices = (0..workers).filter(|&index| fabric.node(WorkerId::new(index)) == node);
                     self.coordinator.handle_node_loss(indices, &cause);
                 }

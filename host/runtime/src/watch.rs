@@ -44,8 +44,8 @@ impl Watch {
         self.pulses.remove(&worker);
     }
 
-    pub fn retain(&mut self, keep: impl Fn(WorkerId) -> bool) {
-        self.pulses.retain(|&worker, _| keep(worker));
+    pub fn remove_all(&mut self, which: impl Fn(WorkerId) -> bool) -> Vec<WorkerId> {
+        self.pulses.extract_if(.., |&worker, _| which(worker)).map(|(worker, _)| worker).collect()
     }
 
     pub fn heard(&mut self, worker: WorkerId) {

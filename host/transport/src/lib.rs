@@ -24,4 +24,5 @@ mod transport;
 pub use cpu::host_memory_bytes;
 pub use engine::{Engine, News, Pool, Setup};
 pub use registry::{REGISTRY, registration};
+pub use tcp::baseline as socket_copy;
 pub use transport::Registration;

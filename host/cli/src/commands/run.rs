@@ -34,7 +34,8 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some(followed) = cluster::enter(&run.cluster, &own)? {
         return Ok(followed);
     }
-    let (source, request) = Request::of(run.job, run.outputs, Keep { record: run.record, trace: run.trace })?;
+    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, keep)?;
     let machine = cluster::machine(&run.hardware, request.timeout)?;
     let mut stage = Stage::set(&source, &request, Pacing::Epochs, json)?;
     let record = perform(&mut stage, &source, &machine, &request)?;
@@ -48,7 +49,8 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
     }
     let nodes = nodes.unwrap_or(1);
     let transport = simulation::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
-    let (source, request) = Request::of(run.job, run.outputs, Keep { record: run.record, trace: run.trace })?;
+    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, keep)?;
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
     let plan =
         Plan { transport, memory: run.hardware.memory, ..simulation::plan(&stage, &request, nodes, run.simulator) };

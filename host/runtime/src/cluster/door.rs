@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::protocol::{Applicant, Greeting};
-use super::{Meeting, failed, gateway};
+use super::{Meeting, baseline, failed, gateway};
 use crate::bell::{Bell, Linger};
 use crate::mesh::Mesh;
 
@@ -94,6 +94,7 @@ impl Door {
                 Ok(Greeting::Join(applicant)) if leads => events.send(Event::Applied(applicant, channel)),
                 Ok(Greeting::Tether { from }) => gateway::hold(channel, from, silence, events.clone()),
                 Ok(Greeting::Tunnel { from, run, to }) => gateway::let_in(channel, from, &run, to, events.clone()),
+                Ok(Greeting::PlainCopy(trial)) => baseline::serve(channel, trial),
                 _ => tracing::debug!("dropped a connection of another job"),
             },
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && leads => events.send(Event::Refused),

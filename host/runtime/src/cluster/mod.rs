@@ -3,6 +3,7 @@
 //! Node 0 is the [`Leader`], and has the coordinator. Each of the others [follows](follow): it starts and reaps its
 //! own workers, and passes their messages on over one [line](line). Every node has one port, its [door](door).
 
+mod baseline;
 mod briefing;
 mod door;
 mod follower;

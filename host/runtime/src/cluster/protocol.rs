@@ -12,6 +12,7 @@ use rdt_core::message::{Crew, ToCoordinator, ToWorker};
 use rdt_core::{Error, Result};
 use rdt_recording::Wanted;
 use rdt_sandbox::{Environment, Inventory, Member};
+use rdt_transport::baseline::Trial;
 use rdt_transport::network::Destination;
 use serde::{Deserialize, Serialize};
 
@@ -32,6 +33,8 @@ pub(super) enum Greeting {
         run: String,
         to: Destination,
     },
+    /// The second of a [baseline](super::baseline)'s connections has its trial.
+    PlainCopy(Option<Trial>),
 }
 
 /// The first frame that a node gets after `Join`, as JSON: nothing, or why it was turned away.

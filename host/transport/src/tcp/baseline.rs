@@ -1,4 +1,4 @@
-//! The best plain copy between two processes over one blocking loopback connection.
+//! The best plain copy between two processes over one blocking connection.
 
 #![allow(unsafe_code)]
 
@@ -40,27 +40,31 @@ fn connection() -> io::Result<(TcpStream, TcpStream)> {
 /// The faster of two: whole writes to a socket as the kernel makes it, and writes of a [`PIECE`] with no delay.
 /// It is between host memory even for a GPU, which a socket cannot read.
 pub(super) fn plain_socket_copy(trial: &Trial) -> Result<f64> {
-    let copies = trial.copies.min(LONG_ENOUGH.div_ceil(trial.bytes.max(1)).max(trial.targets));
-    let trial = Trial { memory: Memory::Host, copies, ..*trial };
     let (plain, tuned) = (connection().map_err(failed)?, connection().map_err(failed)?);
-    tuned.0.set_nodelay(true).map_err(failed)?;
     // Each process closes the other's ends, so that it notices the other's death.
     let ends = Cell::new(Some(([plain.0, tuned.0], [plain.1, tuned.1])));
     let ends = || ends.take().expect("a process takes its ends once");
     in_two_processes(
         |_| {
             let (far, _) = ends();
-            send(&trial, far)
+            send(trial, far)
         },
         |_| {
             let (_, near) = ends();
-            receive(&trial, near)
+            receive(trial, near)
         },
     )
 }
 
+fn shortened(trial: &Trial) -> Trial {
+    let copies = trial.copies.min(LONG_ENOUGH.div_ceil(trial.bytes.max(1)).max(trial.targets));
+    Trial { memory: Memory::Host, copies, ..*trial }
+}
+
 /// Sends a span whenever it is asked for one.
-fn send(trial: &Trial, sockets: [TcpStream; 2]) -> Result<()> {
+pub fn send(trial: &Trial, sockets: [TcpStream; 2]) -> Result<()> {
+    let trial = &shortened(trial);
+    sockets.iter().zip([false, true]).try_for_each(|(socket, tuned)| socket.set_nodelay(tuned)).map_err(failed)?;
     let pool = Trial { targets: 1, ..*trial }.pool()?;
     pool.stream()?.fill(&Walk::contiguous(0, 0, trial.bytes), PATTERN)?;
     let start = ptr::with_exposed_provenance(pool.address() as usize);
@@ -76,7 +80,9 @@ fn send(trial: &Trial, sockets: [TcpStream; 2]) -> Result<()> {
     Ok(())
 }
 
-fn receive(trial: &Trial, sockets: [TcpStream; 2]) -> Result<f64> {
+/// The seconds that one copy takes.
+pub fn receive(trial: &Trial, sockets: [TcpStream; 2]) -> Result<f64> {
+    let trial = &shortened(trial);
     let pool = trial.pool()?;
     let span = |mut socket: &TcpStream| -> io::Result<Duration> {
         let start = Instant::now();

@@ -1,7 +1,7 @@
 //! `tcp`: each direction and size class of a pair of workers has a lasting connection, which the receiver opens.
 
 mod address;
-mod baseline;
+pub mod baseline;
 mod body;
 mod direct;
 mod flow;

@@ -16,18 +16,17 @@ use self::rows::Row;
 use crate::arguments::bench::Bench;
 use crate::console::Console;
 use crate::document::{self, Document};
-use crate::helper;
 use crate::launch::{Request, launch};
-use crate::machine::Machine;
 use crate::record::Record;
 use crate::workloads::{BENCH, Source};
+use crate::{cluster, helper};
 
 /// As many as the workload has.
 const REPEATS: usize = 5;
 
 pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let plan = Plan::of(flags)?;
-    let machine = Machine::choose(&flags.hardware, flags.timeout)?;
+    let machine = cluster::machine(&flags.hardware, flags.timeout)?;
     plan.check_memory(&machine)?;
     let start = Instant::now();
     let request = Request { arguments: plan.arguments(), timeout: flags.timeout, ..Request::default() };
@@ -48,7 +47,11 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
             return Ok(Document::of_run(&record, String::new()).with(plan.keys()).with(json!({"rows": []})));
         }
         console.progress(rows.len() as u64, plan.sizes.len() as u64);
-        let baseline = helper::baseline(&transport, &Trial { memory, bytes, targets, copies, repeats: REPEATS })?;
+        let trial = Trial { memory, bytes, targets, copies, repeats: REPEATS };
+        let baseline = match &*cluster::leader() {
+            Some(leader) => leader.plain_copy(&trial)?,
+            None => helper::baseline(&transport, &trial)?,
+        };
         rows.push(Row::of(&plan, &record.tally, bytes, baseline));
     }
     rows.reverse();
