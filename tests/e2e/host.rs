@@ -81,7 +81,7 @@ pub struct Host {
 }
 
 impl Host {
-    fn of(program: &str) -> Self {
+    pub fn of(program: impl AsRef<OsStr>) -> Self {
         let mut command = Command::new(program);
         command.env("XDG_CACHE_HOME", ROOT.join("target/e2e-cache")).env("CUDA_VISIBLE_DEVICES", "");
         // Libraries that the machine happens to have must not change what a test sees.
@@ -138,6 +138,20 @@ impl Host {
     pub fn word(mut self, word: impl AsRef<OsStr>) -> Self {
         self.command.arg(word);
         self
+    }
+
+    /// Puts a program such as `srun`, and its arguments, in front of the command line.
+    pub fn behind(self, words: &[impl AsRef<OsStr>]) -> Self {
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).arg(self.command.get_program()).args(self.command.get_args());
+        for (name, value) in self.command.get_envs() {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
+        self.command.get_current_dir().map(|folder| command.current_dir(folder));
+        Self { command, ..self }
     }
 
     /// Sets the working folder.
@@ -304,7 +318,7 @@ impl Running {
         self.folder.path().join(name)
     }
 
-    fn stream(&self, name: &str) -> String {
+    pub fn stream(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.path(name)).unwrap()).into_owned()
     }
 }

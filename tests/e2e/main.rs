@@ -13,6 +13,7 @@ mod building;
 mod bundled;
 mod c;
 mod chaos;
+mod cluster;
 mod commands;
 mod compare;
 mod compiling;

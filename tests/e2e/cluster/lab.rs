@@ -1,0 +1,114 @@
+//! Hosts in network namespaces of their own, joined by a bridge that leads nowhere else.
+
+use std::ffi::OsStr;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Child, Command, Stdio};
+
+/// Namespaces last as long as a process is in them. This one ends when its input does, and so with the test.
+struct Holder(Child);
+
+impl Holder {
+    fn start(mut unshare: Command) -> Result<Self, String> {
+        unshare.args(["sh", "-c", "echo && exec cat"]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut holder = Self(unshare.spawn().map_err(|error| format!("cannot run unshare: {error}"))?);
+        match BufReader::new(holder.0.stdout.take().unwrap()).lines().next() {
+            Some(_) => Ok(holder),
+            None => Err("this user may not make network namespaces".into()),
+        }
+    }
+
+    fn entrance(&self) -> Vec<String> {
+        let user = if is_root() { "" } else { "--user --preserve-credentials" };
+        format!("nsenter --target {} --net --uts {user}", self.0.id()).split_whitespace().map(Into::into).collect()
+    }
+
+    fn command(&self, program: impl AsRef<OsStr>) -> Command {
+        let words = self.entrance();
+        let mut command = Command::new(&words[0]);
+        command.args(&words[1..]).arg(program);
+        command
+    }
+
+    fn shell(&self, script: &str) -> Result<(), String> {
+        let script = format!("PATH=$PATH:/usr/sbin:/sbin\n{script}");
+        let output = self.command("sh").args(["-ec", &script]).output().map_err(|error| error.to_string())?;
+        if output.status.success() { Ok(()) } else { Err(String::from_utf8_lossy(&output.stderr).trim().into()) }
+    }
+}
+
+impl Drop for Holder {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+/// Says why a test does nothing, even while the test runner hides what tests print.
+pub fn skip(cause: &str) {
+    let _ = writeln!(std::io::stderr(), "skipped {}: {cause}", std::thread::current().name().unwrap_or("a test"));
+}
+
+/// Host N is named `host-N`, and has the address `10.77.0.(N + 1)` on its `eth0`. All share the file system.
+pub struct Lab {
+    hosts: Vec<Holder>,
+    _switch: Holder,
+}
+
+impl Lab {
+    /// The error says what this machine lacks.
+    pub fn new(hosts: usize) -> Result<Self, String> {
+        let mut unshare = Command::new("unshare");
+        unshare.args(["--net", "--uts"]).args((!is_root()).then_some("--map-root-user"));
+        let switch = Holder::start(unshare)?;
+        switch.shell("ip link add switch type bridge && ip link set switch up")?;
+        let host = |host| {
+            let mut unshare = switch.command("unshare");
+            unshare.args(["--net", "--uts"]);
+            let holder = Holder::start(unshare)?;
+            switch.shell(&format!(
+                "ip link add port{host} type veth peer name eth0 netns {}\nip link set port{host} master switch up",
+                holder.0.id()
+            ))?;
+            let address = Self::address(host);
+            holder.shell(&format!(
+                "hostname host-{host}\nip link set lo up\nip address add {address}/24 dev eth0\nip link set eth0 up"
+            ))?;
+            Ok(holder)
+        };
+        Ok(Self { hosts: (0..hosts).map(host).collect::<Result<_, String>>()?, _switch: switch })
+    }
+
+    pub fn or_skip(hosts: usize) -> Option<Self> {
+        Self::new(hosts).inspect_err(|cause| skip(cause)).ok()
+    }
+
+    pub fn address(host: usize) -> String {
+        format!("10.77.0.{}", host + 1)
+    }
+
+    /// The words that run a command on a host, in the same process.
+    pub fn entrance(&self, host: usize) -> Vec<String> {
+        self.hosts[host].entrance()
+    }
+
+    pub fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {
+        self.hosts[host].command(program)
+    }
+
+    /// Has a host drop all packets from and to these others.
+    pub fn cut(&self, host: usize, from: &[usize]) {
+        let others = Vec::from_iter(from.iter().map(|&other| Self::address(other))).join(", ");
+        let chain =
+            |hook, end| format!("chain {hook} {{ type filter hook {hook} priority 0; ip {end} {{ {others} }} drop; }}");
+        let table = format!("table ip cut {{\n{}\n{}\n}}", chain("input", "saddr"), chain("output", "daddr"));
+        self.hosts[host].shell(&format!("echo '{table}' | nft --file -")).unwrap();
+    }
+
+    pub fn heal(&self, host: usize) {
+        self.hosts[host].shell("nft delete table ip cut").unwrap();
+    }
+}

@@ -1,0 +1,1 @@
+//! Jobs that real launchers start.
