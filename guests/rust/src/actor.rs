@@ -78,6 +78,7 @@ impl fmt::Debug for Actor {
 #[must_use]
 pub struct SpawnOptions {
     worker: Option<u32>,
+    node: Option<u32>,
     name: Option<String>,
     slots: Option<u32>,
 }
@@ -91,6 +92,12 @@ impl SpawnOptions {
     /// The worker to run on, modulo the number of workers.
     pub fn worker(self, index: u32) -> Self {
         Self { worker: Some(index), ..self }
+    }
+
+    /// The node to run on, modulo the number of nodes. [`worker`](Self::worker) then counts among that node's workers.
+    /// A node with no worker makes the spawn an `invalid` error.
+    pub fn node(self, index: u32) -> Self {
+        Self { node: Some(index), ..self }
     }
 
     /// The name that a class's `named` finds, and that messages and printed lines show.
@@ -109,6 +116,9 @@ impl SpawnOptions {
         let handle = actors::SpawnOptions::new();
         if let Some(index) = self.worker {
             handle.worker(index);
+        }
+        if let Some(index) = self.node {
+            handle.node(index);
         }
         if let Some(name) = &self.name {
             handle.name(name);

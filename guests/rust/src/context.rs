@@ -23,6 +23,26 @@ pub fn worker_device(worker: u32) -> String {
     context::worker_device(worker)
 }
 
+/// How many nodes the run has. One `rdt-host` of a cluster is a node, and a plain run has one.
+pub fn node_count() -> u32 {
+    context::node_count()
+}
+
+/// How many workers it takes to use every device once: each GPU, and the CPU of each node that runs on that.
+pub fn device_count() -> u32 {
+    context::device_count()
+}
+
+/// The node of this actor, from 0. The driver is on node 0.
+pub fn node() -> u32 {
+    context::node()
+}
+
+/// The node of any worker.
+pub fn worker_node(worker: u32) -> u32 {
+    context::worker_node(worker)
+}
+
 /// The names of a worker's transports, the preferred first.
 pub fn worker_transports(worker: u32) -> Vec<String> {
     context::worker_transports(worker)

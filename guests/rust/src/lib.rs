@@ -60,7 +60,8 @@ pub use crate::actor::{Actor, SpawnOptions, WorkerOptions, ready, start_workers,
 pub use crate::arguments::Arg;
 pub use crate::checksum::Checksum;
 pub use crate::context::{
-    actor_name, arguments, cancelled, device, seed, this_actor, transport_between, worker_device, worker_transports,
+    actor_name, arguments, cancelled, device, device_count, node, node_count, seed, this_actor, transport_between,
+    worker_device, worker_node, worker_transports,
 };
 pub use crate::dtype::{Dtype, Element};
 pub use crate::error::{Error, Result};
