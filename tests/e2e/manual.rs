@@ -6,6 +6,7 @@ use std::ops::Range;
 use serde_json::{Value, json};
 
 use crate::artifacts::{GUEST, ROOT};
+use crate::cluster::job::{self, Job};
 use crate::host::{Ended, Host, SIMULATED_TRANSPORTS, Venue};
 
 struct Program {
@@ -22,7 +23,17 @@ struct Finding {
 
 impl Program {
     fn run(&self, venue: Venue, seed: u64) {
-        let report = self.judge(Host::run(&*GUEST).at(venue).seed(seed)).report;
+        self.finishes(self.command(Host::run(&*GUEST).at(venue).seed(seed)).finish());
+    }
+
+    fn across_nodes(&self) {
+        for venue in job::venues() {
+            self.finishes(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue))));
+        }
+    }
+
+    fn finishes(&self, ended: Ended) {
+        let report = self.judge(ended).report;
         // A deadlock ends the run. After any other finding the program checks its errors, and that the host still works.
         if self.finding.as_ref().is_none_or(|finding| finding.kind != "deadlock") {
             assert_eq!(report["results"]["finished"], true);
@@ -31,7 +42,8 @@ impl Program {
 
     fn explore(&self) {
         let runs = if self.name == "traffic::ten_thousand_messages" { 1 } else { 12 };
-        let report = self.judge(Host::explore(&*GUEST).flags(&format!("--runs {runs}")).seed(1)).report;
+        let report =
+            self.judge(self.command(Host::explore(&*GUEST).flags(&format!("--runs {runs}")).seed(1)).finish()).report;
         if self.finding.is_none() {
             return assert_eq!(report["runs"], runs);
         }
@@ -42,8 +54,11 @@ impl Program {
         }
     }
 
-    fn judge(&self, host: Host) -> Ended {
-        let ended = host.flags("--memory 16M").arguments("manual").arguments(self.name).finish();
+    fn command(&self, host: Host) -> Host {
+        host.flags("--memory 16M").arguments("manual").arguments(self.name)
+    }
+
+    fn judge(&self, ended: Ended) -> Ended {
         let Some(finding) = &self.finding else {
             assert_eq!(ended.report["findings"], json!([]));
             return ended.passed();
@@ -116,6 +131,11 @@ macro_rules! programs {
                 }
 
                 with_venues!(on_each_venue);
+
+                #[test]
+                fn across_nodes() {
+                    PROGRAM.across_nodes();
+                }
 
                 #[test]
                 fn explored() {

@@ -3,7 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::artifacts::GUEST;
-use crate::host::{Host, Venue};
+use crate::cluster::job::{self, Job};
+use crate::host::{Ended, Host, Venue};
 
 /// Hands the list of venues to a macro. Each line gives every scenario a test of that name.
 macro_rules! with_venues {
@@ -52,9 +53,17 @@ struct Scenario {
 }
 
 impl Scenario {
-    fn passes(&self, host: Host) -> Value {
+    fn command(&self, host: Host) -> Host {
         let patience = if self.name.starts_with("stalls::") { "--stall-timeout 500ms --fence-timeout 3s" } else { "" };
-        let report = host.flags("--memory 16M").flags(patience).arguments(self.name).passes().report;
+        host.flags("--memory 16M").flags(patience).arguments(self.name)
+    }
+
+    fn passes(&self, host: Host) -> Value {
+        self.judge(self.command(host).finish())
+    }
+
+    fn judge(&self, ended: Ended) -> Value {
+        let report = ended.passed().report;
         assert_eq!(report["findings"], json!([]));
         let [completed, failed] = ["completed", "failed"].map(|key| report["transfers"][key].as_u64().unwrap());
         assert!((self.allows)(completed, failed), "{completed} transfers completed and {failed} failed");
@@ -72,6 +81,12 @@ impl Scenario {
         match report["results"]["named"].as_array() {
             Some(named) => assert!(named.iter().all(|name| used.contains_key(name.as_str().unwrap()))),
             None => assert!(used.keys().all(|name| name == venue.transport() || name == "local")),
+        }
+    }
+
+    fn across_nodes(&self) {
+        for venue in job::venues() {
+            self.judge(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue))));
         }
     }
 
@@ -96,6 +111,11 @@ macro_rules! scenarios {
                 }
 
                 with_venues!(on_each_venue);
+
+                #[test]
+                fn across_nodes() {
+                    SCENARIO.across_nodes();
+                }
 
                 #[test]
                 fn explored() {

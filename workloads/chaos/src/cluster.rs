@@ -123,6 +123,15 @@ impl Cluster {
         Ok(())
     }
 
+    /// Fills a seat on the driver's node, since no actor can be restarted on a node that is lost.
+    pub fn bring_home(&mut self, seat: Seat) -> Result<()> {
+        let Address(old, life) = &self.seats[seat];
+        let life = self.model.respawn(*life);
+        drop(old.kill()?);
+        self.seats[seat] = Address(Node::spawn_with(SpawnOptions::new().node(0), life)?, life);
+        Ok(())
+    }
+
     /// Judges calls as they end, until no more than `in_flight` are left.
     pub fn settle(&mut self, in_flight: usize) -> Result<()> {
         while self.watches.len() > in_flight {

@@ -12,6 +12,8 @@ use crate::node::Prelude;
 
 /// With the pauses between them, these outlast a quarter of an hour of faults.
 const ATTEMPTS: u32 = 200;
+/// After every so many attempts, suspects are taken to be on a lost node.
+const PATIENCE: u32 = 4;
 const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// A hash of all that arrived. Transfers that a fault spoils are tried again, between new actors.
@@ -19,7 +21,7 @@ pub fn checksum(cluster: &mut Cluster, steps: u32) -> Result<Checksum> {
     let size = cluster.size();
     let mut arrived = BTreeMap::new();
     let mut pause = Duration::from_micros(100);
-    for _ in 0..ATTEMPTS {
+    for attempt in 1..=ATTEMPTS {
         let mut calls = Vec::new();
         for from in (0..size).filter(|from| !arrived.contains_key(from)) {
             let contents = Contents { seed: u64::from(steps) << 16 | from as u64, width: 16 };
@@ -45,7 +47,9 @@ pub fn checksum(cluster: &mut Cluster, steps: u32) -> Result<Checksum> {
         }
         rdt::sleep(pause)?;
         pause = LONGEST_PAUSE.min(2 * pause);
-        suspects.into_iter().try_for_each(|seat| cluster.respawn(seat))?;
+        let replace =
+            if attempt % PATIENCE == 0 && rdt::node_count() > 1 { Cluster::bring_home } else { Cluster::respawn };
+        suspects.into_iter().try_for_each(|seat| replace(cluster, seat))?;
     }
     Err(Error::failed(format!("the closing transfers still fail after {ATTEMPTS} attempts")))
 }

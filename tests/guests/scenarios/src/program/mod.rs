@@ -6,6 +6,7 @@ mod deadlocks;
 mod endings;
 mod faults;
 mod files;
+mod nodes;
 mod nondeterminism;
 mod recovery;
 mod reports;
@@ -34,6 +35,8 @@ pub fn run(name: &str) -> Result<()> {
         "racy" => nondeterminism::racy(),
         "kill-latency" => faults::kill_latency(),
         "faults-before-workers" => faults::before_workers(),
+        "outlive-a-node" => nodes::outlive_a_node(),
+        "between-two-nodes" => nodes::between_two_nodes(),
         "outlast-errors" => recovery::outlast_errors(),
         "read-file" => files::read_file(),
         "read-folder" => files::read_folder(),

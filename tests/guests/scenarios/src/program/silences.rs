@@ -10,7 +10,7 @@ use crate::latch::Latch;
 use crate::peer::Role::{A, B, C};
 
 #[derive(Default)]
-struct Watcher;
+pub struct Watcher;
 
 #[rdt::actor]
 impl Watcher {

@@ -1,0 +1,137 @@
+//! A node dies or is cut off in mid-run: its transfers fail by name, the others go on, and nothing is left.
+
+use rustix::process::{Signal, kill_process};
+use serde_json::Value;
+
+use super::job::Job;
+use crate::host::{Device, Ended, Host, Running};
+use crate::processes::Process;
+
+/// Three nodes with one worker each, at the checkpoint `polling`.
+struct Polling {
+    nodes: Vec<Running>,
+    workers: Vec<Process>,
+}
+
+impl Polling {
+    fn start(job: &Job, host: impl Fn() -> Host) -> Self {
+        let mut nodes = job.start(|rank| if rank == 0 { host().with_checkpoints() } else { host() });
+        nodes[0].reach("polling");
+        let workers = Vec::from_iter(nodes.iter().flat_map(|node| Process::children_of(node.pid())));
+        assert_eq!(workers.len(), 3);
+        Self { nodes, workers }
+    }
+
+    fn until_a_transfer_fails(&mut self) {
+        self.nodes[0].release("polling");
+        self.nodes[0].reach("failed");
+    }
+
+    /// Returns the ends of node 0 and of node 2.
+    fn finish_without_node_2(mut self, job: &Job) -> (Ended, Ended) {
+        self.nodes[0].release("failed");
+        let last = self.nodes.pop().unwrap().finish();
+        let first = job.finish(self.nodes);
+        self.workers.iter().for_each(Process::goes_away);
+        (first, last)
+    }
+}
+
+fn outlive(patience: &str) -> Host {
+    Host::guest("outlive-a-node").on(Device::Cpu).flags(patience)
+}
+
+#[track_caller]
+fn mentions(text: &Value, part: &str) {
+    assert!(text.as_str().unwrap().contains(part), "{text} does not mention {part:?}");
+}
+
+#[test]
+fn a_killed_node_fails_its_transfers_and_takes_its_workers_along() {
+    let job = Job::in_a_lab(3).unwrap_or_else(|| Job::on_loopback(3));
+    let mut run = Polling::start(&job, || outlive(""));
+    kill_process(run.nodes[2].pid(), Signal::KILL).unwrap();
+    run.until_a_transfer_fails();
+    let results = run.finish_without_node_2(&job).0.passed().report["results"].take();
+    assert_eq!(results["first"][0], "peer-lost");
+    mentions(&results["first"][1], "worker 2 was lost");
+    mentions(&results["loss"], "worker 2 was lost: node 2 (");
+}
+
+#[test]
+fn a_partition_that_heals_stalls_transfers_and_loses_nothing() {
+    let Some(job) = Job::in_a_lab(3) else { return };
+    let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 50s"));
+    job.lab().cut(2, &[0, 1]);
+    run.until_a_transfer_fails();
+    job.lab().heal(2);
+    run.nodes[0].release("failed");
+    let results = job.finish(run.nodes).passed().report["results"].take();
+    assert_eq!((&results["first"][0], &results["loss"]), (&"stalled".into(), &Value::Null));
+    mentions(&results["first"][1], "worker 2 has been silent");
+    assert!(run.workers.iter().all(Process::is_gone));
+}
+
+#[test]
+fn a_node_that_stays_cut_off_is_lost_and_ends_its_own_workers() {
+    let Some(job) = Job::in_a_lab(3) else { return };
+    let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 4s"));
+    job.lab().cut(2, &[0, 1]);
+    run.until_a_transfer_fails();
+    let (first, last) = run.finish_without_node_2(&job);
+    mentions(&first.passed().report["results"]["loss"], "node 2 (host-2) was silent past --fence-timeout 4s");
+    assert_eq!(last.status.code(), Some(3));
+    assert!(last.stderr.contains("node 0 was silent"));
+}
+
+#[test]
+fn of_two_nodes_that_reach_only_node_0_one_is_put_out() {
+    let Some(job) = Job::in_a_lab(3) else { return };
+    let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 4s"));
+    job.lab().cut(2, &[1]);
+    run.until_a_transfer_fails();
+    let (first, last) = run.finish_without_node_2(&job);
+    let cause = "node 2 (host-2) and node 1 cannot reach each other";
+    mentions(&first.passed().report["results"]["loss"], cause);
+    assert!(last.status.code() == Some(3) && last.stderr.contains(cause));
+}
+
+#[test]
+fn the_target_of_a_writer_on_a_lost_node_stays_withheld_and_the_result_says_so() {
+    let job = Job::on_loopback(3);
+    let host = || Host::guest("outlive-a-node frozen").on(Device::Cuda(1)).over("nccl");
+    let mut run = Polling::start(&job, || host().flags("--stall-timeout 1s --fence-timeout 50s"));
+    run.until_a_transfer_fails();
+    kill_process(run.nodes[2].pid(), Signal::KILL).unwrap();
+    let (ended, _) = run.finish_without_node_2(&job);
+    let (status, memory) = (&ended.report["status"], &ended.report["memory"]);
+    assert_eq!(
+        (status, &memory["withheld_bytes"], &memory["leaked_bytes"]),
+        (&"passed".into(), &(4 << 20).into(), &0.into())
+    );
+    assert!(ended.each("warnings", "kind").contains(&"withheld-memory"));
+}
+
+#[test]
+fn the_death_of_node_0_ends_every_node() {
+    let job = Job::on_loopback(3);
+    let run = Polling::start(&job, || outlive(""));
+    kill_process(run.nodes[0].pid(), Signal::KILL).unwrap();
+    for ended in Vec::from_iter(run.nodes.into_iter().map(Running::finish)).split_off(1) {
+        assert!(ended.status.code() == Some(3) && ended.stderr.contains("node 0 has ended"));
+    }
+    run.workers.iter().for_each(Process::goes_away);
+}
+
+#[test]
+fn sigterm_to_any_node_or_to_every_process_ends_the_job_in_order() {
+    for (ranks, workers_too) in [(0..1, false), (2..3, false), (0..3, true)] {
+        let job = Job::on_loopback(3);
+        let run = Polling::start(&job, || outlive(""));
+        run.workers.iter().filter(|_| workers_too).for_each(|worker| worker.signal(Signal::TERM));
+        run.nodes[ranks].iter().for_each(|node| kill_process(node.pid(), Signal::TERM).unwrap());
+        let ended = job.finish(run.nodes).exited(130, "interrupted");
+        assert_eq!(ended.each("warnings", "kind"), [""; 0]);
+        assert!(run.workers.iter().all(Process::is_gone));
+    }
+}

@@ -1,0 +1,100 @@
+//! The nodes of one job, each started by hand with `--rank`.
+
+use std::fs;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::lab::Lab;
+use crate::host::{Device, Ended, Host, Running, Venue};
+
+pub const SECRET: &str = "0f6c1b0e5d3a49d2b7e8c4a1";
+
+/// Where the conformance suites run between nodes. `E2E_ACROSS=all` adds the transports that take longer to start.
+pub fn venues() -> Vec<Venue> {
+    let mut venues = vec![Venue::Over(Device::Cpu, "tcp")];
+    if std::env::var_os("E2E_ACROSS").is_some() {
+        venues.extend([
+            Venue::Over(Device::Cuda(7), "nccl"),
+            Venue::Over(Device::Cuda(8), "tcp"),
+            Venue::Over(Device::Cpu, "nixl"),
+        ]);
+    }
+    venues
+}
+
+pub struct Job {
+    nodes: usize,
+    /// Without one, all nodes are on loopback.
+    pub lab: Option<Lab>,
+    pub home: TempDir,
+}
+
+impl Job {
+    pub fn on_loopback(nodes: usize) -> Self {
+        Self { nodes, lab: None, home: TempDir::new().unwrap() }
+    }
+
+    /// The lab has a spare host.
+    pub fn in_a_lab(nodes: usize) -> Option<Self> {
+        Some(Self { lab: Some(Lab::or_skip(nodes + 1)?), ..Self::on_loopback(nodes) })
+    }
+
+    pub fn lab(&self) -> &Lab {
+        self.lab.as_ref().unwrap()
+    }
+
+    pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+        let path = self.home.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(&path, contents)).unwrap();
+        path
+    }
+
+    /// The files in which node 0 has left its address.
+    pub fn invitations(&self) -> Vec<PathBuf> {
+        let paths =
+            fs::read_dir(self.home.path().join(".rdt-host/jobs")).into_iter().flatten().map(|it| it.unwrap().path());
+        paths.filter(|path| path.extension().is_some_and(|it| it == "json")).collect()
+    }
+
+    pub fn node(&self, rank: usize, host: Host) -> Host {
+        let host = host.flags(&format!("--nodes {} --rank {rank}", self.nodes)).env("HOME", self.home.path());
+        let host = if rank == 0 { host } else { host.flags("--json").without_json() };
+        match &self.lab {
+            Some(lab) => host.behind(&lab.entrance(rank)),
+            None => host.flags("--interface lo"),
+        }
+    }
+
+    /// For nodes that share no home.
+    pub fn node_with_secret(&self, rank: usize, secret: &str, host: Host) -> Host {
+        let file = self.file(&format!("secret-{rank}"), secret);
+        self.node(rank, host.flags(&format!("--coordinator {}:29600 --secret-file", Lab::address(0))).word(file))
+    }
+
+    /// Node 0 starts last.
+    pub fn start(&self, host: impl Fn(usize) -> Host) -> Vec<Running> {
+        let mut nodes = Vec::from_iter((0..self.nodes).rev().map(|rank| self.node(rank, host(rank)).start()));
+        nodes.reverse();
+        nodes
+    }
+
+    /// Requires every other node to end as node 0 does, with its error and no result.
+    #[track_caller]
+    pub fn finish(&self, nodes: Vec<Running>) -> Ended {
+        let mut ends = nodes.into_iter().map(Running::finish);
+        let first = ends.next().unwrap();
+        let error = first.report["error"]["message"].as_str().and_then(|message| message.lines().next());
+        for other in ends {
+            assert_eq!((other.status.code(), &*other.stdout), (first.status.code(), ""));
+            assert!(other.stderr.contains(error.unwrap_or_default()), "a node was not told {error:?}");
+        }
+        assert_eq!(self.invitations(), [] as [PathBuf; 0]);
+        first
+    }
+
+    #[track_caller]
+    pub fn run(&self, host: impl Fn(usize) -> Host) -> Ended {
+        self.finish(self.start(host))
+    }
+}
