@@ -62,9 +62,10 @@ class RdtPlugin(Plugin):
             actor = self.instance(f"{ACTORS}.Actor", made)
             return CallableType(parameters.arg_types, parameters.arg_kinds, parameters.arg_names, actor, function, name)
         integer, text = context.api.named_type("builtins.int"), context.api.named_type("builtins.str")
-        types = [UnionType([integer, NoneType()]), UnionType([text, NoneType()]), integer]
+        index = UnionType([integer, NoneType()])
+        options = {"worker": index, "node": index, "name": UnionType([text, NoneType()]), "slots": integer}
         spawner = self.instance(f"{ACTORS}.Spawner", parameters, made)
-        return CallableType(types, [ARG_NAMED_OPT] * 3, ["worker", "name", "slots"], spawner, function, name)
+        return CallableType([*options.values()], [ARG_NAMED_OPT] * len(options), [*options], spawner, function, name)
 
     def method(self, context: AttributeContext, name: str) -> Type:
         """The type of `actor.method`."""

@@ -13,6 +13,10 @@ static rdt_error choose_spawn(wit_handle choices, rdt_spawn_options options) {
         return rdt_fail("invalid", "%lld is not the index of a worker", (long long)options.worker);
     if (options.worker >= 0)
         wit_spawn_options_worker(choices, (uint32_t)options.worker);
+    if (options.node < -1 || options.node > UINT32_MAX)
+        return rdt_fail("invalid", "%lld is not the index of a node", (long long)options.node);
+    if (options.node >= 0)
+        wit_spawn_options_node(choices, (uint32_t)options.node);
     wit_spawn_options_slots(choices, options.slots);
     const char *name = options.name;
     if (name) {

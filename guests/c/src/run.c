@@ -8,6 +8,14 @@ const char *rdt_device(void) { return rdt__own_text(wit_context_device()); }
 
 const char *rdt_worker_device(uint32_t worker) { return rdt__own_text(wit_context_worker_device(worker)); }
 
+uint32_t rdt_node_count(void) { return wit_context_node_count(); }
+
+uint32_t rdt_device_count(void) { return wit_context_device_count(); }
+
+uint32_t rdt_node(void) { return wit_context_node(); }
+
+uint32_t rdt_worker_node(uint32_t worker) { return wit_context_worker_node(worker); }
+
 rdt_value rdt_worker_transports(uint32_t worker) { return rdt__text_list(wit_context_worker_transports(worker)); }
 
 const char *rdt_transport_between(uint32_t source, uint32_t receiver) {

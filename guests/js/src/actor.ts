@@ -15,6 +15,8 @@ import { INSPECT } from "./runtime/inspect.ts";
 export interface SpawnOptions {
   /** The worker to run on, modulo the number of workers. By default each spawner deals its actors out in turn. */
   worker?: number;
+  /** The node to run on, modulo the number of nodes. `worker` then counts among that node's workers. */
+  node?: number;
   /** The name that `named` finds, and that messages and printed lines show. */
   name?: string;
   /** How many of its worker's slots the actor holds for life. Its constructor waits until that many are free. */
@@ -151,9 +153,10 @@ function makeHandleClass(definition: Class): HandleClass {
 
 function spawn(className: string, given: SpawnOptions, args: unknown[]): objects.Actor {
   refuseWhileLoading("spawn an actor");
-  const { worker, name, slots } = options(given, ["worker", "name", "slots"]);
+  const { worker, node, name, slots } = options(given, ["worker", "node", "name", "slots"]);
   return briefly(new actors.SpawnOptions(), (chosen) => {
     if (worker !== undefined) chosen.worker(u32("worker", worker));
+    if (node !== undefined) chosen.node(u32("node", node));
     if (name !== undefined) chosen.name(text("name", name));
     if (slots !== undefined) chosen.slots(u32("slots", slots));
     return sendArguments(args, (value, fetch) => actors.spawn(className, value, fetch, chosen));

@@ -113,6 +113,7 @@ declare module "rdt:host/actors@1.0.0" {
   }
   export class SpawnOptions {
     worker(index: number): void;
+    node(index: number): void;
     name(name: string): void;
     slots(count: number): void;
     drop(): void;
@@ -140,6 +141,10 @@ declare module "rdt:host/context@1.0.0" {
   export function seed(): bigint;
   export function device(): string;
   export function workerDevice(worker: number): string;
+  export function nodeCount(): number;
+  export function deviceCount(): number;
+  export function node(): number;
+  export function workerNode(worker: number): number;
   export function workerTransports(worker: number): string[];
   export function transportBetween(source: number, receiver: number): string;
   export function actorName(): string;

@@ -26,6 +26,26 @@ export function workerDevice(worker: number): string {
   return context.workerDevice(u32("worker", worker));
 }
 
+/** How many nodes the run has. One `rdt-host` of a cluster is a node, and a plain run has one. */
+export function nodeCount(): number {
+  return context.nodeCount();
+}
+
+/** How many workers it takes to use every device once: each GPU, and the CPU of each node that runs on that. */
+export function deviceCount(): number {
+  return context.deviceCount();
+}
+
+/** The node of this actor, from 0. The driver is on node 0. */
+export function node(): number {
+  return context.node();
+}
+
+/** The node of any worker. */
+export function workerNode(worker: number): number {
+  return context.workerNode(u32("worker", worker));
+}
+
 /** The names of a worker's transports, the preferred first. */
 export function workerTransports(worker: number): string[] {
   return context.workerTransports(u32("worker", worker));

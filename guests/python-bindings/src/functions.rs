@@ -158,6 +158,7 @@ contents! {
     SpawnOptions {
         static new() => SpawnOptions::new();
         fn worker[options](worker: u32) => options.worker(worker);
+        fn node[options](node: u32) => options.node(node);
         fn name[options](name: &str) => options.name(name);
         fn slots[options](slots: u32) => options.slots(slots);
     }
@@ -250,6 +251,10 @@ contents! {
     fn seed() => context::seed();
     fn device() => context::device();
     fn worker_device(worker: u32) => context::worker_device(worker);
+    fn node_count() => context::node_count();
+    fn device_count() => context::device_count();
+    fn node() => context::node();
+    fn worker_node(worker: u32) => context::worker_node(worker);
     fn worker_transports(worker: u32) => context::worker_transports(worker);
     fn transport_between(source: u32, receiver: u32) => context::transport_between(source, receiver);
     fn actor_name() => context::actor_name();

@@ -30,9 +30,13 @@ from ._context import (
     arguments,
     cancelled,
     device,
+    device_count,
+    node,
+    node_count,
     seed,
     transport_between,
     worker_device,
+    worker_node,
     worker_transports,
 )
 from ._driver import main, start_workers
@@ -131,6 +135,7 @@ __all__ = [
     "compute",
     "describe",
     "device",
+    "device_count",
     "faults",
     "get",
     "get_actor",
@@ -141,6 +146,8 @@ __all__ = [
     "memory_limit",
     "memory_used",
     "method",
+    "node",
+    "node_count",
     "now",
     "observe",
     "progress",
@@ -160,6 +167,7 @@ __all__ = [
     "trap",
     "wait",
     "worker_device",
+    "worker_node",
     "worker_transports",
     "zeros",
 ]

@@ -124,18 +124,27 @@ if TYPE_CHECKING:
         def remote(self, *args: P.args, **kwargs: P.kwargs) -> Actor[R]:
             """Starts an actor, and returns at once. If its constructor fails, so does every call to it."""
 
-        def options(self, *, worker: int | None = None, name: str | None = None, slots: int = 0) -> Spawner[P, R]:
-            """Chooses the worker, a name for `rdt.get_actor`, and how many of the worker's slots to hold for life."""
+        def options(
+            self, *, worker: int | None = None, node: int | None = None, name: str | None = None, slots: int = 0
+        ) -> Spawner[P, R]:
+            """Chooses the worker, a name for `rdt.get_actor`, and how many of the worker's slots to hold for life.
+
+            With `node`, `worker` counts among that node's workers. A node with no worker is an `InvalidError`.
+            """
 
 
 def _remote(cls: type, /, *args: Any, **kwargs: Any) -> Actor[Any]:
     return _options(cls).remote(*args, **kwargs)
 
 
-def _options(cls: type, /, *, worker: int | None = None, name: str | None = None, slots: int = 0) -> Spawner[..., Any]:
+def _options(
+    cls: type, /, *, worker: int | None = None, node: int | None = None, name: str | None = None, slots: int = 0
+) -> Spawner[..., Any]:
     options = _wit.SpawnOptions.new()
     if worker is not None:
         options.worker(worker)
+    if node is not None:
+        options.node(node)
     if name is not None:
         options.name(name)
     if slots:

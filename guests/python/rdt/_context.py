@@ -23,6 +23,26 @@ def worker_device(worker: int) -> str:
     return _wit.worker_device(worker)
 
 
+def node_count() -> int:
+    """How many nodes the run has. One `rdt-host` of a cluster is a node, and a plain run has one."""
+    return _wit.node_count()
+
+
+def device_count() -> int:
+    """How many workers it takes to use every device once: each GPU, and the CPU of each node that runs on that."""
+    return _wit.device_count()
+
+
+def node() -> int:
+    """The node of this actor, from 0. The driver is on node 0."""
+    return _wit.node()
+
+
+def worker_node(worker: int) -> int:
+    """The node of any worker."""
+    return _wit.worker_node(worker)
+
+
 def worker_transports(worker: int) -> list[str]:
     """The names of a worker's transports, the preferred first."""
     return _wit.worker_transports(worker)

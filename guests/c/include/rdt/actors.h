@@ -44,6 +44,8 @@ typedef struct {
 typedef struct {
     /// The worker to run on, modulo their number. By default each spawner deals its actors out in turn.
     int64_t worker;
+    /// The node to run on, modulo their number, or by default any. `worker` then counts among that node's workers.
+    int64_t node;
     /// The name that rdt_lookup finds, and that messages and printed lines show.
     const char *name;
     /// How many of its worker's slots the actor holds for life. Its constructor waits until that many are free.
@@ -55,7 +57,8 @@ typedef struct {
 
 /// Like rdt_spawn, with a list of arguments and then options: `rdt_spawn_with(&a, "Node", rdt_list(), .worker = 1)`.
 #define rdt_spawn_with(actor, class_name, arguments, ...)                                                              \
-    RDT__AT(rdt__spawn(actor, class_name, arguments, RDT__OPTIONS(rdt_spawn_options, .worker = -1, __VA_ARGS__)))
+    RDT__AT(rdt__spawn(actor, class_name, arguments,                                                                   \
+                       RDT__OPTIONS(rdt_spawn_options, .worker = -1, .node = -1, __VA_ARGS__)))
 
 /// Kills `old` if it lives, and spawns an actor with its class, name, worker and slots. The arguments follow.
 #define rdt_restart(actor, old, ...) RDT__AT(rdt__restart(actor, old, RDT__LIST(__VA_ARGS__)))

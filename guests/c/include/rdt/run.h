@@ -13,6 +13,16 @@ uint64_t rdt_seed(void);
 const char *rdt_device(void);
 const char *rdt_worker_device(uint32_t worker);
 
+/// How many nodes the run has. One `rdt-host` of a cluster is a node, and a plain run has one.
+uint32_t rdt_node_count(void);
+
+/// How many workers it takes to use every device once: each GPU, and the CPU of each node that runs on that.
+uint32_t rdt_device_count(void);
+
+/// The node of this actor, from 0. The driver is on node 0.
+uint32_t rdt_node(void);
+uint32_t rdt_worker_node(uint32_t worker);
+
 /// A list of the names of a worker's transports, the preferred first.
 rdt_value rdt_worker_transports(uint32_t worker);
 

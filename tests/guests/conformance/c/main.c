@@ -36,6 +36,9 @@ static rdt_error context(Node *) {
     RDT_TRY(rdt_result("context.name", rdt_this_actor_name()));
     RDT_TRY(rdt_result("context.cancelled", rdt_cancelled()));
     RDT_TRY(rdt_result("context.device", (bool)(strcmp(rdt_device(), rdt_worker_device(1)) == 0)));
+    RDT_TRY(rdt_result("context.devices", (bool)(rdt_device_count() >= rdt_node_count())));
+    RDT_TRY(rdt_result("context.nodes", rdt_node_count()));
+    RDT_TRY(rdt_result("context.node", rdt_list(rdt_node(), rdt_worker_node(0), rdt_worker_node(1))));
     rdt_value transports = rdt_worker_transports(1);
     bool listed = false;
     for (size_t i = 0; i < transports.count; i++)
@@ -343,7 +346,7 @@ int main(int argc, char **argv) {
     RDT_TRY(rdt_start_workers(&workers, 2, .slots = 2));
     RDT_TRY(rdt_result("workers", workers));
     RDT_TRY(rdt_spawn_with(&a, "Node", rdt_list(7), .worker = 0, .name = "a"));
-    RDT_TRY(rdt_spawn_with(&b, "Node", rdt_list(8), .worker = 1, .name = "b", .slots = 2));
+    RDT_TRY(rdt_spawn_with(&b, "Node", rdt_list(8), .node = 1, .worker = 1, .name = "b", .slots = 2));
     RDT_TRY(rdt_ready(a, b));
     if (argc > 1 && strcmp(argv[1], "fail") == 0)
         return relay_failure(a, b);

@@ -48,6 +48,9 @@ const Node = rdt.actor(
       result("context.name", rdt.actorName());
       result("context.cancelled", rdt.cancelled());
       result("context.device", rdt.device() === rdt.workerDevice(1));
+      result("context.devices", rdt.deviceCount() >= rdt.nodeCount());
+      result("context.nodes", rdt.nodeCount());
+      result("context.node", [rdt.node(), rdt.workerNode(0), rdt.workerNode(1)]);
       result("context.transport", rdt.workerTransports(1).includes(rdt.transportBetween(0, 1)));
     }
 
@@ -200,7 +203,7 @@ const Node = rdt.actor(
 rdt.main(async () => {
   result("workers", rdt.startWorkers(2, { slots: 2 }));
   const a = Node.spawnWith({ worker: 0, name: "a" }, 7);
-  let b = Node.spawnWith({ worker: 1, name: "b", slots: 2 }, 8);
+  let b = Node.spawnWith({ node: 1, worker: 1, name: "b", slots: 2 }, 8);
   await rdt.ready([a, b]);
   if (rdt.arguments()[1] === "fail") return await b.relay(a.fail().unfetched());
   const found = Node.named("b")?.duplicate();

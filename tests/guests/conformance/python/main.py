@@ -37,6 +37,9 @@ class Node:
         result("context.name", rdt.actor_name())
         result("context.cancelled", rdt.cancelled())
         result("context.device", rdt.device() == rdt.worker_device(1))
+        result("context.devices", rdt.device_count() >= rdt.node_count())
+        result("context.nodes", rdt.node_count())
+        result("context.node", [rdt.node(), rdt.worker_node(0), rdt.worker_node(1)])
         result("context.transport", rdt.transport_between(0, 1) in rdt.worker_transports(1))
 
     def tensors(self) -> None:
@@ -173,7 +176,7 @@ class Node:
 def main() -> None:
     result("workers", rdt.start_workers(2, slots=2))
     a = Node.options(worker=0, name="a").remote(7)
-    b = Node.options(worker=1, name="b", slots=2).remote(8)
+    b = Node.options(node=1, worker=1, name="b", slots=2).remote(8)
     rdt.ready([a, b])
     if rdt.arguments()[1:2] == ["fail"]:
         rdt.get(b.relay.remote(a.fail.remote()))

@@ -43,6 +43,9 @@ impl Node {
         result("context.name", &rdt::actor_name())?;
         result("context.cancelled", &rdt::cancelled())?;
         result("context.device", &(rdt::device() == rdt::worker_device(1)))?;
+        result("context.devices", &(rdt::device_count() >= rdt::node_count()))?;
+        result("context.nodes", &rdt::node_count())?;
+        result("context.node", &[rdt::node(), rdt::worker_node(0), rdt::worker_node(1)])?;
         result("context.transport", &rdt::worker_transports(1).contains(&rdt::transport_between(0, 1)))
     }
 
@@ -194,7 +197,7 @@ impl Node {
 fn main() -> Result<()> {
     result("workers", &rdt::start_workers_with(WorkerOptions::new().slots(2), 2)?)?;
     let a = Node::spawn_with(SpawnOptions::new().worker(0).name("a"), 7)?;
-    let b = Node::spawn_with(SpawnOptions::new().worker(1).name("b").slots(2), 8)?;
+    let b = Node::spawn_with(SpawnOptions::new().node(1).worker(1).name("b").slots(2), 8)?;
     rdt::ready([&a, &b])?;
     if rdt::arguments().get(1).is_some_and(|word| word == "fail") {
         return b.relay(a.fail()?)?.get();
