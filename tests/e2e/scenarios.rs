@@ -86,7 +86,12 @@ impl Scenario {
 
     fn across_nodes(&self) {
         for venue in job::venues() {
-            self.judge(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue))));
+            let ended = Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue)));
+            if self.name.ends_with("any_transport_that_it_names") {
+                ended.exited(1, "failed").of_kind("invalid").saying("of node 2 to");
+            } else {
+                self.judge(ended);
+            }
         }
     }
 
