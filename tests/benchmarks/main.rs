@@ -7,9 +7,13 @@
 mod artifacts;
 mod binary;
 mod calls;
+mod cluster;
 mod explore;
 mod footprint;
 mod futex;
+#[path = "../e2e/cluster/lab.rs"]
+#[allow(dead_code, reason = "the benchmark cuts no links")]
+mod lab;
 mod languages;
 mod load;
 mod loss;
@@ -46,6 +50,7 @@ const JOBS: &[(&str, Job)] = &[
     ("memory", memory::measure),
     ("start", start::measure),
     ("tcp", transfer::measure_tcp),
+    ("cluster", cluster::measure),
     ("nixl", transfer::measure_nixl),
     ("gpu-ipc", transfer::measure_cuda_ipc),
     ("gpu-host", transfer::measure_pinned),

@@ -1,5 +1,13 @@
 //! Runs on several nodes. The tests that need hosts of their own skip, and say why, where none can be made.
 
+pub mod job;
 mod lab;
+mod open_mpi;
+mod site;
+mod slurm;
 
+mod faults;
+mod joining;
 mod launchers;
+mod runs;
+mod strangers;

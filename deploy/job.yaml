@@ -1,0 +1,71 @@
+# Runs weight-sync on two pods with two GPUs each. Put the name of your image below, and then:
+#
+#     openssl rand -hex 32 | kubectl create secret generic weight-sync --from-file=secret=/dev/stdin
+#     kubectl apply --filename job.yaml
+#     kubectl logs --follow --selector job-name=weight-sync --tail=-1
+
+# It gives pod N the name weight-sync-N.weight-sync.
+apiVersion: v1
+kind: Service
+metadata:
+  name: weight-sync
+spec:
+  clusterIP: None
+  publishNotReadyAddresses: true
+  selector:
+    job-name: weight-sync
+---
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: weight-sync
+spec:
+  # Each pod gets its rank in JOB_COMPLETION_INDEX.
+  completionMode: Indexed
+  # These two and --nodes must be equal.
+  completions: 2
+  parallelism: 2
+  # A new pod cannot join a run that has begun.
+  backoffLimit: 0
+  template:
+    spec:
+      subdomain: weight-sync
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      securityContext:
+        runAsNonRoot: true
+        # The group of the image's user, which gets to read the secret.
+        fsGroup: 10001
+      containers:
+        - name: rdt-host
+          # Built from the Dockerfile beside this file.
+          image: rdt-host:0.1.0
+          args:
+            - run
+            - weight-sync
+            - --device=cuda
+            - --nodes=2
+            - --coordinator=weight-sync-0.weight-sync:29600
+            - --secret-file=/etc/rdt-host/secret
+            - --
+            - --trainers=1
+            - --rollouts=3
+          resources:
+            limits:
+              nvidia.com/gpu: 2
+          volumeMounts:
+            - name: secret
+              mountPath: /etc/rdt-host
+              readOnly: true
+            - name: shared-memory
+              mountPath: /dev/shm
+      volumes:
+        - name: secret
+          secret:
+            secretName: weight-sync
+            # 0440 in octal, which YAML's versions spell differently.
+            defaultMode: 288
+        # NCCL needs more than a container's 64 MiB.
+        - name: shared-memory
+          emptyDir:
+            medium: Memory
