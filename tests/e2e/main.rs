@@ -15,6 +15,7 @@ mod building;
 mod bundled;
 mod c;
 mod chaos;
+mod cluster;
 mod commands;
 mod compare;
 mod compiling;

@@ -10,8 +10,9 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
+use crate::cluster::Own;
 use crate::document::{Document, Verdict};
-use crate::{commands, console, helper, report};
+use crate::{cluster, commands, console, helper, report};
 
 pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
@@ -34,12 +35,20 @@ pub fn main() -> u8 {
         Command::Replay(arguments) => commands::replay(&arguments, json),
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
-        Command::Bench { bench, page } => report::of_bench(page.report, || commands::bench(&bench, json)),
+        Command::Bench { bench, page, cluster } => {
+            let own =
+                Own { hardware: &bench.hardware, inputs: &[], patience: Default::default(), timeout: bench.timeout };
+            let lead = || report::of_bench(page.report, || commands::bench(&bench, json));
+            cluster::enter(&cluster, &own).and_then(|followed| followed.map_or_else(lead, Ok))
+        }
         Command::Compare(arguments) => commands::compare(&arguments),
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::List => Ok(commands::list()),
     };
-    document.unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error))).print(json)
+    let document = document.unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)));
+    let (verdict, code) = (document.verdict(), document.print(json));
+    cluster::dismiss(&verdict);
+    code
 }
 
 /// clap's own help and errors, and with `--json` a document too.
@@ -63,6 +72,7 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
         for _ in &mut signals {
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
+                cluster::abandon();
                 console::clear_line();
                 std::process::exit(Document::unstarted(&Ending::Interrupted).print(json).into())
             });

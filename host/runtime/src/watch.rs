@@ -44,6 +44,10 @@ impl Watch {
         self.pulses.remove(&worker);
     }
 
+    pub fn remove_all(&mut self, which: impl Fn(WorkerId) -> bool) -> Vec<WorkerId> {
+        self.pulses.extract_if(.., |&worker, _| which(worker)).map(|(worker, _)| worker).collect()
+    }
+
     pub fn heard(&mut self, worker: WorkerId) {
         self.pulses.entry(worker).and_modify(|pulse| *pulse = Pulse { heard: true, silence: None, started: true });
     }
