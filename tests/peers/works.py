@@ -25,7 +25,7 @@ MANY, FEW = 10_000, 128
 BATCHES = 200
 
 SEGMENT, SEGMENTS, SCATTERED_TRANSFERS = 16 << 10, 4096, 8
-WORKERS = (2, 16)
+WORKERS, CORES = (2, 16), 2
 STARTS = 11
 
 # The columns that are not sizes of a stream.
@@ -109,7 +109,7 @@ WORKS = {
     "workers": Work(
         "More workers than cores",
         [Column(workers_column(workers), "GB/s", WORKERS_STREAM[0]) for workers in WORKERS],
-        f"The total of all pairs, each with a stream of {WORKERS_STREAM[0] // MIB} MiB transfers.",
+        f"The total of all pairs on {CORES} cores, each with a stream of {WORKERS_STREAM[0] // MIB} MiB transfers.",
     ),
     "start": Work(
         "Start to first transfer",

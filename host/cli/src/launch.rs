@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Ending, Patience};
 use rdt_core::limits::{Limits, check};
-use rdt_core::message::Notice;
+use rdt_core::message::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::{Listener, Plan};
 use rdt_sandbox::{Environment, Input, Pacing, Staging, Workload};
 use serde_json::{Value, json};
 
 use crate::arguments::Job;
-use crate::console::Console;
+use crate::console::{Console, say};
 use crate::document::Document;
 use crate::machine::Machine;
 use crate::record::Record;
@@ -186,6 +186,10 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
     stage.keep(&request.keep, request.seed, false)?;
     let (ending, tally) =
         rdt_runtime::run(plan, leader.as_mut(), &stage.listener, &mut |notice| stage.show(notice, true))?;
+    let nodes = machine.hardware.fabric.nodes();
+    if (1..nodes).contains(&tally.workers) {
+        say(Channel::Stderr, &format!("note: the workload had workers on only {} of {nodes} nodes", tally.workers));
+    }
     let cards = Vec::from_iter(machine.cards_of(tally.workers).into_iter().map(|card| &card.name));
     Ok(stage.close(Record {
         workload: source.name(),

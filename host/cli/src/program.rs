@@ -72,9 +72,11 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
         for _ in &mut signals {
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
-                cluster::abandon();
                 console::clear_line();
-                std::process::exit(Document::unstarted(&Ending::Interrupted).print(json).into())
+                let document = Document::unstarted(&Ending::Interrupted);
+                let (verdict, code) = (document.verdict(), document.print(json));
+                cluster::abandon(&verdict);
+                std::process::exit(code.into())
             });
         }
     })?;

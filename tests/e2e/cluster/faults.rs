@@ -4,6 +4,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use super::job::Job;
+use super::lab::Lab;
 use crate::host::{Device, Ended, Host, Running};
 use crate::processes::Process;
 
@@ -86,9 +87,18 @@ fn a_node_that_stays_cut_off_is_lost_and_ends_its_own_workers() {
 
 #[test]
 fn of_two_nodes_that_reach_only_node_0_one_is_put_out() {
+    one_is_put_out(|lab| lab.cut(2, &[1]));
+}
+
+#[test]
+fn so_it_is_if_only_small_packets_pass_between_them() {
+    one_is_put_out(|lab| lab.narrow(1, 2));
+}
+
+fn one_is_put_out(fault: fn(&Lab)) {
     let Some(job) = Job::in_a_lab(3) else { return };
     let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 4s"));
-    job.lab().cut(2, &[1]);
+    fault(job.lab());
     run.until_a_transfer_fails();
     let (first, last) = run.finish_without_node_2(&job);
     let cause = "node 2 (host-2) and node 1 cannot reach each other";

@@ -7,7 +7,7 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::{Signal, kill_process};
 
 use super::job::{Job, SECRET};
-use crate::host::{BINARY, Device, Host, eventually};
+use crate::host::{BINARY, Device, Host, Running, eventually};
 
 fn ping_pong() -> Host {
     Host::run("ping-pong").on(Device::Cpu).arguments("--rounds 3")
@@ -95,6 +95,26 @@ fn an_input_that_differs_by_one_byte_or_one_file_is_refused() {
     bytes[2_000_001] = 8;
     job.file("copy-1/inner/weights", &bytes);
     run().exited(2, "error").saying("--input data differs between nodes").saying("has other bytes on node 1");
+}
+
+#[test]
+fn a_long_comparison_of_inputs_gives_way_to_a_signal_on_any_node_and_to_the_timeout() {
+    let job = Job::on_loopback(2);
+    let copies = [0, 1].map(|rank| job.file(&format!("copy-{rank}"), ""));
+    copies.iter().for_each(|copy| fs::File::create(copy).unwrap().set_len(1 << 40).unwrap());
+    let host = |rank: usize| Host::guest("print").on(Device::Cpu).input("data", &copies[rank]);
+    for rank in [0, 1] {
+        let nodes = job.start(host);
+        eventually("the comparison", || bytes_read(&nodes[rank]) > 1 << 29);
+        kill_process(nodes[rank].pid(), Signal::TERM).unwrap();
+        job.finish(nodes).exited(130, "interrupted");
+    }
+    job.run(|rank| host(rank).timeout("5s")).exited(3, "error").saying("compare their inputs within --timeout 5s");
+}
+
+fn bytes_read(node: &Running) -> u64 {
+    let counts = fs::read_to_string(format!("/proc/{}/io", node.pid().as_raw_pid())).unwrap();
+    counts.lines().find_map(|line| line.strip_prefix("rchar: ")).unwrap().parse().unwrap()
 }
 
 #[test]

@@ -108,6 +108,13 @@ impl Lab {
         self.hosts[host].shell(&format!("echo '{table}' | nft --file -")).unwrap();
     }
 
+    /// Has a host drop the large packets from another, as a wrong MTU does.
+    pub fn narrow(&self, host: usize, from: usize) {
+        let rule = format!("ip saddr {} meta length gt 1200 drop", Self::address(from));
+        let table = format!("table ip cut {{ chain input {{ type filter hook input priority 0; {rule}; }}\n}}");
+        self.hosts[host].shell(&format!("echo '{table}' | nft --file -")).unwrap();
+    }
+
     pub fn heal(&self, host: usize) {
         self.hosts[host].shell("nft delete table ip cut").unwrap();
     }

@@ -138,7 +138,8 @@ fn the_sbatch_script_runs_as_it_is() {
 fn a_plain_run_in_a_batch_script_stays_plain() {
     let Some(slurm) = Slurm::or_skip(2) else { return };
     let (sync, script) = (WeightSync::new(&slurm.site), slurm.site.path("plain.sbatch"));
-    let text = "#!/bin/sh\n[ \"$SLURM_PROCID of $SLURM_NTASKS\" = '0 of 2' ] && rdt-host run weight-sync \"$@\"\n";
+    // As a script does that goes on to start PyTorch.
+    let text = "#!/bin/sh\nexport RANK=0 WORLD_SIZE=2\n[ \"$SLURM_PROCID of $SLURM_NTASKS\" = '0 of 2' ] && rdt-host run weight-sync \"$@\"\n";
     fs::write(&script, text).unwrap();
     let script = Host::of(script).flags("--json").timeout("60s");
     let printed = slurm.batch("--nodes=2 --ntasks=2", sync.arguments(script, "shards"));

@@ -100,6 +100,7 @@ fn a_run_on_one_machine_listens_on_loopback_alone() {
     let host = || Host::guest("between-two-nodes").on(Device::Cpu).over("tcp").env("HOME", job.home.path());
     let local_rank = |rank: u32| {
         let host = host().env("WORLD_SIZE", "2").env("LOCAL_WORLD_SIZE", "2").env("RANK", rank.to_string());
+        let host = host.env("TORCHELASTIC_RUN_ID", "none");
         if rank == 0 { host.with_checkpoints() } else { host.without_json() }.start()
     };
     for (mut nodes, ports) in [(vec![host().with_checkpoints().start()], 2), (vec![local_rank(0), local_rank(1)], 4)] {

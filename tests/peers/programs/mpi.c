@@ -5,7 +5,8 @@
 //   stream WAY BYTES COUNT TARGETS PHASES  one transfer of a stream to rank 1
 //   model WAY FILE OFFSET BYTES ROUNDS     a round in which every other rank receives those bytes of the file
 //
-// WAY is `send`, `broadcast`, or `get` from a window of shared memory.
+// WAY is `send`, `broadcast`, or `get` from a window of shared memory. With `both`, a stream's receiver gets every
+// other target while the source puts the rest.
 
 #define _GNU_SOURCE
 #include <mpi.h>
@@ -18,7 +19,7 @@
 
 enum { SOURCE = 0, TAG = 0, SMALL = 8, BATCH = 100, SPOILED = 0xff, HUGE_PAGE = 2 << 20 };
 
-static enum { SEND, BROADCAST, GET } way;
+static enum { SEND, BROADCAST, GET, BOTH } way;
 static int rank, ranks, bytes, lanes = 1;
 // A receiver's `source` is what it must come to hold.
 static uint8_t *source, **targets;
@@ -61,19 +62,22 @@ static void load(const char *path, int offset) {
 }
 
 static void prepare(const char *name) {
-    way = !strcmp(name, "get") ? GET : !strcmp(name, "broadcast") ? BROADCAST : SEND;
-    require(way != SEND || !strcmp(name, "send"), "the ways are send, broadcast and get");
+    way = !strcmp(name, "get") ? GET : !strcmp(name, "both") ? BOTH : !strcmp(name, "broadcast") ? BROADCAST : SEND;
+    require(way != SEND || !strcmp(name, "send"), "the ways are send, broadcast, get and both");
     targets = calloc(lanes, sizeof *targets);
     require(targets != NULL, "out of memory");
-    for (int lane = 0; rank != SOURCE && lane < lanes; lane++)
+    for (int lane = 0; rank != SOURCE && way != BOTH && lane < lanes; lane++)
         targets[lane] = allocate();
-    if (way == GET) {
+    if (way == GET || way == BOTH) {
         uint8_t *shared;
         MPI_Info info;
         MPI_Info_create(&info);
         // This starts each rank's part at a page.
         MPI_Info_set(info, "alloc_shared_noncontig", "true");
-        MPI_Win_allocate_shared(rank == SOURCE ? bytes : 0, 1, info, MPI_COMM_WORLD, &shared, &window);
+        MPI_Aint parts = rank == SOURCE ? 1 : way == BOTH ? lanes : 0;
+        MPI_Win_allocate_shared(parts * bytes, 1, info, MPI_COMM_WORLD, &shared, &window);
+        for (int lane = 0; rank != SOURCE && lane < parts; lane++)
+            targets[lane] = shared + (size_t)lane * bytes;
         MPI_Info_free(&info);
         MPI_Win_lock_all(MPI_MODE_NOCHECK, window);
         if (rank == SOURCE)
@@ -95,7 +99,10 @@ static void move(int count) {
         MPI_Waitall(each, requests[lane], MPI_STATUSES_IGNORE);
         if (way == BROADCAST) {
             MPI_Bcast(rank == SOURCE ? source : targets[lane], bytes, MPI_BYTE, SOURCE, MPI_COMM_WORLD);
-        } else if (rank != SOURCE && way == GET) {
+        } else if (way == BOTH && lane % 2) {
+            if (rank == SOURCE)
+                MPI_Rput(source, bytes, MPI_BYTE, !rank, (MPI_Aint)lane * bytes, bytes, MPI_BYTE, window, requests[lane]);
+        } else if (rank != SOURCE && (way == GET || way == BOTH)) {
             MPI_Rget(targets[lane], bytes, MPI_BYTE, SOURCE, 0, bytes, MPI_BYTE, window, requests[lane]);
         } else if (rank != SOURCE) {
             MPI_Irecv(targets[lane], bytes, MPI_BYTE, SOURCE, TAG, MPI_COMM_WORLD, requests[lane]);
@@ -129,7 +136,9 @@ static double phase(int count) {
     MPI_Barrier(MPI_COMM_WORLD);
     double begun = now(CLOCK_MONOTONIC);
     move(count);
-    double ended = rank == SOURCE ? 0 : now(CLOCK_MONOTONIC);
+    if (way == BOTH)
+        MPI_Win_flush_all(window);
+    double ended = rank == SOURCE && way != BOTH ? 0 : now(CLOCK_MONOTONIC);
     rest();
     MPI_Allreduce(MPI_IN_PLACE, &begun, 1, MPI_DOUBLE, MPI_MIN, MPI_COMM_WORLD);
     MPI_Allreduce(MPI_IN_PLACE, &ended, 1, MPI_DOUBLE, MPI_MAX, MPI_COMM_WORLD);

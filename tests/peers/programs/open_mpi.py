@@ -19,6 +19,7 @@ FRAGMENTS = "--mca coll_sm_priority 100 --mca coll_sm_fragment_size 1048576 --mc
 # Each setting's way in mpi.c, and its options.
 SENDS = {"sends, one copy by the kernel": ("send", ""), "sends, through large segments": ("send", SEGMENTS)}
 STREAMS = SENDS | {"`MPI_Rget` from a shared window": ("get", "")}
+TWO_CORES = {"`MPI_Rget` and `MPI_Rput`, on two cores": ("both", "")}
 MODELS = STREAMS | {"`MPI_Bcast`, through large fragments": ("broadcast", FRAGMENTS)}
 
 
@@ -50,7 +51,7 @@ def manual() -> Iterator[Figure]:
 if __name__ == "__main__":
     job.serve(
         {
-            "sizes": lambda: streams(STREAMS, works.STREAMS),
+            "sizes": lambda: streams(STREAMS | TWO_CORES, works.STREAMS),
             "gpt2": model,
             "refetch": lambda: streams(STREAMS, {works.RATE: (works.SMALL, works.MANY)}),
             "start": lambda: [Figure(works.FIRST_TRANSFER, command.start_seconds(lambda: mpirun(2, "", "start")))],

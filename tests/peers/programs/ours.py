@@ -1,6 +1,7 @@
 """rdt-host, through its command line."""
 
 import json
+import os
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -63,9 +64,12 @@ def scattered() -> Iterator[Figure]:
 
 
 def workers() -> Iterator[Figure]:
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, sorted(cores)[: works.CORES])
     for count in works.WORKERS:
         row = bench(*works.WORKERS_STREAM, f"--pattern one-to-one --workers {count}")
         yield Figure(works.workers_column(count), transfer_seconds(row))
+    os.sched_setaffinity(0, cores)
 
 
 def start() -> Iterator[Figure]:

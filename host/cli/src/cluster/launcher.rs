@@ -18,6 +18,8 @@ struct Launcher {
     rank: &'static str,
     /// Without it, the launcher has not started this process.
     size: Option<&'static str>,
+    /// Nor has it without this, if users set the other two by hand for their own programs.
+    mark: Option<&'static str>,
     /// It is 1, or else the size, if all ranks are on one machine.
     spread: Option<Spread>,
     /// Together they are the same for all ranks, and differ from job to job.
@@ -37,6 +39,7 @@ const LAUNCHERS: [Launcher; 4] = [
         name: "torchrun",
         rank: "RANK",
         size: Some("WORLD_SIZE"),
+        mark: Some("TORCHELASTIC_RUN_ID"),
         spread: Some(Spread::RanksHere("LOCAL_WORLD_SIZE")),
         job: &["MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RUN_ID"],
     },
@@ -44,6 +47,7 @@ const LAUNCHERS: [Launcher; 4] = [
         name: "mpi",
         rank: "OMPI_COMM_WORLD_RANK",
         size: Some("OMPI_COMM_WORLD_SIZE"),
+        mark: None,
         spread: Some(Spread::RanksHere("OMPI_COMM_WORLD_LOCAL_SIZE")),
         job: &["PMIX_NAMESPACE", "OMPI_MCA_ess_base_jobid", "OMPI_MCA_orte_precondition_transports"],
     },
@@ -52,10 +56,11 @@ const LAUNCHERS: [Launcher; 4] = [
         name: "slurm",
         rank: "SLURM_PROCID",
         size: Some("SLURM_STEP_NUM_TASKS"),
+        mark: None,
         spread: Some(Spread::Machines("SLURM_STEP_NUM_NODES")),
         job: &["SLURM_CLUSTER_NAME", "SLURM_JOB_ID", "SLURM_STEP_ID"],
     },
-    Launcher { name: "kubernetes", rank: KUBERNETES_INDEX, size: None, spread: None, job: &[] },
+    Launcher { name: "kubernetes", rank: KUBERNETES_INDEX, size: None, mark: None, spread: None, job: &[] },
 ];
 
 fn text(name: &str) -> Option<String> {
@@ -69,7 +74,7 @@ fn number(name: &str) -> Result<Option<u32>> {
 
 impl Launcher {
     fn is_present(&self) -> bool {
-        [self.rank].into_iter().chain(self.size).all(|name| text(name).is_some())
+        [self.rank].into_iter().chain(self.size).chain(self.mark).all(|name| text(name).is_some())
     }
 
     fn is_on_one_machine(&self, size: u32) -> Result<bool> {

@@ -75,6 +75,7 @@ pub fn dismiss(verdict: &Verdict) {
 }
 
 /// For a process that is about to exit, whatever its main thread is doing.
-pub fn abandon() {
-    drop(LEADER.try_lock().map(|mut leader| leader.take()));
+pub fn abandon(verdict: &Verdict) {
+    let leader = LEADER.try_lock().ok().and_then(|mut leader| leader.take());
+    leader.into_iter().for_each(|leader| leader.part(verdict, &|| false));
 }

@@ -9,6 +9,8 @@ use rdt_core::error::Size;
 use super::words::{figure, time_unit};
 
 const MOST_TICKS: usize = 11;
+/// How much of an axis the label of a size needs.
+const LABEL_SHARE: f64 = 0.075;
 
 #[derive(Clone, Debug)]
 pub struct Axis {
@@ -39,9 +41,12 @@ impl Axis {
     /// Logarithmic, with ticks at some of these sizes, which ascend.
     pub fn sizes(sizes: &[u64]) -> Self {
         let [least, most] = [sizes.first(), sizes.last()].map(|size| size.map_or(1.0, |&size| size.max(1) as f64));
-        let some = sizes.iter().step_by(sizes.len().div_ceil(MOST_TICKS + 2).max(1));
-        let ticks = some.map(|&size| (size as f64, Size(size).to_string())).collect();
-        Self { range: least / 1.3..most * 1.3, logarithmic: true, ticks }
+        let mut axis = Self::bare(least / 1.3..most * 1.3, true);
+        for &size in sizes {
+            let room = axis.ticks.last().map_or(1.0, |last| axis.share(size as f64) - axis.share(last.0));
+            axis.ticks.extend((room >= LABEL_SHARE).then(|| (size as f64, Size(size).to_string())));
+        }
+        axis
     }
 
     /// Logarithmic, over the whole powers of ten around some positive values.

@@ -21,15 +21,15 @@ fn micros(microseconds: f64) -> String {
 
 pub fn figures(Facts { rows, .. }: &Facts) -> Markup {
     let each = |figure: fn(&Row) -> Option<f64>| rows.iter().filter_map(move |row| Some((figure(row)?, row)));
-    let best = |figure| each(figure).max_by(|a, b| a.0.total_cmp(&b.0));
+    let best = each(|row| row.gb_per_s).max_by(|a, b| a.0.total_cmp(&b.0));
     let quickest = each(|row| row.p50_us).min_by(|a, b| a.0.total_cmp(&b.0));
     let at = |row: &Row| format!("at {}", Size(row.bytes));
     html! {
         @if !rows.is_empty() {
             dl #figures {
-                @if let Some((most, row)) = best(|row| row.gb_per_s) { (tile("Best bandwidth", &rate(most), &at(row))) }
-                @if let Some((most, row)) = best(|row| row.baseline_gb_per_s) {
-                    (tile("Best baseline", &rate(most), &at(row)))
+                @if let Some((most, row)) = best {
+                    (tile("Best bandwidth", &rate(most), &at(row)))
+                    @if let Some(baseline) = row.baseline_gb_per_s { (tile("Baseline", &rate(baseline), &at(row))) }
                 }
                 @if let Some((least, row)) = quickest { (tile("Least median latency", &micros(least), &at(row))) }
                 @match rows.iter().map(|row| row.wrong).sum() {

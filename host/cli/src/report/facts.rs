@@ -34,6 +34,7 @@ pub struct Facts {
     pub transport: Option<String>,
     pub links: Option<u64>,
     pub depth: Option<u64>,
+    pub agg_iters: Option<u64>,
     pub segment_bytes: Option<u64>,
     pub rows: Vec<Row>,
 }

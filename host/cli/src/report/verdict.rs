@@ -60,6 +60,7 @@ fn setting(facts: &Facts) -> Vec<String> {
     parts.extend(bench.iter().filter_map(|(key, value)| Some(format!("{key}: {}", value.as_ref()?))));
     parts.extend(facts.links.map(|links| counted(links, "link")));
     parts.extend(facts.depth.map(|depth| format!("depth {depth}")));
+    parts.extend(facts.agg_iters.filter(|&it| it > 1).map(|it| format!("{it} transfers an iteration")));
     parts.extend(facts.segment_bytes.map(|bytes| format!("segments of {}", Size(bytes))));
     parts.extend(facts.seed.filter(|_| facts.level.is_none()).map(|seed| format!("seed {seed}")));
     parts.extend(facts.replay.is_some().then(|| "from a recording".into()));

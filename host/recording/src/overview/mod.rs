@@ -19,7 +19,7 @@ use crate::entry::{Entry, Tag};
 use crate::journal::Begin;
 
 /// A run with more keeps only each lane's busy time.
-pub const MOST_SLICES: u64 = 4000;
+pub const MOST_SLICES: u64 = 8000;
 /// Later names share one total.
 const MOST_NAMES: usize = 256;
 const LONGEST_NAME: usize = 80;

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use rdt_core::{Kind, Result};
+use rdt_core::{Kind, Result, refuse};
 use rdt_transport::network::Network;
 use rdt_transport::secure::Secret;
 
@@ -13,11 +13,20 @@ use super::door::{self, Door};
 use super::gateway::Gateway;
 use super::inputs::{self, File, Inputs};
 use super::leader::Leader;
-use super::protocol::{Brief, ToLeader, ToNode};
+use super::protocol::{Brief, Inventories, ToLeader, ToNode};
 use super::{Meeting, failed, interrupted};
 use crate::framing::Buffer;
 use crate::plan::Plan;
 use crate::stopper::Listener;
+
+const GLANCE: Duration = Duration::from_millis(200);
+
+/// What ends a briefing from outside.
+struct Watch<'a> {
+    listener: &'a Listener<'a>,
+    start: Instant,
+    timeout: Option<Duration>,
+}
 
 /// How one node is joined to the rest.
 pub(super) struct Standpoint {
@@ -60,6 +69,8 @@ impl Leader {
     ) -> Result<()> {
         listener.wake_by(self.door.alarm.bell());
         stage("sending the workload");
+        let watch = Watch { listener, start: Instant::now(), timeout: plan.timeout };
+        let inventories = inputs::inventories(&plan.environment.inputs);
         let own = (Ipv4Addr::UNSPECIFIED, self.address.port()).into();
         let brief = Brief {
             run: crate::plan::fresh_name(),
@@ -68,6 +79,7 @@ impl Leader {
             environment: plan.environment.clone(),
             hardware: plan.hardware.clone(),
             limits: plan.limits,
+            inventories: inventories.clone(),
         };
         if let Some(cause) = self.lost.values().next() {
             return Err(Kind::Device.error(cause));
@@ -83,25 +95,29 @@ impl Leader {
         message.push(&ToNode::Brief(brief.into()));
         let message = Arc::new(message.bytes);
         self.members.values().for_each(|member| member.line.send_shared(message.clone()));
-        self.compare(&plan.environment.inputs, listener, stage)
+        self.compare(&plan.environment.inputs, &inventories, &watch, stage)
     }
 
-    fn compare(&mut self, inputs: &Inputs, listener: &Listener<'_>, stage: &dyn Fn(&str)) -> Result<()> {
-        let (ours, mut doubts) = (inputs::inventories(inputs), BTreeMap::new());
+    fn compare(&mut self, inputs: &Inputs, ours: &Inventories, watch: &Watch<'_>, stage: &dyn Fn(&str)) -> Result<()> {
+        let (mut doubts, mut readiness) = (BTreeMap::new(), BTreeMap::new());
         let ready = |message| if let ToLeader::Ready(ready) = message { Some(ready) } else { None };
-        for (rank, theirs) in self.answers(listener, ready)? {
+        self.await_answers(watch, &mut readiness, ready)?;
+        for (rank, theirs) in readiness {
             let member = self.members.get_mut(&rank).expect("it has answered");
-            let doubtful = inputs::doubtful(inputs, &ours, &theirs, &member.name)?;
+            let doubtful =
+                theirs.map_or(Ok(Vec::new()), |theirs| inputs::doubtful(inputs, ours, &theirs, &member.name))?;
             member.line.send_now(&ToNode::Hash(doubtful.clone()));
             doubts.insert(rank, doubtful);
         }
         stage("comparing the inputs");
-        let go_on = || if listener.requests() > 0 { Err(interrupted()) } else { Ok(()) };
-        let files = BTreeSet::<&File>::from_iter(doubts.values().flatten());
-        let hashed = files.into_iter().map(|file| Ok((file, inputs[&file.0].hash(&file.1, &go_on)?)));
-        let ours = hashed.collect::<Result<BTreeMap<_, _>>>()?;
         let hashes = |message| if let ToLeader::Hashes(hashes) = message { Some(hashes) } else { None };
-        for (rank, theirs) in self.answers(listener, hashes)? {
+        let mut answers = BTreeMap::new();
+        let mut go_on = || self.take_answers(watch, &mut answers, hashes);
+        let files = BTreeSet::<&File>::from_iter(doubts.values().flatten());
+        let hashed = files.into_iter().map(|file| Ok((file, inputs[&file.0].hash(&file.1, &mut go_on)?)));
+        let ours = hashed.collect::<Result<BTreeMap<_, _>>>()?;
+        self.await_answers(watch, &mut answers, hashes)?;
+        for (rank, theirs) in answers {
             if let Some((file, _)) = doubts[&rank].iter().zip(theirs).find(|(file, hash)| ours[file] != *hash) {
                 let how = format!("has other bytes on {} than on node 0", self.members[&rank].name);
                 return Err(inputs::difference(inputs, file, &how));
@@ -110,36 +126,49 @@ impl Leader {
         Ok(())
     }
 
-    /// Waits for one answer from each node. A node's line shows that it lives, so there is no other limit.
-    fn answers<T>(
+    /// Waits for one answer from each node. A node's line shows that it lives, so only `--timeout` limits this.
+    fn await_answers<T>(
         &mut self,
-        listener: &Listener<'_>,
+        watch: &Watch<'_>,
+        answers: &mut BTreeMap<u32, T>,
         answer: impl Fn(ToLeader) -> Option<Result<T>>,
-    ) -> Result<BTreeMap<u32, T>> {
-        let mut answers = BTreeMap::new();
-        loop {
-            for (&rank, member) in &mut self.members {
-                member.line.fill();
-                while let Some(message) = member.line.receive() {
-                    if let ToLeader::Interrupted = message {
-                        return Err(interrupted());
-                    }
-                    match answer(message) {
-                        Some(Err(error)) if error.kind() == super::INTERRUPTED => return Err(error),
-                        Some(given) => drop(answers.insert(rank, given.map_err(|error| error.about(&member.name))?)),
-                        None => {}
-                    }
-                }
-                if let Some(cause) = member.loss(&self.meeting) {
-                    return Err(Kind::Device.error(format!("{cause} before the run began")));
-                }
-            }
-            if answers.len() == self.members.len() {
-                return Ok(answers);
-            } else if listener.requests() > 0 {
-                return Err(interrupted());
-            }
-            self.door.alarm.wait(Duration::from_secs(1));
+    ) -> Result<()> {
+        self.take_answers(watch, answers, &answer)?;
+        while answers.len() < self.members.len() {
+            self.door.alarm.wait(GLANCE);
+            self.take_answers(watch, answers, &answer)?;
         }
+        Ok(())
+    }
+
+    /// Takes those that have come, and fails if the job cannot go on.
+    fn take_answers<T>(
+        &mut self,
+        watch: &Watch<'_>,
+        answers: &mut BTreeMap<u32, T>,
+        answer: impl Fn(ToLeader) -> Option<Result<T>>,
+    ) -> Result<()> {
+        for (&rank, member) in &mut self.members {
+            member.line.fill();
+            while let Some(message) = member.line.receive() {
+                if let ToLeader::Interrupted = message {
+                    return Err(interrupted());
+                }
+                match answer(message) {
+                    Some(Err(error)) if error.kind() == super::INTERRUPTED => return Err(error),
+                    Some(given) => drop(answers.insert(rank, given.map_err(|error| error.about(&member.name))?)),
+                    None => {}
+                }
+            }
+            if let Some(cause) = member.loss(&self.meeting) {
+                return Err(Kind::Device.error(format!("{cause} before the run began")));
+            }
+        }
+        if watch.listener.requests() > 0 {
+            return Err(interrupted());
+        } else if let Some(limit) = watch.timeout.filter(|&limit| watch.start.elapsed() > limit) {
+            refuse!(Device, "the nodes did not load the workload and compare their inputs within --timeout {limit:?}");
+        }
+        Ok(())
     }
 }

@@ -121,8 +121,11 @@ impl Node<'_> {
             (ToNode::Dismiss(verdict), ..) => return Ok(Some(verdict)),
             (ToNode::Brief(brief), ..) => Some(ToLeader::Ready(self.prepare(*brief))),
             (ToNode::Hash(files), _, Some((_, outfit))) => {
-                let go_on = || if self.listener.requests() > 0 { Err(interrupted()) } else { Ok(()) };
-                let hashes = files.iter().map(|(name, member)| outfit.environment.inputs[name].hash(member, &go_on));
+                // All that node 0 can say meanwhile is that the job has ended.
+                let mut go_on =
+                    || if self.listener.requests() > 0 || self.line.has_news() { Err(interrupted()) } else { Ok(()) };
+                let inputs = &outfit.environment.inputs;
+                let hashes = files.iter().map(|(name, member)| inputs[name].hash(member, &mut go_on));
                 Some(ToLeader::Hashes(hashes.collect()))
             }
             (ToNode::Begin(wanted, elapsed), processes, Some((workload, outfit))) => {
@@ -151,7 +154,7 @@ impl Node<'_> {
         Ok(None)
     }
 
-    fn prepare(&mut self, mut brief: Brief) -> Result<Inventories> {
+    fn prepare(&mut self, mut brief: Brief) -> Result<Option<Inventories>> {
         if let Some(name) = self.own.inputs.keys().find(|name| !brief.environment.inputs.contains_key(*name)) {
             refuse!(Usage, "it has --input {name}, and node 0 has not");
         }
@@ -163,8 +166,8 @@ impl Node<'_> {
         }
         let workload = Workload::compile(&brief.component, self.own.cache.as_deref(), Pacing::Epochs)?;
         let network = Some(self.standpoint.connect(&brief, &self.door, self.meeting)?);
-        let Brief { run, environment, hardware, limits, .. } = brief;
-        let inventories = inputs::inventories(&environment.inputs);
+        let Brief { run, environment, hardware, limits, inventories, .. } = brief;
+        let inventories = Some(inputs::inventories(&environment.inputs)).filter(|own| *own != inventories);
         let minutes = Minutes::since(Default::default(), Duration::ZERO);
         self.briefed = Some((workload, Outfit { run, environment, hardware, limits, minutes, network }));
         Ok(inventories)

@@ -21,6 +21,8 @@ use super::line;
 use super::protocol::Greeting;
 
 const REDIAL: Duration = Duration::from_millis(100);
+/// More than a jumbo frame. Where two ends disagree about the MTU, small packets pass and tensors do not.
+const LARGE_BEAT: usize = 10_000;
 
 pub(super) struct Gateway {
     run: u128,
@@ -101,7 +103,8 @@ impl Gateway {
 /// Keeps one end of a tether.
 pub(super) fn hold(Channel { mut reader, mut writer }: Channel, peer: u32, silence: Duration, events: Events) {
     tokio::spawn(async move {
-        while writer.send(&[]).await.is_ok() {
+        let mut sizes = (0..line::STEPS).cycle().map(|beat| if beat == 0 { LARGE_BEAT } else { 0 });
+        while writer.send(&vec![0; sizes.next().unwrap_or(0)]).await.is_ok() {
             sleep(line::step(silence)).await;
         }
     });

@@ -44,7 +44,7 @@ impl Leader {
         } else {
             None
         };
-        let (members, lost, heard, workers, complaints, network, come) = Default::default();
+        let (members, lost, heard, workers, complaints, network) = Default::default();
         Ok(Self {
             meeting,
             own,
@@ -52,7 +52,7 @@ impl Leader {
             address,
             secret,
             posted,
-            come,
+            come: Some(BTreeSet::new()),
             members,
             lost,
             heard,
@@ -69,23 +69,23 @@ impl Leader {
         loop {
             while let Ok(event) = self.door.events.1.try_recv() {
                 match event {
-                    Event::Applied(applicant, channel) => self.admit(applicant, channel)?,
+                    Event::Applied(applicant, channel) => {
+                        offers.remove(&applicant.rank);
+                        self.admit(applicant, channel)?;
+                    }
                     Event::Refused => refusals += 1,
                     Event::Unreachable(_) => {}
                 }
             }
             for (&rank, Member { line, door, name, .. }) in &mut self.members {
                 line.fill();
-                match line.receive() {
-                    Some(ToLeader::Offer(address, offer)) => {
-                        door.set_port(address.port());
-                        if !address.ip().is_unspecified() && !address.ip().is_loopback() {
-                            door.set_ip(address.ip());
-                        }
-                        offers.insert(rank, offer.map_err(|error| error.about(&name))?);
+                while let Some(message) = line.receive() {
+                    let ToLeader::Offer(address, offer) = message else { return Err(interrupted()) };
+                    door.set_port(address.port());
+                    if !address.ip().is_unspecified() && !address.ip().is_loopback() {
+                        door.set_ip(address.ip());
                     }
-                    Some(_) => return Err(interrupted()),
-                    None => {}
+                    offers.insert(rank, offer.map_err(|error| error.about(&name))?);
                 }
             }
             // A launcher may start it again.
@@ -102,7 +102,7 @@ impl Leader {
             if listener.requests() > 0 {
                 return Err(interrupted());
             } else if waited >= limit {
-                self.come = u32::MAX;
+                self.come = None;
                 let hint = match refusals {
                     0 => "to run on this machine alone, give --nodes 1",
                     _ => "a caller was turned away because it had another secret",
@@ -123,10 +123,10 @@ impl Leader {
 
     /// A node that does not fit ends the job, since the job cannot begin without it.
     fn admit(&mut self, applicant: Applicant, mut channel: Channel) -> Result<()> {
-        self.come = self.come.saturating_add(1);
-        let (rank, name) = (applicant.rank, applicant.name());
+        let (rank, process, name) = (applicant.rank, applicant.process, applicant.name());
+        self.come.iter_mut().for_each(|come| _ = come.insert((rank, process)));
         self.members.values_mut().for_each(|member| member.line.fill());
-        let twin = self.members.get(&rank).filter(|twin| twin.line.end.is_none());
+        let twin = self.members.get(&rank).filter(|twin| twin.line.end.is_none() && twin.process != process);
         let differing = self.own.terms.iter().find(|(term, value)| applicant.terms.get(*term) != Some(value));
         let objection = match (differing, twin) {
             (Some((term, ours)), _) => {
@@ -140,7 +140,7 @@ impl Leader {
                 let _ = self.door.reactor().block_on(answer(&mut channel, None));
                 let host = if near == far || far.is_loopback() { std::net::Ipv4Addr::UNSPECIFIED.into() } else { far };
                 let line = Line::new(channel, &self.door, self.meeting.patience.fence);
-                self.members.insert(rank, Member { name, line, door: (host, 0).into(), near });
+                self.members.insert(rank, Member { name, process, line, door: (host, 0).into(), near });
                 return Ok(());
             }
         };
@@ -157,22 +157,32 @@ impl Leader {
         listener.wake_by(self.door.alarm.bell());
         let (start, signals) = (Instant::now(), listener.requests());
         let patience = STRAGGLERS.min(self.meeting.join_timeout);
-        while self.come < self.meeting.nodes - 1 && start.elapsed() < patience && listener.requests() == 0 {
+        let others = self.meeting.nodes as usize - 1;
+        let mut come = self.come.take();
+        while let Some(come) = come.as_mut().filter(|come| come.len() < others)
+            && start.elapsed() < patience
+            && listener.requests() == 0
+        {
             match self.door.events.1.try_recv() {
-                Ok(Event::Applied(_, channel)) => {
-                    self.come += 1;
+                Ok(Event::Applied(applicant, channel)) => {
+                    come.insert((applicant.rank, applicant.process));
                     self.turn_away(channel, verdict.clone());
                 }
                 Ok(_) => {}
                 Err(_) => self.door.alarm.wait(patience.saturating_sub(start.elapsed())),
             }
         }
+        self.part(verdict, &|| listener.requests() > signals);
+    }
+
+    /// Tells the nodes that have come, and gives them a moment to leave.
+    pub fn part(mut self, verdict: &Verdict, is_hurried: &dyn Fn() -> bool) {
         self.members.values_mut().for_each(|member| member.line.send_now(&ToNode::Dismiss(verdict.clone())));
         let start = Instant::now();
         loop {
             self.members.values_mut().for_each(|member| member.line.fill());
             self.members.retain(|_, member| member.line.end.is_none());
-            if self.members.is_empty() || start.elapsed() >= PARTING || listener.requests() > signals {
+            if self.members.is_empty() || start.elapsed() >= PARTING || is_hurried() {
                 return;
             }
             self.door.alarm.wait(PARTING.saturating_sub(start.elapsed()));

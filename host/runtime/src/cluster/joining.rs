@@ -58,7 +58,8 @@ pub(super) fn join(meeting: &Meeting, door: &Door, listener: &Listener<'_>) -> R
                         None => "; without a shared home, give --coordinator and --secret-file",
                         Some(_) => "",
                     };
-                    refuse!(Device, "node 0 was not found {sought} within {limit:?} (--join-timeout): {last}{advice}")
+                    let missed = format!("node 0 was not found {sought} within {limit:?} (--join-timeout): {last}");
+                    refuse!(Device, "{missed}; if it has failed, its own output says why{advice}")
                 }
                 Ok(Err(error)) => break error,
                 Err(_) => {}

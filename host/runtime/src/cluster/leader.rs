@@ -24,6 +24,7 @@ const FREEZING: Duration = Duration::from_secs(1);
 
 pub(super) struct Member {
     pub name: String,
+    pub process: u32,
     pub line: Line,
     pub door: SocketAddr,
     /// The address at which it has reached node 0.
@@ -49,8 +50,8 @@ pub struct Leader {
     pub(super) address: SocketAddr,
     pub(super) secret: Secret,
     pub(super) posted: Option<Posted>,
-    /// How many nodes have asked to join.
-    pub(super) come: u32,
+    /// The ranks and processes that have asked to join, or `None` once no more are waited for.
+    pub(super) come: Option<BTreeSet<(u32, u32)>>,
     /// Those that are in the run, and those put out of it that have yet to leave.
     pub(super) members: BTreeMap<u32, Member>,
     /// With the cause.

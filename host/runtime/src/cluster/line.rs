@@ -18,7 +18,7 @@ use super::door::{Alarm, Door};
 use crate::framing::Buffer;
 
 /// Silence is counted in this many steps, so that a pause of this process is held against nobody.
-const STEPS: u32 = 40;
+pub(super) const STEPS: u32 = 40;
 /// The frames that may wait to be taken in.
 const WAITING: usize = 64;
 
@@ -97,6 +97,12 @@ impl Line {
                 Err(error) => self.end = Some(error),
             }
         }
+    }
+
+    /// Whether the other end has said something, or has gone.
+    pub fn has_news(&mut self) -> bool {
+        self.fill();
+        self.end.is_some() || !self.received.rest().is_empty()
     }
 
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {

@@ -44,6 +44,8 @@ pub(super) type Admission = Option<Verdict>;
 pub(super) struct Applicant {
     pub rank: u32,
     pub host: String,
+    /// Tells a node that has tired of waiting for an answer, and calls again, from another of its rank.
+    pub process: u32,
     /// What must be the same on every node, each with its name for people.
     pub terms: BTreeMap<String, String>,
 }
@@ -61,7 +63,8 @@ impl Applicant {
             ("--fence-timeout", format!("{:?}", meeting.patience.fence)),
         ];
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
-        Ok(Self { rank: meeting.rank, host, terms: terms.map(|(name, value)| (name.into(), value)).into() })
+        let terms = terms.map(|(name, value)| (name.into(), value)).into();
+        Ok(Self { rank: meeting.rank, host, process: crate::plan::fresh_name() as u32, terms })
     }
 
     pub fn name(&self) -> String {
@@ -86,6 +89,8 @@ pub(super) struct Brief {
     pub environment: Environment,
     pub hardware: Hardware,
     pub limits: Limits,
+    /// Those of node 0.
+    pub inventories: Inventories,
 }
 
 /// By the inputs' names.
@@ -111,8 +116,8 @@ pub(super) enum ToNode {
 pub(super) enum ToLeader {
     /// The first message, with what the node has to offer, encoded.
     Offer(SocketAddr, Result<Vec<u8>>),
-    /// Answers `Brief`.
-    Ready(Result<Inventories>),
+    /// Answers `Brief`, with the node's inventories unless they are node 0's, as on a shared file system.
+    Ready(Result<Option<Inventories>>),
     Hashes(Result<Vec<u128>>),
     Pass(WorkerId, ToCoordinator),
     NotStarted(WorkerId, Error),

@@ -63,7 +63,7 @@ impl Input {
     }
 
     /// It gives up at the first error of `go_on`.
-    pub fn hash(&self, member: &Member, go_on: &dyn Fn() -> Result<()>) -> Result<u128> {
+    pub fn hash(&self, member: &Member, go_on: &mut dyn FnMut() -> Result<()>) -> Result<u128> {
         let path = self.path_of(member);
         let failed = |error: io::Error| rdt_core::Kind::BadInput.error(error.to_string()).about(path.display());
         let (mut file, mut hash, mut chunk) = (File::open(&path).map_err(failed)?, Xxh3::new(), vec![0; 1 << 20]);

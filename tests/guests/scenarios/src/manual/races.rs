@@ -42,15 +42,13 @@ pub fn an_event_recorded_too_early(_: &Cast) -> Result<()> {
     holds(&first, &x, 1)
 }
 
-/// The receive comes first, so that it is the fill that is refused and the send keeps its partner.
+/// The end of a send says nothing of its receive.
 pub fn a_recv_against_a_fill(Cast { a, b, .. }: &Cast) -> Result<()> {
     let (receives, kernels, x) = (Stream::new()?, Stream::new()?, unwritten(BYTES)?);
     receives.recv(&x, b)?;
-    let sent = b.send(a, BYTES, 1)?;
-    pause()?;
+    b.send(a, BYTES, 1)?.get()?;
     refused("race", &kernels, kernels.fill(&x.slice(0, 24..40)?, 2, 0));
-    holds(&receives, &x, 1)?;
-    sent.get()
+    holds(&receives, &x, 1)
 }
 
 pub fn two_remote_writers(Cast { b, c, .. }: &Cast) -> Result<()> {
