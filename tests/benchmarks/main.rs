@@ -11,6 +11,7 @@ mod cluster;
 mod explore;
 mod footprint;
 mod futex;
+mod growth;
 #[path = "../e2e/cluster/lab.rs"]
 #[allow(dead_code, reason = "the benchmark cuts no links")]
 mod lab;
@@ -58,6 +59,7 @@ const JOBS: &[(&str, Job)] = &[
     ("explore", explore::measure),
     ("loss", loss::measure),
     ("scale", scale::measure),
+    ("growth", growth::measure),
     ("recording", recording::measure),
     ("languages-bandwidth", languages::measure_bandwidth),
     ("languages-round", languages::measure_round),

@@ -72,3 +72,59 @@ fn the_self_test_names_a_device_that_fails() {
     assert!(!failed.is_empty());
     assert!(failed.iter().all(|check| check["device"] != "cpu" && has_text(&check["detail"])));
 }
+
+const COMMANDS: [&str; 10] =
+    ["new", "build", "run", "explore", "replay", "bench", "compare", "list", "doctor", "completions"];
+
+#[test]
+fn every_command_has_help_with_examples() {
+    let help = |command: &str| Host::command(command).flags("--help").without_json().finish().stdout;
+    let listed = help("");
+    let listed = listed.split("\n\n").find_map(|part| part.strip_prefix("Commands:\n")).unwrap();
+    let listed =
+        listed.lines().filter(|line| !line.starts_with("   ")).filter_map(|line| line.split_whitespace().next());
+    assert_eq!(Vec::from_iter(listed.filter(|&name| name != "help")), COMMANDS);
+    for command in COMMANDS {
+        assert!(help(command).split_once("\nExample").unwrap().1.contains(&format!("rdt-host {command}")));
+    }
+    assert_eq!(
+        Host::command("--version").without_json().finish().stdout,
+        concat!("rdt-host ", env!("CARGO_PKG_VERSION"), "\n")
+    );
+}
+
+#[test]
+fn no_color_turns_colour_off() {
+    let help = || Host::command("--help").without_json().env("CLICOLOR_FORCE", "1");
+    assert!(help().env("NO_COLOR", "").finish().stdout.contains('\x1b'));
+    assert!(!help().env("NO_COLOR", "1").finish().stdout.contains('\x1b'));
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let complete = |words: &str| {
+        let script = format!(
+            r#"source <("$0" completions bash); COMP_WORDS=(rdt-host {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1))
+            $(complete -p rdt-host | grep -o '_rdt[a-z_-]*') rdt-host "${{COMP_WORDS[-1]}}" "${{COMP_WORDS[-2]}}"; echo "${{COMPREPLY[@]}}""#
+        );
+        Host::of("bash").word("-c").word(script).word(crate::host::BINARY).without_json().finish().stdout
+    };
+    assert_eq!([complete("ex"), complete("hel"), complete("run --fen")], ["explore\n", "help\n", "--fence-timeout\n"]);
+    for shell in ["zsh", "fish"] {
+        assert!(
+            Host::command("completions").word(shell).passes().report["script"]
+                .as_str()
+                .unwrap()
+                .contains("fence-timeout")
+        );
+    }
+}
+
+#[test]
+fn only_a_command_that_runs_a_workload_fails_with_the_keys_of_a_run() {
+    let refused = |words| Host::command(words).finish().exited(2, "error").report;
+    assert_eq!(refused("compare none.json none.json").as_object().unwrap().len(), 3);
+    for (words, simulated) in [("run none", false), ("run none --sim", true), ("explore --runs 0", true)] {
+        assert_eq!(refused(words)["simulated"], simulated);
+    }
+}

@@ -65,6 +65,30 @@ fn a_guest_has_the_stack_of_a_native_thread_and_a_trap_beyond_it() {
 }
 
 #[test]
+fn the_stack_can_be_raised() {
+    let folder = TempDir::new().unwrap();
+    let run = Host::run(linked(folder.path(), 3_000_000)).flags("--limit guest-stack-bytes=256M");
+    run.finish().exited(1, "failed").saying("divide by zero");
+}
+
+#[test]
+fn a_component_that_is_too_large_or_compiles_too_long_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let refused = |path: &Path, limit: &str| {
+        let run = Host::run(path).flags("--limit").flags(limit).env("XDG_CACHE_HOME", folder.path());
+        run.finish().exited(2, "error").saying(&format!("(--limit {})", limit.split('=').next().unwrap()));
+    };
+    refused(&linked(folder.path(), 1), "component-bytes=10K");
+    let body = "(local.set 0 (i32.mul (i32.load (local.get 0)) (local.get 0)))".repeat(500);
+    let functions = format!("(func (param i32) {body})").repeat(1000);
+    let slow = folder.path().join("slow.wasm");
+    let modules = wat::parse_str(format!("(component (core module (memory 1) {functions}))")).unwrap();
+    // After the header, a component's sections can be repeated.
+    fs::write(&slow, [&modules[..8], &modules[8..].repeat(8)].concat()).unwrap();
+    refused(&slow, "compile-seconds=1");
+}
+
+#[test]
 fn a_run_needs_no_cache() {
     let file = tempfile::NamedTempFile::new().unwrap();
     Host::run("ping-pong").arguments("--rounds 1").env("XDG_CACHE_HOME", file.path()).passes();

@@ -75,6 +75,10 @@ fn a_divergence_names_the_actor_the_step_and_both_sides() {
         None => body.into(),
     });
     let ended = changed.replay().finish().exited(4, "failed").of_kind("diverged");
+    assert_eq!(
+        (&ended.report["workload"], &ended.report["replay"]["divergence"]["actor"]),
+        (&"ping-pong".into(), &"driver".into())
+    );
     ended.saying("driver diverged at its step ").saying("recorded: it calls rdt:host/").saying("happened: it calls");
 }
 

@@ -32,6 +32,7 @@ mod files;
 mod js;
 mod kv_handoff;
 mod languages;
+mod limits;
 mod manual;
 mod manual_random;
 mod nccl;

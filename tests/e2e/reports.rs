@@ -84,3 +84,13 @@ fn the_plain_summary_shows_results_and_metrics() {
         assert!(ended.stdout.contains(text), "the summary lacks {text:?}");
     }
 }
+
+#[test]
+fn json_escapes_what_a_terminal_would_obey_and_a_summary_keeps_a_name_on_one_line() {
+    let text = "a\u{9b}2J\u{7f}\u{202e}\n\nz";
+    let run = || Host::guest("say-everywhere").argument(text);
+    let ended = run().finish();
+    assert!(ended.stdout.chars().all(|character| matches!(character, ' '..='~' | '\n')));
+    assert_eq!(ended.report["results"][text], text);
+    assert!(run().without_json().finish().stdout.contains(r"  a\u{9b}2J\u{7f}\u{202e}\n\nz  "));
+}

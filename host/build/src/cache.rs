@@ -23,10 +23,13 @@ pub struct Cache {
     spare: PathBuf,
 }
 
+pub fn cache_folder() -> Option<PathBuf> {
+    directories_next::BaseDirs::new().and_then(|it| path::absolute(it.cache_dir().join("rdt-host")).ok())
+}
+
 impl Cache {
     pub fn of_user() -> Self {
-        let home =
-            directories_next::BaseDirs::new().and_then(|it| path::absolute(it.cache_dir().join("rdt-host")).ok());
+        let home = cache_folder();
         let spare = std::env::temp_dir().join(format!("rdt-host-{}", rustix::process::geteuid().as_raw()));
         Self { home, spare: path::absolute(&spare).unwrap_or(spare) }
     }

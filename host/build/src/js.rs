@@ -5,6 +5,7 @@ use std::path::PathBuf;
 
 use serde::Deserialize;
 
+use crate::package::GET_NODE;
 use crate::{Cache, Error, Job, Language, Package, Result, Sources, Tool, Toolchain, disk, embedded};
 
 const TOOLS: Package = Package::Npm {
@@ -22,7 +23,6 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 const OLDEST_NODE: u32 = 20;
-const GET_NODE: &str = "install Node.js 20 or later with npm, from https://nodejs.org";
 
 /// The errors after these are only counted.
 const MOST_ERRORS: usize = 5;

@@ -21,7 +21,7 @@ mod template;
 mod tests;
 mod tool;
 
-pub use cache::Cache;
+pub use cache::{Cache, cache_folder};
 pub use disk::{publish, write_if_changed};
 pub use error::{Error, Result};
 pub use job::{Job, Progress};

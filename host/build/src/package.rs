@@ -4,8 +4,8 @@ use std::path::Path;
 
 use crate::{Error, Output, Result, Tool, disk};
 
-const GET_PIP: &str = "install Python 3 with pip, as with `sudo apt-get install python3-pip`";
-const GET_NPM: &str = "install Node.js 20 or later with npm, from https://nodejs.org";
+pub(crate) const GET_PIP: &str = "install Python 3 with pip, as with `sudo apt-get install python3-pip`";
+pub(crate) const GET_NODE: &str = "install Node.js 20 or later with npm, from https://nodejs.org";
 
 /// Tools at pinned versions. The title, such as "componentize-py 0.25.1", is for people.
 #[derive(Debug)]
@@ -57,7 +57,7 @@ fn npm(manifest: &str, lock: &str, folder: &Path) -> Result<Output> {
     disk::publish(&folder.join("package-lock.json"), lock.as_bytes())?;
     // npm's own cache is in the home folder, which may be read-only, and would only hold a second copy.
     let downloads = disk::scratch(folder, "downloads-")?;
-    let install = Tool::new("npm", GET_NPM).args(["ci", "--ignore-scripts", "--include=optional", "--loglevel=error"]);
+    let install = Tool::new("npm", GET_NODE).args(["ci", "--ignore-scripts", "--include=optional", "--loglevel=error"]);
     let install = install.args(["--no-audit", "--no-fund", "--no-update-notifier", "--logs-max=0"]);
     let install = install.args(["--fetch-retries=1", "--fetch-retry-mintimeout=1000"]);
     install.arg("--cache").arg(downloads.path()).current_dir(folder).run()

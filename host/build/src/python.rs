@@ -111,13 +111,13 @@ type List = (PathBuf, Option<Vec<u8>>);
 
 /// The first file, and then those that it names with `-r` or `-c`.
 fn requirement_lists(first: PathBuf) -> Vec<List> {
-    let (mut lists, mut waiting) = (Vec::<List>::new(), vec![first]);
+    let (mut lists, mut seen, mut waiting) = (Vec::<List>::new(), std::collections::BTreeSet::new(), vec![first]);
     while let Some(file) = waiting.pop() {
-        if lists.iter().any(|(seen, _)| seen.canonicalize().ok().is_some_and(|it| file.canonicalize().ok() == Some(it)))
-        {
+        if file.canonicalize().is_ok_and(|path| !seen.insert(path)) {
             continue;
         }
-        let bytes = fs::read(&file).ok();
+        // A pipe or a device might never end.
+        let bytes = file.is_file().then(|| fs::read(&file).ok()).flatten();
         for line in String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).lines() {
             let line = line.split(" #").next().unwrap_or_default().trim_start_matches(['\u{feff}', ' ', '\t']);
             let named = ["--requirement", "--constraint", "-r", "-c"].iter().find_map(|flag| line.strip_prefix(flag));

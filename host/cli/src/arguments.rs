@@ -11,19 +11,25 @@ use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use rdt_build::LANGUAGES;
 use rdt_core::coordinator::Patience;
+use rdt_core::limits::Limit;
 use rdt_sim::{Link, Schedule};
 
 use self::bench::Bench;
 pub use self::cluster::{Cluster, MOST_NODES};
-use crate::helper::Task;
-use crate::values::{Faults, faults, link, named_path, percent, positive_time, size, time};
+use crate::subprocess::Task;
+use crate::values::{Faults, faults, limit, link, named_path, percent, positive_time, size, time};
 
 /// Seeds lie below this, so that JSON keeps them.
 pub const SEEDS: u64 = 1 << 53;
 
 /// Runs sandboxed Wasm workloads that move tensors between processes
 #[derive(Debug, Parser)]
-#[command(name = "rdt-host", version, after_help = "Set RDT_LOG=info, debug or trace for logs.")]
+#[command(name = "rdt-host", version)]
+#[command(after_help = "Examples:
+  rdt-host run weight-sync
+  rdt-host explore early-release -- --buggy
+
+Set RDT_LOG=info, debug or trace for logs.")]
 pub struct Cli {
     /// Print one JSON document on stdout, and all else on stderr
     #[arg(long, global = true)]
@@ -82,12 +88,22 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host compare base.json new.json")]
     Compare(Compare),
     /// List the bundled workloads
+    #[command(after_help = "Example:\n  rdt-host list --json")]
     List,
     /// Show the devices, transports and toolchains of this machine
+    #[command(after_help = "Examples:\n  rdt-host doctor\n  rdt-host doctor --self-test")]
     Doctor {
         /// Also check each one that is present, end to end
         #[arg(long)]
         self_test: bool,
+    },
+    /// Print a script that completes commands and flags in a shell
+    #[command(after_help = "Examples:
+  source <(rdt-host completions bash)
+  rdt-host completions fish > ~/.config/fish/completions/rdt-host.fish")]
+    Completions {
+        /// The shell that is to read it
+        shell: clap_complete::Shell,
     },
     #[command(hide = true, subcommand)]
     Helper(Task),
@@ -181,6 +197,15 @@ pub struct Replay {
     /// End after this much real time, such as 90s or 5m
     #[arg(long, value_name = "TIME", value_parser = time)]
     pub timeout: Option<Duration>,
+    #[command(flatten)]
+    pub bounds: Bounds,
+}
+
+#[derive(Debug, Args)]
+pub struct Bounds {
+    /// Change one of the limits on a workload, as in guest-memory-bytes=256M; a wrong name lists them all
+    #[arg(long = "limit", value_name = "NAME=N", value_parser = limit)]
+    pub limits: Vec<(Limit, u64)>,
 }
 
 #[derive(Debug, Args)]
@@ -213,6 +238,8 @@ pub struct Job {
     /// A file or folder that the workload may read
     #[arg(long = "input", value_name = "NAME=PATH", value_parser = named_path())]
     pub inputs: Vec<(String, PathBuf)>,
+    #[command(flatten)]
+    pub bounds: Bounds,
     /// The workload's own arguments
     #[arg(last = true, value_name = "ARGS")]
     pub arguments: Vec<String>,

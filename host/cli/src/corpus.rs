@@ -36,7 +36,10 @@ impl Corpus {
             match word.parse() {
                 Ok(seed) if seed < SEEDS => seeds.push(seed),
                 _ if word.is_empty() => {}
-                _ => refuse!(BadInput, "{shown}, line {number}: {word:.40?} is not a seed, a whole number below 2^53"),
+                _ => {
+                    let word = format!("{word:.40}");
+                    refuse!(BadInput, "{shown}, line {number}: {word:?} is not a seed, a whole number below 2^53")
+                }
             }
         }
         let separator = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };

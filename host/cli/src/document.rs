@@ -3,7 +3,8 @@
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use rdt_core::coordinator::{Ending, Finding, Tally};
+use rdt_core::Finding;
+use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::fabric::TransportInfo;
 use rdt_core::message::{Channel, Traffic};
 use rdt_core::{Error, Kind, Result, refuse};
@@ -13,7 +14,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::building::TOOLCHAIN;
-use crate::console::say;
+use crate::console::{harmless_json, say};
 use crate::record::Record;
 use crate::summary::count;
 
@@ -202,7 +203,8 @@ impl Document {
         }
         if json && !self.follows {
             self.keys.extend([("format".into(), FORMAT.into()), ("status".into(), self.verdict.status.into())]);
-            if let Err(error) = writeln!(stdout, "{:#}", Value::Object(self.keys)).and_then(|()| stdout.flush())
+            let text = harmless_json(&format!("{:#}", Value::Object(self.keys)));
+            if let Err(error) = writeln!(stdout, "{text}").and_then(|()| stdout.flush())
                 && error.kind() != std::io::ErrorKind::BrokenPipe
             {
                 say(Channel::Stderr, &format!("error: cannot write the result: {error}"));
@@ -215,9 +217,9 @@ impl Document {
 
 /// A line for each actor of a run that was cut short: first those that a finding names, and the idle ones last.
 fn waits(tally: &Tally) -> String {
-    let named = |actor: &String| tally.findings.iter().any(|finding| finding.actors.contains(actor));
+    let named = std::collections::BTreeSet::from_iter(tally.findings.iter().flat_map(|finding| &finding.actors));
     let mut waits = Vec::from_iter(&tally.waiting);
-    waits.sort_by_cached_key(|wait| (!named(&wait.actor), wait.idle));
+    waits.sort_by_cached_key(|wait| (!named.contains(&wait.actor), wait.idle));
     let more = waits.len().checked_sub(MOST_WAITS + 1).map(|more| format!("and {} more; see --json", more + 1));
     let lines = waits.iter().take(MOST_WAITS).map(|wait| wait.message.clone()).chain(more);
     lines.flat_map(|line| ["\n  ".into(), line]).collect()

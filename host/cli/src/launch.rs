@@ -1,12 +1,11 @@
 //! From a choice of workload to its record: what every run needs around it, and the live run itself.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Ending, Patience};
-use rdt_core::limits::{Limits, check};
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::message::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::{Listener, Plan};
@@ -14,13 +13,14 @@ use rdt_sandbox::{Environment, Input, Pacing, Staging, Workload};
 use serde_json::{Value, json};
 
 use crate::arguments::Job;
+use crate::compiling::Component;
 use crate::console::{Console, say};
 use crate::document::Document;
 use crate::machine::Machine;
 use crate::record::Record;
 use crate::recorder::{Keep, RELEASE, Recorder, Start};
 use crate::workloads::Source;
-use crate::{STOPPER, cluster, helper};
+use crate::{STOPPER, cluster, subprocess};
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -33,6 +33,7 @@ pub struct Request {
     pub seed: u64,
     pub timeout: Option<Duration>,
     pub patience: Patience,
+    pub limits: Limits,
     pub keep: Keep,
 }
 
@@ -49,6 +50,7 @@ impl Request {
             seed: job.seed,
             timeout: job.timeout,
             patience,
+            limits: Limits::default().with(job.bounds.limits),
             keep,
         };
         request.keep.check(request.paths(&source))?;
@@ -80,7 +82,7 @@ fn by_name(flag: &str, given: Vec<(String, PathBuf)>, known: Option<&[&str]>) ->
 pub struct Stage {
     pub workload: Workload,
     /// Kept only for a recording, or for other nodes.
-    component: Cow<'static, [u8]>,
+    component: Component,
     pub recorder: Option<Recorder>,
     pub environment: Environment,
     pub limits: Limits,
@@ -94,16 +96,17 @@ pub struct Stage {
 impl Stage {
     /// With `json`, what guests print goes to stderr.
     pub fn set(source: &Source, request: &Request, pacing: Pacing, json: bool) -> Result<Self> {
-        let (start, limits) = (Instant::now(), Limits::default());
-        check("workers", request.workers.unwrap_or(1), limits.workers)
+        let (start, limits) = (Instant::now(), request.limits);
+        limits
+            .check(Limit::Workers, "workers", request.workers.unwrap_or(1))
             .map_err(|error| Kind::Usage.error(error.message()))?;
         let inputs =
             request.inputs.iter().map(|(name, path)| Ok((name.clone(), Input::open(path)?))).collect::<Result<_>>()?;
 
         let console = Console::new(&source.name(), json);
-        let (workload, component) = source.compile(pacing, &console)?;
+        let (workload, component) = source.compile(pacing, limits, &console)?;
         let component =
-            if request.keep.record.is_some() || cluster::leader().is_some() { component } else { Cow::default() };
+            if request.keep.record.is_some() || cluster::leader().is_some() { component } else { Component::default() };
         let listener = STOPPER.listen();
         let stagings = request.outputs.values().map(|path| Staging::new(path)).collect::<Result<Vec<_>>>()?;
         let environment = Environment {
@@ -119,7 +122,8 @@ impl Stage {
     /// Opens the files that the next run is to be kept in.
     pub fn keep(&mut self, keep: &Keep, seed: u64, simulated: bool) -> Result<()> {
         let (arguments, functions) = (self.environment.arguments.clone(), self.workload.functions().into());
-        let start = Start { release: RELEASE.into(), simulated, arguments, seed, functions };
+        let limits = Limit::ALL.map(|limit| (limit.name().into(), self.limits[limit])).into();
+        let start = Start { release: RELEASE.into(), simulated, arguments, seed, functions, limits };
         self.recorder = Recorder::begin(keep, &start, &std::mem::take(&mut self.component))?;
         Ok(())
     }
@@ -176,7 +180,7 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
         limits: stage.limits,
         timeout: request.timeout,
         patience: request.patience,
-        worker_command: helper::worker_command(request.drill),
+        worker_command: subprocess::worker_command(request.drill),
     };
     let mut leader = cluster::leader();
     if let Some(leader) = &mut *leader {

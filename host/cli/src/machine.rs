@@ -12,7 +12,7 @@ use rdt_transport::{Pool, REGISTRY, Registration, registration};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::{self, Device};
-use crate::helper::{self, Gpus, Survey};
+use crate::survey::{self, Gpus, Survey};
 
 /// It needs one card to be able to read the other's memory.
 const PEER_TO_PEER: &str = "cuda-ipc";
@@ -60,7 +60,7 @@ impl Machine {
     pub fn choose(choice: &arguments::Hardware, timeout: Option<Duration>) -> Result<Self> {
         let named = choice.transport.as_deref().map(transport_named).transpose()?;
         let wanted = wanted(&choice.device, named)?;
-        let survey = helper::survey(wanted.is_empty() || wanted.contains(&Memory::Cuda), timeout)?;
+        let survey = survey::survey(wanted.is_empty() || wanted.contains(&Memory::Cuda), timeout)?;
         Self::of(&survey, wanted, named, choice.memory)
     }
 

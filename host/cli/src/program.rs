@@ -1,18 +1,20 @@
 //! From the command line to the exit code.
 
+use std::ffi::OsString;
 use std::sync::LazyLock;
 
 use clap::Parser;
 use rdt_core::Kind;
 use rdt_core::coordinator::Ending;
 use rdt_runtime::Stopper;
+use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
 use crate::cluster::Own;
 use crate::document::{Document, Verdict};
-use crate::{cluster, commands, console, helper, report};
+use crate::{cluster, commands, console, report, subprocess};
 
 pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
@@ -28,7 +30,7 @@ pub fn main() -> u8 {
         Err(error) => return refuse_arguments(&error),
     };
     let document = match command {
-        Command::Helper(task) => helper::perform(task),
+        Command::Helper(task) => subprocess::perform(task),
         _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
         Command::Run(arguments) => commands::run(arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),
@@ -43,17 +45,34 @@ pub fn main() -> u8 {
         }
         Command::Compare(arguments) => commands::compare(&arguments),
         Command::Doctor { self_test } => commands::doctor(self_test),
+        Command::Completions { shell } => Ok(commands::completions(shell, json)),
         Command::List => Ok(commands::list()),
     };
-    let document = document.unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)));
+    let document = document.unwrap_or_else(|error| cut_off(&Ending::Failed(error)));
     let (verdict, code) = (document.verdict(), document.print(json));
     cluster::dismiss(&verdict);
     code
 }
 
+fn own_words() -> impl Iterator<Item = OsString> {
+    std::env::args_os().skip(1).take_while(|word| word != "--")
+}
+
+/// For a command that has made no document of its own, and whose words may not even have been understood.
+fn cut_off(ending: &Ending) -> Document {
+    let command = own_words().find(|word| word != "--json").unwrap_or_default();
+    let simulated = command == "explore" || own_words().any(|word| word == "--sim");
+    match command.to_str() {
+        Some("run" | "explore" | "replay" | "bench") => {
+            Document::unstarted(ending).with(json!({"simulated": simulated}))
+        }
+        _ => Document::new(Verdict::of(ending), String::new()),
+    }
+}
+
 /// clap's own help and errors, and with `--json` a document too.
 fn refuse_arguments(error: &clap::Error) -> u8 {
-    let json = std::env::args_os().take_while(|word| word != "--").any(|word| word == "--json");
+    let json = own_words().any(|word| word == "--json");
     if !json {
         let _ = error.print();
         return error.exit_code() as u8;
@@ -61,7 +80,7 @@ fn refuse_arguments(error: &clap::Error) -> u8 {
     let text = error.render().to_string();
     if error.use_stderr() {
         let cause = Kind::Usage.error(text.trim_start_matches("error: ").trim_end());
-        return Document::unstarted(&Ending::Failed(cause)).print(true);
+        return cut_off(&Ending::Failed(cause)).print(true);
     }
     Document::new(Verdict::of(&Ending::Passed), text).print(true)
 }
@@ -73,7 +92,7 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
                 console::clear_line();
-                let document = Document::unstarted(&Ending::Interrupted);
+                let document = cut_off(&Ending::Interrupted);
                 let (verdict, code) = (document.verdict(), document.print(json));
                 cluster::abandon(&verdict);
                 std::process::exit(code.into())

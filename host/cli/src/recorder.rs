@@ -1,6 +1,7 @@
 //! `--record`, `--trace` and `--report`: the first and last entries of a recording, and the files that a run's
 //! journal goes to.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
@@ -30,6 +31,9 @@ pub struct Start {
     pub arguments: Vec<String>,
     pub seed: u64,
     pub functions: Vec<String>,
+    /// By name. One that is missing has its default.
+    #[serde(default)]
+    pub limits: BTreeMap<String, u64>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdt_core::coordinator::{Ending, Patience};
-use rdt_core::limits::Limits;
+use rdt_core::limits::{Limit, Limits};
 use rdt_sandbox::{Environment, Workload};
 use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
 use serde::{Deserialize, Serialize};
@@ -58,12 +58,13 @@ impl Rerun {
         self,
         workload: Workload,
         arguments: Vec<String>,
+        limits: Limits,
         is_late: &(dyn Fn() -> bool + Sync),
     ) -> Option<Kept> {
         let plan = Plan {
             workload,
             environment: Environment { arguments, ..Environment::default() },
-            workers: self.workers.filter(|workers| (1..=Limits::default().workers).contains(&u64::from(*workers))),
+            workers: self.workers.filter(|workers| (1..=limits[Limit::Workers]).contains(&u64::from(*workers))),
             nodes: self.nodes.unwrap_or(1).clamp(1, MOST_NODES),
             memory: self.memory,
             transport: simulation::transport_named(self.transport.as_deref()).ok()?,
@@ -73,7 +74,7 @@ impl Rerun {
                 .copied()
                 .filter(|it| self.faults.iter().any(|name| name == it.name()))
                 .collect(),
-            limits: Limits::default(),
+            limits,
             patience: Patience { stall: self.patience.0, fence: self.patience.1 },
             max_steps: Some(self.max_steps),
         };

@@ -8,9 +8,9 @@ use rdt_transport::{REGISTRY, Registration};
 use serde::Serialize;
 
 use crate::document;
-use crate::helper::{Gpus, Survey};
 use crate::launch::{Request, launch};
 use crate::machine::Machine;
+use crate::survey::{Gpus, Survey};
 use crate::workloads::{SELF_TEST, Source};
 
 /// A broken driver must not make the self-test hang.

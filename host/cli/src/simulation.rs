@@ -34,7 +34,7 @@ pub fn transport_for(name: Option<&str>, nodes: u32, simulator: &Simulator) -> R
         refuse!(Usage, "the fault {} needs --nodes 2 or more", fault.name());
     }
     let transport = transport_named(name)?;
-    transport.filter(|_| nodes > 1).map_or(Ok(()), |it| check_crosses(it.name, it.crossing()))?;
+    transport.filter(|_| nodes > 1).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
     Ok(transport)
 }
 

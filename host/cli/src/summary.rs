@@ -7,7 +7,7 @@ use rdt_core::coordinator::Metric;
 use rdt_core::error::Size;
 use serde_json::Value;
 
-use crate::console::harmless;
+use crate::console::{clipped, harmless};
 use crate::document::{self, Verdict};
 use crate::record::Record;
 
@@ -40,7 +40,7 @@ pub fn summary(record: &Record) -> String {
     if tally.workers == 0 && tally.results.is_empty() && tally.metrics.is_empty() {
         return String::new();
     }
-    let row = |name: &str, text: String| vec![name.to_owned(), text];
+    let row = |name: &str, text: String| vec![cell(name), text];
     let mut rows = Vec::from_iter(
         virtual_time.map(|time| row("simulated", format!("{}; every time below is virtual", span(time)))),
     );
@@ -74,7 +74,7 @@ fn span(time: Duration) -> String {
 pub fn amount(amount: f64, unit: &str) -> String {
     match Duration::try_from_secs_f64(amount) {
         Ok(time) if unit == "s" => span(time),
-        _ => format!("{} {unit}", amount as f32),
+        _ => format!("{} {}", amount as f32, cell(unit)),
     }
 }
 
@@ -84,9 +84,10 @@ fn distribution(metric: &Metric) -> String {
 }
 
 fn shortened(value: &Value) -> String {
-    let text = value.as_str().map_or_else(|| value.to_string(), String::from);
-    match text.char_indices().nth(WIDEST_VALUE) {
-        Some((end, _)) => format!("{}...", &text[..end]),
-        None => text,
-    }
+    value.as_str().map_or_else(|| cell(&value.to_string()), cell)
+}
+
+/// A guest's text as one short line, since a table pads each line of a cell to its column's width.
+pub fn cell(text: &str) -> String {
+    clipped(text, WIDEST_VALUE).replace('\n', "\\n")
 }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rdt_core::limits::{Limit, Limits};
 use rdt_sim::{Choice, LINKS, Link};
 
 pub fn size(text: &str) -> Result<u64, String> {
@@ -12,6 +13,18 @@ pub fn size(text: &str) -> Result<u64, String> {
         Ok(bytes @ 1..=LARGEST) => Ok(bytes),
         _ => Err("give from 1 byte to 64T, as in 4096, 64K or 1.5G (powers of 1024)".into()),
     }
+}
+
+pub fn limit(text: &str) -> Result<(Limit, u64), String> {
+    let (name, amount) = text.split_once('=').unwrap_or((text, ""));
+    let Some(limit) = Limit::named(name) else {
+        return Err(format!("there is no limit {name:?}; the limits are {}", Limit::ALL.map(Limit::name).join(", ")));
+    };
+    let amount = parse_size::Config::new().with_binary().parse_size(amount).ok();
+    let amount = amount.filter(|amount| (1..=limit.most()).contains(amount));
+    amount
+        .map(|amount| (limit, amount))
+        .ok_or_else(|| format!("give from 1 to {}, as in {name}={}", limit.most(), Limits::default()[limit]))
 }
 
 /// A bare number is seconds.

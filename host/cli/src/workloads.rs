@@ -4,16 +4,14 @@ use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
 use rdt_build::{Progress, Project};
-use rdt_core::error::Size;
+use rdt_core::limits::Limits;
 use rdt_core::message::Channel;
 use rdt_core::{Result, refuse};
 use rdt_sandbox::{Input, Pacing, Workload};
 
 use crate::building::{self, refusal};
+use crate::compiling::{self, Component};
 use crate::console::{Console, say};
-
-/// Fifty times a component that holds the Python runtime.
-const LARGEST: u64 = 1 << 30;
 
 #[derive(Debug)]
 pub struct Bundled {
@@ -94,10 +92,10 @@ impl Source {
     }
 
     /// Gives the component too.
-    pub fn compile(&self, pacing: Pacing, console: &Console) -> Result<(Workload, Cow<'static, [u8]>)> {
+    pub fn compile(&self, pacing: Pacing, limits: Limits, console: &Console) -> Result<(Workload, Component)> {
         let bytes = match self {
             Self::Bundled(workload) => Cow::Borrowed(workload.component),
-            Self::File(path) => Cow::Owned(read(&Input::open(path)?)?),
+            Self::File(path) => Cow::Owned(read(&Input::open(path)?, &limits)?),
             Self::Project(_, project) => {
                 let component = building::component(project, console)?;
                 component.warnings.iter().for_each(|warning| console.warn(warning));
@@ -105,21 +103,17 @@ impl Source {
             }
         };
         console.stage("compiling");
-        let workload =
-            Workload::compile(&bytes, cache().as_deref(), pacing).map_err(|error| error.about(self.name()))?;
-        Ok((workload, bytes))
+        let component = Component::new(bytes);
+        let workload = compiling::compile(&component, &limits, move |bytes, cache| {
+            Workload::compile(bytes, cache, pacing, &limits)
+        });
+        Ok((workload.map_err(|error| error.about(self.name()))?, component))
     }
 }
 
-fn read(file: &Input) -> Result<Vec<u8>> {
+fn read(file: &Input, limits: &Limits) -> Result<Vec<u8>> {
     let size = file.file_size()?;
     Workload::check_start(&file.read(0, size.min(64))?).map_err(|error| error.about(file.shown()))?;
-    if size > LARGEST {
-        refuse!(BadInput, "{}: a component of {} is past the limit of {}", file.shown(), Size(size), Size(LARGEST));
-    }
+    compiling::check_size(size, limits).map_err(|error| error.about(file.shown()))?;
     file.read(0, size)
-}
-
-pub fn cache() -> Option<PathBuf> {
-    directories_next::BaseDirs::new().map(|folders| folders.cache_dir().join("rdt-host/compiled"))
 }

@@ -14,6 +14,7 @@ extern crate alloc;
 pub mod coordinator;
 pub mod error;
 pub mod fabric;
+mod finding;
 pub mod id;
 pub mod limits;
 pub mod message;
@@ -27,3 +28,4 @@ pub mod work;
 pub mod worker;
 
 pub use error::{Error, Kind, Result};
+pub use finding::Finding;

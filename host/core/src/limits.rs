@@ -1,48 +1,112 @@
-//! The bounds on what a workload may ask for.
+//! The bounds on what a workload may ask for. `docs/limits.md` has the same table.
+
+use core::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
 use crate::{Result, refuse};
 
-/// Each limit is well above real use. Past one, the request is refused at once with a `limit` error.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Limits {
-    /// Worker processes in a run.
-    pub workers: u64,
-    /// Live actors on one worker.
-    pub actors: u64,
-    /// Handles that one actor holds.
-    pub handles: u64,
-    /// Bytes in one payload, or in one `read` or `write`.
-    pub in_band_bytes: u64,
-    /// Bytes in the name of an actor, method, result or metric.
-    pub name_bytes: u64,
-    /// Axes of a tensor.
-    pub rank: u64,
-    /// Entries of one index list.
-    pub indices: u64,
-    /// Results, and metrics, that one actor reports.
-    pub reports: u64,
-    /// Manual streams of one actor.
-    pub streams: u64,
-    /// Separate runs of bytes in one manual view.
-    pub runs: u64,
+const K: u64 = 1 << 10;
+const M: u64 = 1 << 20;
+const G: u64 = 1 << 30;
+
+macro_rules! limits {
+    ($($(#[$doc:meta])* $limit:ident, $name:literal, $default:expr, $most:expr;)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Limit {
+            $($(#[$doc])* $limit,)*
+        }
+
+        impl Limit {
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$limit),*];
+
+            /// As `--limit` and recordings spell it, for good.
+            pub fn name(self) -> &'static str {
+                [$($name),*][self as usize]
+            }
+
+            /// How far it can be raised.
+            pub fn most(self) -> u64 {
+                [$($most),*][self as usize]
+            }
+        }
+
+        impl Default for Limits {
+            fn default() -> Self {
+                Self([$($default),*])
+            }
+        }
+    };
 }
 
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            workers: 4096,
-            actors: 8192,
-            handles: 1 << 23,
-            in_band_bytes: 1 << 28,
-            name_bytes: 4096,
-            rank: 32,
-            indices: 1 << 24,
-            reports: 1 << 20,
-            streams: 1024,
-            runs: 1 << 20,
+limits! {
+    /// A recording's entry holds no more than the most.
+    ComponentBytes, "component-bytes", 512 * M, G;
+    CompileSeconds, "compile-seconds", 600, M;
+    /// All the Wasm memories and tables of one actor.
+    GuestMemoryBytes, "guest-memory-bytes", 4 * G, 1024 * G;
+    /// As on a native thread. Interpreters set their recursion limits by that.
+    GuestStackBytes, "guest-stack-bytes", 8 * M, G;
+    /// Their ids have 16 bits, and restarts take ids too.
+    Workers, "workers", 4 * K, 32 * K;
+    /// The living ones on one worker.
+    Actors, "actors", 8 * K, M;
+    Handles, "handles", 8 * M, 32 * M;
+    /// The calls of a run, and the fetches of a worker, that have not ended. Nobody need hold their handles.
+    PendingOps, "pending-ops", 2 * M, G;
+    PayloadBytes, "payload-bytes", 256 * M, G;
+    QueuedBytes, "queued-bytes", 256 * M, 1024 * G;
+    /// JSON parsers refuse more than 128 levels, and a document or a recording adds a few of its own.
+    Nesting, "nesting", 100, 120;
+    NameBytes, "name-bytes", 4 * K, M;
+    Rank, "rank", 32, 128;
+    Indices, "indices", 16 * M, 64 * M;
+    LogBytes, "log-bytes", G, 1024 * 1024 * G;
+    Results, "results", M, G;
+    /// All the results of one actor, with their keys.
+    ResultBytes, "result-bytes", 256 * M, G;
+    /// Each can take half a megabyte.
+    Metrics, "metrics", 16 * K, G;
+    Streams, "streams", K, M;
+    /// Separate runs of bytes in one manual view.
+    Runs, "runs", M, 64 * M;
+    Sites, "sites", M, G;
+    Notifications, "notifications", M, G;
+}
+
+/// Each is well above real use. Past one, a request is refused at once with a `limit` error.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Limits([u64; Limit::ALL.len()]);
+
+impl Index<Limit> for Limits {
+    type Output = u64;
+
+    fn index(&self, limit: Limit) -> &u64 {
+        &self.0[limit as usize]
+    }
+}
+
+impl Limit {
+    pub fn named(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|limit| limit.name() == name)
+    }
+}
+
+impl Limits {
+    /// Each value is brought within its limit's range.
+    pub fn with(mut self, changes: impl IntoIterator<Item = (Limit, u64)>) -> Self {
+        changes.into_iter().for_each(|(limit, value)| self.0[limit as usize] = value.clamp(1, limit.most()));
+        self
+    }
+
+    /// Refuses `amount` of `what` if it is past `limit`.
+    #[inline]
+    pub fn check(&self, limit: Limit, what: &str, amount: impl TryInto<u64>) -> Result<()> {
+        let amount = amount.try_into().unwrap_or(u64::MAX);
+        if amount > self[limit] {
+            refuse!(Limit, "{amount} {what} are past the limit of {} (--limit {})", self[limit], limit.name());
         }
+        Ok(())
     }
 }
 
@@ -63,8 +127,8 @@ impl Default for Queues {
     }
 }
 
-/// Refuses `amount` of `what` if it is past `limit`.
-pub fn check(what: &str, amount: impl TryInto<u64>, limit: u64) -> Result<()> {
+/// As [`Limits::check`], for a bound that nobody can change.
+pub fn check_fixed(what: &str, amount: impl TryInto<u64>, limit: u64) -> Result<()> {
     let amount = amount.try_into().unwrap_or(u64::MAX);
     if amount > limit {
         refuse!(Limit, "{amount} {what} are past the limit of {limit}");

@@ -10,7 +10,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::coordinator::Finding;
+use crate::Finding;
 use crate::id::{ActorId, ObjectId, WorkId, WorkerId};
 use crate::order::Clock;
 use crate::stance::Stance;

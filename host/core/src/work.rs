@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, StreamKey, WorkId, WorkerId};
 use crate::pattern::Pattern;
-use crate::tensor::Walk;
+use crate::tensor::{Layout, Walk};
 
 /// A kind of memory. A worker has one pool of each kind that it offers, and addresses are offsets into a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -160,5 +160,22 @@ pub enum Output {
 impl Passage {
     pub fn bytes(&self) -> u64 {
         self.walks.iter().map(Walk::bytes).sum()
+    }
+}
+
+impl Region {
+    pub fn of(memory: Memory, layout: &Layout) -> Self {
+        Self { memory, gather: Walk::gather(layout) }
+    }
+}
+
+impl Work {
+    /// Within one worker.
+    pub(crate) fn copy(from: (Memory, &Layout), to: (Memory, &Layout)) -> Self {
+        if from.0 == to.0 {
+            Self::Copy(from.0, alloc::vec![Walk::between(from.1, to.1)])
+        } else {
+            Self::Cross { from: Region::of(from.0, from.1), to: Region::of(to.0, to.1) }
+        }
     }
 }

@@ -3,6 +3,8 @@
 //! Each process adds *entries* to its [`Journal`]. A [`Scribe`] takes them all in, and a [`Reader`] gives them back.
 //! `docs/recording-format.md` specifies every byte. The format is permanent, and this crate's interface is not.
 
+#![forbid(unsafe_code)]
+
 mod container;
 mod digest;
 mod entry;

@@ -13,7 +13,7 @@ use crate::bell::Linger;
 use crate::cluster::{Leader, News};
 use crate::link::Link;
 use crate::node::{Minutes, Node, Post};
-use crate::plan::{Plan, fresh_name};
+use crate::plan::Plan;
 use crate::processes::{Processes, environment_failed};
 use crate::stopper::Listener;
 use crate::watch::Watch;
@@ -37,7 +37,7 @@ pub fn run(
     let config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
     let (minutes, network) = (Minutes::since(journal, Duration::ZERO), leader.as_mut().map(|it| it.network()));
     let driver = Node::new(config, workload.clone(), environment.clone(), minutes, None).map_err(environment_failed)?;
-    let name = network.as_ref().map_or_else(fresh_name, |network| network.run);
+    let name = network.as_ref().map_or_else(rand::random, |network| network.run);
     let outfit = Outfit { run: name, environment, hardware, limits, minutes, network };
     let processes = Processes::new(worker_command, &workload, outfit)?;
     listener.wake_by(processes.bell.clone());
@@ -47,7 +47,7 @@ pub fn run(
     let mut run = Run {
         timeout,
         deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-        coordinator: Coordinator::new(patience, false),
+        coordinator: Coordinator::new(patience, limits, false),
         watch: Watch::new(patience),
         driver,
         processes,

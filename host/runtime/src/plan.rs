@@ -1,7 +1,6 @@
 //! All that is decided before a run starts.
 
 use std::ffi::OsString;
-use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -28,12 +27,6 @@ pub struct Plan {
     pub patience: Patience,
     /// The program and arguments that lead to [`serve`](crate::serve) in this same binary.
     pub worker_command: Vec<OsString>,
-}
-
-/// Random, so that runs on one machine do not meet.
-pub(crate) fn fresh_name() -> u128 {
-    let random = || u128::from(RandomState::new().hash_one(0));
-    random() << 64 | random()
 }
 
 /// What the workers are to have.

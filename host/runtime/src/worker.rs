@@ -14,7 +14,7 @@ use rdt_core::{Kind, Result};
 use rdt_sandbox::{Environment, Workload};
 use rdt_transport::network::Network;
 use rdt_transport::{Engine, Setup};
-use rustix::process::{Resource, Rlimit, Signal};
+use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
@@ -35,6 +35,7 @@ pub(crate) const MOST_BACKLOG: usize = 4 << 20;
 /// What all the workers of a node are given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Outfit {
+    /// Random, so that runs on one machine do not meet.
     pub run: u128,
     pub environment: Environment,
     pub hardware: Hardware,
@@ -71,9 +72,9 @@ fn inherited(descriptor: RawFd) -> Result<File> {
     file.map_err(|error| Kind::Device.error(format!("cannot open the compiled workload: {error}")))
 }
 
-/// Serves the coordinator that started this process, until it says to exit.
+/// Serves the coordinator that started this process, until it says to exit. The caller has asked for a signal at its
+/// parent's death.
 pub fn serve() -> io::Result<()> {
-    rustix::process::set_parent_process_death_signal(Some(Signal::KILL))?;
     // A panic on any thread ends the process, since work that never completed would be a hang.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -121,7 +122,7 @@ fn open(briefing: Briefing, mesh: Mesh, bell: &Bell) -> Result<(Node, Peers)> {
     let compiled = compiled.into_iter().map(inherited).collect::<Result<_>>()?;
     #[allow(unsafe_code)]
     // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
-    let workload = unsafe { Workload::load_compiled(compiled) }?;
+    let workload = unsafe { Workload::load_compiled(compiled, &limits) }?;
     let bell = bell.clone();
     let setup = Setup { run, worker: id, pools: hardware.pools(id), transports: &hardware.registrations(), network };
     let engine =

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use rdt_core::id::ActorId;
+use rdt_core::limits::Limit;
 use rdt_core::message::{Address, Channel};
 use rdt_core::worker::Handle;
 use rdt_core::{Error, Kind, Result};
@@ -13,6 +14,7 @@ use wasmtime::{Store, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use crate::bindings::wit::objects::Value;
+use crate::growth::Growth;
 use crate::state::{Host, State, World, handle, own};
 use crate::wasi::Printer;
 use crate::wire::Wire;
@@ -20,6 +22,8 @@ use crate::{Workload, bindings};
 
 /// About a millisecond of a guest that is replayed.
 const REPLAY_FUEL: u64 = 3_000_000;
+/// What one call may hand the host, however often it names the same bytes. An entry of a recording holds that much.
+const MOST_ARGUMENT_BYTES: usize = (1 << 30) + (1 << 19);
 
 pub(crate) struct Instance {
     store: Store<State>,
@@ -42,15 +46,26 @@ impl Instance {
     pub fn new(host: &Arc<Host>, workload: &Workload, address: &Address) -> Box<Self> {
         let printers = [Channel::Stdout, Channel::Stderr].map(|channel| Printer::new(host, address, channel));
         let wasi = crate::wasi::context(host, &printers);
+        let limits = *host.worker.lock().limits();
         // Wasmtime's own bounds trap, so they stand beyond the limits that answer with an error.
-        let most_handles = 2 * host.worker.lock().limits().handles as usize;
+        let most_handles = 2 * limits[Limit::Handles] as usize;
         let mut table = ResourceTable::new();
         table.set_max_capacity(most_handles);
-        let state =
-            State { host: host.clone(), actor: address.id, table, wasi, printers, last_words: None, random: None };
+        let growth = Growth::new(&limits);
+        let state = State {
+            host: host.clone(),
+            actor: address.id,
+            table,
+            wasi,
+            growth,
+            printers,
+            last_words: None,
+            random: None,
+        };
         let mut store = Store::new(workload.linked.engine(), state);
         store.set_max_component_handles(most_handles);
-        store.set_hostcall_fuel(usize::MAX);
+        store.set_hostcall_fuel(MOST_ARGUMENT_BYTES);
+        store.limiter(|state| &mut state.growth);
         let fuel = match &host.world {
             World::Live => None,
             World::Simulated(simulation) => Some(simulation.fuel),
@@ -79,7 +94,7 @@ impl Instance {
         let ended = ended.await;
         let state = self.store.data_mut();
         state.printers.iter().for_each(Printer::finish_line);
-        let ended = ended.map_err(|trap| explain(state.last_words.take(), &trap));
+        let ended = ended.map_err(|trap| explain(state.last_words.take(), &state.growth, &trap));
         match &ended {
             Ok(returned) => state.step(Tag::Return, |body| returned.put(body)),
             Err(trapped) => state.step(Tag::Trap, |body| body.put(&trapped.message)),
@@ -109,14 +124,16 @@ impl Instance {
     }
 }
 
-fn explain(last_words: Option<String>, trap: &wasmtime::Error) -> Trapped {
+fn explain(last_words: Option<String>, growth: &Growth, trap: &wasmtime::Error) -> Trapped {
     let exited_well = last_words.is_none() && matches!(trap.downcast_ref(), Some(I32Exit(0)));
     let mut message = match (last_words, trap.downcast_ref::<I32Exit>(), trap.downcast_ref::<Trap>()) {
         (Some(words), ..) => words,
         (_, Some(I32Exit(status)), _) => format!("the guest exited with status {status}"),
+        (.., Some(trap @ Trap::StackOverflow)) => format!("{trap} (--limit {})", Limit::GuestStackBytes.name()),
         (.., Some(trap)) => trap.to_string(),
         _ => trap.root_cause().to_string(),
     };
+    message.extend(growth.refusal().map(|refusal| format!("\n{refusal}")));
     if let Some(backtrace) = trap.downcast_ref::<WasmBacktrace>() {
         message += "\nbacktrace:";
         for (depth, frame) in backtrace.frames().iter().enumerate() {

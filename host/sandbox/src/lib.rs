@@ -6,6 +6,7 @@
 
 mod bindings;
 mod compiled;
+mod growth;
 mod guests;
 mod instance;
 mod interfaces;
@@ -18,7 +19,7 @@ mod wire;
 mod workload;
 
 pub use guests::Guests;
-pub use replay::{DIVERGED, Replay};
+pub use replay::{DIVERGED, Divergence, Replay};
 pub use state::{Clock, Environment, Host, Simulation, World};
 pub use storage::{Input, Inventory, Member, Output, Staging, Stamp};
 pub use workload::{Pacing, Workload};

@@ -18,6 +18,7 @@ use rdt_core::message::Address;
 use rdt_core::worker::{Config, Handle, Worker};
 use rdt_core::{Error, Result};
 use rdt_recording::{Entry, Journal, Tag, Wanted, entries};
+use serde::Serialize;
 
 use crate::Workload;
 use crate::instance::Instance;
@@ -54,13 +55,23 @@ pub struct Replay {
     turn: u64,
     /// The results that guests have set so far, as JSON.
     pub results: BTreeMap<String, String>,
+    pub divergence: Option<Divergence>,
+}
+
+/// The first step that was not as recorded, with both sides in words.
+#[derive(Debug, Serialize)]
+pub struct Divergence {
+    actor: String,
+    step: u64,
+    recorded: String,
+    happened: String,
 }
 
 impl Replay {
     /// The workload is one [for a replay](Workload::replaying).
-    pub fn new(workload: Workload, arguments: Vec<String>) -> Self {
+    pub fn new(workload: Workload, arguments: Vec<String>, limits: Limits) -> Self {
         let fabric = Arc::new(Fabric::default());
-        let (id, limits, queues) = (WorkerId::DRIVER, Limits::default(), Queues::default());
+        let (id, queues) = (WorkerId::DRIVER, Queues::default());
         let config =
             Config { id, crew: None, fixed_workers: None, pools: Vec::new(), fabric, limits, queues, traced: false };
         let host = Host {
@@ -70,7 +81,8 @@ impl Replay {
             world: World::Replayed(Mutex::default()),
             journal: Some(Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: false })))),
         };
-        Self { host: Arc::new(host), workload, actors: BTreeMap::new(), turn: 0, results: BTreeMap::new() }
+        let (actors, turn, results, divergence) = Default::default();
+        Self { host: Arc::new(host), workload, actors, turn, results, divergence }
     }
 
     /// Holds the guests to the next entry. `go_on` is asked often while a guest runs.
@@ -131,6 +143,7 @@ impl Replay {
                     (&actor.name, actor.steps, describe(recorded.tag, recorded.body, functions));
                 let message =
                     format!("{name} diverged at its step {step}\n  recorded: {recorded}\n  happened: {happened}");
+                self.divergence = Some(Divergence { actor: name.to_string(), step, recorded, happened });
                 Err(Error::new(DIVERGED, message))
             }
         }

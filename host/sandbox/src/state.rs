@@ -17,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::WasiCtx;
 
+use crate::growth::Growth;
 use crate::storage::{Input, Output};
 use crate::wasi::Printer;
 
@@ -105,6 +106,7 @@ pub(crate) struct State {
     pub actor: ActorId,
     pub table: ResourceTable,
     pub wasi: WasiCtx,
+    pub growth: Growth,
     pub printers: [Printer; 2],
     /// What the guest said of the trap that is about to come.
     pub last_words: Option<String>,

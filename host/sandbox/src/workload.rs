@@ -4,6 +4,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::{Error, Kind, Result, refuse};
 use wasmtime::component::{self, HasSelf};
 use wasmtime::{Config, Engine, WasmBacktraceDetails};
@@ -16,8 +17,6 @@ use crate::storage::refuse_lfs_pointer;
 
 const EXPORT: &str = "rdt:host/guest@";
 const INTERFACE: &str = "rdt:host@1.0.0";
-/// As on a native thread. Interpreters set their recursion limits by that, and overflow Wasmtime's default first.
-const GUEST_STACK: usize = 8 << 20;
 /// For host functions, beyond the guest's stack.
 const HOST_STACK: usize = 1536 << 10;
 
@@ -38,11 +37,11 @@ pub enum Pacing {
     Fuel,
 }
 
-fn engine(pacing: Pacing) -> Result<Engine> {
-    let mut config = Config::new();
+fn engine(pacing: Pacing, limits: &Limits) -> Result<Engine> {
+    let (mut config, stack) = (Config::new(), limits[Limit::GuestStackBytes] as usize);
     config.epoch_interruption(pacing == Pacing::Epochs).consume_fuel(pacing == Pacing::Fuel);
     config.wasm_backtrace_details(WasmBacktraceDetails::Disable);
-    config.max_wasm_stack(GUEST_STACK).async_stack_size(GUEST_STACK + HOST_STACK);
+    config.max_wasm_stack(stack).async_stack_size(stack + HOST_STACK);
     // A guest's arithmetic must give the same bits on every machine.
     config.cranelift_nan_canonicalization(true).relaxed_simd_deterministic(true);
     Engine::new(&config).map_err(broken)
@@ -54,13 +53,13 @@ fn broken(error: wasmtime::Error) -> Error {
 
 impl Workload {
     /// Compiles a component, or finds it in the cache under `cache`. Errors do not name the file.
-    pub fn compile(bytes: &[u8], cache: Option<&Path>, pacing: Pacing) -> Result<Self> {
-        Self::link(Self::machine_code(bytes, cache, pacing)?, None)
+    pub fn compile(bytes: &[u8], cache: Option<&Path>, pacing: Pacing, limits: &Limits) -> Result<Self> {
+        Self::link(Self::machine_code(bytes, cache, pacing, limits)?, None)
     }
 
     /// The same for a replay of transcripts that call these functions.
-    pub fn replaying(bytes: &[u8], cache: Option<&Path>, functions: Vec<String>) -> Result<Self> {
-        Self::link(Self::machine_code(bytes, cache, Pacing::Fuel)?, Some(functions))
+    pub fn replaying(bytes: &[u8], cache: Option<&Path>, functions: Vec<String>, limits: &Limits) -> Result<Self> {
+        Self::link(Self::machine_code(bytes, cache, Pacing::Fuel, limits)?, Some(functions))
     }
 
     /// The host functions, in the order that gives them their numbers in transcripts.
@@ -68,9 +67,9 @@ impl Workload {
         &self.functions
     }
 
-    fn machine_code(bytes: &[u8], cache: Option<&Path>, pacing: Pacing) -> Result<Compiled> {
+    fn machine_code(bytes: &[u8], cache: Option<&Path>, pacing: Pacing, limits: &Limits) -> Result<Compiled> {
         Self::check_start(bytes)?;
-        match Compiled::of(&engine(pacing)?, bytes, cache.and_then(Cache::at).as_ref()) {
+        match Compiled::of(&engine(pacing, limits)?, bytes, cache.and_then(Cache::at).as_ref()) {
             Ok(compiled) => Ok(compiled),
             Err(error) if error.is::<Unmappable>() || error.is::<std::io::Error>() => Err(broken(error)),
             Err(error) => refuse!(BadInput, "this WebAssembly component is damaged or cut off: {error:#}"),
@@ -99,9 +98,9 @@ impl Workload {
     /// # Safety
     /// The files are those that [`Self::compiled`] gave, in its order.
     #[allow(unsafe_code)]
-    pub unsafe fn load_compiled(files: Vec<File>) -> Result<Self> {
+    pub unsafe fn load_compiled(files: Vec<File>, limits: &Limits) -> Result<Self> {
         // SAFETY: the caller's promise.
-        Self::link(unsafe { Compiled::load(&engine(Pacing::Epochs)?, files) }.map_err(broken)?, None)
+        Self::link(unsafe { Compiled::load(&engine(Pacing::Epochs, limits)?, files) }.map_err(broken)?, None)
     }
 
     /// Makes the guest that is running, if one is, give way soon. It can be called from any thread.

@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
 use rdt_core::Error;
-use rdt_core::coordinator::{Ending, Finding};
+use rdt_core::Finding;
+use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
 
 use crate::plan::{Course, Outcome, Plan, Watcher};

@@ -41,35 +41,35 @@ pub struct Transport {
     reach: Reach,
     /// Sends and receives match in order, with no check of their sizes, and a dead peer gives no error.
     two_sided: bool,
+    pub crossing: Crossing,
     /// Unless the user names another.
     pub link: Link,
 }
 
 impl Transport {
-    pub fn crossing(&self) -> Crossing {
-        match self.name {
-            "nccl" => Crossing::Pushed,
-            "nixl" | "tcp" => Crossing::Drawn,
-            _ => Crossing::None,
-        }
-    }
-
     pub(crate) fn describe(&self) -> TransportInfo {
-        let Self { name, reach, two_sided, .. } = *self;
-        TransportInfo { name: name.into(), reach, crossing: self.crossing(), two_sided, relayed: name != "shm" }
+        let Self { name, reach, crossing, two_sided, .. } = *self;
+        TransportInfo { name: name.into(), reach, crossing, two_sided, relayed: reach != Reach::Only(Memory::Host) }
     }
 }
 
-const fn transport(name: &'static str, memory: Memory, reach: Reach, two_sided: bool, link: Link) -> Transport {
-    Transport { name, memory, reach, two_sided, link }
+const fn transport(
+    name: &'static str,
+    memory: Memory,
+    reach: Reach,
+    two_sided: bool,
+    crossing: Crossing,
+    link: Link,
+) -> Transport {
+    Transport { name, memory, reach, two_sided, crossing, link }
 }
 
 /// The preferred first. A seed chooses between the first and the last, or between nodes the last two.
 pub static TRANSPORTS: [Transport; 6] = [
-    transport("shm", Memory::Host, Reach::Only(Memory::Host), false, MEMORY),
-    transport("cuda-ipc", Memory::Cuda, Reach::Only(Memory::Cuda), false, NVLINK),
-    transport("nccl", Memory::Cuda, Reach::Only(Memory::Cuda), true, INFINIBAND),
-    transport("host", Memory::Cuda, Reach::Any, true, PCIE),
-    transport("nixl", Memory::Host, Reach::Alike, false, INFINIBAND),
-    transport("tcp", Memory::Host, Reach::Any, true, ETHERNET),
+    transport("shm", Memory::Host, Reach::Only(Memory::Host), false, Crossing::None, MEMORY),
+    transport("cuda-ipc", Memory::Cuda, Reach::Only(Memory::Cuda), false, Crossing::None, NVLINK),
+    transport("nccl", Memory::Cuda, Reach::Only(Memory::Cuda), true, Crossing::Pushed, INFINIBAND),
+    transport("host", Memory::Cuda, Reach::Any, true, Crossing::None, PCIE),
+    transport("nixl", Memory::Host, Reach::Alike, false, Crossing::Drawn, INFINIBAND),
+    transport("tcp", Memory::Host, Reach::Any, true, Crossing::Drawn, ETHERNET),
 ];

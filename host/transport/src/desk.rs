@@ -24,6 +24,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::network::{Network, Service};
+use crate::transport::lost;
 
 /// How often a worker that waits for a silent peer looks whether it should give up.
 pub(crate) const GLANCE: Duration = Duration::from_millis(5);
@@ -127,7 +128,9 @@ pub(crate) fn listen(
         std::thread::Builder::new().name("clerk".into()).spawn(move || drop(attend(&socket)))
     };
     let desk = move || {
-        for error in listener.incoming().filter_map(|socket| socket.and_then(&accept).err()) {
+        let errors = listener.incoming().filter_map(|socket| socket.and_then(&accept).err());
+        // Another user's calls must cost this one's no time.
+        for error in errors.filter(|error| error.kind() != io::ErrorKind::PermissionDenied) {
             tracing::warn!(%error, "could not take a peer's question");
             // A lack of descriptors would otherwise make this spin.
             std::thread::sleep(Duration::from_millis(200));
@@ -155,9 +158,7 @@ impl Desk {
     pub fn ask(&self, peer: WorkerId, question: &impl Serialize, aborted: &AtomicBool) -> Result<Answer> {
         use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
         self.exchange(peer, encode(question), aborted).map_err(|error| match error.kind() {
-            ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof => {
-                Kind::PeerLost.error(format!("{peer} was lost"))
-            }
+            ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof => lost(peer),
             _ => Kind::Device.error(format!("{} cannot reach {peer}: {error}", self.transport)),
         })?
     }

@@ -17,6 +17,7 @@ use rdt_core::{Kind, Result};
 use crate::baseline::Trial;
 use crate::desk::{Answer, Question};
 use crate::device::Stream;
+use crate::transport::lost;
 use crate::transport::{Kit, OneSided, Open, Registration, Transport};
 
 pub(crate) const EXAMPLE: Registration = Registration {
@@ -45,7 +46,7 @@ impl Example {
             let file = File::from(self.kit.desk.ask(peer, &(), aborted)?.descriptor()?);
             self.pools.lock().entry(peer).or_insert(Some(Arc::new(file)));
         }
-        self.pools.lock()[&peer].clone().ok_or_else(|| Kind::PeerLost.error(format!("{peer} was lost")))
+        self.pools.lock()[&peer].clone().ok_or_else(|| lost(peer))
     }
 }
 

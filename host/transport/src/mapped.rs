@@ -18,13 +18,14 @@ use self::probe::Probe;
 use crate::baseline::Trial;
 use crate::desk::{self, Answer, Desk, Question};
 use crate::device::{Device, Slab, Stream, Window};
+use crate::transport::lost;
 use crate::transport::{Kit, OneSided, Open, Registration, Transport};
 
 pub(crate) const SHM: Registration = Registration {
     name: "shm",
     reach: Reach::Only(Memory::Host),
-    // Each receiver copies with its own cores, straight from memory.
     crossing: Crossing::None,
+    // Each receiver copies with its own cores, straight from memory.
     relayed: false,
     survey: || Ok("one copy between shared mappings".into()),
     baseline: Trial::plain_copy,
@@ -149,7 +150,7 @@ impl OneSided for Mapped {
         aborted: &AtomicBool,
     ) -> Result<()> {
         let Some(link) = self.links.lock().entry(peer).or_insert_with(|| Some(Arc::default())).clone() else {
-            refuse!(PeerLost, "{peer} was lost");
+            return Err(lost(peer));
         };
         let reach = reach(walks);
         match link.covering(reach) {

@@ -100,3 +100,7 @@ impl Registration {
         TransportInfo { name: name.into(), reach, crossing, relayed, two_sided: matches!(self.open, Open::TwoSided(_)) }
     }
 }
+
+pub(crate) fn lost(peer: WorkerId) -> rdt_core::Error {
+    rdt_core::Kind::PeerLost.error(format!("{peer} was lost"))
+}

@@ -138,6 +138,7 @@ impl Remark<'_> {
 /// The warnings, or the error if a unit was refused.
 pub(super) fn of_compiler(job: &Job, outputs: &[Output]) -> Result<Vec<String>> {
     let (mut errors, mut warnings) = (Vec::<String>::new(), Vec::<String>::new());
+    let mut seen = std::collections::HashSet::new();
     for output in outputs {
         let remarks = remarks(&output.stderr);
         if !output.status.success() && !remarks.iter().any(|remark| remark.severity == "error") {
@@ -148,7 +149,7 @@ pub(super) fn of_compiler(job: &Job, outputs: &[Output]) -> Result<Vec<String>> 
             let text = group[0].text(job) + &String::from_iter(notes.map(|note| format!("\n{}", note.text(job))));
             let list = if group[0].severity == "error" { &mut errors } else { &mut warnings };
             // Each unit that includes a header repeats what is wrong with it.
-            if !list.contains(&text) {
+            if seen.insert(text.clone()) {
                 list.push(text);
             }
         }

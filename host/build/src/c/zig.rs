@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use crate::package::GET_PIP;
 use crate::{Cache, Error, Job, Package, Result, Tool, Toolchain, disk};
 
 const ZIG: Package = Package::Pip { title: "Zig 0.17.1", requirements: &["ziglang==0.17.1"] };
@@ -24,10 +25,7 @@ impl Zig {
         match cache.find(&ZIG) {
             Some(_) => Toolchain::Ready(format!("clang from {}", ZIG.title())),
             None if has_pip().is_ok() => Toolchain::Fetchable(ZIG.title().into()),
-            None => Toolchain::Missing(format!(
-                "pip, to fetch {}; install Python 3 with pip, as with `sudo apt-get install python3-pip`",
-                ZIG.title()
-            )),
+            None => Toolchain::Missing(format!("pip, to fetch {}; {GET_PIP}", ZIG.title())),
         }
     }
 

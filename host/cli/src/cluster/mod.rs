@@ -19,7 +19,7 @@ use crate::arguments::{Cluster, Hardware};
 use crate::console::say;
 use crate::document::Document;
 use crate::machine::Machine;
-use crate::{STOPPER, helper, workloads};
+use crate::{STOPPER, compiling, subprocess};
 
 /// A process leads at most one job, from before its command until after its last output.
 static LEADER: Mutex<Option<Leader>> = Mutex::new(None);
@@ -46,8 +46,8 @@ pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
     }
     let follower = Follower {
         inputs: BTreeMap::from_iter(own.inputs.iter().cloned()),
-        cache: workloads::cache(),
-        worker_command: helper::worker_command(false),
+        cache: compiling::cache(),
+        worker_command: subprocess::worker_command(false),
     };
     let offer = Machine::choose(own.hardware, own.timeout);
     let verdict = follow(&meeting, follower, offer, &STOPPER.listen())

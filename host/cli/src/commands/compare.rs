@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use rdt_core::coordinator::{Ending, Finding};
+use rdt_core::Finding;
+use rdt_core::coordinator::Ending;
 use rdt_core::{Error, Result, refuse};
 use serde::Serialize;
 use serde_json::json;
@@ -9,7 +10,7 @@ use serde_json::json;
 use crate::arguments::Compare;
 use crate::document::{Document, Verdict};
 use crate::result_file::{self, Run};
-use crate::summary::{amount, count, table};
+use crate::summary::{amount, cell, count, table};
 
 /// The rest are in `--json`.
 const MOST_ROWS: usize = 100;
@@ -113,8 +114,8 @@ pub fn compare(arguments: &Compare) -> Result<Document> {
 /// The keys for which a new run has a value that no base run had. A file may hold runs of several seeds.
 fn differing_results<'a>(bases: &'a [Run], news: &[Run]) -> Vec<&'a str> {
     let differs = |key: &&String| {
-        let mut values = news.iter().filter_map(|run| run.results.get(*key));
-        values.any(|value| bases.iter().all(|run| run.results.get(*key) != Some(value)))
+        let known: std::collections::HashSet<_> = bases.iter().filter_map(|run| run.results.get(*key)).collect();
+        news.iter().filter_map(|run| run.results.get(*key)).any(|value| !known.contains(value))
     };
     bases[0].results.keys().filter(differs).map(String::as_str).collect()
 }
@@ -187,7 +188,7 @@ fn document(regression: Option<String>, changes: &[Change], differing: &[&str], 
         let change = (new - base) / base.abs() * 100.0;
         let change = if change.is_finite() { format!("{change:+.1}%") } else { String::new() };
         let verdict = json!(verdict).as_str().unwrap_or_default().into();
-        vec![metric.into(), verdict, amount(base, unit), amount(new, unit), change]
+        vec![cell(metric), verdict, amount(base, unit), amount(new, unit), change]
     });
     let mut lines = Vec::from_iter((!changes.is_empty()).then(|| table(std::iter::once(header).chain(rows), 2)));
     if let more @ 1.. = changes.len().saturating_sub(MOST_ROWS) {

@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::document::{Document, Verdict};
-use crate::helper::{self, Gpus};
 use crate::machine::Machine;
 use crate::self_test::{self, Check};
 use crate::summary::{count, table};
+use crate::survey::{self, Gpus};
 
 #[derive(Debug, Serialize)]
 struct Part {
@@ -66,7 +66,7 @@ fn toolchains() -> [Part; LANGUAGES.len()] {
 }
 
 pub fn doctor(test: bool) -> Result<Document> {
-    let survey = helper::survey(true, None)?;
+    let survey = survey::survey(true, None)?;
     let gpus = &survey.gpus;
     let present = |memory| memory == Memory::Host || matches!(gpus, Gpus::Present { .. });
     let devices = [(Memory::Host, describe_cpu()), (Memory::Cuda, describe_gpus(gpus))].map(|(memory, detail)| Part {
@@ -104,7 +104,9 @@ pub fn doctor(test: bool) -> Result<Document> {
         return Ok(Document::new(Verdict::of(&Ending::Passed), text).with(keys));
     }
 
-    let Some(checks) = self_test::run(&survey, &kinds) else { return Ok(Document::unstarted(&Ending::Interrupted)) };
+    let Some(checks) = self_test::run(&survey, &kinds) else {
+        return Ok(Document::new(Verdict::of(&Ending::Interrupted), String::new()));
+    };
     text += &format!("\nSelf-test\n{}", table(checks.iter().map(Check::row), 5));
     let ending = match checks.iter().filter(|check| !check.passed).count() {
         0 => Ending::Passed,

@@ -203,8 +203,10 @@ fn command(seed: u64, hung: bool, schedule: Option<&str>) -> String {
         "fence_timeout",
         "max_steps",
         "inputs",
+        "limits",
     ] {
-        let flag = if id == "inputs" { "input".into() } else { id.replace('_', "-") };
+        let flag =
+            if matches!(id, "inputs" | "limits") { id.trim_end_matches('s').into() } else { id.replace('_', "-") };
         words.extend(values(id).map(|value| format!("--{flag} {value}")));
     }
     words.extend((hung && values("max_steps").next().is_none()).then(|| format!("--max-steps {MAX_STEPS}")));

@@ -3,6 +3,7 @@
 mod bench;
 mod build;
 mod compare;
+mod completions;
 mod doctor;
 mod explore;
 mod list;
@@ -13,6 +14,7 @@ mod run;
 pub use bench::bench;
 pub use build::build;
 pub use compare::compare;
+pub use completions::completions;
 pub use doctor::doctor;
 pub use explore::explore;
 pub use list::list;

@@ -6,6 +6,7 @@ use std::time::Instant;
 use rdt_build::Progress;
 use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::id::ActorId;
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::message::{Address, Channel, Notice};
 use rdt_core::{Error, Kind, Result, refuse};
 use rdt_recording::overview::Overview;
@@ -15,12 +16,12 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::arguments::Replay;
+use crate::compiling::{Component, compile};
 use crate::console::Console;
 use crate::document::Document;
 use crate::recorder::{End, Keep, RELEASE, Start};
 use crate::report::Report;
 use crate::rerun::Rerun;
-use crate::workloads::cache;
 
 const PARTIAL: &str = "partial-recording";
 /// The kind of error that stands for `--timeout` until it is reported.
@@ -29,7 +30,7 @@ const LATE: &str = "deadline";
 /// A recording, opened just past its component.
 struct Recording {
     start: Start,
-    component: Vec<u8>,
+    component: Component,
     reader: Reader<BufReader<File>>,
 }
 
@@ -42,8 +43,15 @@ impl Recording {
         let file = File::open(path).map_err(|error| Kind::BadInput.error(error.to_string()))?;
         let mut reader = Reader::new(BufReader::new(file))?;
         let start = parse(expect(&mut reader, Tag::Start)?)?;
-        let component = expect(&mut reader, Tag::Component)?.body.into();
+        let component = Component::new(expect(&mut reader, Tag::Component)?.body.to_vec().into());
         Ok(Self { start, component, reader })
+    }
+
+    /// Those of the recorded run, but for what compiling may cost here.
+    fn limits(&self, given: &[(Limit, u64)]) -> Limits {
+        let recorded = self.start.limits.iter().filter_map(|(name, &value)| Some((Limit::named(name)?, value)));
+        let recorded = recorded.filter(|(limit, _)| !matches!(limit, Limit::ComponentBytes | Limit::CompileSeconds));
+        Limits::default().with(recorded).with(given.iter().copied())
     }
 
     /// Gives `follow` each entry before the last. Returns that one or why there is none, and the steps' digest.
@@ -78,10 +86,9 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
         _ => Ok(()),
     };
     let (mut trace, mut report) = (None, None);
-    let document = match (perform(&replay.file, &keep, &mut trace, &mut report, &console, &go_on), replay.timeout) {
+    let document = match (perform(replay, &keep, &mut trace, &mut report, &console, &go_on), replay.timeout) {
         (Ok(document), _) => document,
         (Err(error), Some(limit)) if error.kind() == LATE => Document::unstarted(&Ending::TimedOut(limit)),
-        (Err(error), _) if error.kind() == DIVERGED => Document::unstarted(&Ending::Failed(error)).diverged(),
         (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
         (Err(error), _) => return Err(error),
     };
@@ -90,7 +97,7 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
 }
 
 fn perform(
-    file: &Path,
+    Replay { file, bounds, .. }: &Replay,
     keep: &Keep,
     trace: &mut Option<Perfetto>,
     report: &mut Option<(Report, Overview)>,
@@ -98,19 +105,22 @@ fn perform(
     go_on: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<Document> {
     let recording = Recording::open(file)?;
-    let Start { release, simulated, arguments, seed, functions } = &recording.start;
+    let Start { release, simulated, arguments, seed, functions, .. } = &recording.start;
+    let limits = recording.limits(&bounds.limits);
     let facts = json!({"workload": arguments.first(), "seed": seed, "simulated": simulated});
     *report = keep.report_of(&recording.start).map(|report| (report, Overview::default()));
     console.stage("compiling");
-    let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, console, go_on)?;
-    let guests = (!scheduled).then(|| Workload::replaying(&recording.component, cache().as_deref(), functions.clone()));
-    let mut guests = guests.transpose()?.map(|workload| rdt_sandbox::Replay::new(workload, arguments.clone()));
+    let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, limits, console, go_on)?;
+    let functions = functions.clone();
+    let replaying = move |bytes: &[u8], cache: Option<&Path>| Workload::replaying(bytes, cache, functions, &limits);
+    let guests = (!scheduled).then(|| compile(&recording.component, &limits, replaying));
+    let mut guests = guests.transpose()?.map(|workload| rdt_sandbox::Replay::new(workload, arguments.clone(), limits));
     let (mode, release) = (if scheduled { "schedule" } else { "transcript" }, release.clone());
 
     console.stage("replaying");
     *trace = keep.open_trace()?;
     let mut steps = 0u64;
-    let (end, digest) = recording.read(|entry| {
+    let read = recording.read(|entry| {
         go_on()?;
         steps += u64::from(entry.tag.is_step());
         guests.iter_mut().try_for_each(|guests| guests.follow(entry, go_on))?;
@@ -120,8 +130,16 @@ fn perform(
             console.show(line(entry)?);
         }
         Ok(())
-    })?;
-    let about = json!({"replay": {"mode": mode, "steps": steps, "release": release, "partial": end.is_err()}});
+    });
+    let is_partial = matches!(read, Ok((Err(_), _)));
+    let mut about = json!({"replay": {"mode": mode, "steps": steps, "release": release, "partial": is_partial}});
+    let (end, digest) = match read {
+        Err(error) if error.kind() == DIVERGED => {
+            about["replay"]["divergence"] = json!(guests.and_then(|guests| guests.divergence));
+            return Ok(Document::unstarted(&Ending::Failed(error)).diverged().with(facts).with(about));
+        }
+        read => read?,
+    };
     let document = match end {
         Ok(End { document, .. }) if document.keys.get("transcript_digest") == Some(&json!(digest)) => {
             console.note(&format!("{}: replayed by {mode}; all {steps} steps are as recorded", file.display()));
@@ -134,14 +152,20 @@ fn perform(
 }
 
 /// Whether the simulator, given the recorded schedule, makes the recorded run again.
-fn follows_its_schedule(file: &Path, console: &Console, go_on: &(dyn Fn() -> Result<()> + Sync)) -> Result<bool> {
+fn follows_its_schedule(
+    file: &Path,
+    limits: Limits,
+    console: &Console,
+    go_on: &(dyn Fn() -> Result<()> + Sync),
+) -> Result<bool> {
     let mut recording = Recording::open(file)?;
     let (component, arguments) = (std::mem::take(&mut recording.component), recording.start.arguments.clone());
     let (Ok(End { document, schedule }), digest) = recording.read(|_| go_on())? else { return Ok(false) };
     let Ok(rerun) = serde_json::from_value::<Rerun>(schedule) else { return Ok(false) };
-    let workload = Workload::compile(&component, cache().as_deref(), Pacing::Fuel)?;
+    let workload =
+        compile(&component, &limits, move |bytes, cache| Workload::compile(bytes, cache, Pacing::Fuel, &limits))?;
     console.stage("simulating");
-    let again = rerun.perform(workload, arguments, &|| go_on().is_err());
+    let again = rerun.perform(workload, arguments, limits, &|| go_on().is_err());
     go_on()?;
     let outcome =
         |keys: &serde_json::Map<String, Value>| ["digest", "findings", "virtual_s"].map(|key| keys.get(key).cloned());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rdt_core::coordinator::Finding;
+use rdt_core::Finding;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

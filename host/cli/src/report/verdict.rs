@@ -1,7 +1,7 @@
 //! The top of a page: what ran, how it ended, and what went wrong.
 
 use maud::{Markup, html};
-use rdt_core::coordinator::Finding;
+use rdt_core::Finding;
 use rdt_core::error::Size;
 
 use super::facts::Facts;

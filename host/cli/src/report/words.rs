@@ -5,16 +5,11 @@ use std::ops::Range;
 use maud::{Markup, html};
 use rdt_recording::overview::Overview;
 
-use crate::console::harmless;
+pub use crate::console::clipped;
 
 /// The units of time, with their nanoseconds.
 const TIMES: [(&str, f64); 7] =
     [("ns", 1.0), ("µs", 1e3), ("ms", 1e6), ("s", 1e9), ("min", 6e10), ("h", 3.6e12), ("days", 8.64e13)];
-
-/// At most this many characters of a guest's text, with none that would hide or reorder the others.
-pub fn clipped(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| harmless(text), |(end, _)| harmless(&text[..end]) + "…")
-}
 
 pub fn grouped(number: u64) -> String {
     indicatif::HumanCount(number).to_string()

@@ -6,8 +6,9 @@ use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::Coordinator;
+use super::{Coordinator, Ending};
 use crate::id::{ActorId, ObjectId, WorkerId};
+use crate::limits::Limit;
 use crate::message::{Address, Birth, Call, CallKind, ToWorker, run_over};
 use crate::{Error, Kind};
 
@@ -107,6 +108,13 @@ impl Coordinator {
     }
 
     pub(super) fn route(&mut self, from: WorkerId, mut call: Call) {
+        // A caller that floods has usually dropped its refs, and so would never see an error in them.
+        if let Err(error) = self.limits.check(Limit::PendingOps, "unfinished calls", self.directory.owed + 1)
+            && self.is_running()
+        {
+            let (caller, callee) = (self.roster.name(call.caller), &call.target.name);
+            self.stop(Ending::Failed(error.about(format_args!("{caller} called {callee}"))));
+        }
         let Member { address, death, .. } = &self.roster.members[&call.target.id];
         let to = address.worker;
         call.target.worker = to;

@@ -39,6 +39,8 @@ struct Entry {
 #[derive(Debug, Default)]
 pub(super) struct Directory {
     entries: BTreeMap<ObjectId, Entry>,
+    /// How many of them are `owed`.
+    pub owed: u64,
 }
 
 impl Directory {
@@ -56,6 +58,7 @@ impl Directory {
         let (callee, outcome, freed) = Default::default();
         let entry = Entry { maker, callee, owed: true, outcome, holders, parents: 0, freed, revoking: 0 };
         self.entries.insert(object, entry);
+        self.owed += 1;
     }
 
     pub fn allow_cancel(&mut self, object: ObjectId, callee: ActorId) {
@@ -68,8 +71,8 @@ impl Directory {
     }
 
     pub fn made(&mut self, object: ObjectId, outcome: Outcome, out: &mut Outbox) {
+        self.owed -= u64::from(core::mem::take(&mut self.entry(object).owed));
         let entry = self.entry(object);
-        entry.owed = false;
         if entry.outcome.is_none() {
             for &nested in outcome.iter().flat_map(|made| &made.refs) {
                 self.entry(nested).parents += 1;
@@ -180,6 +183,7 @@ impl Directory {
         let (mut changed, mut failed) = (Vec::new(), Vec::new());
         for (&object, entry) in &mut self.entries {
             let unmade = entry.owed && entry.outcome.is_none();
+            self.owed -= u64::from(entry.owed && entry.maker == worker);
             if entry.dismiss(worker) | (entry.maker == worker && core::mem::take(&mut entry.owed)) {
                 changed.push(object);
             }

@@ -15,11 +15,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
-pub use tally::{Finding, Metric, Tally};
+pub use tally::{Metric, Tally};
 pub use waits::Waiting;
 pub use workers::Patience;
 
 use crate::id::{ObjectId, WorkerId};
+use crate::limits::Limits;
 use crate::message::{Address, Command, Crew, Notice, Object, ToCoordinator, ToWorker, freed_error};
 use crate::order::Clock;
 use crate::trace::Probe;
@@ -70,6 +71,7 @@ enum Phase {
 #[derive(Debug)]
 pub struct Coordinator {
     patience: Patience,
+    limits: Limits,
     phase: Phase,
     ending: Option<Ending>,
     workers: workers::Workers,
@@ -87,13 +89,14 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// With `traced`, it reports the probes that it reaches.
-    pub fn new(patience: Patience, traced: bool) -> Self {
+    pub fn new(patience: Patience, limits: Limits, traced: bool) -> Self {
         let (ending, workers, roster, directory, relays, squeezes, met, snapshot, tally) = Default::default();
         let mut out = outbox::Outbox::default();
         out.traced = traced;
         out.open(WorkerId::DRIVER);
         Self {
             patience,
+            limits,
             phase: Phase::Running,
             ending,
             workers,

@@ -6,34 +6,14 @@ use alloc::string::{String, ToString};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
-use core::ops::Range;
 
-use serde::{Deserialize, Serialize};
 use sketches_ddsketch::{Config, DDSketch};
 
 use super::Waiting;
-use crate::Error;
 use crate::id::{ActorId, WorkerId};
 use crate::message::{Ends, Report, Usage};
 use crate::work::TransportId;
-
-/// A defect that the host detected. As a warning, it does not fail the run.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Finding {
-    pub kind: String,
-    pub message: String,
-    pub actors: Vec<String>,
-    pub operations: Vec<String>,
-    pub bytes: Option<Range<u64>>,
-}
-
-impl Finding {
-    /// One that is no actor's in particular.
-    pub fn of(error: &Error) -> Self {
-        let (actors, operations, bytes) = Default::default();
-        Self { kind: error.kind().into(), message: error.message().into(), actors, operations, bytes }
-    }
-}
+use crate::{Error, Finding};
 
 /// A distribution whose memory does not grow with the number of measurements.
 pub struct Metric {

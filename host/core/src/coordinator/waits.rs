@@ -7,7 +7,8 @@ use alloc::vec::Vec;
 
 use serde::Serialize;
 
-use super::{Coordinator, Finding};
+use super::Coordinator;
+use crate::Finding;
 use crate::Kind;
 use crate::id::{ActorId, ObjectId, WorkerId};
 use crate::stance::{Awaited, Stance};

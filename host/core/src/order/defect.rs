@@ -6,8 +6,8 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::Act;
+use crate::Finding;
 use crate::Kind;
-use crate::coordinator::Finding;
 
 /// The earlier operation comes first. Bytes count from the start of their allocation.
 #[derive(Debug)]

@@ -15,6 +15,8 @@ use super::{Layout, Walk};
 /// An index-listed block with up to this many runs is tracked run by run. The blocks of a cache that is laid out
 /// layer by layer interleave, and as wholes each would have to be tested against all the others.
 const FEW_RUNS: u64 = 256;
+/// Unless that makes more than this many, as an index list that repeats itself can of a small tensor.
+const MOST_STARTS: u64 = 1 << 24;
 /// So many footprints of several pieces are kept whole, and each query reads them all. Filing thousands of pieces
 /// one by one, and taking them out again, costs a good part of what copying them does.
 const MOST_WHOLE: usize = 4;
@@ -111,7 +113,8 @@ impl Footprint {
         while let Some(dim) = dims.pop_if(|dim| dim.stride == run) {
             run *= dim.len;
         }
-        if index.is_some() && dims.iter().map(|dim| dim.len).product::<u64>() <= FEW_RUNS {
+        let runs = dims.iter().map(|dim| dim.len).product::<u64>();
+        if index.is_some() && runs <= FEW_RUNS && runs * starts.len() as u64 <= MOST_STARTS {
             for dim in dims.drain(..) {
                 starts = starts.iter().flat_map(|start| (0..dim.len).map(move |at| start + at * dim.stride)).collect();
             }
@@ -152,12 +155,9 @@ impl Footprint {
         })
     }
 
-    /// A quick test that is true at least whenever the two share a byte.
-    pub fn near(&self, other: &Self) -> bool {
-        let starts_before_end = |a: &Self, b: &Self| {
-            a.starts.first().zip(b.starts.last()).is_some_and(|(&first, &last)| first < b.grid.at(last).end())
-        };
-        starts_before_end(self, other) && starts_before_end(other, self)
+    /// From its first byte to its last.
+    pub fn span(&self) -> Range<u64> {
+        self.starts.first().zip(self.starts.last()).map_or(0..0, |(&first, &last)| first..self.grid.at(last).end())
     }
 }
 

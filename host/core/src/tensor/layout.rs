@@ -168,10 +168,11 @@ impl Layout {
         if view.elements() != self.elements() {
             refuse!(Mismatch, "{self} and {view} differ in their number of elements");
         }
-        view.offset = self.offset;
+        // An empty view is nowhere, and its offset could otherwise be pushed on without end.
         if self.elements() == 0 {
             return Ok(view);
         }
+        view.offset = self.offset;
         let kept = usize::from(self.index.is_some());
         if self.index.is_some() {
             if shape.first() != Some(&self.dims[0].len) {

@@ -132,7 +132,8 @@ proptest! {
         let share = in_b.bytes().iter().any(|byte| claimed.contains(byte));
         prop_assert_eq!(claims.meets(&Footprint::of(&b)), share);
         prop_assert_eq!(Footprint::of(&a).meets(&Footprint::of(&b)), share);
-        prop_assert!(!share || Footprint::of(&a).near(&Footprint::of(&b)));
+        let [first, second] = [&a, &b].map(|view| Footprint::of(view).span());
+        prop_assert!(!share || first.start < second.end && second.start < first.end);
         claims.remove(&Footprint::of(&a));
         prop_assert!(claims.is_empty());
     }

@@ -85,6 +85,26 @@ impl Walk {
         Self { run: self.run, axes, from: self.to.clone(), to: self.from.clone() }
     }
 
+    /// The walk from the same source to its logical bytes, which lie one after another from `place` on.
+    pub fn packed_at(mut self, place: u64) -> Self {
+        let mut stride = self.run;
+        for axis in self.axes.iter_mut().rev() {
+            axis.to = stride;
+            stride *= axis.len;
+        }
+        Self { to: End { offset: place, index: None }, ..self }
+    }
+
+    /// The source alone, packed from 0, with longer runs wherever only the target cut them short.
+    pub fn source(mut self) -> Self {
+        let listed = usize::from(self.from.index.is_some());
+        while let Some(inner) = self.axes[listed..].last().filter(|inner| inner.from == self.run || inner.len == 1) {
+            self.run *= inner.len;
+            self.axes.pop();
+        }
+        self.packed_at(0)
+    }
+
     /// The number of bytes that it moves.
     pub fn bytes(&self) -> u64 {
         self.run * self.axes.iter().map(|axis| axis.len).product::<u64>()

@@ -25,7 +25,7 @@ impl Worker {
         let quiet = self.new_op(actor, About::Quiet(watched));
         if watched.is_some() {
             self.ops.entry(op).and_modify(|op| op.holders += 1);
-            self.quiets.entry(op).or_default().push(quiet);
+            self.quiets.entry(op).or_default().insert(quiet);
         } else {
             self.pass_clock(op, quiet);
             self.finish_op(quiet, Ok(Product::Nothing));

@@ -1,11 +1,11 @@
 //! Allocations, and the claims that objects and fetches have on their bytes.
 
-use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::Worker;
 use super::handles::{Source, Tensor};
 use super::ops::Product;
+use super::watchers::Watchers;
 use crate::id::{ActorId, BufferId, OpId, WorkId};
 use crate::tensor::{Claims, Footprint};
 use crate::trace::Note;
@@ -25,8 +25,7 @@ pub(super) struct Buffer {
     incoming: Claims,
     /// What a worker that was cut off may yet write.
     pub stranded: Claims,
-    /// `freed` ops.
-    watchers: Vec<(Footprint, OpId)>,
+    pub watchers: Watchers,
 }
 
 impl Buffer {
@@ -64,6 +63,13 @@ pub(super) struct Claim {
 }
 
 impl Tensor {
+    pub(super) fn check_distinct(&self) -> Result<()> {
+        if self.layout.repeats() {
+            refuse!(Overlap, "this {} lists an index twice, so it cannot be written", self.layout);
+        }
+        Ok(())
+    }
+
     pub(super) fn buffer(&self) -> Result<BufferId> {
         match self.source {
             Source::Buffer(buffer) => Ok(buffer),
@@ -137,10 +143,7 @@ impl Worker {
                 tensor.layout
             );
         }
-        if tensor.layout.repeats() {
-            refuse!(Overlap, "this {} lists an index twice, so it cannot be written", tensor.layout);
-        }
-        Ok(id)
+        tensor.check_distinct().map(|()| id)
     }
 
     /// The last work queued on any of these tensors, if it has not finished.
@@ -163,9 +166,7 @@ impl Worker {
         let buffer = self.buffer_mut(id);
         buffer.claims(claim.reason).remove(&claim.footprint);
         let Buffer { shared, watchers, .. } = buffer;
-        let freed: Vec<_> =
-            watchers.extract_if(.., |(watched, _)| watched.near(&claim.footprint) && !shared.meets(watched)).collect();
-        for (_, op) in freed {
+        for op in watchers.take_near(&claim.footprint, |watched| !shared.meets(watched)) {
             self.finish_op(op, Ok(Product::Nothing));
         }
         self.release_buffer(id);
@@ -176,7 +177,7 @@ impl Worker {
         let footprint = Footprint::of(&tensor.layout);
         let buffer = self.buffer_mut(tensor.buffer()?);
         if buffer.shared.meets(&footprint) {
-            buffer.watchers.push((footprint, op));
+            buffer.watchers.add(op, footprint);
         } else {
             self.finish_op(op, Ok(Product::Nothing));
         }

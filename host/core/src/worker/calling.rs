@@ -8,7 +8,7 @@ use super::Worker;
 use super::fetching::Goal;
 use super::handles::{Handle, Item, Value};
 use crate::id::{ActorId, ObjectId, OpId, WorkerId};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::message::{
     Address, Arguments, Birth, Call, CallKind, Command, Crew, Fault, Inline, PutOptions, ToCoordinator,
 };
@@ -50,7 +50,7 @@ impl Worker {
         if crew.workers == 0 {
             refuse!(Invalid, "a run needs at least one worker");
         }
-        check("workers", crew.workers, self.config.limits.workers)?;
+        self.config.limits.check(Limit::Workers, "workers", crew.workers)?;
         self.config.crew = Some(crew);
         self.send(ToCoordinator::StartWorkers(crew));
         Ok(crew)
@@ -64,7 +64,6 @@ impl Worker {
         fetch: &[Handle],
         options: SpawnOptions,
     ) -> Result<Handle> {
-        check("bytes of name", options.name.as_ref().map_or(0, String::len), self.config.limits.name_bytes)?;
         let arguments = self.check_call(actor, &class, arguments)?;
         let Crew { workers, slots } =
             self.config.crew.map_or_else(|| self.start_workers(1, WorkerOptions::default()), Ok)?;
@@ -79,6 +78,7 @@ impl Worker {
             ActorId::DRIVER => format!("{class}-{}", spawner.spawned - 1),
             _ => format!("{}/{class}-{}", spawner.address.name, spawner.spawned - 1),
         });
+        self.config.limits.check(Limit::NameBytes, "bytes of name", name.len())?;
         let (id, worker) = (ActorId(self.mint.next()), WorkerId::new(index));
         let address = Address { id, worker, name: name.into(), class: class.as_str().into() };
         let call =
@@ -120,7 +120,7 @@ impl Worker {
 
     /// An op whose value lists the actor of this name, if there is one.
     pub fn lookup(&mut self, actor: ActorId, name: String) -> Result<OpId> {
-        check("bytes of name", name.len(), self.config.limits.name_bytes)?;
+        self.config.limits.check(Limit::NameBytes, "bytes of name", name.len())?;
         Ok(self.command(actor, Command::Lookup(name)))
     }
 
@@ -171,7 +171,7 @@ impl Worker {
 
     fn check_call(&self, actor: ActorId, name: &str, arguments: Handle) -> Result<alloc::sync::Arc<Value>> {
         self.room_for_handles(actor, 1)?;
-        check("bytes of name", name.len(), self.config.limits.name_bytes)?;
+        self.config.limits.check(Limit::NameBytes, "bytes of name", name.len())?;
         let arguments = self.value(actor, arguments).clone();
         self.check_sharable(&arguments, None)?;
         Ok(arguments)

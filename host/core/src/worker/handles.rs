@@ -8,7 +8,7 @@ use super::streams::Gate;
 use super::{RunningCall, Worker};
 use crate::Result;
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::message::{Address, Object};
 use crate::tensor::Layout;
 use crate::work::Memory;
@@ -85,7 +85,7 @@ impl Worker {
 
     /// Refuses a request that would take the actor past its limit of handles.
     pub fn room_for_handles(&self, actor: ActorId, more: usize) -> Result<()> {
-        check("handles in one actor", self.actor(actor).handles.len() + more, self.config.limits.handles)
+        self.config.limits.check(Limit::Handles, "handles in one actor", self.actor(actor).handles.len() + more)
     }
 
     /// Gives the actor an item whose counts have been taken.
@@ -126,8 +126,8 @@ impl Worker {
         refs: &[Handle],
         actors: &[Handle],
     ) -> Result<Handle> {
-        check("bytes of payload", payload.len(), self.config.limits.in_band_bytes)?;
-        check("handles in one value", tensors.len() + refs.len() + actors.len(), self.config.limits.handles)?;
+        self.config.limits.check(Limit::PayloadBytes, "bytes of payload", payload.len())?;
+        self.config.limits.check(Limit::Handles, "handles in one value", tensors.len() + refs.len() + actors.len())?;
         let value = Value {
             payload: payload.into(),
             tensors: tensors.iter().map(|&handle| self.tensor(actor, handle).clone()).collect(),

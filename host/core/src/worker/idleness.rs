@@ -85,7 +85,15 @@ impl Worker {
 
     fn awaited_by(&self, actor: &Actor) -> Vec<Awaited> {
         match &actor.wait {
-            Some(wait) if actor.is_waiting() => wait.ops.iter().filter_map(|&op| self.awaited(op)).collect(),
+            Some(wait) if actor.is_waiting() => {
+                // Each `freed` of a buffer waits for the same objects.
+                let mut buffers = BTreeSet::new();
+                let is_new = |op: &&OpId| match self.ops[op].about {
+                    About::Freed(buffer) => !self.op_done(**op) && buffers.insert(buffer),
+                    _ => true,
+                };
+                wait.ops.iter().filter(is_new).filter_map(|&op| self.awaited(op)).collect()
+            }
             _ if !actor.seated => Vec::from([Awaited::Slots(self.slots.holders.keys().copied().collect())]),
             _ if actor.mailbox.running.is_none() => {
                 let awaited = |key| self.stream_awaits(key).map_or_else(Some, |op| self.awaited(op));

@@ -6,10 +6,12 @@ use alloc::vec::Vec;
 use super::{Action, Worker, handles, mailbox, manual, ops, reporting, streams};
 use crate::Error;
 use crate::id::ActorId;
+use crate::id::ObjectId;
 use crate::message::{Address, ToCoordinator};
 use crate::order::Clock;
 use crate::trace::Probe;
 use crate::work::StreamId;
+use alloc::collections::BTreeSet;
 
 #[derive(Debug)]
 pub(super) struct Actor {
@@ -29,6 +31,8 @@ pub(super) struct Actor {
     /// The same among the workers of each node.
     pub next_on_node: BTreeMap<u32, u32>,
     pub spawned: u64,
+    /// Its objects whose tensors are still here.
+    pub made: BTreeSet<ObjectId>,
     pub reported: reporting::Reported,
     pub manual: manual::Own,
 }
@@ -59,6 +63,7 @@ impl Worker {
             next_on_node: BTreeMap::new(),
             next_worker: address.worker.index().map_or(0, |index| index + 1),
             spawned: 0,
+            made: BTreeSet::new(),
             reported: Default::default(),
             manual: Default::default(),
             address,
@@ -99,7 +104,7 @@ impl Worker {
             return;
         }
         // This comes first, so that whoever sees a call fail finds the actor's name free and its objects gone.
-        let objects = self.made.iter().filter(|(_, made)| made.maker == id).map(|(&object, _)| object).collect();
+        let objects = Vec::from_iter(core::mem::take(&mut self.actor_mut(id).made));
         self.bury(id, cause.clone(), objects);
         self.end_wait(id);
         self.set_alarm(id, None);
@@ -121,7 +126,7 @@ impl Worker {
         self.work_ended(id);
     }
 
-    pub(super) fn bury(&mut self, actor: ActorId, cause: Error, objects: Vec<crate::id::ObjectId>) {
+    pub(super) fn bury(&mut self, actor: ActorId, cause: Error, objects: Vec<ObjectId>) {
         self.send(ToCoordinator::Died { actor, cause: cause.clone(), objects });
         self.dead.insert(actor, cause);
     }

@@ -15,7 +15,7 @@ use super::ops::About;
 use super::refs::Waiter;
 use super::{Action, Worker};
 use crate::id::{ActorId, ObjectId, OpId};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::message::{Arguments, Call, CallKind, Inline, Object, PutOptions, Standing, ToCoordinator, run_over};
 use crate::order::Clock;
 use crate::trace::Note;
@@ -110,7 +110,7 @@ impl Worker {
         let (actor, caller, kind) = (call.target.id, call.caller, call.kind);
         let id = call.result.map_or(CallId(actor.0), CallId::of);
         if kind == CallKind::Construct {
-            let room = check("actors on one worker", self.actors.len() + 1, self.config.limits.actors);
+            let room = self.config.limits.check(Limit::Actors, "actors on one worker", self.actors.len() + 1);
             match room.and(if self.stopping { Err(run_over()) } else { Ok(()) }) {
                 Ok(()) => self.add_actor(call.target.clone(), call.slots),
                 Err(error) => {

@@ -90,6 +90,7 @@ impl Worker {
         if !value.tensors.is_empty() {
             let claims = value.tensors.iter().map(|tensor| self.claim(tensor, Reason::Shared)).collect();
             self.made.insert(id, Made { maker: actor, claims, uses: 1 });
+            self.actor_mut(actor).made.insert(id);
         }
         value.refs.iter().for_each(|&nested| self.retain_ref(nested));
         let draft =
@@ -122,6 +123,7 @@ impl Worker {
         let made = self.made.get_mut(&object).expect("an object is discarded once");
         made.uses -= 1;
         if made.uses == 0 {
+            self.actors.get_mut(&made.maker).map(|maker| maker.made.remove(&object));
             self.made.remove(&object).into_iter().flat_map(|made| made.claims).for_each(|claim| self.unclaim(claim));
         }
     }

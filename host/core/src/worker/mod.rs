@@ -25,6 +25,7 @@ mod stranding;
 mod streams;
 mod tensors;
 mod transfers;
+mod watchers;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::string::String;
@@ -40,7 +41,7 @@ pub use manual::Remote;
 use crate::Error;
 use crate::fabric::Fabric;
 use crate::id::{ActorId, BufferId, Mint, ObjectId, OpId, WorkId, WorkerId};
-use crate::limits::{Limits, Queues};
+use crate::limits::{Limit, Limits, Queues};
 use crate::message::{Address, Crew, Report, ToCoordinator, ToWorker, Usage};
 use crate::peer::ToPeer;
 use crate::trace::{Note, Probe};
@@ -105,7 +106,7 @@ pub struct Worker {
     calls: BTreeMap<mailbox::CallId, mailbox::Incoming>,
     ops: BTreeMap<OpId, ops::Op>,
     /// The `quiet` ops that wait for each op.
-    quiets: BTreeMap<OpId, Vec<OpId>>,
+    quiets: BTreeMap<OpId, BTreeSet<OpId>>,
     timers: BTreeSet<(u64, ops::Timer)>,
     refs: BTreeMap<ObjectId, refs::Held>,
     made: BTreeMap<ObjectId, making::Made>,
@@ -182,7 +183,7 @@ impl Worker {
     /// The worker that an index stands for in a spawn.
     pub fn worker_at(&self, index: u32) -> WorkerId {
         let workers = self.config.crew.map(|crew| crew.workers).or(self.config.fixed_workers);
-        WorkerId::new(index % workers.unwrap_or(self.config.limits.workers as u32))
+        WorkerId::new(index % workers.unwrap_or(self.config.limits[Limit::Workers] as u32))
     }
 
     /// A transport has learnt which way its bytes go.

@@ -9,6 +9,7 @@ use super::lifecycle::Actor;
 use super::mailbox::CallId;
 use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, OpId, StreamKey};
+use crate::limits::Limit;
 use crate::order::Clock;
 use crate::trace::Note;
 use crate::work::Output;
@@ -97,6 +98,7 @@ impl Worker {
     /// Gives the actor a handle to the op that `begin` starts.
     pub fn hand_op(&mut self, actor: ActorId, begin: impl FnOnce(&mut Self) -> Result<OpId>) -> Result<Handle> {
         self.room_for_handles(actor, 1)?;
+        self.config.limits.check(Limit::PendingOps, "unfinished fetches on one worker", self.fetches.len())?;
         let op = begin(self)?;
         Ok(self.hand_over(actor, Item::Op(op)))
     }
@@ -116,7 +118,7 @@ impl Worker {
     fn quiets_of(&mut self, id: OpId) -> Vec<OpId> {
         let Some(op) = self.ops.get(&id).filter(|_| self.is_quiet(id)) else { return Vec::new() };
         self.manual.stirred.extend(&op.streams);
-        let quiets = self.quiets.remove(&id).unwrap_or_default();
+        let quiets = Vec::from_iter(self.quiets.remove(&id).unwrap_or_default());
         quiets.iter().for_each(|&quiet| self.pass_clock(id, quiet));
         quiets
     }
@@ -186,7 +188,13 @@ impl Worker {
             op.end.into_iter().for_each(|end| self.release_product(end));
             match op.about {
                 About::Timer(deadline) => drop(self.timers.remove(&(deadline, Timer::Op(id)))),
-                About::Quiet(Some(watched)) => next = Some(watched),
+                About::Freed(buffer) => self.buffers.get_mut(&buffer).into_iter().for_each(|it| it.watchers.remove(id)),
+                About::Quiet(Some(watched)) => {
+                    if self.quiets.get_mut(&watched).is_some_and(|quiets| quiets.remove(&id) && quiets.is_empty()) {
+                        self.quiets.remove(&watched);
+                    }
+                    next = Some(watched);
+                }
                 _ => {}
             }
         }

@@ -18,6 +18,7 @@ use super::manual::{Borrowing, Touches};
 use super::ops::{About, Product};
 use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkId, WorkerId};
+use crate::limits::Limit;
 use crate::message::{Report, ToCoordinator};
 use crate::trace::Probe;
 use crate::work::{Memory, Output, Passage, StreamId, TransportId, Work};
@@ -198,6 +199,7 @@ impl Worker {
     pub fn close_gate(&mut self, actor: ActorId) -> Result<Handle> {
         self.memory_named(None)?;
         self.room_for_handles(actor, 1)?;
+        self.check_held_work(actor)?;
         let gate = GateId(self.mint.next());
         self.actor_mut(actor).stream.gates.push_back((gate, Vec::new()));
         // So that there is something behind the gate for `synchronize` to wait for.
@@ -256,14 +258,19 @@ impl Worker {
     pub fn is_backlogged(&mut self, actor: ActorId) -> Result<bool> {
         let stream = &self.actor(actor).stream;
         if stream.is_gated() {
-            let limit = self.config.limits.in_band_bytes;
-            return crate::limits::check("bytes of work behind a gate", stream.backlog, limit).map(|()| false);
+            return self.check_held_work(actor).map(|()| false);
         }
         let backlogged = stream.backlog > self.config.queues.backlog_bytes;
         if backlogged {
             self.probe(Probe::Backlogged);
         }
         Ok(backlogged)
+    }
+
+    pub(super) fn check_held_work(&self, actor: ActorId) -> Result<()> {
+        let stream = &self.actor(actor).stream;
+        let held = if stream.is_gated() { stream.backlog } else { 0 };
+        self.config.limits.check(Limit::QueuedBytes, "bytes of work behind a gate", held)
     }
 
     /// Work has ended, and touches no memory any more.

@@ -9,15 +9,15 @@ use super::allocation::{Need, Request};
 use super::handles::{Handle, Tensor, Value};
 use super::ops::{About, Product};
 use crate::id::{ActorId, OpId};
-use crate::limits::{Limits, check};
+use crate::limits::{Limit, Limits};
 use crate::pattern::Pattern;
-use crate::tensor::{Footprint, Layout, Walk};
+use crate::tensor::{Footprint, Layout};
 use crate::work::{FileSpan, Region, Work};
 use crate::{Result, refuse};
 
 impl Tensor {
     fn region(&self) -> Region {
-        Region { memory: self.memory, gather: Walk::gather(&self.layout) }
+        Region::of(self.memory, &self.layout)
     }
 
     pub(super) fn check_pattern(&self, pattern: Pattern) -> Result<()> {
@@ -28,13 +28,35 @@ impl Tensor {
     }
 }
 
+pub(super) fn check_copy(source: &Layout, target: &Layout, in_one_buffer: bool) -> Result<()> {
+    if !source.fits(target) {
+        refuse!(Mismatch, "a {source} cannot be copied to a {target}");
+    }
+    if in_one_buffer && Footprint::of(source).meets(&Footprint::of(target)) {
+        refuse!(Overlap, "the source and the target of a copy share bytes");
+    }
+    Ok(())
+}
+
 impl Worker {
     /// An op whose value holds the new tensor.
     pub fn allocate(&mut self, actor: ActorId, dtype: &str, shape: &[u64], memory: Option<&str>) -> Result<OpId> {
-        check("axes", shape.len(), self.config.limits.rank)?;
+        self.check_held_work(actor)?;
+        self.request_tensor(actor, dtype, shape, memory, Need::Zeros)
+    }
+
+    pub(super) fn request_tensor(
+        &mut self,
+        actor: ActorId,
+        dtype: &str,
+        shape: &[u64],
+        memory: Option<&str>,
+        need: Need,
+    ) -> Result<OpId> {
+        self.config.limits.check(Limit::Rank, "axes", shape.len())?;
         let layouts = vec![(self.memory_named(memory)?, Layout::contiguous(dtype.parse()?, shape)?)];
         let op = self.new_op(actor, About::Memory);
-        self.request_memory(Request { actor, op, need: Need::Zeros, layouts });
+        self.request_memory(Request { actor, op, need, layouts });
         // Most allocations can end here, and so spare the guest a suspension.
         self.serve_allocation();
         Ok(op)
@@ -76,7 +98,7 @@ impl Worker {
     }
 
     pub(super) fn check_write(&self, actor: ActorId, tensor: Handle, bytes: &[u8]) -> Result<()> {
-        check("bytes in one write", bytes.len(), self.config.limits.in_band_bytes)?;
+        self.config.limits.check(Limit::PayloadBytes, "bytes in one write", bytes.len())?;
         let layout = &self.tensor(actor, tensor).layout;
         if bytes.len() as u64 != layout.bytes() {
             refuse!(Mismatch, "a {layout} has {} bytes, not {}", layout.bytes(), bytes.len());
@@ -94,24 +116,13 @@ impl Worker {
 
     pub fn copy(&mut self, actor: ActorId, source: Handle, target: Handle) -> Result<()> {
         let (source, target) = (self.tensor(actor, source).clone(), self.tensor(actor, target).clone());
-        if !source.layout.fits(&target.layout) {
-            refuse!(Mismatch, "a {} cannot be copied to a {}", source.layout, target.layout);
-        }
-        if self.check_readable(&source)? == self.check_writable(&target)?
-            && Footprint::of(&source.layout).meets(&Footprint::of(&target.layout))
-        {
-            refuse!(Overlap, "the source and the target of a copy share bytes");
-        }
+        check_copy(&source.layout, &target.layout, self.check_readable(&source)? == self.check_writable(&target)?)?;
         self.queue_copy(actor, &source, &target);
         Ok(())
     }
 
     pub(super) fn queue_copy(&mut self, actor: ActorId, source: &Tensor, target: &Tensor) {
-        let work = if source.memory == target.memory {
-            Work::Copy(source.memory, vec![Walk::between(&source.layout, &target.layout)])
-        } else {
-            Work::Cross { from: source.region(), to: target.region() }
-        };
+        let work = Work::copy((source.memory, &source.layout), (target.memory, &target.layout));
         let buffers = [source, target].map(|tensor| tensor.buffer().expect("both were checked"));
         self.queue(actor, work, &buffers, None);
     }
@@ -132,7 +143,11 @@ impl Worker {
     }
 
     pub fn read(&mut self, actor: ActorId, tensor: Handle) -> Result<OpId> {
-        check("bytes in one read", self.tensor(actor, tensor).layout.bytes(), self.config.limits.in_band_bytes)?;
+        self.config.limits.check(
+            Limit::PayloadBytes,
+            "bytes in one read",
+            self.tensor(actor, tensor).layout.bytes(),
+        )?;
         self.inspect(actor, tensor, Work::Read)
     }
 

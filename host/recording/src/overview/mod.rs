@@ -10,7 +10,7 @@ mod traffic;
 use std::collections::{BTreeMap, HashMap};
 
 use rdt_core::Result;
-use rdt_core::limits::Limits;
+use rdt_core::limits::Limit;
 
 pub use self::bins::{Bins, Cell};
 pub use self::lanes::{Activity, Busy, Kind, Lanes, Seat, Track};
@@ -109,7 +109,7 @@ impl Overview {
 
     /// Only a forged recording has a number past the limit.
     fn worker_number(index: u64) -> u32 {
-        index.min(Limits::default().workers - 1) as u32
+        index.min(Limit::Workers.most() - 1) as u32
     }
 
     fn worker(&mut self, process: u64) -> Option<&mut Worker> {

@@ -73,7 +73,7 @@ impl Leader {
         let inventories = inputs::inventories(&plan.environment.inputs);
         let own = (Ipv4Addr::UNSPECIFIED, self.address.port()).into();
         let brief = Brief {
-            run: crate::plan::fresh_name(),
+            run: rand::random(),
             doors: [own].into_iter().chain(self.members.values().map(|member| member.door)).collect(),
             component: component.into(),
             environment: plan.environment.clone(),

@@ -1,5 +1,6 @@
 //! A node's one port, and the thread that serves all its connections.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::{Arc, mpsc};
@@ -64,6 +65,8 @@ impl Events {
 pub(super) struct Door {
     runtime: Option<Runtime>,
     pub alarm: Alarm,
+    /// The names of those that this node has been briefed for.
+    pub runs: Arc<Mutex<BTreeSet<String>>>,
     pub events: (Events, mpsc::Receiver<Event>),
 }
 
@@ -72,7 +75,8 @@ impl Door {
         let make = || {
             let runtime = Builder::new_multi_thread().thread_name("door").worker_threads(1).enable_all().build()?;
             let (alarm, (sender, events)) = (Alarm(Arc::new(Mutex::new(Mesh::create()?.own_bell()?))), mpsc::channel());
-            Ok(Self { runtime: Some(runtime), events: (Events(sender, alarm.clone()), events), alarm })
+            let events = (Events(sender, alarm.clone()), events);
+            Ok(Self { runtime: Some(runtime), events, alarm, runs: Arc::default() })
         };
         crate::worker::raise_descriptor_limit();
         make().map_err(failed("start the cluster's thread"))
@@ -89,11 +93,16 @@ impl Door {
         let address = listener.local_addr().map_err(failed(&what))?;
         tracing::info!("listening on {address}");
         let (events, leads, silence) = (self.events.0.clone(), meeting.rank == 0, meeting.patience.fence);
+        let runs = self.runs.clone();
         let take = move |caller: io::Result<(Channel, Vec<u8>)>| match caller {
             Ok((channel, greeting)) => match serde_json::from_slice(&greeting) {
                 Ok(Greeting::Join(applicant)) if leads => events.send(Event::Applied(applicant, channel)),
-                Ok(Greeting::Tether { from }) => gateway::hold(channel, from, silence, events.clone()),
-                Ok(Greeting::Tunnel { from, run, to }) => gateway::let_in(channel, from, &run, to, events.clone()),
+                Ok(Greeting::Tether { from, run }) if runs.lock().contains(&run) => {
+                    gateway::hold(channel, from, silence, events.clone());
+                }
+                Ok(Greeting::Tunnel { from, run, to }) if runs.lock().contains(&run) => {
+                    gateway::let_in(channel, from, &run, to, events.clone());
+                }
                 Ok(Greeting::PlainCopy(trial)) => baseline::serve(channel, trial),
                 _ => tracing::debug!("dropped a connection of another job"),
             },
@@ -141,7 +150,7 @@ pub(super) fn own_address(meeting: &Meeting, loopback: Option<IpAddr>) -> Result
     match all.iter().find(|interface| interface.0 == *name) {
         Some(&(_, address)) => Ok(address),
         None => {
-            let known = Vec::from_iter(std::collections::BTreeSet::from_iter(all.iter().map(|it| it.0.as_str())));
+            let known = Vec::from_iter(BTreeSet::from_iter(all.iter().map(|it| it.0.as_str())));
             refuse!(Usage, "this machine has no --interface {name:?} with an address; it has {}", known.join(", "))
         }
     }

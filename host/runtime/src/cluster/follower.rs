@@ -164,7 +164,7 @@ impl Node<'_> {
         if let Some((name, _)) = brief.environment.outputs.iter().find(|(_, output)| !output.is_within_reach()) {
             return Err(Kind::BadInput.error(format!("--output {name} must be on a file system that all nodes share")));
         }
-        let workload = Workload::compile(&brief.component, self.own.cache.as_deref(), Pacing::Epochs)?;
+        let workload = Workload::compile(&brief.component, self.own.cache.as_deref(), Pacing::Epochs, &brief.limits)?;
         let network = Some(self.standpoint.connect(&brief, &self.door, self.meeting)?);
         let Brief { run, environment, hardware, limits, inventories, .. } = brief;
         let inventories = Some(inputs::inventories(&environment.inputs)).filter(|own| *own != inventories);

@@ -47,6 +47,7 @@ impl Gateway {
         let listener = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
+        door.runs.lock().insert(run.to_string());
         let (events, tethered) = (door.events.0.clone(), Mutex::default());
         let gateway = Arc::new(Self { run, node, doors, secret, silence, events, tethered });
         tokio::spawn(async move {
@@ -68,7 +69,8 @@ impl Gateway {
         if self.tethered.lock().insert(to.node) {
             let gateway = self.clone();
             tokio::spawn(async move {
-                if let Some((channel, _)) = gateway.call(to.node, Greeting::Tether { from: gateway.node }).await {
+                let greeting = Greeting::Tether { from: gateway.node, run: gateway.run.to_string() };
+                if let Some((channel, _)) = gateway.call(to.node, greeting).await {
                     hold(channel, to.node, gateway.silence, gateway.events.clone());
                 }
             });

@@ -191,7 +191,9 @@ impl Leader {
     /// A node that has died or is cut off from all shows as such within the stall timeout, and its peers are then not
     /// to blame. Otherwise the node with the most complaints goes, and never node 0.
     fn settle_complaints(&mut self) {
-        self.complaints.retain(|pair, _| !pair.iter().any(|node| self.lost.contains_key(node)));
+        // A node of an earlier job with the same secret can bring complaints about any rank.
+        let is_here = |node: &u32| self.members.contains_key(node) && !self.lost.contains_key(node);
+        self.complaints.retain(|[first, second], _| (*first == 0 || is_here(first)) && is_here(second));
         let patience = self.meeting.patience.stall.min(self.meeting.patience.fence);
         let Some((&[first, second], _)) = self.complaints.iter().find(|(_, since)| since.elapsed() >= patience) else {
             return;

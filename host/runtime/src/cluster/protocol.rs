@@ -27,6 +27,7 @@ pub(super) enum Greeting {
     /// The two nodes are to watch each other.
     Tether {
         from: u32,
+        run: String,
     },
     Tunnel {
         from: u32,
@@ -64,7 +65,7 @@ impl Applicant {
         ];
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
         let terms = terms.map(|(name, value)| (name.into(), value)).into();
-        Ok(Self { rank: meeting.rank, host, process: crate::plan::fresh_name() as u32, terms })
+        Ok(Self { rank: meeting.rank, host, process: rand::random(), terms })
     }
 
     pub fn name(&self) -> String {

@@ -1,4 +1,4 @@
-use rdt_core::limits::check;
+use rdt_core::limits::Limit;
 use rdt_core::work::FileSpan;
 use wasmtime::Result;
 use wasmtime::component::Resource;
@@ -25,7 +25,7 @@ impl Host for State {}
 impl HostInput for State {
     fn open(&mut self, name: String) -> Answer<Option<Resource<Input>>> {
         let input = self.host.environment.inputs.get(&name).cloned();
-        self.core().note_opened(format!("--input {name}"));
+        input.iter().for_each(|_| self.core().note_opened(format!("--input {name}")));
         let input = input.map(|input| self.table.push(input)).transpose()?;
         self.answer(Ok(input))
     }
@@ -51,9 +51,11 @@ impl HostInput for State {
     }
 
     fn read(&mut self, input: Resource<Input>, offset: u64, length: u64) -> Answer<Vec<u8>> {
-        let (input, limit) = (self.table.get(&input)?, self.core().limits().in_band_bytes);
+        let (input, limits) = (self.table.get(&input)?, *self.core().limits());
         let length = length.min(input.size().unwrap_or(0).saturating_sub(offset));
-        self.answer(check("bytes in one read", length, limit).and_then(|()| input.read(offset, length)))
+        self.answer(
+            limits.check(Limit::PayloadBytes, "bytes in one read", length).and_then(|()| input.read(offset, length)),
+        )
     }
 
     async fn load(&mut self, input: Resource<Input>, offset: u64, view: Resource<Tensor>) -> Answer<()> {
@@ -68,7 +70,7 @@ impl HostInput for State {
 impl HostOutput for State {
     fn open(&mut self, name: String) -> Answer<Option<Resource<Output>>> {
         let output = self.host.environment.outputs.get(&name).cloned();
-        self.core().note_opened(format!("--output {name}"));
+        output.iter().for_each(|_| self.core().note_opened(format!("--output {name}")));
         let output = output.map(|output| self.table.push(output)).transpose()?;
         self.answer(Ok(output))
     }

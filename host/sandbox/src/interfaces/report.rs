@@ -1,3 +1,4 @@
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::message::Notice;
 use rdt_core::{Kind, refuse};
 use serde_json::Value;
@@ -5,12 +6,10 @@ use serde_json::Value;
 use crate::bindings::wit::report::Host;
 use crate::state::{Answer, State};
 
-/// JSON parsers refuse deep nesting, and a document or a recording adds a few levels of its own.
-const DEEPEST: usize = 100;
-
 impl Host for State {
     fn set_result(&mut self, key: String, json: String) -> Answer<()> {
-        let json = normalized(&json).map_err(|error| error.about(format_args!("result {key:?}")));
+        let json = normalized(&json, self.core().limits());
+        let json = json.map_err(|error| error.about(format_args!("result {:?}", &key[..key.floor_char_boundary(100)])));
         self.ask(|worker, actor| worker.set_result(actor, key, json?))
     }
 
@@ -24,21 +23,24 @@ impl Host for State {
     }
 }
 
-fn normalized(json: &str) -> rdt_core::Result<String> {
+fn normalized(json: &str, limits: &Limits) -> rdt_core::Result<String> {
+    limits.check(Limit::ResultBytes, "bytes of result", json.len())?;
     let value =
         serde_json::from_str(json).map_err(|error| Kind::Invalid.error(format!("not one JSON value: {error}")))?;
-    check(&value, 0).map(|()| value.to_string())
+    check(&value, 0, limits).map(|()| value.to_string())
 }
 
-fn check(value: &Value, depth: usize) -> rdt_core::Result<()> {
+fn check(value: &Value, depth: usize, limits: &Limits) -> rdt_core::Result<()> {
+    if value.is_array() || value.is_object() {
+        limits.check(Limit::Nesting, "levels of nesting", depth + 1)?;
+    }
     match value {
         // The digest reads every number as a double, so larger integers that differ could give the same one.
         Value::Number(number) if number.as_i128().is_some_and(|integer| integer.abs() > 1 << 53) => {
             refuse!(Invalid, "{number} is too large for a JSON number to keep; give it as a string")
         }
-        Value::Array(_) | Value::Object(_) if depth == DEEPEST => refuse!(Invalid, "nested more than {DEEPEST} deep"),
-        Value::Array(items) => items.iter().try_for_each(|item| check(item, depth + 1)),
-        Value::Object(members) => members.values().try_for_each(|member| check(member, depth + 1)),
+        Value::Array(items) => items.iter().try_for_each(|item| check(item, depth + 1, limits)),
+        Value::Object(members) => members.values().try_for_each(|member| check(member, depth + 1, limits)),
         _ => Ok(()),
     }
 }

@@ -1,5 +1,5 @@
 use rdt_core::id::{ActorId, OpId};
-use rdt_core::limits::{Limits, check};
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::Layout;
 use rdt_core::work::Output;
@@ -142,7 +142,7 @@ impl HostTensor for State {
 
     fn take(&mut self, tensor: Resource<Tensor>, indices: Vec<u64>) -> Answer<Resource<Tensor>> {
         self.view(&tensor, |layout, limits| {
-            check("indices", indices.len(), limits.indices).and_then(|()| layout.take(&indices))
+            limits.check(Limit::Indices, "indices", indices.len()).and_then(|()| layout.take(&indices))
         })
     }
 
@@ -152,7 +152,7 @@ impl HostTensor for State {
 
     fn reshape(&mut self, tensor: Resource<Tensor>, shape: Vec<u64>) -> Answer<Resource<Tensor>> {
         self.view(&tensor, |layout, limits| {
-            check("axes", shape.len(), limits.rank).and_then(|()| layout.reshape(&shape))
+            limits.check(Limit::Rank, "axes", shape.len()).and_then(|()| layout.reshape(&shape))
         })
     }
 

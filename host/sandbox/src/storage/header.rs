@@ -81,7 +81,7 @@ pub fn plan_safetensors(
     }
     let mut text = json!(header).to_string().into_bytes();
     text.resize(text.len().next_multiple_of(8), b' ');
-    rdt_core::limits::check("bytes of safetensors header", text.len(), LONGEST_HEADER)?;
+    rdt_core::limits::check_fixed("bytes of safetensors header", text.len(), LONGEST_HEADER)?;
     let start = [&(text.len() as u64).to_le_bytes()[..], &text].concat();
     offsets.iter_mut().for_each(|offset| *offset = offset.saturating_add(start.len() as u64));
     Ok((start, offsets))

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rdt_core::message::{Address, Channel, Notice};
+use rdt_core::message::{Address, Channel};
 use rdt_recording::Tag;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
@@ -49,7 +49,7 @@ impl Printer {
             let text: String = String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).into();
             self.host.step(self.actor.id, Tag::Print, |body| body.put((self.channel.descriptor(), &text)));
             if !matches!(self.host.world, World::Replayed(_)) {
-                self.host.worker.lock().notice(Notice::Line { actor: self.actor.clone(), channel: self.channel, text });
+                self.host.worker.lock().print(self.actor.id, self.channel, text);
             }
         }
     }

@@ -2,7 +2,7 @@
 
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
-use rdt_core::limits::check;
+use rdt_core::limits::Limit;
 use wasmtime::Result;
 
 use super::VERSION;
@@ -23,7 +23,7 @@ impl State {
     }
 
     fn random_bytes(&mut self, len: u64) -> Result<(Vec<u8>,)> {
-        check("random bytes", len, self.core().limits().in_band_bytes)?;
+        self.core().limits().check(Limit::PayloadBytes, "random bytes", len)?;
         let mut bytes = vec![0; len as usize];
         self.generator().fill_bytes(&mut bytes);
         Ok((bytes,))

@@ -127,7 +127,7 @@ impl Ledger {
                 for (worker, memory, range) in stretches(machines, at, work) {
                     uses.extend(self.over(worker, memory, range).map(|(start, _)| (worker, memory, start)));
                 }
-                let actor = stream.actor().or_else(|| self.receivers.remove(&id));
+                let actor = stream.actor().or(self.receivers.remove(&id));
                 let pending = Pending { at, actor, uses };
                 self.count(&pending, 1);
                 self.works.insert(id, pending);

@@ -11,6 +11,7 @@ use std::ops::Range;
 
 pub use content::{Content, Piece, Source};
 use rdt_core::Result;
+use rdt_core::limits::check_fixed;
 use rdt_core::tensor::{Axis, Walk};
 
 /// With this many runs, a view is worth keeping whole, or making real.
@@ -18,6 +19,8 @@ const MANY_RUNS: u64 = 64;
 /// An extent takes about this much memory, so shorter runs are cheaper as real bytes.
 const SHORT_RUN: u64 = 64;
 const LONGEST_DENSE: u64 = 256 << 20;
+/// They take gigabytes.
+const MOST_RUNS: u64 = 1 << 25;
 
 /// The rows of a matrix, some of whose columns were written as blocks. A block of a billion rows is one entry,
 /// for as long as it is only read and written whole.
@@ -59,7 +62,21 @@ fn is_one_run(walk: &Walk) -> bool {
 fn is_dense(walk: &Walk) -> bool {
     let span = span(walk);
     let (runs, len) = (walk.bytes() / walk.run, span.end - span.start);
-    walk.run < SHORT_RUN && runs >= MANY_RUNS && len <= LONGEST_DENSE.min(runs * 16 * SHORT_RUN)
+    let is_small = walk.bytes() <= LONGEST_DENSE && len <= LONGEST_DENSE.min(runs.saturating_mul(16 * SHORT_RUN));
+    walk.run < SHORT_RUN && runs >= MANY_RUNS && is_small
+}
+
+/// Refuses a view that would become too many extents.
+fn check_runs(walk: &Walk) -> Result<()> {
+    let runs = if is_one_run(walk) || is_dense(walk) { 1 } else { walk.bytes() / walk.run };
+    check_fixed("separate runs of bytes in one simulated view", runs, MOST_RUNS)
+}
+
+/// One block of a band.
+fn block(start: u64, width: u64, &Band { stride, rows, .. }: &Band) -> Walk {
+    let mut walk = Walk::contiguous(start, 0, width);
+    walk.axes.push(Axis { len: rows, from: stride, to: width });
+    walk
 }
 
 /// Calls `visit` with the start of each run.
@@ -78,7 +95,7 @@ impl Pool {
             return Ok(content.clone());
         }
         let span = span(walk);
-        self.dissolve(&span)?;
+        check_runs(walk).and_then(|()| self.dissolve(&span))?;
         if is_one_run(walk) {
             self.gather(span, &mut content);
         } else if is_dense(walk) {
@@ -109,6 +126,7 @@ impl Pool {
             self.bands.insert(start, Band { stride, rows, blocks: BTreeMap::from([(start, (walk.run, content))]) });
             return Ok(());
         }
+        check_runs(walk)?;
         if is_one_run(walk) {
             let covered = |at: &u64, band: &mut Band| at + band.stride * band.rows <= span.end;
             self.bands.extract_if(span.clone(), covered).for_each(drop);
@@ -129,11 +147,10 @@ impl Pool {
         while let Some((&at, band)) = self.bands.range(..range.end).next_back()
             && at + band.stride * band.rows > range.start
         {
-            let Band { stride, rows, blocks } = self.bands.remove(&at).expect("the band was just found");
-            for (start, (width, content)) in blocks {
-                let mut walk = Walk::contiguous(start, 0, width);
-                walk.axes.push(Axis { len: rows, from: stride, to: width });
-                self.write_extents(&walk, &content)?;
+            band.blocks.iter().try_for_each(|(&start, (width, _))| check_runs(&block(start, *width, band)))?;
+            let band = self.bands.remove(&at).expect("the band was just found");
+            for (&start, (width, content)) in &band.blocks {
+                self.write_extents(&block(start, *width, &band), content)?;
             }
         }
         Ok(())

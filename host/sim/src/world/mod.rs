@@ -16,7 +16,8 @@ use std::time::Duration;
 pub(crate) use machine::Machines;
 use parking_lot::Mutex;
 use rdt_core::Error;
-use rdt_core::coordinator::{self, Coordinator, Ending, Finding};
+use rdt_core::Finding;
+use rdt_core::coordinator::{self, Coordinator, Ending};
 use rdt_core::id::{ActorId, WorkerId};
 use rdt_core::message::Notice;
 use rdt_core::trace::{Note, Probe};
@@ -78,7 +79,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
         setup,
         agenda: Agenda::new(chooser, nanoseconds(plan.patience.stall) / 2),
-        coordinator: Coordinator::new(plan.patience, true),
+        coordinator: Coordinator::new(plan.patience, plan.limits, true),
         stirred: BTreeSet::new(),
         journal: Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: watcher.keeps_journal() }))),
         transcripts: Transcripts::default(),

@@ -112,7 +112,7 @@ impl World<'_> {
     /// With several nodes, the run's link is the one between them, and a transport within a node has its own.
     fn inner_link(&self, passage: &Passage) -> Option<Link> {
         let name = &self.setup.fabric.transport(passage.transport).name;
-        let inner = |it: &&Transport| self.plan.nodes > 1 && it.name == name && it.crossing() == Crossing::None;
+        let inner = |it: &&Transport| self.plan.nodes > 1 && it.name == name && it.crossing == Crossing::None;
         TRANSPORTS.iter().find(inner).map(|transport| transport.link)
     }
 

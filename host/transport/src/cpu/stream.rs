@@ -21,10 +21,10 @@ use crate::mapping::Mapping;
 
 /// The unit of work that needs a scratch buffer: small enough to stay in a core's own cache.
 const SCRATCH: u64 = 64 << 10;
-/// The unit of a copy.
-const COPY_CHUNK: u64 = 512 << 10;
+/// The least and the largest unit of a copy.
+const COPY_CHUNKS: [u64; 2] = [64 << 10, 512 << 10];
 /// A smaller copy can stay in the caches, where plain stores are faster.
-const STREAM_FROM: u64 = 4 << 20;
+const STREAM_FROM: u64 = 8 << 20;
 
 pub(super) struct Immediate(pub Arc<Pool>);
 
@@ -69,7 +69,7 @@ fn copy_batch(
         total += walk.bytes();
     }
     let stores = if total >= stream_from { Stores::Streaming } else { Stores::Cached };
-    cores::share(total, COPY_CHUNK, |chunk| {
+    cores::share(total, (total / 16).next_power_of_two().clamp(COPY_CHUNKS[0], COPY_CHUNKS[1]), |chunk| {
         let first = starts.partition_point(|&start| start <= chunk.start) - 1;
         for (walk, &start) in walks[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end) {
             let range = chunk.start.saturating_sub(start)..walk.bytes().min(chunk.end - start);

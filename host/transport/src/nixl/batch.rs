@@ -64,7 +64,7 @@ pub(super) fn staged<'a>(
 ) -> Result<()> {
     let mut load = Load::default();
     for walk in walks.map(in_source_order) {
-        let target = target_of(&walk);
+        let target = walk.reversed().packed_at(0);
         for step in steps(&walk, STEP_BYTES) {
             if !load.has_room() {
                 load.deliver(stream, &mut fetch)?;
@@ -84,16 +84,6 @@ fn in_source_order(walk: &Walk) -> Walk {
     let (mut walk, listed) = (walk.clone(), walk.from.index.is_some() || walk.to.index.is_some());
     walk.axes[usize::from(listed)..].sort_by_key(|axis| std::cmp::Reverse(axis.from));
     walk
-}
-
-/// The gather of a walk's target.
-fn target_of(walk: &Walk) -> Walk {
-    let (mut axes, mut packed) = (walk.axes.clone(), walk.run);
-    for axis in axes.iter_mut().rev() {
-        *axis = Axis { len: axis.len, from: axis.to, to: packed };
-        packed *= axis.len;
-    }
-    Walk { run: walk.run, axes, from: walk.to.clone(), to: End { offset: 0, index: None } }
 }
 
 /// One filling of the buffer.

@@ -36,6 +36,7 @@ use sockets::Outboxes;
 
 use crate::desk::{self, Answer, Question};
 use crate::device::Stream;
+use crate::transport::lost;
 use crate::transport::{Kit, OneSided, Open, Registration, Transport};
 
 pub(crate) const NIXL: Registration = Registration {
@@ -86,7 +87,7 @@ impl OneSided for Nixl {
     fn pull(&self, stream: &mut dyn Stream, passage: &Passage, aborted: &AtomicBool) -> Result<()> {
         let &Passage { peer, to: memory, ref walks, .. } = passage;
         let Some(link) = self.links.lock().entry(peer).or_insert_with(|| Some(Arc::default())).clone() else {
-            refuse!(PeerLost, "{peer} was lost");
+            return Err(lost(peer));
         };
         let walks = || walks.iter().filter(|walk| walk.bytes() > 0);
         let reach = walks().map(|walk| walk.reach().0).max().unwrap_or(0);

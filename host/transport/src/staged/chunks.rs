@@ -30,7 +30,7 @@ pub(super) struct Cutter {
 
 impl Cutter {
     pub fn new(side: Side, walks: &[Walk], first_slot: u64) -> Self {
-        let view = |walk: &Walk| if side == Side::Send { source(walk.clone()) } else { source(walk.reversed()) };
+        let view = |walk: &Walk| if side == Side::Send { walk.clone().source() } else { walk.reversed().source() };
         let views = Vec::from_iter(walks.iter().filter(|walk| walk.bytes() > 0).map(view));
         let count =
             views.iter().map(|view| view.bytes().next_multiple_of(ALIGNMENT)).sum::<u64>().div_ceil(SLOT).max(1);
@@ -58,7 +58,7 @@ impl Cutter {
         while place < end
             && let Some((view, at)) = self.begun.take().or_else(|| Some((self.views.next()?, 0)))
         {
-            let piece = packed(block(&view, at, end - place), place);
+            let piece = block(&view, at, end - place).packed_at(place);
             let len = piece.bytes();
             walks.push(piece);
             place += len;
@@ -70,16 +70,6 @@ impl Cutter {
         }
         walks
     }
-}
-
-/// The `from` side of a walk, without the inner axes that only its other side needs.
-fn source(mut walk: Walk) -> Walk {
-    let listed = usize::from(walk.from.index.is_some());
-    while let Some(&inner) = walk.axes.get(listed..).and_then(<[_]>::last).filter(|inner| inner.from == walk.run) {
-        walk.run *= inner.len;
-        walk.axes.pop();
-    }
-    walk
 }
 
 /// The most logical bytes of the `from` side, from `at` on and up to `room`, that one walk can describe.
@@ -100,14 +90,4 @@ fn block(view: &Walk, at: u64, room: u64) -> Walk {
         offset += index.map_or(position, |index| index[position as usize]) * axis.from;
     }
     Walk::contiguous(offset + at % row, 0, room.min(row - at % row))
-}
-
-/// Makes a walk lead to its logical bytes, from `place` on.
-fn packed(mut walk: Walk, place: u64) -> Walk {
-    let mut stride = walk.run;
-    for axis in walk.axes.iter_mut().rev() {
-        axis.to = stride;
-        stride *= axis.len;
-    }
-    Walk { to: End { offset: place, index: None }, ..walk }
 }

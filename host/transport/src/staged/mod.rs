@@ -23,6 +23,7 @@ use rdt_core::{Error, Kind, Result};
 use self::handshake::Step;
 use self::pump::Pump;
 use crate::desk::{Answer, Question};
+use crate::transport::lost;
 use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided};
 
 pub(crate) const HOST: Registration = Registration {
@@ -60,10 +61,6 @@ struct End {
     halves: mpsc::Receiver<Half>,
     steps: mpsc::Receiver<Step>,
     forgotten: Arc<AtomicBool>,
-}
-
-fn lost(peer: WorkerId) -> Error {
-    Kind::PeerLost.error(format!("{peer} was lost"))
 }
 
 /// What one end makes of the other's failure.

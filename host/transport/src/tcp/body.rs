@@ -47,7 +47,7 @@ impl Body {
         let (bytes, memory) = (passage.bytes(), if side == Side::Send { passage.from } else { passage.to });
         let mut gathers = Vec::<Walk>::new();
         for walk in passage.walks.into_iter().filter(|walk| walk.bytes() > 0) {
-            let next = gather(if side == Side::Send { walk } else { walk.reversed() });
+            let next = if side == Side::Send { walk } else { walk.reversed() }.source();
             match gathers.last_mut() {
                 Some(last) if adjoins(last, &next) => last.run += next.run,
                 _ => gathers.push(next),
@@ -94,21 +94,6 @@ impl Drop for Body {
             end(outcome.unwrap_or_else(|| Err(lost(self.peer))));
         }
     }
-}
-
-/// A walk's source alone, whose runs are longer wherever only the target cut them short.
-fn gather(Walk { mut run, mut axes, from, .. }: Walk) -> Walk {
-    let listed = usize::from(from.index.is_some());
-    while let Some(inner) = axes[listed..].last().filter(|inner| inner.from == run || inner.len == 1) {
-        run *= inner.len;
-        axes.pop();
-    }
-    let mut packed = run;
-    for axis in axes.iter_mut().rev() {
-        axis.to = packed;
-        packed *= axis.len;
-    }
-    Walk { run, axes, from, to: End { offset: 0, index: None } }
 }
 
 fn adjoins(first: &Walk, second: &Walk) -> bool {

@@ -28,6 +28,7 @@ use self::link::Link;
 use self::reactor::Class;
 use self::staged::Streams;
 use crate::desk::{Answer, Question};
+use crate::transport::lost;
 use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided};
 
 pub(crate) const TCP: Registration = Registration {
@@ -35,7 +36,7 @@ pub(crate) const TCP: Registration = Registration {
     reach: Reach::Any,
     crossing: Crossing::Drawn,
     relayed: true,
-    survey: || Ok("sockets on the loopback interface".into()),
+    survey: || Ok("sockets, within a node and between nodes".into()),
     baseline: baseline::plain_socket_copy,
     open: Open::TwoSided(|kit| Tcp::open(kit)),
 };
@@ -54,10 +55,6 @@ struct Tcp {
     address: OnceLock<Address>,
     /// `None` for a dead peer.
     peers: Mutex<HashMap<WorkerId, Option<Links>>>,
-}
-
-fn lost(peer: WorkerId) -> Error {
-    Kind::PeerLost.error(format!("{peer} was lost"))
 }
 
 /// A socket often hears of a peer's death before the coordinator does.

@@ -19,7 +19,7 @@ use crate::document::{self, Document};
 use crate::launch::{Request, launch};
 use crate::record::Record;
 use crate::workloads::{BENCH, Source};
-use crate::{cluster, helper};
+use crate::{cluster, subprocess};
 
 /// As many as the workload has.
 const REPEATS: usize = 5;
@@ -50,7 +50,7 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
         let trial = Trial { memory, bytes, targets, copies, repeats: REPEATS };
         let baseline = match &*cluster::leader() {
             Some(leader) => leader.plain_copy(&trial)?,
-            None => helper::baseline(&transport, &trial)?,
+            None => subprocess::baseline(&transport, &trial)?,
         };
         rows.push(Row::of(&plan, &record.tally, bytes, baseline));
     }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rdt_core::error::Size;
 use rdt_core::id::WorkerId;
-use rdt_core::limits::Limits;
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::{Result, refuse};
 use serde_json::{Value, json};
 
@@ -156,7 +156,7 @@ impl<'a> Plan<'a> {
             }
         });
         let streams = u64::from(busiest.max().unwrap_or(0) * self.flags.depth) + 2;
-        let most = Limits::default().streams;
+        let most = Limits::default()[Limit::Streams];
         if streams > most {
             refuse!(Usage, "one worker would need {streams} streams, and can have {most}; lower --depth or --workers");
         }
@@ -186,9 +186,11 @@ impl<'a> Plan<'a> {
                 refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {ADVICE}");
             }
             let card = machine.cards[station].as_ref().map(|card| (card.ordinal, card.memory_bytes));
-            *devices.entry(card).or_default() += need;
+            let node = machine.hardware.fabric.node(WorkerId::new(worker));
+            // Of another node's host memory, only the ceiling on each worker is known.
+            *devices.entry((node, card)).or_default() += if node == 0 || card.is_some() { need } else { 0 };
         }
-        for (card, need) in devices {
+        for ((_, card), need) in devices {
             let (device, total) = match card {
                 Some((ordinal, total)) => (format!("card {ordinal}"), total),
                 None => ("this machine".into(), rdt_transport::host_memory_bytes()),

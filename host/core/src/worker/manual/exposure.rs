@@ -14,7 +14,7 @@ use super::loans::{Borrower, Lender};
 use super::memory::Touch;
 use super::running::{Deed, Head};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkId, WorkerId};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::order::{Act, Clock, Defect, Mode, Verb};
 use crate::peer::{Access, Loan, Refusal, ToPeer};
 use crate::trace::Note;
@@ -47,7 +47,11 @@ pub(super) struct Exposures {
 
 impl Worker {
     pub fn expose(&mut self, actor: ActorId, view: Handle, site: u32) -> Result<u64> {
-        check("exposed views on one worker", self.manual.exposures.open.len() + 1, self.config.limits.handles)?;
+        self.config.limits.check(
+            Limit::Handles,
+            "exposed views on one worker",
+            self.manual.exposures.open.len() + 1,
+        )?;
         let act = self.act(actor, Verb::Expose, site)?;
         let touch = self.touch(actor, view, Mode::Write, &act)?;
         if !touch.is_contiguous() {
@@ -170,7 +174,7 @@ impl Worker {
                 }
                 let waiting =
                     access.notification.as_ref().map_or(0, |_| self.actor(*owner).manual.notifications.len() + 1);
-                check("notifications that wait for one actor", waiting, self.config.limits.reports)?;
+                self.config.limits.check(Limit::Notifications, "notifications that wait for one actor", waiting)?;
                 let layout = view.layout.packed().moved(allocation.start + exposure.bytes.start + offset);
                 return self.touch_of(
                     exposure.buffer,

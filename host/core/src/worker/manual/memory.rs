@@ -8,7 +8,7 @@ use core::ops::Range;
 use smallvec::SmallVec;
 
 use crate::id::{ActorId, BufferId, OpId, WorkId};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::order::{Act, Clock, Defect, Mode, Shadow, Verb};
 use crate::tensor::{Footprint, Layout, Walk};
 use crate::trace::Note;
@@ -51,7 +51,7 @@ pub(in crate::worker) struct Touch {
 
 impl Touch {
     pub(super) fn region(&self) -> Region {
-        Region { memory: self.memory, gather: Walk::gather(&self.layout) }
+        Region::of(self.memory, &self.layout)
     }
 
     /// From its first byte to its last.
@@ -73,12 +73,7 @@ impl Worker {
         shape: &[u64],
         memory: Option<&str>,
     ) -> Result<OpId> {
-        check("axes", shape.len(), self.config.limits.rank)?;
-        let layouts = vec![(self.memory_named(memory)?, Layout::contiguous(dtype.parse()?, shape)?)];
-        let op = self.new_op(actor, About::Memory);
-        self.request_memory(Request { actor, op, need: Need::Manual, layouts });
-        self.serve_allocation();
-        Ok(op)
+        self.request_tensor(actor, dtype, shape, memory, Need::Manual)
     }
 
     /// Used memory is cleared even though a guest may not read it unwritten, since a transfer that fails counts
@@ -130,8 +125,8 @@ impl Worker {
     /// A use of one of the guest's views. It holds nothing until [`Self::hold_touch`].
     pub(super) fn touch(&mut self, actor: ActorId, view: Handle, mode: Mode, act: &Act) -> Result<Touch> {
         let (buffer, tensor) = self.manual_buffer(actor, view)?;
-        if mode == Mode::Write && tensor.layout.repeats() {
-            refuse!(Overlap, "this {} lists an index twice, so it cannot be written", tensor.layout);
+        if mode == Mode::Write {
+            tensor.check_distinct()?;
         }
         let touch = self.touch_of(buffer, tensor.memory, tensor.layout.clone(), mode)?;
         match self.allocation(buffer).freed.clone() {
@@ -143,7 +138,7 @@ impl Worker {
     pub(super) fn touch_of(&self, buffer: BufferId, memory: Memory, layout: Layout, mode: Mode) -> Result<Touch> {
         self.check_not_stranded(buffer, &layout)?;
         let (footprint, start) = (Footprint::of(&layout), self.manual.allocations[&buffer].start);
-        check("separate runs in one manual view", footprint.run_count(), self.config.limits.runs)?;
+        self.config.limits.check(Limit::Runs, "separate runs in one manual view", footprint.run_count())?;
         let mut runs = footprint.runs();
         runs.iter_mut().for_each(|run| *run = run.start - start..run.end - start);
         Ok(Touch { buffer, memory, layout, mode, runs })

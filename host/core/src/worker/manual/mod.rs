@@ -23,7 +23,7 @@ pub(super) use running::Touches;
 use super::handles::Value;
 use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkerId};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::message::{Report, ToCoordinator};
 use crate::order::{Act, Clock, Defect, Site, Verb};
 use crate::peer::{Access, ToPeer};
@@ -79,8 +79,8 @@ impl Manual {
 
 impl Worker {
     pub fn name_site(&mut self, actor: ActorId, place: String) -> Result<u32> {
-        check("bytes of name", place.len(), self.config.limits.name_bytes)?;
-        check("sites in one actor", self.actor(actor).manual.sites.len() + 1, self.config.limits.reports)?;
+        self.config.limits.check(Limit::NameBytes, "bytes of name", place.len())?;
+        self.config.limits.check(Limit::Sites, "sites in one actor", self.actor(actor).manual.sites.len() + 1)?;
         let site = Site { actor, name: self.address(actor).name.clone(), place: place.into() };
         let sites = &mut self.actor_mut(actor).manual.sites;
         sites.push(site.into());

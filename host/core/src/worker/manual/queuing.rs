@@ -1,24 +1,23 @@
 //! A guest's calls on a stream. Each becomes a step, which is checked at once if its place in the order is known.
 
 use alloc::sync::Arc;
-use alloc::vec;
 use alloc::vec::Vec;
 
 use smallvec::smallvec;
 
 use super::running::{Deed, Step, Stream, Touches};
+use crate::Result;
 use crate::id::{ActorId, OpId, StreamKey, WorkId};
-use crate::limits::check;
+use crate::limits::Limit;
 use crate::order::{Act, Mode, Verb};
 use crate::pattern::Pattern;
-use crate::tensor::{Footprint, Walk};
 use crate::trace::Note;
 use crate::work::{Region, Work};
 use crate::worker::Worker;
 use crate::worker::handles::{Handle, Item};
 use crate::worker::ops::About;
 use crate::worker::streams::Gate;
-use crate::{Result, refuse};
+use crate::worker::tensors::check_copy;
 
 /// A place in another actor's exposed memory.
 #[derive(Clone, Copy, Debug)]
@@ -32,7 +31,7 @@ impl Worker {
     pub fn create_stream(&mut self, actor: ActorId) -> Result<Handle> {
         self.memory_named(None)?;
         self.room_for_handles(actor, 1)?;
-        check("streams in one actor", self.actor(actor).manual.streams + 1, self.config.limits.streams)?;
+        self.config.limits.check(Limit::Streams, "streams in one actor", self.actor(actor).manual.streams + 1)?;
         let fresh = (StreamKey(self.mint.next()), 0);
         let state = self.actor_mut(actor);
         let own = &mut state.manual;
@@ -65,7 +64,7 @@ impl Worker {
         let (key, actor) = (act.stream, act.site.actor);
         let step = Step { act, clock: self.actor(actor).manual.clock.clone(), touches, deed, refusal: None };
         let stream = &self.manual.streams[&key];
-        check("bytes of work on one stream", stream.backlog, self.config.limits.in_band_bytes)?;
+        self.config.limits.check(Limit::QueuedBytes, "bytes of work on one stream", stream.backlog)?;
         if !step.touches.is_empty() {
             self.note(|_| Note::Acted { act: step.act.clone(), peer: step.deed.peer() });
         }
@@ -121,17 +120,8 @@ impl Worker {
     ) -> Result<()> {
         let act = self.next_act(actor, stream, Verb::Copy, site)?;
         let (from, to) = (self.touch(actor, source, Mode::Read, &act)?, self.touch(actor, target, Mode::Write, &act)?);
-        if !from.layout.fits(&to.layout) {
-            refuse!(Mismatch, "a {} cannot be copied to a {}", from.layout, to.layout);
-        }
-        if from.buffer == to.buffer && Footprint::of(&from.layout).meets(&Footprint::of(&to.layout)) {
-            refuse!(Overlap, "the source and the target of a copy share bytes");
-        }
-        let work = if from.memory == to.memory {
-            Work::Copy(from.memory, vec![Walk::between(&from.layout, &to.layout)])
-        } else {
-            Work::Cross { from: from.region(), to: to.region() }
-        };
+        check_copy(&from.layout, &to.layout, from.buffer == to.buffer)?;
+        let work = Work::copy((from.memory, &from.layout), (to.memory, &to.layout));
         self.enqueue(act, smallvec![from, to], Deed::Work(work, None))
     }
 
@@ -157,7 +147,7 @@ impl Worker {
     }
 
     pub fn stream_read(&mut self, actor: ActorId, stream: Handle, view: Handle, site: u32) -> Result<OpId> {
-        check("bytes in one read", self.tensor(actor, view).layout.bytes(), self.config.limits.in_band_bytes)?;
+        self.config.limits.check(Limit::PayloadBytes, "bytes in one read", self.tensor(actor, view).layout.bytes())?;
         self.inspect_on(self.next_act(actor, stream, Verb::Read, site)?, view, Work::Read)
     }
 
@@ -237,7 +227,11 @@ impl Worker {
         notification: Option<Vec<u8>>,
         site: u32,
     ) -> Result<()> {
-        check("bytes of notification", notification.as_ref().map_or(0, Vec::len), self.config.limits.name_bytes)?;
+        self.config.limits.check(
+            Limit::NameBytes,
+            "bytes of notification",
+            notification.as_ref().map_or(0, Vec::len),
+        )?;
         let act = self.next_act(actor, stream, Verb::RemoteWrite, site)?;
         self.queue_access(act, view, Mode::Read, remote, notification.map(Arc::from))
     }

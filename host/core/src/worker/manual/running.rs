@@ -16,6 +16,7 @@ use smallvec::SmallVec;
 
 use super::memory::Touch;
 use crate::id::{ActorId, BufferId, OpId, StreamKey, WorkId, WorkerId};
+use crate::limits::Limit;
 use crate::message::Address;
 use crate::order::{Act, Clock};
 use crate::stance::Awaited;
@@ -227,7 +228,7 @@ impl Worker {
         match self.actors.get_mut(&actor).map(|actor| &mut actor.manual) {
             Some(own) => {
                 own.streams -= 1;
-                own.retired.truncate(self.config.limits.streams as usize);
+                own.retired.truncate(self.config.limits[Limit::Streams] as usize);
                 own.retired.push_front((key, last));
             }
             None => self.forget_channels(actor),

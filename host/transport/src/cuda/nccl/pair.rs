@@ -17,6 +17,7 @@ use crate::cuda::device::Shared;
 use crate::desk::{Answer, Desk};
 use crate::mapping::memory_file;
 use crate::network::{Courier, Service};
+use crate::transport::lost;
 
 /// A lack of descriptors or memory may pass, so a board is tried for this many times, at this interval.
 const ATTEMPTS: u32 = 100;
@@ -34,10 +35,6 @@ pub(super) struct Pair {
     mirror: Option<Mirror>,
     /// Only an abort holds this lock for long.
     communicator: Mutex<Option<Communicator>>,
-}
-
-pub(super) fn lost(peer: WorkerId) -> Error {
-    Kind::PeerLost.error(format!("{peer} was lost"))
 }
 
 fn no_board(error: io::Error) -> Error {

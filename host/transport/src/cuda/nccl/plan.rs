@@ -78,17 +78,6 @@ impl Round {
     }
 }
 
-/// The walk from the same source to its logical bytes, packed from 0.
-pub(super) fn packing(walk: &Walk) -> Walk {
-    let mut packing = Walk { to: End { offset: 0, index: None }, ..walk.clone() };
-    let mut stride = walk.run;
-    for axis in packing.axes.iter_mut().rev() {
-        axis.to = stride;
-        stride *= axis.len;
-    }
-    packing
-}
-
 #[cfg(test)]
 mod tests {
     use rdt_core::tensor::Axis;

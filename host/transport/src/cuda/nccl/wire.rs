@@ -137,8 +137,8 @@ impl Wire {
     /// Packs a round's pieces into the stage for a send, or unpacks them for a receive.
     fn copy(&self, round: &Round, side: Side, walks: &[Walk]) -> Result<()> {
         let copy = |piece: &Piece| match side {
-            Side::Send => plan::packing(&walks[piece.walk]),
-            Side::Receive => plan::packing(&walks[piece.walk].reversed()).reversed(),
+            Side::Send => walks[piece.walk].clone().packed_at(0),
+            Side::Receive => walks[piece.walk].reversed().packed_at(0).reversed(),
         };
         let (copies, pool) = (Vec::from_iter(round.pieces.iter().map(copy)), self.stage.card.pool.base);
         self.stage.card.context.enter()?;

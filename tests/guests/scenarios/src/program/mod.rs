@@ -4,8 +4,10 @@ mod checking;
 mod checkpoint;
 mod deadlocks;
 mod endings;
+mod excess;
 mod faults;
 mod files;
+mod growth;
 mod nodes;
 mod nondeterminism;
 mod recovery;
@@ -23,6 +25,8 @@ pub fn run(name: &str) -> Result<()> {
         "spin-in-driver" => endings::spin_in_driver(),
         "spin-in-actor" => endings::spin_in_actor(),
         "lose-a-worker" => endings::lose_a_worker(),
+        "exceed" => excess::exceed(),
+        "grow" => growth::grow(),
         "stuck" => silences::stuck(),
         "lose-touch" => silences::lose_touch(),
         "give-up" => silences::give_up(),

@@ -1,7 +1,6 @@
 //! What this binary does in processes of its own: being a worker, and all else that needs a GPU driver or a
 //! transport's library, which are kept out of the coordinator. None of it is part of the command line's contract.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{Read, Seek, Write};
@@ -11,23 +10,22 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use clap::Subcommand;
-use rdt_core::work::Memory;
-use rdt_core::{Kind, Result, refuse};
+use rdt_core::{Kind, Result};
 use rdt_transport::baseline::Trial;
-use rdt_transport::cuda::{self, Card};
+use rdt_transport::cuda;
 use rdt_transport::mapping::memory_file;
-use rdt_transport::{REGISTRY, Registration, registration};
+use rdt_transport::registration;
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
+use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
+
+use crate::survey::Survey;
 
 /// Still this very binary if its file is replaced during the run.
 pub const SELF: &str = "/proc/self/exe";
 const REPLY: &str = "rdt-host: ";
 const STEP: &str = "rdt-host begins: ";
-/// The least and the most, between which `--timeout` decides. A driver can take half a minute to start eight cards.
-const SURVEY_PATIENCE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(90));
 const BASELINE_PATIENCE: Duration = Duration::from_secs(3600);
 
 #[derive(Debug, Subcommand)]
@@ -47,46 +45,6 @@ pub enum Task {
         transport: String,
         trial: String,
     },
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Gpus {
-    Present {
-        cards: Vec<Card>,
-        driver: String,
-    },
-    /// With `fault`, there are GPUs, or a driver, that cannot be used.
-    Absent {
-        cause: String,
-        fault: bool,
-    },
-}
-
-/// What this machine has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
-    pub gpus: Gpus,
-    /// For each transport of the registry, a line about it or what it lacks.
-    pub transports: Vec<Result<String, String>>,
-}
-
-impl Survey {
-    fn take(with_gpus: bool, skipped: &[String]) -> Self {
-        let gpus = match with_gpus.then(cuda::cards) {
-            Some(Ok(cards)) => Gpus::Present { cards, driver: cuda::driver_version().unwrap_or_default() },
-            Some(Err(absent)) => Gpus::Absent { cause: absent.to_string(), fault: absent.is_fault() },
-            None => Gpus::Absent { cause: "it was not asked for".into(), fault: false },
-        };
-        let device = if let Gpus::Present { .. } = gpus { Memory::Cuda } else { Memory::Host };
-        let survey = |it: &Registration| {
-            if skipped.iter().any(|name| name == it.name) || !it.reach.suits(device) {
-                return Err("it needs device cuda".into());
-            }
-            let _ = writeln!(std::io::stdout(), "\n{STEP}{}", it.name);
-            (it.survey)()
-        };
-        Self { gpus, transports: REGISTRY.iter().map(survey).collect() }
-    }
 }
 
 pub fn perform(task: Task) -> ! {
@@ -114,14 +72,19 @@ fn reply(answer: &impl Serialize) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "\n{REPLY}{}", serde_json::json!(answer))
 }
 
-/// A process that gave no answer.
-struct Silence {
-    cause: String,
-    /// The last that it began.
-    step: Option<String>,
+/// So that the parent knows what this process was at, should it give no answer.
+pub fn begin_step(name: &str) {
+    let _ = writeln!(std::io::stdout(), "\n{STEP}{name}");
 }
 
-fn ask<T: DeserializeOwned>(words: &[&str], patience: Duration) -> Result<T, Silence> {
+/// A process that gave no answer.
+pub struct Silence {
+    pub cause: String,
+    /// The last that it began.
+    pub step: Option<String>,
+}
+
+pub fn ask<T: DeserializeOwned>(words: &[&str], patience: Duration) -> Result<T, Silence> {
     let run = || {
         // A file, which needs no reader while the process runs.
         let (mut output, mut command) = (File::from(memory_file("rdt-reply", 0)?), Command::new(SELF));
@@ -158,31 +121,6 @@ fn ask<T: DeserializeOwned>(words: &[&str], patience: Duration) -> Result<T, Sil
 
 pub fn worker_command(drill: bool) -> Vec<OsString> {
     [SELF, "helper", "worker"].into_iter().chain(drill.then_some("--drill")).map(Into::into).collect()
-}
-
-/// Without `gpus`, no GPU driver is loaded. A library that crashes or hangs makes only its own transport unavailable.
-pub fn survey(gpus: bool, timeout: Option<Duration>) -> Result<Survey> {
-    let patience = timeout.map_or(SURVEY_PATIENCE.1, |it| it.clamp(SURVEY_PATIENCE.0, SURVEY_PATIENCE.1));
-    let mut broken = BTreeMap::<String, String>::new();
-    loop {
-        let words = ["survey"].into_iter().chain(gpus.then_some("--gpus")).chain(broken.keys().map(String::as_str));
-        match ask::<Survey>(&Vec::from_iter(words), patience) {
-            Ok(mut survey) => {
-                for (transport, found) in REGISTRY.iter().zip(&mut survey.transports) {
-                    if let Some(cause) = broken.get(transport.name) {
-                        *found =
-                            Err(format!("its library is broken, so install it again: when it was loaded, {cause}"));
-                    }
-                }
-                return Ok(survey);
-            }
-            Err(Silence { cause, step: Some(transport) }) => drop(broken.insert(transport, cause)),
-            Err(Silence { cause, .. }) if gpus => {
-                refuse!(Device, "the search for GPUs failed: {cause}. To run without them, use --device cpu")
-            }
-            Err(Silence { cause, .. }) => refuse!(Device, "the search for libraries failed: {cause}"),
-        }
-    }
 }
 
 pub fn baseline(transport: &str, trial: &Trial) -> Result<f64> {

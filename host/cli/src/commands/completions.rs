@@ -1,0 +1,19 @@
+use clap::{Command, CommandFactory};
+use clap_complete::Shell;
+use rdt_core::coordinator::Ending;
+use serde_json::json;
+
+use crate::arguments::Cli;
+use crate::document::{Document, Verdict};
+
+pub fn completions(shell: Shell, json: bool) -> Document {
+    let (all, mut script) = (Cli::command(), Vec::new());
+    // The generators would offer hidden commands too.
+    let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
+    let mut command =
+        Command::new("rdt-host").version(env!("CARGO_PKG_VERSION")).args(all.get_arguments()).subcommands(shown);
+    clap_complete::generate(shell, &mut command, all.get_name(), &mut script);
+    let script = String::from_utf8_lossy(&script);
+    let text = if json { String::new() } else { script.to_string() };
+    Document::new(Verdict::of(&Ending::Passed), text).with(json!({"script": script}))
+}

@@ -1,0 +1,108 @@
+//! Past each limit comes a refusal that names it, under a cap on memory and time. `E2E_LIMITS=default` passes each at
+//! its default, which takes minutes and gigabytes.
+
+use rdt_core::limits::{Limit, Limits};
+
+use crate::artifacts::ROOT;
+use crate::host::{Device, Ended, Host};
+use crate::recordings::Tape;
+
+fn exceeding(what: &str, limit: &str, lowered: &str) -> Host {
+    let (flag, cap) = match std::env::var_os("E2E_LIMITS") {
+        Some(_) => (String::new(), 8u64 << 30),
+        None => (format!("--limit {limit}={lowered}"), 1 << 30),
+    };
+    let run = Host::guest("exceed").arguments(what).flags(&flag).timeout("3m");
+    run.behind(&["prlimit", &format!("--data={cap}")])
+}
+
+#[track_caller]
+fn refused(ended: Ended, kind: &str, limit: &str) {
+    ended.exited(1, "failed").of_kind(kind).saying(&format!("(--limit {limit})"));
+}
+
+#[test]
+fn a_request_past_a_limit_is_refused_live_and_simulated() {
+    for (limit, lowered) in [
+        ("workers", "10"),
+        ("actors", "20"),
+        ("handles", "1000"),
+        ("pending-ops", "1000"),
+        ("payload-bytes", "1M"),
+        ("queued-bytes", "1M"),
+        ("nesting", "5"),
+        ("name-bytes", "100"),
+        ("rank", "4"),
+        ("indices", "1000"),
+        ("results", "100"),
+        ("result-bytes", "1M"),
+        ("metrics", "100"),
+        ("streams", "10"),
+        ("runs", "100"),
+        ("notifications", "100"),
+    ] {
+        refused(exceeding(limit, limit, lowered).on(Device::Cpu).finish(), "limit", limit);
+        let simulated = Host::guest("exceed").arguments(limit).flags(&format!("--sim --limit {limit}={lowered}"));
+        refused(simulated.finish(), "limit", limit);
+    }
+}
+
+#[test]
+fn a_guest_that_recurses_or_grows_without_end_traps_alone() {
+    for (limit, lowered) in [("guest-stack-bytes", "64K"), ("guest-memory-bytes", "64M")] {
+        let ended = exceeding(limit, limit, lowered).on(Device::Cpu).finish();
+        assert_eq!(ended.each("warnings", "kind"), ["actor-died"]);
+        refused(ended, "trap", limit);
+    }
+}
+
+#[test]
+fn a_flood_of_calls_whose_refs_are_dropped_ends_the_run() {
+    let ended = exceeding("calls", "pending-ops", "10K").on(Device::Cpu).finish().saying("driver called Glutton-0");
+    refused(ended, "limit", "pending-ops");
+}
+
+#[test]
+fn lines_past_the_limit_are_left_out_with_one_warning() {
+    let ended = Host::guest("exceed log-bytes").flags("--limit log-bytes=100").passes();
+    assert!(ended.stderr.contains("line 0009") && !ended.stderr.contains("line 0010"));
+    assert_eq!(ended.each("warnings", "kind"), ["limit"]);
+}
+
+#[test]
+fn a_limit_can_be_raised() {
+    let run = Host::guest("exceed rank").flags("--limit rank=128").finish();
+    run.saying("256 axes are past the limit of 128");
+}
+
+#[test]
+fn a_replay_and_the_command_that_explore_prints_keep_the_limits() {
+    let limit = "--limit guest-memory-bytes=16M";
+    for venue in ["--sim", "--device cpu"] {
+        let file = Tape::new();
+        file.of(Host::guest("exceed guest-memory-bytes").flags(limit).flags(venue)).finish().exited(1, "failed");
+        file.replay().finish().exited(1, "failed").saying("more memory than 16 MiB");
+    }
+    let found = Host::explore(&*crate::artifacts::GUEST).flags(limit).arguments("exceed guest-memory-bytes").finish();
+    let again = Host::shell(found.report["command"].as_str().unwrap()).finish();
+    assert!(again.stderr.contains("more memory than 16 MiB"));
+}
+
+#[test]
+fn a_wrong_limit_is_refused_with_the_choices() {
+    for (flag, cause) in [("memory=1", "guest-memory-bytes"), ("rank=129", "from 1 to 128"), ("rank", "as in rank=32")]
+    {
+        Host::run("ping-pong").flags("--limit").flags(flag).finish().exited(2, "error").saying(cause);
+    }
+}
+
+#[test]
+fn the_docs_have_every_limit_with_its_default_and_its_most() {
+    let page = std::fs::read_to_string(ROOT.join("docs/limits.md")).unwrap();
+    for limit in Limit::ALL {
+        let row = page.lines().find(|line| line.starts_with(&format!("| `{}` |", limit.name()))).unwrap();
+        let numbers =
+            row.split('|').skip(2).take(2).map(|cell| parse_size::Config::new().with_binary().parse_size(cell.trim()));
+        assert_eq!(Vec::from_iter(numbers.flatten()), [Limits::default()[limit], limit.most()], "{row}");
+    }
+}

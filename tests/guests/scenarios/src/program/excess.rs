@@ -1,0 +1,99 @@
+//! Asks for more and more of the thing that a limit names, and ends with the refusal.
+
+use std::hint::black_box;
+
+use rdt::manual::{self, Stream};
+use rdt::{Dtype, Error, Ref, Result, Tensor};
+use serde::{Serialize, Serializer};
+
+use crate::peer::Role::A;
+
+/// Lists within lists, this deep.
+struct Tower(u64);
+
+impl Serialize for Tower {
+    fn serialize<S: Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+        to.collect_seq(self.0.checked_sub(1).map(Tower))
+    }
+}
+
+fn forever<T>(mut ask: impl FnMut(u64) -> Result<T>) -> Result<()> {
+    (0..).try_for_each(|turn| ask(turn).map(std::mem::forget))
+}
+
+fn doubling<T>(mut ask: impl FnMut(usize) -> Result<T>) -> Result<()> {
+    (0..).try_for_each(|power| ask(1 << power).map(drop))
+}
+
+fn descend(depth: u64) -> u64 {
+    black_box(descend as fn(u64) -> u64)(depth + 1) ^ depth
+}
+
+#[derive(Default)]
+struct Glutton;
+
+#[rdt::actor]
+impl Glutton {
+    pub fn rest(&self) {}
+
+    pub fn wait_for(&self, never: Vec<Ref<()>>) -> Result<()> {
+        never[0].get()
+    }
+
+    pub fn exceed(&self, limit: &str) -> Result<()> {
+        let byte = Tensor::zeros(Dtype::U8, &[1])?;
+        match limit {
+            "guest-memory-bytes" => forever(|_| Ok(black_box(Vec::<u8>::with_capacity(1 << 20)))),
+            "guest-stack-bytes" => rdt::result("depth", &descend(0)),
+            "actors" => forever(|_| Self::spawn()?.ready()?.wait()),
+            "handles" => forever(|_| byte.reshape(&[1])),
+            "pending-ops" => {
+                let never = A.spawn()?.hang()?;
+                forever(|_| never.fetch().map(drop))
+            }
+            "payload-bytes" => doubling(|bytes| rdt::put(&"x".repeat(bytes))),
+            "queued-bytes" => {
+                let (stream, view) = (Stream::new()?, manual::allocate(Dtype::U8, &[1])?);
+                let _gate = stream.gate()?;
+                forever(|_| stream.fill(&view, 1, 0))
+            }
+            "nesting" => forever(|depth| rdt::result("tower", &Tower(depth))),
+            "name-bytes" => doubling(|bytes| rdt::result(&"k".repeat(bytes), &0)),
+            "rank" => doubling(|axes| byte.reshape(&vec![1; axes])),
+            "indices" => doubling(|count| byte.take(&vec![0; count])),
+            "results" => forever(|turn| rdt::result(&turn.to_string(), &0)),
+            "result-bytes" => forever(|turn| rdt::result(&turn.to_string(), &"x".repeat(10_000))),
+            "metrics" => forever(|turn| rdt::observe(&turn.to_string(), "s", 1.0)),
+            "streams" => forever(|_| Stream::new()),
+            "runs" => {
+                let stream = Stream::new()?;
+                doubling(|rows| stream.fill(&manual::allocate(Dtype::U8, &[rows as u64, 2])?.slice(1, 0..1)?, 1, 0))
+            }
+            "notifications" => {
+                let (stream, source) = (Stream::new()?, manual::allocate(Dtype::U8, &[1])?);
+                let target = manual::allocate(Dtype::U8, &[1])?;
+                let region = manual::expose(&target)?;
+                stream.fill(&source, 1, 0)?;
+                forever(|_| stream.write_remote_notify(&source, &region, 0, b"").and_then(|()| stream.synchronize()))
+            }
+            other => Err(Error::usage(format!("nothing exceeds {other}"))),
+        }
+    }
+}
+
+/// Beside the names of limits, it takes `calls` and `log-bytes`.
+pub fn exceed() -> Result<()> {
+    match rdt::arguments()[2].as_str() {
+        "workers" => rdt::start_workers(5000).map(drop),
+        "calls" => {
+            let stuck = Glutton::spawn()?;
+            stuck.wait_for(vec![A.spawn()?.hang()?])?;
+            forever(|_| stuck.rest().map(drop))
+        }
+        "log-bytes" => {
+            (0..1000).for_each(|line| println!("line {line:04}"));
+            Ok(())
+        }
+        limit => Glutton::spawn()?.exceed(limit)?.get(),
+    }
+}
