@@ -1,7 +1,9 @@
 //! The public runner, as a user's `cargo test` has it: this executable is the host and its workers too.
 
 use std::fs;
+use std::panic::catch_unwind;
 
+use rdt_host::serde_json::json;
 use rdt_host::{Runner, Status};
 use tempfile::TempDir;
 
@@ -12,7 +14,8 @@ fn a_live_run_gives_its_results_and_replays() {
     let runner = Runner::run("weight-sync").flags(["--device", "cpu"]).args(["--size", "1M", "--rollouts", "2"]);
     let live = runner.output("shards", &shards).record(&recording).finish().unwrap();
     live.assert_passed();
-    assert_eq!(live.json["workers"], 3);
+    assert_eq!(live.document["workers"], json!(3));
+    assert!(catch_unwind(|| live.assert_failed().exit_code).is_err());
 
     let again = Runner::run("weight-sync").flags(["--sim"]).input("model", shards.join("rollout-0.safetensors"));
     assert_eq!(
@@ -36,12 +39,19 @@ fn explore_gives_a_typed_failure_and_keeps_it() {
     assert!(found.findings[0].bytes.is_some());
     assert_eq!(fs::read_to_string(&corpus).unwrap(), format!("{}  # race\n", found.seed.unwrap()));
 
-    let panic = std::panic::catch_unwind(|| found.assert_passed().exit_code).unwrap_err();
+    let panic = catch_unwind(|| found.assert_passed().exit_code).unwrap_err();
     assert!(panic.downcast_ref::<String>().unwrap().contains(&found.story[0].text));
 
-    assert_eq!(runner.finish().unwrap().assert_passed().json["runs"], 21);
+    assert_eq!(runner.finish().unwrap().assert_passed().document["runs"], 21);
     let replayed = Runner::replay(&recording).finish().unwrap();
-    assert_eq!(replayed.assert_replayed().error.as_ref().unwrap().kind, "race");
+    replayed.assert_replayed().assert_failed().assert_failed_with("race");
+    assert!(catch_unwind(|| replayed.assert_failed_with("deadlock").exit_code).is_err());
+
+    // A replay that diverged describes its recording too.
+    let mut diverged = replayed;
+    diverged.exit_code = 4;
+    assert!(catch_unwind(|| diverged.assert_replayed().exit_code).is_err());
+    assert!(catch_unwind(|| diverged.assert_failed().exit_code).is_err());
 }
 
 #[test]
@@ -50,6 +60,7 @@ fn a_wrong_flag_or_file_is_an_outcome_that_did_not_replay() {
     assert_eq!((refused.status, refused.exit_code, &*refused.error.unwrap().kind), (Status::Error, 2, "usage"));
 
     let missing = Runner::replay("-missing.rdt").finish().unwrap();
-    assert_eq!(missing.error.as_ref().unwrap().kind, "bad-input");
-    assert!(std::panic::catch_unwind(|| missing.assert_replayed().exit_code).is_err());
+    missing.assert_failed_with("bad-input");
+    assert!(catch_unwind(|| missing.assert_failed().exit_code).is_err());
+    assert!(catch_unwind(|| missing.assert_replayed().exit_code).is_err());
 }

@@ -37,6 +37,14 @@ def test_a_run_replays_with_its_results(rdt_host: Host, sim):
         run.assert_replayed()
 
 
+def test_a_simulated_run_takes_faults(rdt_host: Host):
+    def virtual_s(faults):
+        run = rdt_host.run("ping-pong", "--rounds=20", sim=True, seed=5, faults=faults, record=False)
+        return run.assert_passed().document["virtual_s"]
+
+    assert virtual_s("delay") != virtual_s("none")
+
+
 def test_a_failed_exploration_tells_its_story_and_a_command_that_repeats_it(rdt_host: Host):
     found = rdt_host.explore("early-release", "--buggy").assert_failed()
     found.assert_failed(found.findings[0].kind)

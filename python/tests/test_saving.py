@@ -30,7 +30,7 @@ def test_a_failure_is_saved_once_and_the_report_says_how_to_replay_it(pytester):
     assert "as recorded" in subprocess.run(command, shell=True, capture_output=True, text=True).stderr
 
     first = saved.read_bytes()
-    pytester.runpytest().assert_outcomes(failed=1, passed=1)
+    pytester.runpytest().assert_outcomes(failed=1)
     assert list(saved.parent.iterdir()) == [saved]
 
     pytester.makepyfile(test_a=FAILS.replace("early-release", "free-under-send"))

@@ -9,6 +9,7 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::host::{Device, Ended, Host, Venue};
+use crate::languages::{checksum_of_fill, programs_hold_the_example};
 use crate::model::Model;
 use crate::projects::written;
 
@@ -83,6 +84,7 @@ fn a_value_that_does_not_fit_is_an_error_that_says_where_and_why() {
         ("no ampersand", "is a & missing?"),
         ("pointer", "use rdt_array"),
         ("cycle", "nested more than 128 deep"),
+        ("tower", "nested more than 128 deep"),
         ("not text", "not UTF-8"),
         ("null name", "`name` is NULL"),
         ("time", "-1 is not a time"),
@@ -291,4 +293,10 @@ fn what_the_linker_refuses_is_told_with_its_line_and_the_next_step() {
     refused(&[("main.c", "int main(int, char **) {}\n"), ("test.c", "int main(void) {}\n")])
         .saying("main.c:1 and test.c:1: main is defined more than once");
     refused(&[("main.c", "")]).saying("main.c: there is no driver; add `int main(void)`");
+}
+
+#[test]
+fn the_example_of_the_manual_level_sends_its_tensor() {
+    programs_hold_the_example("manual-level.md", "c", "c/examples.c");
+    assert_eq!(program("send").passes().report["results"]["checksum"], checksum_of_fill(7, 4096));
 }

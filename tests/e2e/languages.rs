@@ -176,12 +176,26 @@ fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
     let built = build.arg(&component).output().unwrap();
     assert!(built.status.success(), "tests/run installs Zig\n{}", String::from_utf8_lossy(&built.stderr));
 
-    let mut bytes = vec![0; 1 << 20];
-    Pattern { seed: 7, offset: 0 }.write(0, &mut bytes);
-    let checksum = format!("{:016x}", pattern::checksum(pattern::checksum_part(0, &bytes), 1 << 20));
+    let checksum = checksum_of_fill(7, 1 << 20);
     for venue in Venue::EACH_KIND {
         let report = Host::run(&component).at(venue).passes().report;
         assert_eq!(report["results"]["checksum"], checksum);
         assert_eq!(report["transfers"]["by_transport"][venue.transport()]["bytes"], 1 << 20);
     }
+}
+
+/// Requires that a page's only example in a language is part of that language's test programs.
+#[track_caller]
+pub fn programs_hold_the_example(page: &str, fence: &str, file: &str) {
+    let read = |path: PathBuf| fs::read_to_string(path).unwrap();
+    let page = read(ROOT.join("docs").join(page));
+    let example = page.split(&format!("```{fence}\n")).nth(1).unwrap().split("```").next().unwrap();
+    assert!(read(ROOT.join("tests/guests/programs").join(file)).contains(example), "{file} lacks:\n{example}");
+}
+
+/// The checksum of a tensor of this many bytes that was filled from a seed.
+pub fn checksum_of_fill(seed: u64, size: usize) -> String {
+    let mut bytes = vec![0; size];
+    Pattern { seed, offset: 0 }.write(0, &mut bytes);
+    format!("{:016x}", pattern::checksum(pattern::checksum_part(0, &bytes), size as u64))
 }

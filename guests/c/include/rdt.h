@@ -11,12 +11,14 @@
 #pragma once
 
 #include "rdt/actors.h"
+#include "rdt/context.h"
 #include "rdt/errors.h"
+#include "rdt/faults.h"
 #include "rdt/files.h"
 #include "rdt/handles.h"
 #include "rdt/manual.h"
 #include "rdt/objects.h"
-#include "rdt/run.h"
+#include "rdt/report.h"
 #include "rdt/tensors.h"
 #include "rdt/values.h"
 

@@ -78,6 +78,8 @@ rdt_error rdt_lookup(rdt_actor *actor, const char *name) {
     return FIND(actor, wit_actors_lookup, name_string);
 }
 
+uint64_t rdt_actor_id(rdt_actor actor) { return wit_actor_id(HOST(actor)); }
+
 const char *rdt_actor_name(rdt_actor actor) { return rdt__own_text(wit_actor_name(HOST(actor))); }
 
 const char *rdt_actor_class(rdt_actor actor) { return rdt__own_text(wit_actor_class(HOST(actor))); }

@@ -39,7 +39,7 @@ rdt_error rdt_stream_write(rdt_stream stream, rdt_tensor view, rdt_bytes bytes) 
     return wit_stream_write(HOST(stream), HOST(view), byte_list(bytes), site());
 }
 
-rdt_error rdt_stream_copy(rdt_stream stream, rdt_tensor source, rdt_tensor target) {
+rdt_error rdt_stream_copy_from(rdt_stream stream, rdt_tensor target, rdt_tensor source) {
     return wit_stream_copy(HOST(stream), HOST(source), HOST(target), site());
 }
 

@@ -1,3 +1,4 @@
+#include "keys.h"
 #include "ops.h"
 #include "payload.h"
 
@@ -38,9 +39,14 @@ rdt_error rdt__fetch(rdt_op *op, rdt_ref ref, rdt_fetch_options options) {
     TEMPORARY(fetch_options, choices) = {};
     TRY(choose(&choices, wit_fetch_options_part, options.part));
     TRY(choose(&choices, wit_fetch_options_targets, options.into));
+    bool whole = options.part.type == RDT_IS_NULL;
+    if (!whole)
+        TRY(rdt__require_keys_of(options.part, options.into));
     TRY(MAKE(op, wit_ref_fetch, HOST(ref), choices));
-    if (op)
-        *rdt__contents(*op) = options.part.type == RDT_IS_NULL ? OBJECT : TENSOR_LIST;
+    if (op) {
+        *rdt__contents(*op) = whole ? OBJECT : TENSOR_LIST;
+        *rdt__target_keys(*op) = whole ? rdt__keys(options.into) : NULL;
+    }
     return RDT_OK;
 }
 

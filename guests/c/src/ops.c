@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 
+#include "keys.h"
 #include "payload.h"
 
 rdt_error rdt__nanoseconds(uint64_t *nanoseconds, double seconds) {
@@ -43,36 +44,44 @@ static rdt_error read_tensors(rdt_value *list, wit_handle packed) {
     return RDT_OK;
 }
 
-static rdt_error read_notification(rdt_value *list, wit_handle packed) {
+static rdt_error read_notification(rdt_value *map, wit_handle packed) {
     wit_list_handle writers;
     TRY(wit_value_actors(&writers, packed));
     rdt_actor writer = writers.count ? OWN(rdt_actor, writers.items[0]) : (rdt_actor){};
     wit_list_u8 message = wit_value_payload(packed);
-    *list = rdt_list(writer, rdt__copy_bytes(RDT_IS_BYTES, message.items, message.count));
+    *map = rdt_map("sender", writer, "bytes", rdt__copy_bytes(RDT_IS_BYTES, message.items, message.count));
     free(writers.items);
     free(message.items);
     return RDT_OK;
 }
 
-rdt_error rdt__unpack_op(rdt_value pattern, rdt_op op) {
+static rdt_error read_contents(rdt_value *value, rdt_op op) {
     op_contents contents = *rdt__contents(op);
+    TEMPORARY(value, packed) = {};
+    TRY(wit_op_value(&packed.value, HOST(op)));
+    packed.present = true;
+    if (contents != OBJECT)
+        return contents == TENSOR_LIST ? read_tensors(value, packed.value) : read_notification(value, packed.value);
+    TRY(rdt__decode(value, packed.value, (wit_option_handle){}));
+    return rdt__require_keys(*value, *rdt__target_keys(op));
+}
+
+rdt_error rdt__unpack_op(rdt_value pattern, rdt_op op) {
     rdt_value value = {};
-    if (pattern.type == RDT_IS_NULL || contents == NO_CONTENTS) {
-        TRY(rdt_op_status(op));
-    } else {
-        TEMPORARY(value, packed) = {};
-        TRY(wit_op_value(&packed.value, HOST(op)));
-        packed.present = true;
-        TRY(contents == OBJECT        ? rdt__decode(&value, packed.value, (wit_option_handle){})
-            : contents == TENSOR_LIST ? read_tensors(&value, packed.value)
-                                      : read_notification(&value, packed.value));
-    }
+    TRY(pattern.type == RDT_IS_NULL || *rdt__contents(op) == NO_CONTENTS ? rdt_op_status(op)
+                                                                         : read_contents(&value, op));
     return rdt__unpack(pattern, value);
 }
 
 bool rdt_op_done(rdt_op op) { return wit_op_done(HOST(op)); }
 
-rdt_error rdt_op_status(rdt_op op) { return wit_op_status(HOST(op)); }
+rdt_error rdt_op_status(rdt_op op) {
+    if (!*rdt__target_keys(op))
+        return wit_op_status(HOST(op));
+    // The fetch began before the object's keys were known, so it ends well only once they are compared.
+    RDT_SCOPE;
+    return read_contents(&(rdt_value){}, op);
+}
 
 rdt_error rdt__op_get(rdt_value pattern, rdt_op op, rdt_wait_options options) {
     TRY(rdt__await(NULL, &op, 1, 1, options.timeout));
@@ -107,7 +116,7 @@ rdt_error rdt__wait_all(const rdt_op *ops, size_t count, rdt_wait_options option
     return RDT_OK;
 }
 
-rdt_error rdt_timer(rdt_op *op, double seconds) {
+rdt_error rdt_after(rdt_op *op, double seconds) {
     uint64_t nanoseconds;
     TRY(rdt__nanoseconds(&nanoseconds, seconds));
     return MAKE(op, wit_ops_timer, nanoseconds);
@@ -116,7 +125,7 @@ rdt_error rdt_timer(rdt_op *op, double seconds) {
 rdt_error rdt_sleep(double seconds) {
     RDT_SCOPE;
     rdt_op timer;
-    TRY(rdt_timer(&timer, seconds));
+    TRY(rdt_after(&timer, seconds));
     return rdt__wait_all(&timer, 1, (rdt_wait_options){RDT_FOREVER});
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     uint32_t generation, older, newer;
     owned_kind kind;
     op_contents contents;
+    char *target_keys;
     union {
         wit_handle handle;
         void *memory;
@@ -88,6 +89,11 @@ op_contents *rdt__contents(rdt_op op) {
     return &entries[(uint32_t)op.id].contents;
 }
 
+char **rdt__target_keys(rdt_op op) {
+    HOST(op);
+    return &entries[(uint32_t)op.id].target_keys;
+}
+
 static void unlink_entry(uint32_t index) {
     entry *leaving = &entries[index];
     entries[leaving->older].newer = leaving->newer;
@@ -102,6 +108,7 @@ static void vacate(uint32_t index) {
         free(ending->memory);
     else
         kinds[ending->kind].drop(ending->handle);
+    free(ending->target_keys);
     *ending = (entry){.generation = ending->generation + 1, .newer = first_vacant};
     first_vacant = index;
 }

@@ -73,6 +73,9 @@ void rdt__release(uint64_t id);
 
 op_contents *rdt__contents(rdt_op op);
 
+/// What rdt__keys gave for the targets of a fetch, which is freed with the op, or NULL.
+char **rdt__target_keys(rdt_op op);
+
 /// These put what the host has returned in the innermost scope.
 const char *rdt__own_text(wit_string text);
 rdt_bytes rdt__own_bytes(wit_list_u8 bytes);

@@ -9,8 +9,8 @@ rdt_value rdt_model_entries(rdt_model model) {
     rdt_value list = rdt_new_list(entries.count);
     for (size_t i = 0; i < entries.count; i++) {
         auto entry = entries.items[i];
-        list.items[i] =
-            rdt_list(rdt__text_value(entry.f0), rdt__text_value(entry.f1), rdt_array(entry.f2.items, entry.f2.count));
+        list.items[i] = rdt_map("name", rdt__text_value(entry.f0), "dtype", rdt__text_value(entry.f1), "shape",
+                                rdt_array(entry.f2.items, entry.f2.count));
         free(entry.f2.items);
     }
     free(entries.items);
@@ -32,13 +32,14 @@ rdt_error rdt_model_load(rdt_model model, const char *name, uint64_t offset, rdt
 }
 
 static rdt_error load_entry(rdt_entry *loaded, rdt_model model, rdt_value entry) {
-    const char *name, *dtype;
+    rdt_value name;
+    const char *dtype;
     rdt_shape shape;
     rdt_tensor tensor;
-    TRY(rdt__unpack(RDT__LIST(&name, &dtype, &shape), entry));
+    TRY(rdt__unpack(rdt_map("name", &name, "dtype", &dtype, "shape", &shape), entry));
     TRY(rdt__allocate(&tensor, dtype, shape, (rdt_allocate_options){}));
-    *loaded = (rdt_entry){entry.items[0], rdt_pack(tensor)};
-    return rdt_model_load(model, name, 0, tensor);
+    *loaded = (rdt_entry){name, rdt_pack(tensor)};
+    return rdt_model_load(model, name.text, 0, tensor);
 }
 
 rdt_error rdt_load_safetensors(rdt_value *tensors, const char *name) {

@@ -42,7 +42,7 @@ export interface ActorClass<C, P extends unknown[]> {
   /** Like `spawn`, with options. */
   spawnWith(options: SpawnOptions, ...args: Arguments<P>): Remote<C>;
   /** Kills an actor if it lives, and spawns another with its name, worker and slots. Old handles go on failing. */
-  respawn(old: Remote<C>, ...args: Arguments<P>): Remote<C>;
+  restart(old: Remote<C>, ...args: Arguments<P>): Remote<C>;
   /** The living actor that was spawned with this name. One of another class is a `mismatch` error. */
   named(name: string): Remote<C> | undefined;
 }
@@ -56,6 +56,11 @@ const handleClasses = new Map<Class, HandleClass>();
 export class Actor extends Handle<objects.Actor> {
   /** @internal */
   declare [RETURNS]?: PutOptions;
+
+  /** Equal for all handles to one actor, and never used for another in the run. `restart` makes another. */
+  get id(): bigint {
+    return raw(this).id();
+  }
 
   /** The name given at `spawnWith`, or else one made from the class. */
   get name(): string {
@@ -182,7 +187,7 @@ export function actor(definition: Class): Class {
   const statics = {
     spawn: (...args: unknown[]) => new Made(spawn(className, {}, args)),
     spawnWith: (given: SpawnOptions, ...args: unknown[]) => new Made(spawn(className, given, args)),
-    respawn(old: Actor, ...args: unknown[]) {
+    restart(old: Actor, ...args: unknown[]) {
       const target = ofClass(className, rawActor("the old actor", old));
       return new Made(sendArguments(args, (value, fetch) => actors.restart(target, value, fetch)));
     },

@@ -45,6 +45,7 @@ declare module "rdt:host/objects@1.0.0" {
   import type { Tensor } from "rdt:host/tensors@1.0.0";
 
   export class Actor {
+    id(): bigint;
     name(): string;
     class(): string;
     worker(): number;

@@ -5,7 +5,7 @@ import * as objects from "rdt:host/objects@1.0.0";
 import { flag, list, options, text } from "./checks.ts";
 import { fromHost, host } from "./error.ts";
 import { briefly, CELL, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
-import { after, Awaitable, gather, Op, type Outcome, timeoutOf, type WaitOptions } from "./op.ts";
+import { Awaitable, gather, Op, type Outcome, timeoutOf, type WaitOptions, whenEnded } from "./op.ts";
 import { unpack } from "./payload/read.ts";
 import { pack, tensorsIn } from "./payload/write.ts";
 import { INSPECT } from "./runtime/inspect.ts";
@@ -62,7 +62,7 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
     const into = given?.into;
     const op = new Op(start(this, undefined, into), decoded);
     const outcome = into ? decodedFor(keysOf(into)) : decoded;
-    const got = after([op], 1, timeout, () => {
+    const got = whenEnded([op], 1, timeout, () => {
       try {
         return outcome(raw(op)) as T;
       } finally {

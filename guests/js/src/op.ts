@@ -27,7 +27,7 @@ export function timeoutOf({ timeout }: WaitOptions): bigint | undefined {
 }
 
 /** A promise of what `read` gives once `count` of the ops have ended. */
-export function after<T>(
+export function whenEnded<T>(
   waited: readonly Op<unknown>[],
   count: number,
   timeout: bigint | undefined,
@@ -103,12 +103,12 @@ export class Op<T = void> extends Awaitable<objects.Op, T> {
 
   /** Waits for the end and gives the value, as `await` does. */
   get(given?: WaitOptions): Promise<T> {
-    return after([this], 1, given && timeoutOf(options(given, ["timeout"])), () => this.#outcome(raw(this)));
+    return whenEnded([this], 1, given && timeoutOf(options(given, ["timeout"])), () => this.#outcome(raw(this)));
   }
 
   /** Waits for the end, without reading the value. */
   wait(given?: WaitOptions): Promise<void> {
-    return after([this], 1, given && timeoutOf(options(given, ["timeout"])), () => raw(this).status());
+    return whenEnded([this], 1, given && timeoutOf(options(given, ["timeout"])), () => raw(this).status());
   }
 
   /** Like `wait`, but blocks, so that none of this actor's other code runs meanwhile. It costs far less. */
@@ -160,24 +160,24 @@ export function wait(
 ): Promise<number[]> {
   const all = list("the ops", waited, (name, op) => (rawOf(name, Op, op), op));
   const { count = all.length } = options(given, ["count", "timeout"]);
-  return after(all, u32("count", count), timeoutOf(given), (positions) => positions);
+  return whenEnded(all, u32("count", count), timeoutOf(given), (positions) => positions);
 }
 
 /** Waits for ops that the SDK made, reads them all or fails with the first error, and releases them. */
 export function gather<T>(made: Op<unknown>[], timeout: bigint | undefined, read: Outcome<T>): Promise<T[]> {
-  return after(made, made.length, timeout, () => made.map((op) => read(raw(op)))).finally(() => {
+  return whenEnded(made, made.length, timeout, () => made.map((op) => read(raw(op)))).finally(() => {
     for (const op of made) op[Symbol.dispose]();
   });
 }
 
 /** An op that ends after this many milliseconds. */
-export function timer(milliseconds: number): Op {
+export function after(milliseconds: number): Op {
   return plain(() => ops.timer(nanoseconds("the time", milliseconds)));
 }
 
 /** Waits for this many milliseconds. Queued work and transfers go on. */
 export function sleep(milliseconds: number): Promise<void> {
-  return timer(milliseconds).wait();
+  return after(milliseconds).wait();
 }
 
 /** An op that ends when the work queued so far on this actor's stream has finished. */

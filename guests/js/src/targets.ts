@@ -2,26 +2,32 @@
 
 import { RdtError } from "./error.ts";
 import { Handle } from "./handle.ts";
+import { DEEPEST } from "./payload/format.ts";
 import { inspect } from "./runtime/inspect.ts";
 import { Tensor } from "./tensor.ts";
 
+function deeper(depth: number): number {
+  if (depth >= DEEPEST) throw new TypeError(`a structure of tensors is nested more than ${DEEPEST} deep`);
+  return depth + 1;
+}
+
 /** The keys and positions that lead to each tensor of a value, in the order in which a payload lists them. */
-function places(value: unknown, place: string): string[] {
+function places(value: unknown, place: string, depth: number): string[] {
   if (value instanceof Tensor) return [place];
   if (typeof value !== "object" || value === null || value instanceof Handle || ArrayBuffer.isView(value)) return [];
   const isList = Array.isArray(value) || value instanceof Set;
   const members = isList ? [...value].entries() : value instanceof Map ? value : Object.entries(value);
-  return [...members].flatMap(([key, member]) => places(member, `${place}[${inspect(key)}]`));
+  return [...members].flatMap(([key, member]) => places(member, `${place}[${inspect(key)}]`, deeper(depth)));
 }
 
-function hasKeys(value: unknown): boolean {
-  if (Array.isArray(value) || value instanceof Set) return [...value].some(hasKeys);
+function hasKeys(value: unknown, depth: number): boolean {
+  if (Array.isArray(value) || value instanceof Set) return [...value].some((member) => hasKeys(member, deeper(depth)));
   return typeof value === "object" && value !== null && !(value instanceof Handle);
 }
 
 /** The places of a value's tensors, unless they are only in plain lists, which pair by their order. */
 export function keysOf(value: unknown): string[] | undefined {
-  return hasKeys(value) ? places(value, "") : undefined;
+  return hasKeys(value, 0) ? places(value, "", 0) : undefined;
 }
 
 export function requireSameKeys(sources: string[] | undefined, targets: string[] | undefined): void {

@@ -10,7 +10,8 @@ use crate::python::{self, FALSE, NONE, Object, Owned, Raised, Result, TRUE};
 use crate::tag;
 use crate::wit::objects::{Ref, Value};
 
-const DEEPEST: u32 = 256;
+/// A value that `take_apart` handles takes up to four levels.
+const DEEPEST: u32 = 512;
 
 struct Writer<'a> {
     payload: Vec<u8>,

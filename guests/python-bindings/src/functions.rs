@@ -116,6 +116,7 @@ contents! {
         fn memory[options](memory: &str) => options.memory(memory);
     }
     Actor {
+        fn id[actor]() => actor.id();
         fn name[actor]() => actor.name();
         fn class_name[actor]() => actor.class();
         fn worker[actor]() => actor.worker();

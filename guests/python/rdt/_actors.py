@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any, Generic, NamedTuple, NoReturn, ParamSpec, TypeVar, cast
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, TypeVar, cast
 
 from . import _registry, _wit
 from ._checks import patience, wrong_type
@@ -59,7 +60,7 @@ class Method(Generic[P, R]):
 class Actor(Generic[T]):
     """An actor's address. Any actor can hold it and pass it on. Dropping it does not end the actor.
 
-    Its attributes are the public methods of the actor's class, and nothing else.
+    Its attributes are the public methods of the actor's class, and nothing else. Handles to one actor are equal.
     """
 
     def __init__(self, handle: _wit.Actor) -> None:
@@ -83,6 +84,12 @@ class Actor(Generic[T]):
 
     def __deepcopy__(self, memo: object) -> Actor[T]:
         return self.__copy__()
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Actor) and self._handle.id() == other._handle.id()
+
+    def __hash__(self) -> int:
+        return hash(self._handle.id())
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("an rdt.Actor cannot be pickled; pass it as an argument, or in an object")
@@ -177,7 +184,12 @@ def method(*, copy: bool = False, transport: str | None = None) -> Callable[[F],
     return mark
 
 
-class ActorInfo(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ActorInfo:
+    """What `rdt.describe` says of an actor."""
+
+    id: int
+    """Equal for all handles to one actor, and never used for another in the run. `rdt.restart` makes another."""
     name: str
     """The name given in `options`, or else one made from the class."""
     class_name: str
@@ -185,9 +197,9 @@ class ActorInfo(NamedTuple):
 
 
 def describe(actor: Actor[object]) -> ActorInfo:
-    """An actor's name, class and worker."""
+    """An actor's id, name, class and worker."""
     handle: _wit.Actor = unwrap(actor, Actor, "actor")
-    return ActorInfo(handle.name(), handle.class_name(), handle.worker())
+    return ActorInfo(id=handle.id(), name=handle.name(), class_name=handle.class_name(), worker=handle.worker())
 
 
 def ready(actors: Actor[object] | Iterable[Actor[object]], *, timeout: float | None = None) -> None:

@@ -195,12 +195,6 @@ class StalledError(Error):
     kind = "stalled"
 
 
-class DeadlockError(Error):
-    """A finding: waits depend on each other in a circle."""
-
-    kind = "deadlock"
-
-
 class UseAfterFreeError(Error):
     """A finding: a use of manual memory is not ordered before its free."""
 
@@ -223,12 +217,6 @@ class UninitializedReadError(Error):
     """A finding: a read of manual memory that nothing has written."""
 
     kind = "uninitialized-read"
-
-
-class UnmatchedError(Error):
-    """A finding: a send or a receive that nothing meets."""
-
-    kind = "unmatched"
 
 
 class LimitError(Error):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from dataclasses import dataclass
 
 from . import _wit
 from ._checks import wrong_type
@@ -13,7 +13,8 @@ from ._handle import Handle, unwrap
 from ._tensors import Tensor, zeros
 
 
-class ModelEntry(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class ModelEntry:
     """What a model's headers say of one tensor."""
 
     name: str
@@ -40,7 +41,7 @@ class Model(Handle):
 
     def entries(self) -> list[ModelEntry]:
         """Every tensor, sorted by name."""
-        return [ModelEntry(name, dtype, tuple(shape)) for name, dtype, shape in self._handle.entries()]
+        return [ModelEntry(name=name, dtype=dtype, shape=tuple(shape)) for name, dtype, shape in self._handle.entries()]
 
     def metadata(self) -> dict[str, str]:
         """The headers' free-form `__metadata__`."""
@@ -54,7 +55,7 @@ class Model(Handle):
 def load_safetensors(source: str | Input) -> dict[str, Tensor]:
     """Loads a whole model straight into device memory. A `str` is the name in `--input name=PATH`."""
     model, tensors = Model.open(source), {}
-    for name, dtype, shape in model.entries():
+    for name, dtype, shape in model._handle.entries():
         tensors[name] = zeros(shape, dtype)
         model.load(name, 0, tensors[name])
     return tensors

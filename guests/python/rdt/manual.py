@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from dataclasses import dataclass
 from types import CodeType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from . import _wit
 from ._actors import Actor, this_actor
@@ -45,7 +46,8 @@ def _site() -> int:
     return _sites[key][0]
 
 
-class Region(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Region:
     """The address of exposed memory. It can be an argument or a result, and does not keep the memory alive."""
 
     owner: Actor[Any]
@@ -53,11 +55,12 @@ class Region(NamedTuple):
     size: int
 
 
-class Notification(NamedTuple):
+@dataclass(frozen=True, kw_only=True, slots=True)
+class Notification:
     """What a writer says with `Stream.write_remote`."""
 
     sender: Actor[Any]
-    data: bytes
+    bytes: bytes
 
 
 class Stream(Handle):
@@ -81,8 +84,8 @@ class Stream(Handle):
         """Queues a write of all of a view's logical bytes."""
         self._handle.write(unwrap(view, Tensor, "view"), octets(data, "data"), _site())
 
-    def copy(self, source: Tensor, target: Tensor) -> None:
-        """Queues a copy between two views of the same shape and dtype that share no byte."""
+    def copy_from(self, target: Tensor, source: Tensor) -> None:
+        """Queues what `Tensor.copy_from` does. The views have the same shape and dtype, and share no byte."""
         self._handle.copy(unwrap(source, Tensor, "source"), unwrap(target, Tensor, "target"), _site())
 
     def compute(self, seconds: float) -> None:
@@ -164,9 +167,9 @@ def expose(view: Tensor) -> Region:
     key = _wit.expose(unwrap(view, Tensor, "view"), _site())
     owner = this_actor()
     assert owner is not None, "the driver has no memory to expose"
-    return Region(owner, key, view.byte_size)
+    return Region(owner=owner, key=key, size=view.byte_size)
 
 
 def notification() -> Op[Notification]:
     """An op that ends with this actor's next notification, and is ordered after that write."""
-    return Op(_wit.notification(), lambda value: Notification(Actor(value.actors()[0]), value.payload()))
+    return Op(_wit.notification(), lambda value: Notification(sender=Actor(value.actors()[0]), bytes=value.payload()))

@@ -1,14 +1,17 @@
 //! Starting actors and calling them.
 
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::rc::Rc;
 
 use crate::arguments::ArgumentWriter;
 use crate::bindings::{actors, objects};
 use crate::{Error, Op, PutOptions, Ref, Result, wait_all};
 
-/// An actor's address. The handle that [`macro@crate::actor`] makes for each class dereferences to it.
-/// Any actor can hold it and pass it on. Dropping it does not end the actor.
+/// An actor's address. The handle that [`macro@crate::actor`] makes for each class dereferences to it, and is made from
+/// it with [`TryFrom`]. Any actor can hold it and pass it on. Dropping it does not end the actor.
+///
+/// Two are equal if they lead to the same actor.
 #[derive(Clone)]
 pub struct Actor {
     pub(crate) handle: Rc<objects::Actor>,
@@ -18,6 +21,12 @@ pub struct Actor {
 impl Actor {
     pub(crate) fn wrap(handle: impl Into<Rc<objects::Actor>>) -> Self {
         Self { handle: handle.into(), options: None }
+    }
+
+    /// A number that is equal for all handles to one actor, and never used for another in the run.
+    /// The actor that `respawn` makes is another.
+    pub fn id(&self) -> u64 {
+        self.handle.id()
     }
 
     /// The name given in [`SpawnOptions`], or else one made from the class.
@@ -64,6 +73,20 @@ impl Actor {
 impl AsRef<Actor> for Actor {
     fn as_ref(&self) -> &Actor {
         self
+    }
+}
+
+impl PartialEq for Actor {
+    fn eq(&self, other: &Self) -> bool {
+        self.id() == other.id()
+    }
+}
+
+impl Eq for Actor {}
+
+impl Hash for Actor {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.id().hash(state);
     }
 }
 
@@ -164,7 +187,7 @@ pub fn start_workers(count: u32) -> Result<u32> {
 }
 
 /// Like [`start_workers`], with options.
-pub fn start_workers_with(options: WorkerOptions, count: u32) -> Result<u32> {
+pub fn start_workers_with(count: u32, options: WorkerOptions) -> Result<u32> {
     Ok(actors::start_workers(count, Some(&options.into_handle()))?)
 }
 
@@ -188,9 +211,13 @@ pub fn restart(class: &str, actor: &Actor, arguments: ArgumentWriter) -> Result<
 
 /// The living actor of this name, which must be of this class.
 pub fn lookup(class: &str, name: &str) -> Result<Option<Actor>> {
-    let found = actors::lookup(name)?.map(Actor::wrap);
-    found.as_ref().map_or(Ok(()), |actor| actor.require_class(class))?;
-    Ok(found)
+    actors::lookup(name)?.map(|found| of_class(class, Actor::wrap(found))).transpose()
+}
+
+/// The same actor, which must be of this class.
+pub fn of_class(class: &str, actor: Actor) -> Result<Actor> {
+    actor.require_class(class)?;
+    Ok(actor)
 }
 
 /// Queues a call.

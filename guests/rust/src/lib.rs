@@ -67,7 +67,7 @@ pub use crate::dtype::{Dtype, Element};
 pub use crate::error::{Error, Result};
 pub use crate::files::{Input, Output, OutputFile};
 pub use crate::object::{PutOptions, Ref, get_all, get_all_timeout, put, put_with};
-pub use crate::op::{Op, now, sleep, synchronize, timer, wait, wait_all, wait_any};
+pub use crate::op::{Op, after, now, sleep, synchronize, wait, wait_all, wait_any};
 pub use crate::report::{observe, progress, result, timed};
 pub use crate::safetensors::{Model, ModelEntry, load_safetensors, save_safetensors};
 pub use crate::tensor::{Tensor, compute, memory_limit, memory_used};
@@ -77,7 +77,7 @@ pub use crate::tensor::{Tensor, compute, memory_limit, memory_used};
 pub mod __private {
     pub use serde;
 
-    pub use crate::actor::{invoke, lookup, restart, returning, spawn};
+    pub use crate::actor::{invoke, lookup, of_class, restart, returning, spawn};
     pub use crate::arguments::{ArgumentReader, ArgumentWriter};
     pub use crate::dispatch::{Instance, answer_parser, no_such_method};
     pub use crate::payload::{Value, pack};

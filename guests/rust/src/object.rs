@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::bindings::objects;
-use crate::payload::{borrows, pack, tensors_in, unpack};
+use crate::payload::{Keys, borrows, pack, tensors_in, unpack};
 use crate::{Op, Result, Tensor, wait};
 
 /// A counted reference to an object of type `T`, which may not exist yet. Any actor can hold it, pass it on
@@ -18,6 +18,7 @@ use crate::{Op, Result, Tensor, wait};
 ///
 /// Where a method takes `targets` or a `part`, that is a tensor or any serializable structure of tensors.
 /// They count in the order in which they serialize, so use structs, `Vec` and `BTreeMap`, and not `HashMap`.
+/// If both the targets and their sources have keys or fields, and those differ, the fetch is a `mismatch` error.
 pub struct Ref<T> {
     pub(crate) handle: Rc<objects::Ref>,
     contents: PhantomData<fn() -> T>,
@@ -61,7 +62,8 @@ impl<T> Ref<T> {
     /// Starts to fetch only some tensors from the object's [`meta`](Self::meta), or views of them.
     /// The op's value lists their copies in the same order.
     pub fn fetch_part(&self, part: &(impl Serialize + ?Sized)) -> Result<Op<Vec<Tensor>>> {
-        Ok(Op::new(self.start(Some(&tensors_in(part)?), None)?, listed))
+        let (part, _) = tensors_in(part)?;
+        Ok(Op::new(self.start(Some(&part), None)?, listed))
     }
 
     /// Like [`fetch_part`](Self::fetch_part), in place, with one target for each tensor of the part.
@@ -70,7 +72,9 @@ impl<T> Ref<T> {
         part: &(impl Serialize + ?Sized),
         targets: &(impl Serialize + ?Sized),
     ) -> Result<Op<Vec<Tensor>>> {
-        Ok(Op::new(self.start(Some(&tensors_in(part)?), Some(&tensors_in(targets)?))?, listed))
+        let ((part, sources), (targets, written)) = (tensors_in(part)?, tensors_in(targets)?);
+        Keys::of(written).map_or(Ok(()), |keys| keys.require_in(&sources))?;
+        Ok(Op::new(self.start(Some(&part), Some(&targets))?, listed))
     }
 
     fn start(&self, part: Option<&[Tensor]>, targets: Option<&[Tensor]>) -> Result<objects::Op> {
@@ -95,13 +99,27 @@ impl<T: DeserializeOwned> Ref<T> {
     /// Like [`get`](Self::get), but fails with `timeout` after a time.
     pub fn get_timeout(&self, timeout: Duration) -> Result<T> {
         let op = self.fetch()?;
-        op.wait_timeout(timeout)?;
+        op.await_end(Some(timeout))?;
         op.into_outcome()
     }
 
     /// Like [`get`](Self::get), in place. See [`fetch_into`](Self::fetch_into).
+    /// If the call is cancelled, the fetch is aborted.
     pub fn get_into(&self, targets: &(impl Serialize + ?Sized)) -> Result<T> {
-        self.fetch_into(targets)?.get()
+        self.get_into_within(targets, None)
+    }
+
+    /// Like [`get_into`](Self::get_into), but after a time it aborts the fetch and fails with `timeout`.
+    /// If bytes were moving, the targets stay `busy` until those have stopped.
+    pub fn get_into_timeout(&self, targets: &(impl Serialize + ?Sized), timeout: Duration) -> Result<T> {
+        self.get_into_within(targets, Some(timeout))
+    }
+
+    fn get_into_within(&self, targets: &(impl Serialize + ?Sized), timeout: Option<Duration>) -> Result<T> {
+        let op = self.fetch_into(targets)?;
+        // The caller has no op to abort, and the bytes must not land at some later time.
+        op.await_end(timeout).inspect_err(|_| op.abort())?;
+        op.into_outcome()
     }
 
     /// Starts a [`get`](Self::get).
@@ -109,11 +127,14 @@ impl<T: DeserializeOwned> Ref<T> {
         Ok(Op::new(self.handle.fetch(None)?, decoded))
     }
 
-    /// Starts to fetch in place, with one target of the same shape, dtype and memory for each tensor.
+    /// Starts to fetch in place, with one target of the same shape and dtype for each tensor, in the source's kind
+    /// of memory or in that where a [`fetch`](Self::fetch) would put it.
+    ///
     /// Until the op is [quiet](Op::quiet), any other use of the targets is a `busy` error.
     /// If it fails, their bytes are undefined.
     pub fn fetch_into(&self, targets: &(impl Serialize + ?Sized)) -> Result<Op<T>> {
-        Ok(Op::new(self.start(None, Some(&tensors_in(targets)?))?, decoded))
+        let (targets, written) = tensors_in(targets)?;
+        Ok(Op::new(self.start(None, Some(&targets))?, decoded).expecting(Keys::of(written)))
     }
 
     /// An op that ends when the object exists. No tensor bytes move: the tensors in its value only describe
@@ -198,7 +219,7 @@ pub fn put<T: Serialize>(value: &T) -> Result<Ref<T>> {
 }
 
 /// Like [`put`], with options.
-pub fn put_with<T: Serialize>(options: PutOptions, value: &T) -> Result<Ref<T>> {
+pub fn put_with<T: Serialize>(value: &T, options: PutOptions) -> Result<Ref<T>> {
     Ok(Ref::wrap(objects::put(&pack(value)?.0, Some(&options.into_handle()))?))
 }
 

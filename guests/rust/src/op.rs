@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use crate::Result;
 use crate::bindings::{objects, ops};
+use crate::payload::Keys;
 
 /// Something that ends later, with a `T` or an error. It outlives the call that began it.
 ///
@@ -15,6 +16,8 @@ pub struct Op<T = ()> {
     pub(crate) handle: Rc<objects::Op>,
     /// Reads the outcome once the op has ended.
     outcome: fn(&objects::Op) -> Result<T>,
+    /// Those of a fetch's targets. It began before the object's were known, so it ends well only once they agree.
+    keys: Option<Keys>,
 }
 
 impl Op {
@@ -25,7 +28,11 @@ impl Op {
 
 impl<T> Op<T> {
     pub(crate) fn new(handle: objects::Op, outcome: fn(&objects::Op) -> Result<T>) -> Self {
-        Self { handle: Rc::new(handle), outcome }
+        Self { handle: Rc::new(handle), outcome, keys: None }
+    }
+
+    pub(crate) fn expecting(self, keys: Option<Keys>) -> Self {
+        Self { keys, ..self }
     }
 
     /// Whether it has ended. Never waits.
@@ -35,24 +42,25 @@ impl<T> Op<T> {
 
     /// How it ended, or a `pending` error. Never waits.
     pub fn status(&self) -> Result<()> {
-        status(&self.handle)
+        status(&self.handle)?;
+        self.compare_keys()
     }
 
     /// Waits for the end, without reading the value.
     pub fn wait(&self) -> Result<()> {
-        ops::wait(&[&self.handle], 1, None)?;
+        self.await_end(None)?;
         self.status()
     }
 
     /// Like [`wait`](Self::wait), but fails with `timeout` after a time. The op goes on.
     pub fn wait_timeout(&self, timeout: Duration) -> Result<()> {
-        ops::wait(&[&self.handle], 1, Some(nanoseconds(timeout)))?;
+        self.await_end(Some(timeout))?;
         self.status()
     }
 
     /// Waits for the end and returns the value.
     pub fn get(self) -> Result<T> {
-        ops::wait(&[&self.handle], 1, None)?;
+        self.await_end(None)?;
         self.into_outcome()
     }
 
@@ -70,11 +78,22 @@ impl<T> Op<T> {
 
     /// The same op without its value, so that ops of several types fit in one list to wait for.
     pub fn untyped(&self) -> Op {
-        Op { handle: self.handle.clone(), outcome: status }
+        Op { handle: self.handle.clone(), outcome: status, keys: self.keys.clone() }
+    }
+
+    /// Fails only if the wait does, whatever becomes of the op.
+    pub(crate) fn await_end(&self, timeout: Option<Duration>) -> Result<()> {
+        ops::wait(&[&self.handle], 1, timeout.map(nanoseconds))?;
+        Ok(())
     }
 
     pub(crate) fn into_outcome(self) -> Result<T> {
+        self.compare_keys()?;
         (self.outcome)(&self.handle)
+    }
+
+    fn compare_keys(&self) -> Result<()> {
+        self.keys.as_ref().map_or(Ok(()), |keys| keys.require_in(&self.handle.value()?.payload()))
     }
 }
 
@@ -113,13 +132,13 @@ pub fn wait_all<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>, timeout: Op
 }
 
 /// An op that ends after a time.
-pub fn timer(duration: Duration) -> Result<Op> {
+pub fn after(duration: Duration) -> Result<Op> {
     Ok(Op::plain(ops::timer(nanoseconds(duration))?))
 }
 
 /// Waits for a time. Queued work and transfers go on.
 pub fn sleep(duration: Duration) -> Result<()> {
-    timer(duration)?.wait()
+    after(duration)?.wait()
 }
 
 /// An op that ends when the work queued so far on this actor's stream has finished.

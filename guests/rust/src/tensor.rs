@@ -23,7 +23,7 @@ impl Tensor {
     }
 
     /// A contiguous tensor of zeros in one kind of memory: `host`, or `cuda` on a GPU worker.
-    pub fn zeros_in(memory: &str, dtype: Dtype, shape: &[u64]) -> Result<Self> {
+    pub fn zeros_in(dtype: Dtype, shape: &[u64], memory: &str) -> Result<Self> {
         let options = tensors::AllocateOptions::new();
         options.memory(memory);
         Ok(Self::wrap(tensors::allocate(dtype.name(), shape, Some(&options))?))

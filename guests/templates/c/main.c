@@ -12,7 +12,7 @@ static rdt_error make(Node *self) {
     uint64_t bytes;
     rdt_tensor tensor;
     RDT_TRY(rdt_parameters(&bytes));
-    RDT_TRY(rdt_allocate(&tensor, "U8", RDT_SHAPE(bytes)));
+    RDT_TRY(rdt_zeros(&tensor, "U8", RDT_SHAPE(bytes)));
     RDT_TRY(rdt_tensor_fill(tensor, self->seed, 0));
     return rdt_return(tensor);
 }

@@ -39,3 +39,5 @@ use program::STOPPER;
 #[doc(hidden)]
 pub use program::main;
 pub use runner::{Failure, Finding, Outcome, Replayed, Runner, Status, Step};
+/// For the values in an [`Outcome`].
+pub use serde_json;

@@ -30,15 +30,17 @@ class Host:
         *arguments: str,
         sim: bool = False,
         seed: int | None = None,
+        faults: str | None = None,
         inputs: Mapping[str, StrPath] | None = None,
         outputs: Mapping[str, StrPath] | None = None,
         timeout: float | None = None,
         record: bool = True,
         flags: Sequence[str] = (),
     ) -> Outcome:
-        """Runs a workload once, live or simulated."""
+        """Runs a workload once, live or simulated. `faults` needs `sim`."""
         __tracebackhide__ = True
-        words = ["run", _operand(workload), *(["--sim"] if sim else []), *_valued(seed=seed, timeout=timeout)]
+        words = ["run", _operand(workload), *(["--sim"] if sim else [])]
+        words += _valued(seed=seed, faults=faults, timeout=timeout)
         words += [*_named("input", inputs), *_named("output", outputs)]
         return self._perform(words, flags, arguments, record)
 

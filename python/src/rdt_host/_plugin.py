@@ -19,7 +19,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
-    return RecordingFile.from_parent(parent, path=file_path) if file_path.suffix == ".rdt" else None
+    if file_path.suffix != ".rdt":
+        return None
+    # A saved failure may be partial, as when its run was killed, and would then fail every later session.
+    is_saved = file_path.parent.resolve() == _settings.failures(parent.config).resolve()
+    is_named = parent.session.isinitpath(file_path) or parent.session.isinitpath(file_path.parent)
+    return None if is_saved and not is_named else RecordingFile.from_parent(parent, path=file_path)
 
 
 @pytest.fixture

@@ -27,7 +27,7 @@ static rdt_error make(Player *) {
     uint64_t seed;
     rdt_tensor tensor;
     RDT_TRY(rdt_parameters(&seed));
-    RDT_TRY(rdt_allocate(&tensor, "U8", RDT_SHAPE(BYTES)));
+    RDT_TRY(rdt_zeros(&tensor, "U8", RDT_SHAPE(BYTES)));
     RDT_TRY(rdt_tensor_fill(tensor, seed, 0));
     return rdt_return(tensor);
 }

@@ -66,7 +66,7 @@ impl Node {
         let mut token = None;
         if job.meets() {
             let (tensor, stream) = token.insert((manual::allocate(Dtype::U8, &[1])?, Stream::new()?));
-            stream.write(tensor, &[0])?;
+            stream.write_bytes(tensor, &[0])?;
         }
         let (peers, held, schedule) = Default::default();
         Ok(Self { job, worker, peers, level, token, held, schedule })

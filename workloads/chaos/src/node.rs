@@ -118,7 +118,7 @@ impl Node {
         copy: bool,
     ) -> Result<Ref<Tensor>> {
         let tensor = self.make(ticket, contents, layout, prelude)?;
-        let object = rdt::put_with(PutOptions::new().copy(copy), &tensor)?;
+        let object = rdt::put_with(&tensor, PutOptions::new().copy(copy))?;
         let write = tensor.fill(JUNK, 0);
         if copy {
             write?;

@@ -51,7 +51,7 @@ impl Way {
         // The timeout bounds this wait, so the gate opens whatever the fetch is waiting for.
         if gate.is_some() || ending != Ending::Wait {
             // A timer that the wait does not list must not end it.
-            let _bystander = (ending == Ending::WaitTwice).then(|| rdt::timer(micros(pause / 2))).transpose()?;
+            let _bystander = (ending == Ending::WaitTwice).then(|| rdt::after(micros(pause / 2))).transpose()?;
             match fetch.wait_timeout(micros(pause)) {
                 Err(error) if error.kind() != "timeout" => return Err(error),
                 _ => {}

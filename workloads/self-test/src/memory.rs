@@ -69,7 +69,7 @@ pub fn host_memory(sender: &SenderHandle) -> Result<()> {
 
     for kind in View::ALL {
         let view = kind.of(&square(Dtype::F32, 3)?)?;
-        let host = Tensor::zeros_in("host", Dtype::F32, &view.shape())?;
+        let host = Tensor::zeros_in(Dtype::F32, &view.shape(), "host")?;
         host.copy_from(&view)?;
         ensure!(host.read_bytes()? == view.read_bytes()?, "a copy from a {kind:?} view to host memory is wrong");
         host.fill(4, 0)?;

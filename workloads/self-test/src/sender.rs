@@ -31,7 +31,7 @@ impl Sender {
     }
 
     pub fn host_bytes(&self, bytes: u64, seed: u64) -> Result<Tensor> {
-        let tensor = Tensor::zeros_in("host", Dtype::U8, &[bytes])?;
+        let tensor = Tensor::zeros_in(Dtype::U8, &[bytes], "host")?;
         tensor.fill(seed, 0)?;
         Ok(tensor)
     }

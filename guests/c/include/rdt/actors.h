@@ -80,6 +80,10 @@ rdt_value rdt_unfetched(rdt_ref ref);
 /// The living actor that was given this name, or an empty handle.
 rdt_error rdt_lookup(rdt_actor *actor, const char *name);
 
+/// A number that is equal for all handles to one actor, and never used for another in the run. rdt_restart makes
+/// another. The `id` field of a handle names only that handle.
+uint64_t rdt_actor_id(rdt_actor actor);
+
 /// The name given at its spawn, or else one made from the class.
 const char *rdt_actor_name(rdt_actor actor);
 const char *rdt_actor_class(rdt_actor actor);

@@ -45,7 +45,7 @@ rdt_error rdt_output_file_finish(rdt_output_file file);
 /// Opens a `.safetensors` file, an index file with its shards beside it, or a folder that holds one model.
 rdt_error rdt_model_open(rdt_model *model, rdt_input source);
 
-/// A list, sorted by name, with a list of the name, dtype and shape of each tensor.
+/// A list, sorted by name, with a map of the "name", "dtype" and "shape" of each tensor.
 rdt_value rdt_model_entries(rdt_model model);
 
 /// A map of the headers' free-form `__metadata__`.

@@ -7,7 +7,7 @@
 
 #include "tensors.h"
 
-/// Like rdt_allocate, for a tensor whose bytes are unwritten and reached only through a stream.
+/// Like rdt_zeros, for a tensor whose bytes are unwritten and reached only through a stream.
 /// It has the views of any tensor, and cannot be part of an object.
 #define rdt_manual_allocate(tensor, dtype, shape, ...)                                                                 \
     RDT__AT(rdt__manual_allocate(tensor, dtype, shape, (rdt_allocate_options){__VA_ARGS__}))
@@ -18,7 +18,7 @@ rdt_error rdt_free_now(rdt_tensor view);
 /// Lets any actor that is given the region read and write a contiguous view, until it is freed or this actor dies.
 rdt_error rdt_expose(rdt_region *region, rdt_tensor view);
 
-/// An op that ends with this actor's next notification. Its value is a list of the writer and the message's bytes.
+/// An op that ends with this actor's next notification. Its value is a map with the "sender" and its "bytes".
 rdt_error rdt_notification(rdt_op *op);
 
 /// A stream with nothing queued. Once something on it has failed, nothing later runs, and each event gives that error.
@@ -30,8 +30,8 @@ rdt_error rdt_stream_fill(rdt_stream stream, rdt_tensor view, uint64_t seed, uin
 /// Queues a write of all of a view's logical bytes.
 rdt_error rdt_stream_write(rdt_stream stream, rdt_tensor view, rdt_bytes bytes);
 
-/// Queues a copy between two views of the same shape and dtype that share no byte.
-rdt_error rdt_stream_copy(rdt_stream stream, rdt_tensor source, rdt_tensor target);
+/// Queues what rdt_tensor_copy_from does. The views have the same shape and dtype, and share no byte.
+rdt_error rdt_stream_copy_from(rdt_stream stream, rdt_tensor target, rdt_tensor source);
 
 /// Queues busy time, as a kernel would take.
 rdt_error rdt_stream_compute(rdt_stream stream, double seconds);

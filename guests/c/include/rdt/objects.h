@@ -14,7 +14,8 @@ typedef struct {
 
 typedef struct {
     /// Fetches in place, into the tensors of this value: one of the same shape and dtype for each that is fetched, in
-    /// order, whatever their keys. They are "busy" until the op is quiet. Write one as `.into = rdt_pack(tensor)`.
+    /// order. If both they and their sources are in maps, and the keys differ, the fetch is a "mismatch".
+    /// They are "busy" until the op is quiet. Write one as `.into = rdt_pack(tensor)`.
     rdt_value into;
     /// Fetches only the tensors of this value, which are from the object's meta or views of those.
     /// The op's value is then a list of their copies.
@@ -91,7 +92,7 @@ rdt_error rdt_op_quiet(rdt_op *quiet, rdt_op op);
 #define rdt_wait_all(ops, count, ...) RDT__AT(rdt__wait_all(ops, count, RDT__WAITING(__VA_ARGS__)))
 
 /// An op that ends after a time.
-rdt_error rdt_timer(rdt_op *op, double seconds);
+rdt_error rdt_after(rdt_op *op, double seconds);
 
 /// Waits for a time. Queued work and transfers go on.
 rdt_error rdt_sleep(double seconds);

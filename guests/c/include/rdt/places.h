@@ -3,6 +3,7 @@
 
 #define rdt_actor_kill(...) RDT__AT(rdt_actor_kill(__VA_ARGS__))
 #define rdt_actor_ready(...) RDT__AT(rdt_actor_ready(__VA_ARGS__))
+#define rdt_after(...) RDT__AT(rdt_after(__VA_ARGS__))
 #define rdt_compute(...) RDT__AT(rdt_compute(__VA_ARGS__))
 #define rdt_expose(...) RDT__AT(rdt_expose(__VA_ARGS__))
 #define rdt_fail(...) RDT__AT(rdt_fail(__VA_ARGS__))
@@ -35,7 +36,7 @@
 #define rdt_sleep(...) RDT__AT(rdt_sleep(__VA_ARGS__))
 #define rdt_stream_checksum(...) RDT__AT(rdt_stream_checksum(__VA_ARGS__))
 #define rdt_stream_compute(...) RDT__AT(rdt_stream_compute(__VA_ARGS__))
-#define rdt_stream_copy(...) RDT__AT(rdt_stream_copy(__VA_ARGS__))
+#define rdt_stream_copy_from(...) RDT__AT(rdt_stream_copy_from(__VA_ARGS__))
 #define rdt_stream_create(...) RDT__AT(rdt_stream_create(__VA_ARGS__))
 #define rdt_stream_fill(...) RDT__AT(rdt_stream_fill(__VA_ARGS__))
 #define rdt_stream_gate(...) RDT__AT(rdt_stream_gate(__VA_ARGS__))
@@ -63,4 +64,3 @@
 #define rdt_tensor_slice(...) RDT__AT(rdt_tensor_slice(__VA_ARGS__))
 #define rdt_tensor_take(...) RDT__AT(rdt_tensor_take(__VA_ARGS__))
 #define rdt_tensor_write(...) RDT__AT(rdt_tensor_write(__VA_ARGS__))
-#define rdt_timer(...) RDT__AT(rdt_timer(__VA_ARGS__))

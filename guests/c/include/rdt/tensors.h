@@ -10,8 +10,8 @@ typedef struct {
 } rdt_allocate_options;
 
 /// A contiguous tensor of zeros. `dtype` is a safetensors name, such as "F32". Options follow by name:
-/// `rdt_allocate(&tensor, "U8", RDT_SHAPE(4, 6), .memory = "host")`.
-#define rdt_allocate(tensor, dtype, shape, ...)                                                                        \
+/// `rdt_zeros(&tensor, "U8", RDT_SHAPE(4, 6), .memory = "host")`.
+#define rdt_zeros(tensor, dtype, shape, ...)                                                                           \
     RDT__AT(rdt__allocate(tensor, dtype, shape, (rdt_allocate_options){__VA_ARGS__}))
 
 const char *rdt_tensor_dtype(rdt_tensor tensor);

@@ -37,13 +37,13 @@ export class Stream extends Handle<manual.Stream> {
   }
 
   /** Queues a write of all of a view's logical bytes. */
-  write(view: Tensor, contents: Bytes): void {
-    host(() => raw(this).write(rawTensor("view", view), bytes("the bytes", contents), callerOf(own.write)));
+  writeBytes(view: Tensor, contents: Bytes): void {
+    host(() => raw(this).write(rawTensor("view", view), bytes("the bytes", contents), callerOf(own.writeBytes)));
   }
 
-  /** Queues a copy between two views of the same shape and dtype that share no byte. */
-  copy(source: Tensor, target: Tensor): void {
-    host(() => raw(this).copy(rawTensor("source", source), rawTensor("target", target), callerOf(own.copy)));
+  /** Queues what `Tensor.copyFrom` does. The views have the same shape and dtype, and share no byte. */
+  copyFrom(target: Tensor, source: Tensor): void {
+    host(() => raw(this).copy(rawTensor("source", source), rawTensor("target", target), callerOf(own.copyFrom)));
   }
 
   /** Queues this many milliseconds of busy time, as a kernel would take. */
@@ -63,8 +63,8 @@ export class Stream extends Handle<manual.Stream> {
   }
 
   /** Queues a read of a view's logical bytes, and synchronizes. */
-  read(view: Tensor): Uint8Array<ArrayBuffer> {
-    return host(() => raw(this).read(rawTensor("view", view), callerOf(own.read)));
+  readBytes(view: Tensor): Uint8Array<ArrayBuffer> {
+    return host(() => raw(this).read(rawTensor("view", view), callerOf(own.readBytes)));
   }
 
   /**

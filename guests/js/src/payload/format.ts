@@ -48,3 +48,6 @@ export const TYPED_ARRAY_TAGS = new Map<number, { new (buffer: ArrayBuffer): Arr
 
 /** Shorter text is converted a character at a time, if it is ASCII. */
 export const SHORT_TEXT = 24;
+
+/** Well within the engine's stack, whose end is a trap. A cycle is found by going this deep. */
+export const DEEPEST = 128;

@@ -13,9 +13,6 @@ import { encodeUtf8 } from "../runtime/text.ts";
 import { Tensor } from "../tensor.ts";
 import * as cbor from "./format.ts";
 
-/** Well within the engine's stack, whose end is a trap. A cycle is found by going this deep. */
-const DEEPEST = 100;
-
 const CARRIED =
   "primitives, plain objects, arrays, Map, Set, Date, RegExp, ArrayBuffer, typed arrays, tensors, refs and actors";
 
@@ -85,7 +82,7 @@ class Writer {
     }
 
     const depth = this.#parents.push(value) - 1;
-    if (depth >= DEEPEST) throw this.#tooDeep();
+    if (depth >= cbor.DEEPEST) throw this.#tooDeep();
     if (isPlain) {
       const keys = Object.keys(value);
       this.#head(cbor.MAP, keys.length);
@@ -208,7 +205,9 @@ class Writer {
   #tooDeep(): TypeError {
     const again = this.#parents.findIndex((parent, depth) => this.#parents.indexOf(parent) < depth);
     this.#parents.length = again < 0 ? 3 : again;
-    return this.#refusal(again < 0 ? `is nested more than ${DEEPEST} deep` : "leads back to an object that holds it");
+    return this.#refusal(
+      again < 0 ? `is nested more than ${cbor.DEEPEST} deep` : "leads back to an object that holds it",
+    );
   }
 
   #refusal(reason: string): TypeError {

@@ -1,7 +1,7 @@
 // `setTimeout` and its family, on the host's clock.
 
 import { callable } from "../checks.ts";
-import { now, type Op, timer } from "../op.ts";
+import { after, now, type Op } from "../op.ts";
 import { forget, watch } from "./loop.ts";
 import { hearNextThrow } from "./stack.ts";
 
@@ -11,7 +11,7 @@ const timers = new Map<number, { op: Op; entry: object }>();
 let lastId = 0;
 
 function start(id: number, delay: number, fire: () => void): number {
-  const op = timer(delay);
+  const op = after(delay);
   const entry = watch({
     ops: [op],
     count: 1,

@@ -61,12 +61,15 @@ impl<'a> Class<'a> {
 
     /// The handle's type, and what is the same for every class.
     fn handle(&self) -> TokenStream {
-        let handle = &self.handle;
-        let doc = format!("The address of a `{}` actor. Its methods queue calls.", self.name);
+        let Self { name, handle, .. } = self;
+        let doc = format!("The address of a `{name}` actor. Its methods queue calls.");
         quote! {
             #[doc = #doc]
-            #[derive(::core::clone::Clone, ::core::fmt::Debug)]
-            pub struct #handle(::rdt::Actor);
+            #[derive(::core::clone::Clone, ::core::cmp::PartialEq, ::core::cmp::Eq, ::core::hash::Hash)]
+            pub struct #handle {
+                #[doc(hidden)]
+                __actor: ::rdt::Actor,
+            }
 
             const _: () = {
                 use ::core::result::Result;
@@ -76,25 +79,46 @@ impl<'a> Class<'a> {
                     type Target = ::rdt::Actor;
 
                     fn deref(&self) -> &::rdt::Actor {
-                        &self.0
+                        &self.__actor
                     }
                 }
 
                 impl ::core::convert::AsRef<::rdt::Actor> for #handle {
                     fn as_ref(&self) -> &::rdt::Actor {
-                        &self.0
+                        &self.__actor
+                    }
+                }
+
+                impl ::core::convert::From<#handle> for ::rdt::Actor {
+                    fn from(handle: #handle) -> Self {
+                        handle.__actor
+                    }
+                }
+
+                /// An actor of another class is a `mismatch` error.
+                impl ::core::convert::TryFrom<::rdt::Actor> for #handle {
+                    type Error = ::rdt::Error;
+
+                    fn try_from(actor: ::rdt::Actor) -> ::rdt::Result<Self> {
+                        ::rdt::__private::of_class(#name, actor).map(|__actor| Self { __actor })
+                    }
+                }
+
+                impl ::core::fmt::Debug for #handle {
+                    fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                        f.debug_tuple(::core::stringify!(#handle)).field(&self.__actor).finish()
                     }
                 }
 
                 impl Serialize for #handle {
                     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-                        Serialize::serialize(&self.0, serializer)
+                        Serialize::serialize(&self.__actor, serializer)
                     }
                 }
 
                 impl<'de> Deserialize<'de> for #handle {
                     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                        Deserialize::deserialize(deserializer).map(Self)
+                        Deserialize::deserialize(deserializer).map(|__actor| Self { __actor })
                     }
                 }
             };
@@ -113,10 +137,11 @@ impl<'a> Class<'a> {
             quote! {
                 #(#docs)* #(#cfgs)*
                 pub fn #name(&self, #parameters) -> ::rdt::Result<::rdt::Ref<#output>> {
-                    ::rdt::__private::invoke(&self.0, #text, #arguments)
+                    ::rdt::__private::invoke(&self.__actor, #text, #arguments)
                 }
             }
         });
+        let wrap = quote!(|__actor| #handle { __actor });
         // The macro cannot see how public the class and its parameters' types are.
         let allow = quote!(#[allow(dead_code, private_bounds, private_interfaces, clippy::all)]);
         quote! {
@@ -124,23 +149,23 @@ impl<'a> Class<'a> {
             impl #of {
                 /// Starts an actor of this class, and returns at once.
                 pub fn spawn(#parameters) -> ::rdt::Result<#handle> {
-                    ::rdt::__private::spawn(#name, #arguments, ::rdt::SpawnOptions::new()).map(#handle)
+                    ::rdt::__private::spawn(#name, #arguments, ::rdt::SpawnOptions::new()).map(#wrap)
                 }
 
                 /// Like `spawn`, with options.
                 pub fn spawn_with(#options: ::rdt::SpawnOptions, #parameters) -> ::rdt::Result<#handle> {
-                    ::rdt::__private::spawn(#name, #arguments, #options).map(#handle)
+                    ::rdt::__private::spawn(#name, #arguments, #options).map(#wrap)
                 }
 
                 /// Kills an actor if it lives, and spawns another with its name, worker and slots. A lost worker is
                 /// started again. Old handles and refs go on failing.
                 pub fn respawn(#old: &#handle, #parameters) -> ::rdt::Result<#handle> {
-                    ::rdt::__private::restart(#name, &#old.0, #arguments).map(#handle)
+                    ::rdt::__private::restart(#name, &#old.__actor, #arguments).map(#wrap)
                 }
 
                 /// The living actor that was spawned with this name. One of another class is a `mismatch` error.
                 pub fn named(name: &str) -> ::rdt::Result<::core::option::Option<#handle>> {
-                    ::rdt::__private::lookup(#name, name).map(|found| found.map(#handle))
+                    ::rdt::__private::lookup(#name, name).map(|found| found.map(#wrap))
                 }
             }
 
@@ -149,7 +174,7 @@ impl<'a> Class<'a> {
                 /// The same actor, with options for the objects that calls through the new handle return.
                 /// A handle that is sent to another actor arrives without them.
                 pub fn returning(&self, options: ::rdt::PutOptions) -> Self {
-                    Self(::rdt::__private::returning(&self.0, options))
+                    Self { __actor: ::rdt::__private::returning(&self.__actor, options) }
                 }
 
                 #(#methods)*

@@ -17,8 +17,9 @@ use syn::parse::{Nothing, Parse};
 ///   Without a `new`, the actor starts from `Default`.
 /// - `Rollout::respawn(&handle, ..)`, which replaces an actor, and `Rollout::named(name)`, which finds one.
 /// - `RolloutHandle`, which they return. It has each `pub` method of the block that takes `&self` or `&mut self`;
-///   there the method queues a call and returns a `Ref` to its result. The handle can be cloned and serialized,
-///   and dereferences to `Actor`. Calls through `handle.returning(options)` make their objects with `PutOptions`.
+///   there the method queues a call and returns a `Ref` to its result. The handle can be cloned, compared, hashed
+///   and serialized. It dereferences to `Actor`, and `RolloutHandle::try_from(actor)` goes back, if the class is right.
+///   Calls through `handle.returning(options)` make their objects with `PutOptions`.
 ///
 /// Parameters and results are any serde types, or shared references to them. `new` and the methods may return
 /// a `Result`, under that name. Each parameter takes an `Arg`: a value, or a `Ref` to one.

@@ -15,7 +15,7 @@ pub fn allocate(dtype: Dtype, shape: &[u64]) -> Result<Tensor> {
 }
 
 /// Like [`allocate`], in one kind of memory: `host`, or `cuda` on a GPU worker.
-pub fn allocate_in(memory: &str, dtype: Dtype, shape: &[u64]) -> Result<Tensor> {
+pub fn allocate_in(dtype: Dtype, shape: &[u64], memory: &str) -> Result<Tensor> {
     let options = tensors::AllocateOptions::new();
     options.memory(memory);
     Ok(Tensor::wrap(manual::allocate(dtype.name(), shape, Some(&options))?))
@@ -37,6 +37,7 @@ pub fn expose(view: &Tensor) -> Result<Region> {
 
 /// The address of exposed memory. It can be an argument or a result, and does not keep the memory alive.
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Region {
     /// The actor that exposed it.
     pub owner: Actor,

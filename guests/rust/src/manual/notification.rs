@@ -5,6 +5,7 @@ use crate::{Actor, Error, Op, Result};
 
 /// What a writer says with [`Stream::write_remote_notify`](super::Stream::write_remote_notify).
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub struct Notification {
     /// The actor that wrote.
     pub sender: Actor,

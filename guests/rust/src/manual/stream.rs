@@ -30,13 +30,13 @@ impl Stream {
 
     /// Queues a write of all of a view's logical bytes.
     #[track_caller]
-    pub fn write(&self, view: &Tensor, bytes: &[u8]) -> Result<()> {
+    pub fn write_bytes(&self, view: &Tensor, bytes: &[u8]) -> Result<()> {
         Ok(self.0.write(&view.0, bytes, site::caller())?)
     }
 
-    /// Queues a copy between two views of the same shape and dtype that share no byte.
+    /// Queues what [`Tensor::copy_from`] does. The views have the same shape and dtype, and share no byte.
     #[track_caller]
-    pub fn copy(&self, source: &Tensor, target: &Tensor) -> Result<()> {
+    pub fn copy_from(&self, target: &Tensor, source: &Tensor) -> Result<()> {
         Ok(self.0.copy(&source.0, &target.0, site::caller())?)
     }
 
@@ -59,7 +59,7 @@ impl Stream {
 
     /// Queues a read of a view's logical bytes, and synchronizes.
     #[track_caller]
-    pub fn read(&self, view: &Tensor) -> Result<Vec<u8>> {
+    pub fn read_bytes(&self, view: &Tensor) -> Result<Vec<u8>> {
         Ok(self.0.read(&view.0, site::caller())?)
     }
 
@@ -72,8 +72,9 @@ impl Stream {
 
     /// Queues a receive, which holds up the stream until it has every byte of its send.
     ///
-    /// Both must have the same dtype, number of elements and kind of memory. If their shapes differ, one must be a
-    /// view that [`Tensor::reshape`] can give the other's shape. Otherwise it is a `mismatch`, and no byte moves.
+    /// Both must have the same dtype and number of elements, and kinds of memory that
+    /// [`Ref::fetch_into`](crate::Ref::fetch_into) allows. If their shapes differ, one must be a view that
+    /// [`Tensor::reshape`] can give the other's shape. Otherwise it is a `mismatch`, and no byte moves.
     #[track_caller]
     pub fn recv(&self, view: &Tensor, from: &Actor) -> Result<()> {
         Ok(self.0.recv(&view.0, &from.handle, site::caller())?)

@@ -1,11 +1,16 @@
-//! Values as CBOR, in which a handle is a tag around an index into a side list. `docs/rust-sdk.md` has the format.
+//! Values as CBOR, in which a handle is a tag around an index into a side list. `docs/formats.md` has the format.
 //!
 //! Serde passes no context to a `Serialize` or `Deserialize`, so the side lists wait in a thread-local for as long
 //! as one item is being written or read, and no longer.
 
+mod keys;
+mod nesting;
 mod read;
 mod write;
 
+use ciborium_ll::{Decoder, Header};
+
+pub(crate) use self::keys::Keys;
 pub(crate) use self::read::{Incoming, unpack};
 pub use self::write::pack;
 pub(crate) use self::write::{Outgoing, borrows, tensors_in};
@@ -21,3 +26,16 @@ const OUT_OF_PLACE: &str = "a tensor, ref or actor can only be part of an object
 
 /// A payload and its side lists, as the host holds them.
 pub struct Value(pub(crate) objects::Value);
+
+/// Takes a header off the front of `bytes`, with the contents that follow it if it is a string's.
+/// If they are not all there, it takes nothing.
+fn pull<'a>(bytes: &mut &'a [u8]) -> Option<(Header, &'a [u8])> {
+    let mut rest = *bytes;
+    let header = Decoder::from(&mut rest).pull().ok()?;
+    let contents = match header {
+        Header::Text(Some(length)) | Header::Bytes(Some(length)) => rest.split_off(..length)?,
+        _ => &[],
+    };
+    *bytes = rest;
+    Some((header, contents))
+}

@@ -9,6 +9,7 @@ use ciborium::tag::Required;
 use serde::de::{self, DeserializeOwned};
 use serde::{Deserialize, Deserializer};
 
+use super::nesting::DEEPEST;
 use super::{ACTOR, OUT_OF_PLACE, REF, TENSOR};
 use crate::bindings::{errors, objects, tensors};
 use crate::{Actor, Error, Ref, Result, Tensor};
@@ -40,7 +41,8 @@ impl Incoming {
     /// Takes one CBOR item off the front of `bytes`.
     pub(crate) fn read<T: DeserializeOwned>(&self, bytes: &mut &[u8]) -> Result<T> {
         let outer = READING.replace(Some(self.0.clone()));
-        let outcome = ciborium::from_reader(bytes);
+        // The reader also counts a level for a handle or an enum's plain variant.
+        let outcome = ciborium::de::from_reader_with_recursion_limit(bytes, DEEPEST + 1);
         READING.set(outer);
         outcome.map_err(|error| self.0.borrow_mut().refusal.take().unwrap_or_else(|| misfit(type_name::<T>(), error)))
     }

@@ -8,6 +8,7 @@ use std::rc::Rc;
 use ciborium::tag::Required;
 use serde::{Serialize, Serializer, ser};
 
+use super::nesting::Bounded;
 use super::{ACTOR, OUT_OF_PLACE, REF, TENSOR, Value};
 use crate::bindings::{objects, tensors};
 use crate::{Actor, Error, Ref, Result, Tensor};
@@ -26,9 +27,10 @@ pub(crate) struct Outgoing {
 
 impl Outgoing {
     /// Appends one CBOR item to `out`, and the handles in it to the lists.
-    pub(crate) fn write(&mut self, item: &(impl Serialize + ?Sized), out: impl io::Write) -> Result<()> {
+    pub(crate) fn write(&mut self, item: &(impl Serialize + ?Sized), out: &mut Vec<u8>) -> Result<()> {
         let outer = WRITING.replace(Some(mem::take(self)));
-        let outcome = ciborium::into_writer(item, out);
+        let mut out = Bounded::new(out);
+        let outcome = ciborium::into_writer(item, &mut out).and_then(|()| Ok(out.finish()?));
         *self = WRITING.replace(outer).unwrap_or_default();
         outcome.map_err(unwritable)
     }
@@ -55,11 +57,11 @@ pub fn pack(value: &(impl Serialize + ?Sized)) -> Result<Value> {
     lists.finish(&payload)
 }
 
-/// The tensors of a value, in the order in which [`pack`] lists them.
-pub(crate) fn tensors_in(value: &(impl Serialize + ?Sized)) -> Result<Vec<Tensor>> {
-    let mut lists = Outgoing::default();
-    lists.write(value, io::sink())?;
-    Ok(lists.tensors)
+/// The tensors of a value, in the order in which [`pack`] lists them, and its payload.
+pub(crate) fn tensors_in(value: &(impl Serialize + ?Sized)) -> Result<(Vec<Tensor>, Vec<u8>)> {
+    let (mut lists, mut payload) = (Outgoing::default(), Vec::new());
+    lists.write(value, &mut payload)?;
+    Ok((lists.tensors, payload))
 }
 
 pub(crate) fn borrows(tensors: &[Tensor]) -> Vec<&tensors::Tensor> {

@@ -17,7 +17,7 @@ const FOREIGN: [(&str, &str); 7] = [
     ),
     (
         "cuda* cublas* cudnn* cuInit cuMem* cuCtx* cuLaunch* nccl* nvrtc* hip/*",
-        "CUDA and its libraries cannot run in Wasm; the host drives the device, so use rdt_allocate and the streams \
+        "CUDA and its libraries cannot run in Wasm; the host drives the device, so use rdt_zeros and the streams \
          of rdt/manual.h",
     ),
     ("mpi.h MPI_*", "MPI cannot run in Wasm; use rdt_stream_send and rdt_stream_recv, or pass refs between actors"),

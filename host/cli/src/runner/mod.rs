@@ -1,5 +1,6 @@
 //! The crate's public interface: a command, and its typed result.
 
+mod document;
 mod embedded;
 mod outcome;
 
@@ -88,6 +89,6 @@ impl Runner {
         let mut command = embedded::command();
         command.arg0("rdt-host").args([self.command, "--json"]).arg(&self.subject).args(&self.flags);
         command.args((!self.arguments.is_empty()).then_some("--")).args(&self.arguments);
-        Outcome::of(&command.stdin(Stdio::null()).output()?)
+        document::read(&command.stdin(Stdio::null()).output()?)
     }
 }

@@ -1,50 +1,41 @@
-//! A command's JSON document, as types.
+//! How a command ended, and assertions on that.
 
 use std::collections::BTreeMap;
-use std::io;
 use std::ops::Range;
-use std::process::Output;
 
-use serde::Deserialize;
 use serde_json::Value;
 
+/// The exit code of a replay that diverged.
+const DIVERGED: i32 = 4;
+
 /// How a command ended. Where `explore` found a failure, it describes that run.
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Outcome {
     pub status: Status,
-    #[serde(skip)]
     pub exit_code: i32,
     /// Why it did not pass.
     pub error: Option<Failure>,
     /// What the workload set as results.
-    #[serde(default)]
     pub results: BTreeMap<String, Value>,
     /// A hash of `results`.
-    #[serde(default)]
     pub digest: String,
     /// A hash of all that the guests did and saw, for a run that was simulated, recorded or replayed.
     pub transcript_digest: Option<String>,
     pub seed: Option<u64>,
-    #[serde(default)]
     pub findings: Vec<Finding>,
-    #[serde(default)]
     pub warnings: Vec<Finding>,
     /// The steps of a shrunk failure.
-    #[serde(default)]
     pub story: Vec<Step>,
-    /// Present if a recording was replayed without a divergence.
+    /// What a replay says of its recording. Only `exit_code` tells whether it diverged.
     pub replay: Option<Replayed>,
     /// What the guests printed, then the summary and any error, as a terminal would show them.
-    #[serde(skip)]
     pub printed: String,
     /// The whole `--json` document.
-    #[serde(skip)]
-    pub json: Value,
+    pub document: Value,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Status {
     Passed,
@@ -56,7 +47,7 @@ pub enum Status {
     Interrupted,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Failure {
     /// A stable name, such as `race` or `peer-lost`.
@@ -65,7 +56,7 @@ pub struct Failure {
 }
 
 /// A defect that the host detected, or a warning.
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Finding {
     pub kind: String,
@@ -75,7 +66,7 @@ pub struct Finding {
     pub bytes: Option<Range<u64>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Step {
     /// In seconds of virtual time.
@@ -83,7 +74,7 @@ pub struct Step {
     pub text: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Replayed {
     /// `transcript` or `schedule`.
@@ -96,15 +87,6 @@ pub struct Replayed {
 }
 
 impl Outcome {
-    pub(super) fn of(output: &Output) -> io::Result<Self> {
-        let printed = String::from_utf8_lossy(&output.stderr).into_owned();
-        let (Some(exit_code), Ok(json)) = (output.status.code(), serde_json::from_slice::<Value>(&output.stdout))
-        else {
-            return Err(io::Error::other(format!("rdt-host ended with {} and no result\n{printed}", output.status)));
-        };
-        Ok(Self { exit_code, printed, json: json.clone(), ..serde_json::from_value(json)? })
-    }
-
     /// Panics, with the story and the error, unless the command passed.
     #[track_caller]
     pub fn assert_passed(&self) -> &Self {
@@ -112,11 +94,36 @@ impl Outcome {
         self
     }
 
+    /// Panics unless the workload itself failed: a timeout, a wrong flag or a broken replay will not do.
+    #[track_caller]
+    pub fn assert_failed(&self) -> &Self {
+        let has_failed = self.status == Status::Failed && self.is_sound();
+        assert!(has_failed, "the workload did not fail; rdt-host exited with {}:\n{}", self.exit_code, self.printed);
+        self
+    }
+
+    /// Panics unless the error is of this kind.
+    #[track_caller]
+    pub fn assert_failed_with(&self, kind: &str) -> &Self {
+        let actual = self.error.as_ref().map(|error| &*error.kind);
+        assert!(
+            actual == Some(kind),
+            "expected an error of kind {kind}, not {}:\n{}",
+            actual.unwrap_or("none"),
+            self.printed
+        );
+        self
+    }
+
     /// Panics unless a whole recording replayed as it was recorded. The recorded run may have failed.
     #[track_caller]
     pub fn assert_replayed(&self) -> &Self {
-        let is_whole = self.replay.as_ref().is_some_and(|replay| !replay.partial);
-        assert!(is_whole, "no whole recording was replayed:\n{}", self.printed);
+        let is_whole = self.replay.is_some() && self.is_sound();
+        assert!(is_whole, "no whole recording was replayed as recorded:\n{}", self.printed);
         self
+    }
+
+    fn is_sound(&self) -> bool {
+        self.exit_code != DIVERGED && self.replay.as_ref().is_none_or(|replay| !replay.partial)
     }
 }

@@ -66,6 +66,10 @@ impl Host for State {
 }
 
 impl HostActor for State {
+    fn id(&mut self, actor: Resource<Actor>) -> Result<u64> {
+        self.tell(|worker, this| worker.actor_address(this, handle(&actor)).id.0)
+    }
+
     fn name(&mut self, actor: Resource<Actor>) -> Result<String> {
         self.tell(|worker, this| worker.actor_address(this, handle(&actor)).name.to_string())
     }

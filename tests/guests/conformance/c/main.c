@@ -13,7 +13,7 @@ typedef struct {
 } Node;
 
 static rdt_error new_matrix(rdt_tensor *matrix, const Node *self) {
-    RDT_TRY(rdt_allocate(matrix, "I32", RDT_SHAPE(4, 6)));
+    RDT_TRY(rdt_zeros(matrix, "I32", RDT_SHAPE(4, 6)));
     return rdt_tensor_fill(*matrix, self->seed, 8);
 }
 
@@ -62,7 +62,7 @@ static rdt_error tensors(Node *self) {
     RDT_TRY(rdt_result("tensors.dtype", rdt_tensor_dtype(view)));
     RDT_TRY(rdt_result("tensors.shape", rdt_tensor_shape(view)));
     RDT_TRY(rdt_result("tensors.bytes", rdt_tensor_byte_size(view)));
-    RDT_TRY(rdt_allocate(&copy, "U8", RDT_SHAPE(2, 3, 3), .memory = "host"));
+    RDT_TRY(rdt_zeros(&copy, "U8", RDT_SHAPE(2, 3, 3), .memory = "host"));
     RDT_TRY(rdt_tensor_copy_from(copy, view));
     RDT_TRY(rdt_tensor_slice(&row, copy, 0, 1, 2, 1));
     RDT_TRY(rdt_tensor_write(row, RDT_BYTES("rewritten", 9)));
@@ -77,8 +77,8 @@ static rdt_error ops(Node *) {
     double start = rdt_now();
     rdt_op timers[2], quiet, drained;
     rdt_value ended;
-    RDT_TRY(rdt_timer(&timers[0], HOUR));
-    RDT_TRY(rdt_timer(&timers[1], MOMENT));
+    RDT_TRY(rdt_after(&timers[0], HOUR));
+    RDT_TRY(rdt_after(&timers[1], MOMENT));
     RDT_TRY(rdt_wait(&ended, timers, 2, 1));
     RDT_TRY(rdt_result("ops.ended", ended));
     // Half a nanosecond makes up for the rounding of doubles.
@@ -136,7 +136,7 @@ static rdt_error take(Node *) {
     RDT_TRY(rdt_ref_meta(&meta, snapshot));
     RDT_TRY(rdt_op_get(&rows, meta));
     RDT_TRY(rdt_tensor_slice(&rows, rows, 0, 1, 3, 1));
-    RDT_TRY(rdt_allocate(&target, "I32", RDT_SHAPE(2, 6)));
+    RDT_TRY(rdt_zeros(&target, "I32", RDT_SHAPE(2, 6)));
     RDT_TRY(rdt_get(NULL, snapshot, .part = rdt_pack(rows), .into = rdt_pack(target)));
     return report_checksum("objects.part", target);
 }
@@ -151,7 +151,7 @@ static rdt_error copy_digits(rdt_input folder, rdt_output output) {
     RDT_TRY(rdt_result("files.size", rdt_input_size(digits)));
     RDT_TRY(rdt_input_read(&read, digits, 7, 100));
     RDT_TRY(rdt_result("files.read", read));
-    RDT_TRY(rdt_allocate(&four, "U8", RDT_SHAPE(4)));
+    RDT_TRY(rdt_zeros(&four, "U8", RDT_SHAPE(4)));
     RDT_TRY(rdt_input_load(digits, 2, four));
     RDT_TRY(rdt_output_create(&file, output, "digits.txt"));
     RDT_TRY(rdt_output_file_save(file, 5, four));
@@ -168,8 +168,8 @@ static rdt_error copy_tensor(rdt_input folder, rdt_output output) {
     rdt_output_file file;
     RDT_TRY(rdt_input_child(&source, folder, "model.safetensors"));
     RDT_TRY(rdt_model_open(&model, source));
-    RDT_TRY(rdt_unpack(rdt_list(&name, &dtype, &shape), rdt_model_entries(model).items[1]));
-    RDT_TRY(rdt_allocate(&tensor, dtype, shape));
+    RDT_TRY(rdt_unpack(rdt_map("name", &name, "dtype", &dtype, "shape", &shape), rdt_model_entries(model).items[1]));
+    RDT_TRY(rdt_zeros(&tensor, dtype, shape));
     RDT_TRY(rdt_model_load(model, name, 0, tensor));
     RDT_TRY(report_checksum("files.tensor", tensor));
     RDT_TRY(rdt_output_create(&file, output, "model.safetensors"));
@@ -223,7 +223,7 @@ static rdt_error visit(Node *) {
     RDT_TRY(rdt_stream_read_remote(first, x, region, 8));
     RDT_TRY(rdt_stream_record(&event, first));
     RDT_TRY(rdt_stream_wait(second, event));
-    RDT_TRY(rdt_stream_copy(second, x, y));
+    RDT_TRY(rdt_stream_copy_from(second, y, x));
     RDT_TRY(rdt_stream_write(second, x, RDT_BYTES("one side", 8)));
     RDT_TRY(rdt_stream_write_remote_notify(second, x, region, 0, RDT_BYTES("hi", 2)));
     RDT_TRY(rdt_stream_send(second, y, region.owner));
@@ -236,7 +236,7 @@ static rdt_error receive(Node *self) {
     rdt_actor sender;
     rdt_bytes note, received;
     RDT_TRY(rdt_notification(&notification));
-    RDT_TRY(rdt_op_get(rdt_list(&sender, &note), notification));
+    RDT_TRY(rdt_op_get(rdt_map("sender", &sender, "bytes", &note), notification));
     RDT_TRY(rdt_result("manual.sender", rdt_actor_name(sender)));
     RDT_TRY(rdt_result("manual.note", note));
 
@@ -352,6 +352,8 @@ int main(int argc, char **argv) {
         return relay_failure(a, b);
     RDT_TRY(rdt_lookup(&found, "b"));
     found = rdt_actor_duplicate(found);
+    uint64_t id = rdt_actor_id(found);
+    RDT_TRY(rdt_result("actors.id", rdt_list((bool)(id == rdt_actor_id(b)), (bool)(id == rdt_actor_id(a)))));
     RDT_TRY(rdt_result("actors.name", rdt_actor_name(found)));
     RDT_TRY(rdt_result("actors.class", rdt_actor_class(found)));
     RDT_TRY(rdt_result("actors.worker", rdt_actor_worker(found)));

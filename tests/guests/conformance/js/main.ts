@@ -72,7 +72,7 @@ const Node = rdt.actor(
 
     async ops() {
       const start = rdt.now();
-      const [long, short] = [rdt.timer(HOUR), rdt.timer(MOMENT)];
+      const [long, short] = [rdt.after(HOUR), rdt.after(MOMENT)];
       result("ops.ended", await rdt.wait([long, short], { count: 1 }));
       result("ops.time", rdt.now() - start >= MOMENT);
       result("ops.timeout", await kind(() => long.wait({ timeout: MOMENT })));
@@ -162,8 +162,8 @@ const Node = rdt.actor(
       first.compute(MOMENT);
       first.readRemote(x, region, 8);
       second.wait(first.record());
-      second.copy(x, y);
-      second.write(x, utf8.encode("one side"));
+      second.copyFrom(y, x);
+      second.writeBytes(x, utf8.encode("one side"));
       second.writeRemote(x, region, 0, { notify: utf8.encode("hi") });
       second.send(y, region.owner);
       gate.open();
@@ -177,7 +177,7 @@ const Node = rdt.actor(
       if (this.#exposed === undefined) throw new Error("nothing is exposed");
       const [stream, y] = [new manual.Stream(), manual.allocate("U8", [8])];
       stream.recv(y, note.sender);
-      result("manual.received", stream.read(y));
+      result("manual.received", stream.readBytes(y));
       result("manual.exposed", stream.checksum(this.#exposed));
       manual.freeNow(this.#exposed);
     }
@@ -207,6 +207,7 @@ rdt.main(async () => {
   await rdt.ready([a, b]);
   if (rdt.arguments()[1] === "fail") return await b.relay(a.fail().unfetched());
   const found = Node.named("b")?.duplicate();
+  result("actors.id", [found?.id === b.id, found?.id === a.id]);
   result("actors.name", found?.name);
   result("actors.class", found?.class);
   result("actors.worker", found?.worker);
@@ -233,7 +234,7 @@ rdt.main(async () => {
   await faults.killWorker(1);
   result("faults.lost", await kind(() => b.seed()));
   await faults.restartWorker(1);
-  b = Node.respawn(b, 9);
+  b = Node.restart(b, 9);
   result("faults.restarted", await b.seed());
   await b.kill();
   result("faults.killed", await kind(() => b.seed()));

@@ -115,9 +115,9 @@ class Node:
         digits.load(2, four)
 
         model = rdt.Model.open(folder.child("model.safetensors"))
-        name, dtype, shape = model.entries()[1]
-        tensor = rdt.zeros(shape, dtype)
-        model.load(name, 0, tensor)
+        entry = model.entries()[1]
+        tensor = rdt.zeros(entry.shape, entry.dtype)
+        model.load(entry.name, 0, tensor)
         result("files.tensor", tensor.checksum())
 
         # `explore` gives no outputs.
@@ -128,7 +128,7 @@ class Node:
         with output.create("digits.txt") as file:
             file.save(5, four)
             file.write(0, b"head ")
-        rdt.save_safetensors(output.create("model.safetensors"), {name: tensor}, model.metadata())
+        rdt.save_safetensors(output.create("model.safetensors"), {entry.name: tensor}, model.metadata())
 
     def expose(self) -> manual.Region:
         stream, self.exposed = manual.Stream(), manual.allocate(16, "U8")
@@ -143,18 +143,18 @@ class Node:
             first.compute(MOMENT)
             first.read_remote(x, region, 8)
             second.wait(first.record())
-            second.copy(x, y)
+            second.copy_from(y, x)
             second.write(x, b"one side")
             second.write_remote(x, region, notify=b"hi")
             second.send(y, region.owner)
         second.synchronize()
 
     def receive(self) -> None:
-        sender, note = manual.notification().get()
-        result("manual.sender", rdt.describe(sender).name)
-        result("manual.note", list(note))
+        note = manual.notification().get()
+        result("manual.sender", rdt.describe(note.sender).name)
+        result("manual.note", list(note.bytes))
         stream, y = manual.Stream(), manual.allocate(8, "U8")
-        stream.recv(y, sender)
+        stream.recv(y, note.sender)
         result("manual.received", list(stream.read(y)))
         result("manual.exposed", stream.checksum(self.exposed))
         manual.free_now(self.exposed)
@@ -180,7 +180,9 @@ def main() -> None:
     rdt.ready([a, b])
     if rdt.arguments()[1:2] == ["fail"]:
         rdt.get(b.relay.remote(a.fail.remote()))
-    found = rdt.describe(copy.copy(rdt.get_actor("b")))
+    twin = copy.copy(rdt.get_actor("b"))
+    result("actors.id", [twin in {b}, twin == a])
+    found = rdt.describe(twin)
     result("actors.name", found.name)
     result("actors.class", found.class_name)
     result("actors.worker", found.worker)

@@ -10,11 +10,11 @@ typedef struct {
     rdt_tensor forgotten;
 } Victim;
 
-static rdt_error construct(Victim *self) { return rdt_allocate(&self->forgotten, "U8", RDT_SHAPE(8)); }
+static rdt_error construct(Victim *self) { return rdt_zeros(&self->forgotten, "U8", RDT_SHAPE(8)); }
 
 static rdt_error innermost(void) {
     rdt_tensor tensor;
-    return rdt_allocate(&tensor, "F31", RDT_SHAPE(1)); // innermost
+    return rdt_zeros(&tensor, "F31", RDT_SHAPE(1)); // innermost
 }
 
 static int quotient(int dividend, int divisor) { return dividend / divisor; }

@@ -19,7 +19,7 @@ static rdt_error report_used(const char *key) {
 static rdt_error leave_early(void) {
     RDT_SCOPE;
     rdt_tensor tensor;
-    RDT_TRY(rdt_allocate(&tensor, "U8", RDT_SHAPE(4096)));
+    RDT_TRY(rdt_zeros(&tensor, "U8", RDT_SHAPE(4096)));
     RDT_TRY(report_used("1 in a scope"));
     return rdt_fail("early", "the error outlasts the scope");
 }
@@ -29,12 +29,12 @@ static rdt_error hold(Holder *self) {
     RDT_TRY(report_used("2 after the scope"));
     rdt_tensor kept, passing, dropped;
     char name[] = "kept";
-    RDT_TRY(rdt_allocate(&dropped, "U8", RDT_SHAPE(256)));
+    RDT_TRY(rdt_zeros(&dropped, "U8", RDT_SHAPE(256)));
     rdt_drop(dropped);
-    RDT_TRY(rdt_allocate(&kept, "U8", RDT_SHAPE(1024)));
+    RDT_TRY(rdt_zeros(&kept, "U8", RDT_SHAPE(1024)));
     // `kept` has taken its place in the SDK's table.
     rdt_drop(dropped);
-    RDT_TRY(rdt_allocate(&passing, "U8", RDT_SHAPE(2048)));
+    RDT_TRY(rdt_zeros(&passing, "U8", RDT_SHAPE(2048)));
     self->kept = rdt_keep(rdt_map(name, rdt_list(kept)));
     memset(name, 'x', 4);
     return report_used("3 in the call");
@@ -73,7 +73,7 @@ static rdt_error measure(Holder *) { return rdt_return(footprint()); }
 static rdt_error produce(Holder *) {
     rdt_tensor tensor;
     rdt_ref ref;
-    RDT_TRY(rdt_allocate(&tensor, "U8", RDT_SHAPE(4, 64), .memory = "host"));
+    RDT_TRY(rdt_zeros(&tensor, "U8", RDT_SHAPE(4, 64), .memory = "host"));
     RDT_TRY(rdt_put(&ref, tensor, .copy = true));
     RDT_TRY(rdt_return("replaced"));
     return rdt_return(rdt_map("tensor", tensor, "ref", ref, "me", rdt_this_actor(), "device", rdt_device()));
@@ -105,7 +105,7 @@ static rdt_error give_up(Holder *) {
     rdt_ref late;
     rdt_tensor target;
     RDT_TRY(rdt_parameters(rdt_list(&late)));
-    RDT_TRY(rdt_allocate(&target, "U8", RDT_SHAPE(8)));
+    RDT_TRY(rdt_zeros(&target, "U8", RDT_SHAPE(8)));
     RDT_REQUIRE(rdt_error_is(rdt_get(NULL, late, .into = rdt_pack(target), .timeout = 0.001), "timeout"));
     return rdt_tensor_fill(target, 1, 0);
 }

@@ -16,7 +16,7 @@ static rdt_error echo(Mirror *) {
 
 static rdt_error nest(Mirror *self) {
     rdt_ref ref;
-    RDT_TRY(rdt_allocate(&self->own, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_zeros(&self->own, "U8", RDT_SHAPE(64)));
     RDT_TRY(rdt_tensor_fill(rdt_keep(self->own), 3, 0));
     RDT_TRY(rdt_put(&ref, "behind a ref"));
     return rdt_return(
@@ -51,10 +51,39 @@ static rdt_error fetch_tail(Mirror *) {
     return rdt_return(rdt_list(rdt_tensor_shape(tail), matches));
 }
 
+static rdt_error pair_by_key(Mirror *) {
+    rdt_tensor k, v, x, y;
+    rdt_ref ref;
+    rdt_op op;
+    rdt_value described;
+    bool matches;
+    RDT_TRY(rdt_zeros(&k, "U8", RDT_SHAPE(8)));
+    RDT_TRY(rdt_zeros(&v, "U8", RDT_SHAPE(8)));
+    RDT_TRY(rdt_zeros(&x, "U8", RDT_SHAPE(8)));
+    RDT_TRY(rdt_zeros(&y, "U8", RDT_SHAPE(8)));
+    RDT_TRY(rdt_tensor_fill(v, 2, 0));
+    RDT_TRY(rdt_put(&ref, rdt_map("step", 1, "k", k, "v", rdt_list(v))));
+    RDT_TRY(rdt_get(NULL, ref, .into = rdt_map("k", x, "v", rdt_list(y))));
+    RDT_TRY(rdt_tensor_matches(&matches, y, 2, 0));
+    RDT_REQUIRE(matches);
+    RDT_TRY(rdt_get(NULL, ref, .into = rdt_list(x, y)));
+
+    rdt_value other = rdt_map("k", x, "q", rdt_list(y));
+    rdt_error error = rdt_get(&described, ref, .into = other);
+    RDT_REQUIRE(rdt_error_is(error, "mismatch"));
+    RDT_REQUIRE(strstr(rdt_error_message(error), "[\"v\"][0] pairs with the target at [\"q\"][0]"));
+    RDT_TRY(rdt_ref_fetch(&op, ref, .into = other));
+    RDT_REQUIRE(rdt_error_is(rdt_wait_all(&op, 1), "mismatch"));
+    RDT_TRY(rdt_ref_meta(&op, ref));
+    RDT_TRY(rdt_op_get(&described, op));
+    RDT_REQUIRE(rdt_error_is(rdt_ref_fetch(&op, ref, .part = described, .into = other), "mismatch"));
+    return RDT_OK;
+}
+
 static rdt_error want_ref(Mirror *) { return rdt_parameters(&(rdt_ref){}); }
 
 RDT_ACTOR(Mirror, NULL, {"echo", echo}, {"nest", nest}, {"inspect", inspect}, {"fetch_tail", fetch_tail},
-          {"want_ref", want_ref});
+          {"pair_by_key", pair_by_key}, {"want_ref", want_ref});
 
 static rdt_error integers(rdt_actor mirror) {
     // Each side of every width of CBOR's integers.
@@ -88,6 +117,22 @@ static rdt_error arrays(rdt_actor mirror) {
     return RDT_OK;
 }
 
+static rdt_value nested(size_t depth) {
+    rdt_value value = rdt_pack(7);
+    for (size_t level = 0; level < depth; level++)
+        value = level % 2 ? rdt_list(value) : rdt_map("inner", value);
+    return value;
+}
+
+static rdt_error nesting(rdt_actor mirror) {
+    rdt_value back;
+    CALL(&back, mirror, "echo", nested(100));
+    for (size_t level = 0; level < 50; level++)
+        RDT_TRY(rdt_unpack(rdt_list(rdt_map("inner", &back)), back));
+    RDT_REQUIRE(back.type == RDT_IS_INTEGER && back.integer == 7);
+    return RDT_OK;
+}
+
 rdt_error payloads(char **) {
     rdt_actor mirrors[2];
     rdt_value back;
@@ -97,6 +142,8 @@ rdt_error payloads(char **) {
     RDT_TRY(rdt_ready(rdt_array(mirrors, 2)));
     RDT_TRY(integers(mirrors[0]));
     RDT_TRY(arrays(mirrors[0]));
+    RDT_TRY(nesting(mirrors[0]));
+    CALL(NULL, mirrors[0], "pair_by_key");
     CALL(&back, mirrors[0], "echo",
          rdt_map("null", NULL, "bools", rdt_list(true, false), "numbers", rdt_list(-3, 0.1, 1.5f, 1e300), "text",
                  "é \"😀\"\\\n", "bytes", RDT_BYTES("\0\xff", 2), "empty",
@@ -146,6 +193,7 @@ rdt_error misfits(char **) {
     RDT_TRY(report("no ampersand", rdt_get(number, ref)));
     RDT_TRY(report("pointer", rdt_put(&ref, &number)));
     RDT_TRY(report("cycle", rdt_put(&ref, cycle)));
+    RDT_TRY(report("tower", rdt_put(&ref, nested(100000))));
     RDT_TRY(report("not text", rdt_put(&ref, "\xed\xa0\x80")));
     RDT_TRY(report("null name", rdt_lookup(&(rdt_actor){}, NULL)));
     RDT_TRY(report("time", rdt_sleep(-1)));

@@ -14,6 +14,7 @@ rdt_error model(char **words);
 rdt_error race(char **words);
 rdt_error hasty(char **words);
 rdt_error chance(char **words);
+rdt_error send_example(char **words);
 
 /// Calls a method and unpacks its value.
 #define CALL(pattern, actor, ...)                                                                                      \

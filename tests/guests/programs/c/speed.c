@@ -13,7 +13,7 @@ static rdt_error make(Player *) {
     uint64_t bytes, seed;
     rdt_tensor tensor;
     RDT_TRY(rdt_parameters(&bytes, &seed));
-    RDT_TRY(rdt_allocate(&tensor, "U8", RDT_SHAPE(bytes)));
+    RDT_TRY(rdt_zeros(&tensor, "U8", RDT_SHAPE(bytes)));
     RDT_TRY(rdt_tensor_fill(tensor, seed, 0));
     return rdt_return(tensor);
 }
@@ -39,7 +39,7 @@ static rdt_error measure(Player *) {
     rdt_tensor targets[TARGETS];
     RDT_TRY(rdt_parameters(&source, &bytes, &iterations));
     for (size_t i = 0; i < TARGETS; i++)
-        RDT_TRY(rdt_allocate(&targets[i], "U8", RDT_SHAPE(bytes)));
+        RDT_TRY(rdt_zeros(&targets[i], "U8", RDT_SHAPE(bytes)));
     RDT_TRY(pipeline(source, targets, TARGETS));
 
     for (int repeat = 0; repeat < REPEATS; repeat++) {

@@ -53,7 +53,7 @@ const Holder = rdt.actor(
       await fails(() => tensor.shape, "TypeError", "this Tensor was disposed");
       await fails(() => rdt.put(0).fetch({ into: [tensor] }), "TypeError", "into[0] cannot be sent: it was disposed");
 
-      const op = rdt.timer(3_600_000);
+      const op = rdt.after(3_600_000);
       const waiting = op.wait();
       op[Symbol.dispose]();
       await fails(() => waiting, "TypeError", "this Op was disposed");

@@ -92,7 +92,7 @@ export async function combinators() {
   same(await Promise.all(numbers.map((n) => quick.after(0, n))), numbers);
   same(await rdt.getAll([]), []);
 
-  const timers = [rdt.timer(HOUR), rdt.timer(2), rdt.timer(1)];
+  const timers = [rdt.after(HOUR), rdt.after(2), rdt.after(1)];
   same(await rdt.wait(timers, { count: 2 }), [1, 2]);
   await fails(() => rdt.wait(timers, { count: 4 }), "invalid");
   timers[0].abort();

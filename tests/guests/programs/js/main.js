@@ -2,6 +2,7 @@
 
 import * as rdt from "rdt";
 
+import * as examples from "./examples.js";
 import * as failing from "./failing.js";
 import * as globals from "./globals.js";
 import * as lifetimes from "./lifetimes.js";
@@ -11,7 +12,17 @@ import * as schedules from "./schedules.js";
 import * as speed from "./speed.js";
 import * as tensors from "./tensors.js";
 
-const programs = { ...failing, ...globals, ...lifetimes, ...loop, ...payloads, ...schedules, ...speed, ...tensors };
+const programs = {
+  ...examples,
+  ...failing,
+  ...globals,
+  ...lifetimes,
+  ...loop,
+  ...payloads,
+  ...schedules,
+  ...speed,
+  ...tensors,
+};
 
 rdt.main(() => {
   const [, name = "", ...words] = rdt.arguments();

@@ -54,10 +54,14 @@ const VALUES = [
   ...[BigInt64Array.of(-1n), BigUint64Array.of(2n ** 63n), Uint8Array.of(1, 2).buffer, new Uint8Array(100_000)],
 ];
 
+const nested = (depth) =>
+  Array.from({ length: depth }).reduce((inner, _, level) => (level % 2 ? [inner] : { inner }), 7);
+
 export async function payloads() {
   rdt.startWorkers(2);
   const [a, b] = [Mirror.spawn(), Mirror.spawn()];
   for (const value of VALUES) same(await a.echo(value), value);
+  same(await a.echo(nested(100)), nested(100));
   same(await b.all(a.echo(1), undefined, a.echo([2])), [1, undefined, [2]]);
   same(await b.open(a.bundle()), [true, true, "called back"]);
 
@@ -70,7 +74,7 @@ export async function refusedPayloads() {
   const mirror = Mirror.spawn();
   const circle = { next: [] };
   circle.next.push(circle);
-  const tower = Array.from({ length: 1000 }).reduce((inner) => [inner], []);
+  const tower = nested(100_000);
   const gone = rdt.put(1);
   gone[Symbol.dispose]();
   const refusals = [
@@ -79,11 +83,12 @@ export async function refusedPayloads() {
     [{ "odd key": new (class Point {})() }, 'arguments[1]["odd key"] cannot be sent: it is an instance of Point'],
     [Promise.resolve(), "arguments[1] cannot be sent: it is an instance of Promise; await it first"],
     [circle, "arguments[1].next[0] cannot be sent: it leads back to an object that holds it"],
-    [tower, "nested more than 100 deep"],
+    [tower, "nested more than 128 deep"],
     ["\ud83d", "half of a surrogate pair"],
     [[gone], "arguments[1][0] cannot be sent: it was disposed"],
   ];
   for (const [value, words] of refusals) await fails(() => mirror.all(0, value), "TypeError", words);
+  await fails(() => rdt.put(1).fetchPart([], { into: tower }), "TypeError", "nested more than 128 deep");
   await fails(() => mirror.unsendable(), "failed", "TypeError: result.rows[1] cannot be sent");
   await fails(() => rdt.result("r", { sum: mirror.echo(1) }), "invalid", "await it first");
   await fails(() => rdt.result("r", [NaN]), "invalid", "NaN");

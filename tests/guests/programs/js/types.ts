@@ -28,7 +28,7 @@ export async function accepted(): Promise<[string, number, rdt.Ref<rdt.Ref<strin
   const store = Store.spawnWith({ name: "store" }, rdt.put(1));
   const sum = store.check(store.returning({ copy: true }).make(1), rdt.put(true));
   const [text, made] = await rdt.getAll([sum, store.make(2)]);
-  return [text, made.tensor.byteSize, store.later(sum.unfetched()), await store.ask(Store.respawn(store, 2))];
+  return [text, made.tensor.byteSize, store.later(sum.unfetched()), await store.ask(Store.restart(store, 2))];
 }
 
 export function refused(store: rdt.Remote<InstanceType<typeof Store>>): void {

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import benchmarks
 import endings
+import examples
 import rdt
 import schedules
 from checks import calls, lifetimes, payloads, runtime, views
@@ -23,6 +24,8 @@ PROGRAMS: dict[str, Callable[..., None]] = {
     "exits": endings.exits,
     "needs-input": endings.needs_input,
     "prints": endings.prints,
+    "train": examples.train,
+    "send": examples.send,
     "stale-read": schedules.stale_read,
     "draws": schedules.draws,
 }

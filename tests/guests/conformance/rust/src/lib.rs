@@ -58,7 +58,7 @@ impl Node {
         result("tensors.dtype", &view.dtype())?;
         result("tensors.shape", &view.shape())?;
         result("tensors.bytes", &view.byte_size())?;
-        let copy = Tensor::zeros_in("host", Dtype::U8, &[2, 3, 3])?;
+        let copy = Tensor::zeros_in(Dtype::U8, &[2, 3, 3], "host")?;
         copy.copy_from(&view)?;
         copy.slice(0, 1..2)?.write_bytes(b"rewritten")?;
         result("tensors.memory", &copy.memory())?;
@@ -68,7 +68,7 @@ impl Node {
 
     pub fn ops(&self) -> Result<()> {
         let start = rdt::now();
-        let (long, short) = (rdt::timer(HOUR)?, rdt::timer(MOMENT)?);
+        let (long, short) = (rdt::after(HOUR)?, rdt::after(MOMENT)?);
         result("ops.ended", &rdt::wait([&long, &short], 1, None)?)?;
         result("ops.time", &(rdt::now() - start >= MOMENT))?;
         result("ops.timeout", &kind(long.wait_timeout(MOMENT)))?;
@@ -100,7 +100,7 @@ impl Node {
 
     pub fn make(&self) -> Result<(Tensor, Ref<Tensor>, Option<Actor>)> {
         let matrix = self.matrix()?;
-        let snapshot = rdt::put_with(PutOptions::new().copy(true).transport("host"), &matrix)?;
+        let snapshot = rdt::put_with(&matrix, PutOptions::new().copy(true).transport("host"))?;
         matrix.fill(1, 0)?;
         Ok((matrix, snapshot, rdt::this_actor()))
     }
@@ -156,8 +156,8 @@ impl Node {
         first.compute(MOMENT)?;
         first.read_remote(&x, &region, 8)?;
         second.wait(&first.record()?)?;
-        second.copy(&x, &y)?;
-        second.write(&x, b"one side")?;
+        second.copy_from(&y, &x)?;
+        second.write_bytes(&x, b"one side")?;
         second.write_remote_notify(&x, &region, 0, b"hi")?;
         second.send(&y, &region.owner)?;
         gate.open();
@@ -171,7 +171,7 @@ impl Node {
         let memory = self.exposed.take().ok_or_else(|| Error::failed("nothing is exposed"))?;
         let (stream, y) = (Stream::new()?, manual::allocate(Dtype::U8, &[8])?);
         stream.recv(&y, &note.sender)?;
-        result("manual.received", &stream.read(&y)?)?;
+        result("manual.received", &stream.read_bytes(&y)?)?;
         result("manual.exposed", &stream.checksum(&memory)?)?;
         manual::free_now(&memory)
     }
@@ -195,7 +195,7 @@ impl Node {
 
 #[rdt::main]
 fn main() -> Result<()> {
-    result("workers", &rdt::start_workers_with(WorkerOptions::new().slots(2), 2)?)?;
+    result("workers", &rdt::start_workers_with(2, WorkerOptions::new().slots(2))?)?;
     let a = Node::spawn_with(SpawnOptions::new().worker(0).name("a"), 7)?;
     let b = Node::spawn_with(SpawnOptions::new().node(1).worker(1).name("b").slots(2), 8)?;
     rdt::ready([&a, &b])?;
@@ -203,6 +203,7 @@ fn main() -> Result<()> {
         return b.relay(a.fail()?)?.get();
     }
     let found = Node::named("b")?.ok_or_else(|| Error::failed("b was not found"))?.duplicate();
+    result("actors.id", &[NodeHandle::try_from(found.clone())? == b, found == *a])?;
     result("actors.name", &found.name())?;
     result("actors.class", &found.class())?;
     result("actors.worker", &found.worker())?;

@@ -4,6 +4,7 @@ import argparse
 import enum
 import math
 from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -75,12 +76,35 @@ class Mirror:
         return {"steps": [1, Frozen(object())]}
 
 
+def check_nesting(mirror: rdt.Actor[Any]) -> None:
+    wrappers: list[Callable[[Any], Any]] = [lambda x: [x], lambda x: {"x": x}, Frozen, lambda x: deque([x])]
+    for wrap in wrappers:
+        value: Any = 7
+        for _ in range(100):
+            value = wrap(value)
+        assert rdt.get(mirror.echo.remote(value)) == value
+
+    floors: list[list[Any]] = [[]]
+    for _ in range(100_000):
+        floors.append([floors[-1]])
+    with raises(TypeError, "nested too deeply"):
+        mirror.echo.remote(floors[-1])
+    # CPython would overflow its stack if it freed them all at once.
+    for floor in floors:
+        floor.clear()
+
+
 def check() -> None:
     a, b = Mirror.remote(), Mirror.remote()
     for value, echoed in zip(VALUES, rdt.get([a.echo.remote(value) for value in VALUES]), strict=True):
         assert type(echoed) is type(value) and repr(echoed) == repr(value), f"{value!r} came back as {echoed!r}"
     assert rdt.get(rdt.put(defaultdict(list, a=[1]))) == {"a": [1]}
     assert rdt.get(b.open.remote(a.nest.remote())) == ([[1, 2, 3], [2, 3]], "inner", "called")
+    records: list[Any] = [rdt.describe(a), rdt.ModelEntry(name="w", dtype="U8", shape=(2,))]
+    records += [rdt.manual.Region(owner=a, key=1, size=2), rdt.manual.Notification(sender=a, bytes=b"hi")]
+    assert rdt.get(b.echo.remote(records)) == records
+    assert rdt.get(b.echo.remote({a: 1, b: 2}))[b] == 2
+    check_nesting(a)
 
     with raises(TypeError, "Mirror.echo: value[1]['f'] is of type function"):
         a.echo.remote([0, {"f": check}])

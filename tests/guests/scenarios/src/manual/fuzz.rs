@@ -135,8 +135,8 @@ impl Fuzzer {
         let offset = *pick(random, &[0, 0, 0, 0, 1, 32, BYTES, u64::MAX - 7, u64::MAX])?;
         match random.u8(..16) {
             0 | 1 => stream.fill(tensor, random.u64(..), offset),
-            2 => stream.write(tensor, &vec![7; *pick(random, &[tensor.byte_size(), 3])? as usize]),
-            3 => stream.copy(tensor, pick(random, &self.tensors)?),
+            2 => stream.write_bytes(tensor, &vec![7; *pick(random, &[tensor.byte_size(), 3])? as usize]),
+            3 => stream.copy_from(pick(random, &self.tensors)?, tensor),
             4 => stream.compute(Duration::from_micros(random.u64(..500))),
             5..8 => stream.send(tensor, peer),
             8..11 => stream.recv(tensor, peer),

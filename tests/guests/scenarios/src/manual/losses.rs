@@ -91,7 +91,7 @@ pub fn a_remote_write_to_a_worker_that_is_lost(cast: &Cast) -> Result<()> {
 
 pub fn a_failed_stream_stays_failed_and_tells_its_peers(Cast { a, b, c }: &Cast) -> Result<()> {
     let (stream, x) = (Stream::new()?, written(BYTES, 1)?);
-    let timer = rdt::timer(Duration::from_secs(3600))?;
+    let timer = rdt::after(Duration::from_secs(3600))?;
     stream.wait(&timer)?;
     stream.fill(&x, 2, 0)?;
     stream.send(&x, b)?;

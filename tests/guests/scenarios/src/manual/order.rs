@@ -43,10 +43,10 @@ fn exposed() -> Result<(Tensor, Region)> {
 pub fn by_one_stream(_: &Cast) -> Result<()> {
     let (stream, x, y) = (Stream::new()?, unwritten(4)?, unwritten(4)?);
     stream.fill(&x, 1, 0)?;
-    stream.write(&x, b"abcd")?;
-    stream.copy(&x, &y)?;
+    stream.write_bytes(&x, b"abcd")?;
+    stream.copy_from(&y, &x)?;
     stream.fill(&x, 2, 0)?;
-    assert_eq!(stream.read(&y)?, b"abcd");
+    assert_eq!(stream.read_bytes(&y)?, b"abcd");
     take_over(&stream, &x, 2)
 }
 
@@ -97,7 +97,7 @@ pub fn by_a_round_trip_that_is_all_queued_ahead(Cast { a, b, .. }: &Cast) -> Res
     first.fill(&x, 1, 0)?;
     first.send(&token, b)?;
     second.recv(&unwritten(1)?, b)?;
-    second.copy(&x, &copy)?;
+    second.copy_from(&copy, &x)?;
     second.fill(&x, 2, 0)?;
 
     let relayed = b.relay(a, a, 1, 1)?;
@@ -186,7 +186,7 @@ pub fn reads_need_none(Cast { b, c, .. }: &Cast) -> Result<()> {
     let region = manual::expose(&x)?;
     let remote = [b.read(&region, 1)?, c.read(&region, 1)?];
     let local = [(Stream::new()?, unwritten(BYTES)?), (Stream::new()?, unwritten(BYTES)?)];
-    local.iter().try_for_each(|(stream, copy)| stream.copy(&x, copy))?;
+    local.iter().try_for_each(|(stream, copy)| stream.copy_from(copy, &x))?;
     local.iter().try_for_each(|(stream, copy)| holds(stream, copy, 1))?;
     rdt::get_all(&remote)?;
     free_now(&x)

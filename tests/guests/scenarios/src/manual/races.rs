@@ -26,7 +26,7 @@ pub fn one_stream_reads_what_another_writes(_: &Cast) -> Result<()> {
 pub fn one_stream_writes_what_another_reads(_: &Cast) -> Result<()> {
     let (reader, writer) = (Stream::new()?, Stream::new()?);
     let (x, copy) = (written(BYTES, 1)?, unwritten(BYTES)?);
-    reader.copy(&x, &copy)?;
+    reader.copy_from(&copy, &x)?;
     pause()?;
     refused("race", &writer, writer.fill(&x.slice(0, 16..32)?, 2, 0));
     holds(&reader, &copy, 1)

@@ -60,7 +60,7 @@ pub fn a_read_of_a_partly_received_buffer(Cast { a, b, .. }: &Cast) -> Result<()
     stream.recv(&front, b)?;
     b.send(a, 40, 1)?.get()?;
     holds(&stream, &front, 1)?;
-    fails("uninitialized-read", stream.read(&x));
+    fails("uninitialized-read", stream.read_bytes(&x));
     Ok(())
 }
 
@@ -100,12 +100,12 @@ pub fn each_level_refuses_the_tensors_of_the_other(Cast { b, .. }: &Cast) -> Res
     fails("invalid", rdt::put(&Tensor::zeros(Dtype::U8, &[BYTES])?)?.get_into(&x));
 
     fails("invalid", stream.fill(&managed, 2, 0));
-    fails("invalid", stream.write(&managed, &bytes));
-    fails("invalid", stream.read(&managed));
+    fails("invalid", stream.write_bytes(&managed, &bytes));
+    fails("invalid", stream.read_bytes(&managed));
     fails("invalid", stream.matches(&managed, 1, 0));
     fails("invalid", stream.checksum(&managed));
-    fails("invalid", stream.copy(&managed, &x));
-    fails("invalid", stream.copy(&x, &managed));
+    fails("invalid", stream.copy_from(&x, &managed));
+    fails("invalid", stream.copy_from(&managed, &x));
     fails("invalid", stream.send(&managed, b));
     fails("invalid", stream.recv(&managed, b));
     fails("invalid", stream.read_remote(&managed, &region, 0));

@@ -95,10 +95,10 @@ pub fn ten_thousand_messages(Cast { a, b, .. }: &Cast) -> Result<()> {
     let (stream, out, back) = (Stream::new()?, unwritten(8)?, unwritten(8)?);
     let relayed = b.relay(a, a, 8, ROUND_TRIPS)?;
     for round in 0..ROUND_TRIPS {
-        stream.write(&out, &round.to_le_bytes())?;
+        stream.write_bytes(&out, &round.to_le_bytes())?;
         stream.send(&out, b)?;
         stream.recv(&back, b)?;
-        assert_eq!(stream.read(&back)?, round.to_le_bytes());
+        assert_eq!(stream.read_bytes(&back)?, round.to_le_bytes());
     }
     relayed.get()
 }

@@ -32,7 +32,11 @@ impl User {
         timed(ops, |op| {
             let stream = &streams[(op % SHARERS) as usize];
             stream.wait(&last)?;
-            if op % 3 == 0 { stream.fill(&self.piece(op)?, op, 0) } else { stream.copy(&self.piece(op)?, &scratch) }?;
+            if op % 3 == 0 {
+                stream.fill(&self.piece(op)?, op, 0)
+            } else {
+                stream.copy_from(&scratch, &self.piece(op)?)
+            }?;
             last = stream.record()?;
             if (op + 1) % ROUND == 0 { last.wait() } else { Ok(()) }
         })
@@ -44,7 +48,7 @@ impl User {
         let mut living = Vec::new();
         timed(ops, |op| {
             let stream = Stream::new()?;
-            stream.copy(&self.piece(op)?, &scratch[living.len()])?;
+            stream.copy_from(&scratch[living.len()], &self.piece(op)?)?;
             living.push(stream);
             if living.len() == scratch.len() { living.drain(..).try_for_each(|it| it.synchronize()) } else { Ok(()) }
         })

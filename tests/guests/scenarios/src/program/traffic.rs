@@ -12,7 +12,7 @@ struct Mixer;
 #[rdt::actor]
 impl Mixer {
     pub fn make(&self) -> Result<(Tensor, Tensor)> {
-        let host = Tensor::zeros_in("host", Dtype::U8, &[1000])?;
+        let host = Tensor::zeros_in(Dtype::U8, &[1000], "host")?;
         host.fill(1, 0)?;
         Ok((host, patterned_bytes(2, 300)?))
     }

@@ -23,7 +23,7 @@ fn abort<T>(op: &Op<T>) {
 }
 
 pub fn an_aborted_timer_ends_at_once() -> Result<()> {
-    let timer = rdt::timer(Duration::MAX)?;
+    let timer = rdt::after(Duration::MAX)?;
     let quiet = timer.quiet()?;
     stays_pending(&quiet);
     timer.abort();

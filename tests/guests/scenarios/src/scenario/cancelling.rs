@@ -24,7 +24,7 @@ impl Witness {
     }
 
     pub fn wait_in_many_ways(&mut self, begun: Ref<Tensor>, never: Ref<()>) -> Result<()> {
-        let (tensor, ended) = (patterned(1)?, rdt::timer(Duration::ZERO)?);
+        let (tensor, ended) = (patterned(1)?, rdt::after(Duration::ZERO)?);
         ended.wait()?;
         let _gate = Gate::close()?;
         tensor.fill(2, 0)?;

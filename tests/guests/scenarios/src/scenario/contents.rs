@@ -1,10 +1,21 @@
 //! Whatever an object holds arrives.
 
 use rdt::{Dtype, Result, Tensor};
+use serde::{Deserialize, Serialize};
 
-use crate::expect::{JUNK, fails, holds, patterned, patterned_bytes};
+use crate::expect::{JUNK, fails, holds, mentions, patterned, patterned_bytes};
 use crate::peer::Role::B;
 use crate::peer::contents;
+
+/// Each floor is one array.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Tower(Vec<Tower>);
+
+impl Tower {
+    fn new(floors: usize) -> Self {
+        (1..floors).fold(Self(Vec::new()), |below, _| Self(vec![below]))
+    }
+}
 
 #[derive(Default)]
 struct Echo;
@@ -13,6 +24,10 @@ struct Echo;
 impl Echo {
     pub fn echo(&self, object: (String, Vec<Tensor>)) -> (String, Vec<Tensor>) {
         object
+    }
+
+    pub fn towers(&self, towers: Vec<Tower>) -> Vec<Tower> {
+        towers
     }
 }
 
@@ -30,6 +45,21 @@ pub fn tensors_arrive_beside_a_payload_of_a_megabyte() -> Result<()> {
     assert!(text == sent, "the payload changed");
     holds(&tensors[0], 1);
     holds(&tensors[1], 2);
+    Ok(())
+}
+
+pub fn a_nested_value_arrives_unless_it_is_too_deep() -> Result<()> {
+    let echo = Echo::spawn()?;
+    let towers = Vec::from([1, 100, 255, 2, 255].map(Tower::new));
+    assert_eq!(echo.towers(&towers)?.get()?, towers);
+    for floors in [256, 100_000] {
+        let mut towers = vec![Tower::new(200), Tower::new(floors)];
+        mentions(&fails("invalid", echo.towers(&towers)), "nested more than 256 deep");
+        // A drop would recurse through every floor.
+        while let Some(Tower(below)) = towers.pop() {
+            towers.extend(below);
+        }
+    }
     Ok(())
 }
 

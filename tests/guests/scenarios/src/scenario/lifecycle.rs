@@ -1,11 +1,13 @@
 //! Killing, naming, finding and restarting actors.
 
-use rdt::Result;
+use std::collections::HashSet;
+
+use rdt::{Actor, Result};
 
 use crate::expect::{MOMENT, SIZE, fails, holds, mentions, most_of_the_pool};
 use crate::latch::Latch;
-use crate::peer::Peer;
 use crate::peer::Role::{A, B, C};
+use crate::peer::{Peer, PeerHandle};
 
 struct Labelled {
     label: u32,
@@ -124,6 +126,9 @@ pub fn a_lookup_finds_only_a_living_actor_by_its_given_name() -> Result<()> {
     assert_eq!((found.name().as_str(), found.class().as_str(), found.worker()), ("a", "Labelled", A.worker()));
     assert_eq!(found.label()?.get()?, 7);
     fails("mismatch", Peer::named("a"));
+    assert_eq!(HashSet::from([found.clone(), a.clone(), nameless.clone()]).len(), 2);
+    assert_eq!(LabelledHandle::try_from(found.duplicate())?, a);
+    fails("mismatch", PeerHandle::try_from(Actor::from(a)));
     assert!(Labelled::named(&nameless.name())?.is_none());
     found.kill()?.wait()?;
     assert!(Labelled::named("a")?.is_none());
@@ -134,6 +139,7 @@ pub fn a_restart_keeps_name_class_and_worker_and_takes_new_arguments() -> Result
     let old = Labelled::spawn_with(C.options(), 1)?;
     let new = Labelled::respawn(&old, 2)?;
     assert_eq!((new.name().as_str(), new.class().as_str(), new.worker()), ("c", "Labelled", C.worker()));
+    assert_ne!(new, old);
     assert_eq!(new.label()?.get()?, 2);
     assert_eq!(Labelled::named("c")?.expect("c lives").label()?.get()?, 2);
     fails("killed", old.label()?.get());

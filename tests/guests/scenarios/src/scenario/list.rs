@@ -33,6 +33,7 @@ scenarios! {
     contents {
         an_object_with_only_a_payload_arrives => (0, 0),
         tensors_arrive_beside_a_payload_of_a_megabyte as A => (2, 0),
+        a_nested_value_arrives_unless_it_is_too_deep => (0, 0),
         empty_and_scalar_tensors_arrive as A => (_, 0),
         every_dtype_arrives_from_and_at_odd_offsets as B => (2, 0),
         views_of_dtypes_under_a_byte_move_only_in_whole_bytes as A => (1, 0),
@@ -172,6 +173,8 @@ scenarios! {
     targets {
         a_get_into_the_right_targets_lands_in_place as B => (1, 0),
         targets_of_the_wrong_count_shape_dtype_or_memory_are_refused_before_any_copy as B => (0, 0),
+        targets_with_other_keys_than_their_sources_are_a_mismatch as B => (4, 0),
+        a_get_in_place_that_times_out_leaves_its_target_alone as B => (1, 0),
         targets_that_overlap_are_refused as B => (0, 0),
         a_target_is_busy_until_its_fetch_ends as B => (1, 0),
     }

@@ -60,7 +60,7 @@ pub fn run(name: &str) -> Result<()> {
     let options =
         if name.starts_with("slots::") { WorkerOptions::new().slots(slots::COUNT) } else { WorkerOptions::new() };
     let workers = if name.starts_with("fan_out::") { fan_out::WORKERS } else { Role::ALL.len() as u32 };
-    rdt::start_workers_with(options, workers)?;
+    rdt::start_workers_with(workers, options)?;
     match scenario.role {
         Some(role) => Player::spawn_with(role.options())?.play(name)?.get()?,
         None => (scenario.play)()?,

@@ -44,7 +44,7 @@ pub fn a_snapshot_keeps_the_old_bytes_and_leaves_the_tensor_writable() -> Result
     let tensor = patterned(JUNK)?;
     let gate = Gate::close()?;
     tensor.fill(1, 0)?;
-    let x = rdt::put_with(PutOptions::new().copy(true), &tensor)?;
+    let x = rdt::put_with(&tensor, PutOptions::new().copy(true))?;
     tensor.fill(2, 0)?;
     gate.open();
     b.check(&x, 1)?.get()?;

@@ -1,10 +1,29 @@
 //! Fetching in place.
 
+use std::collections::BTreeMap;
+use std::time::Duration;
+
 use rdt::{Dtype, Result, Tensor};
 
-use crate::expect::{JUNK, SIZE, fails, holds, holds_zeros, patterned, patterned_bytes};
+use crate::expect::{JUNK, MOMENT, SIZE, fails, holds, holds_zeros, mentions, patterned, patterned_bytes};
 use crate::latch::Latch;
 use crate::peer::Role::A;
+
+type Weights = BTreeMap<String, Tensor>;
+
+fn weights(seeds: [(&str, u64); 2]) -> Result<Weights> {
+    seeds.into_iter().map(|(name, seed)| Ok((name.into(), patterned(seed)?))).collect()
+}
+
+#[derive(Default)]
+struct Replica;
+
+#[rdt::actor]
+impl Replica {
+    pub fn publish(&self) -> Result<Weights> {
+        weights([("k", 1), ("v", 2)])
+    }
+}
 
 pub fn a_get_into_the_right_targets_lands_in_place() -> Result<()> {
     let x = A.spawn()?.make_pair(1, 2)?;
@@ -31,12 +50,41 @@ pub fn targets_of_the_wrong_count_shape_dtype_or_memory_are_refused_before_any_c
         vec![zeros(Dtype::I8, &[SIZE])?],
     ];
     if right.memory() != "host" {
-        wrong_rests.push(vec![Tensor::zeros_in("host", Dtype::U8, &[SIZE])?]);
+        wrong_rests.push(vec![Tensor::zeros_in(Dtype::U8, &[SIZE], "host")?]);
     }
     for rest in &wrong_rests {
         fails("mismatch", x.get_into(&(&right, rest)));
         rest.iter().chain([&right]).for_each(holds_zeros);
     }
+    Ok(())
+}
+
+pub fn targets_with_other_keys_than_their_sources_are_a_mismatch() -> Result<()> {
+    let x = Replica::spawn_with(A.options())?.publish()?;
+    let (same, other) = (weights([("k", JUNK), ("v", JUNK)])?, weights([("k", JUNK), ("w", JUNK)])?);
+    x.get_into(&same)?;
+    holds(&same["v"], 2);
+    x.get_into(&Vec::from_iter(other.values()))?;
+    holds(&other["w"], 2);
+
+    mentions(&fails("mismatch", x.get_into(&other)), r#"["v"] pairs with the target at ["w"]"#);
+    fails("mismatch", rdt::wait_all(&[x.fetch_into(&other)?.untyped()], None));
+    fails("mismatch", x.fetch_part_into(&x.meta()?.get()?, &other));
+    Ok(())
+}
+
+pub fn a_get_in_place_that_times_out_leaves_its_target_alone() -> Result<()> {
+    let (a, latch) = (A.spawn()?, Latch::new()?);
+    a.pause(&latch.opened)?;
+    let (x, target) = (a.make(1)?, patterned(JUNK)?);
+    fails("timeout", x.get_into_timeout(&target, MOMENT));
+    holds(&target, JUNK);
+
+    latch.open();
+    x.meta()?.wait()?;
+    holds(&target, JUNK);
+    x.get_into_timeout(&target, Duration::MAX)?;
+    holds(&target, 1);
     Ok(())
 }
 

@@ -14,7 +14,7 @@ fn own_transport() -> &'static str {
 }
 
 fn in_host_memory(seed: u64) -> Result<Tensor> {
-    let tensor = Tensor::zeros_in("host", Dtype::U8, &[SIZE])?;
+    let tensor = Tensor::zeros_in(Dtype::U8, &[SIZE], "host")?;
     tensor.fill(seed, 0)?;
     Ok(tensor)
 }
@@ -27,9 +27,9 @@ pub fn an_object_moves_by_any_transport_that_it_names() -> Result<()> {
     assert_eq!(rdt::worker_device(B.worker()), rdt::device());
     for (seed, name) in (1..).zip(&all) {
         if name == "cuda-ipc" || name == "nccl" {
-            b.check(rdt::put_with(by(name), &patterned(seed)?)?, seed)?.get()?;
+            b.check(rdt::put_with(&patterned(seed)?, by(name))?, seed)?.get()?;
         } else {
-            b.check(rdt::put_with(by(name), &in_host_memory(seed)?)?, seed)?.get()?;
+            b.check(rdt::put_with(&in_host_memory(seed)?, by(name))?, seed)?.get()?;
         }
     }
     for name in [own_transport(), "host", "tcp"] {
@@ -40,7 +40,7 @@ pub fn an_object_moves_by_any_transport_that_it_names() -> Result<()> {
 
 pub fn an_unknown_transport_is_refused_at_submission_with_the_choices() -> Result<()> {
     let errors = [
-        fails("invalid", rdt::put_with(by("pigeon"), &patterned(1)?)),
+        fails("invalid", rdt::put_with(&patterned(1)?, by("pigeon"))),
         fails("invalid", A.spawn()?.returning(by("pigeon")).make(1)),
     ];
     for error in &errors {
@@ -51,12 +51,12 @@ pub fn an_unknown_transport_is_refused_at_submission_with_the_choices() -> Resul
 }
 
 pub fn a_transport_for_other_memory_is_refused() -> Result<()> {
-    mentions(&fails("invalid", rdt::put_with(by("cuda-ipc"), &in_host_memory(1)?)), "cuda-ipc");
+    mentions(&fails("invalid", rdt::put_with(&in_host_memory(1)?, by("cuda-ipc"))), "cuda-ipc");
     if rdt::device() == "cuda" {
-        mentions(&fails("invalid", rdt::put_with(by("shm"), &patterned(1)?)), "shm");
+        mentions(&fails("invalid", rdt::put_with(&patterned(1)?, by("shm"))), "shm");
         mentions(&fails("invalid", A.spawn()?.returning(by("shm")).make(1)?.get()), "shm");
     } else {
-        fails("invalid", Tensor::zeros_in("cuda", Dtype::U8, &[1]));
+        fails("invalid", Tensor::zeros_in(Dtype::U8, &[1], "cuda"));
     }
     Ok(())
 }
@@ -67,7 +67,7 @@ pub fn copies_cross_between_host_and_device_memory() -> Result<()> {
     assert_eq!(device.memory(), if rdt::device() == "cuda" { "cuda" } else { "host" });
     device.copy_from(&host)?;
     host.fill(2, 0)?;
-    let strided = Tensor::zeros_in("host", Dtype::U8, &[2 * SIZE])?.slice_step(0, 0..2 * SIZE, 2)?;
+    let strided = Tensor::zeros_in(Dtype::U8, &[2 * SIZE], "host")?.slice_step(0, 0..2 * SIZE, 2)?;
     strided.copy_from(&device)?;
     holds(&device, 1);
     holds(&strided, 1);

@@ -74,7 +74,7 @@ pub fn timers_sleeps_and_busy_time_never_end_early() -> Result<()> {
         wait()?;
         assert!(rdt::now() - start >= HOLD);
     }
-    stays_pending(&rdt::timer(Duration::MAX)?);
+    stays_pending(&rdt::after(Duration::MAX)?);
     Ok(())
 }
 

@@ -91,7 +91,7 @@ impl Interpreter {
         let stream = &self.streams[stream];
         match work {
             Work::Fill(target) => stream.fill(&self.view(target)?, 1, 0),
-            Work::Copy { source, target } => stream.copy(&self.view(source)?, &self.view(target)?),
+            Work::Copy { source, target } => stream.copy_from(&self.view(target)?, &self.view(source)?),
             Work::Checksum(source) => stream.checksum(&self.view(source)?).map(drop),
             Work::Record { event } => stream.record().map(|op| drop(self.events.insert(event, op))),
             Work::Wait { event } => stream.wait(&self.events[&event]),

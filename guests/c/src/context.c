@@ -30,23 +30,3 @@ rdt_actor rdt_this_actor(void) {
 }
 
 bool rdt_cancelled(void) { return wit_context_cancelled(); }
-
-rdt_error rdt_observe(const char *metric, const char *unit, double amount) {
-    STRING(metric);
-    STRING(unit);
-    return wit_report_observe(metric_string, unit_string, amount);
-}
-
-void rdt_progress(uint64_t done, uint64_t total) { wit_report_progress(done, total); }
-
-rdt_error rdt_gate_close(rdt_gate *gate) { return MAKE(gate, wit_gate_close); }
-
-void rdt_gate_open(rdt_gate gate) { wit_gate_open(HOST(gate)); }
-
-rdt_error rdt_kill_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_kill_worker, worker); }
-
-rdt_error rdt_freeze_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_freeze_worker, worker); }
-
-rdt_error rdt_resume_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_resume_worker, worker); }
-
-rdt_error rdt_restart_worker(rdt_op *op, uint32_t worker) { return MAKE(op, wit_faults_restart_worker, worker); }

@@ -1,4 +1,4 @@
-/// Results, which the host takes as JSON.
+/// Results, which the host takes as JSON, metrics and progress.
 #include <inttypes.h>
 #include <math.h>
 
@@ -71,3 +71,11 @@ rdt_error rdt__result(const char *key, rdt_value value) {
     TRY(write_json(&json, value, key, 0));
     return wit_report_set_result(key_string, (wit_string){json.data, json.size});
 }
+
+rdt_error rdt_observe(const char *metric, const char *unit, double amount) {
+    STRING(metric);
+    STRING(unit);
+    return wit_report_observe(metric_string, unit_string, amount);
+}
+
+void rdt_progress(uint64_t done, uint64_t total) { wit_report_progress(done, total); }
