@@ -1,4 +1,6 @@
 //! Makes workloads from source: new projects, the SDKs that this binary carries, and the toolchains that it drives.
+//!
+//! This crate is internal to rdt-host and has no stable interface.
 
 #![forbid(unsafe_code)]
 

@@ -1,7 +1,9 @@
 //! What a run writes down, the file that keeps it, and the timeline that is drawn from it.
 //!
 //! Each process adds *entries* to its [`Journal`]. A [`Scribe`] takes them all in, and a [`Reader`] gives them back.
-//! `docs/recording-format.md` specifies every byte. The format is permanent, and this crate's interface is not.
+//! `docs/recording-format.md` specifies every byte. The format is permanent.
+//!
+//! This crate is internal to rdt-host and has no stable interface.
 
 #![forbid(unsafe_code)]
 
