@@ -4,6 +4,7 @@
 
 mod artifacts;
 mod browser;
+mod disk;
 mod host;
 mod model;
 mod processes;
@@ -21,6 +22,7 @@ mod commands;
 mod compare;
 mod compiling;
 mod contract;
+mod confinement;
 mod corpus;
 mod cuda;
 mod cut_short;
@@ -31,6 +33,10 @@ mod endings;
 mod endurance;
 mod explore;
 mod files;
+mod full_disk;
+mod fuzz_calls;
+mod fuzz_recordings;
+mod hardship;
 mod js;
 mod kv_handoff;
 mod languages;

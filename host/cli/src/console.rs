@@ -1,7 +1,8 @@
 //! What the terminal shows while a run goes on: guests' lines, and a progress bar once it has taken a while.
 
 use std::ffi::OsStr;
-use std::io::{IsTerminal, Write, stderr, stdout};
+use std::io::{self, IsTerminal, Write, stderr, stdout};
+use std::sync::OnceLock;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Duration;
 
@@ -45,13 +46,28 @@ pub fn quoted(word: &OsStr) -> String {
     shlex::try_quote(&word.to_string_lossy()).expect("an argument holds no NUL").into()
 }
 
-/// Writes a line. A reader that has gone away is no reason to fail the run.
+/// The first failure of a write to stdout.
+static LOSS: OnceLock<io::Error> = OnceLock::new();
+
+/// Takes the outcome of a write to stdout. A reader that has gone away is no reason to fail the run.
+pub fn printed(outcome: io::Result<()>) {
+    outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(|error| LOSS.set(error));
+}
+
+/// The exit code of a command that has printed all that it had to.
+pub fn unless_lost(code: u8) -> u8 {
+    let Some(error) = LOSS.get() else { return code };
+    say(Channel::Stderr, &format!("error: cannot write to standard output: {error}"));
+    3
+}
+
+/// Writes a line.
 pub fn say(channel: Channel, text: &str) {
     let line = harmless(text) + "\n";
-    let _ = match channel {
-        Channel::Stdout => stdout().write_all(line.as_bytes()),
-        Channel::Stderr => stderr().write_all(line.as_bytes()),
-    };
+    match channel {
+        Channel::Stdout => printed(stdout().write_all(line.as_bytes())),
+        Channel::Stderr => drop(stderr().write_all(line.as_bytes())),
+    }
 }
 
 /// Erases the bar, for a process that exits while one is drawn.

@@ -14,7 +14,7 @@ use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::building::TOOLCHAIN;
-use crate::console::{harmless_json, say};
+use crate::console::{harmless_json, printed, say, unless_lost};
 use crate::record::Record;
 use crate::summary::count;
 
@@ -204,14 +204,9 @@ impl Document {
         if json && !self.follows {
             self.keys.extend([("format".into(), FORMAT.into()), ("status".into(), self.verdict.status.into())]);
             let text = harmless_json(&format!("{:#}", Value::Object(self.keys)));
-            if let Err(error) = writeln!(stdout, "{text}").and_then(|()| stdout.flush())
-                && error.kind() != std::io::ErrorKind::BrokenPipe
-            {
-                say(Channel::Stderr, &format!("error: cannot write the result: {error}"));
-                return 3;
-            }
+            printed(writeln!(stdout, "{text}").and_then(|()| stdout.flush()));
         }
-        self.verdict.code
+        unless_lost(self.verdict.code)
     }
 }
 

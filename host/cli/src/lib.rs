@@ -17,6 +17,7 @@ mod compiling;
 mod console;
 mod corpus;
 mod document;
+mod draft;
 mod launch;
 mod machine;
 mod program;

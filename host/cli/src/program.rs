@@ -23,6 +23,8 @@ pub fn main() -> u8 {
     tracing_subscriber::fmt()
         .with_env_filter(filter.with_env_var("RDT_LOG").from_env_lossy())
         .with_writer(std::io::stderr)
+        // It would say so with `eprintln!`, which panics when stderr is what has failed.
+        .log_internal_errors(false)
         .init();
 
     let Cli { json, command } = match Cli::try_parse() {
@@ -74,8 +76,8 @@ fn cut_off(ending: &Ending) -> Document {
 fn refuse_arguments(error: &clap::Error) -> u8 {
     let json = own_words().any(|word| word == "--json");
     if !json {
-        let _ = error.print();
-        return error.exit_code() as u8;
+        console::printed(error.print().or_else(|failure| if error.use_stderr() { Ok(()) } else { Err(failure) }));
+        return console::unless_lost(error.exit_code() as u8);
     }
     let text = error.render().to_string();
     if error.use_stderr() {

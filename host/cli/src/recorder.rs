@@ -17,11 +17,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::document::{Document, Kept};
+use crate::draft::{Draft, destination, folder_of};
 use crate::report::{self, Report};
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
-/// As many as Linux follows.
-const MOST_LINKS: usize = 40;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
@@ -56,21 +55,11 @@ pub fn unwritable(path: &Path, error: &io::Error) -> Error {
     Kind::Io.error(error.to_string()).about(format_args!("cannot write {}", path.display()))
 }
 
-/// Where a write to this path goes, even through links to a file that does not exist yet.
-fn destination(path: &Path) -> PathBuf {
-    let followed = |link: &PathBuf| Some(folder_of(link).join(link.read_link().ok()?));
-    std::iter::successors(Some(path.to_owned()), followed).take(MOST_LINKS).last().expect("it starts with the path")
-}
-
 /// The same for two paths that lead to one file.
 fn identity(path: &Path) -> Option<(u64, u64, Option<OsString>)> {
     let of = |path: &Path, name| path.metadata().ok().map(|it| (it.dev(), it.ino(), name));
     let new = destination(path);
     of(path, None).or_else(|| of(folder_of(&new), new.file_name().map(Into::into)))
-}
-
-fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Refuses a file to write that cannot be made, or that the command also uses in another way.
@@ -135,8 +124,8 @@ impl Keep {
         self.report.clone().map(|path| Report { path, arguments: start.arguments.clone(), story: None })
     }
 
-    pub fn open_trace(&self) -> Result<Option<Perfetto>> {
-        self.trace.as_deref().map(|path| create(path).map(Perfetto::new)).transpose()
+    pub fn open_trace(&self) -> Result<Option<(Perfetto, Draft)>> {
+        self.trace.as_deref().map(|path| create(path).map(|(file, draft)| (Perfetto::new(file), draft))).transpose()
     }
 
     /// A document's own failure matters more than that of a file.
@@ -147,13 +136,14 @@ impl Keep {
     }
 }
 
-fn create(path: &Path) -> Result<File> {
-    File::create(path).map_err(|error| unwritable(path, &error))
+fn create(path: &Path) -> Result<(File, Draft)> {
+    Draft::of(path).map_err(|error| unwritable(path, &error))
 }
 
 pub struct Recorder {
     keep: Keep,
     scribe: Scribe,
+    trace: Option<Draft>,
     pub report: Option<Report>,
 }
 
@@ -161,7 +151,8 @@ impl Recorder {
     /// `None` if nothing is to be kept.
     pub fn begin(keep: &Keep, start: &Start, component: &[u8]) -> Result<Option<Self>> {
         let Some(path) = keep.any() else { return Ok(None) };
-        let (trace, recording) = (keep.open_trace()?, keep.record.as_deref().map(create).transpose()?);
+        let (timeline, trace) = keep.open_trace()?.unzip();
+        let (recording, draft) = keep.record.as_deref().map(create).transpose()?.unzip();
         let mut first = Vec::new();
         if recording.is_some() {
             push(&mut first, Tag::Start, |body| body.bytes().extend(json!(start).to_string().as_bytes()));
@@ -169,8 +160,10 @@ impl Recorder {
         }
         let report = keep.report_of(start);
         let overview = report.is_some().then(Overview::default);
-        let scribe = Scribe::start(recording, trace, overview, &first).map_err(|error| unwritable(path, &error))?;
-        Ok(Some(Self { keep: keep.clone(), scribe, report }))
+        let scribe = Scribe::start(recording, timeline, overview, &first).map_err(|error| unwritable(path, &error))?;
+        // Now, because a run that is killed must leave what it has recorded.
+        draft.map_or(Ok(()), Draft::place).map_err(|error| unwritable(path, &error))?;
+        Ok(Some(Self { keep: keep.clone(), scribe, trace, report }))
     }
 
     pub fn take(&self, notice: &Notice) {
@@ -192,7 +185,9 @@ impl Recorder {
         let (mut last, end) = (Vec::new(), End { document: document.kept(), schedule });
         push(&mut last, Tag::End, |body| body.bytes().extend(json!(end).to_string().as_bytes()));
         let report = self.report.zip(written.overview.take());
-        let document = self.keep.settle(document, written.close(&last));
+        let [recording, trace] = written.close(&last);
+        let trace = trace.and_then(|()| self.trace.map_or(Ok(()), Draft::place));
+        let document = self.keep.settle(document, [recording, trace]);
         report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview))
     }
 }

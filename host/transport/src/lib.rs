@@ -11,6 +11,8 @@ mod device;
 mod engine;
 mod example;
 mod library;
+#[cfg(test)]
+mod loopback;
 mod mapped;
 pub mod mapping;
 pub mod network;

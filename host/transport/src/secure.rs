@@ -4,6 +4,9 @@
 //! recording of a caller's first message could be sent again, so a listener believes only the encrypted greeting
 //! that follows its own answer.
 
+#[cfg(test)]
+mod fuzz;
+
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,7 +1,7 @@
 //! Runs on several nodes. The tests that need hosts of their own skip, and say why, where none can be made.
 
 pub mod job;
-mod lab;
+pub mod lab;
 mod open_mpi;
 mod site;
 mod slurm;

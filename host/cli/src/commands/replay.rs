@@ -19,6 +19,7 @@ use crate::arguments::Replay;
 use crate::compiling::{Component, compile};
 use crate::console::Console;
 use crate::document::Document;
+use crate::draft::Draft;
 use crate::recorder::{End, Keep, RELEASE, Start};
 use crate::report::Report;
 use crate::rerun::Rerun;
@@ -92,14 +93,15 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
         (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
         (Err(error), _) => return Err(error),
     };
-    let document = keep.settle(document, [Ok(()), trace.map_or(Ok(()), Perfetto::close)]);
+    let traced = trace.map_or(Ok(()), |(trace, draft)| trace.close().and_then(|()| draft.place()));
+    let document = keep.settle(document, [Ok(()), traced]);
     Ok(report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview)))
 }
 
 fn perform(
     Replay { file, bounds, .. }: &Replay,
     keep: &Keep,
-    trace: &mut Option<Perfetto>,
+    trace: &mut Option<(Perfetto, Draft)>,
     report: &mut Option<(Report, Overview)>,
     console: &Console,
     go_on: &(dyn Fn() -> Result<()> + Sync),
@@ -124,7 +126,7 @@ fn perform(
         go_on()?;
         steps += u64::from(entry.tag.is_step());
         guests.iter_mut().try_for_each(|guests| guests.follow(entry, go_on))?;
-        trace.iter_mut().try_for_each(|trace| trace.add(entry))?;
+        trace.iter_mut().try_for_each(|(trace, _)| trace.add(entry))?;
         report.iter_mut().try_for_each(|(_, overview)| overview.add(entry))?;
         if entry.tag == Tag::Line {
             console.show(line(entry)?);

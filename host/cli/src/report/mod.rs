@@ -15,7 +15,7 @@ mod traffic;
 mod verdict;
 mod words;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -28,6 +28,7 @@ use sha2::{Digest, Sha256};
 use self::facts::Facts;
 pub use self::story::Story;
 use crate::document::Document;
+use crate::draft::Draft;
 use crate::recorder::{Keep, RELEASE, unwritable};
 
 /// How each page begins.
@@ -84,7 +85,11 @@ pub fn of_bench(path: Option<PathBuf>, perform: impl FnOnce() -> Result<Document
 
 fn write(path: &Path, document: Document, draw: impl FnOnce(&Facts) -> Markup) -> Document {
     let facts = Facts::deserialize(document.to_json()).map_err(io::Error::from);
-    match facts.and_then(|facts| std::fs::write(path, draw(&facts).0)) {
+    let save = |facts| {
+        let (page, (mut file, draft)) = (draw(&facts), Draft::of(path)?);
+        file.write_all(page.0.as_bytes()).and_then(|()| draft.place())
+    };
+    match facts.and_then(save) {
         Ok(()) => document,
         Err(error) => document.also_failing(unwritable(path, &error)),
     }

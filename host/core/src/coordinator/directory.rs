@@ -204,14 +204,11 @@ impl Directory {
         self.review(changed, out);
     }
 
-    /// Ends the objects that only other objects hold, which at shutdown are those that mention each other.
+    /// Frees what is left at shutdown: objects that mention each other, here or in the outcomes that workers keep.
     pub fn end_all(&mut self, out: &mut Outbox) {
-        let mut orphans = Vec::new();
-        for (&object, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.holders.is_empty()) {
-            entry.freed.get_or_insert_with(freed_error);
-            orphans.push(object);
+        for object in Vec::from_iter(self.entries.keys().copied()) {
+            self.free(object, freed_error(), out);
         }
-        self.review(orphans, out);
     }
 
     /// Puts the refs that the outcome held in `changed`.

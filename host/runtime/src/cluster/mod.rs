@@ -7,6 +7,8 @@ mod baseline;
 mod briefing;
 mod door;
 mod follower;
+#[cfg(test)]
+mod fuzz;
 mod gateway;
 mod gathering;
 mod inputs;

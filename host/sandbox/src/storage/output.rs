@@ -8,7 +8,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::{Component, Path, PathBuf};
 
 use rdt_core::work::FileSpan;
 use rdt_core::{Error, Kind, Result, refuse};
@@ -66,10 +66,14 @@ fn resolved(target: &Path) -> io::Result<PathBuf> {
     if target.is_symlink() { target.canonicalize() } else { std::path::absolute(target) }
 }
 
+fn in_the_way(path: &Path) -> io::Error {
+    io::Error::other(format!("{} is in the way", path.display()))
+}
+
 /// Does all that can fail for want of room or of a place before the first file is moved.
 fn plan_moves(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
     if to.exists() && from.is_dir() != to.is_dir() {
-        return Err(io::Error::other(format!("{} is in the way", to.display())));
+        return Err(in_the_way(to));
     }
     if from.is_file() {
         File::open(from)?.sync_all()?;
@@ -77,6 +81,10 @@ fn plan_moves(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io
         let mut inner = Vec::new();
         for entry in fs::read_dir(from)? {
             let name = entry?.file_name();
+            // It may lead out of the output.
+            if from.join(&name).is_dir() && to.join(&name).is_symlink() {
+                return Err(in_the_way(&to.join(&name)));
+            }
             plan_moves(&from.join(&name), &to.join(&name), if to.exists() { moves } else { &mut inner })?;
         }
     }
@@ -106,11 +114,16 @@ impl Output {
     pub(crate) fn create(&self, name: Option<&str>) -> Result<OutputFile> {
         let (mut target, mut whole) = (PathBuf::from(&self.target), Path::new(&self.folder).join(WHOLE));
         if let Some(name) = name {
-            if target.is_file() {
-                refuse!(BadInput, "{}: this is a file, and the workload writes a folder here", self.shown());
-            }
             let name = super::inside(name)?;
-            target.push(name);
+            for (depth, part) in name.components().filter(|part| *part != Component::CurDir).enumerate() {
+                // Only a link that the user has named is followed.
+                let is_link = depth > 0 && target.is_symlink();
+                if is_link || target.is_file() {
+                    let found = if is_link { "link" } else { "file" };
+                    refuse!(BadInput, "{}: this is a {found}, and the workload writes a folder here", target.display());
+                }
+                target.push(part);
+            }
             whole.push(name);
         }
         if target.is_dir() {

@@ -5,6 +5,8 @@ pub mod baseline;
 mod body;
 mod direct;
 mod flow;
+#[cfg(test)]
+mod fuzz;
 mod link;
 mod reactor;
 mod staged;

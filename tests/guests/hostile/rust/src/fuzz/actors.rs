@@ -1,0 +1,74 @@
+//! Steps that start, call and end actors, and that report.
+
+use super::objects::put_options;
+use super::odd;
+use super::stock::{Stock, pick, some};
+use crate::Result;
+use crate::bindings::actors::{self, InvokeOptions, SpawnOptions};
+use crate::bindings::{context, report};
+
+const NAMES: &[&str] = &["a", "b", "c"];
+
+pub fn call(stock: &mut Stock, depth: usize) -> Result<()> {
+    let (arguments, options) = (stock.pack()?, InvokeOptions::new());
+    let random = &mut stock.random;
+    options.returns(&put_options(random));
+    let (actor, method) = (pick(random, &stock.actors)?, odd::name(random, &[&depth.to_string()]));
+    let most = *odd::among(random, &[0, 1], &[4]);
+    let fetched = some(random, &stock.refs, most);
+    let object = actors::invoke(actor, &method, &arguments, &fetched, Some(&options))?;
+    stock.refs.push(object);
+    Ok(())
+}
+
+pub fn manage(stock: &mut Stock) -> Result<()> {
+    let arguments = stock.pack()?;
+    let random = &mut stock.random;
+    let fetched = some(random, &stock.refs, 1);
+    match random.u8(..20) {
+        0..10 => {
+            let options = SpawnOptions::new();
+            let setters: [&dyn Fn(u32); 3] =
+                [&|it| options.worker(it), &|it| options.node(it), &|it| options.slots(it)];
+            for set in setters {
+                (random.u8(..3) == 0).then(|| set(odd::up_to(random, 2) as u32));
+            }
+            random.bool().then(|| options.name(&odd::name(random, NAMES)));
+            let class = odd::name(random, &["fuzzer"]);
+            stock.actors.push(actors::spawn(&class, &arguments, &fetched, Some(&options))?);
+        }
+        10 => stock.actors.push(actors::restart(pick(random, &stock.actors)?, &arguments, &fetched)?),
+        11 => stock.ops.push(pick(random, &stock.actors)?.kill()?),
+        12..15 => stock.ops.push(pick(random, &stock.actors)?.ready()?),
+        15..18 => stock.actors.extend(actors::lookup(&odd::name(random, NAMES))?),
+        18 => stock.actors.extend(context::this_actor()),
+        _ => drop(actors::start_workers(odd::edge(random) as u32, None)?),
+    }
+    Ok(())
+}
+
+pub fn report(stock: &mut Stock) -> Result<()> {
+    let random = &mut stock.random;
+    let [first, second] = [(); 2].map(|()| odd::edge(random));
+    match random.u8(..5) {
+        0 => {
+            let nested = "[".repeat(random.usize(..200));
+            let nested = nested.clone() + &nested.replace('[', "]");
+            let texts = [&nested, "1e999", "-0", "1e-400", "\"\\ud800\"", "{\"a\":1,\"a\":2}", "", &first.to_string()];
+            return report::set_result(&odd::name(random, NAMES), texts[random.usize(..texts.len())]);
+        }
+        1 | 2 => {
+            let amounts =
+                [0.0, -0.0, f64::MAX, f64::MIN, f64::MIN_POSITIVE, 5e-324, f64::NAN, f64::INFINITY, -1.0, 1e19];
+            let (metric, unit) = (odd::name(random, &["metric"]), odd::name(random, &["s"]));
+            return report::observe(&metric, &unit, amounts[random.usize(..amounts.len())]);
+        }
+        3 => report::progress(first, second),
+        _ => {
+            let (first, second) = (first as u32, second as u32);
+            assert!(context::worker_node(first) < context::node_count() && !context::worker_device(first).is_empty());
+            assert!(context::worker_transports(first).contains(&context::transport_between(first, second)));
+        }
+    }
+    Ok(())
+}
