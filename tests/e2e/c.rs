@@ -16,7 +16,7 @@ use crate::projects::written;
 const VENUES: [Venue; 2] = [Venue::Live(Device::Cpu), Venue::Simulated("tcp")];
 
 /// No warning is allowed, and undefined behaviour traps.
-const STRICT: &str = "-Wall -Wextra -Werror -fsanitize=undefined -fsanitize-trap=all";
+pub const STRICT: &str = "-Wall -Wextra -Werror -fsanitize=undefined -fsanitize-trap=all";
 
 static PROGRAMS: LazyLock<PathBuf> = LazyLock::new(|| {
     let component = ROOT.join("target/e2e-guests/programs-c.wasm");
@@ -200,15 +200,6 @@ fn the_benchmarks_programs_do_the_work_of_rusts() {
     let report = program("bandwidth 4096 10").passes().report;
     assert_eq!(report["metrics"]["pipelined"]["count"], 5);
     assert_eq!(report["transfers"]["bytes"], (4 + 5 * 10) * 4096);
-}
-
-#[test]
-fn the_example_on_the_page_runs_without_a_warning() {
-    let page = fs::read_to_string(ROOT.join("docs/c.md")).unwrap();
-    let folder = written(&[("main.c", page.split("```c\n").nth(1).unwrap().split("```").next().unwrap())]);
-    let model = ROOT.join("tests/guests/conformance/input/model.safetensors");
-    let report = Host::run(folder.path()).env("RDT_CFLAGS", STRICT).input("model", &model).passes().report;
-    assert_eq!(report["results"]["checksums"].as_object().unwrap().len(), Model::read(&model).weights.len());
 }
 
 #[test]

@@ -29,6 +29,7 @@ mod cut_short;
 mod damage;
 mod deadlocks;
 mod determinism;
+mod docs;
 mod endings;
 mod endurance;
 mod explore;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::artifacts::ROOT;
+use crate::docs::page::Page;
 use crate::host::{Device, Ended, Host, Venue};
 use crate::languages::{checksum_of_fill, programs_hold_the_example};
 use crate::model::Model;
@@ -133,8 +134,8 @@ fn the_benchmarks_move_what_rusts_move() {
 
 #[test]
 fn the_manuals_first_example_syncs_a_model() {
-    let manual = fs::read_to_string(ROOT.join("docs/python.md")).unwrap();
-    let example = manual.split("```python\n").nth(1).unwrap().split("```").next().unwrap();
+    let manual = Page::read("docs/python.md");
+    let example = manual.first_block("python");
     let example = format!("\u{feff}{example}try:\n    import absent\nexcept ImportError:\n    pass\n");
     let unrelated = ("requirements.txt", "--no-index\ntorch");
     let folder = written(&[("weight sync é.py", &example.replace('\n', "\r\n")), unrelated]);

@@ -8,7 +8,7 @@ use tempfile::NamedTempFile;
 use crate::host::{Ended, Host};
 use crate::kv_handoff::with_trace;
 
-const LINES: &str = r#"{"timestamp": 500, "input_length": 600, "hash_ids": [0, 1]}
+pub const LINES: &str = r#"{"timestamp": 500, "input_length": 600, "hash_ids": [0, 1]}
 {"timestamp": 1500, "input_length": 1100, "hash_ids": [0, 2, 3]}
 {"timestamp": 4750, "input_length": 1, "hash_ids": [-4]}
 "#;

@@ -2,9 +2,9 @@
 
 pub mod job;
 pub mod lab;
-mod open_mpi;
-mod site;
-mod slurm;
+pub mod open_mpi;
+pub mod site;
+pub mod slurm;
 
 mod faults;
 mod joining;

@@ -1,0 +1,144 @@
+//! What accounts for each block.
+//!
+//! A `sh` block needs no entry if each of its lines exits with 0. Nor does a block of `$ command` lines with samples of
+//! their output. Any other block needs one: a text that it holds, and what to do with it. `step.rs` explains those.
+
+use super::step::Account::*;
+use super::step::Entry;
+
+const SLOW_PAGE: Entry = ("", &[Slow]);
+
+/// For commands on any page.
+pub const COMMANDS: &[Entry] = &[
+    ("tests/run", &[NotRun("it runs these tests")]),
+    (".ci/", &[NotRun("it runs these tests")]),
+    ("tests/mutants/", &[NotRun("`.ci/run` and `.ci/slow` run it")]),
+    ("cargo bench", &[NotRun("it takes up to half an hour, and needs a quiet machine")]),
+    ("rustup target add", &[NotRun("`tests/run` has run it")]),
+    ("bench --device cuda", &[NotRun("it measures a GPU")]),
+    ("rdt-host bench", &[Slow]),
+    ("srun ", &[Slow]),
+    ("mpirun ", &[Slow]),
+    ("cargo run --release --", &[Changed("cargo run --release --", "rdt-host")]),
+    ("=/shared/", &[Changed("=/shared/", "=$PWD/shared/")]),
+    ("pip install", &[Slow, Before("[ -d venv ] || python3 -m venv venv\nsource \"$SCRATCH/venv/bin/activate\"")]),
+    ("--device cuda", &[OnStandIn]),
+    ("--device cpu,cuda", &[OnStandIn]),
+    ("-- --buggy", &[Exits(&[1])]),
+];
+
+const EARLY_RELEASE: &str = "workloads/early-release/src/lib.rs";
+const EXAMPLE_TRANSPORT: &str = "host/transport/src/example.rs";
+
+/// Cargo would build Wasmtime again, so this links the library that the tests have.
+const RUNNER_TEST: &str = r#"
+    rdt-host new demo --lang c && rdt-host build demo -o demo.wasm
+    mkdir tests && ! rdt-host explore early-release --record tests/race.rdt -- --buggy
+    deps=$(dirname "$(command -v rdt-host)")/deps
+    libraries=$(ls -t "$deps"/librdt_host-*.rlib)
+    rustc --edition 2024 --test runner.rs -L "$deps" --extern "rdt_host=$(head -n 1 <<<"$libraries")"
+    ./runner"#;
+
+super::pages! {
+    readme: "README.md" [SLOW_PAGE],
+    architecture: "docs/architecture.md" [("worker 0: actors", &[NotRun("a diagram")])],
+    building: "docs/building.md" [SLOW_PAGE],
+    c: "docs/c.md" [
+        ("int main(void)", &[Saved("sync.c")]),
+        ("rdt_value sent", &[Wrapped("c.in"), Saved("values.c"), Then("rdt-host run values.c")]),
+        ("victim.go_wrong", &[
+            Slow,
+            PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/c\" . && rdt-host run ./c -- failing host"),
+        ]),
+    ],
+    cluster: "docs/cluster.md" [SLOW_PAGE, ("--coordinator host-0", &[OnItsOwnHost])],
+    command_line: "docs/command-line.md" [
+        ("ping-pong: passed", &[PrintedBy("rdt-host run ping-pong -- --bytes 1M --rounds 100")]),
+        // Ten whole benchmarks would take minutes, and on a busy machine the last five may well be slower.
+        ("rdt-host bench --json", &[Changed("bench", "bench -e 1K")]),
+        ("rdt-host compare", &[Slow, Exits(&[0, 1])]),
+    ],
+    deliberate_bugs: "docs/deliberate-bugs.md" [
+        ("rdt-host-mutants", &[NotRun("`.ci/slow mutants` builds that binary, and runs it so")]),
+        ("[[bug]]", &[Excerpt("tests/mutants/bugs.toml")]),
+    ],
+    failures: "docs/failures.md" [
+        ("fetch.abort()", &[
+            Slow,
+            Before("rdt-host new demo --lang rust"),
+            Wrapped("failures.in"),
+            Saved("demo/src/lib.rs"),
+            Then("rdt-host run demo --sim"),
+        ]),
+        ("--rounds 100000000", &[NotRun("a worker must be stopped from outside, which `silences.rs` does")]),
+    ],
+    formats: "docs/formats.md" [
+        ("def ", &[Wrapped("formats.in")]),
+        ("def checksum", &[Saved("formats.py"), Then("python3 formats.py \"$CHECKOUT/docs/formats.md\"")]),
+    ],
+    gpu: "docs/gpu.md" [SLOW_PAGE],
+    javascript: "docs/javascript.md" [
+        SLOW_PAGE,
+        ("class Trainer", &[Saved("sync.js")]),
+        ("cannot be sent", &[PrintedBy(r#"
+            echo 'import * as rdt from "rdt";
+                const Node = rdt.actor(class Node { take() {} });
+                rdt.main(() => { rdt.startWorkers(1); Node.spawn().take(0, { a: [0, () => 1] }); });' >send.js
+            rdt-host run send.js"#)]),
+        ("at lengthOf", &[PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/js\" . && rdt-host run ./js -- exception")]),
+    ],
+    manual_level: "docs/manual-level.md" [
+        SLOW_PAGE,
+        ("fn produce", &[Before("rdt-host new demo --lang rust"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
+        ("\"kind\": \"race\"", &[PrintedBy("sed -i /sends.wait/d demo/src/lib.rs && rdt-host run demo --json")]),
+    ],
+    other_languages: "docs/other-languages.md" [
+        SLOW_PAGE,
+        ("zig/build.sh", &[Before("ln -s \"$CHECKOUT/tests\"\nexport ZIG_GLOBAL_CACHE_DIR=$CHECKOUT/target/zig-cache")]),
+        ("zig.wasm: passed", &[Printed]),
+    ],
+    python: "docs/python.md" [
+        SLOW_PAGE,
+        ("class Trainer", &[Saved("sync.py")]),
+        ("pages = ", &[Wrapped("python.in"), Saved("tensors.py"), Then("rdt-host run tensors.py")]),
+    ],
+    recordings: "docs/recordings.md" [("replay race.rdt", &[Exits(&[1])])],
+    replay_tests: "docs/replay-tests.md" [
+        SLOW_PAGE,
+        ("[dev-dependencies]", &[
+            Before("ln -s \"$CHECKOUT\" rdt-host && cargo new --lib mine && cp rdt-host/Cargo.lock mine"),
+            Saved("more.toml"),
+            Then("cat more.toml >>mine/Cargo.toml && cargo tree --manifest-path mine/Cargo.toml --depth 1"),
+        ]),
+        ("use rdt_host::Runner", &[Saved("runner.rs"), Then(RUNNER_TEST)]),
+        ("pip install ./python", &[Before("cp -r \"$CHECKOUT/python\" .")]),
+        ("from rdt_host import", &[Saved("test_it.py"), Then("pytest test_it.py")]),
+        ("To replay it", &[NotRun("a sample with made-up paths; `python/tests/test_saving.py` checks the text")]),
+    ],
+    rust_sdk: "docs/rust-sdk.md" [
+        SLOW_PAGE,
+        ("type Weights", &[Saved("demo/src/lib.rs")]),
+        ("Node::respawn", &[Wrapped("rust-sdk.in"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
+    ],
+    simulator: "docs/simulator.md" [("explore chaos", &[Slow, VariesFrom("faults")])],
+    testing: "docs/testing.md" [
+        SLOW_PAGE,
+        ("cargo build", &[Before("cd \"$CHECKOUT\"\nunset CARGO_TARGET_DIR")]),
+        ("deadlock-calls", &[Exits(&[1])]),
+    ],
+    tutorial: "docs/tutorial.md" [
+        ("stream.compute", &[Excerpt(EARLY_RELEASE)]),
+        ("holder.kill()", &[Excerpt(EARLY_RELEASE)]),
+        ("rdt-host run early-release", &[VariesFrom("b's remote write")]),
+    ],
+    workloads: "docs/workloads.md" [SLOW_PAGE],
+    adding_a_transport: "docs/transports/adding.md" [
+        ("const EXAMPLE", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("fn answer", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("pool.read_exact_at", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("crate::example::EXAMPLE", &[Excerpt("host/transport/src/registry.rs")]),
+        ("--self-test", &[Slow]),
+    ],
+    host_transport: "docs/transports/host.md" [SLOW_PAGE, ("sender's pool", &[NotRun("a diagram")])],
+    nixl_transport: "docs/transports/nixl.md" [SLOW_PAGE, ("--transport nixl", &[Before("unset RDT_NIXL_LIBRARY")])],
+}

@@ -1,0 +1,169 @@
+//! Follows a page from top to bottom in a folder outside the checkout, as a reader who pastes each step would.
+
+use std::collections::BTreeMap;
+use std::os::unix::fs::symlink;
+use std::path::Path;
+use std::{env, fs};
+
+use safetensors::Dtype;
+use tempfile::TempDir;
+
+use super::sample::{is_excerpt_of, is_sample_of};
+use super::step::{Account, Kind, Step};
+use crate::artifacts::{GUEST, ROOT};
+use crate::c::STRICT;
+use crate::cluster::lab::Lab;
+use crate::cluster::open_mpi;
+use crate::cluster::site::Site;
+use crate::cluster::slurm::Slurm;
+use crate::host::{BINARY, Ended, Host};
+use crate::model::Model;
+use crate::projects::written;
+
+/// As many as any page asks a launcher for.
+const HOSTS: usize = 4;
+
+pub struct Reader {
+    folder: TempDir,
+    /// The commands so far that change the shell itself. Each later one starts with them.
+    settings: String,
+    wrappers: BTreeMap<&'static str, String>,
+    printed: String,
+}
+
+impl Reader {
+    /// The folder holds made-up stand-ins for the files that pages name.
+    pub fn new() -> Self {
+        let folder = written(&[("conversation_trace.jsonl", crate::traces::LINES)]);
+        let reader = Self { folder, settings: String::new(), wrappers: BTreeMap::new(), printed: String::new() };
+        let model = Model::of(["wte.weight", "wpe.weight", "h.0.weight"].map(|name| (name, Dtype::F32, &[65, 48][..])));
+        for name in ["model.safetensors", "gpt2/model.safetensors"] {
+            reader.save(name, model.to_bytes());
+        }
+        model.write_shards(&reader.folder.path().join("shared/model"));
+        reader
+    }
+
+    pub fn follow(&mut self, steps: &[Step]) {
+        for steps in steps.chunk_by(|a, b| a.has(Account::OnItsOwnHost) && b.has(Account::OnItsOwnHost)) {
+            let step = &steps[0];
+            eprintln!("== {}", step.place);
+            self.scripts(step, |account| if let Account::Before(script) = account { Some(script) } else { None });
+            match step.kind {
+                Kind::Block => self.block(step),
+                _ if step.has(Account::OnItsOwnHost) => self.at_once(steps),
+                _ => self.command(step),
+            }
+            self.scripts(step, |account| if let Account::Then(script) = account { Some(script) } else { None });
+        }
+    }
+
+    fn scripts(&mut self, step: &Step, pick: impl Fn(Account) -> Option<&'static str>) {
+        for script in step.accounts.iter().copied().filter_map(pick) {
+            assert!(self.shell(script).finish().status.success(), "{}: `{script}` failed", step.place);
+            self.keep_settings(script);
+        }
+    }
+
+    fn block(&mut self, step: &Step) {
+        let mut text = step.text.clone();
+        for &account in &step.accounts {
+            match account {
+                Account::Wrapped(name) => text = self.wrap(name, &text),
+                Account::Saved(name) => self.save(name, &text),
+                Account::Excerpt(file) => {
+                    let source = fs::read_to_string(ROOT.join(file)).unwrap();
+                    assert!(is_excerpt_of(&text, &source), "{}: {file} does not have these lines", step.place);
+                }
+                Account::Printed => check_sample(step, &text, &self.printed),
+                Account::PrintedBy(script) => check_sample(step, &text, &self.shell(script).finish().stdout),
+                _ => {}
+            }
+        }
+    }
+
+    fn wrap(&mut self, name: &'static str, fragment: &str) -> String {
+        let read = || fs::read_to_string(ROOT.join("tests/e2e/docs/wrappers").join(name)).unwrap();
+        let wrapper = self.wrappers.entry(name).or_insert_with(read);
+        let (before, after) = wrapper.split_once("{{}}").expect("the wrapper has a place for each fragment");
+        let line_start = &before[before.rfind('\n').unwrap_or(0)..];
+        *wrapper = format!("{before}{}{after}", fragment.trim_end().replace('\n', line_start));
+        wrapper.clone()
+    }
+
+    fn command(&mut self, step: &Step) {
+        let line = changed(step);
+        let scenarios = self.folder.path().join("scenarios.wasm");
+        if line.contains(" scenarios.wasm") && !scenarios.exists() {
+            symlink(&*GUEST, scenarios).unwrap();
+        }
+        let ended = match line.split_once(' ') {
+            Some(("srun", _)) => Slurm::or_skip(HOSTS).map(|slurm| slurm.site.launch("", self.shell(&line)).finish()),
+            Some(("mpirun", rest)) => open_mpi::or_skip(HOSTS)
+                .map(|(site, mpirun)| site.launch("", self.shell(&format!("{mpirun} {rest}"))).finish()),
+            _ if step.has(Account::OnStandIn) => Some(self.shell(&line).stand_in("SEED", "3").finish()),
+            _ => Some(self.shell(&line).finish()),
+        };
+        if let Some(ended) = ended {
+            check_end(step, &ended);
+            self.printed = ended.stdout;
+        }
+        self.keep_settings(&line);
+    }
+
+    fn at_once(&self, steps: &[Step]) {
+        let Some(site) = Site::or_skip(steps.len(), &[]) else { return };
+        let start = |(host, step)| {
+            // A lab has no name server.
+            self.shell(&changed(step).replace("host-0", &Lab::address(0))).behind(&site.login(host)).start()
+        };
+        let started = Vec::from_iter(steps.iter().enumerate().map(start));
+        steps.iter().zip(started).for_each(|(step, node)| check_end(step, &node.finish()));
+    }
+
+    /// All that it prints goes to stdout, in order.
+    fn shell(&self, script: &str) -> Host {
+        let binaries = Path::new(BINARY).parent().unwrap();
+        let host = Host::of("bash").without_json().flags("-e -o pipefail -c");
+        host.word(format!("exec 2>&1; cd \"$SCRATCH\"\n{}{script}", self.settings))
+            .env("PATH", format!("{}:{}", binaries.display(), env::var("PATH").unwrap()))
+            .env("SCRATCH", self.folder.path())
+            .env("CHECKOUT", &*ROOT)
+            .env("RDT_CFLAGS", STRICT)
+            .env("PIP_REQUIRE_VIRTUALENV", if script.starts_with("pip ") { "1" } else { "0" })
+    }
+
+    fn keep_settings(&mut self, script: &str) {
+        let is_a_setting = |line: &&str| ["cd ", "export ", "unset ", "source "].iter().any(|it| line.starts_with(it));
+        self.settings.extend(script.lines().map(str::trim).filter(is_a_setting).flat_map(|line| [line, "\n"]));
+    }
+
+    fn save(&self, name: &str, contents: impl AsRef<[u8]>) {
+        let path = self.folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).and_then(|()| fs::write(path, contents)).unwrap();
+    }
+}
+
+fn changed(step: &Step) -> String {
+    step.accounts.iter().fold(step.text.clone(), |line, account| match account {
+        Account::Changed(old, new) => line.replace(old, new),
+        _ => line,
+    })
+}
+
+fn check_end(step: &Step, ended: &Ended) {
+    let shows_an_error = matches!(&step.kind, Kind::Shown(sample) if sample.lines().any(|it| it.starts_with("error:")));
+    let listed = step.first(|account| if let Account::Exits(codes) = account { Some(codes) } else { None });
+    let codes = listed.unwrap_or(if shows_an_error { &[1] } else { &[0] });
+    let (place, command, status) = (&step.place, &step.text, ended.status);
+    assert!(status.code().is_some_and(|code| codes.contains(&code)), "{place}: `{command}` ended with {status}");
+    if let Kind::Shown(sample) = &step.kind {
+        check_sample(step, sample, &ended.stdout);
+    }
+}
+
+fn check_sample(step: &Step, sample: &str, output: &str) {
+    let end = step.first(|account| if let Account::VariesFrom(text) = account { sample.find(text) } else { None });
+    let fixed = &sample[..end.unwrap_or(sample.len())];
+    assert!(is_sample_of(fixed, output), "{}: the page shows\n{sample}\nand the output is\n{output}", step.place);
+}
