@@ -86,9 +86,13 @@ fn a_simulated_run_takes_no_device() {
 
 #[test]
 fn the_simulators_flags_are_refused_in_a_live_run() {
-    for (flag, value) in
-        [("--faults", "death"), ("--link", "pcie"), ("--max-steps", "5"), ("--schedule", "late@0123456789=1")]
-    {
+    for (flag, value) in [
+        ("--faults", "death"),
+        ("--spare", "0"),
+        ("--link", "pcie"),
+        ("--max-steps", "5"),
+        ("--schedule", "late@0123456789=1"),
+    ] {
         refused(Host::run("ping-pong").flags(flag).flags(value), &[flag, "add --sim"]);
     }
 }

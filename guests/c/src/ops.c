@@ -129,6 +129,13 @@ rdt_error rdt_sleep(double seconds) {
     return rdt__wait_all(&timer, 1, (rdt_wait_options){RDT_FOREVER});
 }
 
-rdt_error rdt_synchronize(rdt_op *op) { return MAKE(op, wit_ops_synchronize); }
+rdt_error rdt_record(rdt_op *op) { return MAKE(op, wit_ops_synchronize); }
+
+rdt_error rdt_synchronize(void) {
+    RDT_SCOPE;
+    rdt_op drained;
+    TRY(rdt_record(&drained));
+    return rdt__wait_all(&drained, 1, (rdt_wait_options){RDT_FOREVER});
+}
 
 double rdt_now(void) { return (double)wit_ops_now() / 1e9; }

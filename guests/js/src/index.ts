@@ -13,7 +13,7 @@ export * as faults from "./faults.ts";
 export * from "./files.ts";
 export * as manual from "./manual/index.ts";
 export { type FetchOptions, getAll, put, type PutOptions, Ref, type Tensors, type Unfetched } from "./object.ts";
-export { after, now, Op, sleep, synchronize, wait, type WaitOptions } from "./op.ts";
+export { after, now, Op, record, sleep, synchronize, wait, type WaitOptions } from "./op.ts";
 export * from "./report.ts";
 export * from "./safetensors.ts";
 export { type AllocateOptions, compute, memoryLimit, memoryUsed, Tensor } from "./tensor.ts";

@@ -181,8 +181,18 @@ export function sleep(milliseconds: number): Promise<void> {
 }
 
 /** An op that ends when the work queued so far on this actor's stream has finished. */
-export function synchronize(): Op {
+export function record(): Op {
   return plain(ops.synchronize);
+}
+
+/** Blocks until the work queued so far on this actor's stream has finished. `await record()` lets other code run. */
+export function synchronize(): void {
+  const drained = record();
+  try {
+    drained.waitSync();
+  } finally {
+    drained[Symbol.dispose]();
+  }
 }
 
 /** Milliseconds on a clock that never goes back. Only differences within one actor have a meaning. */

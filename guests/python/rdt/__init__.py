@@ -74,7 +74,7 @@ from ._errors import (
 from ._failure import trap
 from ._files import Input, Output, OutputFile
 from ._objects import Ref, cancel, put
-from ._ops import Op, after, now, sleep, synchronize
+from ._ops import Op, after, now, record, sleep, synchronize
 from ._report import observe, progress, result, timer
 from ._safetensors import Model, ModelEntry, load_safetensors, save_safetensors
 from ._tensors import Tensor, compute, memory_limit, memory_used, tensor, zeros
@@ -149,6 +149,7 @@ __all__ = [
     "progress",
     "put",
     "ready",
+    "record",
     "restart",
     "result",
     "save_safetensors",

@@ -85,9 +85,14 @@ def sleep(seconds: float) -> None:
     after(seconds).wait()
 
 
-def synchronize() -> Op[None]:
+def record() -> Op[None]:
     """An op that ends when the work queued so far on this actor's stream has finished."""
     return Op(_wit.synchronize())
+
+
+def synchronize() -> None:
+    """Waits until the work queued so far on this actor's stream has finished."""
+    record().wait()
 
 
 def now() -> float:

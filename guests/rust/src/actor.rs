@@ -194,7 +194,7 @@ pub fn start_workers_with(count: u32, options: WorkerOptions) -> Result<u32> {
 /// Waits for the constructors of all these actors, and fails with the first error among them.
 pub fn ready(actors: impl IntoIterator<Item: AsRef<Actor>>) -> Result<()> {
     let ops: Vec<_> = actors.into_iter().map(|actor| actor.as_ref().ready()).collect::<Result<_>>()?;
-    wait_all(&ops, None)
+    wait_all(&ops)
 }
 
 /// Queues the construction of an actor.

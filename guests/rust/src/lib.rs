@@ -67,7 +67,9 @@ pub use crate::dtype::{Dtype, Element};
 pub use crate::error::{Error, Result};
 pub use crate::files::{Input, Output, OutputFile};
 pub use crate::object::{PutOptions, Ref, get_all, get_all_timeout, put, put_with};
-pub use crate::op::{Op, after, now, sleep, synchronize, wait, wait_all, wait_any};
+pub use crate::op::{
+    Op, after, now, record, sleep, synchronize, wait, wait_all, wait_all_timeout, wait_any, wait_any_timeout,
+};
 pub use crate::report::{observe, progress, result, timed};
 pub use crate::safetensors::{Model, ModelEntry, load_safetensors, save_safetensors};
 pub use crate::tensor::{Tensor, compute, memory_limit, memory_used};

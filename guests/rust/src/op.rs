@@ -120,12 +120,26 @@ pub fn wait<'a, T: 'a>(
 }
 
 /// Waits until one of the ops has ended, well or badly, and returns its position.
-pub fn wait_any<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>, timeout: Option<Duration>) -> Result<usize> {
-    Ok(wait(ops, 1, timeout)?[0])
+pub fn wait_any<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>) -> Result<usize> {
+    Ok(wait(ops, 1, None)?[0])
+}
+
+/// Like [`wait_any`], but after this time it fails with `timeout`, and the ops go on.
+pub fn wait_any_timeout<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>, timeout: Duration) -> Result<usize> {
+    Ok(wait(ops, 1, Some(timeout))?[0])
 }
 
 /// Waits until all the ops have ended, and then fails with the first error among them, if there is one.
-pub fn wait_all<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>, timeout: Option<Duration>) -> Result<()> {
+pub fn wait_all<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>) -> Result<()> {
+    wait_all_within(ops, None)
+}
+
+/// Like [`wait_all`], but after this time it fails with `timeout`, and the ops go on.
+pub fn wait_all_timeout<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>, timeout: Duration) -> Result<()> {
+    wait_all_within(ops, Some(timeout))
+}
+
+fn wait_all_within<'a, T: 'a>(ops: impl IntoIterator<Item = &'a Op<T>>, timeout: Option<Duration>) -> Result<()> {
     let ops: Vec<_> = ops.into_iter().collect();
     wait(ops.iter().copied(), ops.len(), timeout)?;
     ops.into_iter().try_for_each(Op::status)
@@ -142,8 +156,13 @@ pub fn sleep(duration: Duration) -> Result<()> {
 }
 
 /// An op that ends when the work queued so far on this actor's stream has finished.
-pub fn synchronize() -> Result<Op> {
+pub fn record() -> Result<Op> {
     Ok(Op::plain(ops::synchronize()?))
+}
+
+/// Waits until the work queued so far on this actor's stream has finished.
+pub fn synchronize() -> Result<()> {
+    record()?.wait()
 }
 
 /// The time on a clock that never goes back. Only differences within one actor have a meaning.

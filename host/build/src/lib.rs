@@ -23,13 +23,17 @@ mod template;
 mod tests;
 mod tool;
 
+use job::Job;
+use language::Sources;
+use package::Package;
+use tool::{Output, Tool};
+
 pub use cache::{Cache, cache_folder};
-pub use disk::{publish, write_if_changed};
+pub use disk::write_if_changed;
 pub use error::{Error, Result};
-pub use job::{Job, Progress};
-pub use language::{LANGUAGES, Language, Sources, Toolchain};
-pub use package::Package;
+pub use job::Progress;
+pub use language::{LANGUAGES, Language, Toolchain};
 pub use project::Project;
 pub use store::Component;
 pub use template::create;
-pub use tool::{Output, Tool, stop_tools};
+pub use tool::stop_tools;

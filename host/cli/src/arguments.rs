@@ -259,6 +259,9 @@ pub struct Simulator {
     /// tiny-queues and, with --nodes, node-loss and partition
     #[arg(long, value_name = "LIST", default_value = "none", value_parser = faults, help_heading = SIMULATOR)]
     pub faults: Faults,
+    /// Workers that no fault may kill, freeze or cut off, as in 0,1
+    #[arg(long, value_name = "WORKERS", value_delimiter = ',', help_heading = SIMULATOR)]
+    pub spare: Vec<u32>,
     /// memory, nvlink, pcie, infiniband, ethernet, or as in 5us,25GB/s [default: the transport's own]
     #[arg(long, value_name = "LINK", value_parser = link, help_heading = SIMULATOR)]
     pub link: Option<Link>,

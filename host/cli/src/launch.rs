@@ -16,9 +16,10 @@ use crate::arguments::Job;
 use crate::compiling::Component;
 use crate::console::{Console, say};
 use crate::document::Document;
+use crate::keep::Keep;
 use crate::machine::Machine;
 use crate::record::Record;
-use crate::recorder::{Keep, RELEASE, Recorder, Start};
+use crate::recorder::{RELEASE, Recorder, Start};
 use crate::workloads::Source;
 use crate::{STOPPER, cluster, subprocess};
 

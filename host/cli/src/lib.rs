@@ -18,6 +18,7 @@ mod console;
 mod corpus;
 mod document;
 mod draft;
+mod keep;
 mod launch;
 mod machine;
 mod program;

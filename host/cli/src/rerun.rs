@@ -25,6 +25,8 @@ pub struct Rerun {
     memory: Option<u64>,
     patience: (Duration, Duration),
     max_steps: u64,
+    #[serde(default)]
+    spared: Vec<u32>,
 }
 
 struct Deadline<'a>(&'a (dyn Fn() -> bool + Sync));
@@ -49,6 +51,7 @@ impl Rerun {
             nodes: Some(plan.nodes),
             memory: plan.memory,
             patience: (plan.patience.stall, plan.patience.fence),
+            spared: plan.spared.clone(),
             max_steps: plan.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
         })
     }
@@ -74,6 +77,7 @@ impl Rerun {
                 .copied()
                 .filter(|it| self.faults.iter().any(|name| name == it.name()))
                 .collect(),
+            spared: self.spared,
             limits,
             patience: Patience { stall: self.patience.0, fence: self.patience.1 },
             max_steps: Some(self.max_steps),

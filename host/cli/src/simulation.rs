@@ -49,6 +49,7 @@ pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) 
         transport: None,
         link: simulator.link,
         faults: simulator.faults.on(nodes),
+        spared: simulator.spare,
         limits: stage.limits,
         patience: request.patience,
         max_steps: simulator.max_steps,

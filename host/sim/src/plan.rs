@@ -30,6 +30,8 @@ pub struct Plan {
     pub transport: Option<&'static Transport>,
     pub link: Option<Link>,
     pub faults: Vec<Choice>,
+    /// Workers that no fault kills, freezes or cuts off, nor their nodes.
+    pub spared: Vec<u32>,
     pub limits: Limits,
     pub patience: Patience,
     /// A run that takes more steps counts as hung.

@@ -18,7 +18,7 @@ pub enum Level {
 impl Level {
     fn fill(&self, view: &Tensor, seed: u64) -> Result<()> {
         match self {
-            Self::Managed => view.fill(seed, 0).and_then(|()| rdt::synchronize()?.wait()),
+            Self::Managed => view.fill(seed, 0).and_then(|()| rdt::synchronize()),
             Self::Manual(stream) => stream.fill(view, seed, 0).and_then(|()| stream.synchronize()),
         }
     }

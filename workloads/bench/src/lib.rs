@@ -128,7 +128,7 @@ fn answers<T: DeserializeOwned>(calls: impl Iterator<Item = Result<Ref<T>>>) -> 
     let ops: Vec<_> = calls.iter().map(Ref::fetch).collect::<Result<_>>()?;
     let mut pending = Vec::from_iter(&ops);
     while !pending.is_empty() {
-        pending.swap_remove(rdt::wait_any(pending.iter().copied(), None)?).status()?;
+        pending.swap_remove(rdt::wait_any(pending.iter().copied())?).status()?;
     }
     ops.into_iter().map(rdt::Op::get).collect()
 }

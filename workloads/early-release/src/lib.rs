@@ -53,7 +53,7 @@ impl Device {
 
     /// Looks at the slot after the last write that anyone queued.
     pub fn inspect(&self) -> Result<Checksum> {
-        rdt::wait_all(&self.kills, None)?;
+        rdt::wait_all(&self.kills)?;
         let stream = Stream::new()?;
         if !stream.matches(&self.slot, B_SEED, 0)? {
             return Err(Error::failed("the slot does not hold what b wrote"));

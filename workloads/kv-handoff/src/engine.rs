@@ -29,7 +29,7 @@ impl Engine {
         listed.freed()?.wait()?;
         blocks.iter().try_for_each(|&Placed(id, page)| self.0.page(page)?.fill(id, 0))?;
         // Or else the fills would count as part of the hand-off.
-        rdt::synchronize()?.wait()?;
+        rdt::synchronize()?;
         Ok(listed)
     }
 
@@ -39,7 +39,7 @@ impl Engine {
             let source = made.meta()?.get()?;
             rdt::timed("handoff", || {
                 let pairs = layers(&source)?.into_iter().zip(layers(&self.0.listed(&missing)?)?);
-                rdt::wait_all(&each(pairs, |(part, target)| made.fetch_part_into(&part, &target))?, None)
+                rdt::wait_all(&each(pairs, |(part, target)| made.fetch_part_into(&part, &target))?)
             })?;
         }
         for &Placed(id, page) in &all {

@@ -51,9 +51,9 @@ impl Open {
         if let (Some(time), []) = (timeout, &self.calls[..]) {
             return rdt::sleep(time);
         }
-        let (call, due) = match rdt::wait_any(self.calls.iter().map(|(call, _)| call), timeout) {
+        let (call, due) = match rdt::wait(self.calls.iter().map(|(call, _)| call), 1, timeout) {
             Err(error) if error.kind() == "timeout" => return Ok(()),
-            position => self.calls.swap_remove(position?),
+            ended => self.calls.swap_remove(ended?[0]),
         };
         self.checksum = self.checksum.wrapping_add(call.get()?);
         self.answered += 1;

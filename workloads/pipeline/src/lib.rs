@@ -86,7 +86,7 @@ impl Stage {
     }
 
     pub fn drain(&self) -> Result<()> {
-        rdt::synchronize()?.wait()
+        rdt::synchronize()
     }
 
     /// Checks and releases all that has arrived, and sums the checksums of the tails.
@@ -127,7 +127,7 @@ fn step(stages: &[StageHandle], step: u32, microbatches: u32) -> Result<()> {
     // A call that fails makes each later one of its microbatch fail too.
     let ends = latest.iter().flatten().map(|end| Ok(end.meta()?.untyped()));
     let drains = stages.iter().map(|stage| stage.drain()?.fetch());
-    rdt::wait_all(&ends.chain(drains).collect::<Result<Vec<_>>>()?, None)
+    rdt::wait_all(&ends.chain(drains).collect::<Result<Vec<_>>>()?)
 }
 
 #[rdt::main]

@@ -46,7 +46,7 @@ pub fn reused_memory_is_zero(_: &SenderHandle) -> Result<()> {
         // Which block comes next is the pool's choice, so soil several.
         let soiled: Vec<_> = (0..4).map(|seed| filled(bytes, seed)).collect::<Result<_>>()?;
         drop(soiled);
-        rdt::synchronize()?.wait()?;
+        rdt::synchronize()?;
         let fresh: Vec<_> = (0..4).map(|_| Tensor::zeros(Dtype::U8, &[bytes])).collect::<Result<_>>()?;
         for tensor in fresh {
             ensure!(tensor.read_bytes()? == vec![0; bytes as usize], "a new tensor of {bytes} bytes is not all zeros");

@@ -55,13 +55,13 @@ impl Rollout {
             let part = each(&route.pieces, |piece| piece.source.view(&shares[piece.weight]))?;
             shard.fetch_part_into(&part, &route.targets)
         })?;
-        rdt::wait_all(&fetches, None)
+        rdt::wait_all(&fetches)
     }
 
     /// Spoils every buffer, so that a round that moved too little cannot pass on the bytes of the one before.
     pub fn overwrite(&self) -> Result<()> {
         self.buffers.iter().try_for_each(|buffer| buffer.fill(JUNK_SEED, 0))?;
-        rdt::synchronize()?.wait()
+        rdt::synchronize()
     }
 
     /// The checksum of each piece that came from a trainer, by the name of its weight.

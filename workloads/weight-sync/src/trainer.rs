@@ -27,7 +27,7 @@ impl Trainer {
             shares.push(share);
         }
         // Otherwise the first round would be charged for the queued fills.
-        rdt::synchronize()?.wait()?;
+        rdt::synchronize()?;
         Ok(Self { plan, rank, weights: source.weights, shares })
     }
 

@@ -98,7 +98,10 @@ rdt_error rdt_after(rdt_op *op, double seconds);
 rdt_error rdt_sleep(double seconds);
 
 /// An op that ends when the work queued so far on this actor's stream has finished.
-rdt_error rdt_synchronize(rdt_op *op);
+rdt_error rdt_record(rdt_op *op);
+
+/// Waits until the work queued so far on this actor's stream has finished.
+rdt_error rdt_synchronize(void);
 
 /// Seconds on a clock that never goes back. Only differences within one actor have a meaning.
 double rdt_now(void);

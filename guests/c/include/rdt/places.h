@@ -29,6 +29,7 @@
 #define rdt_output_file_save(...) RDT__AT(rdt_output_file_save(__VA_ARGS__))
 #define rdt_output_file_write(...) RDT__AT(rdt_output_file_write(__VA_ARGS__))
 #define rdt_output_open(...) RDT__AT(rdt_output_open(__VA_ARGS__))
+#define rdt_record(...) RDT__AT(rdt_record(__VA_ARGS__))
 #define rdt_ref_meta(...) RDT__AT(rdt_ref_meta(__VA_ARGS__))
 #define rdt_restart_worker(...) RDT__AT(rdt_restart_worker(__VA_ARGS__))
 #define rdt_resume_worker(...) RDT__AT(rdt_resume_worker(__VA_ARGS__))

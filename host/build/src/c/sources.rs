@@ -5,6 +5,8 @@ use std::fs;
 use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 
+use walkdir::{DirEntry, WalkDir};
+
 use crate::{Error, Result};
 
 /// A folder with one of these is another project, or holds what some other tool has built.
@@ -24,22 +26,17 @@ pub(super) fn alone(file: &Path) -> PathBuf {
 
 /// Every `.c` file in a folder and below it, sorted. What is hidden, and links to folders, are passed over.
 pub(super) fn under(root: &Path) -> Result<Vec<PathBuf>> {
-    let (mut files, mut folders) = (Vec::new(), vec![PathBuf::from(".")]);
-    while let Some(folder) = folders.pop() {
-        let full = root.join(&folder);
-        for entry in fs::read_dir(&full).map_err(Error::io("read", &full))?.flatten() {
-            let (name, path) = (entry.file_name(), entry.path());
-            if name.as_encoded_bytes().starts_with(b".") {
-                continue;
-            }
-            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                folders.extend((!NOT_OURS.iter().any(|mark| path.join(mark).exists())).then(|| folder.join(name)));
-            } else if path.extension() == Some("c".as_ref()) && path.is_file() {
-                files.push(folder.join(name));
-            }
+    let is_ours = |entry: &DirEntry| {
+        let is_foreign = entry.file_type().is_dir() && NOT_OURS.iter().any(|mark| entry.path().join(mark).exists());
+        !is_foreign && !entry.file_name().as_encoded_bytes().starts_with(b".")
+    };
+    let mut files = Vec::new();
+    for entry in WalkDir::new(root).min_depth(1).sort_by_file_name().into_iter().filter_entry(is_ours) {
+        let path = entry.map_err(|error| Error::io("read", root)(error.into()))?.into_path();
+        if path.extension() == Some("c".as_ref()) && path.is_file() {
+            files.extend(path.strip_prefix(root).map(|within| Path::new(".").join(within)));
         }
     }
-    files.sort();
     Ok(files)
 }
 

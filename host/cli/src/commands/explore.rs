@@ -13,8 +13,8 @@ use crate::arguments::{Cli, Explore, SEEDS};
 use crate::console::quoted;
 use crate::corpus::Corpus;
 use crate::document::{Document, UNWRITTEN};
+use crate::keep::{Keep, check_target};
 use crate::launch::{Request, Stage};
-use crate::recorder::{Keep, check_target};
 use crate::simulation::{self, Terminal};
 use crate::summary::{count, table};
 
@@ -194,6 +194,7 @@ fn command(seed: u64, hung: bool, schedule: Option<&str>) -> String {
     words.extend(values("workload").chain([format!("--sim --seed {seed}")]));
     for id in [
         "faults",
+        "spare",
         "transport",
         "link",
         "workers",

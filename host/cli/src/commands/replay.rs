@@ -20,7 +20,8 @@ use crate::compiling::{Component, compile};
 use crate::console::Console;
 use crate::document::Document;
 use crate::draft::Draft;
-use crate::recorder::{End, Keep, RELEASE, Start};
+use crate::keep::Keep;
+use crate::recorder::{End, RELEASE, Start};
 use crate::report::Report;
 use crate::rerun::Rerun;
 

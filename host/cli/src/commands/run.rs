@@ -6,8 +6,8 @@ use serde_json::Value;
 use crate::arguments::{Cluster, Run, Simulator};
 use crate::cluster::{self, Own};
 use crate::document::Document;
+use crate::keep::Keep;
 use crate::launch::{Request, Stage, perform};
-use crate::recorder::Keep;
 use crate::simulation;
 use crate::summary::summary;
 
@@ -15,9 +15,10 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if run.sim {
         return simulate(run, json);
     }
-    let Simulator { faults, link, max_steps } = &run.simulator;
+    let Simulator { faults, spare, link, max_steps } = &run.simulator;
     let flags = [
         ("--faults", !faults.on(u32::MAX).is_empty()),
+        ("--spare", !spare.is_empty()),
         ("--link", link.is_some()),
         ("--max-steps", max_steps.is_some()),
         ("--schedule", run.schedule.is_some()),

@@ -29,7 +29,8 @@ use self::facts::Facts;
 pub use self::story::Story;
 use crate::document::Document;
 use crate::draft::Draft;
-use crate::recorder::{Keep, RELEASE, unwritable};
+use crate::keep::{Keep, unwritable};
+use crate::recorder::RELEASE;
 
 /// How each page begins.
 pub const OPENING: &str = r#"<!DOCTYPE html><html lang="en" data-generator="rdt-host">"#;

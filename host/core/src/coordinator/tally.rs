@@ -19,6 +19,8 @@ use crate::{Error, Finding};
 pub struct Metric {
     pub unit: String,
     sketch: DDSketch,
+    /// Whether every measurement was a whole number, as each quantile then is.
+    is_whole: bool,
 }
 
 impl Metric {
@@ -26,6 +28,16 @@ impl Metric {
     /// Enough at that error for a range of 10^28.
     const BINS: u32 = 1 << 15;
     const SMALLEST: f64 = 1e-12;
+
+    fn new(unit: String) -> Self {
+        let sketch = DDSketch::new(Config::new(Self::RELATIVE_ERROR, Self::BINS, Self::SMALLEST));
+        Self { unit, sketch, is_whole: true }
+    }
+
+    fn add(&mut self, amount: f64) {
+        self.sketch.add(amount);
+        self.is_whole &= amount % 1.0 == 0.0;
+    }
 
     pub fn count(&self) -> u64 {
         self.sketch.count() as u64
@@ -37,11 +49,12 @@ impl Metric {
         let last = self.count() - 1;
         // The sketch rounds ranks down, which would make the 99th percentile of two values the lesser.
         let rank = ((share * self.count() as f64 * (1.0 - f64::EPSILON)) as u64).min(last);
-        match rank {
+        let near = match rank {
             0 => min,
             _ if rank == last => max,
             _ => self.sketch.quantile((rank as f64 + 0.5) / last as f64).ok().flatten().unwrap_or(max).clamp(min, max),
-        }
+        };
+        if self.is_whole { near.round() } else { near }
     }
 }
 
@@ -86,16 +99,12 @@ impl Tally {
                 self.results.insert(key, (json, actor));
             }
             Report::Observation { actor, metric: name, unit, amount } => match self.metrics.get_mut(&name) {
-                Some(metric) if metric.unit == unit => metric.sketch.add(amount),
+                Some(metric) if metric.unit == unit => metric.add(amount),
                 Some(metric) => {
                     let message = format!("metric {name:?} is in {:?}, so {unit:?} was left out", metric.unit);
                     self.warn("unit-conflict", &message, &[&actor]);
                 }
-                None => {
-                    let mut sketch = DDSketch::new(Config::new(Metric::RELATIVE_ERROR, Metric::BINS, Metric::SMALLEST));
-                    sketch.add(amount);
-                    self.metrics.insert(name, Metric { unit, sketch });
-                }
+                None => self.metrics.entry(name).or_insert(Metric::new(unit)).add(amount),
             },
             Report::Finding(finding) => self.find(finding),
             Report::Ends(ends) => self.ends.extend(ends.into_iter().map(|ends| ((ends.actor, ends.peer), ends))),
@@ -140,6 +149,7 @@ mod tests {
     fn percentiles_are_of_nearest_rank() {
         let few = metric([3.0, 1.0]);
         assert_eq!([few.quantile(0.0), few.quantile(0.5), few.quantile(0.99)], [1.0, 1.0, 3.0]);
+        assert_eq!(metric([20.0, 22.0, 25.0]).quantile(0.5), 22.0);
         let many = metric((1..=200).map(|micros| f64::from(micros) * 1e-6));
         for (share, expected) in [(0.5, 100e-6), (0.99, 198e-6)] {
             assert!((many.quantile(share) / expected - 1.0).abs() <= 0.001);

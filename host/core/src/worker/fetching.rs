@@ -150,7 +150,12 @@ impl Worker {
 
     fn check_targets(&self, maker: WorkerId, sources: &[Tensor], targets: &[Claim]) -> Result<()> {
         if sources.len() != targets.len() {
-            refuse!(Mismatch, "the fetch has {} tensors but {} targets", sources.len(), targets.len());
+            refuse!(
+                Mismatch,
+                "the fetch has {} tensors but {} targets; each tensor needs one, in order",
+                sources.len(),
+                targets.len()
+            );
         }
         for (position, (source, Claim { tensor: target, .. })) in sources.iter().zip(targets).enumerate() {
             if !source.layout.fits(&target.layout)

@@ -15,7 +15,8 @@ const REAPING_NS: u64 = 200_000;
 impl World<'_> {
     /// Gives the faults of processes their chance, just before a worker's event.
     pub(super) fn strike(&mut self, worker: WorkerId, site: Site) -> Flow {
-        if worker == WorkerId::DRIVER || self.machines[worker].is_dead() || self.machines[worker].frozen.is_some() {
+        let is_spared = worker.index().is_none_or(|index| self.plan.spared.contains(&index));
+        if is_spared || self.machines[worker].is_dead() || self.machines[worker].frozen.is_some() {
             return Ok(());
         }
         let (now, patience) = (self.agenda.now(), self.plan.patience);

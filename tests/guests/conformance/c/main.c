@@ -93,7 +93,7 @@ static rdt_error ops(Node *) {
     rdt_gate gate;
     RDT_TRY(rdt_gate_close(&gate));
     RDT_TRY(rdt_compute(MOMENT));
-    RDT_TRY(rdt_synchronize(&drained));
+    RDT_TRY(rdt_record(&drained));
     bool early = rdt_op_done(drained);
     rdt_gate_open(gate);
     RDT_TRY(rdt_op_wait(drained));

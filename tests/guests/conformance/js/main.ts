@@ -83,7 +83,7 @@ const Node = rdt.actor(
 
       using gate = faults.Gate.close();
       rdt.compute(MOMENT);
-      const drained = rdt.synchronize();
+      const drained = rdt.record();
       const early = drained.done();
       gate.open();
       await drained;

@@ -70,7 +70,7 @@ class Node:
 
         gate = faults.Gate.close()
         rdt.compute(MOMENT)
-        drained = rdt.synchronize()
+        drained = rdt.record()
         early = drained.done()
         gate.open()
         drained.wait()

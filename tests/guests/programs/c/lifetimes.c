@@ -9,10 +9,7 @@ typedef struct {
 } Holder;
 
 static rdt_error report_used(const char *key) {
-    RDT_SCOPE;
-    rdt_op drained;
-    RDT_TRY(rdt_synchronize(&drained));
-    RDT_TRY(rdt_op_wait(drained));
+    RDT_TRY(rdt_synchronize());
     return rdt_result(key, rdt_memory_used());
 }
 

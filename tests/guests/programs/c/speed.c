@@ -44,11 +44,9 @@ static rdt_error measure(Player *) {
 
     for (int repeat = 0; repeat < REPEATS; repeat++) {
         RDT_SCOPE;
-        rdt_op spoiled;
         for (size_t i = 0; i < TARGETS; i++)
             RDT_TRY(rdt_tensor_fill(targets[i], SEED + 1, 0));
-        RDT_TRY(rdt_synchronize(&spoiled));
-        RDT_TRY(rdt_op_wait(spoiled));
+        RDT_TRY(rdt_synchronize());
         double start = rdt_now();
         RDT_TRY(pipeline(source, targets, iterations));
         RDT_TRY(rdt_observe("pipelined", "s", (rdt_now() - start) / iterations));

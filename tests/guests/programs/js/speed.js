@@ -34,7 +34,7 @@ const Player = rdt.actor(
 
       for (let repeat = 0; repeat < REPEATS; repeat++) {
         for (const target of targets) target.fill(SEED + 1);
-        await rdt.synchronize();
+        rdt.synchronize();
 
         const inFlight = [];
         const start = rdt.now();

@@ -32,7 +32,7 @@ class Player:
         for _ in range(REPEATS):
             for target in targets:
                 target.fill(SEED + 1)
-            rdt.synchronize().wait()
+            rdt.synchronize()
 
             in_flight = deque[rdt.Op[rdt.Tensor]]()
             start = rdt.now()

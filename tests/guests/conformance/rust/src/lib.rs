@@ -79,7 +79,7 @@ impl Node {
 
         let gate = Gate::close()?;
         rdt::compute(MOMENT)?;
-        let drained = rdt::synchronize()?;
+        let drained = rdt::record()?;
         let early = drained.done();
         gate.open();
         drained.wait()?;

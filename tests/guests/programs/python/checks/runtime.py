@@ -27,7 +27,7 @@ def check() -> None:
     for _ in range(100):
         deep = [deep]
     rdt.result("deepest", deep[0])
-    with raises(rdt.InvalidError, "nested more than 100 deep"):
+    with raises(rdt.LimitError, "levels of nesting"):
         rdt.result("deeper", deep)
     with raises(ModuleNotFoundError):
         importlib.import_module("absent")

@@ -80,7 +80,7 @@ fn direct(program: &Program) -> Result<()> {
         exchange(&b, &c)?;
     } else {
         for partner in [a, b, c] {
-            rdt::wait_any([&partner.kill()?], None)?;
+            rdt::wait_any([&partner.kill()?])?;
         }
         newcomers.iter().try_for_each(|newcomer| newcomer.pool_empties()?.get())?;
     }

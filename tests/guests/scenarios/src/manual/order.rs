@@ -55,7 +55,7 @@ pub fn by_an_event_that_a_stream_waits_for(_: &Cast) -> Result<()> {
 }
 
 pub fn by_an_event_that_the_guest_waits_for(_: &Cast) -> Result<()> {
-    by_an_event(|event, _| rdt::wait_any([event], None).map(drop))
+    by_an_event(|event, _| rdt::wait_any([event]).map(drop))
 }
 
 pub fn by_an_event_that_the_guest_sees_done(_: &Cast) -> Result<()> {

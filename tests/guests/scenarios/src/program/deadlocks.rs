@@ -29,7 +29,7 @@ impl Waiter {
     pub fn drain(&self) -> Result<()> {
         let _gate = Gate::close()?;
         let _tensor = patterned_bytes(1, 64)?;
-        rdt::synchronize()?.wait()
+        rdt::synchronize()
     }
 }
 

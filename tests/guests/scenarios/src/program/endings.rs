@@ -67,7 +67,7 @@ pub fn lose_a_worker() -> Result<()> {
     let waits = [waiters[0].pause(&calls[1])?, waiters[1].pause(&calls[0])?];
     checkpoint("waiting")?;
 
-    let lost = rdt::wait_any(&[calls[0].fetch()?, calls[1].fetch()?], None)?;
+    let lost = rdt::wait_any(&[calls[0].fetch()?, calls[1].fetch()?])?;
     let alive = 1 - lost;
     let outcomes = [
         calls[lost].get(),

@@ -39,7 +39,7 @@ impl Hoarder {
         let refs = many(count, |block| rdt::put(&blocks[block as usize]))?;
         let frees = many(count, |block| blocks[block as usize].freed())?;
         drop(refs);
-        rdt::wait_all(&frees, None)
+        rdt::wait_all(&frees)
     }
 }
 

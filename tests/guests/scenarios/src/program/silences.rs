@@ -49,7 +49,7 @@ pub fn lose_touch() -> Result<()> {
     let polls = [poll(0)?, poll(1)?];
     checkpoint("polling")?;
 
-    let awake = rdt::wait_any(&[polls[0].fetch()?, polls[1].fetch()?], None)?;
+    let awake = rdt::wait_any(&[polls[0].fetch()?, polls[1].fetch()?])?;
     rdt::result("first", &fails("stalled", polls[awake].get()).message())?;
     polls[1 - awake].get()
 }

@@ -114,7 +114,7 @@ pub fn memory_is_withheld_until_every_aborted_chunk_is_quiet() -> Result<()> {
     let source = x.meta()?.get()?;
     for head_start in HEAD_STARTS {
         let target = Tensor::zeros(Dtype::U8, &[bytes])?;
-        rdt::synchronize()?.wait()?;
+        rdt::synchronize()?;
         let fetch =
             |chunk: std::ops::Range<u64>| x.fetch_part_into(&source.slice(0, chunk.clone())?, &target.slice(0, chunk)?);
         let chunks = [fetch(0..bytes / 2)?, fetch(bytes / 2..bytes)?];
@@ -123,7 +123,7 @@ pub fn memory_is_withheld_until_every_aborted_chunk_is_quiet() -> Result<()> {
         let quiet = [chunks[0].quiet()?, chunks[1].quiet()?];
         drop((chunks, target));
         assert!(rdt::memory_used() >= bytes || quiet.iter().all(Op::done), "memory came back while bytes could land");
-        rdt::wait_all(&quiet, None)?;
+        rdt::wait_all(&quiet)?;
         pool_empties();
     }
     Ok(())

@@ -80,7 +80,7 @@ pub fn a_slot_passes_on_only_after_the_work_of_its_killed_owner() -> Result<()> 
     let before_the_work = rdt::now();
     let call = Latch::until_begun(|begun| a.work(begun))?;
     let stopped = a.kill()?;
-    rdt::wait_any([&started, &stopped], None)?;
+    rdt::wait_any([&started, &stopped])?;
     assert!(rdt::now() - before_the_work >= HOLD, "the slot was free while the work was still running");
     assert_eq!(b.used_on_arrival()?.get()?, 0);
     fails("killed", call.get());

@@ -40,7 +40,7 @@ pub fn a_kill_fails_running_queued_and_later_calls() -> Result<()> {
 
 pub fn killing_a_dead_actor_does_no_harm() -> Result<()> {
     let (a, b) = (A.spawn()?, B.spawn()?);
-    rdt::wait_all(&[a.kill()?, a.kill()?], None)?;
+    rdt::wait_all(&[a.kill()?, a.kill()?])?;
     a.kill()?.wait()?;
     fails("trap", b.crash()?.meta()?.wait());
     b.kill()?.wait()?;

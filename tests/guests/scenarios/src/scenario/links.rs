@@ -27,7 +27,7 @@ pub fn an_idle_link_takes_more_slices_than_its_queue_holds() -> Result<()> {
     let (source, target) = (x.meta()?.get()?, Tensor::zeros(Dtype::U8, &[SLICES * WIDTH])?);
     let slice = |tensor: &Tensor, number| tensor.slice(0, number * WIDTH..(number + 1) * WIDTH);
     let fetches = (0..SLICES).map(|number| x.fetch_part_into(&slice(&source, number)?, &slice(&target, number)?));
-    rdt::wait_all(&fetches.collect::<Result<Vec<_>>>()?, None)?;
+    rdt::wait_all(&fetches.collect::<Result<Vec<_>>>()?)?;
     holds(&target, 1);
     Ok(())
 }

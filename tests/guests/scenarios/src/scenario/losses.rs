@@ -56,7 +56,7 @@ pub fn a_sender_lost_in_mid_transfer_gives_the_right_bytes_or_is_named() -> Resu
             Ok(tensor) => holds(&tensor, seed),
             outcome => lost(A, outcome),
         }
-        rdt::wait_all([&gone, &quiet], None)?;
+        rdt::wait_all([&gone, &quiet])?;
         a = Peer::respawn(&a)?;
     }
     holds(&a.make(9)?.get()?, 9);

@@ -128,7 +128,7 @@ pub fn a_stream_goes_on_only_as_far_as_the_next_closed_gate() -> Result<()> {
     for seed in 1..=3 {
         let gate = Gate::close()?;
         tensor.fill(seed, 0)?;
-        stretches.push((gate, rdt::synchronize()?));
+        stretches.push((gate, rdt::record()?));
     }
     stretches[1].0.open();
     stays_pending(&stretches[1].1);
@@ -158,7 +158,7 @@ pub fn a_ring_with_no_link_open_finishes() -> Result<()> {
         peer.pause(&latch.opened)?;
         received.push(peer.get_and_check(&sent[left], left as u64)?);
     }
-    rdt::wait_all(&sent.iter().map(|object| object.meta()).collect::<Result<Vec<_>>>()?, None)?;
+    rdt::wait_all(&sent.iter().map(|object| object.meta()).collect::<Result<Vec<_>>>()?)?;
     latch.open();
     rdt::get_all(&received)?;
     Ok(())

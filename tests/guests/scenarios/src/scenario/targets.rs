@@ -68,7 +68,7 @@ pub fn targets_with_other_keys_than_their_sources_are_a_mismatch() -> Result<()>
     holds(&other["w"], 2);
 
     mentions(&fails("mismatch", x.get_into(&other)), r#"["v"] pairs with the target at ["w"]"#);
-    fails("mismatch", rdt::wait_all(&[x.fetch_into(&other)?.untyped()], None));
+    fails("mismatch", rdt::wait_all(&[x.fetch_into(&other)?.untyped()]));
     fails("mismatch", x.fetch_part_into(&x.meta()?.get()?, &other));
     Ok(())
 }

@@ -24,15 +24,15 @@ pub fn a_wait_is_for_any_some_or_all_of_its_ops() -> Result<()> {
     let latches = [Latch::new()?, Latch::new()?, Latch::new()?];
     let ops: Vec<_> = latches.iter().map(|latch| latch.opened.fetch()).collect::<Result<_>>()?;
     assert_eq!(rdt::wait(&ops, 0, None)?, [0; 0]);
-    fails("timeout", rdt::wait_any(&ops, Some(MOMENT)));
+    fails("timeout", rdt::wait_any_timeout(&ops, MOMENT));
     fails("invalid", rdt::wait(&ops, 4, None));
     latches[2].open();
-    assert_eq!(rdt::wait_any(&ops, None)?, 2);
+    assert_eq!(rdt::wait_any(&ops)?, 2);
     latches[0].open();
     assert_eq!(rdt::wait(&ops, 2, None)?, [0, 2]);
-    fails("timeout", rdt::wait_all(&ops, Some(MOMENT)));
+    fails("timeout", rdt::wait_all_timeout(&ops, MOMENT));
     latches[1].open();
-    rdt::wait_all(&ops, None)
+    rdt::wait_all(&ops)
 }
 
 pub fn a_get_of_many_releases_them_all_when_one_fails() -> Result<()> {
@@ -63,7 +63,7 @@ pub fn a_get_of_none_is_empty() -> Result<()> {
 pub fn timers_sleeps_and_busy_time_never_end_early() -> Result<()> {
     let waits: [fn() -> Result<()>; 3] = [
         || rdt::sleep(HOLD),
-        || rdt::compute(HOLD).and_then(|()| rdt::synchronize()?.wait()),
+        || rdt::compute(HOLD).and_then(|()| rdt::synchronize()),
         || {
             std::thread::sleep(HOLD);
             Ok(())

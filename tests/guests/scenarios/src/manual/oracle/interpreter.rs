@@ -30,11 +30,11 @@ pub fn play(program: &Program, workers: &[u32]) -> Result<Result<()>> {
     let mut ends: Vec<_> = calls.iter().map(|call| call.fetch()).collect::<Result<_>>()?;
     let mut outcome = Ok(());
     while outcome.is_ok() && !ends.is_empty() {
-        outcome = rdt::wait_any(&ends, Some(DEADLINE)).and_then(|first| ends.swap_remove(first).get());
+        outcome = rdt::wait_any_timeout(&ends, DEADLINE).and_then(|first| ends.swap_remove(first).get());
     }
     // After an error the others may be waiting for what will never come.
     let kills: Vec<_> = interpreters.iter().map(|interpreter| interpreter.kill()).collect::<Result<_>>()?;
-    rdt::wait_all(&kills, None)?;
+    rdt::wait_all(&kills)?;
     Ok(outcome)
 }
 
@@ -115,7 +115,7 @@ impl Interpreter {
     fn wait(&mut self, event: Op) -> Result<()> {
         (0..STREAMS).try_for_each(|stream| self.watch(stream))?;
         let ops: Vec<_> = iter::once(&event).chain(self.alarms.iter().map(|(alarm, _)| alarm)).collect();
-        ops[rdt::wait_any(ops.iter().copied(), None)?].status()
+        ops[rdt::wait_any(ops.iter().copied())?].status()
     }
 
     /// Adds an alarm for what a stream has so far. To look at its own event would order the guest after it, so that is
