@@ -59,7 +59,7 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   srun -N 4 rdt-host run weight-sync -- --trainers 8 --rollouts 24
   rdt-host run weight-sync --sim --link infiniband -- --size 1T --rollouts 100
   rdt-host run weight-sync -- --help")]
-    Run(Run),
+    Run(Box<Run>),
     /// Simulate many schedules of a workload, and shrink the first that fails
     #[command(after_help = "Examples:
   rdt-host explore chaos --faults all

@@ -34,7 +34,7 @@ pub fn main() -> u8 {
     let document = match command {
         Command::Helper(task) => subprocess::perform(task),
         _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
-        Command::Run(arguments) => commands::run(arguments, json),
+        Command::Run(arguments) => commands::run(*arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),
         Command::Replay(arguments) => commands::replay(&arguments, json),
         Command::New(arguments) => commands::new(&arguments),

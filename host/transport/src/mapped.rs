@@ -11,7 +11,7 @@ use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage, SLAB_GRAIN};
-use rdt_core::{Error, Kind, Result, refuse};
+use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
 
 use self::probe::Probe;

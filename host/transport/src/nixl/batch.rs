@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use rdt_core::Result;
-use rdt_core::tensor::{Axis, End, Walk};
+use rdt_core::tensor::Walk;
 
 use super::extent::Piece;
 use crate::device::Stream;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
-use rdt_core::tensor::{End, Walk};
+use rdt_core::tensor::Walk;
 use rdt_core::work::Memory;
 
 use super::lost;

@@ -1,7 +1,6 @@
 //! Manual allocations: their life, and the check of each use of their bytes.
 
 use alloc::sync::Arc;
-use alloc::vec;
 use alloc::vec::Vec;
 use core::ops::Range;
 
@@ -14,9 +13,9 @@ use crate::tensor::{Footprint, Layout, Walk};
 use crate::trace::Note;
 use crate::work::{Memory, Region, StreamId, Work};
 use crate::worker::Worker;
-use crate::worker::allocation::{Need, Request};
+use crate::worker::allocation::Need;
 use crate::worker::handles::{Handle, Source, Tensor, Value};
-use crate::worker::ops::{About, Product};
+use crate::worker::ops::Product;
 use crate::worker::streams::Purpose;
 use crate::{Result, refuse};
 

@@ -14,11 +14,11 @@ use rdt_core::{Kind, Result};
 
 use super::board::Column;
 use super::communicator::{self, Communicator};
-use super::pair::{self, Pair};
+use super::pair::Pair;
 use super::paths::Paths;
 use super::spawn;
 use super::wire::{Launch, Wire};
-use crate::transport::Half;
+use crate::transport::{Half, lost};
 
 /// A peer with no pulse for this long may be frozen.
 const SILENCE: Duration = Duration::from_millis(250);
@@ -97,7 +97,7 @@ impl Link {
         let (pair, ended) = (self.pair.clone(), self.ended);
         if pair.is_lost() {
             match &self.state {
-                State::Closed => self.end_before(self.posted(), &Err(pair::lost(pair.peer))),
+                State::Closed => self.end_before(self.posted(), &Err(lost(pair.peer))),
                 State::Stopping(stop) if stop.is_finished() => self.state = State::Closed,
                 State::Stopping(_) => {}
                 _ => self.stop(),

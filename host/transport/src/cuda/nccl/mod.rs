@@ -34,7 +34,7 @@ use super::Cuda;
 use super::device::Shared;
 use crate::desk::{Answer, Question};
 use crate::network::Service;
-use crate::transport::{Half, Kit, Open, Registration, Transport, TwoSided};
+use crate::transport::{Half, Kit, Open, Registration, Transport, TwoSided, lost};
 
 pub(crate) const NCCL: Registration = Registration {
     name: "nccl",
@@ -73,7 +73,7 @@ impl Nccl {
 
     fn pair(&self, peer: WorkerId) -> Result<Arc<Pair>> {
         let new = || Some(Arc::new(Pair::new(self.kit.desk, peer, self.card.clone())));
-        self.pairs.lock().entry(peer).or_insert_with(new).clone().ok_or_else(|| pair::lost(peer))
+        self.pairs.lock().entry(peer).or_insert_with(new).clone().ok_or_else(|| lost(peer))
     }
 
     fn tell(&self, note: Note) {

@@ -17,7 +17,6 @@ use crate::cuda::device::Shared;
 use crate::desk::{Answer, Desk};
 use crate::mapping::memory_file;
 use crate::network::{Courier, Service};
-use crate::transport::lost;
 
 /// A lack of descriptors or memory may pass, so a board is tried for this many times, at this interval.
 const ATTEMPTS: u32 = 100;

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rdt_core::tensor::{End, Walk};
+use rdt_core::tensor::Walk;
 
 use crate::cuda::staging;
 use crate::cuda::table::Job;
