@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::host::{Device, Ended, Host, Venue};
-use crate::languages::{checksum_of_fill, programs_hold_the_example};
+use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::written;
 
@@ -288,6 +288,5 @@ fn what_the_linker_refuses_is_told_with_its_line_and_the_next_step() {
 
 #[test]
 fn the_example_of_the_manual_level_sends_its_tensor() {
-    programs_hold_the_example("manual-level.md", "c", "c/examples.c");
     assert_eq!(program("send").passes().report["results"]["checksum"], checksum_of_fill(7, 4096));
 }

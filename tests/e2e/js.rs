@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::host::{Device, Ended, Host, Venue};
-use crate::languages::{checksum_of_fill, programs_hold_the_example};
+use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::{built, written};
 
@@ -277,6 +277,5 @@ fn a_module_that_cannot_run_in_wasm_is_named_with_what_to_use() {
 
 #[test]
 fn the_example_of_the_manual_level_sends_its_tensor() {
-    programs_hold_the_example("manual-level.md", "js", "js/examples.js");
     assert_eq!(program("send").passes().report["results"]["checksum"], checksum_of_fill(7, 4096));
 }

@@ -186,13 +186,6 @@ fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
 
 /// Requires that a page's only example in a language is part of that language's test programs.
 #[track_caller]
-pub fn programs_hold_the_example(page: &str, fence: &str, file: &str) {
-    let read = |path: PathBuf| fs::read_to_string(path).unwrap();
-    let page = read(ROOT.join("docs").join(page));
-    let example = page.split(&format!("```{fence}\n")).nth(1).unwrap().split("```").next().unwrap();
-    assert!(read(ROOT.join("tests/guests/programs").join(file)).contains(example), "{file} lacks:\n{example}");
-}
-
 /// The checksum of a tensor of this many bytes that was filled from a seed.
 pub fn checksum_of_fill(seed: u64, size: usize) -> String {
     let mut bytes = vec![0; size];

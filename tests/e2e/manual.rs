@@ -98,6 +98,9 @@ fn names_its_line(operation: &str) {
         "remote read" => "read_remote",
         "remote write" => "write_remote",
         "free" => "free_now",
+        "copy" => "copy_from",
+        "read" => "read_bytes",
+        "write" => "write_bytes",
         other => other,
     };
     let source = fs::read_to_string(ROOT.join(file)).unwrap();

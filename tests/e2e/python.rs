@@ -11,7 +11,7 @@ use sha2::{Digest, Sha256};
 use crate::artifacts::ROOT;
 use crate::docs::page::Page;
 use crate::host::{Device, Ended, Host, Venue};
-use crate::languages::{checksum_of_fill, programs_hold_the_example};
+use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::{built, written};
 
@@ -252,13 +252,11 @@ fn the_native_module_was_built_from_these_sources() {
 
 #[test]
 fn the_example_of_the_manual_level_sends_its_tensor() {
-    programs_hold_the_example("manual-level.md", "python", "python/examples.py");
     assert_eq!(program("send").passes().report["results"]["checksum"], checksum_of_fill(7, 4096));
 }
 
 #[test]
 fn the_example_of_a_recovery_misses_no_step() {
-    programs_hold_the_example("failures.md", "python", "python/examples.py");
     let results = &program("train").passes().report["results"];
     for step in 0..3 {
         assert_eq!(results[format!("step {step}")], checksum_of_fill(step, 4096));

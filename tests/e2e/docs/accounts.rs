@@ -40,7 +40,16 @@ const RUNNER_TEST: &str = r#"
     ./runner"#;
 
 super::pages! {
-    readme: "README.md" [SLOW_PAGE],
+    readme: "README.md" [
+        SLOW_PAGE,
+        ("class Trainer", &[Saved("sync.py")]),
+        ("rdt-host run sync.py", &[Exits(&[0, 1])]),
+        ("rdt-host explore sync.py", &[
+            Exits(&[1]),
+            VariesFrom("seed"),
+            Then("! rdt-host explore sync.py >story && grep 'load fails: the object was freed (sync.py:13)' story"),
+        ]),
+    ],
     architecture: "docs/architecture.md" [("worker 0: actors", &[NotRun("a diagram")])],
     building: "docs/building.md" [SLOW_PAGE],
     c: "docs/c.md" [
@@ -70,6 +79,7 @@ super::pages! {
             Saved("demo/src/lib.rs"),
             Then("rdt-host run demo --sim"),
         ]),
+        ("class Learner", &[Excerpt("tests/guests/programs/python/examples.py")]),
         ("--rounds 100000000", &[NotRun("a worker must be stopped from outside, which `silences.rs` does")]),
     ],
     formats: "docs/formats.md" [
@@ -89,6 +99,9 @@ super::pages! {
     ],
     manual_level: "docs/manual-level.md" [
         SLOW_PAGE,
+        ("def produce", &[Excerpt("tests/guests/programs/python/examples.py")]),
+        ("const Peer", &[Excerpt("tests/guests/programs/js/examples.js")]),
+        ("rdt_error produce", &[Excerpt("tests/guests/programs/c/examples.c")]),
         ("fn produce", &[Before("rdt-host new demo --lang rust"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
         ("\"kind\": \"race\"", &[PrintedBy("sed -i /sends.wait/d demo/src/lib.rs && rdt-host run demo --json")]),
     ],
@@ -119,8 +132,12 @@ super::pages! {
         SLOW_PAGE,
         ("type Weights", &[Saved("demo/src/lib.rs")]),
         ("Node::respawn", &[Wrapped("rust-sdk.in"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
+        ("fetch_part_into", &[Excerpt("tests/guests/conformance/rust/src/lib.rs")]),
     ],
-    simulator: "docs/simulator.md" [("explore chaos", &[Slow, VariesFrom("faults")])],
+    simulator: "docs/simulator.md" [
+        ("explore chaos", &[Slow, VariesFrom("faults")]),
+        ("-- racy", &[VariesFrom("   1.")]),
+    ],
     testing: "docs/testing.md" [
         SLOW_PAGE,
         ("cargo build", &[Before("cd \"$CHECKOUT\"\nunset CARGO_TARGET_DIR")]),

@@ -11,9 +11,10 @@ pub fn completions(shell: Shell, json: bool) -> Document {
     // The generators would offer hidden commands too.
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =
-        Command::new("rdt-host").version(env!("CARGO_PKG_VERSION")).args(all.get_arguments()).subcommands(shown);
-    clap_complete::generate(shell, &mut command, all.get_name(), &mut script);
-    let script = String::from_utf8_lossy(&script);
-    let text = if json { String::new() } else { script.to_string() };
+        Command::new("rdthost").version(env!("CARGO_PKG_VERSION")).args(all.get_arguments()).subcommands(shown);
+    // The generator for bash spells a hyphen in the program's name in two ways, and then completes no flag.
+    clap_complete::generate(shell, &mut command, "rdthost", &mut script);
+    let script = String::from_utf8_lossy(&script).replace("rdthost", "rdt-host");
+    let text = if json { String::new() } else { script.clone() };
     Document::new(Verdict::of(&Ending::Passed), text).with(json!({"script": script}))
 }

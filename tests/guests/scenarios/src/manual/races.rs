@@ -42,13 +42,15 @@ pub fn an_event_recorded_too_early(_: &Cast) -> Result<()> {
     holds(&first, &x, 1)
 }
 
-/// The end of a send says nothing of its receive.
+/// A receive is checked when it meets its send, so it is the one that is refused, though it was queued first.
 pub fn a_recv_against_a_fill(Cast { a, b, .. }: &Cast) -> Result<()> {
     let (receives, kernels, x) = (Stream::new()?, Stream::new()?, unwritten(BYTES)?);
+    let middle = x.slice(0, 24..40)?;
     receives.recv(&x, b)?;
-    b.send(a, BYTES, 1)?.get()?;
-    refused("race", &kernels, kernels.fill(&x.slice(0, 24..40)?, 2, 0));
-    holds(&receives, &x, 1)
+    kernels.fill(&middle, 2, 0)?;
+    fails("race", b.send(a, BYTES, 1)?.get());
+    fails("race", receives.synchronize());
+    holds(&kernels, &middle, 2)
 }
 
 pub fn two_remote_writers(Cast { b, c, .. }: &Cast) -> Result<()> {
