@@ -21,6 +21,13 @@ static UNANSWERED: AtomicUsize = AtomicUsize::new(0);
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
 
+/// The chunks that one thread begins with, in cache lines that no other's share.
+#[repr(align(128))]
+struct Stretch {
+    next: AtomicU64,
+    end: u64,
+}
+
 /// Helpers hold the lock while they work. Its drop waits for those, and turns away any that come later.
 struct Invitation(Arc<RwLock<Option<Task<'static>>>>);
 
@@ -40,10 +47,11 @@ pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
     let work = |number: u64| work(number * chunk..bytes.min((number + 1) * chunk));
     let Some(helpers) = (wanted > 1).then(|| HELPERS.as_ref()).flatten() else { return (0..chunks).for_each(work) };
     let threads = wanted.min(helpers.current_num_threads() as u64 + 1);
-    let stretch = |thread| (AtomicU64::new(chunks * thread / threads), chunks * (thread + 1) / threads);
+    let stretch =
+        |thread: u64| Stretch { next: (chunks * thread / threads).into(), end: chunks * (thread + 1) / threads };
     let stretches = Vec::from_iter((0..threads).map(stretch));
     let task = |thread: usize| {
-        for (next, end) in stretches[thread..].iter().chain(&stretches[..thread]) {
+        for Stretch { next, end } in stretches[thread..].iter().chain(&stretches[..thread]) {
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| it < end).for_each(work);
         }
     };
