@@ -76,7 +76,7 @@ fn a_workload_that_cannot_survive_a_death_fails_and_is_reproduced() {
 #[test]
 fn spared_workers_and_their_nodes_are_never_struck() {
     let explore = |spare| Host::explore("ping-pong").flags("--nodes 2 --faults death,node-loss --spare").flags(spare);
-    let passed = explore("0,1 --runs 40").arguments("--rounds 10").passes();
+    let passed = explore("0,3 --runs 40").arguments("--rounds 10").passes();
     assert_eq!(passed.report["exploration"]["faults"], json!({"death": 0, "node-loss": 0}));
     let found = explore("1").finish().exited(1, "failed").of_kind("peer-lost").saying("worker 0");
     reproduces(&found);

@@ -184,8 +184,6 @@ fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
     }
 }
 
-/// Requires that a page's only example in a language is part of that language's test programs.
-#[track_caller]
 /// The checksum of a tensor of this many bytes that was filled from a seed.
 pub fn checksum_of_fill(seed: u64, size: usize) -> String {
     let mut bytes = vec![0; size];

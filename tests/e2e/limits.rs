@@ -70,6 +70,33 @@ fn lines_past_the_limit_are_left_out_with_one_warning() {
 }
 
 #[test]
+fn a_result_too_deep_for_the_parser_and_a_large_write_to_a_file_name_their_limits() {
+    refused(Host::guest("exceed far-nesting").finish(), "limit", "nesting");
+    let folder = tempfile::TempDir::new().unwrap();
+    let writer = Host::guest("exceed file-write").flags("--limit payload-bytes=1K");
+    refused(writer.output("out", &folder.path().join("out")).finish(), "limit", "payload-bytes");
+}
+
+#[test]
+fn a_long_error_is_cut() {
+    let ended = Host::guest("exceed error-text").finish().exited(1, "failed");
+    let message = ended.report["error"]["message"].as_str().unwrap();
+    assert!(message.ends_with("é...") && (64 << 10..65 << 10).contains(&message.len()));
+}
+
+#[test]
+fn made_up_names_do_not_grow_with_a_chain_of_spawns() {
+    let name = Host::guest("exceed lineage").flags("--sim --limit name-bytes=300").passes().report["results"].take();
+    assert!(name["name"].as_str().is_some_and(|name| name.ends_with("/Glutton-0") && name.len() < 300));
+}
+
+#[test]
+fn sites_past_the_limit_are_named_by_their_call() {
+    let run = Host::run("early-release").flags("--sim --limit sites=1").arguments("--buggy");
+    run.finish().exited(1, "failed").of_kind("race").saying("a's remote write (in hold)");
+}
+
+#[test]
 fn a_limit_can_be_raised() {
     let run = Host::guest("exceed rank").flags("--limit rank=128").finish();
     run.saying("256 axes are past the limit of 128");

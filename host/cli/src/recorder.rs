@@ -1,11 +1,13 @@
 //! Takes a run's journal to the files that keep it, between the first and last entries of a recording.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use rdt_core::Result;
+use rdt_core::limits::check_fixed;
 use rdt_core::message::Notice;
 use rdt_recording::overview::Overview;
-use rdt_recording::{Scribe, Tag, push};
+use rdt_recording::{LONGEST_ENTRY, Scribe, Tag, push};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
@@ -80,9 +82,14 @@ impl Recorder {
             document = document.with(json!({"transcript_digest": hex::encode(written.transcripts.digest())}));
         }
         let (mut last, end) = (Vec::new(), End { document: document.kept(), schedule });
-        push(&mut last, Tag::End, |body| body.bytes().extend(json!(end).to_string().as_bytes()));
+        let end = json!(end).to_string();
+        let fits = check_fixed("bytes of results and findings", end.len(), LONGEST_ENTRY as u64);
+        if fits.is_ok() {
+            push(&mut last, Tag::End, |body| body.bytes().extend(end.as_bytes()));
+        }
         let report = self.report.zip(written.overview.take());
         let [recording, trace] = written.close(&last);
+        let recording = recording.and(fits.map_err(|error| io::Error::other(error.message())));
         let trace = trace.and_then(|()| self.trace.map_or(Ok(()), Draft::place));
         let document = self.keep.settle(document, [recording, trace]);
         report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview))

@@ -1,10 +1,11 @@
 //! The bounds on what a workload may ask for. `docs/limits.md` has the same table.
 
+use alloc::format;
 use core::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, refuse};
+use crate::{Kind, Result, refuse};
 
 const K: u64 = 1 << 10;
 const M: u64 = 1 << 20;
@@ -102,11 +103,8 @@ impl Limits {
     /// Refuses `amount` of `what` if it is past `limit`.
     #[inline]
     pub fn check(&self, limit: Limit, what: &str, amount: impl TryInto<u64>) -> Result<()> {
-        let amount = amount.try_into().unwrap_or(u64::MAX);
-        if amount > self[limit] {
-            refuse!(Limit, "{amount} {what} are past the limit of {} (--limit {})", self[limit], limit.name());
-        }
-        Ok(())
+        check_fixed(what, amount, self[limit])
+            .map_err(|error| Kind::Limit.error(format!("{} (--limit {})", error.message(), limit.name())))
     }
 }
 
@@ -128,6 +126,7 @@ impl Default for Queues {
 }
 
 /// As [`Limits::check`], for a bound that nobody can change.
+#[inline]
 pub fn check_fixed(what: &str, amount: impl TryInto<u64>, limit: u64) -> Result<()> {
     let amount = amount.try_into().unwrap_or(u64::MAX);
     if amount > limit {

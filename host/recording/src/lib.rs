@@ -21,5 +21,5 @@ pub use digest::Transcripts;
 pub use entry::{Body, Entry, Tag, entries, push};
 pub use journal::{Journal, Wanted};
 pub use perfetto::Perfetto;
-pub use reader::{Reader, Stop};
+pub use reader::{LONGEST_ENTRY, Reader, Stop};
 pub use scribe::{Scribe, Written};

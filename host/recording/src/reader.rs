@@ -9,7 +9,7 @@ use crate::container::{Frame, FrameReader, unreadable};
 use crate::entry::{self, Entry, Tag};
 
 /// A component's limit, and a little more for an entry's other fields.
-const LONGEST_ENTRY: usize = (1 << 30) + (1 << 20);
+pub const LONGEST_ENTRY: usize = (1 << 30) + (1 << 20);
 /// From this tag up, a later release may add entries that a replay can do without.
 const FIRST_OPTIONAL: u8 = 128;
 

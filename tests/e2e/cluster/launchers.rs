@@ -197,6 +197,15 @@ fn a_sigterm_to_mpirun_ends_the_job_in_order() {
 }
 
 #[test]
+fn mpirun_ends_the_job_of_a_killed_rank_and_nothing_is_left() {
+    let Some((site, mpirun)) = open_mpi::or_skip(3) else { return };
+    let job = busy_job(&site, &format!("{mpirun} -np 3 --map-by node"));
+    site.ours(2).iter().for_each(|process| _ = kill_process(process.pid, Signal::KILL));
+    assert!(!job.finish().status.success());
+    site.assert_nothing_is_left();
+}
+
+#[test]
 fn torchruns_variables_outrank_slurms_and_its_port_stays_free() {
     let Some(site) = Site::or_skip(2, &[]) else { return };
     let sync = WeightSync::new(&site);

@@ -14,6 +14,9 @@ use crate::message::{
 };
 use crate::{Result, refuse};
 
+/// A made-up name begins with its spawner's, or past this length with its spawner's id, so that no chain grows it.
+const LONGEST_LINEAGE: usize = 200;
+
 #[derive(Clone, Debug, Default)]
 pub struct SpawnOptions {
     pub worker: Option<u32>,
@@ -72,14 +75,15 @@ impl Worker {
         }
         let birth = if options.name.is_some() { Birth::Named } else { Birth::Nameless };
         let index = self.choose_worker(actor, &options, workers)?;
+        self.config.limits.check(Limit::NameBytes, "bytes of name", options.name.as_ref().map_or(0, String::len))?;
+        let (id, worker) = (ActorId(self.mint.next()), WorkerId::new(index));
         let spawner = self.actor_mut(actor);
         spawner.spawned += 1;
         let name = options.name.unwrap_or_else(|| match actor {
             ActorId::DRIVER => format!("{class}-{}", spawner.spawned - 1),
+            _ if spawner.address.name.len() > LONGEST_LINEAGE => format!("{}/{class}-{}", actor.0, spawner.spawned - 1),
             _ => format!("{}/{class}-{}", spawner.address.name, spawner.spawned - 1),
         });
-        self.config.limits.check(Limit::NameBytes, "bytes of name", name.len())?;
-        let (id, worker) = (ActorId(self.mint.next()), WorkerId::new(index));
         let address = Address { id, worker, name: name.into(), class: class.as_str().into() };
         let call =
             Call { slots: options.slots, ..Self::draft_call(actor, address.clone(), CallKind::Construct, class) };

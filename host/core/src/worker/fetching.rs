@@ -13,6 +13,7 @@ use super::handles::{Handle, Source, Tensor, Value};
 use super::ops::{About, Product};
 use super::refs::Waiter;
 use crate::id::{ActorId, ObjectId, OpId, WorkId, WorkerId};
+use crate::limits::Limit;
 use crate::message::Object;
 use crate::trace::Note;
 use crate::{Error, Result, refuse};
@@ -53,11 +54,13 @@ pub(super) struct Fetch {
 }
 
 impl Worker {
-    pub fn meta(&mut self, actor: ActorId, handle: Handle) -> OpId {
-        self.guest_fetch(actor, *self.ref_id(actor, handle), Goal::Description, Vec::new())
+    pub fn meta(&mut self, actor: ActorId, handle: Handle) -> Result<OpId> {
+        self.room_for_fetch()?;
+        Ok(self.guest_fetch(actor, *self.ref_id(actor, handle), Goal::Description, Vec::new()))
     }
 
     pub fn fetch(&mut self, actor: ActorId, handle: Handle, options: FetchOptions) -> Result<OpId> {
+        self.room_for_fetch()?;
         let id = *self.ref_id(actor, handle);
         let [part, targets] = [options.part, options.targets].map(|list| Some(self.value(actor, list?).clone()));
         if part.iter().flat_map(|part| &part.tensors).any(|view| view.source != Source::Object(id)) {
@@ -65,6 +68,10 @@ impl Worker {
         }
         let claims = self.claim_targets(targets.as_ref().map_or(&[], |targets| &targets.tensors))?;
         Ok(self.guest_fetch(actor, id, Goal::Bytes { part, in_place: targets.is_some() }, claims))
+    }
+
+    fn room_for_fetch(&self) -> Result<()> {
+        self.config.limits.check(Limit::PendingOps, "unfinished fetches on one worker", self.fetches.len() + 1)
     }
 
     fn claim_targets(&mut self, targets: &[Tensor]) -> Result<Vec<Claim>> {

@@ -9,7 +9,6 @@ use super::lifecycle::Actor;
 use super::mailbox::CallId;
 use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, OpId, StreamKey};
-use crate::limits::Limit;
 use crate::order::Clock;
 use crate::trace::Note;
 use crate::work::Output;
@@ -98,7 +97,6 @@ impl Worker {
     /// Gives the actor a handle to the op that `begin` starts.
     pub fn hand_op(&mut self, actor: ActorId, begin: impl FnOnce(&mut Self) -> Result<OpId>) -> Result<Handle> {
         self.room_for_handles(actor, 1)?;
-        self.config.limits.check(Limit::PendingOps, "unfinished fetches on one worker", self.fetches.len())?;
         let op = begin(self)?;
         Ok(self.hand_over(actor, Item::Op(op)))
     }

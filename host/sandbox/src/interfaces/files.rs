@@ -90,7 +90,9 @@ impl HostOutput for State {
 
 impl HostOutputFile for State {
     fn write(&mut self, file: Resource<OutputFile>, offset: u64, bytes: Vec<u8>) -> Answer<()> {
-        self.answer(self.table.get(&file)?.write(offset, &bytes))
+        let allowed = self.core().limits().check(Limit::PayloadBytes, "bytes in one write", bytes.len());
+        let file = self.table.get(&file)?;
+        self.answer(allowed.and_then(|()| file.write(offset, &bytes)))
     }
 
     async fn save(&mut self, file: Resource<OutputFile>, offset: u64, view: Resource<Tensor>) -> Answer<()> {

@@ -148,7 +148,7 @@ impl HostRef for State {
     }
 
     fn meta(&mut self, object: Resource<Ref>) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| Ok(worker.meta(actor, handle(&object))))
+        self.ask_op(|worker, actor| worker.meta(actor, handle(&object)))
     }
 
     fn fetch(&mut self, object: Resource<Ref>, options: Option<Resource<FetchOptions>>) -> Answer<Resource<Op>> {

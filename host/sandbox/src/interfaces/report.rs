@@ -25,8 +25,13 @@ impl Host for State {
 
 fn normalized(json: &str, limits: &Limits) -> rdt_core::Result<String> {
     limits.check(Limit::ResultBytes, "bytes of result", json.len())?;
-    let value =
-        serde_json::from_str(json).map_err(|error| Kind::Invalid.error(format!("not one JSON value: {error}")))?;
+    let value = serde_json::from_str(json).or_else(|error| {
+        // The parser has a bound of its own, above the most that ours can be.
+        if error.to_string().starts_with("recursion limit") {
+            limits.check(Limit::Nesting, "or more levels of nesting", Limit::Nesting.most() + 1)?;
+        }
+        Err(Kind::Invalid.error(format!("not one JSON value: {error}")))
+    })?;
     check(&value, 0, limits).map(|()| value.to_string())
 }
 

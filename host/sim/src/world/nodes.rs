@@ -50,7 +50,7 @@ impl World<'_> {
     /// Gives the faults of nodes their chance, just before a worker's event.
     pub(super) fn strike_node(&mut self, worker: WorkerId, site: Site) -> Flow {
         let (node, now, patience) = (self.node_of(worker), self.agenda.now(), self.plan.patience);
-        let is_spared = node == 0 || self.plan.spared.iter().any(|index| index % self.plan.nodes == node);
+        let is_spared = node == 0 || self.spared().any(|index| index % self.plan.nodes == node);
         if is_spared || self.nodes[node as usize].cut.is_some() {
             return Ok(());
         }

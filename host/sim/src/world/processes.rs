@@ -13,10 +13,18 @@ use crate::schedule::{Choice, Site};
 const REAPING_NS: u64 = 200_000;
 
 impl World<'_> {
+    /// Their numbers wrap around, as a guest's do.
+    pub(super) fn spared(&self) -> impl Iterator<Item = u32> {
+        let workers = || self.machines.iter().filter_map(|machine| machine.id.index()).max().unwrap_or(0) + 1;
+        self.plan.spared.iter().map(move |index| index % workers())
+    }
+
     /// Gives the faults of processes their chance, just before a worker's event.
     pub(super) fn strike(&mut self, worker: WorkerId, site: Site) -> Flow {
-        let is_spared = worker.index().is_none_or(|index| self.plan.spared.contains(&index));
-        if is_spared || self.machines[worker].is_dead() || self.machines[worker].frozen.is_some() {
+        if worker.index().is_none_or(|index| self.spared().any(|spared| spared == index))
+            || self.machines[worker].is_dead()
+            || self.machines[worker].frozen.is_some()
+        {
             return Ok(());
         }
         let (now, patience) = (self.agenda.now(), self.plan.patience);

@@ -36,6 +36,14 @@ struct Glutton;
 impl Glutton {
     pub fn rest(&self) {}
 
+    /// Has a chain of actors spawn each other, and gives the name of the last.
+    pub fn beget(&self, generations: u32) -> Result<String> {
+        match generations {
+            0 => Ok(rdt::actor_name()),
+            _ => Self::spawn()?.beget(generations - 1)?.get(),
+        }
+    }
+
     pub fn wait_for(&self, never: Vec<Ref<()>>) -> Result<()> {
         never[0].get()
     }
@@ -49,7 +57,10 @@ impl Glutton {
             "handles" => forever(|_| byte.reshape(&[1])),
             "pending-ops" => {
                 let never = A.spawn()?.hang()?;
-                forever(|_| never.fetch().map(drop))
+                let refusal = forever(|_| never.fetch().map(drop));
+                // Other ops still work, or nobody could end the flood.
+                rdt::synchronize().expect("only fetches are refused");
+                refusal
             }
             "payload-bytes" => doubling(|bytes| rdt::put(&"x".repeat(bytes))),
             "queued-bytes" => {
@@ -58,6 +69,8 @@ impl Glutton {
                 forever(|_| stream.fill(&view, 1, 0))
             }
             "nesting" => forever(|depth| rdt::result("tower", &Tower(depth))),
+            "far-nesting" => rdt::result("tower", &Tower(200)),
+            "error-text" => Err(Error::failed("é".repeat(1 << 20))),
             "name-bytes" => doubling(|bytes| rdt::result(&"k".repeat(bytes), &0)),
             "rank" => doubling(|axes| byte.reshape(&vec![1; axes])),
             "indices" => doubling(|count| byte.take(&vec![0; count])),
@@ -81,7 +94,7 @@ impl Glutton {
     }
 }
 
-/// Beside the names of limits, it takes `calls` and `log-bytes`.
+/// Beside the names of limits, it takes those of a few other excesses.
 pub fn exceed() -> Result<()> {
     match rdt::arguments()[2].as_str() {
         "workers" => rdt::start_workers(5000).map(drop),
@@ -89,6 +102,11 @@ pub fn exceed() -> Result<()> {
             let stuck = Glutton::spawn()?;
             stuck.wait_for(vec![A.spawn()?.hang()?])?;
             forever(|_| stuck.rest().map(drop))
+        }
+        "lineage" => rdt::result("name", &Glutton::spawn()?.beget(100)?.get()?),
+        "file-write" => {
+            let file = rdt::Output::open("out")?.expect("it was given").create()?;
+            doubling(|bytes| file.write(0, &vec![0; bytes]))
         }
         "log-bytes" => {
             (0..1000).for_each(|line| println!("line {line:04}"));
