@@ -67,7 +67,8 @@ mod x86 {
     const LONGEST_PIECE: usize = 4096;
     /// How much of a piece is copied in one turn.
     const TURN: usize = 4 * LINE;
-    /// AMD's cores lose a fifth of their speed on whole pages in turns, so they take one page after another.
+    /// AMD's cores copy runs of a few pages faster if the next are prefetched into the second cache, not the first.
+    const SCATTERED_RUNS: Range<u64> = 4096..256 << 10;
     static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
 
     /// Whole lines of a run's target, and their source, with the partial lines before and after them.
@@ -87,7 +88,20 @@ mod x86 {
     /// As for [`super::copy`], and the CPU has AVX.
     #[target_feature(enable = "avx")]
     pub unsafe fn stream(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8) {
+        // AMD's cores lose a fifth of their speed on whole pages in turns, so they take one page after another.
         let turn = if walk.run >= LONGEST_PIECE as u64 && *IS_AMD { LONGEST_PIECE } else { TURN };
+        // SAFETY: the caller's promise.
+        unsafe {
+            if *IS_AMD && SCATTERED_RUNS.contains(&walk.run) {
+                stream_with::<_MM_HINT_T1>(walk, range, from, to, turn);
+            } else {
+                stream_with::<_MM_HINT_T0>(walk, range, from, to, turn);
+            }
+        }
+    }
+
+    #[target_feature(enable = "avx")]
+    unsafe fn stream_with<const HINT: i32>(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8, turn: usize) {
         // The hardware cannot guess where the next runs start, so each group is copied once the next is known.
         let (mut waiting, mut next, mut count) = (EMPTY, EMPTY, 0);
         walk.for_each(range, |source, target, len| {
@@ -108,7 +122,7 @@ mod x86 {
                 (at, count) = (start + lines + tail, count + 1);
                 if count == PIECES {
                     // SAFETY: the pieces make up the runs, for which the caller has promised.
-                    unsafe { stream_group(&waiting, &next, turn) };
+                    unsafe { stream_group::<HINT>(&waiting, &next, turn) };
                     (waiting, count) = (next, 0);
                 }
             }
@@ -116,8 +130,8 @@ mod x86 {
         next[count..].copy_from_slice(&EMPTY[count..]);
         // SAFETY: as above.
         unsafe {
-            stream_group(&waiting, &next, turn);
-            stream_group(&next, &next, turn);
+            stream_group::<HINT>(&waiting, &next, turn);
+            stream_group::<HINT>(&next, &next, turn);
         }
         // Streaming stores are not ordered with the store that will say "done" (rule 3).
         _mm_sfence();
@@ -125,13 +139,13 @@ mod x86 {
 
     /// Copies `group`, and prefetches the sources of `next`.
     #[target_feature(enable = "avx")]
-    unsafe fn stream_group(group: &Group, next: &Group, turn: usize) {
+    unsafe fn stream_group<const HINT: i32>(group: &Group, next: &Group, turn: usize) {
         let longest = group.iter().fold(0, |longest, piece| piece.len.max(longest));
         for start in (0..longest).step_by(turn) {
             for (piece, next) in group.iter().zip(next) {
                 let (mut at, end) = (start, piece.len.min(start + turn));
                 while at < end {
-                    _mm_prefetch::<_MM_HINT_T0>(next.from.wrapping_add(at).cast());
+                    _mm_prefetch::<HINT>(next.from.wrapping_add(at).cast());
                     // SAFETY: this line is in the piece, whose target is aligned.
                     unsafe {
                         let halves = [0, 32].map(|half| _mm256_loadu_si256(piece.from.add(at + half).cast()));
