@@ -9,7 +9,8 @@ use crate::recordings::Tape;
 
 fn exceeding(what: &str, limit: &str, lowered: &str) -> Host {
     let (flag, cap) = match std::env::var_os("E2E_LIMITS") {
-        Some(_) => (String::new(), 8u64 << 30),
+        // The cap also counts the untouched pages of each actor's stack.
+        Some(_) => (String::new(), if what == "actors" { 128 << 30 } else { 8u64 << 30 }),
         None => (format!("--limit {limit}={lowered}"), 1 << 30),
     };
     let run = Host::guest("exceed").arguments(what).flags(&flag).timeout("3m");

@@ -73,12 +73,19 @@ impl Way {
             fetch.quiet()?.wait()?;
         }
         drop(fetch);
-        let tensor = match (target.filter(|_| ending == Ending::AbortAndRefill), place) {
-            (Some(target), _) => target,
-            (None, Target::InPlace(layout) | Target::Gated(layout)) => layout.allocate(contents.width)?,
-            (None, Target::Fresh) => Layout::Plain.allocate(contents.width)?,
+        let filled = Contents { seed: spare, ..contents };
+        if let Some(target) = target.filter(|_| ending == Ending::AbortAndRefill) {
+            match target.fill(spare, 0) {
+                // What a lost node was writing stays withheld.
+                Err(error) if error.kind() == "busy" && rdt::node_count() > 1 => {}
+                outcome => return outcome.map(|()| (target, filled)),
+            }
+        }
+        let tensor = match place {
+            Target::InPlace(layout) | Target::Gated(layout) => layout.allocate(contents.width)?,
+            Target::Fresh => Layout::Plain.allocate(contents.width)?,
         };
         tensor.fill(spare, 0)?;
-        Ok((tensor, Contents { seed: spare, ..contents }))
+        Ok((tensor, filled))
     }
 }

@@ -25,8 +25,9 @@ fn doubling<T>(mut ask: impl FnMut(usize) -> Result<T>) -> Result<()> {
     (0..).try_for_each(|power| ask(1 << power).map(drop))
 }
 
+/// It keeps nothing on Rust's own stack in the Wasm memory, which is smaller than the native one.
 fn descend(depth: u64) -> u64 {
-    black_box(descend as fn(u64) -> u64)(depth + 1) ^ depth
+    if depth == u64::MAX { 0 } else { descend(depth + 1).rotate_left(1) ^ depth }
 }
 
 #[derive(Default)]
