@@ -229,7 +229,7 @@ impl Worker {
             ToWorker::Squeezed => self.after_all_work(streams::Barrier::Squeezed),
             ToWorker::Lost(peer, cause) => self.lose_peer(peer, cause),
             ToWorker::CutOff(peer, cause) => {
-                self.strand_targets(peer);
+                self.strand_targets(peer, &cause);
                 self.lose_peer(peer, cause);
             }
             ToWorker::Stalled(peer, cause) => {

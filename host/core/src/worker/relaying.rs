@@ -1,7 +1,7 @@
 //! A receiver's part in a fan-out: it asks the coordinator for a source, and may then be one itself.
 //!
 //! Its fetch does not end while others read its copy, so its guest cannot change those bytes. A relay's trouble can
-//! delay a fetch and never fails it: the transfer is then made again, from the maker.
+//! delay a fetch, whose transfer is then made again from the maker. It fails one only by stranding its targets.
 
 use alloc::collections::BTreeMap;
 use alloc::sync::Arc;

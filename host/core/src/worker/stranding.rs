@@ -11,17 +11,18 @@ use crate::fabric::Crossing;
 use crate::id::{BufferId, WorkerId};
 use crate::message::{Report, ToCoordinator};
 use crate::tensor::{Footprint, Layout};
-use crate::{Result, refuse};
+use crate::{Error, Result, refuse};
 
 impl Worker {
-    pub(super) fn strand_targets(&mut self, lost: WorkerId) {
+    pub(super) fn strand_targets(&mut self, lost: WorkerId, cause: &Error) {
         let pushes = |peer, transport| peer == lost && self.fabric().transport(transport).crossing == Crossing::Pushed;
-        let mut targets = Vec::new();
+        let (mut targets, mut relayed) = (Vec::new(), Vec::new());
         for queued in self.works.values().filter(|queued| matches!(queued.progress, Progress::Submitted)) {
             match &queued.purpose {
                 Purpose::Fetch { op, peer, transport, .. } if pushes(*peer, *transport) => {
                     let tensors = self.fetches[op].targets.iter().map(|claim| &claim.tensor);
                     targets.extend(tensors.flat_map(|it| it.buffer().map(|buffer| (buffer, it.layout.clone()))));
+                    relayed.extend((self.fetches[op].made().maker.worker != lost).then_some(*op));
                 }
                 Purpose::Borrow(borrowing) if pushes(borrowing.peer, borrowing.transport) => {
                     targets.push(self.target_of(borrowing));
@@ -41,6 +42,10 @@ impl Worker {
         let (own, size) = (self.config.id, Size(bytes));
         let message = format!("{own} withholds {size} for good, because {lost} was writing there and may still live");
         self.send(ToCoordinator::Report(Report::Warning { kind: "withheld-memory".into(), message }));
+        // The maker could still serve these, but into targets that nobody may use.
+        for op in relayed {
+            self.abandon_fetch(op, &self.about_transfer(op, cause.clone()));
+        }
     }
 
     pub(super) fn check_not_stranded(&self, buffer: BufferId, layout: &Layout) -> Result<()> {
