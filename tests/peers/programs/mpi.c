@@ -101,7 +101,8 @@ static void move(int count) {
             MPI_Bcast(rank == SOURCE ? source : targets[lane], bytes, MPI_BYTE, SOURCE, MPI_COMM_WORLD);
         } else if (way == BOTH && lane % 2) {
             if (rank == SOURCE)
-                MPI_Rput(source, bytes, MPI_BYTE, !rank, (MPI_Aint)lane * bytes, bytes, MPI_BYTE, window, requests[lane]);
+                MPI_Rput(source, bytes, MPI_BYTE, !rank, (MPI_Aint)lane * bytes, bytes, MPI_BYTE, window,
+                         requests[lane]);
         } else if (rank != SOURCE && (way == GET || way == BOTH)) {
             MPI_Rget(targets[lane], bytes, MPI_BYTE, SOURCE, 0, bytes, MPI_BYTE, window, requests[lane]);
         } else if (rank != SOURCE) {
