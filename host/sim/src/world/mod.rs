@@ -48,6 +48,8 @@ struct World<'a> {
     agenda: Agenda,
     coordinator: Coordinator,
     machines: Machines,
+    /// How many the workload has started.
+    workers: u32,
     nodes: Vec<nodes::Node>,
     /// The workers to which something has happened since the last lull.
     stirred: BTreeSet<WorkerId>,
@@ -76,6 +78,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         seed,
         watcher,
         machines: Machines { all: Vec::new() },
+        workers: 0,
         nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
         setup,
         agenda: Agenda::new(chooser, nanoseconds(plan.patience.stall) / 2),
@@ -303,6 +306,7 @@ impl World<'_> {
         while let Some(action) = self.coordinator.poll_action() {
             match action {
                 Action::Start(worker, crew) => {
+                    self.workers = crew.workers;
                     self.start(worker, Some(crew));
                     self.report_loss(self.setup.fabric.node(worker))?;
                 }

@@ -15,8 +15,7 @@ const REAPING_NS: u64 = 200_000;
 impl World<'_> {
     /// Their numbers wrap around, as a guest's do.
     pub(super) fn spared(&self) -> impl Iterator<Item = u32> {
-        let workers = || self.machines.iter().filter_map(|machine| machine.id.index()).max().unwrap_or(0) + 1;
-        self.plan.spared.iter().map(move |index| index % workers())
+        self.plan.spared.iter().map(|index| index % self.workers)
     }
 
     /// Gives the faults of processes their chance, just before a worker's event.
