@@ -146,7 +146,7 @@ super::pages! {
     tutorial: "docs/tutorial.md" [
         ("stream.compute", &[Excerpt(EARLY_RELEASE)]),
         ("holder.kill()", &[Excerpt(EARLY_RELEASE)]),
-        ("rdt-host run early-release", &[VariesFrom("  moved")]),
+        ("rdt-host run early-release", &[VariesFrom("b's remote write")]),
     ],
     workloads: "docs/workloads.md" [SLOW_PAGE],
     adding_a_transport: "docs/transports/adding.md" [
