@@ -57,6 +57,21 @@ impl Process {
     }
 }
 
+/// The addresses, in `/proc`'s form, and the ports on which a process listens.
+pub fn listening(pid: Pid) -> Vec<(String, u16)> {
+    let folder = format!("/proc/{}", pid.as_raw_nonzero());
+    let links = fs::read_dir(format!("{folder}/fd")).unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));
+    let own = Vec::from_iter(links.map(|link| link.display().to_string()));
+    let tables =
+        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("{folder}/net/{name}")).unwrap_or_default()).concat();
+    let rows = tables.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+    let rows = rows.filter(|row| row[3] == "0A" && own.contains(&format!("socket:[{}]", row[9])));
+    rows.map(|row| {
+        row[1].split_once(':').map(|(ip, port)| (ip.into(), u16::from_str_radix(port, 16).unwrap())).unwrap()
+    })
+    .collect()
+}
+
 /// What a process holds of the kernel's.
 #[derive(Debug)]
 pub struct Holdings {

@@ -10,6 +10,7 @@ mod desk;
 mod device;
 mod engine;
 mod example;
+mod keepalive;
 mod library;
 #[cfg(test)]
 mod loopback;

@@ -62,7 +62,7 @@ pub struct Network {
     pub bind: IpAddr,
     /// The one that leads to the other nodes, for libraries that want its name.
     pub interface: String,
-    /// How long a connection may take to be made.
+    /// The fence timeout, which is also how long a connection may take to be made.
     pub patience: Duration,
 }
 

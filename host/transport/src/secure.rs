@@ -146,6 +146,11 @@ impl Channel {
         Ok([socket.local_addr()?, socket.peer_addr()?].map(|address| address.ip().to_canonical()))
     }
 
+    /// Ends the connection if the network drops it, or the other end stops reading, for well over `fence`.
+    pub fn keep_alive(&self, fence: Duration) -> io::Result<()> {
+        crate::keepalive::while_writing(self.reader.socket.as_ref(), fence)
+    }
+
     /// For bytes that are not to be encrypted.
     pub fn into_socket(self) -> TcpStream {
         self.reader.socket.reunite(self.writer.socket).expect("the halves are of one socket")

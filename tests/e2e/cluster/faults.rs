@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::job::Job;
 use super::lab::Lab;
 use crate::host::{Device, Ended, Host, Running};
-use crate::processes::Process;
+use crate::processes::{Process, listening};
 
 /// Three nodes with one worker each, at the checkpoint `polling`.
 struct Polling {
@@ -104,6 +104,40 @@ fn one_is_put_out(fault: fn(&Lab)) {
     let cause = "node 2 (host-2) and node 1 cannot reach each other";
     mentions(&first.passed().report["results"]["loss"], cause);
     assert!(last.status.code() == Some(3) && last.stderr.contains(cause));
+}
+
+#[test]
+fn a_tcp_connection_that_is_dropped_alone_fails_its_transfer_and_the_next_gets_a_new_one() {
+    let Some(job) = Job::in_a_lab(3) else { return };
+    let mut run = Polling::start(&job, || outlive("--fence-timeout 4s"));
+    let (lab, receiver) = (job.lab(), run.workers[1].pid);
+    let ports = listening(receiver);
+    let made = lab.connections(1, receiver, 2).into_iter().filter(|[own, _]| ports.iter().all(|it| it.1 != *own));
+    lab.forget(1, made);
+    run.until_a_transfer_fails();
+    run.nodes[0].release("failed");
+    let results = job.finish(run.nodes).passed().report["results"].take();
+    assert_eq!((&results["first"][0], &results["loss"]), (&"device".into(), &Value::Null));
+    mentions(&results["first"][1], "the connection to worker 2 failed: Connection timed out");
+}
+
+#[test]
+fn a_connection_of_the_manual_level_that_is_dropped_alone_has_a_node_put_out() {
+    let Some(job) = Job::in_a_lab(3) else { return };
+    let host = || Host::guest("talk-across-nodes").on(Device::Cpu).flags("--stall-timeout 1s --fence-timeout 4s");
+    let mut nodes = job.start(|rank| if rank == 0 { host().with_checkpoints() } else { host() });
+    let (lab, node) = (job.lab(), nodes[1].pid());
+    nodes[0].reach("linked");
+    let earlier = lab.connections(1, node, 2);
+    nodes[0].release("linked");
+    nodes[0].reach("met");
+    lab.forget(1, lab.connections(1, node, 2).difference(&earlier).copied());
+    nodes[0].release("met");
+    let last = nodes.pop().unwrap().finish();
+    assert!(
+        last.status.code() == Some(3) && last.stderr.contains("node 2 (host-2) and node 1 cannot reach each other")
+    );
+    assert_eq!(job.finish(nodes).report["error"]["kind"], "peer-lost");
 }
 
 #[test]

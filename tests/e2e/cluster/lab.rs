@@ -1,8 +1,11 @@
 //! Hosts in network namespaces of their own, joined by a bridge that leads nowhere else.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
+
+use rustix::process::Pid;
 
 /// Namespaces last as long as a process is in them. This one ends when its input does, and so with the test.
 struct Holder(Child);
@@ -102,10 +105,7 @@ impl Lab {
     /// Has a host drop all packets from and to these others.
     pub fn cut(&self, host: usize, from: &[usize]) {
         let others = Vec::from_iter(from.iter().map(|&other| Self::address(other))).join(", ");
-        let chain =
-            |hook, end| format!("chain {hook} {{ type filter hook {hook} priority 0; ip {end} {{ {others} }} drop; }}");
-        let table = format!("table ip cut {{\n{}\n{}\n}}", chain("input", "saddr"), chain("output", "daddr"));
-        self.hosts[host].shell(&format!("echo '{table}' | nft --file -")).unwrap();
+        self.drop_packets(host, |_, far| format!("ip {far}addr {{ {others} }}"));
     }
 
     /// Has a host drop the large packets from another, as a wrong MTU does.
@@ -113,6 +113,28 @@ impl Lab {
         let rule = format!("ip saddr {} meta length gt 1200 drop", Self::address(from));
         let table = format!("table ip cut {{ chain input {{ type filter hook input priority 0; {rule}; }}\n}}");
         self.hosts[host].shell(&format!("echo '{table}' | nft --file -")).unwrap();
+    }
+
+    /// The connections from a process on a host to another host, each as its own port and the far one.
+    pub fn connections(&self, host: usize, process: Pid, to: usize) -> BTreeSet<[u16; 2]> {
+        let listing = self.command(host, "ss").args(["-Htnp", "dst", &Self::address(to)]).output().unwrap();
+        let port = |address: &str| address.rsplit(':').next().unwrap().parse().unwrap();
+        let listing = String::from_utf8(listing.stdout).unwrap();
+        let own = listing.lines().filter(|line| line.contains(&format!("pid={},", process.as_raw_pid())));
+        own.map(|line| [3, 4].map(|column| port(line.split_whitespace().nth(column).unwrap()))).collect()
+    }
+
+    /// Has a host drop the packets of some of its [connections](Self::connections), and no others.
+    pub fn forget(&self, host: usize, connections: impl Iterator<Item = [u16; 2]>) {
+        let pairs = Vec::from_iter(connections.map(|[own, far]| format!("{own} . {far}"))).join(", ");
+        self.drop_packets(host, |own, far| format!("tcp {own}port . tcp {far}port {{ {pairs} }}"));
+    }
+
+    /// `which` gets the first letters of nftables' words for this host's end of a packet and the far one.
+    fn drop_packets(&self, host: usize, which: impl Fn(char, char) -> String) {
+        let chain = |hook, rule| format!("chain {hook} {{ type filter hook {hook} priority 0; {rule} drop; }}");
+        let (input, output) = (chain("input", which('d', 's')), chain("output", which('s', 'd')));
+        self.hosts[host].shell(&format!("echo 'table ip cut {{\n{input}\n{output}\n}}' | nft --file -")).unwrap();
     }
 
     pub fn heal(&self, host: usize) {

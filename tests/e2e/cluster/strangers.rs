@@ -1,6 +1,5 @@
 //! Callers that are not of the job get nowhere, and harm nothing.
 
-use std::fs;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
@@ -9,7 +8,7 @@ use rustix::process::Pid;
 use super::job::{Job, SECRET};
 use super::lab::Lab;
 use crate::host::{Device, Host, eventually};
-use crate::processes::Process;
+use crate::processes::{Process, listening};
 
 /// Calls each `HOST:PORT` three times: with garbage, with half a handshake, and with nothing. Says when it has, and
 /// then waits for each to be dropped with no answer but a refusal.
@@ -27,21 +26,6 @@ for caller in callers:
     except ConnectionResetError:
         pass
 ";
-
-/// The addresses, in `/proc`'s form, and the ports on which a process listens.
-fn listening(pid: Pid) -> Vec<(String, u16)> {
-    let folder = format!("/proc/{}", pid.as_raw_nonzero());
-    let links = fs::read_dir(format!("{folder}/fd")).unwrap().flatten().flat_map(|fd| fs::read_link(fd.path()));
-    let own = Vec::from_iter(links.map(|link| link.display().to_string()));
-    let tables =
-        ["tcp", "tcp6"].map(|name| fs::read_to_string(format!("{folder}/net/{name}")).unwrap_or_default()).concat();
-    let rows = tables.lines().map(|line| Vec::from_iter(line.split_whitespace()));
-    let rows = rows.filter(|row| row[3] == "0A" && own.contains(&format!("socket:[{}]", row[9])));
-    rows.map(|row| {
-        row[1].split_once(':').map(|(ip, port)| (ip.into(), u16::from_str_radix(port, 16).unwrap())).unwrap()
-    })
-    .collect()
-}
 
 fn with_workers(node: Pid) -> Vec<(String, u16)> {
     Process::children_of(node).iter().map(|worker| worker.pid).chain([node]).flat_map(listening).collect()

@@ -101,7 +101,7 @@ impl Door {
                     gateway::hold(channel, from, silence, events.clone());
                 }
                 Ok(Greeting::Tunnel { from, run, to }) if runs.lock().contains(&run) => {
-                    gateway::let_in(channel, from, &run, to, events.clone());
+                    gateway::let_in(channel, from, &run, to, silence, events.clone());
                 }
                 Ok(Greeting::PlainCopy(trial)) => baseline::serve(channel, trial),
                 _ => tracing::debug!("dropped a connection of another job"),

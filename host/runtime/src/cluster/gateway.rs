@@ -79,7 +79,7 @@ impl Gateway {
         if let Some((channel, _)) = self.call(to.node, greeting).await.filter(|(_, taken)| !taken.is_empty()) {
             // A worker that has given up is told nothing, and its tunnel still ends in order.
             let _ = socket.write_u8(0).await;
-            splice(socket, channel, to.node, &self.events);
+            splice(socket, channel, to.node, self.silence, &self.events);
         }
         Ok(())
     }
@@ -117,7 +117,7 @@ pub(super) fn hold(Channel { mut reader, mut writer }: Channel, peer: u32, silen
 }
 
 /// The far end of a tunnel. Its first frame is empty if the worker is not there.
-pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, events: Events) {
+pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, silence: Duration, events: Events) {
     let run = run.parse().unwrap_or_default();
     tokio::spawn(async move {
         let connect = move || {
@@ -127,12 +127,15 @@ pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination
         // A frozen worker's queue of callers can be full.
         let socket = tokio::task::spawn_blocking(connect).await?.and_then(UnixStream::from_std);
         channel.writer.send(if socket.is_ok() { &[0] } else { &[] }).await?;
-        socket.map(|socket| splice(socket, channel, from, &events))
+        socket.map(|socket| splice(socket, channel, from, silence, &events))
     });
 }
 
 /// An empty frame ends a direction. Any other end has lost bytes, which the workers cannot make up for.
-fn splice(socket: UnixStream, Channel { mut reader, mut writer }: Channel, peer: u32, events: &Events) {
+fn splice(socket: UnixStream, channel: Channel, peer: u32, silence: Duration, events: &Events) {
+    // A worker that stops reading for this long has been fenced.
+    channel.keep_alive(silence).expect("a TCP socket has these options");
+    let Channel { mut reader, mut writer } = channel;
     let (mut source, mut sink) = socket.into_split();
     let outward = async move {
         let mut chunk = Vec::new();

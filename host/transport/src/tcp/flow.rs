@@ -15,6 +15,7 @@ use super::staged::Streams;
 use super::wire::{Fault, Header, Reader, Writer};
 use super::{PAUSE, RETRIES, broken, direct, give_up, staged};
 use crate::desk::Desk;
+use crate::keepalive;
 
 /// A listener drops a caller that is slow to speak, as one is that was frozen at that moment.
 const REDIALS: usize = 3;
@@ -64,7 +65,11 @@ async fn connect(link: &Arc<Link>, desk: Desk) -> Result<(TcpStream, u64)> {
         let patience = desk.network.map_or(Duration::MAX, |network| network.patience);
         match tokio::time::timeout(patience, address.call(desk.worker, link.class, link.passed())).await {
             Ok(Err(_)) if redials.next().is_some() => {}
-            Ok(outcome) => return outcome.map_err(|error| broken(link.peer, &error)),
+            // The sender needs no such watch, since the receiver's next call takes its connection's place.
+            Ok(outcome) => {
+                let watched = outcome.and_then(|call| keepalive::while_reading(&call.0, patience).map(|()| call));
+                return watched.map_err(|error| broken(link.peer, &error));
+            }
             Err(_) => {
                 refuse!(PeerLost, "{} does not answer at {}; is a firewall in the way?", link.peer, address.socket)
             }

@@ -41,6 +41,7 @@ pub fn run(name: &str) -> Result<()> {
         "faults-before-workers" => faults::before_workers(),
         "outlive-a-node" => nodes::outlive_a_node(),
         "between-two-nodes" => nodes::between_two_nodes(),
+        "talk-across-nodes" => nodes::talk_across_nodes(),
         "outlast-errors" => recovery::outlast_errors(),
         "read-file" => files::read_file(),
         "read-folder" => files::read_folder(),

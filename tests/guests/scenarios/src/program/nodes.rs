@@ -1,6 +1,7 @@
 //! Transfers while a test kills a node, or cuts it off.
 
-use rdt::{Result, SpawnOptions};
+use rdt::manual::{self, Stream};
+use rdt::{Actor, Dtype, Result, SpawnOptions};
 
 use super::checkpoint::checkpoint;
 use super::silences::Watcher;
@@ -50,4 +51,36 @@ pub fn between_two_nodes() -> Result<()> {
     exchange(4096)?;
     checkpoint("linked")?;
     exchange(4096).and_then(|()| exchange(1 << 20))
+}
+
+#[derive(Default)]
+struct Talker;
+
+#[rdt::actor]
+impl Talker {
+    /// One message each way.
+    pub fn talk(&self, peer: Actor, begins: bool) -> Result<()> {
+        let (stream, message) = (Stream::new()?, manual::allocate(Dtype::U8, &[8])?);
+        stream.fill(&message, 1, 0)?;
+        for sends in [begins, !begins] {
+            if sends { stream.send(&message, &peer) } else { stream.recv(&message, &peer) }?;
+        }
+        stream.synchronize()?;
+        manual::free_now(&message)
+    }
+}
+
+/// Workers 1 and 2 have used only the managed level at `linked`. They talk at the manual one before `met`, and after.
+pub fn talk_across_nodes() -> Result<()> {
+    rdt::start_workers(3)?;
+    let (b, c) = (B.spawn()?, C.spawn()?);
+    [b.check(c.make(1)?, 1)?, c.check(b.make(2)?, 2)?].iter().try_for_each(|check| check.get())?;
+    checkpoint("linked")?;
+
+    let talker = |worker| Talker::spawn_with(SpawnOptions::new().worker(worker));
+    let (b, c) = (talker(B.worker())?, talker(C.worker())?);
+    let talk = || rdt::get_all(&[b.talk(&*c, true)?, c.talk(&*b, false)?]).map(drop);
+    talk()?;
+    checkpoint("met")?;
+    talk()
 }
