@@ -63,10 +63,22 @@ pub enum ToPeer {
     Access(Box<Access>),
     /// Answers the `Access` of a read.
     Lend(StreamKey, Result<Loan>),
-    /// With the clock of the receive that took it, if one did.
-    Return(ObjectId, Result<Clock, Refusal>),
+    Return {
+        loan: ObjectId,
+        /// With the clock of the receive that took it, if one did.
+        outcome: Result<Clock, Refusal>,
+        /// Whether the coordinator has ordered a send of it.
+        two_sided: bool,
+    },
     /// The run is ending, as the coordinator will say. Take stock now, because what follows ends your transfers.
     Stop {
         explain: bool,
     },
+}
+
+impl ToPeer {
+    /// Returns a loan that was never pulled.
+    pub(crate) fn refusal(loan: ObjectId, refusal: Refusal) -> Self {
+        Self::Return { loan, outcome: Err(refusal), two_sided: false }
+    }
 }

@@ -135,7 +135,7 @@ pub enum Work {
     },
     /// A one-sided read of a worker's pool, which may be this worker's own. It ends when every byte has landed.
     Pull(Passage),
-    /// Half of a two-sided transfer. It ends only once the peer has come to the other half.
+    /// Half of a two-sided transfer. It may wait until the peer has come to the other half. An empty one does not.
     Send(Passage),
     Receive(Passage),
     /// Gives back all that a transport holds of a lost worker.

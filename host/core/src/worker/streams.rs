@@ -298,7 +298,7 @@ impl Worker {
             Purpose::Fetch { op, peer, transport, bytes, .. } => {
                 self.transferred(op, id, (peer, transport), bytes, result.map(drop))
             }
-            Purpose::Send { object, .. } if self.count_loan_send(object, -1) => {}
+            Purpose::Send { object, .. } if self.end_loan_send(object) => {}
             Purpose::Send { object, .. } if self.count_replica_use(WorkId(object.0), -1) => {}
             Purpose::Send { object, .. } => self.release_made(object),
             Purpose::Step { stream, touches, weight, op } => self.step_done(stream, &touches, weight, op, result),

@@ -130,7 +130,7 @@ impl Worker {
 
     /// The worker sends by itself, whatever the object's maker is doing (rule 10).
     pub(super) fn send_half(&mut self, object: ObjectId, passage: Passage) {
-        if !self.count_loan_send(object, 1) && !self.count_replica_use(WorkId(object.0), 1) {
+        if !self.expect_loan_send(object) && !self.count_replica_use(WorkId(object.0), 1) {
             self.made.get_mut(&object).expect("the receiver has pinned the object").uses += 1;
         }
         let (peer, transport) = (passage.peer, passage.transport);

@@ -44,6 +44,7 @@ impl World<'_> {
                 job.phase = Phase::Stopping;
                 0
             }
+            Work::Send(passage) | Work::Receive(passage) if passage.walks.is_empty() => 0,
             Work::Send(passage) | Work::Receive(passage) => {
                 job.phase = Phase::Waiting;
                 let (peer, theirs) = (passage.peer, StreamId::Link(worker, passage.transport));
@@ -160,6 +161,7 @@ impl World<'_> {
                 Ok(Output::Nothing)
             }
             (_, Work::Send(_)) => Ok(Output::Nothing),
+            (_, Work::Receive(passage)) if passage.walks.is_empty() => Ok(Output::Nothing),
             (_, Work::Pull(passage) | Work::Receive(passage)) => {
                 match self.land(worker, stream, passage, matches!(work, Work::Receive(_))) {
                     Some(landed) => landed.map(|()| Output::Nothing),

@@ -137,7 +137,7 @@ impl Worker {
 
     fn refuse_loan(&mut self, worker: WorkerId, loan: Result<Loan>, refusal: Refusal) {
         if let Ok(loan) = loan {
-            self.tell(worker, ToPeer::Return(loan.id, Err(refusal)));
+            self.tell(worker, ToPeer::refusal(loan.id, refusal));
         }
     }
 

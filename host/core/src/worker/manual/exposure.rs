@@ -127,7 +127,7 @@ impl Worker {
         };
         let Access { owner, act, clock, view, write, notification, .. } = access;
         match touch {
-            Err(error) if write => self.tell(peer, ToPeer::Return(view.id, Err(Refusal::Failed(error)))),
+            Err(error) if write => self.tell(peer, ToPeer::refusal(view.id, Refusal::Failed(error))),
             Ok(target) if write => {
                 let (buffer, writer) = (target.buffer, act.site.actor);
                 let notification = notification.map(|(payload, writer)| {

@@ -34,8 +34,16 @@ pub(super) struct Lent {
     borrower: WorkerId,
     /// `None` once it has been returned.
     lender: Option<Lender>,
-    /// The sending halves of two-sided transfers, which can end after the return.
-    sends: u64,
+    send: Sending,
+}
+
+/// The sending half of a two-sided transfer. It can end after the return, and even be ordered after it: the order
+/// comes by way of the coordinator, and a receive that is empty or fails does not wait for it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Sending {
+    NoneKnown,
+    Due,
+    Ended,
 }
 
 #[derive(Debug)]
@@ -60,7 +68,7 @@ impl Worker {
     pub(super) fn lend(&mut self, buffer: BufferId, borrower: WorkerId, lender: Lender) -> ObjectId {
         let id = ObjectId(self.mint.next());
         self.buffer_mut(buffer).uses += 1;
-        self.manual.loans.insert(id, Lent { buffer, borrower, lender: Some(lender), sends: 0 });
+        self.manual.loans.insert(id, Lent { buffer, borrower, lender: Some(lender), send: Sending::NoneKnown });
         id
     }
 
@@ -102,17 +110,26 @@ impl Worker {
     }
 
     fn settle_loan(&mut self, id: ObjectId) {
-        if let Lent { buffer, lender: None, sends: 0, .. } = self.manual.loans[&id] {
+        if let Lent { buffer, lender: None, send: Sending::NoneKnown | Sending::Ended, .. } = self.manual.loans[&id] {
             self.manual.loans.remove(&id);
             self.release_buffer(buffer);
             self.pass_barriers();
         }
     }
 
-    /// Counts the start or the end of a send. Returns false if it is of an object, not of a loan.
-    pub(in crate::worker) fn count_loan_send(&mut self, id: ObjectId, change: i64) -> bool {
+    /// Keeps a loan until its send has ended. Returns false if `id` is not a loan's.
+    pub(in crate::worker) fn expect_loan_send(&mut self, id: ObjectId) -> bool {
         let Some(lent) = self.manual.loans.get_mut(&id) else { return false };
-        lent.sends = lent.sends.strict_add_signed(change);
+        if lent.send == Sending::NoneKnown {
+            lent.send = Sending::Due;
+        }
+        true
+    }
+
+    /// Returns false if `id` is not a loan's.
+    pub(in crate::worker) fn end_loan_send(&mut self, id: ObjectId) -> bool {
+        let Some(lent) = self.manual.loans.get_mut(&id) else { return false };
+        lent.send = Sending::Ended;
         self.settle_loan(id);
         true
     }
@@ -149,16 +166,14 @@ impl Worker {
     }
 
     pub(in crate::worker) fn borrowed(&mut self, id: WorkId, borrowing: Borrowing, result: Result<()>) {
-        let Borrowing { peer, loan, transport, bytes, by, .. } = borrowing;
+        let Borrowing { peer, two_sided, loan, transport, bytes, by } = borrowing;
         // What a device says of work that was cut short tells nothing of the bytes (rule 3).
         let result = self.manual.lost.get(&peer).cloned().map_or(result, Err);
         self.count_transfer((peer, transport), bytes, result.is_ok());
         let receive = if let Borrower::Stream(key) = &by { Some(&self.manual.streams[key].steps[0]) } else { None };
         let clock = receive.filter(|step| step.act.verb == Verb::Recv).map(|step| step.clock.clone());
-        self.tell(
-            peer,
-            ToPeer::Return(loan, result.clone().map(|()| clock.unwrap_or_default()).map_err(Refusal::Failed)),
-        );
+        let outcome = result.clone().map(|()| clock.unwrap_or_default()).map_err(Refusal::Failed);
+        self.tell(peer, ToPeer::Return { loan, outcome, two_sided });
         match by {
             Borrower::Stream(key) => {
                 self.end_head(key, result);

@@ -139,7 +139,10 @@ impl Worker {
             ToPeer::Withdraw(envelope, cause) => self.withdrawn(envelope, cause),
             ToPeer::Access(access) => self.serve(peer, *access),
             ToPeer::Lend(stream, loan) => self.lent(peer, stream, loan),
-            ToPeer::Return(loan, outcome) => self.returned(loan, outcome),
+            ToPeer::Return { loan, outcome, two_sided } => {
+                two_sided.then(|| self.expect_loan_send(loan));
+                self.returned(loan, outcome);
+            }
             ToPeer::Stop { explain } => self.take_stock(explain),
         }
     }
