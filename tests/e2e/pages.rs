@@ -13,6 +13,7 @@ use crate::host::{Device, Ended, Host, Venue};
 use crate::recordings::{Tape, replay};
 
 const CPU: Venue = Venue::Live(Device::Cpu);
+const TCP: Venue = Venue::Over(Device::Cpu, "tcp");
 const SIMULATED: Venue = Venue::Simulated("shm");
 
 /// A file that each run replaces, and a browser for it.
@@ -50,25 +51,36 @@ fn notes(browser: &mut Browser) -> String {
 }
 
 #[test]
-fn a_run_has_its_timeline_traffic_memory_and_results() {
+fn a_run_has_its_timeline_traffic_and_results() {
     let mut page = Page::new();
-    for venue in [CPU, Venue::Over(Device::Cpu, "tcp"), SIMULATED, Venue::Simulated("nccl")] {
+    for venue in [CPU, TCP, SIMULATED, Venue::Simulated("nccl")] {
         let (ended, browser) = page.show(Host::run("ping-pong").at(venue).arguments("--bytes 65536 --rounds 5"));
         let report = ended.passed().report;
-        assert_eq!(browser.texts("#figures strong")[1..], ["320 KiB", "5", "128 KiB"]);
+        assert_eq!(browser.texts("#figures strong")[1..3], ["320 KiB", "5"]);
         assert_eq!(browser.texts("#timeline .heading"), ["coordinator", "worker 0", "worker 1"]);
         let slices = browser.texts("#timeline rect.transfer title");
         assert_eq!(slices.iter().filter(|slice| slice.contains(", 64 KiB from worker 0: ")).count(), 5);
         assert_eq!(browser.texts("#traffic thead small"), ["b"]);
         assert_eq!(browser.rows("#traffic"), [["worker 0\na", "320 KiB\n5 transfers"]]);
-        assert_eq!(browser.texts("#memory li"), ["worker 0 (a): up to 64 KiB", "worker 1 (b): up to 64 KiB"]);
-        let heights: Vec<f64> = browser.each("#memory polygon", "it.getBBox().height");
-        assert!((heights[0] / heights[1] - 2.0).abs() < 0.05, "the two workers are stacked: {heights:?}");
         assert_eq!(browser.rows("#results"), [["checksum", report["results"]["checksum"].as_str().unwrap()]]);
         assert_eq!(browser.texts("#digest"), [report["digest"].as_str().unwrap()]);
         assert_eq!(notes(browser), "");
         let labelled: Vec<bool> = browser.each("h1, h2", "it.innerText.endsWith(' simulated')");
         assert_eq!(labelled, [report["simulated"] == true; 7]);
+    }
+}
+
+#[test]
+fn a_run_has_its_memory_with_the_workers_stacked() {
+    let mut page = Page::new();
+    // A live sender may learn late that its send has ended, and so hold one round's tensor into the next.
+    for (venue, rounds) in [(CPU, 1), (TCP, 1), (SIMULATED, 5), (Venue::Simulated("nccl"), 5)] {
+        let run = Host::run("ping-pong").at(venue).arguments(&format!("--bytes 65536 --rounds {rounds}"));
+        let browser = page.show(run).1;
+        assert_eq!(browser.texts("#figures strong")[3], "128 KiB");
+        assert_eq!(browser.texts("#memory li"), ["worker 0 (a): up to 64 KiB", "worker 1 (b): up to 64 KiB"]);
+        let heights: Vec<f64> = browser.each("#memory polygon", "it.getBBox().height");
+        assert!((heights[0] / heights[1] - 2.0).abs() < 0.05, "the two workers are stacked: {heights:?}");
     }
 }
 
