@@ -1,8 +1,9 @@
 //! What can be wrong as a job starts. Every node is told the cause.
 
-use std::fs;
 use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
+use std::time::Duration;
+use std::{fs, thread};
 
 use rustix::process::{Signal, kill_process};
 
@@ -40,10 +41,14 @@ fn a_node_that_never_comes_is_named() {
 #[test]
 fn a_signal_ends_the_wait_and_leaves_no_file() {
     let job = Job::on_loopback(2);
-    let waiting = job.node(0, ping_pong()).start();
-    eventually("the invitation", || job.invitations().len() == 1);
-    kill_process(waiting.pid(), Signal::TERM).unwrap();
-    job.finish(vec![waiting]).exited(130, "interrupted");
+    // The moments span the search for devices, and the start of the wait.
+    for moment in (0..100).map(|step| Duration::from_micros(100 * step)) {
+        let waiting = job.node(0, ping_pong()).start();
+        eventually("the invitation", || job.invitations().len() == 1);
+        thread::sleep(moment);
+        kill_process(waiting.pid(), Signal::TERM).unwrap();
+        job.finish(vec![waiting]).exited(130, "interrupted");
+    }
 }
 
 #[test]

@@ -80,6 +80,7 @@ super::pages! {
             Then("rdt-host run demo --sim"),
         ]),
         ("class Learner", &[Excerpt("tests/guests/programs/python/examples.py")]),
+        ("-- spin-in-actor", &[Changed("--timeout 1s", "--timeout 4s")]),
         ("--rounds 100000000", &[NotRun("a worker must be stopped from outside, which `silences.rs` does")]),
     ],
     formats: "docs/formats.md" [

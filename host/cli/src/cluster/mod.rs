@@ -5,10 +5,10 @@ mod machines;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
-use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 pub use machines::check_crosses;
+use parking_lot::{Mutex, MutexGuard};
 use rdt_core::Result;
 use rdt_core::coordinator::{Ending, Patience};
 use rdt_core::message::Channel;
@@ -22,10 +22,15 @@ use crate::machine::Machine;
 use crate::{STOPPER, compiling, subprocess};
 
 /// A process leads at most one job, from before its command until after its last output.
+///
+/// Listen for signals before taking it. A signal that nobody hears ends the process, and [`abandon`] needs the leader
+/// then, to remove the file with the job's secret.
 static LEADER: Mutex<Option<Leader>> = Mutex::new(None);
+/// Long enough for a thread that only looks whether there is a leader.
+const GLANCE: Duration = Duration::from_millis(500);
 
 pub fn leader() -> MutexGuard<'static, Option<Leader>> {
-    LEADER.lock().expect("a panic ends the process")
+    LEADER.lock()
 }
 
 /// What a node takes from its own command line.
@@ -41,6 +46,7 @@ pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
     let Some(mut meeting) = launcher::meeting(flags, own.patience)? else { return Ok(None) };
     meeting.join_timeout = meeting.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
     if meeting.rank == 0 {
+        let _listener = STOPPER.listen();
         *leader() = Some(Leader::open(meeting)?);
         return Ok(None);
     }
@@ -59,23 +65,25 @@ pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
 /// This machine or, on node 0, all those of the job.
 pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine> {
     let named = hardware.transport.as_deref();
-    if leader().is_some() {
-        named.and_then(registration).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
+    if leader().is_none() {
+        return Machine::choose(hardware, timeout);
     }
-    let own = Machine::choose(hardware, timeout)?;
-    let Some(leader) = &mut *leader() else { return Ok(own) };
-    let others = leader.gather(&STOPPER.listen(), &|note| say(Channel::Stderr, note))?;
+    named.and_then(registration).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
+    let (own, listener) = (Machine::choose(hardware, timeout)?, STOPPER.listen());
+    let mut leader = leader();
+    let leader = leader.as_mut().expect("only the end of the process takes the leader");
+    let others = leader.gather(&listener, &|note| say(Channel::Stderr, note))?;
     machines::merge(&[vec![own], others].concat(), named)
 }
 
 /// Tells the other nodes, if there are any, how the job has ended.
 pub fn dismiss(verdict: &Verdict) {
-    let leader = leader().take();
-    leader.into_iter().for_each(|leader| leader.dismiss(verdict, &STOPPER.listen()));
+    let (listener, leader) = (STOPPER.listen(), leader().take());
+    leader.into_iter().for_each(|leader| leader.dismiss(verdict, &listener));
 }
 
 /// For a process that is about to exit, whatever its main thread is doing.
 pub fn abandon(verdict: &Verdict) {
-    let leader = LEADER.try_lock().ok().and_then(|mut leader| leader.take());
+    let leader = LEADER.try_lock_for(GLANCE).and_then(|mut leader| leader.take());
     leader.into_iter().for_each(|leader| leader.part(verdict, &|| false));
 }

@@ -13,6 +13,8 @@ use crate::peer::Role::{A, B, C};
 pub fn outlive_a_node() -> Result<()> {
     rdt::start_workers(3)?;
     let (a, b, c) = (A.spawn()?, B.spawn()?, C.spawn()?);
+    // A signal kills a worker that is still starting.
+    a.ready()?.wait()?;
     let x = c.made(1, 4 << 20)?;
     b.check(&x, 1)?.get()?;
     c.check(b.make(2)?, 2)?.get()?;
