@@ -115,9 +115,12 @@ fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
 #[test]
 fn benches_of_different_traffic_are_a_warning_across_files_and_refused_in_one() {
     let bench = |flags| Host::command("bench --device cpu -b 4K -e 4K -n 2").flags(flags).passes().report;
-    let (base, new) = (bench(""), bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2"));
+    let (base, mut new) =
+        (bench(""), bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2"));
+    // A slower run would add a warning.
+    new["metrics"] = base["metrics"].clone();
     assert_eq!(
-        compare(&base, &new, "--threshold 1000000").each("warnings", "message"),
+        compare(&base, &new, "").each("warnings", "message"),
         [
             r#"the level was "managed", and is now "manual""#,
             r#"the operation was "fetch", and is now "read""#,

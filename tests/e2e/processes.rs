@@ -28,10 +28,22 @@ impl Process {
         })
     }
 
+    /// Workers come in the order of their start, which their ids do not give once those have wrapped around.
     pub fn children_of(parent: Pid) -> Vec<Self> {
         let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
         let all = names.filter_map(|name| Self::living(Pid::from_raw(name.to_str()?.parse().ok()?)?));
-        all.filter(|process| process.parent == parent.as_raw_nonzero().get()).collect()
+        let mut children = Vec::from_iter(all.filter(|process| process.parent == parent.as_raw_nonzero().get()));
+        children.sort_by_cached_key(Self::serial);
+        children
+    }
+
+    fn serial(&self) -> Option<u64> {
+        let variables = fs::read(format!("/proc/{}/environ", self.pid.as_raw_nonzero())).ok()?;
+        String::from_utf8_lossy(&variables)
+            .split('\0')
+            .find_map(|it| it.strip_prefix("RDT_WORKER_SERIAL="))?
+            .parse()
+            .ok()
     }
 
     pub fn is_gone(&self) -> bool {
