@@ -23,8 +23,8 @@ use crate::{STOPPER, compiling, subprocess};
 
 /// A process leads at most one job, from before its command until after its last output.
 ///
-/// Listen for signals before taking it. A signal that nobody hears ends the process, and [`abandon`] needs the leader
-/// then, to remove the file with the job's secret.
+/// Until the nodes have gathered, listen for signals before holding it. A signal that nobody hears ends the process,
+/// and [`abandon`] needs the leader then, to remove the file with the job's secret.
 static LEADER: Mutex<Option<Leader>> = Mutex::new(None);
 /// Long enough for a thread that only looks whether there is a leader.
 const GLANCE: Duration = Duration::from_millis(500);

@@ -48,10 +48,9 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
         }
         console.progress(rows.len() as u64, plan.sizes.len() as u64);
         let trial = Trial { memory, bytes, targets, copies, repeats: REPEATS };
-        let baseline = match &*cluster::leader() {
-            Some(leader) => leader.plain_copy(&trial)?,
-            None => subprocess::baseline(&transport, &trial)?,
-        };
+        // The lock is given back before a local baseline, so that a signal need not wait for it.
+        let across_nodes = cluster::leader().as_ref().map(|leader| leader.plain_copy(&trial));
+        let baseline = across_nodes.unwrap_or_else(|| subprocess::baseline(&transport, &trial))?;
         rows.push(Row::of(&plan, &record.tally, bytes, baseline));
     }
     rows.reverse();
