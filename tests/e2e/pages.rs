@@ -76,8 +76,9 @@ fn a_run_has_its_memory_with_the_workers_stacked() {
     // A live sender may learn late that its send has ended, and so hold one round's tensor into the next.
     for (venue, rounds) in [(CPU, 1), (TCP, 1), (SIMULATED, 5), (Venue::Simulated("nccl"), 5)] {
         let run = Host::run("ping-pong").at(venue).arguments(&format!("--bytes 65536 --rounds {rounds}"));
-        let browser = page.show(run).1;
-        assert_eq!(browser.texts("#figures strong")[3], "128 KiB");
+        let (ended, browser) = page.show(run);
+        ended.passed();
+        assert_eq!(browser.texts("#figures strong")[3..], ["128 KiB"]);
         assert_eq!(browser.texts("#memory li"), ["worker 0 (a): up to 64 KiB", "worker 1 (b): up to 64 KiB"]);
         let heights: Vec<f64> = browser.each("#memory polygon", "it.getBBox().height");
         assert!((heights[0] / heights[1] - 2.0).abs() < 0.05, "the two workers are stacked: {heights:?}");
