@@ -64,6 +64,8 @@ pub struct Network {
     pub interface: String,
     /// The fence timeout, which is also how long a connection may take to be made.
     pub patience: Duration,
+    /// Tensor bytes cross between nodes unencrypted, as `--plaintext` asks.
+    pub plaintext: bool,
 }
 
 impl Network {

@@ -54,7 +54,16 @@ impl Standpoint {
         let interface = all.iter().find(leads_out).map_or_else(|| "lo".into(), |interface| interface.0.clone());
         Gateway::open(door, brief.run, meeting.rank, doors, self.secret, patience).map_err(failed("open a socket"))?;
         let fabric = brief.hardware.fabric.clone();
-        Ok(Network { run: brief.run, node: meeting.rank, fabric, hosts, bind: self.bind, interface, patience })
+        Ok(Network {
+            run: brief.run,
+            node: meeting.rank,
+            fabric,
+            hosts,
+            bind: self.bind,
+            interface,
+            patience,
+            plaintext: false,
+        })
     }
 }
 

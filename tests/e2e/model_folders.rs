@@ -1,0 +1,1 @@
+//! Which files of a model folder are read.

@@ -1,0 +1,1 @@
+//! A run never destroys or mixes with files that the user has.

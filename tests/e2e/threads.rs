@@ -1,0 +1,1 @@
+//! A worker's threads do not grow with its peers.
