@@ -1,4 +1,4 @@
-//! What ten times the actors, tensors, refs, calls or frees cost, in time and in the memory of all processes.
+//! What ten times the actors, tensors, refs, calls or freed views cost, in time and in the memory of all processes.
 
 use std::time::Instant;
 
@@ -6,8 +6,16 @@ use crate::binary::{Document, command};
 use crate::row::{Row, Sample, Target, repeat};
 use crate::{Result, Settings, footprint};
 
-const FEW: [(&str, u64); 5] =
-    [("actors", 800), ("tensors", 50_000), ("refs", 30_000), ("calls", 50_000), ("frees", 30_000)];
+const FEW: [(&str, u64); 8] = [
+    ("actors", 800),
+    ("tensors", 50_000),
+    ("refs", 30_000),
+    ("calls", 50_000),
+    ("rows", 30_000),
+    ("columns", 30_000),
+    ("strides", 30_000),
+    ("lists", 10_000),
+];
 
 pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
     let folder = tempfile::TempDir::new()?;

@@ -56,6 +56,11 @@ fn refused(files: &[(&str, &str)]) -> Ended {
 }
 
 #[test]
+fn a_poll_makes_one_copy_and_tied_weights_move_once() {
+    crate::heavy_use::polls_make_one_copy_each(|| program("polling"));
+}
+
+#[test]
 fn values_arrive_as_they_were_sent_with_handles_nested_in_them() {
     let plain = json!({
         "null": null, "bools": [true, false], "numbers": [-3, 0.1, 1.5, 1e300], "text": "é \"😀\"\\\n",

@@ -2,10 +2,12 @@
 
 use std::time::{Duration, Instant};
 
+use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Signal, kill_process};
+use tempfile::TempDir;
 
 use crate::artifacts::GUEST;
-use crate::host::{Device, Ended, Host, Running, Venue};
+use crate::host::{Device, Ended, Host, Running, Venue, eventually};
 use crate::processes::Process;
 
 /// What the actors of the program `stuck` are doing. They are on workers 0, 1 and 2.
@@ -98,4 +100,64 @@ fn the_timeout_ends_an_exploration_and_blames_no_seed() {
     let report = host.timeout("500ms").finish().exited(1, "timed-out").of_kind("deadline").report;
     assert_eq!(report["runs"], 0);
     assert!(report["command"].is_null());
+}
+
+#[test]
+fn a_finding_is_the_error_although_a_timeout_or_a_hang_follows() {
+    for flags in ["--device cpu", "--sim", "--sim --max-steps 10000"] {
+        let mut running = Host::guest("race-and-hang").flags(flags).timeout("3s").start();
+        running.reach("raced");
+        let ended = running.finish().exited(1, "failed").of_kind("race").saying("driver.main");
+        assert!(ended.stderr.contains("error: race"));
+    }
+}
+
+#[test]
+fn a_finding_is_shown_while_the_run_goes_on_and_again_at_an_interrupt() {
+    let running = Host::guest("race-and-hang").on(Device::Cpu).start();
+    eventually("the finding", || running.stream("stderr").contains("it will fail with: race"));
+    kill_process(running.pid(), Signal::INT).unwrap();
+    running.finish().exited(130, "interrupted").saying("after a finding: race");
+}
+
+#[test]
+fn explore_ends_a_run_at_its_first_finding_and_so_does_the_command_that_it_prints() {
+    let found = Host::explore(&*GUEST).arguments("race-and-hang").finish().exited(1, "failed").of_kind("race");
+    assert!(found.report["simulation"]["steps"].as_u64().unwrap() < 200);
+    let again = Host::shell(found.report["command"].as_str().unwrap()).finish();
+    assert!(again.status.code() == Some(1) && again.stderr.contains("error: race"));
+}
+
+/// A run whose streams, given as in `1>&3`, lead to a pipe that is open and never read.
+fn unread(host: Host, streams: &str) -> (Running, TempDir) {
+    let folder = TempDir::new().unwrap();
+    let pipe = folder.path().join("pipe");
+    mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
+    let script = format!(r#"exec 3<>"$0"; exec "$@" {streams}"#);
+    (host.without_json().behind(&["sh", "-c", &script, pipe.to_str().unwrap()]).start(), folder)
+}
+
+#[test]
+fn the_timeout_ends_a_run_whose_output_nobody_reads() {
+    for (stream, flags, streams) in
+        [("stdout", "--device cpu", "1>&3"), ("stdout", "--sim", "1>&3"), ("stderr", "--device cpu", "1>&3 2>&3")]
+    {
+        let (running, _pipe) = unread(Host::guest("talk").arguments(stream).flags(flags).timeout("1s"), streams);
+        let ended = running.finish();
+        assert_eq!(ended.status.code(), Some(1));
+        assert!(stream == "stderr" || ended.stderr.contains("--timeout 1s") && ended.stderr.contains("was dropped"));
+    }
+}
+
+#[test]
+fn one_signal_ends_a_run_whose_output_nobody_reads() {
+    let (mut running, _pipe) = unread(Host::guest("talk").on(Device::Cpu).timeout("1h"), "1>&3");
+    running.reach("talking");
+    let blocked_in = format!("/proc/{}/wchan", running.pid().as_raw_nonzero());
+    // A kernel may hide where a process waits, and then it says 0.
+    let is_blocked = |place: String| place.contains("pipe_write") || place == "0";
+    eventually("a full pipe", || std::fs::read_to_string(&blocked_in).is_ok_and(is_blocked));
+    let workers = Process::children_of(running.pid());
+    kill_process(running.pid(), Signal::TERM).unwrap();
+    assert_eq!(running.finish_without(&workers).status.code(), Some(130));
 }

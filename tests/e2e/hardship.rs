@@ -105,6 +105,18 @@ fn too_few_descriptors_are_an_error_that_says_so() {
     assert_eq!(names_in(folder.path()), ["out"]);
 }
 
+#[test]
+fn a_limit_on_the_size_of_files_works_or_is_an_error_that_says_so() {
+    let within = |bytes: u64, host: Host| host.behind(&["prlimit", &format!("--fsize={bytes}"), "--core=0"]).finish();
+    for transport in ["shm", "host", "tcp"] {
+        within(64 << 20, sync().over(transport)).passed();
+    }
+    // Too little for the links between processes, and then for a pool.
+    within(100 << 10, sync()).exited(3, "error").saying("ulimit -f");
+    let large = Host::run("weight-sync").on(Device::Cpu).arguments("--size 100M --rounds 1");
+    within(64 << 20, large).exited(3, "error").saying("ulimit -f");
+}
+
 /// Each command, in a form that passes and prints. Their files go into `folder`.
 pub fn every_command(folder: &Path) -> Vec<Host> {
     let (tape, result) = (folder.join("run.rdt"), folder.join("run.json"));

@@ -52,6 +52,11 @@ fn ordinary_values_arrive_as_they_were_and_others_are_refused_by_their_place() {
 }
 
 #[test]
+fn a_poll_makes_one_copy_and_tied_weights_move_once() {
+    crate::heavy_use::polls_make_one_copy_each(|| program("polling"));
+}
+
+#[test]
 fn a_folder_that_node_cannot_load_from_is_refused_by_name() {
     let folder = written(&[("back\\slash/main.js", "")]);
     let ended = Host::command("build").within(&folder.path().join("back\\slash")).finish().exited(2, "error");

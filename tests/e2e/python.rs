@@ -61,6 +61,11 @@ fn no_argument_frame_or_exception_keeps_a_tensor_alive() {
 }
 
 #[test]
+fn a_poll_makes_one_copy_and_tied_weights_move_once() {
+    crate::heavy_use::polls_make_one_copy_each(|| program("polling"));
+}
+
+#[test]
 fn late_imports_and_source_lines_need_no_file_system() {
     passes_its_own_checks("runtime");
 }

@@ -69,3 +69,9 @@ fn the_waiter_of_a_killed_worker_hears_of_it_with_no_timeout() {
         assert_eq!(host.passes().report["metrics"]["notice"]["count"], 20);
     }
 }
+
+#[test]
+fn a_worker_whose_guest_computes_in_the_host_is_not_silent_on_any_node() {
+    let run = || Host::guest("compute-in-the-host").on(Device::Cpu).flags("--stall-timeout 500ms");
+    assert_eq!(crate::cluster::job::Job::on_loopback(2).run(|_| run()).passed().report["warnings"], json!([]));
+}

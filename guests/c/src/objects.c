@@ -63,9 +63,13 @@ rdt_error rdt__get(rdt_value pattern, rdt_value refs, rdt_get_options options) {
         TRY(rdt__fetch(&fetches.items[fetches.count], ref, (rdt_fetch_options){options.into, options.part}));
     }
     rdt_error unfinished = rdt__await(NULL, fetches.items, count, count, options.timeout);
-    // The caller has no op to abort, and the bytes must not land at some later time.
-    if (unfinished && options.into.type != RDT_IS_NULL)
-        rdt_op_abort(fetches.items[0]);
+    // The caller has no op to abort. After a timeout it may well ask again.
+    for (size_t i = 0; unfinished && i < count; i++) {
+        if (rdt_error_is(unfinished, "timeout"))
+            wit_op_park(HOST(fetches.items[i]));
+        else
+            rdt_op_abort(fetches.items[i]);
+    }
     TRY(unfinished);
     if (!many)
         return rdt__unpack_op(pattern, fetches.items[0]);

@@ -1,7 +1,7 @@
 // Actor classes, and the handles through which their actors are called.
 
-import * as actors from "rdt:host/actors@1.0.0";
-import type * as objects from "rdt:host/objects@1.0.0";
+import * as actors from "rdt:host/actors@1.1.0";
+import type * as objects from "rdt:host/objects@1.1.0";
 
 import { callable, list, options, text, u32 } from "./checks.ts";
 import { host, RdtError } from "./error.ts";

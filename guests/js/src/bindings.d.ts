@@ -1,7 +1,7 @@
 // The WIT as componentize-qjs presents it. A failed call throws an Error whose `payload` is the `error` resource.
 // An argument of the wrong type traps, so everything that a user gives goes through `checks.ts` first.
 
-declare module "rdt:host/errors@1.0.0" {
+declare module "rdt:host/errors@1.1.0" {
   export class Error {
     constructor(kind: string, message: string);
     kind(): string;
@@ -12,7 +12,7 @@ declare module "rdt:host/errors@1.0.0" {
   export function explainTrap(message: string): void;
 }
 
-declare module "rdt:host/tensors@1.0.0" {
+declare module "rdt:host/tensors@1.1.0" {
   export class Tensor {
     dtype(): string;
     shape(): bigint[];
@@ -41,8 +41,8 @@ declare module "rdt:host/tensors@1.0.0" {
   export function compute(nanoseconds: bigint): void;
 }
 
-declare module "rdt:host/objects@1.0.0" {
-  import type { Tensor } from "rdt:host/tensors@1.0.0";
+declare module "rdt:host/objects@1.1.0" {
+  import type { Tensor } from "rdt:host/tensors@1.1.0";
 
   export class Actor {
     id(): bigint;
@@ -76,6 +76,7 @@ declare module "rdt:host/objects@1.0.0" {
     status(): void;
     value(): Value;
     abort(): void;
+    park(): void;
     quiet(): Op;
     drop(): void;
   }
@@ -93,8 +94,8 @@ declare module "rdt:host/objects@1.0.0" {
   export function freed(view: Tensor): Op;
 }
 
-declare module "rdt:host/ops@1.0.0" {
-  import type { Op } from "rdt:host/objects@1.0.0";
+declare module "rdt:host/ops@1.1.0" {
+  import type { Op } from "rdt:host/objects@1.1.0";
 
   export function wait(ops: Op[], count: number, timeout: bigint | null): number[];
   export function timer(nanoseconds: bigint): Op;
@@ -102,8 +103,8 @@ declare module "rdt:host/ops@1.0.0" {
   export function now(): bigint;
 }
 
-declare module "rdt:host/actors@1.0.0" {
-  import type { Actor, PutOptions, Ref, Value } from "rdt:host/objects@1.0.0";
+declare module "rdt:host/actors@1.1.0" {
+  import type { Actor, PutOptions, Ref, Value } from "rdt:host/objects@1.1.0";
 
   export class Call {
     kind(): string;
@@ -134,8 +135,8 @@ declare module "rdt:host/actors@1.0.0" {
   export function invoke(target: Actor, method: string, value: Value, fetch: Ref[], options: InvokeOptions | null): Ref;
 }
 
-declare module "rdt:host/context@1.0.0" {
-  import type { Actor } from "rdt:host/objects@1.0.0";
+declare module "rdt:host/context@1.1.0" {
+  import type { Actor } from "rdt:host/objects@1.1.0";
 
   function words(): string[];
   export { words as arguments };
@@ -153,14 +154,14 @@ declare module "rdt:host/context@1.0.0" {
   export function cancelled(): boolean;
 }
 
-declare module "rdt:host/report@1.0.0" {
+declare module "rdt:host/report@1.1.0" {
   export function setResult(key: string, json: string): void;
   export function observe(metric: string, unit: string, amount: number): void;
   export function progress(done: bigint, total: bigint): void;
 }
 
-declare module "rdt:host/files@1.0.0" {
-  import type { Tensor } from "rdt:host/tensors@1.0.0";
+declare module "rdt:host/files@1.1.0" {
+  import type { Tensor } from "rdt:host/tensors@1.1.0";
 
   export class Input {
     static open(name: string): Input | null;
@@ -187,9 +188,9 @@ declare module "rdt:host/files@1.0.0" {
   }
 }
 
-declare module "rdt:host/safetensors@1.0.0" {
-  import type { Input, OutputFile } from "rdt:host/files@1.0.0";
-  import type { Tensor } from "rdt:host/tensors@1.0.0";
+declare module "rdt:host/safetensors@1.1.0" {
+  import type { Input, OutputFile } from "rdt:host/files@1.1.0";
+  import type { Tensor } from "rdt:host/tensors@1.1.0";
 
   export class Model {
     static open(source: Input): Model;
@@ -201,8 +202,8 @@ declare module "rdt:host/safetensors@1.0.0" {
   export function save(file: OutputFile, names: string[], tensors: Tensor[], metadata: [string, string][]): void;
 }
 
-declare module "rdt:host/faults@1.0.0" {
-  import type { Op } from "rdt:host/objects@1.0.0";
+declare module "rdt:host/faults@1.1.0" {
+  import type { Op } from "rdt:host/objects@1.1.0";
 
   export class Gate {
     static close(): Gate;
@@ -215,10 +216,10 @@ declare module "rdt:host/faults@1.0.0" {
   export function restartWorker(index: number): Op;
 }
 
-declare module "rdt:host/manual@1.0.0" {
-  import type { Gate } from "rdt:host/faults@1.0.0";
-  import type { Actor, Op } from "rdt:host/objects@1.0.0";
-  import type { AllocateOptions, Tensor } from "rdt:host/tensors@1.0.0";
+declare module "rdt:host/manual@1.1.0" {
+  import type { Gate } from "rdt:host/faults@1.1.0";
+  import type { Actor, Op } from "rdt:host/objects@1.1.0";
+  import type { AllocateOptions, Tensor } from "rdt:host/tensors@1.1.0";
 
   export class Stream {
     static create(): Stream;

@@ -1,6 +1,6 @@
 // What an actor can learn of its run.
 
-import * as context from "rdt:host/context@1.0.0";
+import * as context from "rdt:host/context@1.1.0";
 
 import { type Actor, wrapActor } from "./actor.ts";
 import { u32 } from "./checks.ts";

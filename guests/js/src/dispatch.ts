@@ -2,8 +2,8 @@
 
 /// <reference path="./bindings.d.ts" />
 
-import type * as actors from "rdt:host/actors@1.0.0";
-import type * as objects from "rdt:host/objects@1.0.0";
+import type * as actors from "rdt:host/actors@1.1.0";
+import type * as objects from "rdt:host/objects@1.1.0";
 
 import { explainOverflowAhead, host, RdtError, toHost } from "./error.ts";
 import { endCall } from "./handle.ts";

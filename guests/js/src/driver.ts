@@ -1,6 +1,6 @@
 // `rdt.main`, and the words after `--`.
 
-import * as context from "rdt:host/context@1.0.0";
+import * as context from "rdt:host/context@1.1.0";
 
 import { callable, misfit, options } from "./checks.ts";
 import { RdtError } from "./error.ts";

@@ -1,6 +1,6 @@
 // Errors on their way in from the host, and out to it.
 
-import * as errors from "rdt:host/errors@1.0.0";
+import * as errors from "rdt:host/errors@1.1.0";
 import { exit } from "wasi:cli/exit@0.2.0";
 
 import { text } from "./checks.ts";

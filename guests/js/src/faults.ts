@@ -1,7 +1,7 @@
 // Faults that a workload brings about itself, to test what survives them. They work live and simulated.
 // A worker's index counts modulo the number of workers.
 
-import * as faults from "rdt:host/faults@1.0.0";
+import * as faults from "rdt:host/faults@1.1.0";
 
 import { u32 } from "./checks.ts";
 import { host } from "./error.ts";

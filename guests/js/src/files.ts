@@ -1,6 +1,6 @@
 // The files named by `--input` and `--output`. A workload can reach no others.
 
-import * as files from "rdt:host/files@1.0.0";
+import * as files from "rdt:host/files@1.1.0";
 
 import { type Bytes, bytes, type Integer, text, u64 } from "./checks.ts";
 import { host } from "./error.ts";

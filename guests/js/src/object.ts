@@ -1,11 +1,11 @@
 // Objects, and the refs that lead to them.
 
-import * as objects from "rdt:host/objects@1.0.0";
+import * as objects from "rdt:host/objects@1.1.0";
 
 import { flag, list, options, text } from "./checks.ts";
 import { fromHost, host } from "./error.ts";
 import { briefly, CELL, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
-import { Awaitable, gather, Op, type Outcome, timeoutOf, type WaitOptions, whenEnded } from "./op.ts";
+import { Awaitable, gather, giveUp, Op, type Outcome, timeoutOf, type WaitOptions, whenEnded } from "./op.ts";
 import { unpack } from "./payload/read.ts";
 import { pack, tensorsIn } from "./payload/write.ts";
 import { INSPECT } from "./runtime/inspect.ts";
@@ -54,28 +54,22 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
 
   /**
    * Waits for the object, as `await` does, and gives it with this actor's own copy of its tensors. Each get is another
-   * transfer. The actor that made the object gets its own, read-only, tensors back. With `into`, a timeout or a
-   * cancel aborts the fetch.
+   * transfer. The actor that made the object gets its own, read-only, tensors back. After a timeout the same get
+   * takes up the copy where it is, so a loop that polls makes only one.
    */
   get(given?: FetchOptions & WaitOptions): Promise<T> {
     const timeout = given && timeoutOf(options(given, ["into", "timeout"]));
     const into = given?.into;
     const op = new Op(start(this, undefined, into), decoded);
     const outcome = into ? decodedFor(keysOf(into)) : decoded;
-    const got = whenEnded([op], 1, timeout, () => {
+    const read = (): T => {
       try {
         return outcome(raw(op)) as T;
       } finally {
         op[Symbol.dispose]();
       }
-    });
-    if (!into) return got;
-    return got.catch((error: unknown) => {
-      // The caller has no op to abort, and the bytes must not land at some later time.
-      op[CELL].raw?.abort();
-      op[Symbol.dispose]();
-      throw error;
-    });
+    };
+    return whenEnded([op], 1, timeout, read, giveUp);
   }
 
   /** Starts a `get`. */

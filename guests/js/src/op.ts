@@ -1,10 +1,10 @@
 // Things that end later, and waiting for them.
 
-import type * as objects from "rdt:host/objects@1.0.0";
-import * as ops from "rdt:host/ops@1.0.0";
+import type * as objects from "rdt:host/objects@1.1.0";
+import * as ops from "rdt:host/ops@1.1.0";
 
 import { list, nanoseconds, options, u32 } from "./checks.ts";
-import { fromHost, host } from "./error.ts";
+import { fromHost, host, RdtError } from "./error.ts";
 import { CELL, Handle, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
 import { INSPECT } from "./runtime/inspect.ts";
 import { watch } from "./runtime/loop.ts";
@@ -26,12 +26,20 @@ export function timeoutOf({ timeout }: WaitOptions): bigint | undefined {
   return timeout === undefined ? undefined : nanoseconds("timeout", timeout);
 }
 
-/** A promise of what `read` gives once `count` of the ops have ended. */
+/** For the fetch of a get whose wait has failed, since its caller has no op. After a timeout it may well ask again. */
+export function giveUp(fetch: Op<unknown>, error: unknown): void {
+  if (error instanceof RdtError && error.kind === "timeout") fetch[CELL].raw?.park();
+  else fetch[CELL].raw?.abort();
+  fetch[Symbol.dispose]();
+}
+
+/** A promise of what `read` gives once `count` of the ops have ended. If the wait fails, `leave` is given each op. */
 export function whenEnded<T>(
   waited: readonly Op<unknown>[],
   count: number,
   timeout: bigint | undefined,
   read: (positions: number[]) => T,
+  leave?: (op: Op<unknown>, error: unknown) => void,
 ): Promise<T> {
   return new Promise((resolve, fail) => {
     // The host answers these at once, and the loop need not know of them.
@@ -40,7 +48,10 @@ export function whenEnded<T>(
       ops: waited,
       count,
       timeout,
-      fail,
+      fail(error) {
+        if (leave) for (const op of waited) leave(op, error);
+        fail(error);
+      },
       end(positions) {
         try {
           resolve(read(positions));
@@ -165,7 +176,7 @@ export function wait(
 
 /** Waits for ops that the SDK made, reads them all or fails with the first error, and releases them. */
 export function gather<T>(made: Op<unknown>[], timeout: bigint | undefined, read: Outcome<T>): Promise<T[]> {
-  return whenEnded(made, made.length, timeout, () => made.map((op) => read(raw(op)))).finally(() => {
+  return whenEnded(made, made.length, timeout, () => made.map((op) => read(raw(op))), giveUp).finally(() => {
     for (const op of made) op[Symbol.dispose]();
   });
 }

@@ -1,6 +1,6 @@
 // Results, metrics and progress. Any actor may report.
 
-import * as report from "rdt:host/report@1.0.0";
+import * as report from "rdt:host/report@1.1.0";
 
 import { callable, type Integer, misfit, text, u64 } from "./checks.ts";
 import { host, RdtError } from "./error.ts";

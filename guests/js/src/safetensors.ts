@@ -1,6 +1,6 @@
 // The safetensors format.
 
-import * as safetensors from "rdt:host/safetensors@1.0.0";
+import * as safetensors from "rdt:host/safetensors@1.1.0";
 
 import { type Integer, misfit, text, u64 } from "./checks.ts";
 import type { Dtype } from "./dtype.ts";

@@ -1,7 +1,7 @@
 // Views of device memory.
 
-import * as objects from "rdt:host/objects@1.0.0";
-import * as tensors from "rdt:host/tensors@1.0.0";
+import * as objects from "rdt:host/objects@1.1.0";
+import * as tensors from "rdt:host/tensors@1.1.0";
 
 import { type Bytes, bytes, type Integer, list, misfit, nanoseconds, options, text, u32, u64 } from "./checks.ts";
 import { type Dtype, dtypeOf, TYPED_ARRAYS, type TypedArray } from "./dtype.ts";

@@ -143,6 +143,7 @@ contents! {
         fn status[op]() => op.status()?;
         fn value[op]() => op.value()?;
         fn abort[op]() => op.abort();
+        fn park[op]() => op.park();
         fn quiet[op]() => op.quiet()?;
         fn wait[op](timeout: Option<u64>) => drop(ops::wait(&[op], 1, timeout)?);
     }

@@ -8,7 +8,7 @@ from typing import Any, TypeVar, overload
 from . import _wit
 from ._actors import Actor
 from ._checks import integer, patience, wrong_type
-from ._errors import CancelledError, Error, TimeoutError
+from ._errors import Error, TimeoutError
 from ._objects import Ref, fetch_options
 from ._ops import Op
 from ._targets import handles, has_keys, in_order_of, tensors_in
@@ -29,6 +29,8 @@ def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
     Given a list of refs or ops, it starts every fetch, waits for all, and returns their values or raises the first
     error. `into` fetches one object in place: it is a tensor or a structure of tensors, paired by key if it has keys
     and otherwise in order.
+
+    After a `TimeoutError`, the same `get` takes up the copy where it is, so a loop that polls makes only one.
     """
     op: _wit.Op | None
     try:
@@ -37,7 +39,11 @@ def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
             return _get_into(refs, into, limit)
         if type(refs) is Ref:
             op = refs._handle.fetch(None)
-            op.wait(limit)
+            try:
+                op.wait(limit)
+            except Error as unfinished:
+                _give_up(op, unfinished)
+                raise
             return op.value().unpack()
         return _get_all([refs], limit)[0] if isinstance(refs, Op) else _get_all(refs, limit)
     except Error as error:
@@ -46,14 +52,29 @@ def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
         raise
 
 
+def _give_up(fetch: _wit.Op, error: Error) -> None:
+    """For the fetch of a get whose wait has failed, since its caller has no op. After a timeout it may well ask again."""
+    if isinstance(error, TimeoutError):
+        fetch.park()
+    else:
+        fetch.abort()
+
+
 def _get_all(refs: Iterable[Ref[V] | Op[V]], limit: int | None) -> list[V]:
     if isinstance(refs, (str, dict)) or not isinstance(refs, Iterable):
         raise wrong_type("what rdt.get is given", "a ref, an op or a list of them", refs)
-    ops = [item.fetch() if isinstance(item, Ref) else item for item in refs]
+    items = list(refs)
+    ops = [item.fetch() if isinstance(item, Ref) else item for item in items]
     for op in ops:
         if not isinstance(op, Op):
             raise wrong_type("each item that rdt.get is given", "a ref or an op", op)
-    _wit.wait([op._handle for op in ops], len(ops), limit)
+    try:
+        _wit.wait([op._handle for op in ops], len(ops), limit)
+    except Error as error:
+        for item, op in zip(items, ops, strict=True):
+            if item is not op:
+                _give_up(op._handle, error)
+        raise
     return [op._outcome() for op in ops]
 
 
@@ -72,9 +93,8 @@ def _get_into(ref: Ref[V], into: object, limit: int | None) -> V:
         op = ref.fetch(into=into)._handle
     try:
         op.wait(limit)
-    except (TimeoutError, CancelledError):
-        # The caller has no op to abort, and the bytes must not land at some later time.
-        op.abort()
+    except Error as error:
+        _give_up(op, error)
         raise
     value: V = op.value().unpack()
     return value

@@ -96,10 +96,11 @@ impl<T: DeserializeOwned> Ref<T> {
         self.fetch()?.get()
     }
 
-    /// Like [`get`](Self::get), but fails with `timeout` after a time.
+    /// Like [`get`](Self::get), but fails with `timeout` after a time. The next get takes up the copy where it is, so a
+    /// loop that polls makes only one.
     pub fn get_timeout(&self, timeout: Duration) -> Result<T> {
         let op = self.fetch()?;
-        op.await_end(Some(timeout))?;
+        op.await_end(Some(timeout)).inspect_err(|error| op.give_up(error))?;
         op.into_outcome()
     }
 
@@ -109,16 +110,15 @@ impl<T: DeserializeOwned> Ref<T> {
         self.get_into_within(targets, None)
     }
 
-    /// Like [`get_into`](Self::get_into), but after a time it aborts the fetch and fails with `timeout`.
-    /// If bytes were moving, the targets stay `busy` until those have stopped.
+    /// Like [`get_into`](Self::get_into), but fails with `timeout` after a time. If bytes were moving, the targets stay
+    /// `busy` until those have landed, and the next get into them takes up that copy. Otherwise the fetch is aborted.
     pub fn get_into_timeout(&self, targets: &(impl Serialize + ?Sized), timeout: Duration) -> Result<T> {
         self.get_into_within(targets, Some(timeout))
     }
 
     fn get_into_within(&self, targets: &(impl Serialize + ?Sized), timeout: Option<Duration>) -> Result<T> {
         let op = self.fetch_into(targets)?;
-        // The caller has no op to abort, and the bytes must not land at some later time.
-        op.await_end(timeout).inspect_err(|_| op.abort())?;
+        op.await_end(timeout).inspect_err(|error| op.give_up(error))?;
         op.into_outcome()
     }
 
@@ -242,6 +242,6 @@ fn get_all_within<'a, T: DeserializeOwned + 'a>(
     timeout: Option<Duration>,
 ) -> Result<Vec<T>> {
     let ops: Vec<_> = refs.into_iter().map(Ref::fetch).collect::<Result<_>>()?;
-    wait(&ops, ops.len(), timeout)?;
+    wait(&ops, ops.len(), timeout).inspect_err(|error| ops.iter().for_each(|op| op.give_up(error)))?;
     ops.into_iter().map(Op::into_outcome).collect()
 }

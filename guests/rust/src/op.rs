@@ -4,9 +4,9 @@ use std::fmt;
 use std::rc::Rc;
 use std::time::Duration;
 
-use crate::Result;
 use crate::bindings::{objects, ops};
 use crate::payload::Keys;
+use crate::{Error, Result};
 
 /// Something that ends later, with a `T` or an error. It outlives the call that began it.
 ///
@@ -85,6 +85,11 @@ impl<T> Op<T> {
     pub(crate) fn await_end(&self, timeout: Option<Duration>) -> Result<()> {
         ops::wait(&[&self.handle], 1, timeout.map(nanoseconds))?;
         Ok(())
+    }
+
+    /// For the fetch of a get whose wait has failed, since its caller has no op. After a timeout it may well ask again.
+    pub(crate) fn give_up(&self, error: &Error) {
+        if error.kind() == "timeout" { self.handle.park() } else { self.abort() }
     }
 
     pub(crate) fn into_outcome(self) -> Result<T> {

@@ -268,6 +268,9 @@ pub struct Simulator {
     /// Count a run as hung after this many steps [default: 2000000 in explore, and none in run]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = SIMULATOR)]
     pub max_steps: Option<u64>,
+    /// End the run at its first finding, as explore always does
+    #[arg(long, help_heading = SIMULATOR)]
+    pub fail_fast: bool,
 }
 
 #[derive(Debug, Args)]

@@ -10,8 +10,12 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rdt_core::id::ActorId;
 use rdt_core::message::{Channel, Notice};
 
+use crate::blocked_output;
+
 /// Shorter runs show no bar.
 const SHOW_AFTER: Duration = Duration::from_millis(700);
+/// A run that ends this soon after a finding shows it only once, as its error.
+const SHOW_FINDING_AFTER: Duration = Duration::from_secs(1);
 const REDRAW: Duration = Duration::from_millis(120);
 
 /// Replaces each character that a terminal would obey.
@@ -56,6 +60,10 @@ pub fn printed(outcome: io::Result<()>) {
 
 /// The exit code of a command that has printed all that it had to.
 pub fn unless_lost(code: u8) -> u8 {
+    if blocked_output::stdout_was_cut() {
+        say(Channel::Stderr, "error: nothing was reading standard output, so the rest of it was dropped");
+        return if code == 0 { 3 } else { code };
+    }
     let Some(error) = LOSS.get() else { return code };
     say(Channel::Stderr, &format!("error: cannot write to standard output: {error}"));
     3
@@ -82,6 +90,8 @@ pub struct Console {
     json: bool,
     /// Dropping the sender ends the thread that draws.
     drawer: Option<(mpsc::Sender<()>, std::thread::JoinHandle<()>)>,
+    /// Dropping the sender keeps the finding from being shown.
+    finding: OnceLock<mpsc::Sender<()>>,
 }
 
 fn style(template: &str) -> ProgressStyle {
@@ -104,7 +114,7 @@ impl Console {
             };
             std::thread::Builder::new().name("progress".into()).spawn(draw).ok().map(|thread| (alive, thread))
         });
-        Self { bar, json, drawer: drawer.flatten() }
+        Self { bar, json, drawer: drawer.flatten(), finding: OnceLock::new() }
     }
 
     pub fn stage(&self, name: &str) {
@@ -134,9 +144,25 @@ impl Console {
         self.bar.set_position(done);
     }
 
+    /// The run may never end by itself, and its user must learn of the finding all the same.
+    fn show_soon(&self, finding: String) -> mpsc::Sender<()> {
+        let ((alive, ended), bar) = (mpsc::channel(), self.bar.clone());
+        let show = move || {
+            if ended.recv_timeout(SHOW_FINDING_AFTER) == Err(RecvTimeoutError::Timeout) {
+                bar.suspend(|| {
+                    say(Channel::Stderr, &format!("note: the run goes on, but it will fail with: {finding}"))
+                });
+            }
+        };
+        // Without the thread, the finding is still shown at the run's end.
+        let _ = std::thread::Builder::new().name("finding".into()).spawn(show);
+        alive
+    }
+
     pub fn show(&self, notice: Notice) {
         match notice {
             Notice::Journal(_) => {}
+            Notice::Finding(message) => _ = self.finding.get_or_init(|| self.show_soon(message)),
             Notice::Progress { done, total } => self.progress(done, total),
             Notice::Line { actor, channel, text } => {
                 let line = if actor.id == ActorId::DRIVER { text } else { format!("[{}] {text}", actor.name) };
@@ -148,6 +174,7 @@ impl Console {
 
 impl Drop for Console {
     fn drop(&mut self) {
+        self.finding.take();
         if let Some((alive, thread)) = self.drawer.take() {
             drop(alive);
             let _ = thread.join();

@@ -158,6 +158,10 @@ impl Document {
         let Record { workload, seed, elapsed, ending, tally, fabric, venue_keys, .. } = record;
         let mut verdict = Verdict::of(ending);
         verdict.error.iter_mut().for_each(|(_, message)| {
+            // A signal keeps its exit code, so the finding cannot be the error.
+            if let (Ending::Interrupted, Some(first)) = (ending, tally.findings.first()) {
+                *message += &format!(", after a finding: {}", first.message);
+            }
             *message += &waits(tally);
             if let more @ 1.. = tally.findings.len().saturating_sub(1) {
                 *message += &format!("\n  and {}; see --json", count(more, "more finding"));

@@ -117,6 +117,9 @@ impl Stage {
             outputs: request.outputs.keys().cloned().zip(stagings.iter().map(Staging::output)).collect(),
         };
         console.stage("running");
+        if let Some(timeout) = request.timeout {
+            crate::blocked_output::give_up_after(timeout);
+        }
         Ok(Self { workload, component, recorder: None, environment, limits, console, start, stagings, listener })
     }
 

@@ -10,6 +10,7 @@
 //! ```
 
 mod arguments;
+mod blocked_output;
 mod building;
 mod cluster;
 mod commands;

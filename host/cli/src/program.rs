@@ -1,24 +1,27 @@
 //! From the command line to the exit code.
 
 use std::ffi::OsString;
-use std::sync::LazyLock;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
 
 use clap::Parser;
 use rdt_core::Kind;
 use rdt_core::coordinator::Ending;
 use rdt_runtime::Stopper;
 use serde_json::json;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
 use crate::cluster::Own;
 use crate::document::{Document, Verdict};
-use crate::{cluster, commands, console, report, subprocess};
+use crate::{blocked_output, cluster, commands, console, report, subprocess};
 
 pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
 pub fn main() -> u8 {
+    // A write past `ulimit -f` then fails like any other, and is reported with its cause.
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).expect("this signal can be caught");
     let filter = EnvFilter::builder().with_default_directive(tracing_subscriber::filter::LevelFilter::WARN.into());
     tracing_subscriber::fmt()
         .with_env_filter(filter.with_env_var("RDT_LOG").from_env_lossy())
@@ -91,6 +94,7 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
     let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
     std::thread::Builder::new().name("signals".into()).spawn(move || {
         for _ in &mut signals {
+            blocked_output::give_up_after(Duration::ZERO);
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
                 console::clear_line();

@@ -71,7 +71,7 @@ impl Recorder {
             Notice::Line { actor, channel, text } => self.scribe.add(|bytes| {
                 push(bytes, Tag::Line, |body| body.put((actor.id.0, &*actor.name, channel.descriptor(), text)));
             }),
-            Notice::Progress { .. } => {}
+            Notice::Progress { .. } | Notice::Finding(_) => {}
         }
     }
 

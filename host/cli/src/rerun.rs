@@ -27,6 +27,8 @@ pub struct Rerun {
     max_steps: u64,
     #[serde(default)]
     spared: Vec<u32>,
+    #[serde(default)]
+    fail_fast: bool,
 }
 
 struct Deadline<'a>(&'a (dyn Fn() -> bool + Sync));
@@ -52,6 +54,7 @@ impl Rerun {
             memory: plan.memory,
             patience: (plan.patience.stall, plan.patience.fence),
             spared: plan.spared.clone(),
+            fail_fast: plan.fail_fast,
             max_steps: plan.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
         })
     }
@@ -81,6 +84,7 @@ impl Rerun {
             limits,
             patience: Patience { stall: self.patience.0, fence: self.patience.1 },
             max_steps: Some(self.max_steps),
+            fail_fast: self.fail_fast,
         };
         let course = self.deviations.map_or(Some(Course::Seeded), |text| text.parse().ok().map(Course::Scripted))?;
         let outcome = rdt_sim::run(&plan, self.seed, course, &Deadline(is_late));

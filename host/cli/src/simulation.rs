@@ -53,6 +53,7 @@ pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) 
         limits: stage.limits,
         patience: request.patience,
         max_steps: simulator.max_steps,
+        fail_fast: simulator.fail_fast,
     }
 }
 

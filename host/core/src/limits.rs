@@ -57,6 +57,8 @@ limits! {
     PendingOps, "pending-ops", 2 * M, G;
     PayloadBytes, "payload-bytes", 256 * M, G;
     QueuedBytes, "queued-bytes", 256 * M, 1024 * G;
+    /// The payloads that one caller has queued at one actor. Past it the caller waits.
+    CallBytes, "call-bytes", 64 * M, 1024 * G;
     /// JSON parsers refuse more than 128 levels, and a document or a recording adds a few of its own.
     Nesting, "nesting", 100, 120;
     NameBytes, "name-bytes", 4 * K, M;
@@ -75,7 +77,7 @@ limits! {
     Notifications, "notifications", M, G;
 }
 
-/// Each is well above real use. Past one, a request is refused at once with a `limit` error.
+/// Each is well above real use. Past one, a request is refused at once with a `limit` error, or waits.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Limits([u64; Limit::ALL.len()]);
 

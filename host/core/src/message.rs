@@ -60,6 +60,13 @@ pub(crate) fn run_over() -> Error {
     Kind::Killed.error("the run is over")
 }
 
+/// News that an actor is dead, or certain to die.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Death {
+    pub actor: ActorId,
+    pub cause: Error,
+}
+
 /// What a worker is told of a ref along with its grant, so that it can fetch without asking.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Standing {
@@ -129,6 +136,8 @@ pub struct Call {
     pub returns: PutOptions,
     /// The slots that a constructor waits for.
     pub slots: u32,
+    /// The payload bytes that it keeps in memory while it is queued, or 0 if they are too few to count.
+    pub weight: u64,
     /// What its caller knew to have ended.
     pub clock: Clock,
 }
@@ -206,6 +215,8 @@ pub enum Notice {
         done: u64,
         total: u64,
     },
+    /// The message of the run's first finding, which will be its error.
+    Finding(String),
     /// Entries for the run's recording or trace, which the core does not read.
     Journal(#[serde(with = "payload")] Arc<[u8]>),
 }
@@ -295,6 +306,8 @@ pub enum Fault {
 pub enum Command {
     Kill(ActorId),
     Lookup(String),
+    /// Is answered once the asker's calls to this actor leave room for more.
+    AwaitRoom(ActorId),
     /// For the worker of this index.
     Fault(Fault, u32),
 }
@@ -324,6 +337,8 @@ pub enum ToCoordinator {
         cause: Error,
         objects: Vec<ObjectId>,
     },
+    /// A peer has told the sender of this death.
+    HeardOf(Death),
     /// A dead actor's device work has ended.
     Drained(ActorId),
     /// The sender's targets are ready for a two-sided transfer from the passage's peer.
@@ -352,6 +367,8 @@ pub enum ToCoordinator {
     /// Wants the outcome of a ref that was granted nested in another object.
     Ask(ObjectId),
     Free(ObjectId),
+    /// The sender keeps a copy of this object without holding it, and wants `Evict` at its end.
+    Cached(ObjectId),
     /// Answers `Revoke`: this worker reads the object no more.
     Revoked(ObjectId),
     /// The sender's pool is full. It wants every free that is under way to reach it.
@@ -401,6 +418,10 @@ pub enum ToWorker {
         cause: Error,
     },
     Kill(ActorId, Error),
+    /// The deaths since the last such message. It comes before any other that could tell of them.
+    Deaths(Vec<Death>),
+    /// Answers `Cached`: nobody can fetch the object any more.
+    Evict(ObjectId),
     /// Open a link to this worker.
     Meet(WorkerId),
     /// Answers `Connect`, and comes again when the peer dies.

@@ -7,7 +7,7 @@ const GAMMA: u64 = 0x9e37_79b9_7f4a_7c15;
 
 /// The SplitMix64 finalizer of `word`, moved by its position.
 #[inline]
-fn mix(word: u64, index: u64) -> u64 {
+pub(crate) fn mix(word: u64, index: u64) -> u64 {
     let mut z = word.wrapping_add(index.wrapping_add(1).wrapping_mul(GAMMA));
     z = (z ^ (z >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     z = (z ^ (z >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

@@ -7,11 +7,12 @@
 use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, ObjectId, StreamKey};
-use crate::message::Address;
+use crate::message::{Address, Death};
 use crate::order::{Act, Clock};
 use crate::tensor::Layout;
 use crate::work::Memory;
@@ -70,6 +71,8 @@ pub enum ToPeer {
         /// Whether the coordinator has ordered a send of it.
         two_sided: bool,
     },
+    /// Those that the sender has learnt of since its last message.
+    Deaths(Vec<Death>),
     /// The run is ending, as the coordinator will say. Take stock now, because what follows ends your transfers.
     Stop {
         explain: bool,

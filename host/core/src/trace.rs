@@ -21,6 +21,11 @@ pub enum Note {
         memory: Memory,
         range: Range<u64>,
     },
+    /// The end of an allocation is released, and the rest stays.
+    Trimmed {
+        memory: Memory,
+        range: Range<u64>,
+    },
     /// This work is to move bytes for a fetch.
     Moving {
         fetch: OpId,

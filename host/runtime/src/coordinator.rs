@@ -139,6 +139,10 @@ impl Run<'_> {
             match action {
                 Action::Start(worker, crew) => self.start(worker, crew),
                 Action::Send(WorkerId::DRIVER, message) => self.driver.receive(message),
+                Action::Send(worker, message) if self.processes.answers_for(worker, &message) => {
+                    self.watch.heard(worker);
+                    self.coordinator.handle_message(worker, ToCoordinator::Pong);
+                }
                 Action::Send(worker, message) => match self.leader_of(worker) {
                     Some(leader) => leader.pass(worker, message),
                     None => self.processes.send(worker, &message),

@@ -19,6 +19,7 @@ pub(crate) struct Link {
     other: Bell,
     unsent: Buffer,
     received: Buffer,
+    has_received: bool,
 }
 
 impl Link {
@@ -29,7 +30,7 @@ impl Link {
         let mapping = Arc::new(mapping);
         let [outward, inward] =
             [first, !first].map(|upper| Ring::new(mapping.clone(), usize::from(upper) * Ring::BYTES));
-        Self { outward, inward, other, unsent: Buffer::default(), received: Buffer::default() }
+        Self { outward, inward, other, unsent: Buffer::default(), received: Buffer::default(), has_received: false }
     }
 
     /// Adds a message to the next [`Self::flush`].
@@ -62,7 +63,12 @@ impl Link {
 
     /// The next whole message that [`Self::fill`] has taken in.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
-        self.received.pop()
+        self.received.pop().inspect(|_| self.has_received = true)
+    }
+
+    /// Whether any message has come so far.
+    pub fn has_received(&self) -> bool {
+        self.has_received
     }
 }
 
@@ -74,6 +80,7 @@ mod tests {
     #[test]
     fn messages_larger_than_the_ring_arrive_in_order_with_both_ends_asleep_between_turns() {
         let near = Mesh::create().unwrap();
+        near.make_room(65535).unwrap();
         let far = Mesh::join(near.file(), 65535).unwrap();
         let (mut sender, sender_bell) = (near.link(65535).unwrap(), near.own_bell().unwrap());
         let (mut receiver, receiver_bell) = (far.link(0).unwrap(), far.own_bell().unwrap());

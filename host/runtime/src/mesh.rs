@@ -1,12 +1,12 @@
 //! One sparse file in memory that holds the bell of every process of a run, and the link of every pair.
 //!
 //! Each has a place that follows from serial numbers, so two processes need no handshake to reach each other.
-//! Only what is written takes room.
+//! Only what is written takes room. The file is no longer than the processes so far need, since `ulimit -f` bounds it.
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rdt_transport::mapping::{Mapping, memory_file};
+use rdt_transport::mapping::{Mapping, memory_file, resize};
 use rustix::fs::FallocateFlags;
 
 use crate::bell::Bell;
@@ -14,12 +14,16 @@ use crate::link::Link;
 
 /// The largest page of any machine.
 const PAGE: u64 = 64 << 10;
-const PROCESSES: u64 = 1 << 16;
 const LINK_BYTES: u64 = (Link::BYTES as u64).next_multiple_of(PAGE);
-const BYTES: u64 = link_place(PROCESSES, 0);
 
-const fn link_place(later: u64, earlier: u64) -> u64 {
-    PROCESSES * PAGE + (later * (later + 1) / 2 + earlier) * LINK_BYTES
+/// A process's bell is where its link to itself would be.
+fn link_place(later: usize, earlier: usize) -> u64 {
+    (later as u64 * (later as u64 + 1) / 2 + earlier as u64) * LINK_BYTES
+}
+
+/// The length of a file that has room for a process, and for all before it.
+fn length_for(process: usize) -> u64 {
+    link_place(process + 1, 0)
 }
 
 /// The mesh as one process sees it. Processes go by their serial numbers.
@@ -32,14 +36,19 @@ pub(crate) struct Mesh {
 impl Mesh {
     /// The coordinator's.
     pub fn create() -> io::Result<Self> {
-        Ok(Self { file: memory_file("rdt-mesh", BYTES)?, own: 0 })
+        Ok(Self { file: memory_file("rdt-mesh", length_for(0))?, own: 0 })
     }
 
     pub fn join(file: impl AsFd, own: usize) -> io::Result<Self> {
-        if rustix::fs::fstat(&file)?.st_size as u64 != BYTES || own as u64 >= PROCESSES {
+        if own > u16::MAX.into() || (rustix::fs::fstat(&file)?.st_size as u64) < length_for(own) {
             return Err(io::Error::other("this is not a link to a coordinator"));
         }
         Ok(Self { file: file.as_fd().try_clone_to_owned()?, own })
+    }
+
+    /// The node does this before it starts a process. Their numbers only rise.
+    pub fn make_room(&self, process: usize) -> io::Result<()> {
+        resize(&self.file, length_for(process))
     }
 
     pub fn file(&self) -> BorrowedFd<'_> {
@@ -51,11 +60,11 @@ impl Mesh {
     }
 
     fn bell(&self, process: usize) -> io::Result<Bell> {
-        Mapping::at(&self.file, process as u64 * PAGE, Bell::BYTES, true).map(Bell::new)
+        Mapping::at(&self.file, link_place(process, process), Bell::BYTES, true).map(Bell::new)
     }
 
     fn place(&self, other: usize) -> u64 {
-        link_place(self.own.max(other) as u64, self.own.min(other) as u64)
+        link_place(self.own.max(other), self.own.min(other))
     }
 
     /// This process's end of its link to another. It must be opened only once.

@@ -70,6 +70,7 @@ impl Processes {
     }
 
     fn spawn(&mut self, briefing: &Briefing) -> io::Result<()> {
+        self.mesh.make_room(briefing.id.serial())?;
         let mut link = self.mesh.link(briefing.id.serial())?;
         link.send(briefing);
         link.flush();
@@ -106,6 +107,19 @@ impl Processes {
 
     pub fn send(&mut self, worker: WorkerId, message: &ToWorker) {
         self.workers.get_mut(&worker).into_iter().for_each(|process| process.link.send(message));
+    }
+
+    /// Whether the node is to answer this message itself: it is a ping, and the worker's own thread is running or waits
+    /// only for a core. So a guest's call to the host, however long it computes, does not make its worker silent.
+    pub fn answers_for(&self, worker: WorkerId, message: &ToWorker) -> bool {
+        let (ToWorker::Ping, Some(process)) = (message, self.workers.get(&worker)) else { return false };
+        // One that is starting has its own allowance of time, which a sign of life would end.
+        if !process.link.has_received() {
+            return false;
+        }
+        let status = std::fs::read_to_string(format!("/proc/{0}/task/{0}/stat", process.child.0.id()));
+        // The state follows the program's name, which is in brackets.
+        status.is_ok_and(|status| status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
     }
 
     pub fn links(&mut self) -> impl Iterator<Item = (WorkerId, &mut Link)> {

@@ -69,6 +69,10 @@ impl Watch {
                     *silence += self.tick;
                     let excused = if pulse.started { Duration::ZERO } else { STARTUP };
                     coordinator.handle_silence(worker, silence.saturating_sub(excused));
+                    // Its node looks at it with each ping, and answers for it if it is computing.
+                    if pulse.started {
+                        coordinator.ping(worker);
+                    }
                 }
                 none => {
                     *none = Some(Duration::ZERO);

@@ -159,6 +159,8 @@ impl Post for Links {
 }
 
 fn work(mut node: Node, mut links: Links, bell: &Bell, linger: Linger) {
+    // So that its start is known to be over, even if its first call computes for long.
+    links.send(ToCoordinator::Pong);
     while !node.exited {
         links.coordinator.fill();
         while let Some(message) = links.coordinator.receive() {

@@ -1,7 +1,7 @@
 //! What host functions have to work with.
 
 use std::collections::BTreeMap;
-use std::future::poll_fn;
+use std::future::{pending, poll_fn};
 use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
@@ -122,6 +122,11 @@ pub(crate) fn handles<T>(resources: &[Resource<T>]) -> Vec<Handle> {
     resources.iter().map(handle).collect()
 }
 
+/// Gives a call's answer, unless the call has asked for the guest's own death. The guest then runs no further.
+pub(crate) async fn unless_fatal<T>(is_aimed_at_self: bool, answer: Answer<T>) -> Answer<T> {
+    if is_aimed_at_self && matches!(answer, Ok(Ok(_))) { pending().await } else { answer }
+}
+
 pub(crate) fn own<T>(handle: Handle) -> Resource<T> {
     Resource::new_own(handle.0)
 }
@@ -138,6 +143,10 @@ impl State {
     #[inline]
     pub fn step(&self, tag: Tag, write: impl FnOnce(&mut Body<'_>)) {
         self.host.step(self.actor, tag, write);
+    }
+
+    pub fn is_self<T>(&self, actor: &Resource<T>) -> bool {
+        self.core().actor_address(self.actor, handle(actor)).id == self.actor
     }
 
     /// Gives the guest a resource that lives in the sandbox's own table.

@@ -16,7 +16,7 @@ use crate::state::State;
 use crate::storage::refuse_lfs_pointer;
 
 const EXPORT: &str = "rdt:host/guest@";
-const INTERFACE: &str = "rdt:host@1.0.0";
+const INTERFACE: &str = "rdt:host@1.1.0";
 /// For host functions, beyond the guest's stack.
 const HOST_STACK: usize = 1536 << 10;
 

@@ -36,6 +36,8 @@ pub struct Plan {
     pub patience: Patience,
     /// A run that takes more steps counts as hung.
     pub max_steps: Option<u64>,
+    /// A run ends at its first finding.
+    pub fail_fast: bool,
 }
 
 /// Where a run's decisions come from.
@@ -72,6 +74,8 @@ pub struct Outcome {
     pub link: Link,
     pub style: &'static str,
     pub steps: u64,
+    /// It would have gone on, but for [`Plan::fail_fast`].
+    pub failed_fast: bool,
     pub virtual_time: Duration,
     pub transcript: [u8; 32],
     /// By [`Probe::ALL`].

@@ -6,8 +6,11 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::ptr;
 
+use rdt_core::error::Size;
 use rustix::fs::{MemfdFlags, ftruncate, memfd_create};
+use rustix::io::Errno;
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous, munmap};
+use rustix::process::{Resource, getrlimit};
 
 /// The size of a huge page. A mapping must start on one for its file's huge pages to be mapped whole.
 pub(crate) const HUGE_PAGE: usize = 2 << 20;
@@ -15,8 +18,19 @@ pub(crate) const HUGE_PAGE: usize = 2 << 20;
 /// A file in memory, of zeros, which takes no room until it is touched. The name shows only in `/proc`.
 pub fn memory_file(name: &str, len: u64) -> io::Result<OwnedFd> {
     let file = memfd_create(name, MemfdFlags::CLOEXEC)?;
-    ftruncate(&file, len)?;
+    resize(&file, len)?;
     Ok(file)
+}
+
+pub fn resize(file: impl AsFd, len: u64) -> io::Result<()> {
+    ftruncate(file, len).map_err(|error| match (error, getrlimit(Resource::Fsize).current) {
+        (Errno::FBIG, Some(most)) => io::Error::other(format!(
+            "{} of shared memory is needed, and `ulimit -f` lets a file have only {}; raise that limit",
+            Size(len),
+            Size(most)
+        )),
+        _ => error.into(),
+    })
 }
 
 /// A shared mapping of a file. Its bytes can change at any time, so it lends out only a raw pointer.

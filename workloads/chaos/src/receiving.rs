@@ -1,5 +1,7 @@
 //! The ways to fetch an object, and to give up on a fetch.
 
+use std::time::Duration;
+
 use rdt::faults::Gate;
 use rdt::{Ref, Result, Tensor};
 use serde::{Deserialize, Serialize};
@@ -20,6 +22,8 @@ pub enum Ending {
     Wait,
     /// Wait with a timeout, and then without.
     WaitTwice,
+    /// Get with a timeout a few times, with pauses between, and then without.
+    Poll,
     /// Abort, wait until the fetch is quiet, and fill its target.
     AbortAndRefill,
     /// Abort, drop the target, and fill a new tensor of its size.
@@ -31,6 +35,17 @@ pub enum Ending {
 /// Where the bytes go, how long the fetch is left alone, and what follows.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Way(pub Target, pub Micros, pub Ending);
+
+fn poll(object: &Ref<Tensor>, target: Option<&Tensor>, pause: Duration) -> Result<Tensor> {
+    for _ in 0..3 {
+        let timeout = pause / 8;
+        match target.map_or_else(|| object.get_timeout(timeout), |target| object.get_into_timeout(target, timeout)) {
+            Err(error) if error.kind() == "timeout" => rdt::sleep(pause / 4)?,
+            outcome => return outcome,
+        }
+    }
+    target.map_or_else(|| object.get(), |target| object.get_into(target))
+}
 
 impl Way {
     /// Returns a tensor to check later, and what it must hold: the object's contents, or else the pattern of `spare`.
@@ -45,6 +60,12 @@ impl Way {
                 (Some(target), Some(gate))
             }
         };
+        if ending == Ending::Poll {
+            drop(gate);
+            let tensor = poll(&object, target.as_ref(), micros(pause))?;
+            contents.check(&tensor)?;
+            return Ok((tensor, contents));
+        }
         let fetch = target.as_ref().map_or_else(|| object.fetch(), |target| object.fetch_into(target))?;
         drop(object);
 

@@ -28,7 +28,7 @@ typedef struct {
 } rdt_wait_options;
 
 typedef struct {
-    /// As in rdt_wait_options. With `into`, a timeout or a cancel aborts the fetch.
+    /// As in rdt_wait_options. After a timeout the same get takes up the copy where it is, so polling makes only one.
     double timeout;
     /// As in rdt_fetch_options, for a single ref.
     rdt_value into, part;

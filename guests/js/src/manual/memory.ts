@@ -1,7 +1,7 @@
 // Allocating, exposing and freeing manual tensors, and hearing of writes to them.
 
-import * as manual from "rdt:host/manual@1.0.0";
-import type * as objects from "rdt:host/objects@1.0.0";
+import * as manual from "rdt:host/manual@1.1.0";
+import type * as objects from "rdt:host/objects@1.1.0";
 
 import { type Actor, wrapActor } from "../actor.ts";
 import type { Integer } from "../checks.ts";

@@ -1,6 +1,6 @@
 // The host's numbers for places in the workload's source.
 
-import * as manual from "rdt:host/manual@1.0.0";
+import * as manual from "rdt:host/manual@1.1.0";
 
 import { fromHost } from "../error.ts";
 import { engine, placeAt } from "../runtime/stack.ts";

@@ -1,7 +1,7 @@
 // Queues of work on manual tensors.
 
-import * as manual from "rdt:host/manual@1.0.0";
-import type * as objects from "rdt:host/objects@1.0.0";
+import * as manual from "rdt:host/manual@1.1.0";
+import type * as objects from "rdt:host/objects@1.1.0";
 
 import { type Actor, rawActor } from "../actor.ts";
 import { type Bytes, bytes, type Integer, misfit, nanoseconds, options, u64 } from "../checks.ts";

@@ -1,8 +1,8 @@
 // From payloads to JavaScript values. Every actor of a run has the same code, so this reads what `write.ts` writes.
 
-import type * as actors from "rdt:host/actors@1.0.0";
-import type * as objects from "rdt:host/objects@1.0.0";
-import type * as tensors from "rdt:host/tensors@1.0.0";
+import type * as actors from "rdt:host/actors@1.1.0";
+import type * as objects from "rdt:host/objects@1.1.0";
+import type * as tensors from "rdt:host/tensors@1.1.0";
 
 import { wrapActor } from "../actor.ts";
 import { RdtError } from "../error.ts";

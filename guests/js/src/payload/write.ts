@@ -1,7 +1,7 @@
 // From JavaScript values to payloads.
 
-import * as objects from "rdt:host/objects@1.0.0";
-import type * as tensors from "rdt:host/tensors@1.0.0";
+import * as objects from "rdt:host/objects@1.1.0";
+import type * as tensors from "rdt:host/tensors@1.1.0";
 
 import { Actor } from "../actor.ts";
 import { bytes } from "../checks.ts";

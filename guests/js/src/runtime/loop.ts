@@ -1,7 +1,7 @@
 // The event loop: it runs promise jobs, and then blocks in one `ops.wait` for all that anything is waiting for.
 
-import type * as objects from "rdt:host/objects@1.0.0";
-import * as ops from "rdt:host/ops@1.0.0";
+import type * as objects from "rdt:host/objects@1.1.0";
+import * as ops from "rdt:host/ops@1.1.0";
 
 import { fromHost, RdtError } from "../error.ts";
 import { CELL, disposed, type Handle, sweep } from "../handle.ts";

@@ -45,6 +45,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         transport,
         memory: explore.memory,
         max_steps,
+        fail_fast: true,
         ..simulation::plan(&stage, &request, explore.nodes, explore.simulator)
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
@@ -165,9 +166,8 @@ fn overview(workload: &str, plan: &Plan, found: &Exploration, elapsed: Duration)
 
 /// The story of a failure, and the commands that bring it back.
 fn tell(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
-    let hung = matches!(failure.ending, Ending::Hung(_));
-    let (whole, schedule) = (command(failure.seed, hung, None), shrunk.schedule.to_string());
-    let least = command(failure.seed, hung, Some(&schedule));
+    let (whole, schedule) = (command(failure, None), shrunk.schedule.to_string());
+    let least = command(shrunk, Some(&schedule));
     let heading = match shrunk.schedule.deviations() {
         0 => "It fails even on the undisturbed schedule".into(),
         deviations => format!("Shrunk to {} from the undisturbed schedule", count(deviations, "deviation")),
@@ -183,7 +183,8 @@ fn tell(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
 }
 
 /// This process's own command line, as a `run` of one seed.
-fn command(seed: u64, hung: bool, schedule: Option<&str>) -> String {
+fn command(run: &Outcome, schedule: Option<&str>) -> String {
+    let (seed, hung) = (run.seed, matches!(run.ending, Ending::Hung(_)));
     let matches = Cli::command().get_matches();
     let given = matches.subcommand_matches("explore").expect("this is the command that is running");
     let values = |id: &str| {
@@ -211,6 +212,7 @@ fn command(seed: u64, hung: bool, schedule: Option<&str>) -> String {
         words.extend(values(id).map(|value| format!("--{flag} {value}")));
     }
     words.extend((hung && values("max_steps").next().is_none()).then(|| format!("--max-steps {MAX_STEPS}")));
+    words.extend(run.failed_fast.then(|| "--fail-fast".into()));
     words.extend(schedule.map(|schedule| format!("--schedule {schedule}")));
     words.extend(values("arguments").next().map(|_| "--".into()).into_iter().chain(values("arguments")));
     words.join(" ")

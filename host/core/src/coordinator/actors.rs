@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use super::{Coordinator, Ending};
 use crate::id::{ActorId, ObjectId, WorkerId};
 use crate::limits::Limit;
-use crate::message::{Address, Birth, Call, CallKind, ToWorker, run_over};
+use crate::message::{Address, Birth, Call, CallKind, Death, ToWorker, run_over};
 use crate::{Error, Kind};
 
 #[derive(Debug)]
@@ -125,6 +125,9 @@ impl Coordinator {
             }
         }
         if death.is_none() && self.out.is_open(to) {
+            if let Some(result) = call.result.filter(|_| call.weight > 0) {
+                self.backlog.add_call((call.target.id, call.caller), result, call.weight);
+            }
             let refs = call.needs().chain(call.passes().iter().copied());
             let standings = refs.map(|object| self.directory.grant(object, to)).collect();
             self.out.send(to, ToWorker::Call(call, standings));
@@ -147,9 +150,26 @@ impl Coordinator {
         );
     }
 
+    /// From now on no worker gets a message before the news of this death. Returns whether it is news.
+    pub(super) fn condemn(&mut self, actor: ActorId, cause: &Error) -> bool {
+        let is_news = self.roster.condemn(actor, cause);
+        if is_news && self.is_running() {
+            self.out.deaths.push(Death { actor, cause: cause.clone() });
+        }
+        is_news
+    }
+
+    /// Those that could read a dead actor's tensors hear of it now, even if they get no other message.
+    fn tell_readers(&mut self, actor: ActorId) {
+        for worker in self.directory.take_readers(actor) {
+            self.out.send_deaths(worker);
+        }
+    }
+
     pub(super) fn kill(&mut self, actor: ActorId, by: ActorId, how: &str) {
         let cause = Kind::Killed.error(format!("{} was {how} by {}", self.roster.name(actor), self.roster.name(by)));
-        if self.roster.condemn(actor, &cause) {
+        if self.condemn(actor, &cause) {
+            self.tell_readers(actor);
             self.out.send(self.roster.members[&actor].address.worker, ToWorker::Kill(actor, cause));
         }
     }
@@ -162,10 +182,15 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn died(&mut self, actor: ActorId, cause: Error, objects: Vec<ObjectId>) {
-        if self.roster.condemn(actor, &cause) && !cause.is(Kind::Killed) && self.is_running() {
+    pub(super) fn hear_of_death(&mut self, actor: ActorId, cause: &Error) {
+        if self.condemn(actor, cause) && !cause.is(Kind::Killed) && self.is_running() {
             self.tally.warn("actor-died", &cause.to_string(), &[self.roster.name(actor)]);
         }
+        self.tell_readers(actor);
+    }
+
+    pub(super) fn died(&mut self, actor: ActorId, cause: Error, objects: Vec<ObjectId>) {
+        self.hear_of_death(actor, &cause);
         self.tell_followers(actor);
         for object in objects {
             self.directory.free(object, cause.clone(), &mut self.out);
@@ -184,9 +209,12 @@ impl Coordinator {
         members.filter(|it| it.address.worker == worker && it.mourners.is_some()).map(|it| it.address.id).collect()
     }
 
-    pub(super) fn lose_actors(&mut self, worker: WorkerId, cause: &Error) {
+    /// They have been condemned.
+    pub(super) fn lose_actors(&mut self, worker: WorkerId) {
         for actor in self.actors_on(worker) {
-            self.roster.condemn(actor, cause);
+            self.tell_readers(actor);
+            let waiters = self.backlog.lose(actor);
+            self.give_room(waiters);
             self.roster.member(actor).followers = Vec::new();
             self.drained(actor);
         }

@@ -34,6 +34,8 @@ struct Entry {
     freed: Option<Error>,
     /// The number of holders that are `revoking`.
     revoking: u64,
+    /// The workers that keep a copy without holding it.
+    caches: BTreeSet<WorkerId>,
 }
 
 #[derive(Debug, Default)]
@@ -41,6 +43,8 @@ pub(super) struct Directory {
     entries: BTreeMap<ObjectId, Entry>,
     /// How many of them are `owed`.
     pub owed: u64,
+    /// For each actor, the workers that have been told where some of its tensors lie.
+    readers: BTreeMap<ActorId, BTreeSet<WorkerId>>,
 }
 
 impl Directory {
@@ -55,8 +59,8 @@ impl Directory {
     /// A new ref, which `holder` minted.
     pub fn promise(&mut self, object: ObjectId, maker: WorkerId, holder: WorkerId, subscribed: bool) {
         let holders = BTreeMap::from([(holder, Holder { grants: 1, subscribed, revoking: false })]);
-        let (callee, outcome, freed) = Default::default();
-        let entry = Entry { maker, callee, owed: true, outcome, holders, parents: 0, freed, revoking: 0 };
+        let (callee, outcome, freed, caches) = Default::default();
+        let entry = Entry { maker, callee, owed: true, outcome, holders, parents: 0, freed, revoking: 0, caches };
         self.entries.insert(object, entry);
         self.owed += 1;
     }
@@ -123,6 +127,9 @@ impl Directory {
             return Some(Err(cause.clone()));
         }
         let outcome = entry.outcome.clone()?;
+        if let Some(made) = outcome.as_ref().ok().filter(|made| !made.tensors.is_empty()) {
+            self.readers.entry(made.maker.id).or_default().insert(to);
+        }
         for &nested in outcome.iter().flat_map(|made| &made.refs) {
             self.entry(nested).holders.entry(to).or_default().grants += 1;
         }
@@ -172,6 +179,18 @@ impl Directory {
         }
     }
 
+    pub fn cached(&mut self, object: ObjectId, by: WorkerId, out: &mut Outbox) {
+        match self.entries.get_mut(&object).filter(|entry| entry.freed.is_none() && entry.has_tensors()) {
+            Some(entry) => _ = entry.caches.insert(by),
+            None => out.send(by, ToWorker::Evict(object)),
+        }
+    }
+
+    /// The workers that could fetch tensors of this actor without a word to anybody.
+    pub fn take_readers(&mut self, maker: ActorId) -> BTreeSet<WorkerId> {
+        self.readers.remove(&maker).unwrap_or_default()
+    }
+
     /// The other workers that may be reading objects of `maker`.
     pub fn readers_of(&self, maker: WorkerId) -> BTreeSet<WorkerId> {
         let entries = self.entries.values().filter(|entry| entry.maker == maker && entry.has_tensors());
@@ -196,7 +215,7 @@ impl Directory {
                 Some(Ok(made)) => error.clone().about(format_args!("an object of {}", made.maker.name)),
                 _ => error.clone(),
             };
-            self.drop_outcome(object, &mut changed);
+            self.drop_outcome(object, &mut changed, out);
             self.entry(object).outcome = Some(Err(error));
             self.announce(object, out);
             changed.push(object);
@@ -212,7 +231,10 @@ impl Directory {
     }
 
     /// Puts the refs that the outcome held in `changed`.
-    fn drop_outcome(&mut self, object: ObjectId, changed: &mut Vec<ObjectId>) {
+    fn drop_outcome(&mut self, object: ObjectId, changed: &mut Vec<ObjectId>, out: &mut Outbox) {
+        for worker in core::mem::take(&mut self.entry(object).caches) {
+            out.send(worker, ToWorker::Evict(object));
+        }
         if let Some(Ok(made)) = self.entry(object).outcome.take() {
             for &nested in &made.refs {
                 self.entry(nested).parents -= 1;
@@ -230,7 +252,7 @@ impl Directory {
                 if entry.has_tensors() {
                     out.send(entry.maker, ToWorker::Discard(object));
                 }
-                self.drop_outcome(object, &mut changed);
+                self.drop_outcome(object, &mut changed, out);
             }
             if unheld {
                 self.entries.remove(&object);

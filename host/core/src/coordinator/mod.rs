@@ -2,6 +2,7 @@
 //! one order. It never sees tensor bytes.
 
 mod actors;
+mod backlog;
 mod directory;
 mod outbox;
 mod relays;
@@ -20,12 +21,12 @@ pub use waits::Waiting;
 pub use workers::Patience;
 
 use crate::id::{ObjectId, WorkerId};
-use crate::limits::Limits;
-use crate::message::{Address, Command, Crew, Notice, Object, ToCoordinator, ToWorker, freed_error};
+use crate::limits::{Limit, Limits};
+use crate::message::{Address, Command, Crew, Notice, Object, Report, ToCoordinator, ToWorker, freed_error};
 use crate::order::Clock;
 use crate::trace::Probe;
 use crate::work::Passage;
-use crate::{Error, Result};
+use crate::{Error, Finding, Result};
 
 #[derive(Debug)]
 pub enum Action {
@@ -78,6 +79,7 @@ pub struct Coordinator {
     roster: actors::Roster,
     directory: directory::Directory,
     relays: relays::Relays,
+    backlog: backlog::Backlog,
     /// For each worker with a full pool, the workers that have yet to settle.
     squeezes: BTreeMap<WorkerId, BTreeSet<WorkerId>>,
     /// The pairs of workers that have a link of their own, the lesser first.
@@ -103,6 +105,7 @@ impl Coordinator {
             roster,
             directory,
             relays,
+            backlog: backlog::Backlog::new(limits[Limit::CallBytes]),
             squeezes,
             met,
             snapshot,
@@ -124,6 +127,11 @@ impl Coordinator {
         self.ending.as_ref()
     }
 
+    /// The run's first finding, if it has one so far.
+    pub fn first_finding(&self) -> Option<&Finding> {
+        self.tally.findings.first()
+    }
+
     fn is_done(&self) -> bool {
         matches!(self.phase, Phase::Done)
     }
@@ -140,9 +148,7 @@ impl Coordinator {
             self.find_unmatched();
         }
         // The first finding is the likeliest cause of whatever else went wrong.
-        if let (Some(first), Ending::Passed | Ending::Failed(_) | Ending::Deadlock) =
-            (self.tally.findings.first(), &ending)
-        {
+        if let Some(first) = self.tally.findings.first().filter(|_| ending != Ending::Interrupted) {
             ending = Ending::Failed(Error::new(&first.kind, &first.message));
         }
         (ending, self.tally)
@@ -162,7 +168,11 @@ impl Coordinator {
         match message {
             Message::StartWorkers(crew) => self.start_workers(crew),
             Message::Promise(object) => self.directory.promise(object, from, from, false),
-            Message::Made(object, outcome) => self.directory.made(object, outcome, out),
+            Message::Made(object, outcome) => {
+                self.directory.made(object, outcome, out);
+                let waiter = self.backlog.end_call(object);
+                self.give_room(waiter);
+            }
             Message::Spawn(call, birth) => self.spawn(from, call, birth),
             Message::Call(call) => self.route(from, call),
             Message::Command { by, result, command } => {
@@ -175,11 +185,16 @@ impl Coordinator {
                     Command::Lookup(name) => {
                         self.answer(result, Ok(self.roster.lookup(&name).into_iter().cloned().collect()));
                     }
+                    Command::AwaitRoom(callee) => {
+                        let waiter = self.backlog.await_room((callee, by), result);
+                        self.give_room(waiter);
+                    }
                     Command::Fault(fault, index) => self.inflict(by, fault, index, result),
                 }
             }
             Message::Cancel { by, object, force } => self.cancel(by, object, force),
             Message::Died { actor, cause, objects } => self.died(actor, cause, objects),
+            Message::HeardOf(death) => self.hear_of_death(death.actor, &death.cause),
             Message::Drained(actor) => self.drained(actor),
             Message::Transfer(object, passage) => self.order(from, object, passage),
             Message::Seek(transfer, wish) => self.relays.seek(from, transfer, wish, out),
@@ -190,6 +205,7 @@ impl Coordinator {
             Message::Release { object, grants } => self.directory.release(object, from, grants, out),
             Message::Ask(object) => self.directory.ask(object, from, out),
             Message::Free(object) => self.directory.free(object, freed_error(), out),
+            Message::Cached(object) => self.directory.cached(object, from, out),
             Message::Revoked(object) => self.directory.revoked(object, from, out),
             Message::Squeeze => {
                 let readers = self.directory.readers_of(from);
@@ -199,13 +215,21 @@ impl Coordinator {
             }
             Message::Settled(full) => self.settled(full, Some(from)),
             Message::Notice(notice) => out.actions.push_back(Action::Show(notice)),
-            Message::Report(report) => self.tally.add(from, report),
+            Message::Report(report) => {
+                if let (Report::Finding(finding), []) = (&report, &self.tally.findings[..]) {
+                    out.actions.push_back(Action::Show(Notice::Finding(finding.message.clone())));
+                }
+                self.tally.add(from, report);
+            }
             Message::Finished(result) => self.stop(result.map_or_else(Ending::Failed, |()| Ending::Passed)),
             Message::Stances(stances) => self.add_stances(stances),
             Message::Stopped { held_bytes } => self.stopped(from, held_bytes),
         }
         if self.out.all_idle() && !self.workers.are_changing() {
-            self.stop(Ending::Deadlock);
+            match self.backlog.end_standstill() {
+                waiters if waiters.is_empty() => self.stop(Ending::Deadlock),
+                waiters => self.give_room(waiters),
+            }
         }
     }
 
@@ -219,6 +243,13 @@ impl Coordinator {
             self.ending = Some(ending);
             self.thaw();
             self.stop_round(false, explain);
+        }
+    }
+
+    /// Lets callers go on that have waited for room.
+    fn give_room(&mut self, commands: impl IntoIterator<Item = ObjectId>) {
+        for command in commands {
+            self.answer(command, Ok(Vec::new()));
         }
     }
 

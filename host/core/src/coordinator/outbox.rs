@@ -8,13 +8,15 @@ use alloc::vec::Vec;
 
 use super::Action;
 use crate::id::WorkerId;
-use crate::message::ToWorker;
+use crate::message::{Death, ToWorker};
 use crate::trace::Probe;
 
 #[derive(Debug, Default)]
 struct Link {
     sent: u64,
     idle: bool,
+    /// How many of the deaths it has been sent.
+    deaths_sent: usize,
     /// What it had sent to each peer and handled from it, when it was last idle.
     exchanged: BTreeMap<WorkerId, [u64; 2]>,
 }
@@ -25,6 +27,8 @@ pub(super) struct Outbox {
     pub traced: bool,
     links: BTreeMap<WorkerId, Link>,
     idle: usize,
+    /// A worker gets the new ones ahead of its next message.
+    pub deaths: Vec<Death>,
 }
 
 impl Outbox {
@@ -47,6 +51,22 @@ impl Outbox {
 
     /// A message to a lost worker is dropped.
     pub fn send(&mut self, to: WorkerId, message: ToWorker) {
+        self.send_deaths(to);
+        self.push(to, message);
+    }
+
+    pub fn send_deaths(&mut self, to: WorkerId) {
+        if self.deaths.is_empty() {
+            return;
+        }
+        let Some(link) = self.links.get_mut(&to) else { return };
+        let news = &self.deaths[core::mem::replace(&mut link.deaths_sent, self.deaths.len())..];
+        if !news.is_empty() {
+            self.push(to, ToWorker::Deaths(news.to_vec()));
+        }
+    }
+
+    fn push(&mut self, to: WorkerId, message: ToWorker) {
         let Some(link) = self.links.get_mut(&to) else { return };
         link.sent += 1;
         self.idle -= usize::from(core::mem::take(&mut link.idle));

@@ -215,10 +215,13 @@ impl Coordinator {
         self.workers.stalled.remove(&worker);
         self.workers.frozen.remove(&worker);
 
+        for actor in self.actors_on(worker) {
+            self.condemn(actor, &error);
+        }
         self.directory.lose(worker, &error, &mut self.out);
         self.out.broadcast(None, || news(worker, error.clone()));
         self.relays.lose(worker, &mut self.out);
-        self.lose_actors(worker, &error);
+        self.lose_actors(worker);
         for result in self.workers.resuming.remove(&worker).unwrap_or_default() {
             self.answer(result, Err(error.clone()));
         }

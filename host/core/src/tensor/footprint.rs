@@ -1,83 +1,27 @@
-//! The exact bytes that a view covers, and whether they meet those of others.
+//! The exact bytes that a view covers.
 //!
 //! Exact, because an actor must be able to write one block of a cache, or one column of a matrix, while the
 //! next is part of an object. Strided views are never expanded into their runs, which can number billions.
 
-use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use smallvec::{SmallVec, smallvec};
 
 use super::layout::Dim;
+use super::overlap::{Piece, count_step};
 use super::{Layout, Walk};
 
-/// An index-listed block with up to this many runs is tracked run by run. The blocks of a cache that is laid out
-/// layer by layer interleave, and as wholes each would have to be tested against all the others.
-const FEW_RUNS: u64 = 256;
-/// Unless that makes more than this many, as an index list that repeats itself can of a small tensor.
-const MOST_STARTS: u64 = 1 << 24;
-/// So many footprints of several pieces are kept whole, and each query reads them all. Filing thousands of pieces
-/// one by one, and taking them out again, costs a good part of what copying them does.
-const MOST_WHOLE: usize = 4;
-
-/// Runs of `run` bytes, stepped by `dims` (in bytes, widest first) from a start.
-#[derive(Clone, Debug, PartialEq, Eq)]
-struct Grid {
-    run: u64,
-    dims: SmallVec<[Dim; 1]>,
-}
-
-/// A grid at a place.
-#[derive(Clone, Copy)]
-struct Piece<'a> {
-    start: u64,
-    run: u64,
-    dims: &'a [Dim],
-}
-
-impl Grid {
-    fn at(&self, start: u64) -> Piece<'_> {
-        Piece { start, run: self.run, dims: &self.dims }
-    }
-}
-
-impl Piece<'_> {
-    fn span(self) -> u64 {
-        self.run + self.dims.iter().map(|dim| (dim.len - 1) * dim.stride).sum::<u64>()
-    }
-
-    fn end(self) -> u64 {
-        self.start + self.span()
-    }
-
-    fn meets(self, other: Self) -> bool {
-        if self.end() <= other.start || other.end() <= self.start {
-            return false;
-        }
-        let width = |piece: Self| piece.dims.first().map_or(0, |dim| dim.stride);
-        let (wide, narrow) = if width(self) >= width(other) { (self, other) } else { (other, self) };
-        let Some((outer, dims)) = wide.dims.split_first() else { return true };
-        let (mut start, mut len, mut narrow) = (wide.start, outer.len, narrow);
-        // With equal strides only the difference of two positions matters, so one row stands for all.
-        if let Some((first, rest)) = narrow.dims.split_first().filter(|(first, _)| first.stride == outer.stride) {
-            narrow = Piece { start: narrow.start + (first.len - 1) * outer.stride, dims: rest, ..narrow };
-            len += first.len - 1;
-        }
-        let row = Piece { start, run: wide.run, dims };
-        let skipped = (narrow.start + 1).saturating_sub(row.end()).div_ceil(outer.stride);
-        start += skipped * outer.stride;
-        (skipped..len)
-            .zip((start..narrow.end()).step_by(outer.stride as usize))
-            .any(|(_, start)| Piece { start, ..row }.meets(narrow))
-    }
-}
-
-/// The bytes of one view.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// The bytes of one view: pieces of one shape, one for each entry of its index list.
+#[derive(Clone, Debug)]
 pub struct Footprint {
-    grid: Grid,
+    run: u64,
+    /// In bytes, widest first.
+    dims: SmallVec<[Dim; 1]>,
+    /// In order, and all different.
     starts: SmallVec<[u64; 1]>,
+    /// The starts differ by multiples of this.
+    pitch: u64,
 }
 
 impl Footprint {
@@ -100,135 +44,71 @@ impl Footprint {
 
     fn new(offset: u64, mut run: u64, mut dims: Vec<Dim>, index: Option<&[u64]>) -> Self {
         if run == 0 {
-            return Self { grid: Grid { run, dims: SmallVec::new() }, starts: SmallVec::new() };
+            return Self { run, dims: SmallVec::new(), starts: SmallVec::new(), pitch: 1 };
         }
-        let mut starts: SmallVec<[u64; 1]> = match index {
-            Some(index) => {
-                let stride = dims.remove(0).stride;
-                index.iter().map(|position| offset + position * stride).collect()
-            }
-            None => smallvec![offset],
-        };
+        let (mut starts, mut pitch) = (smallvec![offset], 1);
+        if let Some(index) = index {
+            pitch = dims.remove(0).stride;
+            starts = SmallVec::<[u64; 1]>::from_iter(index.iter().map(|position| offset + position * pitch));
+            starts.sort_unstable();
+            starts.dedup();
+        }
         dims.sort_unstable_by_key(|dim| core::cmp::Reverse(dim.stride));
         while let Some(dim) = dims.pop_if(|dim| dim.stride == run) {
             run *= dim.len;
         }
-        let runs = dims.iter().map(|dim| dim.len).product::<u64>();
-        if index.is_some() && runs <= FEW_RUNS && runs * starts.len() as u64 <= MOST_STARTS {
-            for dim in dims.drain(..) {
-                starts = starts.iter().flat_map(|start| (0..dim.len).map(move |at| start + at * dim.stride)).collect();
-            }
-        }
-        starts.sort_unstable();
-        Self { grid: Grid { run, dims: dims.into() }, starts }
+        Self { run, dims: dims.into(), starts, pitch }
     }
 
     /// An upper bound on the length of [`Self::runs`].
     pub fn run_count(&self) -> u64 {
-        self.grid.dims.iter().map(|dim| dim.len).fold(self.starts.len() as u64, u64::saturating_mul)
+        self.dims.iter().map(|dim| dim.len).fold(self.starts.len() as u64, u64::saturating_mul)
     }
 
     /// Its bytes as ranges that neither overlap nor touch, in order.
     pub fn runs(&self) -> SmallVec<[Range<u64>; 1]> {
         let mut starts = self.starts.clone();
-        for dim in &self.grid.dims {
+        for dim in &self.dims {
             starts = starts.iter().flat_map(|start| (0..dim.len).map(move |at| start + at * dim.stride)).collect();
         }
         starts.sort_unstable();
         let mut runs = SmallVec::<[Range<u64>; 1]>::new();
         for start in starts {
             match runs.last_mut() {
-                Some(last) if last.end >= start => last.end = start + self.grid.run,
-                _ => runs.push(start..start + self.grid.run),
+                Some(last) if last.end >= start => last.end = start + self.run,
+                _ => runs.push(start..start + self.run),
             }
         }
         runs
     }
 
-    /// Whether the two share a byte.
-    pub fn meets(&self, other: &Self) -> bool {
-        let (few, many) = if self.starts.len() <= other.starts.len() { (self, other) } else { (other, self) };
-        let (span, mut ahead) = (many.grid.at(0).span(), &many.starts[..]);
-        few.starts.iter().map(|&start| few.grid.at(start)).any(|piece| {
-            ahead = &ahead[ahead.partition_point(|start| start + span <= piece.start)..];
-            ahead.iter().take_while(|&&start| start < piece.end()).any(|&start| many.grid.at(start).meets(piece))
-        })
+    pub(super) fn starts(&self) -> &[u64] {
+        &self.starts
     }
 
-    /// From its first byte to its last.
-    pub fn span(&self) -> Range<u64> {
-        self.starts.first().zip(self.starts.last()).map_or(0..0, |(&first, &last)| first..self.grid.at(last).end())
-    }
-}
-
-/// Footprints that have a claim on a buffer, each as many times as it was added.
-#[derive(Debug, Default)]
-pub struct Claims {
-    /// Keyed by the power of two that bounds a piece's span, then by its start. A piece can then meet a range
-    /// only if it starts within that bound of it, so a query reads little more than its neighbours.
-    pieces: BTreeMap<(u32, u64), Counted>,
-    /// Those that are not in `pieces`.
-    whole: Vec<Footprint>,
-}
-
-/// Grids, each with the number of claims on it.
-type Counted = SmallVec<[(Grid, u64); 1]>;
-
-impl Claims {
-    pub fn is_empty(&self) -> bool {
-        self.pieces.is_empty() && self.whole.is_empty()
+    pub(super) fn piece_at(&self, start: u64) -> Piece<'_> {
+        Piece { start, run: self.run, dims: &self.dims }
     }
 
-    fn class(grid: &Grid) -> u32 {
-        grid.at(0).span().next_power_of_two().ilog2()
+    /// Whether its pieces reach into each other, as listed columns do. Their order then says little about their bytes.
+    pub(super) fn is_interleaved(&self) -> bool {
+        self.starts.len() > 1 && self.piece_at(0).span() > self.pitch
     }
 
-    pub fn add(&mut self, footprint: &Footprint) {
-        if footprint.starts.len() > 1 && self.whole.len() < MOST_WHOLE {
-            return self.whole.push(footprint.clone());
-        }
-        let class = Self::class(&footprint.grid);
-        for &start in &footprint.starts {
-            let grids = self.pieces.entry((class, start)).or_default();
-            match grids.iter_mut().find(|(grid, _)| *grid == footprint.grid) {
-                Some((_, count)) => *count += 1,
-                None => grids.push((footprint.grid.clone(), 1)),
+    /// Whether it shares a byte with the piece. It looks at each of its own pieces that lies within the other's span.
+    pub(super) fn meets(&self, piece: Piece<'_>) -> bool {
+        count_step();
+        let span = self.piece_at(0).span();
+        let near = &self.starts[self.starts.partition_point(|start| start + span <= piece.start)..];
+        let near = &near[..near.partition_point(|&start| start < piece.end())];
+        // If the piece misses every row from the first to the last, it misses the listed ones.
+        if let [first, .., last] = *near {
+            let mut dims = SmallVec::<[Dim; 4]>::from(&self.dims[..]);
+            dims.push(Dim { len: (last - first) / self.pitch + 1, stride: self.pitch });
+            if !piece.meets(Piece { start: first, run: self.run, dims: &dims }) {
+                return false;
             }
         }
-    }
-
-    pub fn remove(&mut self, footprint: &Footprint) {
-        if let Some(position) = self.whole.iter().position(|whole| whole == footprint) {
-            self.whole.swap_remove(position);
-            return;
-        }
-        let class = Self::class(&footprint.grid);
-        for &start in &footprint.starts {
-            let grids = self.pieces.get_mut(&(class, start)).expect("only added footprints are removed");
-            grids.retain(|(grid, count)| {
-                *count -= u64::from(*grid == footprint.grid);
-                *count > 0
-            });
-            if grids.is_empty() {
-                self.pieces.remove(&(class, start));
-            }
-        }
-    }
-
-    /// Whether any byte of `footprint` is claimed.
-    pub fn meets(&self, footprint: &Footprint) -> bool {
-        let mut next = 0;
-        while let Some((&(class, _), _)) = self.pieces.range((next, 0)..).next() {
-            let hit = footprint.starts.iter().map(|&start| footprint.grid.at(start)).any(|piece| {
-                self.pieces
-                    .range((class, piece.start.saturating_sub((1 << class) - 1))..(class, piece.end()))
-                    .any(|(&(_, start), grids)| grids.iter().any(|(grid, _)| grid.at(start).meets(piece)))
-            });
-            if hit {
-                return true;
-            }
-            next = class + 1;
-        }
-        self.whole.iter().any(|whole| whole.meets(footprint))
+        near.iter().any(|&start| self.piece_at(start).meets(piece))
     }
 }

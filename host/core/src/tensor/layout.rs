@@ -10,7 +10,7 @@ use core::fmt;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Dtype;
+use super::{Claims, Dtype, Footprint};
 use crate::{Result, refuse};
 
 /// Leaves room to add and align bit offsets without overflow.
@@ -84,6 +84,13 @@ impl Layout {
     /// Whether one can be copied to the other.
     pub fn fits(&self, other: &Self) -> bool {
         self.dtype == other.dtype && self.dims.iter().map(|dim| dim.len).eq(other.dims.iter().map(|dim| dim.len))
+    }
+
+    /// Whether two views of one pool share a byte.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        let mut claims = Claims::default();
+        claims.add(Footprint::of(self));
+        claims.meets(&Footprint::of(other))
     }
 
     /// Whether the index list names a position twice.

@@ -5,6 +5,8 @@ use std::collections::BTreeSet;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::layout::Dim;
+use super::overlap::Piece;
 use super::*;
 
 /// A view as the bit address of each element, in logical order.
@@ -117,35 +119,55 @@ proptest! {
     }
 
     #[test]
-    fn a_claim_meets_exactly_the_views_that_share_a_byte_with_it(
-        (a, in_a) in views(),
-        (b, in_b) in views(),
-        // The first few claims are kept whole, and later ones piece by piece.
-        earlier in 0..8,
+    fn two_views_overlap_exactly_if_they_share_a_byte((a, in_a) in views(), (b, in_b) in views()) {
+        let covered: BTreeSet<u64> = in_a.bytes().into_iter().collect();
+        prop_assert_eq!(a.overlaps(&b), in_b.bytes().iter().any(|byte| covered.contains(byte)));
+    }
+
+    #[test]
+    fn pieces_of_any_strides_meet_exactly_if_they_share_a_byte(one in strided(), other in strided()) {
+        let [one, other] = [&one, &other].map(|(start, run, dims)| Piece { start: *start, run: *run, dims });
+        prop_assert_eq!(one.meets(other), !bytes_of(one).is_disjoint(&bytes_of(other)));
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_search_finds_a_claim_exactly_if_one_shares_a_byte(
+        steps in prop::collection::vec((views(), 0..3000u64, any::<prop::sample::Index>(), 0..4), 1..60),
     ) {
-        let claimed: BTreeSet<u64> = in_a.bytes().into_iter().collect();
-        let mut claims = Claims::default();
-        (0..earlier).for_each(|_| claims.add(&Footprint::of(&b)));
-        claims.add(&Footprint::of(&a));
-        claims.add(&Footprint::of(&b));
-        (0..=earlier).for_each(|_| claims.remove(&Footprint::of(&b)));
-        let share = in_b.bytes().iter().any(|byte| claimed.contains(byte));
-        prop_assert_eq!(claims.meets(&Footprint::of(&b)), share);
-        prop_assert_eq!(Footprint::of(&a).meets(&Footprint::of(&b)), share);
-        let [first, second] = [&a, &b].map(|view| Footprint::of(view).span());
-        prop_assert!(!share || first.start < second.end && second.start < first.end);
-        claims.remove(&Footprint::of(&a));
+        let (mut claims, mut held) = (Claims::default(), Vec::<(ClaimId, BTreeSet<u64>)>::new());
+        for ((view, model), shift, victim, action) in steps {
+            let footprint = Footprint::of(&view.moved(shift));
+            let bytes = BTreeSet::from_iter(model.bytes().into_iter().map(|byte| byte + shift));
+            let sharing = Vec::from_iter(held.iter().filter(|it| !it.1.is_disjoint(&bytes)).map(|it| it.0));
+            let found = claims.find(&footprint, &mut 0);
+            prop_assert!(found.map_or(sharing.is_empty(), |claim| sharing.contains(&claim)));
+            if action == 0 && !held.is_empty() {
+                claims.remove(held.swap_remove(victim.index(held.len())).0);
+            } else {
+                held.push((claims.add(footprint), bytes));
+            }
+        }
+        held.into_iter().for_each(|(claim, _)| claims.remove(claim));
         prop_assert!(claims.is_empty());
     }
 }
 
-#[test]
-fn interleaved_views_of_a_huge_tensor_are_told_apart_without_listing_their_runs() {
-    let whole = Layout::contiguous(Dtype::U8, &[1 << 40]).unwrap();
-    let mut claims = Claims::default();
-    claims.add(&Footprint::of(&whole.slice(0, 0, 1 << 40, 2).unwrap()));
-    assert!(!claims.meets(&Footprint::of(&whole.slice(0, 1, 1 << 40, 2).unwrap())));
-    assert!(claims.meets(&Footprint::of(&whole.slice(0, 1 << 39, 1 << 40, 2).unwrap())));
+/// A start, a run and some axes, which need not be those of any view.
+fn strided() -> impl Strategy<Value = (u64, u64, Vec<Dim>)> {
+    let dim = (1..7u64, 1..90u64).prop_map(|(len, stride)| Dim { len, stride });
+    (0..200u64, 1..4u64, prop::collection::vec(dim, 0..4))
+}
+
+fn bytes_of(piece: Piece<'_>) -> BTreeSet<u64> {
+    let mut bytes = BTreeSet::from_iter(piece.start..piece.start + piece.run);
+    for dim in piece.dims {
+        bytes = bytes.iter().flat_map(|byte| (0..dim.len).map(move |at| byte + at * dim.stride)).collect();
+    }
+    bytes
 }
 
 #[test]

@@ -51,6 +51,7 @@ impl Worker {
             return self.end_fetch(op, Err(cause.clone()));
         }
         fetch.abandoned = true;
+        self.parking.fail(op, cause);
         self.usage.withheld_bytes += fetch.bytes();
         self.usage.peak_withheld_bytes = self.usage.peak_withheld_bytes.max(self.usage.withheld_bytes);
         self.note(|_| Note::Abandoned { actor, object, cause: cause.clone() });

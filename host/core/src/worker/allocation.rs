@@ -33,12 +33,14 @@ pub(super) enum Need {
 }
 
 #[derive(Debug)]
-pub(super) struct Request {
-    pub actor: ActorId,
-    pub op: OpId,
-    pub need: Need,
+struct Request {
+    actor: ActorId,
+    op: OpId,
+    need: Need,
     /// Contiguous, at offset 0. They are allocated all together or not at all.
-    pub layouts: Vec<(Memory, Layout)>,
+    layouts: Vec<(Memory, Layout)>,
+    /// Why the pool could not grow for it. It may still fit in what is backed, once the frees under way have come.
+    growth_refused: Option<Error>,
 }
 
 /// A request that has its addresses.
@@ -118,8 +120,8 @@ impl Worker {
             })
     }
 
-    pub(super) fn request_memory(&mut self, request: Request) {
-        self.allocator.queue.push_back(request);
+    pub(super) fn request_memory(&mut self, actor: ActorId, op: OpId, need: Need, layouts: Vec<(Memory, Layout)>) {
+        self.allocator.queue.push_back(Request { actor, op, need, layouts, growth_refused: None });
     }
 
     /// A request is dropped when its turn comes if its fetch was abandoned, or its guest cancelled or dead.
@@ -139,11 +141,15 @@ impl Worker {
         }
         let Allocator { squeeze, stale, .. } = &self.allocator;
         let full = *squeeze == Squeeze::Fruitless && !stale;
-        match self.place(request) {
+        let mut placed = self.place(request);
+        if let Err((request, memory)) = placed {
+            placed = if self.evict_copies() { self.place(request) } else { Err((request, memory)) };
+        }
+        match placed {
             Ok(placed) => self.back(placed),
             Err((request, memory)) if full || room_in(memory, request.layouts.iter()) > self.pools[&memory].limit => {
                 self.probe(Probe::PoolFull);
-                let error = self.out_of_memory(&request, memory);
+                let error = request.growth_refused.clone().unwrap_or_else(|| self.out_of_memory(&request, memory));
                 self.refuse_request(request, error);
             }
             Err((request, _)) => {
@@ -166,7 +172,9 @@ impl Worker {
     fn place(&mut self, request: Request) -> Result<Placed, (Request, Memory)> {
         let mut ranges = Vec::with_capacity(request.layouts.len());
         for &(memory, ref layout) in &request.layouts {
-            let Some(range) = self.pool_mut(memory).take(layout.bytes()) else {
+            let pool = self.pool_mut(memory);
+            let end = if request.growth_refused.is_some() { pool.backed } else { pool.limit };
+            let Some(range) = pool.take(layout.bytes(), end) else {
                 for (range, (memory, _)) in ranges.into_iter().zip(&request.layouts) {
                     self.pool_mut(*memory).give_back(range);
                 }
@@ -235,7 +243,11 @@ impl Worker {
         if !self.unbacked(&tensors).is_empty() {
             tensors.iter().for_each(|tensor| self.release_tensor(tensor));
             let error = failure.cloned().unwrap_or_else(|| Kind::OutOfMemory.error("the pool could not grow"));
-            return self.refuse_request(request, error.about(self.config.id));
+            let error = error.about(self.config.id);
+            if !error.is(Kind::OutOfMemory) {
+                return self.refuse_request(request, error);
+            }
+            return self.allocator.queue.push_front(Request { growth_refused: Some(error), ..request });
         }
         self.usage.peak_bytes = self.usage.peak_bytes.max(self.held_bytes());
         match request.need {

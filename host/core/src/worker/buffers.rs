@@ -5,9 +5,8 @@ use core::ops::Range;
 use super::Worker;
 use super::handles::{Source, Tensor};
 use super::ops::Product;
-use super::watchers::Watchers;
 use crate::id::{ActorId, BufferId, OpId, WorkId};
-use crate::tensor::{Claims, Footprint};
+use crate::tensor::{ClaimId, Claims, Footprint, Watchers};
 use crate::trace::Note;
 use crate::work::Memory;
 use crate::{Result, refuse};
@@ -20,7 +19,13 @@ pub(super) struct Buffer {
     pub range: Range<u64>,
     /// Views, objects, fetches and queued work. The range returns to the pool at zero (rule 2).
     pub uses: u64,
+    /// Those of them that are work on its owner's stream.
+    pub queued_uses: u64,
     pub last_work: Option<WorkId>,
+    /// It has no other uses, and is filed so.
+    pub is_temporary: bool,
+    /// Where it is to end, once this work has run.
+    pub trim: Option<(WorkId, u64)>,
     shared: Claims,
     incoming: Claims,
     /// What a worker that was cut off may yet write.
@@ -30,8 +35,20 @@ pub(super) struct Buffer {
 
 impl Buffer {
     pub fn new(owner: ActorId, memory: Memory, range: Range<u64>) -> Self {
-        let (shared, incoming, stranded, watchers) = Default::default();
-        Self { owner, memory, range, uses: 1, last_work: None, shared, incoming, stranded, watchers }
+        Self {
+            owner,
+            memory,
+            range,
+            uses: 1,
+            queued_uses: 0,
+            last_work: None,
+            is_temporary: false,
+            trim: None,
+            shared: Claims::default(),
+            incoming: Claims::default(),
+            stranded: Claims::default(),
+            watchers: Watchers::default(),
+        }
     }
 
     pub fn is_shared(&self) -> bool {
@@ -58,8 +75,10 @@ pub(super) enum Reason {
 #[derive(Debug)]
 pub(super) struct Claim {
     pub tensor: Tensor,
-    footprint: Footprint,
+    id: ClaimId,
     reason: Reason,
+    /// For a fetch's target that is the very same view as an earlier one, that one's position.
+    pub tied_to: Option<usize>,
 }
 
 impl Tensor {
@@ -111,8 +130,12 @@ impl Worker {
     pub(super) fn release_buffer(&mut self, id: BufferId) {
         let buffer = self.buffer_mut(id);
         buffer.uses -= 1;
-        if buffer.uses == 0 {
-            let (memory, range) = (buffer.memory, buffer.range.clone());
+        let (uses, memory, range) = (buffer.uses, buffer.memory, buffer.range.clone());
+        if buffer.queued_uses > 0 || buffer.is_temporary {
+            self.review_temporary(id);
+        }
+        if uses == 0 {
+            self.unpark_buffer(id);
             if self.buffers.remove(&id).is_some_and(|buffer| !buffer.stranded.is_empty()) {
                 self.stranded_buffer_bytes += range.end - range.start;
                 return;
@@ -133,7 +156,9 @@ impl Worker {
         Ok(id)
     }
 
-    pub(super) fn check_writable(&self, tensor: &Tensor) -> Result<BufferId> {
+    /// The caller is about to write the tensor, unless this refuses.
+    pub(super) fn check_writable(&mut self, tensor: &Tensor) -> Result<BufferId> {
+        self.unpark_targets(tensor);
         let id = self.check_readable(tensor)?;
         let shared = &self.buffers[&id].shared;
         if !shared.is_empty() && shared.meets(&Footprint::of(&tensor.layout)) {
@@ -154,31 +179,28 @@ impl Worker {
 
     /// Claims a tensor that has passed `check_readable` or `check_writable`.
     pub(super) fn claim(&mut self, tensor: &Tensor, reason: Reason) -> Claim {
-        let footprint = Footprint::of(&tensor.layout);
         let buffer = self.buffer_mut(tensor.buffer().expect("the tensor was checked"));
         buffer.uses += 1;
-        buffer.claims(reason).add(&footprint);
-        Claim { tensor: tensor.clone(), footprint, reason }
+        let id = buffer.claims(reason).add(Footprint::of(&tensor.layout));
+        Claim { tensor: tensor.clone(), id, reason, tied_to: None }
     }
 
     pub(super) fn unclaim(&mut self, claim: Claim) {
         let id = claim.tensor.buffer().expect("only local tensors are claimed");
         let buffer = self.buffer_mut(id);
-        buffer.claims(claim.reason).remove(&claim.footprint);
-        let Buffer { shared, watchers, .. } = buffer;
-        for op in watchers.take_near(&claim.footprint, |watched| !shared.meets(watched)) {
-            self.finish_op(op, Ok(Product::Nothing));
+        buffer.claims(claim.reason).remove(claim.id);
+        if let Reason::Shared = claim.reason {
+            for op in buffer.watchers.take_freed(claim.id, &buffer.shared) {
+                self.finish_op(op, Ok(Product::Nothing));
+            }
         }
         self.release_buffer(id);
     }
 
     /// Ends `op` once no byte of the tensor is shared.
     pub(super) fn watch_freed(&mut self, tensor: &Tensor, op: OpId) -> Result<()> {
-        let footprint = Footprint::of(&tensor.layout);
         let buffer = self.buffer_mut(tensor.buffer()?);
-        if buffer.shared.meets(&footprint) {
-            buffer.watchers.add(op, footprint);
-        } else {
+        if !buffer.watchers.add(op, Footprint::of(&tensor.layout), &buffer.shared) {
             self.finish_op(op, Ok(Product::Nothing));
         }
         Ok(())

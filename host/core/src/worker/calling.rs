@@ -5,7 +5,7 @@ use alloc::string::String;
 use alloc::vec::Vec;
 
 use super::Worker;
-use super::fetching::Goal;
+use super::fetching::{Fetch, Goal};
 use super::handles::{Handle, Item, Value};
 use crate::id::{ActorId, ObjectId, OpId, WorkerId};
 use crate::limits::Limit;
@@ -16,6 +16,11 @@ use crate::{Result, refuse};
 
 /// A made-up name begins with its spawner's, or past this length with its spawner's id, so that no chain grows it.
 const LONGEST_LINEAGE: usize = 200;
+
+/// A smaller payload takes less memory than the rest of its call, which `pending-ops` bounds.
+const LEAST_WEIGHT: u64 = 256;
+/// A caller asks for room this many times while it sends an actor `call-bytes`.
+const CHECKS_FOR_ROOM: u64 = 4;
 
 #[derive(Clone, Debug, Default)]
 pub struct SpawnOptions {
@@ -146,9 +151,30 @@ impl Worker {
     fn await_answer(&mut self, actor: ActorId, message: impl FnOnce(ObjectId) -> ToCoordinator) -> OpId {
         let result = self.mint_ref(true);
         self.send(message(result));
-        let op = self.guest_fetch(actor, result, Goal::Existence, Vec::new());
+        let op = self.guest_fetch(Fetch::new(actor, result, Goal::Existence, self.deaths.heard()));
         self.release_ref(result);
         op
+    }
+
+    /// The bytes that a call keeps in memory while it is queued: its payload, and those of the objects that it names.
+    fn weight(&self, actor: ActorId, arguments: &Value, fetch: &[Handle]) -> u64 {
+        let named = fetch.iter().map(|&handle| self.ref_id(actor, handle)).chain(&arguments.refs);
+        let bytes = arguments.payload.len() as u64 + named.map(|object| self.refs[object].payload_bytes).sum::<u64>();
+        if bytes < LEAST_WEIGHT { 0 } else { bytes }
+    }
+
+    /// Whether the guest must wait for [`Self::await_room`] before it makes this call.
+    pub fn needs_room(&self, actor: ActorId, target: Handle, arguments: Handle, fetch: &[Handle]) -> bool {
+        let sent = self.actor(actor).sent_bytes.get(&self.actor_address(actor, target).id);
+        sent.is_some_and(|&sent| sent >= self.config.limits[Limit::CallBytes] / CHECKS_FOR_ROOM)
+            && self.weight(actor, self.value(actor, arguments), fetch) > 0
+    }
+
+    /// An op that ends when the actor's earlier calls to the target leave room for more.
+    pub fn await_room(&mut self, actor: ActorId, target: Handle) -> OpId {
+        let target = self.actor_address(actor, target).id;
+        self.actor_mut(actor).sent_bytes.remove(&target);
+        self.command(actor, Command::AwaitRoom(target))
     }
 
     pub fn invoke(
@@ -164,7 +190,12 @@ impl Worker {
         let call = Self::draft_call(actor, self.actor_address(actor, target).clone(), CallKind::Method, method);
         returns.transport.map_or(Ok(()), |transport| self.config.fabric.require(transport, &call.target))?;
         let result = self.mint_ref(true);
-        self.send_call(Call { result: Some(result), returns, ..call }, &arguments, fetch, ToCoordinator::Call);
+        // An actor cannot wait for its own queue.
+        let weight = if call.target.id == actor { 0 } else { self.weight(actor, &arguments, fetch) };
+        if weight > 0 {
+            *self.actor_mut(actor).sent_bytes.entry(call.target.id).or_default() += weight;
+        }
+        self.send_call(Call { result: Some(result), returns, weight, ..call }, &arguments, fetch, ToCoordinator::Call);
         Ok(self.hand_over(actor, Item::Ref(result)))
     }
 
@@ -185,7 +216,7 @@ impl Worker {
     fn draft_call(caller: ActorId, target: Address, kind: CallKind, name: String) -> Call {
         let arguments = Arguments::Inline(Default::default());
         let (fetch, result, returns, clock) = Default::default();
-        Call { caller, target, kind, name, arguments, fetch, result, returns, slots: 0, clock }
+        Call { caller, target, kind, name, arguments, fetch, result, returns, slots: 0, weight: 0, clock }
     }
 
     fn send_call(

@@ -13,6 +13,12 @@ impl Worker {
         self.send(ToCoordinator::Cancel { by: actor, object: *self.ref_id(actor, handle), force });
     }
 
+    /// Whether this is the ref of the call that the actor is running.
+    pub fn is_own_call(&self, actor: ActorId, handle: Handle) -> bool {
+        let running = self.actor(actor).mailbox.running.as_ref();
+        running.is_some_and(|running| running.call.result == Some(*self.ref_id(actor, handle)))
+    }
+
     /// Why the actor's running call was cancelled, if it was.
     pub fn cancellation(&mut self, actor: ActorId) -> Option<Error> {
         let cause = self.actor(actor).mailbox.running.as_ref()?.cancelled.clone()?;

@@ -7,12 +7,14 @@ use alloc::vec::Vec;
 use smallvec::SmallVec;
 
 use super::Worker;
-use super::allocation::{Need, Request};
+use super::allocation::Need;
 use super::buffers::{Claim, Reason};
+use super::deaths::Known;
 use super::handles::{Handle, Source, Tensor, Value};
 use super::ops::{About, Product};
+use super::parking::Resumed;
 use super::refs::Waiter;
-use crate::id::{ActorId, ObjectId, OpId, WorkId, WorkerId};
+use crate::id::{ActorId, ObjectId, OpId, WorkId};
 use crate::limits::Limit;
 use crate::message::Object;
 use crate::trace::Note;
@@ -51,12 +53,16 @@ pub(super) struct Fetch {
     pub error: Option<Error>,
     /// Its op has ended, and it only waits for its transfers to be quiet.
     pub abandoned: bool,
+    /// The deaths that came before it.
+    pub deaths: Known,
+    /// Its targets hold the object's bytes: by its own transfers, or by those of a parked fetch.
+    pub has_bytes: bool,
 }
 
 impl Worker {
     pub fn meta(&mut self, actor: ActorId, handle: Handle) -> Result<OpId> {
         self.room_for_fetch()?;
-        Ok(self.guest_fetch(actor, *self.ref_id(actor, handle), Goal::Description, Vec::new()))
+        Ok(self.guest_fetch(Fetch::new(actor, *self.ref_id(actor, handle), Goal::Description, self.deaths.heard())))
     }
 
     pub fn fetch(&mut self, actor: ActorId, handle: Handle, options: FetchOptions) -> Result<OpId> {
@@ -66,45 +72,43 @@ impl Worker {
         if part.iter().flat_map(|part| &part.tensors).any(|view| view.source != Source::Object(id)) {
             refuse!(Invalid, "a part must be made of the tensors that this ref's `meta` describes");
         }
-        let claims = self.claim_targets(targets.as_ref().map_or(&[], |targets| &targets.tensors))?;
-        Ok(self.guest_fetch(actor, id, Goal::Bytes { part, in_place: targets.is_some() }, claims))
+        let resumed = self.resume(actor, id, part.as_ref(), targets.as_ref());
+        let mut fetch = Fetch::new(actor, id, Goal::Bytes { part, in_place: targets.is_some() }, self.deaths.heard());
+        fetch.has_bytes = resumed.is_some();
+        match resumed {
+            Some(Resumed::Running(op)) => return Ok(op),
+            Some(Resumed::Failed(cause)) => {
+                let op = self.new_op(actor, About::Fetch);
+                self.finish_op(op, Err(cause));
+                return Ok(op);
+            }
+            Some(Resumed::Copied(tensors)) => fetch.targets = self.claim_new_targets(&tensors),
+            Some(Resumed::Landed) | None => {
+                fetch.targets = self.claim_targets(targets.as_ref().map_or(&[], |targets| &targets.tensors))?;
+            }
+        }
+        Ok(self.guest_fetch(fetch))
     }
 
     fn room_for_fetch(&self) -> Result<()> {
         self.config.limits.check(Limit::PendingOps, "unfinished fetches on one worker", self.fetches.len() + 1)
     }
 
-    fn claim_targets(&mut self, targets: &[Tensor]) -> Result<Vec<Claim>> {
-        for target in targets {
-            self.check_writable(target)?;
-        }
-        let mut claims = Vec::with_capacity(targets.len());
-        for (position, target) in targets.iter().enumerate() {
-            // Each passed alone, so what is in the way now is an earlier target of this fetch.
-            if position > 0 && self.check_readable(target).is_err() {
-                claims.into_iter().for_each(|claim| self.unclaim(claim));
-                refuse!(Overlap, "target {position}, a {}, shares bytes with an earlier target", target.layout);
-            }
-            claims.push(self.claim(target, Reason::Incoming));
-        }
-        Ok(claims)
-    }
-
-    pub(super) fn guest_fetch(&mut self, actor: ActorId, id: ObjectId, goal: Goal, targets: Vec<Claim>) -> OpId {
-        let op = self.new_op(actor, About::Fetch);
-        if let Some(cause) = self.refs[&id].freed.clone() {
-            targets.into_iter().for_each(|claim| self.unclaim(claim));
+    pub(super) fn guest_fetch(&mut self, fetch: Fetch) -> OpId {
+        let op = self.new_op(fetch.actor, About::Fetch);
+        if let Some(cause) = self.refs[&fetch.id].freed.clone() {
+            fetch.targets.into_iter().for_each(|claim| self.unclaim(claim));
             self.finish_op(op, Err(cause));
         } else {
-            self.begin_fetch(actor, op, id, goal, targets);
+            self.begin_fetch(op, fetch);
         }
         op
     }
 
-    pub(super) fn begin_fetch(&mut self, actor: ActorId, op: OpId, id: ObjectId, goal: Goal, targets: Vec<Claim>) {
+    pub(super) fn begin_fetch(&mut self, op: OpId, fetch: Fetch) {
+        let id = fetch.id;
         self.pin(id);
-        let (object, transfers, error) = Default::default();
-        self.fetches.insert(op, Fetch { actor, id, goal, object, targets, transfers, error, abandoned: false });
+        self.fetches.insert(op, fetch);
         self.await_outcome(id, Waiter::Fetch(op));
     }
 
@@ -115,6 +119,9 @@ impl Worker {
             Ok(object) => object,
             Err(error) => return self.end_fetch(op, Err(error)),
         };
+        if let Some(cause) = self.deaths.of_maker(&object, fetch.deaths) {
+            return self.end_fetch(op, Err(cause));
+        }
         fetch.object = Some(object.clone());
         object.refs.iter().for_each(|&nested| self.retain_ref(nested));
 
@@ -123,6 +130,7 @@ impl Worker {
         match fetch.goal {
             Goal::Existence => self.end_fetch(op, Ok(Vec::new())),
             Goal::Description => self.end_fetch(op, Ok(sources)),
+            Goal::Bytes { .. } if fetch.has_bytes => self.end_transfers(op),
             Goal::Bytes { .. }
                 if let Some(cause) = self.unreachable.get(&object.maker.worker).filter(|_| !sources.is_empty()) =>
             {
@@ -148,37 +156,11 @@ impl Worker {
                 Ok(_) => {
                     let landing = |memory| self.config.fabric.landing((object.maker.worker, memory), self.config.id);
                     let layouts = sources.iter().map(|it| (landing(it.memory), it.layout.packed())).collect();
-                    self.request_memory(Request { actor, op, need: Need::Fetch, layouts });
+                    self.request_memory(actor, op, Need::Fetch, layouts);
                 }
                 Err(error) => self.end_fetch(op, Err(error)),
             },
         }
-    }
-
-    fn check_targets(&self, maker: WorkerId, sources: &[Tensor], targets: &[Claim]) -> Result<()> {
-        if sources.len() != targets.len() {
-            refuse!(
-                Mismatch,
-                "the fetch has {} tensors but {} targets; each tensor needs one, in order",
-                sources.len(),
-                targets.len()
-            );
-        }
-        for (position, (source, Claim { tensor: target, .. })) in sources.iter().zip(targets).enumerate() {
-            if !source.layout.fits(&target.layout)
-                || !self.config.fabric.agree((maker, source.memory), (self.config.id, target.memory))
-            {
-                refuse!(
-                    Mismatch,
-                    "tensor {position} is a {} in {} memory, but its target is a {} in {} memory",
-                    source.layout,
-                    source.memory,
-                    target.layout,
-                    target.memory
-                );
-            }
-        }
-        Ok(())
     }
 
     /// Turns descriptions of this worker's object into views of the buffers that they lie in.
@@ -200,19 +182,35 @@ impl Worker {
 
     /// Takes new tensors as a fetch's targets. The bytes that they hold now are never shown to the guest.
     pub(super) fn deliver_targets(&mut self, op: OpId, tensors: Vec<Tensor>) {
-        let targets = tensors.iter().map(|tensor| self.claim(tensor, Reason::Incoming)).collect();
-        tensors.iter().for_each(|tensor| self.release_tensor(tensor));
+        let targets = self.claim_new_targets(&tensors);
         let fetch = self.fetches.get_mut(&op).expect("a fetch waits for its memory");
         fetch.targets = targets;
         let sources = fetch.sources();
         self.transfer(op, &sources);
     }
 
+    /// The claims take over the caller's uses.
+    fn claim_new_targets(&mut self, tensors: &[Tensor]) -> Vec<Claim> {
+        let claims = tensors.iter().map(|tensor| self.claim(tensor, Reason::Incoming)).collect();
+        tensors.iter().for_each(|tensor| self.release_tensor(tensor));
+        claims
+    }
+
     /// Gives the fetch's op a value with these tensors, or an error, and lets go of the object.
     pub(super) fn end_fetch(&mut self, op: OpId, result: Result<Vec<Tensor>>) {
-        let Fetch { id, object, targets, .. } = self.fetches.remove(&op).expect("a fetch ends once");
+        let fetch = self.fetches.remove(&op).expect("a fetch ends once");
         self.note(|_| Note::Quiet { fetch: op });
-        self.ops.get_mut(&op).zip(object.as_ref()).into_iter().for_each(|(op, object)| op.clock.join(&object.clock));
+        self.end_parked(op, &fetch, result.as_deref().ok().filter(|_| fetch.has_bytes));
+        let Fetch { id, goal, object, targets, has_bytes, .. } = fetch;
+        if object.is_none() {
+            self.stop_awaiting_outcome(id, op);
+        }
+        if let (Some(op), Some(object)) = (self.ops.get_mut(&op), &object) {
+            op.clock.join(&object.clock);
+            if has_bytes && let Goal::Bytes { part, in_place: false } = goal {
+                op.unread_copy = Some((id, part));
+            }
+        }
         let product = result.map(|tensors| {
             let value = Value::holding(object.as_ref().expect("the object is known"), tensors);
             self.retain_value(&value);
@@ -226,12 +224,23 @@ impl Worker {
 }
 
 impl Fetch {
+    pub fn new(actor: ActorId, id: ObjectId, goal: Goal, deaths: Known) -> Self {
+        let (object, targets, transfers, error) = Default::default();
+        Self { actor, id, goal, object, targets, transfers, error, abandoned: false, deaths, has_bytes: false }
+    }
+
+    /// Pairs each target that is to be written with its item of `sources`, which has one for every target.
+    pub fn pairs<'a, T>(&'a self, sources: &'a [T]) -> impl Iterator<Item = (&'a T, &'a Tensor)> {
+        let written = sources.iter().zip(&self.targets).filter(|(_, claim)| claim.tied_to.is_none());
+        written.map(|(source, claim)| (source, &claim.tensor))
+    }
+
     pub fn made(&self) -> &Object {
         self.object.as_ref().expect("the object is known")
     }
 
     pub fn bytes(&self) -> u64 {
-        self.targets.iter().map(|claim| claim.tensor.layout.bytes()).sum()
+        self.pairs(&self.targets).map(|(_, target)| target.layout.bytes()).sum()
     }
 
     /// Descriptions of the tensors that are wanted.

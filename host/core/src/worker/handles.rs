@@ -17,7 +17,7 @@ use crate::work::Memory;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Handle(pub u32);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Source {
     Buffer(BufferId),
     /// A manual allocation, whose buffer may have been given back.

@@ -3,11 +3,11 @@
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::vec::Vec;
 
-use super::{Action, Worker, handles, mailbox, manual, ops, reporting, streams};
+use super::{Action, Worker, handles, mailbox, manual, ops, reporting, streams, temporaries};
 use crate::Error;
 use crate::id::ActorId;
 use crate::id::ObjectId;
-use crate::message::{Address, ToCoordinator};
+use crate::message::{Address, Death, ToCoordinator};
 use crate::order::Clock;
 use crate::trace::Probe;
 use crate::work::StreamId;
@@ -33,6 +33,9 @@ pub(super) struct Actor {
     pub spawned: u64,
     /// Its objects whose tensors are still here.
     pub made: BTreeSet<ObjectId>,
+    pub temporaries: BTreeSet<temporaries::Temporary>,
+    /// The payload bytes that it has sent each actor since it last asked for room there.
+    pub sent_bytes: BTreeMap<ActorId, u64>,
     pub reported: reporting::Reported,
     pub manual: manual::Own,
 }
@@ -64,6 +67,8 @@ impl Worker {
             next_worker: address.worker.index().map_or(0, |index| index + 1),
             spawned: 0,
             made: BTreeSet::new(),
+            temporaries: BTreeSet::new(),
+            sent_bytes: BTreeMap::new(),
             reported: Default::default(),
             manual: Default::default(),
             address,
@@ -113,6 +118,7 @@ impl Worker {
             self.release_item(item);
         }
         self.abandon_fetches(|fetch| fetch.actor == id, &cause);
+        self.evict_actor(id);
         self.slots.connected.extend((self.slots.holders.contains_key(&id) && self.has_channels(id)).then_some(id));
         self.end_manual(id, &cause);
         self.allocator.note_free();
@@ -128,6 +134,9 @@ impl Worker {
 
     pub(super) fn bury(&mut self, actor: ActorId, cause: Error, objects: Vec<ObjectId>) {
         self.send(ToCoordinator::Died { actor, cause: cause.clone(), objects });
+        if !self.stopping {
+            self.deaths.hear(Death { actor, cause: cause.clone() });
+        }
         self.dead.insert(actor, cause);
     }
 

@@ -9,7 +9,8 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::fetching::Goal;
+use super::deaths::Known;
+use super::fetching::{Fetch, Goal};
 use super::handles::{Handle, Item, Value};
 use super::ops::About;
 use super::refs::Waiter;
@@ -46,6 +47,7 @@ pub(super) struct Incoming {
     /// Outcomes, and later fetches, that it waits for.
     missing: usize,
     error: Option<Error>,
+    deaths: Known,
 }
 
 impl Incoming {
@@ -120,7 +122,8 @@ impl Worker {
                 }
             }
         }
-        self.calls.insert(id, Incoming { call, stage: Stage::Pinned(pins.clone()), missing: pins.len() + 1, error });
+        let (stage, deaths) = (Stage::Pinned(pins.clone()), self.deaths.announced());
+        self.calls.insert(id, Incoming { call, stage, missing: pins.len() + 1, error, deaths });
 
         let Some(mailbox) = self.actors.get_mut(&actor).map(|actor| &mut actor.mailbox) else {
             let cause = self.dead[&actor].clone();
@@ -198,7 +201,7 @@ impl Worker {
         }
         // No byte moves for a call that is certain to fail.
         let error = incoming.error.clone().or_else(|| outcomes.clone().find_map(|outcome| outcome.clone().err()));
-        let (actor, pins) = (incoming.call.target.id, pins.clone());
+        let (actor, pins, deaths) = (incoming.call.target.id, pins.clone(), incoming.deaths);
         let wanted = pins.iter().filter(|_| error.is_none());
         let ops: BTreeMap<_, _> = wanted.map(|&object| (object, self.new_op(actor, About::Fetch))).collect();
         self.calls.entry(id).and_modify(|incoming| {
@@ -206,7 +209,7 @@ impl Worker {
         });
         for (object, op) in ops {
             self.ops.entry(op).and_modify(|op| op.call = Some(id));
-            self.begin_fetch(actor, op, object, Goal::Bytes { part: None, in_place: false }, Vec::new());
+            self.begin_fetch(op, Fetch::new(actor, object, Goal::Bytes { part: None, in_place: false }, deaths));
         }
         pins.into_iter().for_each(|object| self.unpin(object));
         true

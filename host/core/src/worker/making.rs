@@ -4,11 +4,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::Worker;
-use super::allocation::{Need, Request};
+use super::allocation::Need;
 use super::buffers::{Claim, Reason};
 use super::handles::{Handle, Item, Tensor, Value};
 use super::ops::{About, Product};
 use super::streams::Next;
+use super::targets::ties;
 use crate::id::{ActorId, BufferId, ObjectId, OpId};
 use crate::message::{Object, ToCoordinator};
 use crate::order::Clock;
@@ -50,6 +51,7 @@ impl Worker {
     /// Puts a value that has passed `check_sharable`. The caller owns one mention of the new ref.
     pub(super) fn put_value(&mut self, actor: ActorId, value: &Value, transport: Option<TransportId>) -> ObjectId {
         let object = self.mint_ref(false);
+        self.held_mut(object).payload_bytes = value.payload.len() as u64;
         self.send(ToCoordinator::Promise(object));
         self.make(actor, object, value, transport);
         object
@@ -140,14 +142,24 @@ impl Worker {
         let value = self.value(actor, value).clone();
         self.check_sharable(&value, None)?;
         let op = self.new_op(actor, About::Memory);
-        let layouts = value.tensors.iter().map(|tensor| (tensor.memory, tensor.layout.packed())).collect();
-        self.request_memory(Request { actor, op, need: Need::Snapshot(value), layouts });
+        let distinct = value.tensors.iter().zip(ties(&value.tensors)).filter(|(_, tie)| tie.is_none());
+        let layouts = distinct.map(|(tensor, _)| (tensor.memory, tensor.layout.packed())).collect();
+        self.request_memory(actor, op, Need::Snapshot(value), layouts);
         Ok(op)
     }
 
-    pub(super) fn deliver_snapshot(&mut self, actor: ActorId, op: OpId, value: &Value, copies: Vec<Tensor>) {
-        for (source, copy) in value.tensors.iter().zip(&copies) {
-            self.queue_copy(actor, source, copy);
+    /// Tensors that are tied stay so.
+    pub(super) fn deliver_snapshot(&mut self, actor: ActorId, op: OpId, value: &Value, new: Vec<Tensor>) {
+        let (mut new, mut copies) = (new.into_iter(), Vec::<Tensor>::new());
+        for (source, tie) in value.tensors.iter().zip(ties(&value.tensors)) {
+            if let Some(earlier) = tie {
+                self.retain_tensor(&copies[earlier]);
+                copies.push(copies[earlier].clone());
+            } else {
+                let copy = new.next().expect("each distinct tensor has been given memory");
+                self.queue_copy(actor, source, &copy);
+                copies.push(copy);
+            }
         }
         value.refs.iter().for_each(|&nested| self.retain_ref(nested));
         let (payload, refs, actors) = (value.payload.clone(), value.refs.clone(), value.actors.clone());

@@ -9,6 +9,7 @@ mod allocation;
 mod buffers;
 mod calling;
 mod cancelling;
+mod deaths;
 mod fetching;
 mod handles;
 mod idleness;
@@ -17,15 +18,17 @@ mod mailbox;
 mod making;
 mod manual;
 mod ops;
+mod parking;
 mod pool;
 mod refs;
 mod relaying;
 mod reporting;
 mod stranding;
 mod streams;
+mod targets;
+mod temporaries;
 mod tensors;
 mod transfers;
-mod watchers;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::string::String;
@@ -100,6 +103,8 @@ pub struct Worker {
     actors: BTreeMap<ActorId, lifecycle::Actor>,
     /// Why each dead actor died, which is the answer to every later call.
     dead: BTreeMap<ActorId, Error>,
+    /// Those of all workers.
+    deaths: deaths::Deaths,
     /// How much device work each dead actor still has.
     draining: BTreeMap<ActorId, u64>,
     slots: lifecycle::Slots,
@@ -111,6 +116,7 @@ pub struct Worker {
     refs: BTreeMap<ObjectId, refs::Held>,
     made: BTreeMap<ObjectId, making::Made>,
     fetches: BTreeMap<OpId, fetching::Fetch>,
+    parking: parking::Parking,
     relaying: relaying::Relaying,
     /// The workers that are lost or stalled, and the error that their transfers get.
     unreachable: BTreeMap<WorkerId, Error>,
@@ -139,6 +145,7 @@ impl Worker {
             idleness: Default::default(),
             actors: BTreeMap::new(),
             dead: BTreeMap::new(),
+            deaths: Default::default(),
             draining: BTreeMap::new(),
             slots: Default::default(),
             calls: BTreeMap::new(),
@@ -148,6 +155,7 @@ impl Worker {
             refs: BTreeMap::new(),
             made: BTreeMap::new(),
             fetches: BTreeMap::new(),
+            parking: Default::default(),
             relaying: Default::default(),
             unreachable: BTreeMap::new(),
             linked: BTreeSet::new(),
@@ -222,6 +230,8 @@ impl Worker {
             ToWorker::Relieve(transfer) => _ = self.count_replica_use(transfer, -1),
             ToWorker::Cancel { actor, object, force, cause } => self.cancel_call(actor, object, force, cause),
             ToWorker::Kill(actor, cause) => self.end_actor(actor, cause),
+            ToWorker::Deaths(deaths) => deaths.into_iter().for_each(|death| self.deaths.announce(death)),
+            ToWorker::Evict(object) => self.evict_object(object),
             ToWorker::Meet(peer) => self.actions.push_back(Action::Meet(peer)),
             ToWorker::Route { actor, peer, route } => self.routed(actor, peer, route),
             ToWorker::Discard(object) => self.discard(object),
@@ -259,7 +269,7 @@ impl Worker {
             ("timers", self.timers.len()),
             ("refs", self.refs.len()),
             ("objects", self.made.len()),
-            ("fetches", self.fetches.len() + self.relaying.leftovers()),
+            ("fetches", self.fetches.len() + self.parking.len() + self.relaying.leftovers()),
             ("buffers", self.buffers.len()),
             ("pieces of work", self.works.len()),
             ("draining actors", self.draining.len()),

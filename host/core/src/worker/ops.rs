@@ -8,7 +8,7 @@ use super::handles::{Handle, Item, Value};
 use super::lifecycle::Actor;
 use super::mailbox::CallId;
 use super::{Action, Worker};
-use crate::id::{ActorId, BufferId, OpId, StreamKey};
+use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey};
 use crate::order::Clock;
 use crate::trace::Note;
 use crate::work::Output;
@@ -40,7 +40,7 @@ pub(super) enum About {
 
 #[derive(Debug)]
 pub(super) struct Op {
-    actor: ActorId,
+    pub actor: ActorId,
     pub about: About,
     /// Its owner, and the `quiet` ops that watch it.
     pub holders: u64,
@@ -57,6 +57,16 @@ pub(super) struct Op {
     pub lingers: bool,
     /// The manual streams that have a step waiting for it.
     pub streams: Vec<StreamKey>,
+    /// Its guest wants its fetch kept for the next one.
+    pub parked: bool,
+    /// The object and the part that its value is a new copy of, until the guest is given that value.
+    pub unread_copy: Option<(ObjectId, Option<Arc<Value>>)>,
+}
+
+impl Op {
+    pub fn value(&self) -> Option<&Arc<Value>> {
+        if let Some(Ok(Product::Value(value))) = &self.end { Some(value) } else { None }
+    }
 }
 
 #[derive(Debug)]
@@ -87,11 +97,26 @@ pub(super) enum Timer {
 impl Worker {
     pub(super) fn new_op(&mut self, actor: ActorId, about: About) -> OpId {
         let id = OpId(self.mint.next());
-        let (end, call, clock, streams) = Default::default();
-        let op =
-            Op { actor, about, holders: 1, end, cut_short: false, listed: 0, call, clock, lingers: false, streams };
-        self.ops.insert(id, op);
+        self.open_op(id, actor, about);
         id
+    }
+
+    pub(super) fn open_op(&mut self, id: OpId, actor: ActorId, about: About) {
+        let op = Op {
+            actor,
+            about,
+            holders: 1,
+            end: None,
+            cut_short: false,
+            listed: 0,
+            call: None,
+            clock: Clock::default(),
+            lingers: false,
+            streams: Vec::new(),
+            parked: false,
+            unread_copy: None,
+        };
+        self.ops.insert(id, op);
     }
 
     /// Gives the actor a handle to the op that `begin` starts.
@@ -183,8 +208,9 @@ impl Worker {
             }
             let op = self.ops.remove(&id).expect("the op was just seen");
             self.quiets.remove(&id);
-            op.end.into_iter().for_each(|end| self.release_product(end));
             match op.about {
+                About::Fetch if op.call.is_none() => self.drop_fetch(id, &op),
+                About::Notification => _ = self.actor_mut(op.actor).manual.listeners.remove(&id),
                 About::Timer(deadline) => drop(self.timers.remove(&(deadline, Timer::Op(id)))),
                 About::Freed(buffer) => self.buffers.get_mut(&buffer).into_iter().for_each(|it| it.watchers.remove(id)),
                 About::Quiet(Some(watched)) => {
@@ -195,6 +221,7 @@ impl Worker {
                 }
                 _ => {}
             }
+            op.end.into_iter().for_each(|end| self.release_product(end));
         }
     }
 
@@ -216,6 +243,13 @@ impl Worker {
             Some(Ok(Product::Value(value))) => Ok(value.clone()),
             Some(Ok(_)) => Ok(Arc::default()),
         }
+    }
+
+    /// Gives the actor a handle to the op's value.
+    pub fn hand_op_value(&mut self, actor: ActorId, op: OpId) -> Result<Handle> {
+        let value = self.op_value(op)?;
+        self.ops.entry(op).and_modify(|op| op.unread_copy = None);
+        self.hand_value(actor, value)
     }
 
     /// Moves out what the device gave for an op that has ended.

@@ -46,12 +46,13 @@ impl Pool {
         self.by_length.last().map_or(0, |hole| hole.0)
     }
 
-    pub fn take(&mut self, bytes: u64) -> Option<Range<u64>> {
+    /// A range that reaches no further than `end`.
+    pub fn take(&mut self, bytes: u64, end: u64) -> Option<Range<u64>> {
         let room = Self::room(bytes);
         if room == 0 {
             return Some(0..0);
         }
-        let &(len, start) = self.by_length.range((room, 0)..).next()?;
+        let &(len, start) = self.by_length.range((room, 0)..).find(|(_, start)| start + room <= end)?;
         self.remove_hole(start, len);
         self.add_hole(start + room, len - room);
         self.used += room;

@@ -1,5 +1,6 @@
 //! The refs that this worker holds, for all its actors together.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use smallvec::{SmallVec, smallvec};
@@ -33,11 +34,20 @@ pub(super) struct Held {
     pub freed: Option<Error>,
     /// The coordinator waits to hear that the pins are gone.
     revoking: bool,
-    waiters: Vec<Waiter>,
+    waiters: Waiters,
+    /// Of an object that was put here. Others do not know it before the outcome comes.
+    pub payload_bytes: u64,
+}
+
+/// Those that wait for an outcome.
+#[derive(Debug, Default)]
+struct Waiters {
+    fetches: BTreeSet<OpId>,
+    calls: Vec<CallId>,
 }
 
 impl Worker {
-    fn held_mut(&mut self, object: ObjectId) -> &mut Held {
+    pub(super) fn held_mut(&mut self, object: ObjectId) -> &mut Held {
         self.refs.get_mut(&object).expect("a ref is held while it is mentioned or pinned")
     }
 
@@ -81,9 +91,10 @@ impl Worker {
                 (Some(outcome), waiters)
             }
             Some(held) => (held.outcome.replace(outcome), core::mem::take(&mut held.waiters)),
-            None => (Some(outcome), Vec::new()),
+            None => (Some(outcome), Waiters::default()),
         };
-        for waiter in waiters {
+        let Waiters { fetches, calls } = waiters;
+        for waiter in calls.into_iter().map(Waiter::Call).chain(fetches.into_iter().map(Waiter::Fetch)) {
             self.notify(waiter);
         }
         for &nested in dropped.iter().flatten().flat_map(|made| &made.refs) {
@@ -104,10 +115,23 @@ impl Worker {
         if held.outcome.is_some() {
             return self.notify(waiter);
         }
-        held.waiters.push(waiter);
+        match waiter {
+            Waiter::Fetch(op) => _ = held.waiters.fetches.insert(op),
+            Waiter::Call(call) => held.waiters.calls.push(call),
+        }
         if !core::mem::replace(&mut held.expected, true) {
             self.send(ToCoordinator::Ask(object));
         }
+    }
+
+    pub(super) fn stop_awaiting_outcome(&mut self, object: ObjectId, fetch: OpId) {
+        self.held_mut(object).waiters.fetches.remove(&fetch);
+    }
+
+    /// The error of a fetch that began now, if it is known to come after the object's free or its maker's death.
+    pub(super) fn why_gone(&self, object: ObjectId) -> Option<Error> {
+        let Held { freed, outcome, .. } = &self.refs[&object];
+        freed.clone().or_else(|| self.deaths.of_maker(outcome.as_ref()?.as_ref().ok()?, self.deaths.heard()))
     }
 
     pub(super) fn retain_ref(&mut self, object: ObjectId) {

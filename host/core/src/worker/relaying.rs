@@ -72,7 +72,7 @@ impl Worker {
         let usable = replica.filter(|replica| replica.worker != own.0 || replica.memory == own.1);
         let relayed = usable.and_then(|replica| {
             let transport = fabric.route((replica.worker, replica.memory), own, fetch.made().transport).ok()?;
-            let walks = walks(replica.layouts.iter().zip(fetch.targets.iter().map(|claim| &claim.tensor.layout)));
+            let walks = walks(fetch.pairs(&replica.layouts).map(|(source, target)| (source, &target.layout)));
             let passage = Passage { peer: replica.worker, transport, from: replica.memory, walks, ..direct };
             Some((ObjectId(replica.transfer.0), passage))
         });

@@ -36,7 +36,7 @@ impl Worker {
         }
         let bytes: u64 = targets.iter().map(|(_, layout)| layout.bytes()).sum();
         for (buffer, layout) in targets {
-            self.buffer_mut(buffer).stranded.add(&Footprint::of(&layout));
+            self.buffer_mut(buffer).stranded.add(Footprint::of(&layout));
         }
         self.usage.stranded_bytes += bytes;
         let (own, size) = (self.config.id, Size(bytes));

@@ -137,6 +137,7 @@ pub(super) enum Next {
     Deliver(Placed),
     Publish(Draft),
     Synchronized(ActorId, OpId),
+    Trim(BufferId, WorkId),
 }
 
 #[derive(Debug)]
@@ -189,6 +190,7 @@ impl Worker {
         for &buffer in buffers {
             let buffer = self.buffer_mut(buffer);
             buffer.uses += 1;
+            buffer.queued_uses += 1;
             buffer.last_work = Some(id);
         }
         let stream = &mut self.actor_mut(actor).stream;
@@ -224,7 +226,13 @@ impl Worker {
 
     pub(super) fn after(&mut self, work: Option<WorkId>, next: Next) {
         match work.and_then(|work| self.works.get_mut(&work)) {
-            Some(queued) => queued.then.push(next),
+            Some(queued) => {
+                // A guest that polls its stream leaves an op behind each time.
+                let is_dropped =
+                    |next: &mut Next| matches!(next, Next::Synchronized(_, op) if !self.ops.contains_key(op));
+                while queued.then.pop_if(is_dropped).is_some() {}
+                queued.then.push(next);
+            }
             None => self.proceed(next, None),
         }
     }
@@ -283,6 +291,7 @@ impl Worker {
                     if self.buffers[&buffer].uses == 1 {
                         self.probe(Probe::FreeWaitedForWork);
                     }
+                    self.buffer_mut(buffer).queued_uses -= 1;
                     self.release_buffer(buffer);
                 }
                 if let Some(stream) = self.actors.get_mut(&actor).map(|actor| &mut actor.stream) {
@@ -329,6 +338,7 @@ impl Worker {
             Next::Seek(op, passage) => self.seek(op, passage),
             Next::Deliver(placed) => self.deliver(placed, failure),
             Next::Publish(draft) => self.publish(draft, failure),
+            Next::Trim(buffer, work) => self.trim(buffer, work),
             Next::Synchronized(actor, op) => self.finish_op(op, self.stream_health(actor).map(|()| Product::Nothing)),
         }
     }

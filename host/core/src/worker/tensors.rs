@@ -5,13 +5,13 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::Worker;
-use super::allocation::{Need, Request};
+use super::allocation::Need;
 use super::handles::{Handle, Tensor, Value};
 use super::ops::{About, Product};
 use crate::id::{ActorId, OpId};
 use crate::limits::{Limit, Limits};
 use crate::pattern::Pattern;
-use crate::tensor::{Footprint, Layout};
+use crate::tensor::Layout;
 use crate::work::{FileSpan, Region, Work};
 use crate::{Result, refuse};
 
@@ -32,7 +32,7 @@ pub(super) fn check_copy(source: &Layout, target: &Layout, in_one_buffer: bool) 
     if !source.fits(target) {
         refuse!(Mismatch, "a {source} cannot be copied to a {target}");
     }
-    if in_one_buffer && Footprint::of(source).meets(&Footprint::of(target)) {
+    if in_one_buffer && source.overlaps(target) {
         refuse!(Overlap, "the source and the target of a copy share bytes");
     }
     Ok(())
@@ -54,9 +54,15 @@ impl Worker {
         need: Need,
     ) -> Result<OpId> {
         self.config.limits.check(Limit::Rank, "axes", shape.len())?;
-        let layouts = vec![(self.memory_named(memory)?, Layout::contiguous(dtype.parse()?, shape)?)];
+        let (memory, layout) = (self.memory_named(memory)?, Layout::contiguous(dtype.parse()?, shape)?);
         let op = self.new_op(actor, About::Memory);
-        self.request_memory(Request { actor, op, need, layouts });
+        if let Need::Zeros = need
+            && let Some(tensor) = self.reuse_temporary(actor, memory, &layout)
+        {
+            self.deliver_zeros(actor, op, vec![tensor], true);
+            return Ok(op);
+        }
+        self.request_memory(actor, op, need, vec![(memory, layout)]);
         // Most allocations can end here, and so spare the guest a suspension.
         self.serve_allocation();
         Ok(op)
@@ -90,9 +96,9 @@ impl Worker {
     }
 
     pub fn fill(&mut self, actor: ActorId, tensor: Handle, pattern: Pattern) -> Result<()> {
-        let tensor = self.tensor(actor, tensor);
+        let tensor = self.tensor(actor, tensor).clone();
         tensor.check_pattern(pattern)?;
-        let buffer = self.check_writable(tensor)?;
+        let buffer = self.check_writable(&tensor)?;
         self.queue(actor, Work::Fill(tensor.region(), pattern), &[buffer], None);
         Ok(())
     }
@@ -108,8 +114,8 @@ impl Worker {
 
     pub fn write(&mut self, actor: ActorId, tensor: Handle, bytes: Vec<u8>) -> Result<()> {
         self.check_write(actor, tensor, &bytes)?;
-        let tensor = self.tensor(actor, tensor);
-        let buffer = self.check_writable(tensor)?;
+        let tensor = self.tensor(actor, tensor).clone();
+        let buffer = self.check_writable(&tensor)?;
         self.queue(actor, Work::Write(tensor.region(), bytes), &[buffer], None);
         Ok(())
     }
@@ -156,7 +162,7 @@ impl Worker {
     }
 
     pub fn load(&mut self, actor: ActorId, tensor: Handle, file: FileSpan) -> Result<OpId> {
-        self.check_writable(self.tensor(actor, tensor))?;
+        self.check_writable(&self.tensor(actor, tensor).clone())?;
         self.inspect(actor, tensor, |region| Work::Load(region, file))
     }
 

@@ -62,7 +62,7 @@ impl Worker {
 
     pub(super) fn batches(&self, op: OpId, sources: &[Tensor]) -> Result<Vec<Batch>> {
         let fetch = &self.fetches[&op];
-        let pairs = || sources.iter().zip(fetch.targets.iter().map(|claim| &claim.tensor));
+        let pairs = || fetch.pairs(sources);
         let kinds = |(source, target): &(&Tensor, &Tensor)| (source.memory, target.memory);
         let mut batches = Vec::<Batch>::new();
         for (from, to) in pairs().map(|pair| kinds(&pair)) {
@@ -179,8 +179,9 @@ impl Worker {
         }
     }
 
-    fn end_transfers(&mut self, op: OpId) {
-        let fetch = &self.fetches[&op];
+    pub(super) fn end_transfers(&mut self, op: OpId) {
+        let fetch = self.fetches.get_mut(&op).expect("a fetch outlives its transfers");
+        fetch.has_bytes = fetch.error.is_none() && !fetch.abandoned;
         let tensors = fetch.targets.iter().map(|claim| claim.tensor.clone()).collect();
         let result = fetch.error.clone().map_or(Ok(tensors), Err);
         if fetch.abandoned {

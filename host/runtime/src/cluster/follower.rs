@@ -6,6 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rdt_core::message::ToCoordinator;
 use rdt_core::{Kind, Result, refuse};
 use rdt_sandbox::{Input, Pacing, Workload};
 use rustix::process::Signal;
@@ -139,8 +140,12 @@ impl Node<'_> {
                 processes.start(worker, crew).err().map(|error| ToLeader::NotStarted(worker, error))
             }
             (ToNode::Pass(worker, message), Some(processes), _) => {
-                processes.send(worker, &message);
-                None
+                if processes.answers_for(worker, &message) {
+                    Some(ToLeader::Pass(worker, ToCoordinator::Pong))
+                } else {
+                    processes.send(worker, &message);
+                    None
+                }
             }
             (ToNode::Kill(worker), Some(processes), _) => processes.signal(worker, Signal::KILL).and(None),
             (ToNode::Resume(worker), Some(processes), _) => processes.signal(worker, Signal::CONT).and(None),

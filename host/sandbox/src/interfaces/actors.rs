@@ -6,7 +6,7 @@ use wasmtime::component::Resource;
 use super::PutOptions;
 use crate::bindings::wit::actors::{Call, Host, HostCall, HostInvokeOptions, HostSpawnOptions, HostWorkerOptions};
 use crate::bindings::wit::objects::{Actor, Ref, Value};
-use crate::state::{Answer, State, handle, handles, own};
+use crate::state::{Answer, State, handle, handles, own, unless_fatal};
 
 #[derive(Clone, Debug, Default)]
 pub struct InvokeOptions {
@@ -19,13 +19,15 @@ impl Host for State {
         self.ask(|worker, _| worker.start_workers(count, options).map(|crew| crew.workers))
     }
 
-    fn restart(
+    async fn restart(
         &mut self,
         target: Resource<Actor>,
         arguments: Resource<Value>,
         fetch: Vec<Resource<Ref>>,
     ) -> Answer<Resource<Actor>> {
-        self.ask(|worker, actor| worker.restart(actor, handle(&target), handle(&arguments), &handles(&fetch)).map(own))
+        let (old, arguments, fetch) = (handle(&target), handle(&arguments), handles(&fetch));
+        let restarted = self.ask(|worker, actor| worker.restart(actor, old, arguments, &fetch).map(own));
+        unless_fatal(self.is_self(&target), restarted).await
     }
 
     async fn lookup(&mut self, name: String) -> Answer<Option<Resource<Actor>>> {
@@ -44,7 +46,7 @@ impl Host for State {
         self.ask(|worker, actor| worker.spawn(actor, class, handle(&arguments), &handles(&fetch), options).map(own))
     }
 
-    fn invoke(
+    async fn invoke(
         &mut self,
         target: Resource<Actor>,
         method: String,
@@ -53,9 +55,16 @@ impl Host for State {
         options: Option<Resource<InvokeOptions>>,
     ) -> Answer<Resource<Ref>> {
         let options = self.options(options)?;
+        let (target, arguments, fetch) = (handle(&target), handle(&arguments), handles(&fetch));
+        let needs_room = self.core().needs_room(self.actor, target, arguments, &fetch);
+        if needs_room
+            && let Err(error) = self.finish_shielded(|worker, actor| Ok(worker.await_room(actor, target))).await
+        {
+            return self.answer(Err(error));
+        }
         self.ask(|worker, actor| {
             let returns = options.returns.resolve(worker)?;
-            worker.invoke(actor, handle(&target), method, handle(&arguments), &handles(&fetch), returns).map(own)
+            worker.invoke(actor, target, method, arguments, &fetch, returns).map(own)
         })
     }
 }

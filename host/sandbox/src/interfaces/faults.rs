@@ -4,11 +4,19 @@ use wasmtime::component::Resource;
 
 use crate::bindings::wit::faults::{Gate, Host, HostGate};
 use crate::bindings::wit::objects::Op;
-use crate::state::{Answer, State, handle, own};
+use crate::state::{Answer, State, handle, own, unless_fatal};
+
+impl State {
+    async fn end_worker(&mut self, fault: Fault, index: u32) -> Answer<Resource<Op>> {
+        let target = self.core().worker_at(index);
+        let is_own = self.core().id().index() == target.index();
+        unless_fatal(is_own, self.ask_op(|worker, actor| worker.inflict(actor, fault, index))).await
+    }
+}
 
 impl Host for State {
-    fn kill_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| worker.inflict(actor, Fault::Kill, index))
+    async fn kill_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
+        self.end_worker(Fault::Kill, index).await
     }
 
     fn freeze_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
@@ -19,8 +27,8 @@ impl Host for State {
         self.ask_op(|worker, actor| worker.inflict(actor, Fault::Resume, index))
     }
 
-    fn restart_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| worker.inflict(actor, Fault::Restart, index))
+    async fn restart_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
+        self.end_worker(Fault::Restart, index).await
     }
 }
 

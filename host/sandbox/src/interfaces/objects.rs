@@ -7,7 +7,7 @@ use crate::bindings::wit::objects::{
     Actor, Host, HostActor, HostFetchOptions, HostOp, HostPutOptions, HostRef, HostValue, Op, Ref, Value,
 };
 use crate::bindings::wit::tensors::Tensor;
-use crate::state::{Answer, State, handle, handles, own, own_all};
+use crate::state::{Answer, State, handle, handles, own, own_all, unless_fatal};
 
 /// Each list of views is kept alive as a value. A setter cannot fail, so its error waits for the fetch.
 #[derive(Clone, Debug, Default)]
@@ -87,8 +87,9 @@ impl HostActor for State {
         self.tell(|worker, this| own(worker.hand_actor(this, worker.actor_address(this, handle(&actor)).clone())))
     }
 
-    fn kill(&mut self, target: Resource<Actor>) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| Ok(worker.kill(actor, handle(&target))))
+    async fn kill(&mut self, target: Resource<Actor>) -> Answer<Resource<Op>> {
+        let killed = self.ask_op(|worker, actor| Ok(worker.kill(actor, handle(&target))));
+        unless_fatal(self.is_self(&target), killed).await
     }
 
     fn ready(&mut self, target: Resource<Actor>) -> Answer<Resource<Op>> {
@@ -143,8 +144,10 @@ impl HostRef for State {
         self.tell(|worker, this| own(worker.hand_ref(this, *worker.ref_id(this, handle(&object)))))
     }
 
-    fn cancel(&mut self, object: Resource<Ref>, force: bool) -> Result<()> {
-        self.tell(|worker, this| worker.cancel(this, handle(&object), force))
+    async fn cancel(&mut self, object: Resource<Ref>, force: bool) -> Result<()> {
+        self.core().cancel(self.actor, handle(&object), force);
+        let is_fatal = force && self.core().is_own_call(self.actor, handle(&object));
+        if is_fatal { std::future::pending().await } else { Ok(()) }
     }
 
     fn meta(&mut self, object: Resource<Ref>) -> Answer<Resource<Op>> {
@@ -186,6 +189,10 @@ impl HostOp for State {
         self.tell(|worker, this| worker.abort(*worker.op_id(this, handle(&op))))
     }
 
+    fn park(&mut self, op: Resource<Op>) -> Result<()> {
+        self.tell(|worker, this| worker.park(*worker.op_id(this, handle(&op))))
+    }
+
     fn quiet(&mut self, op: Resource<Op>) -> Answer<Resource<Op>> {
         self.ask_op(|worker, actor| Ok(worker.quiet(actor, *worker.op_id(actor, handle(&op)))))
     }
@@ -200,7 +207,7 @@ impl HostOp for State {
     fn value(&mut self, op: Resource<Op>) -> Answer<Resource<Value>> {
         self.ask(|worker, actor| {
             let op = observed(worker, actor, &op);
-            worker.hand_value(actor, worker.op_value(op)?).map(own)
+            worker.hand_op_value(actor, op).map(own)
         })
     }
 

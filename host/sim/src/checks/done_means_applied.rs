@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rdt_core::id::{ObjectId, WorkId, WorkerId};
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::tensor::{Claims, Footprint, Walk};
+use rdt_core::tensor::{ClaimId, Claims, Footprint, Walk};
 use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
 
@@ -73,7 +73,7 @@ impl Checker {
 #[derive(Debug)]
 struct Holds<K> {
     claims: BTreeMap<(WorkerId, Memory), Claims>,
-    holders: BTreeMap<K, Vec<(Memory, Footprint)>>,
+    holders: BTreeMap<K, Vec<(Memory, ClaimId)>>,
 }
 
 impl<K> Default for Holds<K> {
@@ -84,16 +84,16 @@ impl<K> Default for Holds<K> {
 
 impl<K: Ord> Holds<K> {
     fn add(&mut self, at: WorkerId, holder: K, footprints: impl Iterator<Item = (Memory, Footprint)>) {
-        let footprints = Vec::from_iter(footprints);
-        for (memory, footprint) in &footprints {
-            self.claims.entry((at, *memory)).or_default().add(footprint);
+        let claim = |(memory, footprint)| (memory, self.claims.entry((at, memory)).or_default().add(footprint));
+        let claims = Vec::from_iter(footprints.map(claim));
+        if !claims.is_empty() {
+            self.holders.insert(holder, claims);
         }
-        self.holders.extend((!footprints.is_empty()).then_some((holder, footprints)));
     }
 
     fn remove(&mut self, at: WorkerId, holder: K) {
-        for (memory, footprint) in self.holders.remove(&holder).unwrap_or_default() {
-            self.claims.entry((at, memory)).or_default().remove(&footprint);
+        for (memory, claim) in self.holders.remove(&holder).unwrap_or_default() {
+            self.claims.entry((at, memory)).or_default().remove(claim);
         }
     }
 

@@ -23,6 +23,15 @@ impl Checker {
                     );
                 }
             }
+            Event::Noted(Note::Trimmed { memory, range }) => {
+                for (start, _) in scene.ledger.over(scene.at, *memory, range.clone()) {
+                    require!(
+                        !scene.ledger.reaches_past((scene.at, *memory, start), range.start),
+                        "{} cut bytes {range:?} off an allocation under pending work",
+                        scene.at
+                    );
+                }
+            }
             Event::Submitted(_, _, work) => {
                 for (worker, memory, range) in stretches(scene.machines, scene.at, work) {
                     let mut allocations = scene.ledger.over(worker, memory, range.clone());

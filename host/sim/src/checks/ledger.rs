@@ -31,7 +31,8 @@ pub(super) struct Allocation {
 struct Pending {
     at: WorkerId,
     actor: Option<ActorId>,
-    uses: Vec<Place>,
+    /// The start of each allocation that it touches, and how far it reaches.
+    uses: Vec<(Place, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -96,6 +97,11 @@ impl Ledger {
         self.workloads.get(&actor).is_some_and(|&count| count > 0)
     }
 
+    /// Whether pending work on the allocation that starts at `place` reaches past `end`.
+    pub(super) fn reaches_past(&self, place: Place, end: u64) -> bool {
+        self.works.values().flat_map(|pending| &pending.uses).any(|&(used, reach)| used == place && reach > end)
+    }
+
     /// The allocations that share a byte with a range, from the last to the first.
     pub(super) fn over(
         &self,
@@ -121,11 +127,18 @@ impl Ledger {
             Event::Noted(Note::Released { memory, range }) if !range.is_empty() => {
                 self.allocations.remove(&(at, *memory, range.start));
             }
+            Event::Noted(Note::Trimmed { memory, range }) => {
+                let mut before = self.allocations.range_mut((at, *memory, 0)..(at, *memory, range.start));
+                if let Some((_, allocation)) = before.next_back() {
+                    allocation.end = range.start;
+                }
+            }
             Event::Noted(&Note::Moving { work, actor, .. }) => _ = self.receivers.insert(work, actor),
             Event::Submitted(stream, id, work) => {
                 let mut uses = Vec::new();
                 for (worker, memory, range) in stretches(machines, at, work) {
-                    uses.extend(self.over(worker, memory, range).map(|(start, _)| (worker, memory, start)));
+                    let touched = self.over(worker, memory, range.clone());
+                    uses.extend(touched.map(|(start, _)| ((worker, memory, start), range.end)));
                 }
                 let actor = stream.actor().or(self.receivers.remove(&id));
                 let pending = Pending { at, actor, uses };
@@ -157,7 +170,7 @@ impl Ledger {
     }
 
     fn count(&mut self, pending: &Pending, change: i64) {
-        for place in &pending.uses {
+        for (place, _) in &pending.uses {
             self.allocations.entry(*place).and_modify(|it| it.users = it.users.strict_add_signed(change));
         }
         if let Some(actor) = pending.actor {

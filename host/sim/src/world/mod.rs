@@ -60,6 +60,7 @@ struct World<'a> {
     story: Option<Story>,
     probes: [u64; Probe::ALL.len()],
     steps: u64,
+    failed_fast: bool,
     done: bool,
 }
 
@@ -90,6 +91,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         story,
         probes: [0; _],
         steps: 0,
+        failed_fast: false,
         done: false,
     };
     let defect = match panics::catch(|| world.play()) {
@@ -125,6 +127,13 @@ impl World<'_> {
             }
             if Some(self.steps) == self.plan.max_steps {
                 self.hang(format!("the run did not end within --max-steps {}", self.steps));
+            }
+            if self.plan.fail_fast
+                && self.coordinator.is_running()
+                && let Some(finding) = self.coordinator.first_finding()
+            {
+                self.failed_fast = true;
+                self.coordinator.stop(Ending::Failed(Error::new(&finding.kind, &finding.message)));
             }
             self.coordinate()?;
             self.steps += 1;
@@ -185,6 +194,7 @@ impl World<'_> {
             link: self.setup.link,
             style: chooser.style.name(),
             steps: self.steps,
+            failed_fast: self.failed_fast,
             virtual_time: Duration::from_nanos(now),
             transcript: self.transcripts.digest(),
             probes: self.probes,
@@ -354,7 +364,7 @@ impl World<'_> {
                 Action::Note(Note::Probe(probe)) => self.probes[probe as usize] += 1,
                 Action::Note(note) => {
                     self.see(worker, Event::Noted(&note))?;
-                    if let Note::Released { memory, range } = note {
+                    if let Note::Released { memory, range } | Note::Trimmed { memory, range } = note {
                         self.spoil(worker, memory, range);
                     }
                 }

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod budget;
 mod copy;
 mod cores;
 mod stream;
@@ -13,33 +14,19 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
+use budget::Budget;
+pub use budget::host_memory_bytes;
 use rdt_core::error::Size;
 use rdt_core::{Error, Kind, Result, refuse};
 use rustix::mm::{Advice, madvise};
 
 use crate::device::{Device, Pinned, Slab, Stream, Window};
-use crate::mapping::{HUGE_PAGE, Mapping, memory_file};
+use crate::mapping::{HUGE_PAGE, Mapping, memory_file, resize};
 
 /// Linux 6.1 has it. The `libc` crate names it only for glibc.
 const MADV_COLLAPSE: libc::c_int = 25;
-/// Growth by less cannot be what exhausts the machine, and is not worth a look at its memory.
-const WORTH_CHECKING: u64 = 8 << 20;
-
-/// The host memory that this process may have in all, and how much of that is not in use.
-fn system_memory() -> (u64, u64) {
-    let mut system = sysinfo::System::new();
-    system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    // A control group counts file caches as used, so only its anonymous memory is certain to stay.
-    let (total, unused) = system
-        .cgroup_limits()
-        .map_or((u64::MAX, u64::MAX), |group| (group.total_memory, group.total_memory.saturating_sub(group.rss)));
-    (system.total_memory().min(total), system.available_memory().min(unused))
-}
-
-/// The machine's memory, or its control group's limit if that is less.
-pub fn host_memory_bytes() -> u64 {
-    system_memory().0
-}
+/// A pool takes at most this share of the spare memory between two looks at it, so that so many can grow at once.
+const MOST_GROWING: u64 = 128;
 
 #[derive(Debug)]
 struct Pool {
@@ -54,7 +41,7 @@ pub(crate) struct Cpu(Arc<Pool>);
 impl Cpu {
     pub fn open(capacity: u64) -> Result<Self> {
         let open = || {
-            let file = memory_file("rdt-pool", capacity)?;
+            let file = memory_file("rdt-pool", 0)?;
             Ok(Pool { mapping: Mapping::new(&file, capacity as usize, true)?, file, backed: AtomicU64::new(0) })
         };
         open().map(|pool| Self(Arc::new(pool))).map_err(|error| cannot_map(capacity, &error))
@@ -66,6 +53,35 @@ fn cannot_map(capacity: u64, error: &io::Error) -> Error {
 }
 
 impl Pool {
+    /// Faults in the pages from `from` to `to`, for as long as the budget has room for all that are left.
+    fn back(&self, from: u64, to: u64) -> Result<()> {
+        let mut at = from;
+        while at < to {
+            let budget = Budget::now();
+            if budget.spare() < to - at {
+                refuse!(
+                    OutOfMemory,
+                    "the pool needs {} more host memory, and {} can spare only {} of its {}, for all its workers together. \
+                     Drop tensors or refs, or give the run more memory",
+                    Size(to - from),
+                    budget.owner,
+                    Size(budget.spare() + (at - from)),
+                    Size(budget.limit)
+                );
+            }
+            let step = (budget.spare() / MOST_GROWING).max(1).next_multiple_of(HUGE_PAGE as u64).min(to - at);
+            let failure = OnceLock::new();
+            cores::share(step, HUGE_PAGE as u64, |range| {
+                self.prefault((at + range.start) as usize).unwrap_or_else(|error| drop(failure.set(error)));
+            });
+            if let Some(error) = failure.get() {
+                refuse!(OutOfMemory, "the pool cannot get {} more host memory: {error}", Size(to - from));
+            }
+            at += step;
+        }
+        Ok(())
+    }
+
     /// Faults in the huge page at `offset`.
     fn prefault(&self, offset: usize) -> io::Result<()> {
         let page = self.mapping.start().wrapping_add(offset).cast();
@@ -104,23 +120,16 @@ impl Device for Cpu {
         let from = self.0.backed.load(Ordering::Acquire);
         let more = to.saturating_sub(from);
         assert!(to <= self.capacity(), "a pool grows within its capacity");
-        // The kernel would answer a shortage by killing some process, so look first.
-        if let Some(unused) = (more >= WORTH_CHECKING).then(|| system_memory().1).filter(|&unused| unused < more) {
-            refuse!(
-                OutOfMemory,
-                "the pool needs {} more host memory, and the machine has {} left",
-                Size(more),
-                Size(unused)
-            );
+        if more == 0 {
+            return Ok(());
         }
-        let failure = OnceLock::new();
-        cores::share(more, HUGE_PAGE as u64, |range| {
-            self.0.prefault((from + range.start) as usize).unwrap_or_else(|error| drop(failure.set(error)));
-        });
-        if let Some(error) = failure.get() {
-            refuse!(OutOfMemory, "the pool cannot get {} more host memory: {error}", Size(more));
+        resize(&self.0.file, to).map_err(|error| Kind::Device.error(format!("the pool cannot grow: {error}")))?;
+        if let Err(error) = self.0.back(from, to) {
+            // What it got so far is of more use to the others. If it cannot be given back, it goes with the run.
+            let _ = resize(&self.0.file, from);
+            return Err(error);
         }
-        self.0.backed.fetch_max(to, Ordering::Release);
+        self.0.backed.store(to, Ordering::Release);
         Ok(())
     }
 

@@ -302,6 +302,7 @@ static rdt_error move_tensors(rdt_actor a, rdt_actor b) {
 static rdt_error meet_errors(rdt_actor a, rdt_actor b) {
     rdt_ref hanging, crashed;
     RDT_TRY(rdt_invoke(&hanging, a, "hang"));
+    RDT_TRY(rdt_result("errors.timeout", rdt_error_kind(rdt_get(NULL, hanging, .timeout = MOMENT))));
     rdt_ref_cancel(hanging, false);
     RDT_TRY(rdt_result("errors.cancelled", rdt_error_kind(rdt_get(NULL, hanging))));
     rdt_error error = relay_failure(a, b);

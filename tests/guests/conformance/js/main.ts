@@ -218,6 +218,7 @@ rdt.main(async () => {
   rdt.progress(1, 2);
 
   const hanging = a.hang();
+  result("errors.timeout", await kind(() => hanging.get({ timeout: MOMENT })));
   hanging.cancel();
   result("errors.cancelled", await kind(() => hanging));
   const relayed = await failure(() => b.relay(a.fail().unfetched()));

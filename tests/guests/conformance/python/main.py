@@ -193,6 +193,7 @@ def main() -> None:
     rdt.progress(1, 2)
 
     hanging = a.hang.remote()
+    result("errors.timeout", kind(lambda: rdt.get(hanging, timeout=MOMENT)))
     rdt.cancel(hanging)
     result("errors.cancelled", kind(lambda: rdt.get(hanging)))
     try:

@@ -19,7 +19,7 @@ export fn cabi_realloc(old: ?[*]u8, old_size: usize, _: usize, size: usize) [*]u
 /// The host reads it after `run` has returned.
 var outcome: host.Result(Handle) = undefined;
 
-export fn @"rdt:host/guest@1.0.0#run"(call: Handle) *host.Result(Handle) {
+export fn @"rdt:host/guest@1.1.0#run"(call: Handle) *host.Result(Handle) {
     defer host.@"[resource-drop]call"(call);
     defer _ = arena.reset(.retain_capacity);
     outcome = if (dispatch(call)) |value|

@@ -47,9 +47,9 @@ static rdt_error let_go(Holder *self) {
     return report_used("5 after the drop");
 }
 
-[[clang::import_module("rdt:host/objects@1.0.0"), clang::import_name("[constructor]put-options")]]
+[[clang::import_module("rdt:host/objects@1.1.0"), clang::import_name("[constructor]put-options")]]
 uint32_t new_host_handle(void);
-[[clang::import_module("rdt:host/objects@1.0.0"), clang::import_name("[resource-drop]put-options")]]
+[[clang::import_module("rdt:host/objects@1.1.0"), clang::import_name("[resource-drop]put-options")]]
 void drop_host_handle(uint32_t handle);
 
 /// This instance's pages of memory, and the size of its table of the host's handles. Free places in that table are

@@ -11,6 +11,7 @@ rdt_error failing(char **words);
 rdt_error lifetimes(char **words);
 rdt_error endurance(char **words);
 rdt_error model(char **words);
+rdt_error polling(char **words);
 rdt_error race(char **words);
 rdt_error hasty(char **words);
 rdt_error chance(char **words);

@@ -8,6 +8,7 @@ import * as globals from "./globals.js";
 import * as lifetimes from "./lifetimes.js";
 import * as loop from "./loop.js";
 import * as payloads from "./payloads.js";
+import * as polling from "./polling.js";
 import * as schedules from "./schedules.js";
 import * as speed from "./speed.js";
 import * as tensors from "./tensors.js";
@@ -19,6 +20,7 @@ const programs = {
   ...lifetimes,
   ...loop,
   ...payloads,
+  ...polling,
   ...schedules,
   ...speed,
   ...tensors,

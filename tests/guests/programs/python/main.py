@@ -8,7 +8,7 @@ import endings
 import examples
 import rdt
 import schedules
-from checks import calls, lifetimes, payloads, runtime, views
+from checks import calls, lifetimes, payloads, polling, runtime, views
 
 PROGRAMS: dict[str, Callable[..., None]] = {
     "bandwidth": benchmarks.bandwidth,
@@ -16,6 +16,7 @@ PROGRAMS: dict[str, Callable[..., None]] = {
     "calls": calls.check,
     "lifetimes": lifetimes.check,
     "payloads": payloads.check,
+    "polling": polling.check,
     "runtime": runtime.check,
     "views": views.check,
     "raises": endings.raises,

@@ -152,12 +152,22 @@ impl<'a> Stepper<'a> {
     }
 
     fn any_way(&mut self) -> Way {
-        use Ending::{Abandon, AbortAndRefill, AbortAndReplace, Wait, WaitTwice};
+        use Ending::{Abandon, AbortAndRefill, AbortAndReplace, Poll, Wait, WaitTwice};
         let layout = self.any_layout();
         let target =
             self.pick([Target::Fresh, Target::InPlace(layout), Target::InPlace(layout), Target::Gated(layout)]);
-        let ending =
-            self.pick([Wait, Wait, Wait, WaitTwice, AbortAndRefill, AbortAndReplace, AbortAndReplace, Abandon]);
+        let ending = self.pick([
+            Wait,
+            Wait,
+            Wait,
+            WaitTwice,
+            Poll,
+            Poll,
+            AbortAndRefill,
+            AbortAndReplace,
+            AbortAndReplace,
+            Abandon,
+        ]);
         Way(target, self.any_time(), ending)
     }
 

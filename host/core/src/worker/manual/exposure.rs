@@ -220,19 +220,19 @@ impl Worker {
 
     pub fn notification(&mut self, actor: ActorId) -> OpId {
         let op = self.new_op(actor, About::Notification);
-        self.actor_mut(actor).manual.listeners.push_back(op);
+        self.actor_mut(actor).manual.listeners.insert(op);
         self.notify_listeners(actor);
         op
     }
 
     fn notify_listeners(&mut self, actor: ActorId) {
-        while let Some(&op) = self.actor(actor).manual.listeners.front() {
+        while let Some(&op) = self.actor(actor).manual.listeners.first() {
             if self.is_wanted(op) {
                 let Some((value, clock)) = self.actor_mut(actor).manual.notifications.pop_front() else { return };
                 self.ops.entry(op).and_modify(|op| op.clock = clock);
                 self.finish_op(op, Ok(Product::Value(value)));
             }
-            self.actor_mut(actor).manual.listeners.pop_front();
+            self.actor_mut(actor).manual.listeners.pop_first();
         }
     }
 }

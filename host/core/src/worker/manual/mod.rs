@@ -63,7 +63,8 @@ pub(super) struct Own {
     retired: VecDeque<(StreamKey, u64)>,
     streams: u64,
     notifications: VecDeque<(Arc<Value>, Clock)>,
-    listeners: VecDeque<OpId>,
+    /// The ops that wait for a notification, oldest first.
+    pub listeners: BTreeSet<OpId>,
 }
 
 impl Manual {
@@ -119,6 +120,10 @@ impl Worker {
                 let explain = *explain;
                 self.tell(peer, ToPeer::Stop { explain });
             }
+            let deaths = self.deaths.take_news_for(peer);
+            if !deaths.is_empty() {
+                self.tell(peer, ToPeer::Deaths(deaths));
+            }
             self.manual.exchanged.entry(peer).or_default()[0] += 1;
             self.actions.push_back(Action::Tell(peer, message));
         }
@@ -143,6 +148,7 @@ impl Worker {
                 two_sided.then(|| self.expect_loan_send(loan));
                 self.returned(loan, outcome);
             }
+            ToPeer::Deaths(deaths) => self.hear_of_deaths(deaths),
             ToPeer::Stop { explain } => self.take_stock(explain),
         }
     }

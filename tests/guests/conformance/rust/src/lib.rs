@@ -214,6 +214,7 @@ fn main() -> Result<()> {
     rdt::progress(1, 2);
 
     let hanging = a.hang()?;
+    result("errors.timeout", &kind(hanging.get_timeout(MOMENT)))?;
     hanging.cancel();
     result("errors.cancelled", &kind(hanging.get()))?;
     if let Err(error) = b.relay(a.fail()?)?.get() {

@@ -83,3 +83,24 @@ pub fn lose_a_worker() -> Result<()> {
     rdt::result("survived", &true)?;
     calls[lost].get()
 }
+
+#[derive(Default)]
+struct Racer;
+
+#[rdt::actor]
+impl Racer {
+    pub fn race(&self) -> Result<()> {
+        let tensor = rdt::manual::allocate(rdt::Dtype::U8, &[8])?;
+        let streams = [rdt::manual::Stream::new()?, rdt::manual::Stream::new()?];
+        streams.iter().try_for_each(|stream| stream.fill(&tensor, 1, 0))
+    }
+}
+
+/// A race fails one call, and the driver then polls for an answer that never comes.
+pub fn race_and_hang() -> Result<()> {
+    Racer::spawn()?.race()?.meta()?.quiet()?.wait()?;
+    super::checkpoint::checkpoint("raced")?;
+    loop {
+        rdt::sleep(std::time::Duration::from_millis(1))?;
+    }
+}

@@ -33,9 +33,16 @@ impl Hoarder {
         Ok(rdt::get_all(&refs)?.len())
     }
 
-    pub fn frees(&self, count: u64) -> Result<()> {
-        let cache = Tensor::zeros(Dtype::U8, &[count, 8])?;
-        let blocks = many(count, |block| cache.slice(0, block..block + 1))?;
+    /// Shares, watches and frees `count` views of one tensor, which are of this shape.
+    pub fn frees(&self, shape: &str, count: u64) -> Result<()> {
+        let cache = Tensor::zeros(Dtype::U8, &[8 * count, 8])?;
+        let (wide, flat) = (cache.reshape(&[64, count])?, cache.reshape(&[64 * count])?);
+        let blocks = many(count, |at| match shape {
+            "rows" => cache.slice(0, at..at + 1),
+            "columns" => wide.slice(1, at..at + 1),
+            "strides" => flat.slice_step(0, at..64 * count, count),
+            _ => cache.take(&Vec::from_iter((0..8).map(|layer| layer * count + at))),
+        })?;
         let refs = many(count, |block| rdt::put(&blocks[block as usize]))?;
         let frees = many(count, |block| blocks[block as usize].freed())?;
         drop(refs);
@@ -58,7 +65,9 @@ pub fn grow() -> Result<()> {
         "tensors" => taker.take(maker.tensors(count)?)?.get()?,
         "refs" => taker.get(maker.refs(count)?)?.get()?,
         "calls" => rdt::get_all(&many(count, |turn| maker.echo(turn))?)?.len(),
-        "frees" => maker.frees(count)?.get().map(|()| count as usize)?,
+        shape @ ("rows" | "columns" | "strides" | "lists") => {
+            maker.frees(shape, count)?.get().map(|()| count as usize)?
+        }
         other => return Err(Error::usage(format!("nothing grows {other}"))),
     };
     rdt::result("held", &held)

@@ -7,7 +7,9 @@ mod endings;
 mod excess;
 mod faults;
 mod files;
+mod flood;
 mod growth;
+mod hoarding;
 mod nodes;
 mod nondeterminism;
 mod recovery;
@@ -26,6 +28,11 @@ pub fn run(name: &str) -> Result<()> {
         "spin-in-actor" => endings::spin_in_actor(),
         "lose-a-worker" => endings::lose_a_worker(),
         "exceed" => excess::exceed(),
+        "flood" => flood::flood(),
+        "hoard" => hoarding::hoard(),
+        "compute-in-the-host" => silences::compute_in_the_host(),
+        "race-and-hang" => endings::race_and_hang(),
+        "talk" => reports::talk(),
         "grow" => growth::grow(),
         "stuck" => silences::stuck(),
         "lose-touch" => silences::lose_touch(),

@@ -70,3 +70,13 @@ pub fn crowd() -> Result<()> {
     }
     Ok(())
 }
+
+/// Prints for ever, on the stream that the second argument names.
+pub fn talk() -> Result<()> {
+    let on_stderr = rdt::arguments().get(2).is_some_and(|stream| stream == "stderr");
+    Speaker::spawn()?.ready()?.wait()?;
+    eprintln!("checkpoint talking");
+    loop {
+        if on_stderr { eprintln!("and so on") } else { println!("and so on") }
+    }
+}

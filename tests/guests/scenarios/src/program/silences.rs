@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdt::{Error, Ref, Result, SpawnOptions, Tensor};
+use rdt::{Dtype, Error, Ref, Result, SpawnOptions, Tensor};
 
 use super::checkpoint::checkpoint;
 use crate::expect::{MOMENT, fails, holds};
@@ -16,6 +16,23 @@ pub struct Watcher;
 impl Watcher {
     pub fn announce(&self, name: &str) -> Result<()> {
         checkpoint(name)
+    }
+
+    /// Has the host sort a long index list again and again, until one such call has outlasted `longest`.
+    pub fn sort(&self, longest: Duration) -> Result<()> {
+        const ROWS: u64 = 1 << 17;
+        let scattered = Vec::from_iter((0..ROWS).map(|row| row * 7919 % ROWS));
+        let view = Tensor::zeros(Dtype::U8, &[ROWS])?.take(&scattered)?;
+        let object = rdt::put(&())?;
+        // Each target is checked and claimed in one call to the host, and the fetch is then refused.
+        for count in (0..).map(|doublings| 1 << doublings) {
+            let (targets, start) = (vec![&view; count], rdt::now());
+            fails("mismatch", object.get_into(&targets));
+            if rdt::now() - start > longest {
+                break;
+            }
+        }
+        Ok(())
     }
 
     /// Gets an object of pattern 1 until that fails.
@@ -52,6 +69,12 @@ pub fn lose_touch() -> Result<()> {
     let awake = rdt::wait_any(&[polls[0].fetch()?, polls[1].fetch()?])?;
     rdt::result("first", &fails("stalled", polls[awake].get()).message())?;
     polls[1 - awake].get()
+}
+
+/// One call to the host takes over a second, on each of two workers in turn.
+pub fn compute_in_the_host() -> Result<()> {
+    rdt::start_workers(2)?;
+    [A, B].into_iter().try_for_each(|role| Watcher::spawn_with(role.options())?.sort(Duration::from_secs(1))?.get())
 }
 
 /// Ends with the error of a wait for a peer that is as the second argument says.

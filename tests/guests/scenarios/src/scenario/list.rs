@@ -39,6 +39,12 @@ scenarios! {
         views_of_dtypes_under_a_byte_move_only_in_whole_bytes as A => (1, 0),
         tensors_passed_as_arguments_travel_as_copies as A => (2, 0),
     }
+    deaths {
+        a_call_made_after_news_of_a_kill_gets_no_tensor_of_the_dead => (0, 0),
+        an_object_that_is_ready_only_after_news_of_a_kill_reaches_only_earlier_calls => (1, 0),
+        news_of_a_death_is_never_overtaken_by_a_message_between_workers as B => (0..=2, 0),
+        an_actor_that_ends_itself_does_nothing_more => (0, 0),
+    }
     failure {
         a_returned_error_reaches_every_consumer_and_all_actors_live_on => (1, 0),
         a_panic_reaches_consumers_and_queued_calls_and_ends_only_its_actor => (1, 0),
@@ -123,6 +129,17 @@ scenarios! {
         a_ring_with_no_link_open_finishes => (3, 0),
         transfers_that_cross_each_reach_the_call_that_asked => (1000, 0),
     }
+    polling {
+        a_poll_gets_its_bytes_for_one_copy as B => (1, 0),
+        a_poll_in_place_gets_its_bytes_for_one_copy as B => (1, _),
+        a_poll_of_many_copies_each_once_although_one_comes_late as B => (3, 0),
+        a_poll_that_goes_on_in_later_calls_makes_one_copy => (1, 0),
+        fetches_that_are_dropped_while_they_wait_do_not_pile_up as B => (1, 0),
+        a_copy_that_nobody_came_back_for_gives_way_to_an_allocation as B => (2, 0),
+        a_copy_that_nobody_came_back_for_goes_with_its_object as B => (2, 0),
+        a_target_that_was_written_after_its_bytes_landed_is_fetched_again as B => (2, 0),
+        a_poll_in_place_names_the_free_that_ends_it as B => (1, 0),
+    }
     pool {
         two_full_pools_that_wait_for_each_other_fail_and_name_the_holder as C => (0, 0),
         an_allocation_waits_for_a_free_behind_queued_work as A => (0, 0),
@@ -176,7 +193,13 @@ scenarios! {
         targets_with_other_keys_than_their_sources_are_a_mismatch as B => (4, 0),
         a_get_in_place_that_times_out_leaves_its_target_alone as B => (1, 0),
         targets_that_overlap_are_refused as B => (0, 0),
+        tied_weights_land_in_tied_targets_from_an_object_and_from_its_snapshot as B => (3, 0),
         a_target_is_busy_until_its_fetch_ends as B => (1, 0),
+    }
+    temporaries {
+        a_loop_that_runs_ahead_of_its_stream_needs_one_tensors_memory as A => (0, 0),
+        a_reused_temporary_is_zeros_and_gives_back_the_room_that_it_does_not_need as A => (0, 0),
+        a_temporary_is_not_given_to_another_actor_or_taken_from_an_object as A => (1, 0),
     }
     transports {
         an_object_moves_by_any_transport_that_it_names as C => (6.., 0),

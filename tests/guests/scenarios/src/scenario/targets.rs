@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use rdt::{Dtype, Result, Tensor};
+use rdt::{Dtype, PutOptions, Ref, Result, Tensor};
 
 use crate::expect::{JUNK, MOMENT, SIZE, fails, holds, holds_zeros, mentions, patterned, patterned_bytes};
 use crate::latch::Latch;
@@ -22,6 +22,11 @@ struct Replica;
 impl Replica {
     pub fn publish(&self) -> Result<Weights> {
         weights([("k", 1), ("v", 2)])
+    }
+
+    pub fn publish_tied(&self, copy: bool) -> Result<Ref<[Tensor; 3]>> {
+        let embedding = patterned(1)?;
+        rdt::put_with(&[embedding.clone(), patterned(2)?, embedding], PutOptions::new().copy(copy))
     }
 }
 
@@ -94,9 +99,23 @@ pub fn targets_that_overlap_are_refused() -> Result<()> {
     let (first, second) = (buffer.slice(0, 0..SIZE)?, buffer.slice(0, SIZE - 1..2 * SIZE - 1)?);
     let x = a.make_pair(1, 2)?;
     fails("overlap", x.fetch_into(&(&first, &second)));
-    fails("overlap", x.fetch_into(&(&first, &first)));
+    fails("overlap", x.get_into(&(&first, &first)));
     fails("overlap", a.make_bytes(1, 3)?.fetch_into(&buffer.take(&[4, 9, 4])?));
     holds(&buffer, JUNK);
+    Ok(())
+}
+
+pub fn tied_weights_land_in_tied_targets_from_an_object_and_from_its_snapshot() -> Result<()> {
+    let a = Replica::spawn_with(A.options())?;
+    for copy in [false, true] {
+        let (embedding, layer) = (patterned(JUNK)?, patterned(JUNK)?);
+        a.publish_tied(copy)?.get()?.get_into(&[&embedding, &layer, &embedding])?;
+        holds(&embedding, 1);
+        holds(&layer, 2);
+    }
+    let [embedding, _, head] = a.publish_tied(false)?.get()?.get()?;
+    embedding.fill(JUNK, 0)?;
+    holds(&head, 1);
     Ok(())
 }
 

@@ -1,0 +1,62 @@
+//! Work that is many times the usual size, or comes faster than it is done, costs no more than it must.
+
+use crate::artifacts::GUEST;
+use crate::host::{Device, Host, Venue};
+
+const VENUES: [Venue; 2] = [Venue::Live(Device::Cpu), Venue::Simulated("tcp")];
+
+/// The program polls for four objects, each with one tensor of 2 MiB listed twice. One lands in tied targets.
+pub fn polls_make_one_copy_each(program: impl Fn() -> Host) {
+    for venue in VENUES {
+        let transfers = program().at(venue).passes().report["transfers"].take();
+        assert_eq!((&transfers["completed"], &transfers["bytes"]), (&4.into(), &(14 << 20).into()));
+    }
+}
+
+/// The steps of these searches are counted in `host/core`. At a cost that was quadratic, each run would take minutes.
+#[test]
+fn many_views_of_one_tensor_are_shared_and_freed_live_and_simulated() {
+    for shape in ["rows", "columns", "strides", "lists"] {
+        for venue in VENUES {
+            for count in [5_000, 50_000] {
+                let ended = Host::guest(&format!("grow {shape} {count}")).at(venue).passes();
+                assert_eq!(ended.report["results"]["held"], count);
+            }
+        }
+    }
+}
+
+/// Each call has 10 kB.
+fn flood(how: &str) -> Host {
+    Host::guest("flood").arguments(how).flags("--limit call-bytes=100K")
+}
+
+fn most_unfinished(host: Host) -> f64 {
+    host.passes().report["metrics"]["unfinished"]["max"].as_f64().unwrap()
+}
+
+#[test]
+fn a_caller_waits_before_its_queued_payloads_grow_far_past_the_limit() {
+    for venue in VENUES {
+        for how in ["inline", "put"] {
+            assert!((10.0..=14.0).contains(&most_unfinished(flood(how).at(venue))));
+        }
+    }
+    assert!(most_unfinished(Host::guest("flood inline").flags("--sim")) > 100.0);
+}
+
+#[test]
+fn a_caller_goes_on_when_its_callee_waits_for_what_it_does_later() {
+    for venue in VENUES {
+        assert_eq!(most_unfinished(flood("held").at(venue)), 200.0);
+    }
+    Host::explore(&*GUEST).flags("--limit call-bytes=100K --runs 20").arguments("flood held").passes();
+}
+
+#[test]
+fn a_caller_that_waits_for_room_goes_on_when_its_callee_is_lost() {
+    for venue in VENUES {
+        let ended = flood("lost").at(venue).flags("--stall-timeout 1s --fence-timeout 1500ms").finish();
+        ended.exited(1, "failed").of_kind("peer-lost");
+    }
+}
