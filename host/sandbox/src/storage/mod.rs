@@ -1,5 +1,6 @@
 //! The files that the user names: inputs, outputs, and the safetensors format in both directions.
 
+mod folder;
 mod header;
 mod input;
 mod inventory;

@@ -8,7 +8,7 @@ use rdt_core::work::FileSpan;
 use rdt_core::{Result, refuse};
 use serde::Deserialize;
 
-use super::{Input, header, refuse_lfs_pointer};
+use super::{Input, folder, header, refuse_lfs_pointer};
 
 /// Several times the index of the largest public model.
 const LONGEST_INDEX: u64 = 256 << 20;
@@ -28,13 +28,13 @@ pub struct Model {
 }
 
 #[derive(Deserialize)]
-struct Index {
+pub(super) struct Index {
     /// The shard of each tensor.
-    weight_map: BTreeMap<String, String>,
+    pub weight_map: BTreeMap<String, String>,
 }
 
 impl Index {
-    fn read(file: &Input) -> Result<Self> {
+    pub fn read(file: &Input) -> Result<Self> {
         let size = file.file_size()?;
         if size > LONGEST_INDEX {
             return Err(file.bad(format!("an index of {size} bytes is past the limit of {LONGEST_INDEX}")));
@@ -70,7 +70,7 @@ impl Model {
     pub fn open(source: &Input) -> Result<Self> {
         let mut model = Self::default();
         if source.size().is_none() {
-            return Self::open(&only_model_in(source)?);
+            return Self::open(&folder::model_in(source)?);
         } else if source.is_json() {
             model.add_shards(source)?;
         } else {
@@ -133,29 +133,5 @@ impl Model {
             refuse!(OutOfBounds, "a {view} from byte {offset} on reaches past tensor {name:?}, a {layout}");
         }
         self.files[*file].span(start + offset, view.bytes())
-    }
-}
-
-/// The index, or the file that belongs to no index, if the folder holds exactly one.
-fn only_model_in(folder: &Input) -> Result<Input> {
-    // Hidden files include the `._` twins that macOS leaves on shared drives.
-    let names: Vec<String> = folder.entries()?.into_iter().filter(|name| !name.starts_with('.')).collect();
-    let ending = |end: &'static str| names.iter().filter(move |name| name.ends_with(end)).map(String::as_str);
-    let mut models: Vec<&str> = ending(".safetensors.index.json").collect();
-    let mut shards = BTreeSet::new();
-    for index in &models {
-        shards.extend(Index::read(&folder.child(index)?)?.weight_map.into_values());
-    }
-    models.extend(ending(".safetensors").filter(|name| !shards.contains(*name)));
-    match models[..] {
-        [] => Err(folder.bad("this folder holds no .safetensors file")),
-        [first, ..] if shards.is_empty() && first.contains("-of-0") => {
-            Err(folder.bad(format!("{first} is a shard, and its .safetensors.index.json file is missing")))
-        }
-        [only] => folder.child(only),
-        [first, second, ..] => Err(folder.bad(format!(
-            "this folder holds {} models, such as {first} and {second}; give the path of one",
-            models.len()
-        ))),
     }
 }
