@@ -13,14 +13,15 @@ use clap::{Parser, value_parser};
 use rdt::{Checksum, Error, Input, Result, SpawnOptions};
 
 use crate::engine::{Engine, EngineHandle};
-use crate::pages::BlockSize;
+use crate::pages::{BlockSize, Scale};
 use crate::plan::Plan;
-use crate::trace::{MOST_REQUESTS, Request, Selection};
+use crate::trace::{MOST_REQUESTS, Request, Selection, TimeUnit, Trace};
 
 /// Replays an LLM trace, handing paged KV blocks from prefill to decode actors.
 #[derive(Parser)]
 #[command(after_help = "Files, given before the `--`:
-  --input trace=PATH  Mooncake's JSON lines or Azure's CSV; without one, conversations are made up
+  --input trace=PATH  JSON lines from Mooncake or Qwen-Bailian, or CSV from Azure or BurstGPT; without one,
+                      conversations are made up
 
 A decode actor evicts blocks when its share of its worker's --memory is full.")]
 struct Args {
@@ -33,23 +34,35 @@ struct Args {
     /// Replay only the first N requests [default: all, or 100 that are made up]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_REQUESTS as i64))]
     requests: Option<u32>,
-    /// A block is 64 MiB times this, a number or a fraction
-    #[arg(long, default_value = "1/4096", value_name = "F", value_parser = BlockSize::of_scale)]
-    scale: BlockSize,
+    /// 512 tokens take 64 MiB times this, a number or a fraction
+    #[arg(long, default_value = "1/4096", value_name = "F", value_parser = Scale::parse)]
+    scale: Scale,
     /// Start each request at its timestamp, and not as soon as possible
     #[arg(long)]
     paced: bool,
+    /// The tokens in a block [default: what the trace shows, or 512 if it has no hash_ids]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..=65_536))]
+    block_tokens: Option<u64>,
+    /// The unit of timestamps that are numbers [default: that of the trace's publisher]
+    #[arg(long, value_name = "UNIT")]
+    time_unit: Option<TimeUnit>,
 }
 
 #[rdt::main]
 fn main(args: Args) -> Result<()> {
-    let selection = Selection { requests: args.requests.map(|count| count as usize), paced: args.paced };
-    let requests = match Input::open("trace")? {
+    let selection = Selection {
+        requests: args.requests.map(|count| count as usize),
+        paced: args.paced,
+        block_tokens: args.block_tokens,
+        time_unit: args.time_unit,
+    };
+    let Trace { requests, block_tokens } = match Input::open("trace")? {
         Some(file) => trace::read(&file, selection)?,
         None => trace::made_up(selection),
     };
 
-    let (size, actors) = (args.scale, args.prefill + args.decode);
+    let size = BlockSize::new(args.scale, block_tokens);
+    let actors = args.prefill + args.decode;
     let sharing = actors.div_ceil(rdt::start_workers(actors)?);
     let spawn = |worker, name| Engine::spawn_with(SpawnOptions::new().worker(worker).name(name), size);
     let prefills = each(0..args.prefill, |rank| spawn(rank, format!("prefill-{rank}")))?;

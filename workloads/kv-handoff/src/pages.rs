@@ -4,6 +4,7 @@ use rdt::{Dtype, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::each;
+use crate::trace::MOONCAKE_TOKENS;
 
 const LAYERS: u64 = 32;
 /// Each layer has its keys and its values.
@@ -14,6 +15,24 @@ const ALIGNMENT: u64 = 256;
 /// How much of each block's end enters the result. The simulator computes checksums byte by byte.
 const TAIL: u64 = 64;
 
+/// The bytes in a segment of 512 tokens, before they are rounded.
+#[derive(Clone, Copy)]
+pub struct Scale(f64);
+
+impl Scale {
+    pub fn parse(text: &str) -> Result<Self, &'static str> {
+        let (above, below) = text.split_once('/').unwrap_or((text, "1"));
+        let (Ok(above), Ok(below)) = (above.parse::<f64>(), below.parse::<f64>()) else {
+            return Err("give a number such as 0.001, or a fraction such as 1/1024");
+        };
+        let segment = above / below * FULL_SEGMENT;
+        if !(1.0..=1024.0 * FULL_SEGMENT).contains(&segment.round()) {
+            return Err("a scale goes from 0.000001 to 1024");
+        }
+        Ok(Self(segment))
+    }
+}
+
 /// A block has one segment in each plane.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct BlockSize {
@@ -21,15 +40,8 @@ pub struct BlockSize {
 }
 
 impl BlockSize {
-    pub fn of_scale(text: &str) -> Result<Self, &'static str> {
-        let (above, below) = text.split_once('/').unwrap_or((text, "1"));
-        let (Ok(above), Ok(below)) = (above.parse::<f64>(), below.parse::<f64>()) else {
-            return Err("give a number such as 0.001, or a fraction such as 1/1024");
-        };
-        match (above / below * FULL_SEGMENT).round() {
-            segment if (1.0..=1024.0 * FULL_SEGMENT).contains(&segment) => Ok(Self { segment: segment as u64 }),
-            _ => Err("a scale goes from 0.000001 to 1024"),
-        }
+    pub fn new(Scale(segment): Scale, tokens: u64) -> Self {
+        Self { segment: (segment * tokens as f64 / MOONCAKE_TOKENS as f64).round().max(1.0) as u64 }
     }
 
     pub fn bytes(self) -> u64 {
