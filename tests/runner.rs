@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::panic::catch_unwind;
+use std::process::Command;
 
 use rdt_host::serde_json::json;
 use rdt_host::{Runner, Status};
@@ -52,6 +53,23 @@ fn explore_gives_a_typed_failure_and_keeps_it() {
     diverged.exit_code = 4;
     assert!(catch_unwind(|| diverged.assert_replayed().exit_code).is_err());
     assert!(catch_unwind(|| diverged.assert_failed().exit_code).is_err());
+}
+
+#[test]
+fn tests_that_a_launcher_has_started_run_alone() {
+    if std::env::var_os("PMI_SIZE").is_none() {
+        let mut again = Command::new(std::env::current_exe().unwrap());
+        again
+            .args(["--exact", "tests_that_a_launcher_has_started_run_alone"])
+            .env("PMI_RANK", "1")
+            .env("PMI_SIZE", "2");
+        let ended = again.output().unwrap();
+        let printed = String::from_utf8_lossy(&ended.stdout);
+        return assert!(printed.contains(" 1 passed"), "{printed}");
+    }
+    let runner = Runner::run("ping-pong").flags(["--join-timeout=1s"]).args(["--rounds=1"]);
+    assert_eq!(runner.clone().flags(["--device=cpu"]).finish().unwrap().assert_passed().document["nodes"], 1);
+    assert_eq!(runner.flags(["--sim", "--nodes=2"]).finish().unwrap().assert_passed().document["nodes"], 2);
 }
 
 #[test]

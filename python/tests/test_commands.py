@@ -89,6 +89,15 @@ def test_other_flags_are_passed_on_and_recording_can_be_left_out(rdt_host: Host)
         rdt_host.run("ping-pong", flags="--transport tcp")
 
 
+def test_tests_that_a_launcher_has_started_run_alone(rdt_host: Host, monkeypatch):
+    monkeypatch.setenv("SLURM_PROCID", "1")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
+    live = rdt_host.run("ping-pong", "--rounds=1", flags=["--join-timeout=1s"])
+    assert live.assert_passed().document["nodes"] == 1
+    simulated = rdt_host.run("ping-pong", "--rounds=1", sim=True, flags=["--nodes", "2"])
+    assert simulated.assert_passed().document["nodes"] == 2
+
+
 def test_only_the_workloads_own_failure_is_a_failure_of_no_named_kind(rdt_host: Host, recordings):
     rdt_host.replay(recordings / "failed.rdt").assert_replayed().assert_failed()
     for outcome, kind in [

@@ -27,7 +27,9 @@ fn passes_until_the_workload_breaks(case: Case) {
     let command = readme.lines().find_map(|line| line.strip_suffix("# tests it")).unwrap();
     let path = format!("{}:{}", Path::new(BINARY).parent().unwrap().display(), std::env::var("PATH").unwrap());
     let run_test = |passes: bool| {
-        let ended = Host::shell(command).env("PATH", &path).within(&folder).finish();
+        // As under a launcher whose other ranks run no tests. Were it heeded, this rank would be refused at once.
+        let shell = Host::shell(command).env("PMI_RANK", "2").env("PMI_SIZE", "2");
+        let ended = shell.env("PATH", &path).within(&folder).finish();
         assert_eq!(ended.status.success(), passes);
         ended.stdout + &ended.stderr
     };

@@ -15,7 +15,9 @@ report() {
 }
 
 checksum=581dbc035b9c1d38
-document=$(rdt-host --json run .) && printf '%s\n' "$document" | grep -q "\"checksum\": *\"$checksum\""
+# `--nodes=1` keeps the run on this machine when srun or mpirun has started the tests.
+document=$(rdt-host --json run . --nodes=1) &&
+    printf '%s\n' "$document" | grep -q "\"checksum\": *\"$checksum\""
 report "the tensor arrives with the checksum $checksum"
 
 # A seed that fails is added to corpus.txt, and is tried first from then on.

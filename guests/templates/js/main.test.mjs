@@ -17,7 +17,8 @@ function rdtHost(...args) {
 }
 
 test("the tensor arrives intact", () => {
-  const document = rdtHost("run", ".");
+  // `--nodes=1` keeps the run on this machine when srun or mpirun has started the tests.
+  const document = rdtHost("run", ".", "--nodes=1");
   assert.deepEqual(document.results, { checksum: "581dbc035b9c1d38" });
 });
 

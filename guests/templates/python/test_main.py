@@ -17,7 +17,8 @@ class WorkloadTest(unittest.TestCase):
         return json.loads(ended.stdout)
 
     def test_the_tensor_arrives_intact(self) -> None:
-        document = self.rdt_host("run", ".")
+        # `--nodes=1` keeps the run on this machine when srun or mpirun has started the tests.
+        document = self.rdt_host("run", ".", "--nodes=1")
         self.assertEqual(document["results"], {"checksum": "581dbc035b9c1d38"})
 
     def test_no_schedule_breaks_it(self) -> None:

@@ -10,6 +10,7 @@ from ._failures import Recordings
 from ._outcome import Outcome, read
 
 StrPath = str | os.PathLike[str]
+JOB_FLAGS = {"--nodes", "--rank", "--coordinator", "--job"}
 
 
 class Host:
@@ -37,7 +38,10 @@ class Host:
         record: bool = True,
         flags: Sequence[str] = (),
     ) -> Outcome:
-        """Runs a workload once, live or simulated. `faults` needs `sim`."""
+        """Runs a workload once, live or simulated. `faults` needs `sim`.
+
+        The run stays on this machine even if `srun` or `mpirun` has started the tests, unless `flags` describe a job.
+        """
         __tracebackhide__ = True
         words = ["run", _operand(workload), *(["--sim"] if sim else [])]
         words += _valued(seed=seed, faults=faults, timeout=timeout)
@@ -76,7 +80,9 @@ class Host:
         command = shlex.join([_binary.NAME, *words, *rest])
         recordings = self._recordings if record else None
         file = recordings.begin() if recordings else None
-        code, document, printed = _binary.call(self._binary, [*words, *_valued(record=file), *rest])
+        alone = words[0] == "run" and not any(str(flag).partition("=")[0] in JOB_FLAGS for flag in flags)
+        own = _valued(record=file, nodes=1 if alone else None)
+        code, document, printed = _binary.call(self._binary, [*words, *own, *rest])
         outcome = read(document, code, printed, command, file if file and file.exists() else None)
         if recordings and file:
             recordings.end(file, outcome)

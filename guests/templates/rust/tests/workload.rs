@@ -14,7 +14,8 @@ fn rdt_host(arguments: &[&str]) -> Value {
 
 #[test]
 fn the_tensor_arrives_intact() {
-    let document = rdt_host(&["run", "."]);
+    // `--nodes=1` keeps the run on this machine when srun or mpirun has started the tests.
+    let document = rdt_host(&["run", ".", "--nodes=1"]);
     assert_eq!(document["results"], json!({"checksum": "581dbc035b9c1d38"}));
 }
 

@@ -13,6 +13,8 @@ use std::process::Stdio;
 pub use outcome::{Failure, Finding, Outcome, Replayed, Status, Step};
 
 /// A `run`, `explore` or `replay` command. It runs in a process of its own, so tests may run side by side.
+///
+/// A run stays on this machine even if `srun` or `mpirun` has started the tests, unless its flags describe a job.
 #[derive(Clone, Debug)]
 #[must_use = "nothing runs before `finish`"]
 pub struct Runner {
@@ -87,8 +89,17 @@ impl Runner {
     /// Only if its process cannot start, or dies without a result. A failed run or a wrong flag is an [`Outcome`].
     pub fn finish(&self) -> io::Result<Outcome> {
         let mut command = embedded::command();
-        command.arg0("rdt-host").args([self.command, "--json"]).arg(&self.subject).args(&self.flags);
+        command.arg0("rdt-host").args([self.command, "--json"]).arg(&self.subject);
+        if self.command == "run" && !self.flags.iter().take_while(|word| *word != "--").any(|word| is_job_flag(word)) {
+            command.arg("--nodes=1");
+        }
+        command.args(&self.flags);
         command.args((!self.arguments.is_empty()).then_some("--")).args(&self.arguments);
         document::read(&command.stdin(Stdio::null()).output()?)
     }
+}
+
+fn is_job_flag(word: &OsStr) -> bool {
+    let flag = word.to_str().and_then(|word| word.split('=').next());
+    matches!(flag, Some("--nodes" | "--rank" | "--coordinator" | "--job"))
 }
