@@ -63,7 +63,7 @@ spec:
         - name: secret
           secret:
             secretName: weight-sync
-            # 0440 in octal, which YAML's versions spell differently.
+            # 0440 in octal, which YAML's versions spell differently. rdt-host refuses the default, which all can read.
             defaultMode: 288
         # NCCL needs more than a container's 64 MiB.
         - name: shared-memory

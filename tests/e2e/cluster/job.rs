@@ -1,6 +1,7 @@
 //! The nodes of one job, each started by hand with `--rank`.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use tempfile::TempDir;
@@ -50,6 +51,13 @@ impl Job {
         path
     }
 
+    /// One that only its owner can read.
+    pub fn private_file(&self, name: &str, contents: &str) -> PathBuf {
+        let path = self.file(name, contents);
+        fs::set_permissions(&path, fs::Permissions::from_mode(0o600)).unwrap();
+        path
+    }
+
     /// The files in which node 0 has left its address.
     pub fn invitations(&self) -> Vec<PathBuf> {
         let paths =
@@ -68,7 +76,7 @@ impl Job {
 
     /// For nodes that share no home.
     pub fn node_with_secret(&self, rank: usize, secret: &str, host: Host) -> Host {
-        let file = self.file(&format!("secret-{rank}"), secret);
+        let file = self.private_file(&format!("secret-{rank}"), secret);
         self.node(rank, host.flags(&format!("--coordinator {}:29600 --secret-file", Lab::address(0))).word(file))
     }
 

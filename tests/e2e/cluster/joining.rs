@@ -66,6 +66,18 @@ fn another_build_or_other_timeouts_are_refused() {
 }
 
 #[test]
+fn plaintext_needs_the_consent_of_every_node() {
+    let job = Job::on_loopback(2);
+    for (only, theirs) in [(0, "off"), (1, "on")] {
+        let ended = job.run(|rank| ping_pong().flags(if rank == only { "--plaintext" } else { "" }));
+        ended.exited(3, "error").saying(&format!("has --plaintext {theirs}, and node 0"));
+    }
+    let report = job.run(|_| ping_pong().flags("--plaintext")).passed().report;
+    assert_eq!(report["transfers"]["by_transport"]["tcp"]["completed"], 3);
+    Host::run("ping-pong").flags("--sim --plaintext").finish().exited(2, "error").saying("no flag of a cluster");
+}
+
+#[test]
 fn two_nodes_of_one_rank_are_refused() {
     let job = Job::on_loopback(3);
     let nodes = [0, 1, 1].map(|rank| job.node(rank, ping_pong()).start());
@@ -136,9 +148,9 @@ fn the_shards_beside_an_index_are_compared_too() {
 #[test]
 fn flags_that_make_no_job_are_refused_at_once() {
     let job = Job::on_loopback(2);
-    let short = job.file("short", "hunter2\n");
+    let short = job.private_file("short", "hunter2\n");
     fs::OpenOptions::new().append(true).open(&short).unwrap().write_all(&[b' '; 40]).unwrap();
-    let (short, sound) = (short.display().to_string(), job.file("sound", SECRET).display().to_string());
+    let (short, sound) = (short.display().to_string(), job.private_file("sound", SECRET).display().to_string());
     for (flags, cause) in [
         ("--nodes 2".into(), "--nodes needs --rank"),
         ("--rank 1".into(), "give --nodes"),

@@ -1,14 +1,15 @@
 //! Under the launchers that clusters have, a job gives what a run on one machine gives, and leaves nothing behind.
 
 use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use super::lab::Lab;
-use super::open_mpi;
 use super::site::Site;
 use super::slurm::Slurm;
+use super::{mpich, open_mpi};
 use crate::artifacts::ROOT;
 use crate::host::{Device, Host, Running, eventually};
 use crate::model::Model;
@@ -122,6 +123,32 @@ fn srun_makes_a_node_of_each_task() {
     sync.passes_behind("srun --nodes=2 --ntasks=4", 4);
     sync.passes_behind("srun --nodes=1 --ntasks=2", 2);
     sync.passes_behind("srun --ntasks=1", 1);
+    sync.passes_behind("srun --nodes=3 --ntasks=5 --mpi=pmi2", 5);
+}
+
+#[test]
+fn what_is_typed_or_submitted_under_srun_pty_runs_alone_and_its_own_srun_does_not() {
+    let Some(slurm) = Slurm::or_skip(2) else { return };
+    let run = "rdt-host run ping-pong --device cpu --join-timeout 30s --json";
+    // All tasks run it, and only the first has the terminal.
+    let typed = format!(
+        "[ $SLURM_PROCID = 0 ] || exit 0
+        {run} >typed
+        srun --overlap --ntasks=2 {run} >nested
+        sbatch --nodes=2 --wrap '{run} >batch; srun {run} >batch-step; exec {run} >batch-exec'\n"
+    );
+    fs::write(slurm.site.path("typed.sh"), typed).unwrap();
+    fs::write(slurm.site.path("wrapper.sh"), format!("{run} >wrapped-$SLURM_PROCID\nexit $?\n")).unwrap();
+    for command in ["--mpi=pmi2 bash --norc -i typed.sh", "bash wrapper.sh"] {
+        let srun = Host::of("script").flags("--quiet --return --command").word(format!("srun -N2 --pty {command}"));
+        assert!(slurm.site.launch("", srun.word("/dev/null").without_json()).finish().status.success());
+        eventually("the end of the jobs", || slurm.job().is_empty());
+    }
+    let cases = [("typed", 1), ("nested", 2), ("batch", 1), ("batch-step", 2), ("batch-exec", 1), ("wrapped-0", 2)];
+    for (name, nodes) in cases {
+        let report: Value = serde_json::from_slice(&fs::read(slurm.site.path(name)).unwrap()).unwrap();
+        assert_eq!((&report["status"], &report["nodes"]), (&"passed".into(), &nodes.into()), "{name}: {report}");
+    }
 }
 
 #[test]
@@ -139,7 +166,7 @@ fn a_plain_run_in_a_batch_script_stays_plain() {
     let Some(slurm) = Slurm::or_skip(2) else { return };
     let (sync, script) = (WeightSync::new(&slurm.site), slurm.site.path("plain.sbatch"));
     // As a script does that goes on to start PyTorch.
-    let text = "#!/bin/sh\nexport RANK=0 WORLD_SIZE=2\n[ \"$SLURM_PROCID of $SLURM_NTASKS\" = '0 of 2' ] && rdt-host run weight-sync \"$@\"\n";
+    let text = "#!/bin/sh\nexport RANK=0 WORLD_SIZE=2 MASTER_ADDR=host-0\n[ \"$SLURM_PROCID of $SLURM_NTASKS\" = '0 of 2' ] && rdt-host run weight-sync \"$@\"\n";
     fs::write(&script, text).unwrap();
     let script = Host::of(script).flags("--json").timeout("60s");
     let printed = slurm.batch("--nodes=2 --ntasks=2", sync.arguments(script, "shards"));
@@ -176,6 +203,15 @@ fn mpirun_makes_a_node_of_each_rank() {
     sync.passes_behind(&format!("{mpirun} -np 3 --map-by node"), 3);
     sync.passes_behind(&format!("{mpirun} -np 4 --map-by slot"), 4);
     sync.passes_behind(&format!("{mpirun} -np 2 --map-by slot"), 2);
+}
+
+#[test]
+fn mpichs_mpiexec_makes_a_node_of_each_rank_and_two_do_not_meet() {
+    let Some((site, mpiexec)) = mpich::or_skip(2) else { return };
+    let sync = WeightSync::new(&site);
+    sync.passes_behind(&format!("{mpiexec} -ppn 2 -n 4"), 4);
+    sync.passes_behind(&format!("{mpiexec} -ppn 3 -n 3"), 3);
+    sync.passes_twice_at_once(&format!("{mpiexec} -ppn 1 -n 2"), "PMI_RANK");
 }
 
 #[test]
@@ -230,6 +266,7 @@ fn the_pods_of_an_indexed_job_need_no_shared_home() {
     let Some(site) = Site::or_skip(3, &[]) else { return };
     let sync = WeightSync::new(&site);
     fs::write(site.path("secret"), "9f3c6a51d07be2849f3c6a51d07be284\n").unwrap();
+    fs::set_permissions(site.path("secret"), fs::Permissions::from_mode(0o400)).unwrap();
     let start = |pod: usize| {
         let flags = format!("--json --nodes 3 --coordinator {}:29600 --secret-file secret", Lab::address(0));
         let home = site.path(&format!("home-{pod}"));

@@ -2,6 +2,7 @@
 
 pub mod job;
 pub mod lab;
+pub mod mpich;
 pub mod open_mpi;
 pub mod site;
 pub mod slurm;
@@ -10,4 +11,6 @@ mod faults;
 mod joining;
 mod launchers;
 mod runs;
+mod secrets;
 mod strangers;
+mod variables;

@@ -2,6 +2,7 @@
 
 use std::env;
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Pid, Signal};
@@ -48,8 +49,9 @@ impl Site {
 
     /// The words that run a command on a host. It sees nothing of a launcher that may have started the tests.
     pub fn login(&self, host: usize) -> Vec<String> {
-        let foreign =
-            |name: &String| ["SLURM", "SBATCH", "SALLOC", "OMPI", "PMIX"].iter().any(|it| name.starts_with(it));
+        let foreign = |name: &String| {
+            ["SLURM", "SBATCH", "SALLOC", "OMPI", "PMI", "MPI_", "I_MPI"].iter().any(|it| name.starts_with(it))
+        };
         let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(foreign);
         let mut words = self.lab.entrance(host);
         words.extend(["env".into(), format!("--chdir={}", self.folder.path().display())]);
@@ -58,6 +60,18 @@ impl Site {
         let paths = [("HOME", "home"), ("TMPDIR", "tmp"), ("SLURM_CONF", "slurm.conf")];
         words.extend(paths.map(|(name, path)| format!("{name}={}", self.path(path).display())));
         words
+    }
+
+    /// Writes a program that stands in for ssh. It runs inside the lab, and so in its user namespace already.
+    pub fn agent(&self) -> PathBuf {
+        let entrance = |host| {
+            let words = Vec::from_iter(self.lab.entrance(host).into_iter().filter(|word| word != "--user"));
+            format!("{}) shift; exec {} sh -c \"$*\";;\n", Lab::address(host), words.join(" "))
+        };
+        let (agent, entrances) = (self.path("agent"), String::from_iter((0..self.hosts).map(entrance)));
+        fs::write(&agent, format!("#!/bin/sh\ncase $1 in\n{entrances}esac\nexit 255\n")).unwrap();
+        fs::set_permissions(&agent, fs::Permissions::from_mode(0o755)).unwrap();
+        agent
     }
 
     /// Has a command typed on the first host, behind these words.

@@ -1,7 +1,9 @@
 //! A command as one node of a job. Node 0 goes on as a plain command does, with the others' workers as its own.
 
+mod ancestry;
 mod launcher;
 mod machines;
+mod meeting;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -43,7 +45,7 @@ pub struct Own<'a> {
 
 /// On any node but the first, this lasts as long as the job, and returns how that has ended.
 pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
-    let Some(mut meeting) = launcher::meeting(flags, own.patience)? else { return Ok(None) };
+    let Some(mut meeting) = meeting::meeting(flags, own.patience)? else { return Ok(None) };
     meeting.join_timeout = meeting.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
     if meeting.rank == 0 {
         let _listener = STOPPER.listen();

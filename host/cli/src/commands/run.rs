@@ -44,8 +44,8 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
 }
 
 fn simulate(run: Run, json: bool) -> Result<Document> {
-    let Cluster { nodes, rank, coordinator, job, interface, .. } = &run.cluster;
-    if rank.is_some() || coordinator.is_some() || job.is_some() || interface.is_some() {
+    let Cluster { nodes, rank, coordinator, job, interface, plaintext, .. } = &run.cluster;
+    if rank.is_some() || coordinator.is_some() || job.is_some() || interface.is_some() || *plaintext {
         refuse!(Usage, "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes");
     }
     let nodes = nodes.unwrap_or(1);

@@ -62,7 +62,7 @@ impl Standpoint {
             bind: self.bind,
             interface,
             patience,
-            plaintext: false,
+            plaintext: meeting.plaintext,
         })
     }
 }

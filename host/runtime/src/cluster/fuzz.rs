@@ -26,7 +26,16 @@ struct Node {
 impl Node {
     fn open() -> Self {
         let (place, join_timeout, patience) = (Place::Shared("unused".into()), Duration::MAX, Default::default());
-        let meeting = Meeting { rank: 0, nodes: 2, place, interface: None, one_machine: true, join_timeout, patience };
+        let meeting = Meeting {
+            rank: 0,
+            nodes: 2,
+            place,
+            interface: None,
+            one_machine: true,
+            join_timeout,
+            patience,
+            plaintext: false,
+        };
         let (door, secret) = (Door::new().unwrap(), Secret::random());
         Self { address: door.open((Ipv4Addr::LOCALHOST, 0).into(), secret, &meeting).unwrap(), door, secret }
     }

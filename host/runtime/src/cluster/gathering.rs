@@ -109,7 +109,11 @@ impl Leader {
                 };
                 refuse!(Device, "{} did not come within {limit:?} (--join-timeout); {hint}", self.listed(&missing));
             } else if waited >= NOTE_AFTER && !std::mem::replace(&mut noted, true) {
-                note(&format!("node 0 is waiting for {}", self.listed(&missing)));
+                let advice = match self.meeting.place {
+                    Place::Shared(_) => "; nodes that share no home need --coordinator and --secret-file",
+                    Place::Given { .. } => "",
+                };
+                note(&format!("node 0 is waiting for {}{advice}", self.listed(&missing)));
             }
             self.door.alarm.wait(if noted { limit - waited } else { limit.min(NOTE_AFTER).saturating_sub(waited) });
         }

@@ -43,6 +43,8 @@ pub struct Meeting {
     pub one_machine: bool,
     pub join_timeout: Duration,
     pub patience: Patience,
+    /// Tensor bytes cross between nodes unencrypted.
+    pub plaintext: bool,
 }
 
 #[derive(Clone, Debug)]

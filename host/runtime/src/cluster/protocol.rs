@@ -62,6 +62,7 @@ impl Applicant {
             ("--nodes", meeting.nodes.to_string()),
             ("--stall-timeout", format!("{:?}", meeting.patience.stall)),
             ("--fence-timeout", format!("{:?}", meeting.patience.fence)),
+            ("--plaintext", if meeting.plaintext { "on" } else { "off" }.into()),
         ];
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
         let terms = terms.map(|(name, value)| (name.into(), value)).into();

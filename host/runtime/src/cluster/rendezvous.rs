@@ -1,18 +1,20 @@
 //! Where node 0 is, and the job's secret: from a file under the shared home, or from the command line.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
+use std::fs::{self, DirBuilder, File, Metadata, Permissions, TryLockError};
 use std::io::{self, Read, Write};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use rdt_core::{Kind, Result, refuse};
 use rdt_transport::secure::Secret;
+use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
 /// Whoever sees one handshake can try guesses at leisure.
 const SHORTEST_SECRET: usize = 16;
 const LONGEST_SECRET: u64 = 4096;
+const MAKE_SECRET: &str = "openssl rand -hex 32 | install -m 600 /dev/stdin FILE";
 
 /// It keeps its form for good, so that any two releases can meet and tell that they differ.
 #[derive(Debug, Serialize, Deserialize)]
@@ -37,8 +39,13 @@ impl Invitation {
         let write = || {
             let folder = path.parent().unwrap_or(path);
             DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-            // It is made for its owner alone, and appears whole.
+            // Whoever can write the folder can remove or swap its files.
+            if folder.metadata()?.mode() & 0o022 != 0 {
+                fs::set_permissions(folder, Permissions::from_mode(0o700))?;
+            }
+            // It is made for its owner alone, and appears whole. But some file systems give all files one mode.
             let mut draft = tempfile::NamedTempFile::new_in(folder)?;
+            require_private(&draft.as_file().metadata()?, path)?;
             draft.write_all(&serde_json::to_vec(self)?)?;
             draft.as_file().sync_all()?;
             // Some network file systems have no locks.
@@ -55,11 +62,23 @@ impl Invitation {
         // NFS remembers that a name was missing until its folder is opened again.
         drop(path.parent().map(fs::read_dir));
         let file = File::open(path)?;
-        if file.metadata()?.mode() & 0o022 != 0 {
-            return Err(io::Error::other("other users can write it"));
-        }
+        require_private(&file.metadata()?, path)?;
         Ok(serde_json::from_reader(io::BufReader::new(file))?)
     }
+}
+
+/// A node obeys whoever wrote its invitation, so that must have been this user.
+fn require_private(file: &Metadata, path: &Path) -> io::Result<()> {
+    if file.mode() & 0o066 != 0 {
+        return Err(io::Error::other(format!("other users can read or write it (mode {:03o})", file.mode() & 0o777)));
+    }
+    // Only root can open another user's private file. A network file system may give root's own files to the owner
+    // of the folder that holds `.rdt-host/jobs`.
+    let home = path.ancestors().nth(3).and_then(|home| home.metadata().ok());
+    if geteuid().is_root() && file.uid() != 0 && home.is_none_or(|home| home.uid() != file.uid()) {
+        return Err(io::Error::other("it belongs to another user"));
+    }
+    Ok(())
 }
 
 impl Drop for Posted {
@@ -71,15 +90,31 @@ impl Drop for Posted {
 /// The white space and the byte-order mark that an editor adds are no part of it.
 pub(super) fn secret_in(path: &Path) -> Result<Secret> {
     let refused = |cause: String| Kind::BadInput.error(format!("--secret-file {}: {cause}", path.display()));
+    let unreadable = |error: io::Error| refused(error.to_string());
+    let file = File::open(path).map_err(unreadable)?;
+    let found = file.metadata().map_err(unreadable)?;
+    let is_stored = found.is_file() || found.file_type().is_fifo();
+    if is_stored && is_exposed(found.mode(), found.uid(), geteuid().as_raw()) {
+        return Err(refused(format!(
+            "other users can read or write it (mode {:03o}); make a new one with `{MAKE_SECRET}`, or `chmod 600` it \
+             if nobody has seen it; in Kubernetes, give its volume `defaultMode: 288`",
+            found.mode() & 0o777
+        )));
+    }
     let mut text = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(LONGEST_SECRET + 1).read_to_end(&mut text));
-    if read.map_err(|error| refused(error.to_string()))? as u64 > LONGEST_SECRET {
+    if file.take(LONGEST_SECRET + 1).read_to_end(&mut text).map_err(unreadable)? as u64 > LONGEST_SECRET {
         return Err(refused(format!("a secret has at most {LONGEST_SECRET} bytes")));
     }
     match text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text).trim_ascii() {
         text if text.len() >= SHORTEST_SECRET => Ok(Secret::of(text)),
-        _ => Err(refused(format!("a secret needs {SHORTEST_SECRET} bytes or more; `openssl rand -hex 32` makes one"))),
+        _ => Err(refused(format!("a secret needs {SHORTEST_SECRET} bytes or more; `{MAKE_SECRET}` makes one"))),
     }
+}
+
+/// Kubernetes hands a secret to a pod as root's file that the pod's group can read. No other group may read one.
+fn is_exposed(mode: u32, owner: u32, user: u32) -> bool {
+    let is_handed_over = owner == 0 && (user != 0 || mode & 0o200 == 0);
+    mode & if is_handed_over { 0o026 } else { 0o066 } != 0
 }
 
 /// The port of `HOST:PORT`, and the host if it is plainly this machine's loopback.
@@ -91,5 +126,20 @@ pub(super) fn parts(coordinator: &str) -> Result<(Option<IpAddr>, u16)> {
             Ok((coordinator.parse().ok().map(|it: SocketAddr| it.ip()).filter(IpAddr::is_loopback), port))
         }
         _ => refuse!(Usage, "--coordinator {coordinator:?} is not a host and a port, such as node-0:29600"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_exposed;
+
+    #[test]
+    fn a_group_may_read_only_a_secret_that_root_hands_to_it() {
+        for (mode, owner, user) in [(0o600, 7, 7), (0o400, 7, 7), (0o440, 0, 7), (0o640, 0, 7), (0o440, 0, 0)] {
+            assert!(!is_exposed(mode, owner, user), "{mode:o} of {owner}, for {user}");
+        }
+        for (mode, owner, user) in [(0o440, 7, 7), (0o640, 8, 7), (0o640, 0, 0), (0o444, 0, 7), (0o460, 0, 7)] {
+            assert!(is_exposed(mode, owner, user), "{mode:o} of {owner}, for {user}");
+        }
     }
 }

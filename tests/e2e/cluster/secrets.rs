@@ -1,0 +1,79 @@
+//! A secret that other users can read or replace is no secret.
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
+use std::path::Path;
+
+use super::job::{Job, SECRET};
+use super::lab::{Lab, is_root, skip};
+use crate::artifacts::ROOT;
+use crate::host::{Device, Host, eventually};
+
+const STRANGER: u32 = 4242;
+
+fn ping_pong() -> Host {
+    Host::run("ping-pong").on(Device::Cpu).arguments("--rounds 3")
+}
+
+fn chmod(path: &Path, mode: u32) {
+    fs::set_permissions(path, Permissions::from_mode(mode)).unwrap();
+}
+
+#[test]
+fn a_secret_file_that_others_can_read_or_write_is_refused_on_every_node() {
+    let job = Job::on_loopback(2);
+    let secret = job.file("secret", SECRET);
+    for mode in [0o644, 0o640, 0o604, 0o620, 0o602, 0o444] {
+        chmod(&secret, mode);
+        for rank in [0, 1] {
+            let ended =
+                job.node(rank, ping_pong().flags("--coordinator 127.0.0.1:1 --secret-file").word(&secret)).finish();
+            assert_eq!(ended.status.code(), Some(2));
+            assert!(
+                (ended.stdout + &ended.stderr).contains(&format!("other users can read or write it (mode {mode:o})"))
+            );
+        }
+    }
+}
+
+#[test]
+fn a_secret_as_kubernetes_mounts_it_is_accepted() {
+    if !is_root() {
+        return skip("only root can make root's files");
+    }
+    let Some(job) = Job::in_a_lab(2) else { return };
+    let manifest = fs::read_to_string(ROOT.join("deploy/job.yaml")).unwrap();
+    let setting = |name| manifest.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().parse().unwrap();
+    let (file, link) = (job.file("..data/secret", SECRET), job.home.path().join("secret"));
+    chown(&file, Some(0), Some(setting("fsGroup: "))).unwrap();
+    chmod(&file, setting("defaultMode: "));
+    symlink(&file, &link).unwrap();
+    let flags = format!("--coordinator {}:29600 --secret-file", Lab::address(0));
+    assert_eq!(job.run(|_| ping_pong().flags(&flags).word(&link)).passed().report["nodes"], 2);
+}
+
+#[test]
+fn the_jobs_folder_is_closed_and_only_a_private_invitation_is_followed() {
+    let job = Job::on_loopback(2);
+    let folder = job.home.path().join(".rdt-host/jobs");
+    fs::create_dir_all(&folder).unwrap();
+    chmod(&folder, 0o777);
+    let first = job.node(0, ping_pong()).start();
+    eventually("the invitation", || job.invitations().len() == 1);
+    assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
+
+    let invitation = &job.invitations()[0];
+    let is_not_followed = |cause: &str| {
+        let ended = job.node(1, ping_pong().flags("--join-timeout 1s")).finish();
+        assert!(ended.status.code() == Some(3) && ended.stderr.contains(cause));
+    };
+    chmod(invitation, 0o644);
+    is_not_followed("other users can read or write it (mode 644)");
+    chmod(invitation, 0o600);
+    if is_root() {
+        chown(invitation, Some(STRANGER), None).unwrap();
+        is_not_followed("it belongs to another user");
+        chown(invitation, Some(0), None).unwrap();
+    }
+    job.finish(vec![first, job.node(1, ping_pong()).start()]).passed();
+}
