@@ -65,7 +65,8 @@ fn tests_that_a_launcher_has_started_run_alone() {
             .env("PMI_SIZE", "2");
         let ended = again.output().unwrap();
         let printed = String::from_utf8_lossy(&ended.stdout);
-        return assert!(printed.contains(" 1 passed"), "{printed}");
+        assert!(printed.contains(" 1 passed"), "{printed}");
+        return;
     }
     let runner = Runner::run("ping-pong").flags(["--join-timeout=1s"]).args(["--rounds=1"]);
     assert_eq!(runner.clone().flags(["--device=cpu"]).finish().unwrap().assert_passed().document["nodes"], 1);

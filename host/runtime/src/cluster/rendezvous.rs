@@ -114,7 +114,8 @@ pub(super) fn secret_in(path: &Path) -> Result<Secret> {
 /// Kubernetes hands a secret to a pod as root's file that the pod's group can read. No other group may read one.
 fn is_exposed(mode: u32, owner: u32, user: u32) -> bool {
     let is_handed_over = owner == 0 && (user != 0 || mode & 0o200 == 0);
-    mode & if is_handed_over { 0o026 } else { 0o066 } != 0
+    let forbidden = if is_handed_over { 0o026 } else { 0o066 };
+    mode & forbidden != 0
 }
 
 /// The port of `HOST:PORT`, and the host if it is plainly this machine's loopback.

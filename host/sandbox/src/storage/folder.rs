@@ -105,7 +105,7 @@ pub(super) fn model_in(folder: &Input) -> Result<Input> {
     }
 }
 
-/// The file that `config.json` names. Python writes some that are not JSON, such as with `Infinity`, and most name none.
+/// The file that `config.json` names. Most name none, and Python writes some that are not JSON, as with `Infinity`.
 fn configured(folder: &Input) -> Option<String> {
     #[derive(Deserialize)]
     struct Config {

@@ -40,7 +40,7 @@ pub struct Dates {
 impl Dates {
     pub fn of(column: impl Iterator<Item = String>) -> Self {
         let mut possible = [true; 3];
-        for text in column {
+        for text in column.filter(|text| text.contains(':')) {
             let readings = readings(&text);
             let left: [bool; 3] = std::array::from_fn(|order| possible[order] && readings[order].is_some());
             // A date that fits no order is reported when its row is read.
