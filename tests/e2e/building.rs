@@ -256,6 +256,24 @@ fn build_and_doctor_name_the_way_to_a_missing_toolchain() {
 }
 
 #[test]
+fn build_and_doctor_say_when_glibc_is_too_old_for_javascript() {
+    let with = |glibc: &str| {
+        let node = format!(r#"case "$*" in --version) echo v22.1.0;; *glibcVersionRuntime) echo {glibc};; esac"#);
+        Bare::with(&[("node", &node), ("npm", "echo 10.0.0")])
+    };
+    let row = |machine: &Bare| machine.runs(Host::command("doctor")).passes().report["toolchains"][2].take();
+    let (old, cause) = (with("2.28"), "glibc 2.28 is too old for componentize-qjs, which needs 2.34");
+    let part = row(&old);
+    assert!(part["available"] == false && part["detail"].as_str().unwrap().contains(cause));
+    let (_outside, folder) = project("old", "js");
+    refused(old.runs(Host::build(&folder)), "toolchain").saying(cause);
+    // The last is what Node.js prints on musl.
+    for enough in ["2.34", "2.100", "undefined"] {
+        assert_eq!(row(&with(enough))["available"], true);
+    }
+}
+
+#[test]
 fn a_rust_toolchain_that_will_not_do_is_told_apart_from_wrong_source() {
     let (_outside, folder) = project("unbuilt", "rust");
     let on = |programs: &[(&str, &str)]| {

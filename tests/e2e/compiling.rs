@@ -1,6 +1,7 @@
 //! Machine code is cached, and a library that components share is compiled once.
 
-use std::fs;
+use std::fs::{self, Permissions};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
@@ -54,6 +55,30 @@ fn a_changed_component_reuses_the_code_of_its_library() {
     let folder = TempDir::new().unwrap();
     let (first, edited) = (linked(folder.path(), 1), linked(folder.path(), 2));
     assert_eq!([&first, &first, &edited, &edited].map(|workload| compiles(folder.path(), workload)), [2, 0, 1, 0]);
+}
+
+#[test]
+fn machine_code_that_others_could_have_written_is_not_run() {
+    for open in ["cache/rdt-host/compiled/FILES", "cache/rdt-host/compiled", "cache/rdt-host", "cache"] {
+        let (folder, spare) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let workload = linked(folder.path(), 1);
+        let run = || {
+            let host =
+                Host::run(&workload).env("XDG_CACHE_HOME", folder.path().join("cache")).env("TMPDIR", spare.path());
+            let host = host.env("RDT_LOG", "rdt_sandbox=info").behind(&["sh", "-c", r#"umask 0; exec "$0" "$@""#]);
+            let stderr = host.finish().exited(1, "failed").saying("divide by zero").stderr;
+            (stderr.matches("compiling bytes=").count(), stderr.matches("other users can change").count())
+        };
+        assert_eq!([run(), run()], [(2, 0), (0, 0)]);
+        let path = folder.path().join(open);
+        let paths = match open.strip_suffix("FILES") {
+            Some(_) => fs::read_dir(path.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path()).collect(),
+            None => vec![path],
+        };
+        paths.iter().for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap());
+        let warnings = usize::from(!open.ends_with("FILES"));
+        assert_eq!([run(), run()], [(2, warnings), (0, warnings)], "{open}");
+    }
 }
 
 #[test]

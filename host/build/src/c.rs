@@ -71,16 +71,18 @@ impl Language for C {
     fn build(&self, job: &Job) -> Result<Sources> {
         let own = if job.is_project { sources::under(job.folder)? } else { vec![sources::alone(job.entry)] };
         let last = LastBuild::of(job, &own)?;
-        if last.reuse()? {
-            return Ok(Sources::Tracked { unchanged: true });
+        if let Some(files) = last.reuse()? {
+            return Ok(Sources::Tracked { unchanged: true, files });
         }
         let zig = Zig::get(job)?;
         job.progress.step("compiling C");
         disk::publish(&job.scratch.join("rdt_wit.h"), BINDINGS)?;
         let units = units(job, own)?;
         let warnings = diagnostics::of_compiler(job, &compile_all(job, &zig, &units)?)?;
-        last.replace(component(&link(job, &zig, &units)?), warnings, sources::read_for(&units)?)?;
-        Ok(Sources::Tracked { unchanged: false })
+        let read = sources::read_for(&units)?;
+        last.replace(component(&link(job, &zig, &units)?), warnings, &read)?;
+        let files = read.iter().map(|file| job.folder.join(file)).filter(|file| file.is_file());
+        Ok(Sources::Tracked { unchanged: false, files: files.collect() })
     }
 }
 

@@ -1,16 +1,18 @@
-//! The per-user cache: fetched toolchains, and the builds of scripts.
+//! The per-user cache: fetched toolchains, the builds of scripts, and a folder for machine code.
 
 use std::fs::{self, DirBuilder, File};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::os::unix::fs::{DirBuilderExt, symlink};
 use std::path::{self, Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use sha2::{Digest, Sha256};
 
+use crate::trust::{close_to_others, exposed_part, exposed_within};
 use crate::{Error, Package, Progress, Result, disk};
 
 const TOOLCHAINS: &str = "toolchains";
 const BUILDS: &str = "builds";
+const COMPILED: &str = "compiled";
 /// In a store, a link to the folder that it serves.
 const SOURCE: &str = "source";
 const KEEP_UNUSED: Duration = Duration::from_secs(30 * 24 * 60 * 60);
@@ -21,22 +23,38 @@ pub struct Cache {
     home: Option<PathBuf>,
     /// Takes what `home` cannot.
     spare: PathBuf,
-}
-
-pub fn cache_folder() -> Option<PathBuf> {
-    directories_next::BaseDirs::new().and_then(|it| path::absolute(it.cache_dir().join("rdt-host")).ok())
+    /// Why the user's own cache is not `home`: others can change this part of its path.
+    exposed: Option<PathBuf>,
 }
 
 impl Cache {
     pub fn of_user() -> Self {
-        let home = cache_folder();
+        let home =
+            directories_next::BaseDirs::new().and_then(|it| path::absolute(it.cache_dir().join("rdt-host")).ok());
         let spare = std::env::temp_dir().join(format!("rdt-host-{}", rustix::process::geteuid().as_raw()));
-        Self { home, spare: path::absolute(&spare).unwrap_or(spare) }
+        Self::at(home, path::absolute(&spare).unwrap_or(spare))
     }
 
-    #[cfg(test)]
-    pub(crate) fn under(folder: &Path) -> Self {
-        Self { home: Some(folder.join("home")), spare: folder.join("spare") }
+    pub(crate) fn at(home: Option<PathBuf>, spare: PathBuf) -> Self {
+        let exposed = home.as_ref().and_then(|home| {
+            let in_part = |part: &&str| exposed_part(&home.join(part));
+            exposed_part(home).or_else(|| [TOOLCHAINS, BUILDS, COMPILED].iter().find_map(in_part))
+        });
+        Self { home: home.filter(|_| exposed.is_none()), spare, exposed }
+    }
+
+    /// What to tell a user whose own cache is passed over.
+    pub fn warning(&self) -> Option<String> {
+        let exposed = self.exposed.as_ref()?.display();
+        Some(format!(
+            "the cache is not used, because other users can change {exposed}; \
+             set XDG_CACHE_HOME to a folder that only you can write"
+        ))
+    }
+
+    /// The folder for machine code, which no other user can change. It may be read-only.
+    pub fn compiled(&self) -> Option<PathBuf> {
+        if self.exposed.is_some() { self.spare_part(COMPILED) } else { trusted_folder(self.home.as_ref()?, COMPILED) }
     }
 
     /// The package's folder, if it has been fetched.
@@ -69,10 +87,15 @@ impl Cache {
         let waiting = || progress.step(&format!("waiting for another build to get {title}"));
         let _lock = disk::lock(&parent.join(format!("{name}.lock")), waiting)?;
         let folder = parent.join(&name);
+        discard_if_exposed(&folder, exposed_within(&folder))?;
         if !folder.is_dir() {
-            let partial = disk::scratch(&parent, &format!("{name}.partial-"))?;
-            fill(partial.path())?;
-            fs::rename(partial.path(), &folder).map_err(Error::io("create", &folder))?;
+            // Nobody else can enter the outer folder, whatever modes the tools give their files.
+            let private = disk::scratch(&parent, &format!("{name}.partial-"))?;
+            let partial = private.path().join("whole");
+            fs::create_dir(&partial).map_err(Error::io("create", &partial))?;
+            fill(&partial)?;
+            close_to_others(&partial).map_err(Error::io("protect", &partial))?;
+            fs::rename(&partial, &folder).map_err(Error::io("create", &folder))?;
         }
         Ok(folder)
     }
@@ -85,9 +108,10 @@ impl Cache {
     pub(crate) fn store(&self, folder: &Path) -> Result<PathBuf> {
         let (parent, title) = (self.writable(BUILDS)?, folder.file_name().unwrap_or_default().to_string_lossy());
         let store = parent.join(folder_name(&title, folder.as_os_str().as_encoded_bytes()));
+        discard_if_exposed(&store, exposed_part(&store))?;
         if !store.is_dir() {
             prune(&parent);
-            fs::create_dir_all(&store).map_err(Error::io("create", &store))?;
+            DirBuilder::new().recursive(true).mode(0o700).create(&store).map_err(Error::io("create", &store))?;
             let _ = symlink(folder, store.join(SOURCE));
         }
         let _ = File::open(&store).and_then(|store| store.set_modified(SystemTime::now()));
@@ -95,33 +119,47 @@ impl Cache {
     }
 
     fn kept(&self, name: &str) -> Option<PathBuf> {
-        let roots = self.home.iter().chain(self.spare_is_private().then_some(&self.spare));
-        roots.map(|root| root.join(TOOLCHAINS).join(name)).find(|folder| folder.is_dir())
+        let mut folders = self.home.iter().chain([&self.spare]).map(|root| root.join(TOOLCHAINS).join(name));
+        let is_trusted = |folder: &Path| folder.ancestors().take(3).all(|part| exposed_part(part).is_none());
+        folders.find(|folder| folder.is_dir() && is_trusted(folder) && exposed_within(folder).is_none())
     }
 
     fn writable(&self, part: &str) -> Result<PathBuf> {
-        let usable = |root: &PathBuf| {
-            let folder = root.join(part);
-            fs::create_dir_all(&folder).and_then(|()| fs::canonicalize(folder)).ok().filter(|it| disk::is_writable(it))
-        };
-        let spare = || {
-            let _ = DirBuilder::new().mode(0o700).create(&self.spare);
-            self.spare_is_private().then_some(&self.spare).and_then(usable)
-        };
-        self.home.as_ref().and_then(usable).or_else(spare).ok_or_else(|| {
+        let own = self.home.as_ref().and_then(|home| trusted_folder(home, part));
+        let folder = own.filter(|folder| disk::is_writable(folder)).or_else(|| self.spare_part(part));
+        folder.filter(|folder| disk::is_writable(folder)).ok_or_else(|| {
             Error::Toolchain(format!(
-                "a build needs a cache, and neither {} nor {} can be written; set XDG_CACHE_HOME to a folder that can",
-                self.home.as_deref().unwrap_or(Path::new("a home folder")).display(),
+                "a build needs a cache that you can write and others cannot, and neither {} nor {} is one; \
+                 set XDG_CACHE_HOME to a folder that is",
+                self.home.as_deref().or(self.exposed.as_deref()).unwrap_or(Path::new("a home folder")).display(),
                 self.spare.display()
             ))
         })
     }
 
-    /// Programs are run from it, and anybody could have made a folder of that name first.
-    fn spare_is_private(&self) -> bool {
-        let user = rustix::process::geteuid().as_raw();
-        fs::symlink_metadata(&self.spare).is_ok_and(|it| it.is_dir() && it.uid() == user && it.mode() & 0o022 == 0)
+    fn spare_part(&self, part: &str) -> Option<PathBuf> {
+        let _ = DirBuilder::new().mode(0o700).create(&self.spare);
+        trusted_folder(&self.spare, part)
     }
+}
+
+/// Makes a folder of a cache. Anybody could have made one of that name first, even a moment ago.
+fn trusted_folder(root: &Path, part: &str) -> Option<PathBuf> {
+    let folder = root.join(part);
+    let is_trusted = || exposed_part(root).is_none() && exposed_part(&folder).is_none();
+    if !is_trusted() {
+        return None;
+    }
+    DirBuilder::new().recursive(true).mode(0o755).create(&folder).ok()?;
+    fs::canonicalize(&folder).ok().filter(|_| is_trusted())
+}
+
+/// What others could have changed is made again.
+fn discard_if_exposed(folder: &Path, exposed: Option<PathBuf>) -> Result<()> {
+    if exposed.is_some() {
+        fs::remove_dir_all(folder).map_err(Error::io("remove what other users can change in", folder))?;
+    }
+    Ok(())
 }
 
 /// Removes the stores whose folder is gone, and those that nobody has used for a long time.

@@ -1,7 +1,8 @@
 //! Changing files so that an interruption, or another build at the same time, does no harm.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use rustix::fs::Access;
@@ -43,12 +44,17 @@ pub fn lock(path: &Path, waiting: impl FnOnce()) -> Result<File> {
     Ok(file)
 }
 
-/// Makes an empty folder in `parent`, and removes those that interrupted builds left there. The caller has the lock.
+/// Makes a private folder in `parent`, and removes those that interrupted builds left there. The caller has the lock.
 pub fn scratch(parent: &Path, prefix: &str) -> Result<tempfile::TempDir> {
     for entry in fs::read_dir(parent).map_err(Error::io("read", parent))?.flatten() {
         if entry.file_name().to_string_lossy().starts_with(prefix) {
             let _ = fs::remove_dir_all(entry.path());
         }
     }
-    tempfile::Builder::new().prefix(prefix).tempdir_in(parent).map_err(Error::io("write in", parent))
+    let private = Permissions::from_mode(0o700);
+    tempfile::Builder::new()
+        .prefix(prefix)
+        .permissions(private)
+        .tempdir_in(parent)
+        .map_err(Error::io("write in", parent))
 }

@@ -23,6 +23,8 @@ const FILES: [(&str, &str); 4] = [
 ];
 
 const OLDEST_NODE: u32 = 20;
+/// What the native module of componentize-qjs is linked against.
+const OLDEST_GLIBC: (u32, u32) = (2, 34);
 
 /// The errors after these are only counted.
 const MOST_ERRORS: usize = 5;
@@ -109,7 +111,23 @@ fn node_version() -> Result<String> {
     let output = node().arg("--version").run()?.checked()?;
     let version = output.stdout.trim().trim_start_matches('v');
     match version.split('.').next().and_then(|major| major.parse::<u32>().ok()) {
-        Some(major) if major >= OLDEST_NODE => Ok(version.into()),
+        Some(major) if major >= OLDEST_NODE => check_glibc().map(|()| version.into()),
         _ => Err(Error::Toolchain(format!("Node.js {version} is too old; {GET_NODE}"))),
     }
+}
+
+/// Node.js is asked, since its C library is the one that must load the module. With musl, it names no version.
+fn check_glibc() -> Result<()> {
+    let script = "process.report.excludeNetwork = true; process.report.getReport().header.glibcVersionRuntime";
+    let output = node().args(["--print", script]).run()?;
+    let version = output.stdout.trim();
+    let mut numbers = version.split('.').map(|number| number.parse().ok());
+    if numbers.next().flatten().zip(numbers.next().flatten()).is_some_and(|found| found < OLDEST_GLIBC) {
+        let (major, minor) = OLDEST_GLIBC;
+        return Err(Error::Toolchain(format!(
+            "glibc {version} is too old for componentize-qjs, which needs {major}.{minor}; \
+             build on a newer system or in a container, and run the .wasm file here"
+        )));
+    }
+    Ok(())
 }

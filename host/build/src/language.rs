@@ -46,8 +46,8 @@ pub enum Sources {
     /// Every file of the user's that the build read, and every absent one that would change it by appearing.
     /// Relative paths start at [`Job::folder`]. The entry always counts.
     Files(Vec<PathBuf>),
-    /// The toolchain keeps track itself, so it is asked every time.
-    Tracked { unchanged: bool },
+    /// The toolchain keeps track itself, so it is asked every time. `files` are those known to be the user's source.
+    Tracked { unchanged: bool, files: Vec<PathBuf> },
 }
 
 #[derive(Debug)]

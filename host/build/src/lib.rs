@@ -22,13 +22,14 @@ mod template;
 #[cfg(test)]
 mod tests;
 mod tool;
+mod trust;
 
 use job::Job;
 use language::Sources;
 use package::Package;
 use tool::{Output, Tool};
 
-pub use cache::{Cache, cache_folder};
+pub use cache::Cache;
 pub use disk::write_if_changed;
 pub use error::{Error, Result};
 pub use job::Progress;

@@ -99,7 +99,9 @@ impl Language for Rust {
         }
         let (file, unchanged) = component.ok_or_else(|| no_cdylib(job))?;
         fs::copy(&file, &job.output).map_err(Error::io("copy", &file))?;
-        Ok(Sources::Tracked { unchanged })
+        let code = walkdir::WalkDir::new(job.folder.join("src")).into_iter().flatten().map(|entry| entry.into_path());
+        let files = code.chain(["Cargo.toml", "Cargo.lock", "build.rs"].map(|name| job.folder.join(name)));
+        Ok(Sources::Tracked { unchanged, files: files.filter(|file| file.is_file()).collect() })
     }
 }
 

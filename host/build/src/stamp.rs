@@ -85,6 +85,11 @@ impl Stamp {
         (stamp.recipe == recipe && stamp.files.iter().all(same)).then_some(stamp)
     }
 
+    /// The files that the build read.
+    pub fn sources(&self) -> Vec<PathBuf> {
+        self.files.iter().filter(|(_, state)| matches!(state, State::Sha256(_))).map(|(path, _)| path.into()).collect()
+    }
+
     pub fn to_bytes(&self) -> Vec<u8> {
         serde_json::to_vec(self).expect("a stamp is plain data")
     }

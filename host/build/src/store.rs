@@ -1,11 +1,13 @@
 //! The folder that holds a project's SDK and its last build, and the builds that are done in it.
 
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 
 use parking_lot::Mutex;
 
 use crate::stamp::{self, Stamp};
+use crate::trust::exposed_part;
 use crate::{Cache, Error, Job, Progress, Project, Result, Sources, disk, embedded};
 
 /// Its name in a project. A script's, and a read-only project's, is in the cache.
@@ -16,6 +18,8 @@ pub struct Component {
     /// Nothing had changed since the last build.
     pub unchanged: bool,
     pub warnings: Vec<String>,
+    /// The user's files that it was built from.
+    pub sources: Vec<PathBuf>,
 }
 
 impl Project {
@@ -30,7 +34,7 @@ impl Project {
             && let Ok(bytes) = fs::read(&component)
             && bytes.len() == stamp.size
         {
-            return Ok(Component { bytes, unchanged: true, warnings: stamp.warnings });
+            return Ok(Component { bytes, unchanged: true, sources: stamp.sources(), warnings: stamp.warnings });
         }
 
         let scratch = disk::scratch(&store.path, "scratch-")?;
@@ -49,12 +53,14 @@ impl Project {
         };
         let sources = self.language.build(&job)?;
         let bytes = fs::read(&job.output).map_err(Error::io("read", &job.output))?;
-        let mut built = Component { bytes, unchanged: false, warnings: listener.warnings.lock().clone() };
+        let warnings = listener.warnings.lock().clone();
+        let mut built = Component { bytes, unchanged: false, warnings, sources: Vec::new() };
         match sources {
-            Sources::Tracked { unchanged } => built.unchanged = unchanged,
+            Sources::Tracked { unchanged, files } => (built.unchanged, built.sources) = (unchanged, files),
             Sources::Files(files) => {
                 let mut files = Vec::from_iter(files.iter().chain([&self.entry]).map(|file| self.folder().join(file)));
                 files.retain(|file| !file.starts_with(&store.path) && !cache.holds_toolchain(file));
+                built.sources = files.iter().filter(|file| file.is_file()).cloned().collect();
                 // The old stamp must never stand beside the new component.
                 let _ = fs::remove_file(&stamp_path);
                 disk::publish(&component, &built.bytes)?;
@@ -77,8 +83,11 @@ impl Store {
     fn of(project: &Project, cache: &Cache, progress: &dyn Progress) -> Result<Self> {
         let own = project.folder().join(STORE);
         // A build deletes what it does not know in there, so a link to some other folder will not do.
-        let is_usable = |own: &Path| !own.is_symlink() && fs::create_dir_all(own).is_ok() && disk::is_writable(own);
-        let path = if project.is_whole_folder() && is_usable(&own) { own } else { cache.store(project.folder())? };
+        let make = || !own.is_symlink() && DirBuilder::new().recursive(true).mode(0o755).create(&own).is_ok();
+        // Those who can change the source gain nothing by changing its build.
+        let is_trusted = || exposed_part(&own).is_none() || exposed_part(&project.entry).is_some();
+        let is_usable = project.is_whole_folder() && make() && disk::is_writable(&own) && is_trusted();
+        let path = if is_usable { own } else { cache.store(project.folder())? };
         let lock = disk::lock(&path.join("lock"), || progress.step("waiting for another build of this folder"))?;
         Ok(Self { path, _lock: lock })
     }

@@ -1,7 +1,7 @@
 //! When a build is skipped, and what the cache survives, with a language that needs no tools.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::thread;
@@ -70,7 +70,7 @@ struct Machine {
 impl Machine {
     fn with(files: &[(&str, &str)]) -> Self {
         let root = TempDir::new().unwrap();
-        let machine = Self { cache: Cache::under(root.path()), root };
+        let machine = Self { cache: Cache::at(Some(root.path().join("home")), root.path().join("spare")), root };
         files.iter().for_each(|(name, text)| machine.write(name, text));
         machine
     }
@@ -104,6 +104,15 @@ impl Machine {
     fn skips(&self, entry: &str, text: &str) {
         let built = self.build(entry).unwrap();
         assert_eq!((&*built.bytes, built.unchanged), (text.as_bytes(), true));
+    }
+
+    fn chmod(&self, name: &str, mode: u32) {
+        fs::set_permissions(self.path(name), Permissions::from_mode(mode)).unwrap();
+    }
+
+    /// The cache as a new process finds it.
+    fn cache_at(&self, home: &str) -> Cache {
+        Cache::at(Some(self.path(home)), self.path("spare"))
     }
 
     fn keep(&self, fill: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
@@ -186,7 +195,7 @@ fn with_no_room_in_the_project_or_the_home_a_private_temporary_folder_serves() {
     machine.skips("p/main", "1");
     machine.keep(|_| Ok(())).unwrap();
 
-    fs::set_permissions(machine.path("spare"), Permissions::from_mode(0o777)).unwrap();
+    machine.chmod("spare", 0o777);
     let refusal = machine.keep(|_| Ok(())).unwrap_err();
     assert!(matches!(refusal, Error::Toolchain(message) if message.contains("XDG_CACHE_HOME")));
 }
@@ -230,4 +239,75 @@ fn a_fetch_that_was_cut_off_is_neither_used_nor_left() {
     disk::publish(&partial.join("half"), b"").unwrap();
     let folder = machine.keep(|folder| disk::publish(&folder.join("whole"), b"")).unwrap();
     assert!(folder.join("whole").exists() && !folder.join("half").exists() && !partial.exists());
+}
+
+#[test]
+fn a_cache_is_passed_over_if_others_can_write_it_or_a_folder_on_the_way_to_it() {
+    for open in ["real/home/toolchains", "real/home/compiled", "real/home", "real", "links"] {
+        let machine = Machine::with(&[("real/home/notes", ""), ("links/notes", "")]);
+        symlink("../real", machine.path("links/cache")).unwrap();
+        let folders = || {
+            let cache = machine.cache_at("links/cache/home");
+            let tool = cache.keep("tool 1.0", b"key", &mpsc::channel().0, |_| Ok(())).unwrap();
+            ([tool, cache.compiled().unwrap()], cache.warning())
+        };
+        let (before, warning) = folders();
+        assert!(before.iter().all(|folder| folder.starts_with(machine.path("real/home"))) && warning.is_none());
+
+        machine.chmod(open, 0o777);
+        let (after, warning) = folders();
+        assert!(after.iter().all(|folder| folder.starts_with(machine.path("spare"))), "{open}");
+        assert!(warning.unwrap().contains(&format!("{};", open.rsplit('/').next().unwrap())));
+
+        // Others can add to a sticky folder, which does harm only inside the cache.
+        machine.chmod(open, 0o1777);
+        assert_eq!(folders().0, if open.contains("home") { after } else { before }, "{open}");
+    }
+}
+
+#[test]
+fn a_cache_of_another_user_or_open_to_a_shared_group_is_passed_over() {
+    const OTHER: u32 = 54321;
+    if !rustix::process::geteuid().is_root() {
+        return eprintln!("skipped: only root can give a folder away");
+    }
+    for (owner, group, mode, is_used) in
+        [(0, 0, 0o775, true), (0, OTHER, 0o755, true), (0, OTHER, 0o775, false), (OTHER, 0, 0o755, false)]
+    {
+        let machine = Machine::with(&[("above/home/notes", "")]);
+        chown(machine.path("above"), Some(owner), Some(group)).unwrap();
+        machine.chmod("above", mode);
+        assert_eq!(machine.cache_at("above/home").compiled().unwrap().starts_with(machine.path("above")), is_used);
+    }
+}
+
+#[test]
+fn a_toolchain_is_closed_to_others_and_fetched_again_once_it_has_been_opened() {
+    let machine = Machine::with(&[]);
+    let fetch = |text: &str| {
+        let fill = |folder: &Path| {
+            disk::publish(&folder.join("bin/tool"), text.as_bytes())?;
+            fs::set_permissions(folder.join("bin/tool"), Permissions::from_mode(0o777)).unwrap();
+            Ok(())
+        };
+        machine.keep(fill).unwrap().join("bin/tool")
+    };
+    let tool = fetch("first");
+    assert_eq!(fs::metadata(&tool).unwrap().permissions().mode() & 0o777, 0o755);
+    assert_eq!(fs::read(fetch("second")).unwrap(), b"first");
+    fs::set_permissions(&tool, Permissions::from_mode(0o757)).unwrap();
+    assert_eq!(fs::read(fetch("third")).unwrap(), b"third");
+}
+
+#[test]
+fn a_last_build_that_others_can_write_is_not_used() {
+    let machine = Machine::with(&[("p/main", "a"), ("p/script", "a"), ("p/a", "1")]);
+    machine.builds("p/script", "1");
+    machine.chmod(&format!("home/builds/{}", machine.names("home/builds")[0]), 0o777);
+    machine.builds("p/script", "1");
+
+    machine.builds("p/main", "1");
+    machine.write("p/.rdt/built/main/workload.wasm", "2");
+    machine.chmod("p/.rdt", 0o777);
+    machine.builds("p/main", "1");
 }

@@ -1,9 +1,12 @@
 //! Building from source, for `build`, `run` and `explore`.
 
+use std::sync::LazyLock;
+
 use rdt_build::{Cache, Component, LANGUAGES, Language, Progress, Project};
+use rdt_core::message::Channel;
 use rdt_core::{Error, Kind, Result};
 
-use crate::console::Console;
+use crate::console::{Console, say};
 
 /// The kind of error for a tool that is missing or broken.
 pub const TOOLCHAIN: &str = "toolchain";
@@ -12,9 +15,21 @@ pub fn language_named(name: &str) -> &'static dyn Language {
     LANGUAGES.into_iter().find(|language| language.name() == name).expect("clap takes only these names")
 }
 
+/// The user is told once if theirs cannot be trusted.
+pub fn cache() -> &'static Cache {
+    static CACHE: LazyLock<Cache> = LazyLock::new(|| {
+        let cache = Cache::of_user();
+        if let Some(warning) = cache.warning() {
+            say(Channel::Stderr, &format!("warning: {warning}"));
+        }
+        cache
+    });
+    &CACHE
+}
+
 pub fn component(project: &Project, console: &Console) -> Result<Component> {
     console.stage("building");
-    project.build(&Cache::of_user(), console).map_err(refusal)
+    project.build(cache(), console).map_err(refusal)
 }
 
 pub fn refusal(error: rdt_build::Error) -> Error {

@@ -13,7 +13,7 @@ use rdt_sandbox::Workload;
 pub type Component = Arc<Cow<'static, [u8]>>;
 
 pub fn cache() -> Option<PathBuf> {
-    rdt_build::cache_folder().map(|folder| folder.join("compiled"))
+    crate::building::cache().compiled()
 }
 
 pub fn check_size(bytes: u64, limits: &Limits) -> Result<()> {

@@ -27,21 +27,23 @@ impl<'a> LastBuild<'a> {
         })
     }
 
-    /// Gives the job the last component, if that is still right.
-    pub(super) fn reuse(&self) -> Result<bool> {
+    /// Gives the job the last component, if that is still right. Returns the files that it was built from.
+    pub(super) fn reuse(&self) -> Result<Option<Vec<PathBuf>>> {
         match (Stamp::fresh(&self.stamp, &self.recipe), fs::read(&self.component)) {
-            (Some(stamp), Ok(bytes)) if bytes.len() == stamp.size => self.give(&bytes, &stamp.warnings).map(|()| true),
-            _ => Ok(false),
+            (Some(stamp), Ok(bytes)) if bytes.len() == stamp.size => {
+                self.give(&bytes, &stamp.warnings).map(|()| Some(stamp.sources()))
+            }
+            _ => Ok(None),
         }
     }
 
     /// Gives the job a new component, and keeps it.
-    pub(super) fn replace(self, bytes: Vec<u8>, warnings: Vec<String>, read: Vec<PathBuf>) -> Result<()> {
+    pub(super) fn replace(self, bytes: Vec<u8>, warnings: Vec<String>, read: &[PathBuf]) -> Result<()> {
         self.give(&bytes, &warnings)?;
         let _ = fs::remove_file(&self.stamp);
         disk::publish(&self.component, &bytes)?;
         let files = read.iter().map(|file| self.job.folder.join(file)).filter(|file| !file.starts_with(&self.job.sdk));
-        let built = Component { bytes, unchanged: false, warnings };
+        let built = Component { bytes, unchanged: false, warnings, sources: Vec::new() };
         let stamp = Stamp::new(self.recipe, files.collect(), &built, &self.start);
         stamp.map_or(Ok(()), |stamp| disk::publish(&self.stamp, &stamp.to_bytes()))
     }

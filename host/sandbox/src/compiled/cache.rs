@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -22,6 +23,7 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
+    /// No other user may be able to change the folder, or the way to it.
     pub fn at(folder: &Path) -> Option<Self> {
         let made = fs::create_dir_all(folder).inspect_err(|error| tracing::info!("compiling without a cache: {error}"));
         made.ok().map(|()| Self { folder: folder.into(), capacity: CAPACITY })
@@ -83,9 +85,13 @@ impl Cache {
     }
 }
 
-/// The bytes will run as machine code, so a file that a crash or a disk has damaged must not pass.
+/// The bytes will run as machine code, so no file may pass that is damaged, or that another user could have written.
 fn open(path: &Path) -> io::Result<File> {
     let (mut file, mut crc, mut block) = (File::open(path)?, crc32fast::Hasher::new(), vec![0; 128 << 10]);
+    let found = file.metadata()?;
+    if ![0, rustix::process::geteuid().as_raw()].contains(&found.uid()) || found.mode() & 0o022 != 0 {
+        return Err(io::ErrorKind::PermissionDenied.into());
+    }
     while let count @ 1.. = file.read(&mut block)? {
         crc.update(&block[..count]);
     }
