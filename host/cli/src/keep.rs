@@ -1,9 +1,8 @@
 //! The files that `--record`, `--trace` and `--report` name, and the refusal of one that must not be written.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use rdt_core::{Error, Kind, Result, refuse};
@@ -12,6 +11,7 @@ use rustix::fs::Access;
 
 use crate::document::Document;
 use crate::draft::{Draft, destination, folder_of};
+use crate::overlap::Location;
 use crate::recorder::Start;
 use crate::report::{self, Report};
 
@@ -27,30 +27,26 @@ pub fn unwritable(path: &Path, error: &io::Error) -> Error {
     Kind::Io.error(error.to_string()).about(format_args!("cannot write {}", path.display()))
 }
 
-/// The same for two paths that lead to one file.
-fn identity(path: &Path) -> Option<(u64, u64, Option<OsString>)> {
-    let of = |path: &Path, name| path.metadata().ok().map(|it| (it.dev(), it.ino(), name));
-    let new = destination(path);
-    of(path, None).or_else(|| of(folder_of(&new), new.file_name().map(Into::into)))
-}
-
 /// Refuses a file to write that cannot be made, or that the command also uses in another way.
 pub fn check_target<'a>(flag: &str, path: &Path, others: impl IntoIterator<Item = &'a Path>) -> Result<()> {
     let shown = path.display();
-    if path.is_dir() {
+    if path.is_dir() || path.as_os_str().as_encoded_bytes().ends_with(b"/") {
         refuse!(Usage, "{flag} {shown} is a folder; name a file");
     }
     // A reader that stalls would hold the run past any timeout or signal.
     if path.metadata().is_ok_and(|file| file.file_type().is_fifo()) {
         refuse!(Usage, "{flag} {shown} is a pipe; name a file");
     }
-    if !folder_of(path).is_dir() {
-        refuse!(Usage, "{flag} {shown}: there is no folder {}", folder_of(path).display());
+    let target = destination(path);
+    let folder = folder_of(&target);
+    if !folder.is_dir() {
+        refuse!(Usage, "{flag} {shown}: there is no folder {}", folder.display());
     }
-    if let Some(other) = others.into_iter().find(|other| identity(other) == identity(path)) {
+    let location = Location::of(path);
+    if let Some(other) = others.into_iter().find(|other| location.is(&Location::of(other))) {
         refuse!(Usage, "{flag} {shown} would overwrite {}, which this command also uses", other.display());
     }
-    let gate = if path.exists() { path } else { folder_of(path) };
+    let gate = if path.exists() { path } else { folder };
     rustix::fs::access(gate, Access::WRITE_OK).map_err(|error| unwritable(path, &error.into()))
 }
 
@@ -84,6 +80,10 @@ impl Keep {
         Ok(())
     }
 
+    pub fn paths(&self) -> impl Iterator<Item = &Path> {
+        [&self.record, &self.trace, &self.report].into_iter().flatten().map(PathBuf::as_path)
+    }
+
     pub fn wanted(&self) -> Wanted {
         Wanted { steps: self.record.is_some(), timeline: self.any().is_some() }
     }
@@ -97,7 +97,15 @@ impl Keep {
     }
 
     pub fn open_trace(&self) -> Result<Option<(Perfetto, Draft)>> {
-        self.trace.as_deref().map(|path| create(path).map(|(file, draft)| (Perfetto::new(file), draft))).transpose()
+        let Some(path) = &self.trace else { return Ok(None) };
+        let (file, draft) = Draft::of(path).map_err(|error| unwritable(path, &error))?;
+        Ok(Some((Perfetto::new(file), draft)))
+    }
+
+    /// A new one is for its owner alone, because it holds whatever the guests read from their inputs.
+    pub fn open_recording(&self) -> Result<Option<(File, Draft)>> {
+        let Some(path) = &self.record else { return Ok(None) };
+        Draft::named(path, 0o600).map(Some).map_err(|error| unwritable(path, &error))
     }
 
     /// A document's own failure matters more than that of a file.
@@ -106,8 +114,4 @@ impl Keep {
         let failures = failures.filter_map(|(path, outcome)| Some(unwritable(path.as_ref()?, &outcome.err()?)));
         failures.fold(document, |document, error| document.also_failing(error))
     }
-}
-
-pub fn create(path: &Path) -> Result<(File, Draft)> {
-    Draft::of(path).map_err(|error| unwritable(path, &error))
 }

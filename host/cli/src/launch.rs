@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rdt_core::coordinator::{Ending, Patience};
+use rdt_core::coordinator::{Ending, Patience, Tally};
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::message::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::{Listener, Plan};
-use rdt_sandbox::{Environment, Input, Pacing, Staging, Workload};
+use rdt_sandbox::{Environment, Input, Pacing, Workload};
 use serde_json::{Value, json};
 
 use crate::arguments::Job;
@@ -18,6 +18,7 @@ use crate::console::{Console, say};
 use crate::document::Document;
 use crate::keep::Keep;
 use crate::machine::Machine;
+use crate::outputs::{self, Outputs};
 use crate::record::Record;
 use crate::recorder::{RELEASE, Recorder, Start};
 use crate::workloads::Source;
@@ -55,6 +56,7 @@ impl Request {
             keep,
         };
         request.keep.check(request.paths(&source))?;
+        outputs::check_apart(&request.inputs, &request.outputs)?;
         Ok((source, request))
     }
 
@@ -84,13 +86,15 @@ pub struct Stage {
     pub workload: Workload,
     /// Kept only for a recording, or for other nodes.
     component: Component,
+    /// The files that the workload came from.
+    pub sources: Vec<PathBuf>,
     pub recorder: Option<Recorder>,
     pub environment: Environment,
     pub limits: Limits,
     pub console: Console,
     pub start: Instant,
     /// Dropped before the listener, so that no signal leaves one behind.
-    stagings: Vec<Staging>,
+    outputs: Outputs,
     pub listener: Listener<'static>,
 }
 
@@ -105,19 +109,35 @@ impl Stage {
             request.inputs.iter().map(|(name, path)| Ok((name.clone(), Input::open(path)?))).collect::<Result<_>>()?;
 
         let console = Console::new(&source.name(), json);
-        let (workload, component) = source.compile(pacing, limits, &console)?;
+        let (workload, component, sources) = source.compile(pacing, limits, &console)?;
+        request.keep.check(sources.iter().map(PathBuf::as_path))?;
         let component =
             if request.keep.record.is_some() || cluster::leader().is_some() { component } else { Component::default() };
         let listener = STOPPER.listen();
-        let stagings = request.outputs.values().map(|path| Staging::new(path)).collect::<Result<Vec<_>>>()?;
+        let outputs =
+            Outputs::stage(&request.outputs, sources.iter().cloned().chain(request.keep.paths().map(Into::into)))?;
+        for name in request.outputs.keys() {
+            outputs.check_planned(name, &source.planned_files(name, &request.arguments))?;
+        }
         let environment = Environment {
             arguments: [vec![source.name()], request.arguments.clone()].concat(),
             seed: request.seed,
             inputs,
-            outputs: request.outputs.keys().cloned().zip(stagings.iter().map(Staging::output)).collect(),
+            outputs: outputs.for_guests(),
         };
         console.stage("running");
-        Ok(Self { workload, component, recorder: None, environment, limits, console, start, stagings, listener })
+        Ok(Self {
+            workload,
+            component,
+            sources,
+            recorder: None,
+            environment,
+            limits,
+            console,
+            start,
+            outputs,
+            listener,
+        })
     }
 
     /// Opens the files that the next run is to be kept in.
@@ -147,21 +167,28 @@ impl Stage {
     /// Publishes the outputs of a run that has passed, and adds the warnings that only the end can show.
     pub fn close(&mut self, mut record: Record) -> Record {
         let Record { ending, tally, .. } = &mut record;
-        if *ending == Ending::Passed {
-            let published = self.stagings.drain(..).try_for_each(Staging::publish);
-            *ending = published.map_or_else(Ending::Failed, |()| Ending::Passed);
+        if *ending == Ending::Passed
+            && let Err(error) = self.publish(tally)
+        {
+            *ending = Ending::Failed(error);
         }
-        let inputs = self.environment.inputs.keys().map(|name| format!("--input {name}"));
-        for flag in inputs.chain(self.environment.outputs.keys().map(|name| format!("--output {name}"))) {
+        for flag in self.environment.inputs.keys().map(|name| format!("--input {name}")) {
             if *ending == Ending::Passed && tally.workers > 0 && !tally.opened.contains(&flag) {
                 tally.warn("unused-path", &format!("the workload never asked for {flag}; is the name right?"), &[]);
             }
         }
-        if tally.leaked_bytes > 0 {
-            let message = format!("{} bytes were never released; this is a bug in rdt-host", tally.leaked_bytes);
-            tally.warn("leak", &message, &[]);
-        }
         Record { elapsed: self.start.elapsed(), ..record }
+    }
+
+    fn publish(&mut self, tally: &Tally) -> Result<()> {
+        // What an earlier run has left at that path would be taken for this one's.
+        // A run that started no worker has only shown its help.
+        for flag in self.outputs.unwritten().map(|name| format!("--output {name}")) {
+            if tally.workers > 0 && !tally.opened.contains(&flag) {
+                refuse!(Usage, "the workload never asked for {flag}; correct the name, or leave the flag out");
+            }
+        }
+        self.outputs.publish()
     }
 }
 

@@ -21,6 +21,8 @@ mod draft;
 mod keep;
 mod launch;
 mod machine;
+mod outputs;
+mod overlap;
 mod program;
 mod record;
 mod recorder;
@@ -34,6 +36,7 @@ mod subprocess;
 mod summary;
 mod survey;
 mod values;
+mod words;
 mod workloads;
 
 use program::STOPPER;

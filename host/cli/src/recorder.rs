@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use crate::document::{Document, Kept};
 use crate::draft::Draft;
-use crate::keep::{Keep, create, unwritable};
+use crate::keep::{Keep, unwritable};
 use crate::report::Report;
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -51,7 +51,7 @@ impl Recorder {
     pub fn begin(keep: &Keep, start: &Start, component: &[u8]) -> Result<Option<Self>> {
         let Some(path) = keep.any() else { return Ok(None) };
         let (timeline, trace) = keep.open_trace()?.unzip();
-        let (recording, draft) = keep.record.as_deref().map(create).transpose()?.unzip();
+        let (recording, draft) = keep.open_recording()?.unzip();
         let mut first = Vec::new();
         if recording.is_some() {
             push(&mut first, Tag::Start, |body| body.bytes().extend(json!(start).to_string().as_bytes()));

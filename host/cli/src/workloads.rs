@@ -5,13 +5,12 @@ use std::path::{Path, PathBuf};
 
 use rdt_build::{Progress, Project};
 use rdt_core::limits::Limits;
-use rdt_core::message::Channel;
 use rdt_core::{Result, refuse};
 use rdt_sandbox::{Input, Pacing, Workload};
 
 use crate::building::{self, refusal};
 use crate::compiling::{self, Component};
-use crate::console::{Console, say};
+use crate::console::Console;
 
 #[derive(Debug)]
 pub struct Bundled {
@@ -60,7 +59,11 @@ impl Source {
         let text = word.to_string_lossy();
         if let Some(workload) = LISTED.iter().find(|workload| workload.name == text) {
             if word.is_dir() && Project::at(word).is_ok() {
-                say(Channel::Stderr, &format!("warning: this is the bundled {text}; for the folder, write ./{text}"));
+                refuse!(
+                    Usage,
+                    "{text} is both a bundled workload and a project here; for the project, write ./{text}, \
+                     and for the bundled one, run from another folder"
+                );
             }
             return Ok(Self::Bundled(workload));
         }
@@ -91,15 +94,30 @@ impl Source {
         }
     }
 
-    /// Gives the component too.
-    pub fn compile(&self, pacing: Pacing, limits: Limits, console: &Console) -> Result<(Workload, Component)> {
-        let bytes = match self {
-            Self::Bundled(workload) => Cow::Borrowed(workload.component),
-            Self::File(path) => Cow::Owned(read(&Input::open(path)?, &limits)?),
+    /// The files that it will write in an output folder, where its arguments tell.
+    pub fn planned_files(&self, output: &str, arguments: &[String]) -> Vec<String> {
+        match (self, output) {
+            (Self::Bundled(Bundled { name: "weight-sync", .. }), "shards") => {
+                (0..rollouts(arguments).unwrap_or(0)).map(|rank| format!("rollout-{rank}.safetensors")).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Gives the component too, and the files that it came from.
+    pub fn compile(
+        &self,
+        pacing: Pacing,
+        limits: Limits,
+        console: &Console,
+    ) -> Result<(Workload, Component, Vec<PathBuf>)> {
+        let (bytes, sources) = match self {
+            Self::Bundled(workload) => (Cow::Borrowed(workload.component), Vec::new()),
+            Self::File(path) => (Cow::Owned(read(&Input::open(path)?, &limits)?), vec![path.clone()]),
             Self::Project(_, project) => {
                 let component = building::component(project, console)?;
                 component.warnings.iter().for_each(|warning| console.warn(warning));
-                Cow::Owned(component.bytes)
+                (Cow::Owned(component.bytes), component.sources)
             }
         };
         console.stage("compiling");
@@ -107,8 +125,15 @@ impl Source {
         let workload = compiling::compile(&component, &limits, move |bytes, cache| {
             Workload::compile(bytes, cache, pacing, &limits)
         });
-        Ok((workload.map_err(|error| error.about(self.name()))?, component))
+        Ok((workload.map_err(|error| error.about(self.name()))?, component, sources))
     }
+}
+
+/// The `--rollouts` of `weight-sync`. `None` for a value that it will refuse itself.
+fn rollouts(arguments: &[String]) -> Option<u16> {
+    const DEFAULT: u16 = 3;
+    let mut words = arguments.iter().flat_map(|word| word.splitn(2, '='));
+    if words.any(|word| word == "--rollouts") { words.next()?.parse().ok() } else { Some(DEFAULT) }
 }
 
 fn read(file: &Input, limits: &Limits) -> Result<Vec<u8>> {

@@ -21,5 +21,5 @@ mod workload;
 pub use guests::Guests;
 pub use replay::{DIVERGED, Divergence, Replay};
 pub use state::{Clock, Environment, Host, Simulation, World};
-pub use storage::{Input, Inventory, Member, Output, Staging, Stamp};
+pub use storage::{Input, Inventory, Member, Output, Publication, Staging, Stamp, is_mounted};
 pub use workload::{Pacing, Workload};

@@ -14,6 +14,8 @@ use crate::arguments::Build;
 use crate::building::{self, refusal};
 use crate::console::Console;
 use crate::document::{Document, Verdict};
+use crate::draft::destination;
+use crate::overlap::Location;
 
 pub fn build(build: Build, json: bool) -> Result<Document> {
     let start = Instant::now();
@@ -23,6 +25,15 @@ pub fn build(build: Build, json: bool) -> Result<Document> {
 
     let console = Console::new(&project.name().to_string_lossy(), json);
     let component = building::component(&project, &console)?;
+    let location = Location::of(&output);
+    if let Some(source) = component.sources.iter().find(|source| location.is(&Location::of(source))) {
+        refuse!(
+            Usage,
+            "-o {} would replace {}, which the build reads; name another",
+            output.display(),
+            source.display()
+        );
+    }
     write(&output, &component.bytes).map_err(refusal)?;
 
     let (elapsed, bytes, shown) = (start.elapsed(), component.bytes.len(), output.to_string_lossy());
@@ -47,7 +58,7 @@ fn refuse_to_replace(output: &Path) -> Result<()> {
     }
     let mut start = Vec::new();
     if output.is_file()
-        && output.extension().is_none_or(|extension| extension != "wasm")
+        && destination(output).extension().is_none_or(|extension| extension != "wasm")
         && File::open(output).and_then(|file| file.take(4).read_to_end(&mut start)).is_ok()
         && !b"\0asm".starts_with(&start)
     {

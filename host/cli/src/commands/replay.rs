@@ -15,6 +15,7 @@ use rdt_sandbox::{DIVERGED, Input, Pacing, Workload};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::STOPPER;
 use crate::arguments::Replay;
 use crate::compiling::{Component, compile};
 use crate::console::Console;
@@ -94,6 +95,7 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
         (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
         (Err(error), _) => return Err(error),
     };
+    let _listener = STOPPER.listen();
     let traced = trace.map_or(Ok(()), |(trace, draft)| trace.close().and_then(|()| draft.place()));
     let document = keep.settle(document, [Ok(()), traced]);
     Ok(report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview)))

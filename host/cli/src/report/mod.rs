@@ -27,6 +27,7 @@ use sha2::{Digest, Sha256};
 
 use self::facts::Facts;
 pub use self::story::Story;
+use crate::STOPPER;
 use crate::document::Document;
 use crate::draft::Draft;
 use crate::keep::{Keep, unwritable};
@@ -73,6 +74,7 @@ pub fn of_bench(path: Option<PathBuf>, perform: impl FnOnce() -> Result<Document
     keep.check(std::iter::empty())?;
     let document = perform()?;
     let Some(path) = keep.report else { return Ok(document) };
+    let _listener = STOPPER.listen();
     Ok(write(&path, document, |facts| {
         let body = html! {
             (verdict::heading("bench", &[], facts))

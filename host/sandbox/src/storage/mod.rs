@@ -12,7 +12,7 @@ pub use header::plan_safetensors;
 pub use input::{Input, refuse_lfs_pointer};
 pub use inventory::{Inventory, Member, Stamp};
 pub use model::Model;
-pub use output::{Output, OutputFile, Staging};
+pub use output::{Output, OutputFile, Publication, Staging, is_mounted};
 use rdt_core::{Result, refuse};
 
 /// A guest's name for something in a folder, which must not lead out of it.

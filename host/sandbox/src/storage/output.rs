@@ -12,6 +12,7 @@ use std::path::{Component, Path, PathBuf};
 
 use rdt_core::work::FileSpan;
 use rdt_core::{Error, Kind, Result, refuse};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use serde::{Deserialize, Serialize};
 use tempfile::{TempDir, TempPath};
 
@@ -19,6 +20,12 @@ const WHOLE: &str = "whole";
 
 fn failed(path: &Path, error: &io::Error) -> Error {
     Kind::Io.error(error.to_string()).about(path.display())
+}
+
+/// Whether a file is a mount of its own, as in a container. No other can be renamed over it.
+pub fn is_mounted(path: &Path) -> bool {
+    let found = rustix::fs::statx(CWD, path, AtFlags::empty(), StatxFlags::empty());
+    found.is_ok_and(|found| found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT))
 }
 
 /// The coordinator's side of an output. Dropping it discards all that was written.
@@ -35,10 +42,18 @@ impl Staging {
         if fs::metadata(target).is_ok_and(|found| !found.is_dir() && !found.is_file()) {
             return Err(refused("this is a pipe or a device, and an output must be a file or a folder".into()));
         }
+        if target.is_file() && is_mounted(target) {
+            return Err(refused("this file is mounted, so it cannot be replaced; mount its folder instead".into()));
+        }
         let stage = || {
             let whole = resolved(target)?;
             let existing = whole.ancestors().skip(usize::from(whole.is_file())).find(|path| path.exists());
-            tempfile::Builder::new().prefix(".rdt-host-").tempdir_in(existing.unwrap_or(Path::new("/")))
+            // The files that it is to replace may be private.
+            let private = PermissionsExt::from_mode(0o700);
+            tempfile::Builder::new()
+                .prefix(".rdt-host-")
+                .permissions(private)
+                .tempdir_in(existing.unwrap_or(Path::new("/")))
         };
         let folder = stage().map_err(|error| refused(format!("cannot write here: {}", error.kind())))?;
         Ok(Self { target: target.into(), folder })
@@ -48,16 +63,80 @@ impl Staging {
         Output { target: self.target.clone().into(), folder: self.folder.path().into() }
     }
 
-    /// Moves the finished files into place. Other files in a target folder stay as they are.
+    fn whole(&self) -> PathBuf {
+        self.folder.path().join(WHOLE)
+    }
+
+    /// Whether no file has been finished.
+    pub fn is_empty(&self) -> bool {
+        !self.whole().exists()
+    }
+
+    /// Does all that can fail for want of room or of a place, and moves nothing.
+    pub fn plan(&self) -> Result<Publication<'_>> {
+        let mut plan = Publication { staging: self, moves: Vec::new(), files: Vec::new() };
+        if !self.is_empty() {
+            let planned = resolved(&self.target).and_then(|target| plan.add(&self.whole(), &target, false));
+            planned.map_err(|error| failed(&self.target, &error))?;
+        }
+        Ok(plan)
+    }
+
+    /// Leaves the finished files where they are, and says where that is.
+    pub fn keep(self) -> PathBuf {
+        self.folder.keep().join(WHOLE)
+    }
+}
+
+/// The renames that put an output in place. Other files in a target folder stay as they are.
+#[derive(Debug)]
+pub struct Publication<'a> {
+    staging: &'a Staging,
+    moves: Vec<(PathBuf, PathBuf)>,
+    files: Vec<PathBuf>,
+}
+
+impl Publication<'_> {
+    /// The path that each file will have.
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
     pub fn publish(self) -> Result<()> {
-        let whole = self.folder.path().join(WHOLE);
-        let publish = || {
-            let (target, mut moves) = (resolved(&self.target)?, Vec::new());
-            plan_moves(&whole, &target, &mut moves)?;
-            target.parent().map_or(Ok(()), fs::create_dir_all)?;
-            moves.into_iter().try_for_each(|(from, to)| fs::rename(from, to))
+        let place = |(from, to): &(PathBuf, PathBuf)| {
+            to.parent().map_or(Ok(()), fs::create_dir_all)?;
+            fs::rename(from, to)
         };
-        if whole.exists() { publish().map_err(|error| failed(&self.target, &error)) } else { Ok(()) }
+        self.moves.iter().try_for_each(place).map_err(|error| failed(&self.staging.target, &error))
+    }
+
+    /// With `is_carried`, a folder above `from` is moved whole.
+    fn add(&mut self, from: &Path, to: &Path, is_carried: bool) -> io::Result<()> {
+        if to.exists() && from.is_dir() != to.is_dir() {
+            return Err(in_the_way(to));
+        }
+        let is_moved = from.is_file() || !to.exists();
+        if from.is_file() {
+            let file = File::open(from)?;
+            if let Some(old) = to.symlink_metadata().ok().filter(fs::Metadata::is_file) {
+                file.set_permissions(PermissionsExt::from_mode(old.permissions().mode() & 0o777))?;
+            }
+            file.sync_all()?;
+            self.files.push(to.into());
+        } else {
+            for entry in fs::read_dir(from)? {
+                let name = entry?.file_name();
+                // It may lead out of the output.
+                if from.join(&name).is_dir() && to.join(&name).is_symlink() {
+                    return Err(in_the_way(&to.join(&name)));
+                }
+                self.add(&from.join(&name), &to.join(&name), is_moved)?;
+            }
+        }
+        if is_moved && !is_carried {
+            self.moves.push((from.into(), to.into()));
+        }
+        Ok(())
     }
 }
 
@@ -68,30 +147,6 @@ fn resolved(target: &Path) -> io::Result<PathBuf> {
 
 fn in_the_way(path: &Path) -> io::Error {
     io::Error::other(format!("{} is in the way", path.display()))
-}
-
-/// Does all that can fail for want of room or of a place before the first file is moved.
-fn plan_moves(from: &Path, to: &Path, moves: &mut Vec<(PathBuf, PathBuf)>) -> io::Result<()> {
-    if to.exists() && from.is_dir() != to.is_dir() {
-        return Err(in_the_way(to));
-    }
-    if from.is_file() {
-        File::open(from)?.sync_all()?;
-    } else {
-        let mut inner = Vec::new();
-        for entry in fs::read_dir(from)? {
-            let name = entry?.file_name();
-            // It may lead out of the output.
-            if from.join(&name).is_dir() && to.join(&name).is_symlink() {
-                return Err(in_the_way(&to.join(&name)));
-            }
-            plan_moves(&from.join(&name), &to.join(&name), if to.exists() { moves } else { &mut inner })?;
-        }
-    }
-    if from.is_file() || !to.exists() {
-        moves.push((from.into(), to.into()));
-    }
-    Ok(())
 }
 
 /// A guest's side of an output.
@@ -111,8 +166,9 @@ impl Output {
         self.target.display().to_string()
     }
 
-    pub(crate) fn create(&self, name: Option<&str>) -> Result<OutputFile> {
-        let (mut target, mut whole) = (PathBuf::from(&self.target), Path::new(&self.folder).join(WHOLE));
+    /// Gives the path of the output's own file, or of the one with this name in it, unless something is in its way.
+    pub fn check(&self, name: Option<&str>) -> Result<PathBuf> {
+        let mut target = PathBuf::from(&self.target);
         if let Some(name) = name {
             let name = super::inside(name)?;
             for (depth, part) in name.components().filter(|part| *part != Component::CurDir).enumerate() {
@@ -124,11 +180,17 @@ impl Output {
                 }
                 target.push(part);
             }
-            whole.push(name);
         }
-        if target.is_dir() {
+        if target.is_dir() || target.as_os_str().as_bytes().ends_with(b"/") {
             refuse!(BadInput, "{}: this is a folder, and the workload writes a file here", target.display());
         }
+        Ok(target)
+    }
+
+    pub(crate) fn create(&self, name: Option<&str>) -> Result<OutputFile> {
+        let target = self.check(name)?;
+        let mut whole = Path::new(&self.folder).join(WHOLE);
+        whole.extend(name);
         let draft = tempfile::Builder::new().permissions(PermissionsExt::from_mode(0o666)).tempfile_in(&self.folder);
         let draft = draft.map_err(|error| failed(&target, &error))?.into_temp_path();
         Ok(OutputFile { draft: Some(draft), whole, target })
