@@ -67,6 +67,8 @@ fn a_change_counts_past_both_the_threshold_and_the_spread() {
     let [mut few, mut many] = [1.0, 9.0].map(|amount| timed(&base, "round", [amount; 3]));
     [&mut few, &mut many].into_iter().for_each(|document| document["metrics"]["round"]["unit"] = "calls".into());
     judged(compare(&few, &many, ""), "not-judged");
+    [&mut few, &mut many].into_iter().for_each(|document| document["metrics"]["round"]["unit"] = "ms".into());
+    judged(compare(&few, &many, ""), "slower");
 }
 
 #[test]
@@ -82,11 +84,58 @@ fn several_runs_in_a_file_show_the_noise_between_runs() {
     assert_eq!((&slower.report["changes"][0]["base"], &slower.report["changes"][0]["new"]), (&1.5.into(), &3.0.into()));
     assert_eq!(slower.report["warnings"], json!([]));
     judged(slower, "slower");
-    assert_eq!(runs(&[1.0], &[2.0]).each("warnings", "kind"), ["single-run"]);
     let mixed = file(&[1.0]) + &timed(&live, "other", [1.0; 3]).to_string();
     let cause = "new.json: the runs in one file must be repeats of one command; in run 2, the metrics differ";
     fails(compare_texts(Host::command("compare"), &file(&[1.0]), &mixed), 2, cause);
     assert_eq!(runs(&[1.0, 2.0], &[1.0, 2.0]).report["changes"][0]["base"], 1.5);
+}
+
+#[test]
+fn too_few_runs_to_show_their_noise_are_never_a_regression() {
+    let base = simulated("memory", "--rounds 1");
+    let file = |key: &str, value: Value, runs: usize, seconds: f64| {
+        let mut run = timed(&base, "round", [seconds; 3]);
+        run[key] = value;
+        run.to_string().repeat(runs)
+    };
+    let live = |runs, seconds| file("simulated", false.into(), runs, seconds);
+    let texts = |base: String, new: String| compare_texts(Host::command("compare"), &base, &new);
+    for (bases, news) in [(1, 1), (1, 5), (5, 2)] {
+        let ended = texts(live(bases, 1.0), live(news, 2.0));
+        assert_eq!(ended.each("changes", "verdict"), ["inconclusive"]);
+        fails(ended, 2, "too few runs to tell a change from noise in round; give each file at least 3");
+        judged(texts(live(bases, 2.0), live(news, 1.0)), "inconclusive");
+        judged(texts(live(bases, 1.0), live(news, 1.05)), "same");
+    }
+    // The seed chooses a simulated run's schedule.
+    fails(texts(file("seed", 1.into(), 1, 1.0), file("seed", 2.into(), 1, 2.0)), 2, "too few runs");
+}
+
+#[test]
+fn a_metric_or_result_that_is_gone_is_a_regression() {
+    let mut base = timed(&simulated("memory", "--rounds 1"), "round", [1.0; 3]);
+    base["metrics"]["load"] = base["metrics"]["round"].clone();
+    base["results"]["rows"] = 7.into();
+    let without = |part: &str, key: &str| {
+        let mut new = base.clone();
+        new[part].as_object_mut().unwrap().remove(key);
+        new
+    };
+    let mut other_unit = base.clone();
+    other_unit["metrics"]["load"]["unit"] = "ms".into();
+    for new in [without("metrics", "load"), other_unit] {
+        let ended = compare(&base, &new, "").of_kind("regression");
+        assert_eq!(ended.report["missing_metrics"], json!(["load"]));
+        fails(ended, 1, "metrics that are gone, or in another unit: load");
+    }
+    let (whole, lacking) = (base.to_string(), without("results", "rows").to_string());
+    let sometimes = format!("{lacking}{whole}");
+    for (base, new) in [(&whole, &lacking), (&whole, &sometimes), (&sometimes, &lacking)] {
+        let ended = compare_texts(Host::command("compare"), base, new);
+        assert_eq!(ended.report["missing_results"], json!(["rows"]));
+        fails(ended, 1, "results that are gone: rows");
+    }
+    compare_texts(Host::command("compare"), &sometimes, &sometimes).passed();
 }
 
 #[test]
@@ -98,14 +147,17 @@ fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
         document["rows"][0]["baseline_gb_per_s"] = baseline.into();
         document
     };
+    let thrice = |base: &Value, new: &Value| {
+        compare_texts(Host::command("compare"), &base.to_string().repeat(3), &new.to_string().repeat(3))
+    };
     for (seconds, baseline, verdict) in
         [(2.0, 10.0, "slower"), (2.0, 5.0, "noise"), (3.0, 5.0, "slower"), (1.0, 20.0, "same"), (0.5, 20.0, "noise")]
     {
-        judged(compare(&with(1.0, 10.0), &with(seconds, baseline), ""), verdict);
+        judged(thrice(&with(1.0, 10.0), &with(seconds, baseline)), verdict);
     }
     let mut other = with(2.0, 5.0);
     other["transfers"]["by_transport"] = json!({"tcp": {}});
-    judged(compare(&with(1.0, 10.0), &other, ""), "slower");
+    judged(thrice(&with(1.0, 10.0), &other), "slower");
 
     let file = |runs: [(f64, f64); 3]| String::from_iter(runs.map(|(seconds, rate)| with(seconds, rate).to_string()));
     let one_disturbed = file([(1.3, 10.0), (1.3, 10.0), (1.3, 1.0)]);
@@ -115,10 +167,7 @@ fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
 #[test]
 fn benches_of_different_traffic_are_a_warning_across_files_and_refused_in_one() {
     let bench = |flags| Host::command("bench --device cpu -b 4K -e 4K -n 2").flags(flags).passes().report;
-    let (base, mut new) =
-        (bench(""), bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2"));
-    // A slower run would add a warning.
-    new["metrics"] = base["metrics"].clone();
+    let (base, new) = (bench(""), bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2"));
     assert_eq!(
         compare(&base, &new, "").each("warnings", "message"),
         [
@@ -186,18 +235,15 @@ fn a_run_that_failed_or_gave_other_results_is_a_regression() {
 }
 
 #[test]
-fn what_only_one_run_has_is_a_warning_and_stays_text() {
+fn what_only_the_new_run_has_is_a_warning_and_stays_text() {
     let base = simulated("memory", "--rounds 1");
-    let mut new = timed(&base, "\x1b[2Jother", [1.0; 3]);
+    let mut new = base.clone();
+    new["metrics"]["\x1b[2Jother"] = base["metrics"]["round"].clone();
     new["workers"] = 3.into();
     let ended = compare(&base, &new, "").passed();
     assert_eq!(
         ended.each("warnings", "message"),
-        [
-            "the number of workers was \"2\", and is now \"3\"",
-            "only the base run has round",
-            "only the new run has \x1b[2Jother",
-        ]
+        ["the number of workers was \"2\", and is now \"3\"", "only the new run has \x1b[2Jother",]
     );
     assert!(ended.stderr.contains("other") && !ended.stderr.contains('\x1b'));
 }

@@ -1,9 +1,9 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use rdt_core::Finding;
 use rdt_core::coordinator::Ending;
-use rdt_core::{Error, Result, refuse};
+use rdt_core::{Error, Kind, Result, refuse};
 use serde::Serialize;
 use serde_json::json;
 
@@ -11,10 +11,14 @@ use crate::arguments::Compare;
 use crate::document::{Document, Verdict};
 use crate::result_file::{self, Run};
 use crate::summary::{amount, cell, count, table};
+use crate::words::listed;
 
+const REGRESSION: &str = "regression";
 /// The rest are in `--json`.
 const MOST_ROWS: usize = 100;
-const MOST_NAMES: usize = 5;
+/// Fewer live runs in a file do not show how far runs differ by chance.
+const FEWEST_RUNS: usize = 3;
+const UNITS_OF_TIME: [&str; 5] = ["s", "ms", "us", "µs", "ns"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -23,6 +27,8 @@ enum Judgement {
     Faster,
     /// Past the threshold, but the spread or the baseline accounts for it.
     Noise,
+    /// Past the threshold, in too few runs to tell that from noise.
+    Inconclusive,
     Same,
     /// Not a time, so neither direction is known to be worse.
     NotJudged,
@@ -35,6 +41,16 @@ struct Change<'a> {
     base: f64,
     new: f64,
     verdict: Judgement,
+}
+
+/// The keys of the document.
+#[derive(Default, Serialize)]
+struct Comparison<'a> {
+    changes: Vec<Change<'a>>,
+    differing_results: Vec<&'a str>,
+    missing_results: Vec<&'a str>,
+    missing_metrics: Vec<&'a str>,
+    warnings: Vec<Finding>,
 }
 
 /// A metric over the runs of one file.
@@ -82,7 +98,8 @@ pub fn compare(arguments: &Compare) -> Result<Document> {
         refuse!(BadInput, "{}: a run that did not pass is no base to compare with: {cause}", arguments.base.display());
     }
     if let Some(cause) = news.iter().find_map(Run::failure) {
-        return Ok(document(Some(format!("the new run did not pass: {cause}")), &[], &[], Vec::new()));
+        let error = Error::new(REGRESSION, format!("the new run did not pass: {cause}"));
+        return Ok(document(Some(error), &Comparison::default()));
     }
     require_repeats(&arguments.base, &bases).and(require_repeats(&arguments.new, &news))?;
     let (base, new) = (&bases[0], &news[0]);
@@ -93,31 +110,76 @@ pub fn compare(arguments: &Compare) -> Result<Document> {
     if changes.is_empty() && !base.results.keys().any(|key| new.results.contains_key(key)) {
         refuse!(BadInput, "the two runs have no metric and no result in common");
     }
-    let differing = differing_results(&bases, &news);
-    let slower = Vec::from_iter(changes.iter().filter(|it| it.verdict == Judgement::Slower).map(|it| it.metric));
-    let causes =
-        [("slower", &slower), ("results that differ", &differing)].into_iter().filter(|(_, it)| !it.is_empty());
-    let causes = Vec::from_iter(causes.map(|(what, names)| format!("{what}: {}", listed(names))));
-
+    let differing_results = differing_results(&bases, &news);
     let mut warnings = warnings(base, new);
-    if let Some((before, after)) = base.seed.zip(new.seed).filter(|seeds| seeds.0 != seeds.1 && !differing.is_empty()) {
+    if let Some((before, after)) = base.seed.zip(new.seed)
+        && before != after
+        && !differing_results.is_empty()
+    {
         let message = format!("the seed was {before}, and is now {after}, which may be why results differ");
         warnings.push(Finding::of(&Error::new("runs-differ", message)));
     }
-    if !slower.is_empty() && !base.simulated && bases.len().min(news.len()) == 1 {
-        let advice = "one run does not show how runs differ from each other; append five to each file with >>";
-        warnings.push(Finding::of(&Error::new("single-run", advice)));
+    let compared = BTreeSet::from_iter(changes.iter().map(|change| change.metric));
+    let missing_metrics = base.metrics.keys().map(String::as_str).filter(|name| !compared.contains(name)).collect();
+    let missing_results = missing_results(&bases, &news);
+    let comparison = Comparison { changes, differing_results, missing_results, missing_metrics, warnings };
+    Ok(document(comparison.failure(), &comparison))
+}
+
+impl Comparison<'_> {
+    fn failure(&self) -> Option<Error> {
+        let grown = |verdict| {
+            let changes = self.changes.iter().filter(|it| it.verdict == verdict && it.new > it.base);
+            Vec::from_iter(changes.map(|it| it.metric))
+        };
+        let causes = [
+            ("slower", &grown(Judgement::Slower)),
+            ("results that differ", &self.differing_results),
+            ("results that are gone", &self.missing_results),
+            ("metrics that are gone, or in another unit", &self.missing_metrics),
+        ];
+        let causes = causes.iter().filter(|(_, names)| !names.is_empty());
+        let causes = Vec::from_iter(causes.map(|(what, names)| format!("{what}: {}", listed(names))));
+        if !causes.is_empty() {
+            return Some(Error::new(REGRESSION, causes.join("; ")));
+        }
+        let unclear = grown(Judgement::Inconclusive);
+        (!unclear.is_empty()).then(|| {
+            Kind::BadInput.error(format!(
+                "there are too few runs to tell a change from noise in {}; \
+                 give each file at least {FEWEST_RUNS} runs, and better 5, by appending them with >>",
+                listed(&unclear)
+            ))
+        })
     }
-    Ok(document((!causes.is_empty()).then(|| causes.join("; ")), &changes, &differing, warnings))
+}
+
+fn result_keys(runs: &[Run]) -> BTreeSet<&str> {
+    runs.iter().flat_map(|run| run.results.keys()).map(String::as_str).collect()
 }
 
 /// The keys for which a new run has a value that no base run had. A file may hold runs of several seeds.
 fn differing_results<'a>(bases: &'a [Run], news: &[Run]) -> Vec<&'a str> {
-    let differs = |key: &&String| {
-        let known: std::collections::HashSet<_> = bases.iter().filter_map(|run| run.results.get(*key)).collect();
+    let differs = |key: &&str| {
+        let known: HashSet<_> = bases.iter().filter_map(|run| run.results.get(*key)).collect();
         news.iter().filter_map(|run| run.results.get(*key)).any(|value| !known.contains(value))
     };
-    bases[0].results.keys().filter(differs).map(String::as_str).collect()
+    result_keys(bases).into_iter().filter(differs).collect()
+}
+
+/// The keys that no new run has, and those that every base run had and some new run lacks.
+fn missing_results<'a>(bases: &'a [Run], news: &[Run]) -> Vec<&'a str> {
+    let is_missing = |key: &&str| {
+        let has = |run: &Run| run.results.contains_key(*key);
+        !news.iter().any(has) || bases.iter().all(has) && !news.iter().all(has)
+    };
+    result_keys(bases).into_iter().filter(is_missing).collect()
+}
+
+/// Whether the files show how far their times differ by chance. Those of one simulated seed do not differ at all.
+fn shows_noise(bases: &[Run], news: &[Run]) -> bool {
+    let seeds = |runs: &[Run]| BTreeSet::from_iter(runs.iter().map(|run| run.seed));
+    bases.len().min(news.len()) >= FEWEST_RUNS || bases[0].simulated && seeds(bases) == seeds(news)
 }
 
 /// For each metric that both have, those of `bench` in order of size.
@@ -126,12 +188,16 @@ fn changes<'a>(bases: &'a [Run], news: &[Run], threshold: f64) -> Vec<Change<'a>
     let size = |metric: &str| metric.rsplit_once('/')?.1.parse::<u64>().ok().filter(|bytes| before.contains_key(bytes));
     // Another transport or device has another baseline, which says nothing of the machine.
     let alike = bases[0].differences(&news[0]).is_empty();
+    let is_conclusive = shows_noise(bases, news);
     let mut changes = Vec::from_iter(bases[0].metrics.iter().filter_map(|(metric, first)| {
         let unit = &first.unit;
         let (base, new) = (Spread::of(bases, metric, unit)?, Spread::of(news, metric, unit)?);
         let machine = size(metric).filter(|_| alike).and_then(|bytes| Some(before[&bytes] / after.get(&bytes)?));
-        let verdict =
-            if unit == "s" { judge(&base, &new, threshold, machine.unwrap_or(1.0)) } else { Judgement::NotJudged };
+        let verdict = match judge(&base, &new, threshold, machine.unwrap_or(1.0)) {
+            _ if !UNITS_OF_TIME.contains(&unit.as_str()) => Judgement::NotJudged,
+            Judgement::Slower | Judgement::Faster if !is_conclusive => Judgement::Inconclusive,
+            verdict => verdict,
+        };
         Some(Change { metric, unit, base: base.median, new: new.median, verdict })
     }));
     changes.sort_by_key(|change| size(change.metric));
@@ -158,30 +224,22 @@ fn judge(base: &Spread, new: &Spread, threshold: f64, machine: f64) -> Judgement
 }
 
 fn warnings(base: &Run, new: &Run) -> Vec<Finding> {
-    let lone = [("base", base, new), ("new", new, base)].into_iter().filter_map(|(which, this, other)| {
-        let metrics =
-            this.metrics.iter().filter(|(name, it)| other.metrics.get(*name).is_none_or(|o| o.unit != it.unit));
-        let results = this.results.keys().filter(|key| !other.results.contains_key(*key));
-        let names = Vec::from_iter(metrics.map(|(name, _)| name).chain(results).map(String::as_str));
-        (!names.is_empty()).then(|| format!("only the {which} run has {}", listed(&names)))
-    });
-    base.differences(new)
-        .into_iter()
-        .chain(lone)
-        .map(|message| Finding::of(&Error::new("runs-differ", message)))
-        .collect()
+    let metrics = new.metrics.keys().filter(|name| !base.metrics.contains_key(*name));
+    let results = new.results.keys().filter(|key| !base.results.contains_key(*key));
+    let added = Vec::from_iter(metrics.chain(results).map(String::as_str));
+    let mut messages = base.differences(new);
+    if !added.is_empty() {
+        messages.push(format!("only the new run has {}", listed(&added)));
+    }
+    messages.into_iter().map(|message| Finding::of(&Error::new("runs-differ", message))).collect()
 }
 
-fn listed(names: &[&str]) -> String {
-    let more = names.len().checked_sub(MOST_NAMES + 1).map(|more| format!(" and {} more", more + 1));
-    names[..names.len().min(MOST_NAMES)].join(", ") + &more.unwrap_or_default()
-}
-
-fn document(regression: Option<String>, changes: &[Change], differing: &[&str], warnings: Vec<Finding>) -> Document {
+fn document(failure: Option<Error>, comparison: &Comparison) -> Document {
+    let changes = &comparison.changes;
     let header = ["median of", "verdict", "base", "new", "change"].map(String::from).to_vec();
     // What fails the command is shown before anything is left out.
     let mut shown = Vec::from_iter(changes.iter().enumerate());
-    shown.sort_by_key(|(_, change)| change.verdict != Judgement::Slower);
+    shown.sort_by_key(|(_, change)| !matches!(change.verdict, Judgement::Slower | Judgement::Inconclusive));
     shown.truncate(MOST_ROWS);
     shown.sort_by_key(|&(position, _)| position);
     let rows = shown.into_iter().map(|(_, &Change { metric, unit, base, new, verdict })| {
@@ -194,8 +252,7 @@ fn document(regression: Option<String>, changes: &[Change], differing: &[&str], 
     if let more @ 1.. = changes.len().saturating_sub(MOST_ROWS) {
         lines.push(format!("  and {}; see --json", count(more, "more metric")));
     }
-    lines.extend(regression.is_none().then(|| "no regression".into()));
-    let ending = regression.map_or(Ending::Passed, |cause| Ending::Failed(Error::new("regression", cause)));
-    Document::new(Verdict::of(&ending), lines.join("\n"))
-        .with(json!({"changes": changes, "differing_results": differing, "warnings": warnings}))
+    lines.extend(failure.is_none().then(|| "no regression".into()));
+    let ending = failure.map_or(Ending::Passed, Ending::Failed);
+    Document::new(Verdict::of(&ending), lines.join("\n")).with(json!(comparison))
 }
