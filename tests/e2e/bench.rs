@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::artifacts::ROOT;
+use crate::cluster::job::Job;
 use crate::host::{Device, Host, Venue};
 
 /// Each with its number of links among four workers.
@@ -153,6 +154,41 @@ fn the_flags_of_nccl_tests_keep_their_names() {
 }
 
 #[test]
+fn a_command_line_of_nccl_tests_runs() {
+    let pasted = |flags: &str| Host::command("bench -b 8 -e 32 -n 1 -w 0").flags(flags).on(Device::Cpu).passes();
+    for (flags, workers, pattern) in [
+        ("-f 2 -g 8", 8, "one-to-one"),
+        ("--nthreads 2 --ngpus=2", 4, "one-to-one"),
+        ("-t2 -g1", 2, "one-to-one"),
+        ("-g 1", 2, "one-to-one"),
+        ("-g 3 -r 2", 3, "one-to-many"),
+    ] {
+        let report = pasted(flags).report;
+        assert_eq!((&report["workers"], &report["pattern"]), (&json!(workers), &json!(pattern)), "{flags}");
+    }
+    for (flags, sizes) in
+        [("-i 8 -f 4", json!([8, 32])), ("-f 1 -i 12", json!([8, 20, 32])), ("-f 1 -e 1M", json!([8]))]
+    {
+        assert_eq!(column(&pasted(flags).report, "bytes"), sizes, "{flags}");
+    }
+    assert_eq!(pasted("-z 1").report["depth"], 1);
+
+    let defaults = "-p 0 -o sum -r 0 -z 0 -y 0 -T 0 -G 0 -C 0 -S 0 -a 1 -R 0 -x 0 -D 0 -M 0 -u 0 -I 0 -K 0 -U 0";
+    assert!(!pasted(defaults).stderr.contains("note:"));
+    let others = "-p 1 -o max -y 1 -C 1 -S 1 -a 3 -R 1 -x 1 -V 16 -M 1 -I 1 -K 2 -U 1";
+    let stderr = pasted(others).stderr;
+    for flag in Vec::from_iter(others.split(' ')).chunks(2) {
+        assert!(stderr.contains(&format!("note: {} (--", flag.join(" "))), "{flag:?}");
+    }
+}
+
+#[test]
+fn each_rank_of_a_job_has_the_workers_of_its_flags() {
+    let report = Job::on_loopback(2).run(|_| Host::command("bench -e 8 -n 1 -g 2").on(Device::Cpu)).passed().report;
+    assert_eq!(report["workers"], 4);
+}
+
+#[test]
 fn a_timeout_ends_it() {
     let endless = Host::command("bench -e 8 -n 4000000000 -T 0.3").on(Device::Cpu);
     assert_eq!(endless.finish().exited(1, "timed-out").report["rows"], json!([]));
@@ -181,10 +217,20 @@ fn flags_that_cannot_work_are_refused_before_a_worker_starts() {
         ("-b 0", "give from 1 byte"),
         ("--segment 0", "give from 1 byte"),
         ("--depth 0", "--depth"),
-        ("-N 0", "--run-cycles"),
         ("-b 2K -e 1K", "is above the largest"),
         ("-i 1", "more than 1024 sizes"),
-        ("-i 1M -f 2", "cannot be used with"),
+        ("-N 0", "run bench in a loop"),
+        ("-d all", "bytes move alike"),
+        ("-r -1", "once for each"),
+        ("-g 2 --workers 2", "cannot be used with"),
+        ("-g 3 --pattern both-ways", "-g times -t on all nodes must be even, not 3"),
+        ("-g 65535 -t 65535", "at most 4096"),
+        ("-G 100", "leave out nccl-tests' -G 100 (--cudagraph)"),
+        ("--unalign 1", "use --segment"),
+        ("-D 1 -R 2", "use --operation write"),
+        ("-H 1", "use --operation write"),
+        ("-J out.json", "use --json"),
+        ("--memory 1", "--json reports the memory used"),
         ("-d complex", "give one of int8"),
         ("-d float -b 6", "6 bytes are not a whole number of F32 elements"),
         ("-d double -b 8 --segment 4", "4 bytes are not a whole number of F64 elements"),

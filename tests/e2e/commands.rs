@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::artifacts::STAND_IN;
+use crate::artifacts::{NIXL, STAND_IN};
 use crate::host::{Device, Host};
 
 fn rows<'a>(report: &'a Value, key: &str) -> &'a [Value] {
@@ -62,6 +62,18 @@ fn the_self_test_passes_on_every_device_that_is_present() {
             checks.iter().any(|check| check["device"] == device.name() && check["transport"] == device.transport())
         );
     }
+}
+
+#[test]
+fn the_self_test_opens_nixl_only_when_it_is_named() {
+    let doctor = |flags| Host::command("doctor --self-test").flags(flags).env("RDT_NIXL_LIBRARY", &*NIXL).passes();
+    let unasked = doctor("");
+    assert_eq!(named(&unasked.report, "transports", "nixl")["available"], true);
+    assert!(!unasked.each("checks", "transport").contains(&"nixl") && unasked.stderr.contains("add --transport nixl"));
+    let asked = doctor("--transport nixl");
+    let transports = asked.each("checks", "transport");
+    assert!(!transports.is_empty() && transports.iter().all(|&name| name == "nixl"));
+    Host::command("doctor --self-test --transport nixl").finish().exited(3, "error").saying("nixl is not available");
 }
 
 #[test]

@@ -2,6 +2,7 @@
 
 pub mod bench;
 mod cluster;
+mod nccl_tests;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -13,6 +14,7 @@ use rdt_build::LANGUAGES;
 use rdt_core::coordinator::Patience;
 use rdt_core::limits::Limit;
 use rdt_sim::{Link, Schedule};
+use rdt_transport::REGISTRY;
 
 use self::bench::Bench;
 pub use self::cluster::{Cluster, MOST_NODES};
@@ -72,7 +74,7 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host replay failure.rdt --trace failure.json")]
     Replay(Replay),
     /// Measure transfers between workers against the best plain copy
-    #[command(after_help = bench::EXAMPLES)]
+    #[command(after_help = bench::EXAMPLES, args_override_self = true)]
     Bench {
         #[command(flatten)]
         bench: Bench,
@@ -91,11 +93,12 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
     #[command(after_help = "Example:\n  rdt-host list --json")]
     List,
     /// Show the devices, transports and toolchains of this machine
-    #[command(after_help = "Examples:\n  rdt-host doctor\n  rdt-host doctor --self-test")]
+    #[command(
+        after_help = "Examples:\n  rdt-host doctor\n  rdt-host doctor --self-test\n  rdt-host doctor --self-test --transport nixl"
+    )]
     Doctor {
-        /// Also check each one that is present, end to end
-        #[arg(long)]
-        self_test: bool,
+        #[command(flatten)]
+        self_test: SelfTest,
     },
     /// Print a script that completes commands and flags in a shell
     #[command(after_help = "Examples:
@@ -135,7 +138,7 @@ pub struct Run {
     pub job: Job,
     #[command(flatten)]
     pub hardware: Hardware,
-    /// A file or folder that the workload may write; it appears when the run has passed
+    /// A file or folder that the workload may write; it appears when the run has passed, and may not overlap an input
     #[arg(long = "output", value_name = "NAME=PATH", value_parser = named_path())]
     pub outputs: Vec<(String, PathBuf)>,
     /// Write the run to a file that `replay` takes; it holds every byte that a guest read
@@ -271,8 +274,19 @@ pub struct Simulator {
 }
 
 #[derive(Debug, Args)]
+pub struct SelfTest {
+    /// Also check each device and transport that is present, end to end, except nixl
+    #[arg(long = "self-test")]
+    pub wanted: bool,
+    /// Check only this transport; nixl opens a port through which any local user can write to the workers' memory
+    #[arg(long, value_name = "NAME", requires = "wanted")]
+    #[arg(value_parser = PossibleValuesParser::new(REGISTRY.iter().map(|it| it.name)))]
+    pub transport: Option<String>,
+}
+
+#[derive(Debug, Args)]
 pub struct Compare {
-    /// The result to measure against, of one run or several
+    /// The result to measure against; live times need three runs or more
     #[arg(value_name = "BASE.json")]
     pub base: PathBuf,
     /// The result to judge, likewise

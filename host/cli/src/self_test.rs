@@ -15,6 +15,8 @@ use crate::workloads::{SELF_TEST, Source};
 
 /// A broken driver must not make the self-test hang.
 const PATIENCE: Duration = Duration::from_secs(240);
+/// The transport whose port asks no caller who it is. As in a run, it is used only by name.
+pub const OPEN_TO_ALL: &str = "nixl";
 
 #[derive(Debug, Serialize)]
 pub struct Check {
@@ -74,10 +76,14 @@ fn trials(survey: &Survey, kinds: &[Memory]) -> Vec<Trial> {
     trials
 }
 
-/// Returns `None` if the user interrupted it.
-pub fn run(survey: &Survey, kinds: &[Memory]) -> Option<Vec<Check>> {
+/// Checks only the `named` transport, if there is one. Returns `None` if the user interrupted it.
+pub fn run(survey: &Survey, kinds: &[Memory], named: Option<&str>) -> Option<Vec<Check>> {
+    let is_wanted = |trial: &Trial| {
+        let name = trial.transport.map(|it| it.name);
+        if named.is_some() { name == named } else { name != Some(OPEN_TO_ALL) }
+    };
     let mut checks = Vec::new();
-    trials(survey, kinds).into_iter().all(|trial| test(trial, &mut checks)).then_some(checks)
+    trials(survey, kinds).into_iter().filter(is_wanted).all(|trial| test(trial, &mut checks)).then_some(checks)
 }
 
 /// Adds the checks of one trial. Returns false if the user interrupted it.

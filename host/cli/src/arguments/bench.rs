@@ -6,19 +6,23 @@ use clap::{Args, ValueEnum, value_parser};
 use rdt_core::tensor::Dtype;
 
 use super::Hardware;
-use crate::values::{positive_time, size};
+use super::nccl_tests::Unused;
+use crate::values::{size, time};
 
 pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 1M -e 256M -f 4
+  rdt-host bench -b 8 -e 128M -f 2 -g 8
   rdt-host bench --pattern one-to-many --workers 8 -e 16M
   rdt-host bench -b 64M -e 64M --segment 16K
   rdt-host bench --operation write -e 4K -n 10000 --depth 64";
+
+pub const MOST_WORKERS: u32 = 4096;
 
 const SIZES: &str = "Sizes";
 const TRAFFIC: &str = "Traffic";
 const TIMING: &str = "Timing and checking";
 
-#[derive(Debug, Args)]
+#[derive(Clone, Debug, Args)]
 pub struct Bench {
     #[command(flatten)]
     pub hardware: Hardware,
@@ -29,13 +33,12 @@ pub struct Bench {
     /// The largest size
     #[arg(short = 'e', long, value_name = "SIZE", default_value = "256M", value_parser = size, help_heading = SIZES)]
     pub maxbytes: u64,
-    /// Each size is this many times the last
-    #[arg(short = 'f', long, value_name = "N", default_value_t = 2, help_heading = SIZES)]
-    #[arg(value_parser = value_parser!(u64).range(2..=1 << 40))]
-    pub stepfactor: u64,
-    /// Each size is this much more than the last, in place of -f
+    /// Each size is this many times the last; 1 leaves the step to -i [default: 2, or 1 with -i]
+    #[arg(short = 'f', long, value_name = "N", help_heading = SIZES)]
+    #[arg(value_parser = value_parser!(u64).range(1..=1 << 40))]
+    pub stepfactor: Option<u64>,
+    /// Each size is this much more than the last, unless -f is above 1 [default: 1M]
     #[arg(short = 'i', long, value_name = "SIZE", value_parser = size, help_heading = SIZES)]
-    #[arg(conflicts_with = "stepfactor")]
     pub stepbytes: Option<u64>,
     /// The type of the elements, by its name in nccl-tests or in safetensors
     #[arg(short = 'd', long, value_name = "TYPE", default_value = "uint8", value_parser = dtype, help_heading = SIZES)]
@@ -44,14 +47,23 @@ pub struct Bench {
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = SIZES)]
     pub segment: Option<u64>,
 
-    /// Which workers the bytes go between
-    #[arg(long, value_enum, default_value_t, help_heading = TRAFFIC)]
-    pub pattern: Pattern,
+    /// Which workers the bytes go between [default: one-to-one, or one-to-many for an odd -g times -t]
+    #[arg(long, value_enum, help_heading = TRAFFIC)]
+    pub pattern: Option<Pattern>,
     /// The number of workers [default: 2 for pairs, and otherwise 4]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=4096), help_heading = TRAFFIC)]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=i64::from(MOST_WORKERS)), help_heading = TRAFFIC)]
     pub workers: Option<u32>,
+    /// As in nccl-tests, each node has -g times -t workers
+    #[arg(short = 'g', long, value_name = "N", conflicts_with = "workers", help_heading = TRAFFIC)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    pub ngpus: Option<u16>,
+    /// See -g
+    #[arg(short = 't', long, value_name = "N", conflicts_with = "workers", help_heading = TRAFFIC)]
+    #[arg(value_parser = value_parser!(u16).range(1..))]
+    pub nthreads: Option<u16>,
     /// The one worker of one-to-many and many-to-one [default: 0]
-    #[arg(short = 'r', long, value_name = "N", help_heading = TRAFFIC)]
+    #[arg(short = 'r', long, value_name = "N", value_parser = root, allow_negative_numbers = true)]
+    #[arg(help_heading = TRAFFIC)]
     pub root: Option<u32>,
     /// The level of the interface to measure [default: the operation's, or managed]
     #[arg(long, value_enum, help_heading = TRAFFIC)]
@@ -63,6 +75,10 @@ pub struct Bench {
     #[arg(long, value_name = "N", default_value_t = 4, help_heading = TRAFFIC)]
     #[arg(value_parser = value_parser!(u32).range(1..=1000))]
     pub depth: u32,
+    /// As in nccl-tests, all but 0 wait for each iteration, as --depth 1 does
+    #[arg(short = 'z', long, value_name = "N", default_value_t = 0, help_heading = TRAFFIC)]
+    #[arg(value_parser = value_parser!(u8).range(..=3))]
+    pub blocking: u8,
 
     /// Timed iterations of each size
     #[arg(short = 'n', long, value_name = "N", default_value_t = 20, help_heading = TIMING)]
@@ -77,20 +93,22 @@ pub struct Bench {
     pub agg_iters: u32,
     /// Go through all the sizes this many times; a row covers every time
     #[arg(short = 'N', long, alias = "run_cycles", value_name = "N", default_value_t = 1, help_heading = TIMING)]
-    #[arg(value_parser = value_parser!(u32).range(1..))]
+    #[arg(value_parser = cycles)]
     pub run_cycles: u32,
     /// Further iterations that are checked one by one; with 0, nothing is checked
     #[arg(short = 'c', long, value_name = "N", default_value_t = 1, help_heading = TIMING)]
     pub check: u32,
-    /// End after this much real time, such as 90s or 5m
-    #[arg(short = 'T', long, value_name = "TIME", value_parser = positive_time, help_heading = TIMING)]
+    /// End after this much real time, such as 90s or 5m; 0 is no limit
+    #[arg(short = 'T', long, value_name = "TIME", value_parser = timeout, help_heading = TIMING)]
     pub timeout: Option<Duration>,
+
+    #[command(flatten)]
+    pub unused: Unused,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Pattern {
     /// In each pair of workers, the first to the second
-    #[default]
     OneToOne,
     /// In each pair of workers, each to the other at once
     BothWays,
@@ -125,6 +143,21 @@ pub fn name(value: impl ValueEnum) -> String {
     value.to_possible_value().expect("no value is skipped").get_name().into()
 }
 
+fn root(text: &str) -> Result<u32, &'static str> {
+    text.parse().map_err(|_| "give one worker's number, from 0; for every root, run bench once for each")
+}
+
+/// As in nccl-tests, 0 is no limit.
+fn timeout(text: &str) -> Result<Duration, String> {
+    const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 60 * 60);
+    time(text).map(|time| if time.is_zero() { CENTURY } else { time })
+}
+
+fn cycles(text: &str) -> Result<u32, &'static str> {
+    let cycles = text.parse().ok().filter(|&cycles| cycles > 0);
+    cycles.ok_or("give a number from 1, since the table is printed at the end; for no end, run bench in a loop")
+}
+
 fn dtype(text: &str) -> Result<Dtype, String> {
     const NCCL_NAMES: [(&str, &str); 12] = [
         ("int8", "I8"),
@@ -142,6 +175,7 @@ fn dtype(text: &str) -> Result<Dtype, String> {
     ];
     let ours = NCCL_NAMES.iter().find(|names| names.0.eq_ignore_ascii_case(text)).map_or(text, |names| names.1);
     ours.to_ascii_uppercase().parse().map_err(|_| {
-        format!("give one of {}, or a safetensors name such as BF16", NCCL_NAMES.map(|names| names.0).join(", "))
+        let names = NCCL_NAMES.map(|names| names.0).join(", ");
+        format!("give one of {names}, or a safetensors name such as BF16; bytes move alike in all of them")
     })
 }

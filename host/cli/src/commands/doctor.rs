@@ -1,17 +1,19 @@
-use rdt_build::{Cache, LANGUAGES, Language, Toolchain};
+use rdt_build::{LANGUAGES, Language, Toolchain};
 use rdt_core::coordinator::Ending;
 use rdt_core::error::Size;
 use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
-use rdt_core::{Kind, Result};
+use rdt_core::{Kind, Result, refuse};
 use rdt_transport::cuda::Card;
 use rdt_transport::{REGISTRY, Registration};
 use serde::Serialize;
 use serde_json::json;
 
+use crate::arguments::SelfTest;
+use crate::building;
 use crate::document::{Document, Verdict};
 use crate::machine::Machine;
-use crate::self_test::{self, Check};
+use crate::self_test::{self, Check, OPEN_TO_ALL};
 use crate::summary::{count, table};
 use crate::survey::{self, Gpus};
 
@@ -53,7 +55,7 @@ fn pairs(machine: &Machine) -> Vec<Pair> {
 /// A language is available if a build needs nothing from the user.
 fn toolchains() -> [Part; LANGUAGES.len()] {
     let look = |language: &dyn Language| {
-        let (available, detail) = match language.toolchain(&Cache::of_user()) {
+        let (available, detail) = match language.toolchain(building::cache()) {
             Toolchain::Ready(tools) => (true, tools),
             Toolchain::Fetchable(tools) => (true, format!("the first build fetches {tools}")),
             Toolchain::Missing(remedy) => (false, remedy),
@@ -65,7 +67,7 @@ fn toolchains() -> [Part; LANGUAGES.len()] {
     })
 }
 
-pub fn doctor(test: bool) -> Result<Document> {
+pub fn doctor(test: SelfTest) -> Result<Document> {
     let survey = survey::survey(true, None)?;
     let gpus = &survey.gpus;
     let present = |memory| memory == Memory::Host || matches!(gpus, Gpus::Present { .. });
@@ -79,6 +81,10 @@ pub fn doctor(test: bool) -> Result<Document> {
         Part { name: transport.name, available: found.is_ok(), detail }
     };
     let transports = Vec::from_iter(REGISTRY.iter().zip(&survey.transports).map(part));
+    let named = test.transport.as_deref();
+    if let Some(lacking) = transports.iter().find(|part| Some(part.name) == named && !part.available) {
+        refuse!(Device, "transport {} is not available: {}", lacking.name, lacking.detail);
+    }
     let kinds = Vec::from_iter([Memory::Host, Memory::Cuda].into_iter().filter(|&memory| present(memory)));
     let pairs = pairs(&Machine::of(&survey, kinds.clone(), None, None)?);
 
@@ -100,14 +106,20 @@ pub fn doctor(test: bool) -> Result<Document> {
         parts(&toolchains)
     );
     let keys = json!({"version": version, "devices": devices, "transports": transports, "pairs": pairs, "toolchains": toolchains});
-    if !test {
+    if !test.wanted {
         return Ok(Document::new(Verdict::of(&Ending::Passed), text).with(keys));
     }
 
-    let Some(checks) = self_test::run(&survey, &kinds) else {
+    let Some(checks) = self_test::run(&survey, &kinds, named) else {
         return Ok(Document::new(Verdict::of(&Ending::Interrupted), String::new()));
     };
     text += &format!("\nSelf-test\n{}", table(checks.iter().map(Check::row), 5));
+    if named.is_none() && transports.iter().any(|part| part.name == OPEN_TO_ALL && part.available) {
+        text += &format!(
+            "\n{OPEN_TO_ALL} was left out, because any local user could write to the workers' memory \
+             through its port. To check it, add --transport {OPEN_TO_ALL}"
+        );
+    }
     let ending = match checks.iter().filter(|check| !check.passed).count() {
         0 => Ending::Passed,
         failed => Ending::Failed(Kind::Device.error(format!("{failed} of {} failed", count(checks.len(), "check")))),

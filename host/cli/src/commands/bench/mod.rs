@@ -6,6 +6,7 @@ use std::time::Instant;
 use rdt_core::coordinator::Ending;
 use rdt_core::error::Size;
 use rdt_core::id::WorkerId;
+use rdt_core::message::Channel;
 use rdt_core::work::Memory;
 use rdt_core::{Kind, Result};
 use rdt_transport::baseline::Trial;
@@ -14,7 +15,7 @@ use serde_json::json;
 use self::plan::Plan;
 use self::rows::Row;
 use crate::arguments::bench::Bench;
-use crate::console::Console;
+use crate::console::{Console, say};
 use crate::document::{self, Document};
 use crate::launch::{Request, launch};
 use crate::record::Record;
@@ -25,8 +26,20 @@ use crate::{cluster, subprocess};
 const REPEATS: usize = 5;
 
 pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
-    let plan = Plan::of(flags)?;
+    let mut notes = flags.unused.notes()?;
+    // Only -g and -t need the nodes to have gathered. Any other mistake is refused before that wait.
+    if plan::ranks(flags, 1).is_none() || cluster::leader().is_none() {
+        Plan::of(flags, 1)?;
+    }
     let machine = cluster::machine(&flags.hardware, flags.timeout)?;
+    let nodes = machine.hardware.fabric.nodes();
+    let plan = Plan::of(flags, nodes)?;
+    if plan::ranks(flags, nodes) == Some(1) {
+        notes.push("-g and -t give one worker, and a transfer needs two, so there are two".into());
+    }
+    for note in notes {
+        say(Channel::Stderr, &format!("note: {note}"));
+    }
     plan.check_memory(&machine)?;
     let start = Instant::now();
     let request = Request { arguments: plan.arguments(), timeout: flags.timeout, ..Request::default() };
@@ -36,7 +49,7 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let console = Console::new("bench", json);
     console.stage("timing the baselines");
     let memory = if machine.devices.contains(&Memory::Cuda) { Memory::Cuda } else { Memory::Host };
-    let (targets, copies) = (flags.depth.into(), flags.iters.into());
+    let (targets, copies) = (plan.depth.into(), flags.iters.into());
     let mut rows = Vec::new();
     // From the largest down, so that those are nearest in time to their transfers.
     for &bytes in plan.sizes.iter().rev() {

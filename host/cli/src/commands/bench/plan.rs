@@ -8,7 +8,7 @@ use rdt_core::limits::{Limit, Limits};
 use rdt_core::{Result, refuse};
 use serde_json::{Value, json};
 
-use crate::arguments::bench::{Bench, Level, Operation, Pattern, name};
+use crate::arguments::bench::{Bench, Level, MOST_WORKERS, Operation, Pattern, name};
 use crate::machine::Machine;
 
 /// Each has a process for its baseline, and a line of the table.
@@ -26,7 +26,9 @@ pub struct Plan<'a> {
     /// In rising order, and at least one.
     pub sizes: Vec<u64>,
     pub operation: Operation,
+    pub pattern: Pattern,
     pub workers: u32,
+    pub depth: u32,
     /// `None` for pairs.
     pub root: Option<u32>,
 }
@@ -47,29 +49,45 @@ fn operation(flags: &Bench) -> Result<Operation> {
     }
 }
 
-/// The number of workers, and the root.
-fn workers(flags: &Bench) -> Result<(u32, Option<u32>)> {
-    let pattern = name(flags.pattern);
-    if matches!(flags.pattern, Pattern::OneToMany | Pattern::ManyToOne) {
-        let (workers, root) = (flags.workers.unwrap_or(4), flags.root.unwrap_or(0));
+/// The ranks that nccl-tests would have, if `-g` or `-t` is given.
+pub fn ranks(flags: &Bench, nodes: u32) -> Option<u64> {
+    let [gpus, threads] = [flags.ngpus, flags.nthreads].map(|count| u64::from(count.unwrap_or(1)));
+    flags.ngpus.or(flags.nthreads).map(|_| gpus * threads * u64::from(nodes))
+}
+
+/// The pattern, the number of workers, and the root.
+fn traffic(flags: &Bench, nodes: u32) -> Result<(Pattern, u32, Option<u32>)> {
+    let ranks = ranks(flags, nodes).map(|ranks| ranks.max(2));
+    if let Some(ranks) = ranks.filter(|&ranks| ranks > MOST_WORKERS.into()) {
+        refuse!(Usage, "-g times -t on each node makes {ranks} workers, and bench takes at most {MOST_WORKERS}");
+    }
+    let is_odd = ranks.is_some_and(|ranks| ranks % 2 == 1);
+    let pattern = flags.pattern.unwrap_or(if is_odd { Pattern::OneToMany } else { Pattern::OneToOne });
+    let given = ranks.map(|ranks| ranks as u32).or(flags.workers);
+    if matches!(pattern, Pattern::OneToMany | Pattern::ManyToOne) {
+        let (workers, root) = (given.unwrap_or(4), flags.root.unwrap_or(0));
         if root >= workers {
             refuse!(Usage, "--root {root} is not one of the {workers} workers, which count from 0");
         }
-        return Ok((workers, Some(root)));
+        return Ok((pattern, workers, Some(root)));
     }
-    let workers = flags.workers.unwrap_or(2);
+    let (workers, name) = (given.unwrap_or(2), name(pattern));
     if workers % 2 == 1 {
-        refuse!(Usage, "{pattern} runs in pairs, so --workers must be even, not {workers}");
+        let flag = if ranks.is_some() { "-g times -t on all nodes" } else { "--workers" };
+        refuse!(Usage, "{name} runs in pairs, so {flag} must be even, not {workers}");
     }
-    if flags.root.is_some() {
-        refuse!(Usage, "{pattern} has no root; --root is for --pattern one-to-many and many-to-one");
+    // Scripts for nccl-tests give its default to every test.
+    if flags.root.is_some_and(|root| root != 0) {
+        refuse!(Usage, "{name} has no root; --root is for --pattern one-to-many and many-to-one");
     }
-    Ok((workers, None))
+    Ok((pattern, workers, None))
 }
 
 fn sizes(flags: &Bench) -> Result<Vec<u64>> {
     let first = flags.minbytes.or(flags.segment).unwrap_or(8);
-    let next = |size: &u64| flags.stepbytes.map_or(size.checked_mul(flags.stepfactor), |step| size.checked_add(step));
+    let factor = flags.stepfactor.unwrap_or(if flags.stepbytes.is_some() { 1 } else { 2 });
+    let step = flags.stepbytes.unwrap_or(1 << 20);
+    let next = |size: &u64| if factor > 1 { size.checked_mul(factor) } else { size.checked_add(step) };
     let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= flags.maxbytes);
     let sizes = Vec::from_iter(sizes.take(MOST_SIZES + 1));
     let (first, largest) = (Size(first), Size(flags.maxbytes));
@@ -79,9 +97,12 @@ fn sizes(flags: &Bench) -> Result<Vec<u64>> {
     if sizes.len() > MOST_SIZES {
         refuse!(Usage, "from {first} to {largest} there are more than {MOST_SIZES} sizes; give a larger -i");
     }
-    let dtype = flags.datatype;
-    if let Some(size) = flags.segment.iter().chain(&sizes).find(|&size| !(size * 8).is_multiple_of(dtype.bits())) {
-        refuse!(Usage, "{size} bytes are not a whole number of {dtype} elements, which have {} bits", dtype.bits());
+    let (dtype, bits) = (flags.datatype, flags.datatype.bits());
+    if let Some(size) = flags.segment.iter().chain(&sizes).find(|&size| !(size * 8).is_multiple_of(bits)) {
+        refuse!(
+            Usage,
+            "{size} bytes are not a whole number of {dtype} elements, which have {bits} bits; change -b or -d"
+        );
     }
     if let Some(segment) = flags.segment
         && let Some(size) = sizes.iter().find(|size| !size.is_multiple_of(segment))
@@ -92,9 +113,10 @@ fn sizes(flags: &Bench) -> Result<Vec<u64>> {
 }
 
 impl<'a> Plan<'a> {
-    pub fn of(flags: &'a Bench) -> Result<Self> {
-        let (workers, root) = workers(flags)?;
-        let plan = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, workers, root };
+    pub fn of(flags: &'a Bench, nodes: u32) -> Result<Self> {
+        let (pattern, workers, root) = traffic(flags, nodes)?;
+        let depth = if flags.blocking == 0 { flags.depth } else { 1 };
+        let plan = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, pattern, workers, depth, root };
         plan.check_segments().and(plan.check_streams()).map(|()| plan)
     }
 
@@ -104,7 +126,7 @@ impl<'a> Plan<'a> {
 
     /// A link leads from one sender to one receiver.
     pub fn links(&self) -> u32 {
-        match self.flags.pattern {
+        match self.pattern {
             Pattern::OneToOne => self.workers / 2,
             Pattern::BothWays => self.workers,
             Pattern::OneToMany | Pattern::ManyToOne => self.workers - 1,
@@ -113,7 +135,7 @@ impl<'a> Plan<'a> {
 
     /// How many links lead from a worker, and how many to it.
     fn links_at(&self, worker: u32) -> (u32, u32) {
-        match (self.flags.pattern, self.root == Some(worker)) {
+        match (self.pattern, self.root == Some(worker)) {
             (Pattern::OneToOne, _) => (1 - worker % 2, worker % 2),
             (Pattern::BothWays, _) => (1, 1),
             (Pattern::OneToMany, true) => (self.links(), 0),
@@ -125,7 +147,7 @@ impl<'a> Plan<'a> {
 
     /// Whether each link also has a way back, with one target, for round trips.
     fn echoes(&self) -> bool {
-        self.operation == Operation::Send && self.flags.pattern != Pattern::BothWays
+        self.operation == Operation::Send && self.pattern != Pattern::BothWays
     }
 
     fn check_segments(&self) -> Result<()> {
@@ -155,7 +177,7 @@ impl<'a> Plan<'a> {
                 Operation::Write => out,
             }
         });
-        let streams = u64::from(busiest.max().unwrap_or(0) * self.flags.depth) + 2;
+        let streams = u64::from(busiest.max().unwrap_or(0) * self.depth) + 2;
         let most = Limits::default()[Limit::Streams];
         if streams > most {
             refuse!(Usage, "one worker would need {streams} streams, and can have {most}; lower --depth or --workers");
@@ -166,10 +188,10 @@ impl<'a> Plan<'a> {
     /// What a worker's tensors take at the largest size.
     fn memory_of(&self, worker: u32) -> u128 {
         let (out, into) = self.links_at(worker);
-        let buffers = if self.echoes() { 1 + out } else { out.min(1) } + into * self.flags.depth;
+        let buffers = if self.echoes() { 1 + out } else { out.min(1) } + into * self.depth;
         let copies = u128::from(self.flags.agg_iters) * (1 + u128::from(self.flags.segment.is_some()));
         // Workers that wait for each other at the start of a phase do so by sending a byte.
-        let token = self.flags.pattern != Pattern::OneToOne || self.operation == Operation::Send;
+        let token = self.pattern != Pattern::OneToOne || self.operation == Operation::Send;
         u128::from(buffers) * (u128::from(self.largest()) * copies).next_multiple_of(GRAIN) + u128::from(token) * GRAIN
     }
 
@@ -182,8 +204,11 @@ impl<'a> Plan<'a> {
             let station = machine.hardware.fabric.station(WorkerId::new(worker));
             let (need, limit) = (self.memory_of(worker), machine.hardware.pools[station][0].limit);
             if need > limit.into() {
+                // In nccl-tests, `--memory 1` asks for a report.
+                let advice =
+                    if limit == 1 { "it is a ceiling here, and --json reports the memory used" } else { ADVICE };
                 let (need, limit) = (format!("{need} bytes ({})", shown(need)), Size(limit));
-                refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {ADVICE}");
+                refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {advice}");
             }
             let card = machine.cards[station].as_ref().map(|card| (card.ordinal, card.memory_bytes));
             let node = machine.hardware.fabric.node(WorkerId::new(worker));
@@ -208,14 +233,14 @@ impl<'a> Plan<'a> {
         let flags = self.flags;
         let always = [
             format!("--operation={}", name(self.operation)),
-            format!("--pattern={}", name(flags.pattern)),
+            format!("--pattern={}", name(self.pattern)),
             format!("--workers={}", self.workers),
             format!("--bytes={}", Vec::from_iter(self.sizes.iter().map(u64::to_string)).join(",")),
             format!("--dtype={}", flags.datatype),
             format!("--iterations={}", flags.iters),
             format!("--aggregate={}", flags.agg_iters),
             format!("--warmup={}", flags.warmup_iters),
-            format!("--depth={}", flags.depth),
+            format!("--depth={}", self.depth),
             format!("--cycles={}", flags.run_cycles),
             format!("--checks={}", flags.check),
         ];
@@ -228,12 +253,12 @@ impl<'a> Plan<'a> {
         json!({
             "level": name(level(self.operation)),
             "operation": name(self.operation),
-            "pattern": name(self.flags.pattern),
+            "pattern": name(self.pattern),
             "links": self.links(),
             "root": self.root,
             "segment_bytes": self.flags.segment,
             "dtype": self.flags.datatype.name(),
-            "depth": self.flags.depth,
+            "depth": self.depth,
             "iters": self.flags.iters,
             "agg_iters": self.flags.agg_iters,
         })

@@ -39,7 +39,7 @@ impl Row {
             time_us: each * links * 1e6,
             algbw_gb_per_s: gb_per_s(each * links),
             // Only there must the bytes of all links cross one worker's bus: a broadcast can be passed on.
-            busbw_gb_per_s: gb_per_s(if plan.flags.pattern == Pattern::ManyToOne { each } else { each * links }),
+            busbw_gb_per_s: gb_per_s(if plan.pattern == Pattern::ManyToOne { each } else { each * links }),
             transfers_per_s: 1.0 / each,
             gb_per_s: gb_per_s(each),
             baseline_gb_per_s: gb_per_s(baseline),
@@ -95,7 +95,7 @@ pub fn text(plan: &Plan, transports: &str, venue: &str, rows: &[Row]) -> String 
         Operation::Read => "One-sided reads",
         Operation::Write => "One-sided writes",
     };
-    let mut how = vec![name(flags.pattern), count(plan.links(), "link"), format!("depth {}", flags.depth)];
+    let mut how = vec![name(plan.pattern), count(plan.links(), "link"), format!("depth {}", plan.depth)];
     how.extend(flags.segment.map(|bytes| format!("segments of {}", Size(bytes))));
     how.extend((flags.agg_iters > 1).then(|| format!("{} transfers an iteration", flags.agg_iters)));
     let header = [COLUMNS.map(|column| column.0), COLUMNS.map(|column| column.1)];
