@@ -1,12 +1,13 @@
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::CommandFactory;
 use clap::parser::ValueSource;
 use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
-use rdt_core::{Error, Kind, Result, refuse};
+use rdt_core::{Error, Finding, Kind, Result, refuse};
 use rdt_sandbox::Pacing;
-use rdt_sim::{Exploration, Failure, Outcome, Plan, Search};
+use rdt_sim::{Course, Exploration, Failure, Outcome, Plan, Schedule, Search};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Cli, Explore, SEEDS};
@@ -23,6 +24,7 @@ const MAX_STEPS: u64 = 2_000_000;
 /// A schedule with more deviations than this is not worth pasting into a shell.
 const LONGEST_SHOWN: usize = 50;
 const MOST_MISSED: usize = 9;
+const RESULTS_DIFFER: &str = "results-differ";
 
 pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     let transport = simulation::transport_for(explore.transport.as_deref(), explore.nodes, &explore.simulator)?;
@@ -30,7 +32,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     if let Some(path) = &explore.corpus {
         check_target("--corpus", path, request.paths(&source).chain(request.keep.record.as_deref()))?;
     }
-    let corpus = explore.corpus.map(Corpus::open).transpose()?;
+    let corpus = explore.corpus.clone().map(Corpus::open).transpose()?;
     if request.seed + explore.runs > SEEDS {
         refuse!(
             Usage,
@@ -40,6 +42,9 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         );
     }
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
+    if let Some(path) = &explore.corpus {
+        check_target("--corpus", path, stage.sources.iter().map(PathBuf::as_path))?;
+    }
     let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
     let plan = Plan {
         transport,
@@ -103,21 +108,44 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         }
     };
     if asks_for_help && outcome.ending == Ending::Passed {
-        rdt_sim::run(&plan, request.seed, rdt_sim::Course::Seeded, &Terminal::new(&stage, &request, true));
+        rdt_sim::run(&plan, request.seed, Course::Seeded, &Terminal::new(&stage, &request, true));
         text.clear();
     }
     let mut record = simulation::record(&plan, *outcome);
     // One run's injected faults are nothing to warn of.
     record.tally.warnings.clear();
-    // No failure, because a workload is given the seed and may make its results of it.
     if let Some((other, key)) = found.differing {
-        let message = format!(
-            "result {key:?} differs between seeds {} and {other}; a race, unless it depends on the seed",
-            search.seed(0)
-        );
-        record.tally.warn("results-differ", &message, &[]);
+        let seeds = [search.seed(0), other];
+        let terminal = Terminal::new(&stage, &request, false);
+        // Faults may change any result.
+        let may_fail = record.ending == Ending::Passed && plan.faults.is_empty();
+        if let Some(error) = seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&plan, seed, &key, &terminal)) {
+            record.tally.findings.push(Finding::of(&error));
+            record.ending = Ending::Failed(error);
+            text.clear();
+        } else {
+            let message = format!("result {key:?} differs between seeds {} and {other}", seeds[0]);
+            record.tally.warn(RESULTS_DIFFER, &message, &[]);
+        }
     }
     Ok(mishaps.into_iter().fold(Document::of_run(&stage.close(record), text).with(keys), Document::also_failing))
+}
+
+/// A workload may make its results of its seed. One that changes with the schedule alone is a race.
+fn race(plan: &Plan, seed: u64, key: &str, terminal: &Terminal<'_>) -> Option<Error> {
+    let result = |course| {
+        let mut outcome = rdt_sim::run(plan, seed, course, terminal);
+        (outcome.ending == Ending::Passed).then(|| outcome.tally.results.remove(key).map(|(json, _)| json))
+    };
+    if result(Course::Seeded)? == result(Course::Scripted(Schedule::default()))? {
+        return None;
+    }
+    let [seeded, plain] = [None, Some("plain")].map(|schedule| command(seed, false, schedule));
+    let message = format!(
+        "result {key:?} depends on the schedule; if it is a measurement, make it a metric. \
+         It differs between these runs:\n  {seeded}\n  {plain}"
+    );
+    Some(Error::new(RESULTS_DIFFER, message))
 }
 
 /// Runs the shrunk case once more, into the recording. Gives its `transcript_digest`.
