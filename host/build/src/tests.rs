@@ -249,7 +249,7 @@ fn a_cache_is_passed_over_if_others_can_write_it_or_a_folder_on_the_way_to_it() 
         let folders = || {
             let cache = machine.cache_at("links/cache/home");
             let tool = cache.keep("tool 1.0", b"key", &mpsc::channel().0, |_| Ok(())).unwrap();
-            ([tool, cache.compiled().unwrap()], cache.warning())
+            ([tool.canonicalize().unwrap(), cache.compiled().unwrap()], cache.warning())
         };
         let (before, warning) = folders();
         assert!(before.iter().all(|folder| folder.starts_with(machine.path("real/home"))) && warning.is_none());

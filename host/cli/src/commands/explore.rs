@@ -7,7 +7,7 @@ use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
 use rdt_core::{Error, Finding, Kind, Result, refuse};
 use rdt_sandbox::Pacing;
-use rdt_sim::{Course, Exploration, Failure, Outcome, Plan, Schedule, Search};
+use rdt_sim::{Choice, Course, Exploration, Failure, Outcome, Plan, Search};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Cli, Explore, SEEDS};
@@ -133,14 +133,18 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
 
 /// A workload may make its results of its seed. One that changes with the schedule alone is a race.
 fn race(plan: &Plan, seed: u64, key: &str, terminal: &Terminal<'_>) -> Option<Error> {
-    let result = |course| {
-        let mut outcome = rdt_sim::run(plan, seed, course, terminal);
+    let disturbed = rdt_sim::run(plan, seed, Course::Recorded, terminal);
+    // The seed also chooses the transport, which a result may name.
+    let taken = disturbed.schedule.to_string();
+    let schedule = taken.split(',').find(|word| word.starts_with(Choice::TwoSided.name())).unwrap_or("plain");
+    let undisturbed = rdt_sim::run(plan, seed, Course::Scripted(schedule.parse().ok()?), terminal);
+    let result = |mut outcome: Outcome| {
         (outcome.ending == Ending::Passed).then(|| outcome.tally.results.remove(key).map(|(json, _)| json))
     };
-    if result(Course::Seeded)? == result(Course::Scripted(Schedule::default()))? {
+    if result(disturbed)? == result(undisturbed)? {
         return None;
     }
-    let [seeded, plain] = [None, Some("plain")].map(|schedule| command(seed, false, schedule));
+    let [seeded, plain] = [None, Some(schedule)].map(|schedule| command(seed, false, schedule));
     let message = format!(
         "result {key:?} depends on the schedule; if it is a measurement, make it a metric. \
          It differs between these runs:\n  {seeded}\n  {plain}"
