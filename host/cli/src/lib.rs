@@ -22,6 +22,8 @@ mod draft;
 mod keep;
 mod launch;
 mod machine;
+mod outputs;
+mod overlap;
 mod program;
 mod record;
 mod recorder;
@@ -35,6 +37,7 @@ mod subprocess;
 mod summary;
 mod survey;
 mod values;
+mod words;
 mod workloads;
 
 use program::STOPPER;
