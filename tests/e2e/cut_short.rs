@@ -108,16 +108,16 @@ fn a_finding_is_the_error_although_a_timeout_or_a_hang_follows() {
         let mut running = Host::guest("race-and-hang").flags(flags).timeout("3s").start();
         running.reach("raced");
         let ended = running.finish().exited(1, "failed").of_kind("race").saying("driver.main");
-        assert!(ended.stderr.contains("error: race"));
+        assert!(ended.stderr.contains("error: Racer-0's fill"));
     }
 }
 
 #[test]
 fn a_finding_is_shown_while_the_run_goes_on_and_again_at_an_interrupt() {
     let running = Host::guest("race-and-hang").on(Device::Cpu).start();
-    eventually("the finding", || running.stream("stderr").contains("it will fail with: race"));
+    eventually("the finding", || running.stream("stderr").contains("it will fail with: Racer-0's fill"));
     kill_process(running.pid(), Signal::INT).unwrap();
-    running.finish().exited(130, "interrupted").saying("after a finding: race");
+    running.finish().exited(130, "interrupted").saying("after a finding: Racer-0's fill");
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn explore_ends_a_run_at_its_first_finding_and_so_does_the_command_that_it_print
     let found = Host::explore(&*GUEST).arguments("race-and-hang").finish().exited(1, "failed").of_kind("race");
     assert!(found.report["simulation"]["steps"].as_u64().unwrap() < 200);
     let again = Host::shell(found.report["command"].as_str().unwrap()).finish();
-    assert!(again.status.code() == Some(1) && again.stderr.contains("error: race"));
+    assert!(again.status.code() == Some(1) && again.stderr.contains("error: Racer-0's fill"));
 }
 
 /// A run whose streams, given as in `1>&3`, lead to a pipe that is open and never read.

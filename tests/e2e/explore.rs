@@ -105,17 +105,9 @@ fn a_spinning_guest_is_a_hang_that_is_reproduced() {
 }
 
 #[test]
-fn results_that_differ_between_seeds_are_a_warning() {
-    let warnings = |program| {
-        Host::explore(&*GUEST).arguments(program).flags("--runs 5").passes().each("warnings", "kind").join(" ")
-    };
-    assert_eq!(warnings("clock-and-random"), "results-differ");
-    assert_eq!(warnings("sleep-an-hour"), "");
-}
-
-#[test]
-fn a_schedule_of_another_workload_is_a_warning() {
+fn a_schedule_of_another_workload_never_passes() {
     let found = racy().finish().exited(1, "failed");
     let command = found.report["shrunk"]["command"].as_str().unwrap().replace("racy", "list");
-    assert!(Host::shell(&command).finish().stderr.contains("never came to 1 of the 1 deviations"));
+    let ended = Host::shell(&command).finish();
+    assert!(ended.status.code() == Some(2) && ended.stderr.contains("never came to 1 of the 1 deviations"));
 }

@@ -45,7 +45,7 @@ fn live_misuse_meets_each_kind_of_error_and_costs_no_worker() {
         assert!(!ended.stderr.contains("panicked at host/"));
         for (kind, message) in ended.each("warnings", "kind").into_iter().zip(ended.each("warnings", "message")) {
             let asked_for = kind == "actor-died" && (message.contains("as asked") || !message.contains("backtrace"));
-            assert!(asked_for || kind.ends_with("-conflict"), "{kind}: {message}");
+            assert!(asked_for, "{kind}: {message}");
         }
         outcomes.extend(ended.report["metrics"].as_object().unwrap().keys().cloned());
         transfers += ended.report["transfers"]["completed"].as_u64().unwrap();

@@ -43,6 +43,7 @@ fn a_caller_waits_before_its_queued_payloads_grow_far_past_the_limit() {
         }
     }
     assert!(most_unfinished(Host::guest("flood inline").flags("--sim")) > 100.0);
+    assert!(most_unfinished(flood("same").flags("--sim")) > 100.0);
 }
 
 #[test]
@@ -58,5 +59,21 @@ fn a_caller_that_waits_for_room_goes_on_when_its_callee_is_lost() {
     for venue in VENUES {
         let ended = flood("lost").at(venue).flags("--stall-timeout 1s --fence-timeout 1500ms").finish();
         ended.exited(1, "failed").of_kind("peer-lost");
+    }
+}
+
+#[test]
+fn a_wait_for_room_ends_at_a_cancel_and_hides_no_deadlock() {
+    for venue in VENUES {
+        let flood = |how| Host::guest("flood-cut-short").arguments(how).flags("--limit call-bytes=100K").at(venue);
+        flood("cancel").passes();
+        flood("kill").finish().exited(1, "failed").of_kind("deadlock");
+    }
+}
+
+#[test]
+fn a_poll_for_a_constructor_queues_one_call() {
+    for venue in VENUES {
+        Host::guest("poll-readiness").flags("--limit pending-ops=20").at(venue).passes();
     }
 }

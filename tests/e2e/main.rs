@@ -67,5 +67,6 @@ mod timeline;
 mod traces;
 mod transports;
 mod tutorial;
+mod verdicts;
 mod weight_sync;
 mod wit_reference;

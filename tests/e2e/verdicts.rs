@@ -71,3 +71,13 @@ fn a_bundled_workload_does_not_pass_for_a_project_of_its_name() {
     let folder = written(&[("ping-pong/main.c", "#error broken")]);
     Host::run("ping-pong").within(folder.path()).finish().exited(2, "error").saying("write ./ping-pong");
 }
+
+#[test]
+fn a_misspelt_input_fails_the_run_that_did_without_it() {
+    let folder = tempfile::TempDir::new().unwrap();
+    let run = |name| Host::guest("end-with pass").flags("--sim").input(name, folder.path());
+    run("checkpionts")
+        .finish()
+        .exited(2, "error")
+        .saying("asked for --input checkpoints, and never for --input checkpionts");
+}

@@ -110,8 +110,8 @@ impl<T: DeserializeOwned> Ref<T> {
         self.get_into_within(targets, None)
     }
 
-    /// Like [`get_into`](Self::get_into), but fails with `timeout` after a time. If bytes were moving, the targets stay
-    /// `busy` until those have landed, and the next get into them takes up that copy. Otherwise the fetch is aborted.
+    /// Like [`get_into`](Self::get_into), but fails with `timeout` after a time. If the object exists, the targets stay
+    /// `busy` until its bytes land, and the next get into them takes up that copy. Otherwise the fetch is aborted.
     pub fn get_into_timeout(&self, targets: &(impl Serialize + ?Sized), timeout: Duration) -> Result<T> {
         self.get_into_within(targets, Some(timeout))
     }

@@ -171,7 +171,7 @@ impl Stage {
     pub fn close(&mut self, mut record: Record) -> Record {
         let Record { ending, tally, .. } = &mut record;
         if *ending == Ending::Passed
-            && let Err(error) = self.publish(tally)
+            && let Err(error) = self.check_input_names(tally).and_then(|()| self.publish(tally))
         {
             *ending = Ending::Failed(error);
         }
@@ -181,6 +181,20 @@ impl Stage {
             }
         }
         Record { elapsed: self.start.elapsed(), ..record }
+    }
+
+    /// A workload that did without one input, while another went unused, has most likely passed on the wrong data.
+    fn check_input_names(&self, tally: &Tally) -> Result<()> {
+        let given = Vec::from_iter(self.environment.inputs.keys().map(|name| format!("--input {name}")));
+        let unused = given.iter().find(|flag| !tally.opened.contains(*flag));
+        let missing = tally.opened.iter().find(|flag| flag.starts_with("--input ") && !given.contains(flag));
+        if let (Some(unused), Some(missing)) = (unused, missing) {
+            refuse!(
+                Usage,
+                "the workload asked for {missing}, and never for {unused}; correct the name, or leave the flag out"
+            );
+        }
+        Ok(())
     }
 
     fn publish(&mut self, tally: &Tally) -> Result<()> {

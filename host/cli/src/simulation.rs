@@ -106,7 +106,12 @@ pub fn perform(
             "the run never came to {unused} of the {deviations} deviations in --schedule, which is for another workload, \
              other arguments or another release; to check a fix, explore again"
         );
-        outcome.tally.warn("stale-schedule", &message, &[]);
+        // A pass would look like proof of a fix.
+        if outcome.ending == Ending::Passed {
+            outcome.ending = Ending::Failed(Kind::Usage.error(message));
+        } else {
+            outcome.tally.warn("stale-schedule", &message, &[]);
+        }
     }
     if request.keep.report.is_some() && schedule.is_none() {
         add_story(stage, request, plan, &outcome);

@@ -138,6 +138,8 @@ pub struct Call {
     pub slots: u32,
     /// The payload bytes that it keeps in memory while it is queued, or 0 if they are too few to count.
     pub weight: u64,
+    /// How many deaths come before it in the coordinator's order. A restart comes before the death that it causes.
+    pub deaths: usize,
     /// What its caller knew to have ended.
     pub clock: Clock,
 }

@@ -74,4 +74,4 @@ def _publish(file: Path, saved: Path) -> None:
         return
     saved.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".", dir=saved.parent) as staging:
-        shutil.copyfile(file, Path(staging, "copy")).rename(saved)
+        Path(shutil.copy(file, Path(staging, "copy"))).rename(saved)

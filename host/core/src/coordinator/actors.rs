@@ -76,6 +76,11 @@ impl Roster {
 }
 
 impl Coordinator {
+    /// Gives a call its place among the deaths.
+    pub(super) fn stamp(&self, call: Call) -> Call {
+        Call { deaths: self.out.deaths.len(), ..call }
+    }
+
     pub(super) fn spawn(&mut self, from: WorkerId, mut call: Call, birth: Birth) {
         let index = call.target.worker.index().expect("actors are spawned on workers");
         let named = match birth {

@@ -12,6 +12,7 @@ mod waits;
 mod workers;
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
@@ -22,7 +23,7 @@ pub use workers::Patience;
 
 use crate::id::{ObjectId, WorkerId};
 use crate::limits::{Limit, Limits};
-use crate::message::{Address, Command, Crew, Notice, Object, Report, ToCoordinator, ToWorker, freed_error};
+use crate::message::{Address, Command, Crew, Notice, Object, ToCoordinator, ToWorker, freed_error};
 use crate::order::Clock;
 use crate::trace::Probe;
 use crate::work::Passage;
@@ -151,6 +152,13 @@ impl Coordinator {
         if let Some(first) = self.tally.findings.first().filter(|_| ending != Ending::Interrupted) {
             ending = Ending::Failed(Error::new(&first.kind, &first.message));
         }
+        if let bytes @ 1.. = self.tally.leaked_bytes {
+            let leak = Error::new("leak", format!("{bytes} bytes were never released; this is a bug in rdt-host"));
+            self.tally.find(Finding::of(&leak));
+            if ending == Ending::Passed {
+                ending = Ending::Failed(leak);
+            }
+        }
         (ending, self.tally)
     }
 
@@ -173,8 +181,8 @@ impl Coordinator {
                 let waiter = self.backlog.end_call(object);
                 self.give_room(waiter);
             }
-            Message::Spawn(call, birth) => self.spawn(from, call, birth),
-            Message::Call(call) => self.route(from, call),
+            Message::Spawn(call, birth) => self.spawn(from, self.stamp(call), birth),
+            Message::Call(call) => self.route(from, self.stamp(call)),
             Message::Command { by, result, command } => {
                 self.directory.promise(result, WorkerId::DRIVER, from, true);
                 match command {
@@ -216,16 +224,18 @@ impl Coordinator {
             Message::Settled(full) => self.settled(full, Some(from)),
             Message::Notice(notice) => out.actions.push_back(Action::Show(notice)),
             Message::Report(report) => {
-                if let (Report::Finding(finding), []) = (&report, &self.tally.findings[..]) {
-                    out.actions.push_back(Action::Show(Notice::Finding(finding.message.clone())));
-                }
+                let had_none = self.tally.findings.is_empty();
                 self.tally.add(from, report);
+                if let Some(first) = self.tally.findings.first().filter(|_| had_none) {
+                    out.actions.push_back(Action::Show(Notice::Finding(first.message.clone())));
+                }
             }
             Message::Finished(result) => self.stop(result.map_or_else(Ending::Failed, |()| Ending::Passed)),
             Message::Stances(stances) => self.add_stances(stances),
             Message::Stopped { held_bytes } => self.stopped(from, held_bytes),
         }
-        if self.out.all_idle() && !self.workers.are_changing() {
+        // The answer to a caller that has died since wakes nobody.
+        while self.is_running() && self.out.all_idle() && !self.workers.are_changing() {
             match self.backlog.end_standstill() {
                 waiters if waiters.is_empty() => self.stop(Ending::Deadlock),
                 waiters => self.give_room(waiters),

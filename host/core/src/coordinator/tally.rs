@@ -75,46 +75,61 @@ pub struct Tally {
     /// What each actor was doing, if the run was cut short.
     pub waiting: Vec<Waiting>,
     pub usage: BTreeMap<WorkerId, Usage>,
-    /// The flags of the inputs and outputs that guests asked for.
+    /// The flags of the inputs and outputs that guests asked for, inputs that were not given among them.
     pub opened: BTreeSet<String>,
     pub paths: BTreeSet<(TransportId, String)>,
     pub leaked_bytes: u64,
     /// Objects that the coordinator still knew of at the end.
     pub leaked_objects: usize,
+    /// For a result that several actors have set, one of them besides the last.
+    earlier_setters: BTreeMap<String, Arc<str>>,
     pub(super) ends: BTreeMap<(ActorId, ActorId), Ends>,
 }
 
 impl Tally {
     /// More would only bury the first, which usually name the cause.
     const MOST_WARNINGS: usize = 100;
+    /// Far more than a command line holds. A guest can ask for any number of inputs that it was not given.
+    const MOST_OPENED: usize = 1 << 16;
 
     pub(super) fn add(&mut self, from: WorkerId, report: Report) {
         match report {
             Report::Result { actor, key, json } => {
-                if let Some((_, other)) = self.results.get(&key).filter(|old| old.0 != json && old.1 != actor).cloned()
-                {
-                    let message = format!("{other} and {actor} set result {key:?} to different values");
-                    self.warn("result-conflict", &message, &[&other, &actor]);
-                }
-                self.results.insert(key, (json, actor));
+                self.set_result(actor, key, json);
             }
             Report::Observation { actor, metric: name, unit, amount } => match self.metrics.get_mut(&name) {
                 Some(metric) if metric.unit == unit => metric.add(amount),
                 Some(metric) => {
-                    let message = format!("metric {name:?} is in {:?}, so {unit:?} was left out", metric.unit);
-                    self.warn("unit-conflict", &message, &[&actor]);
+                    let message = format!("metric {name:?} is in {:?}, and {actor} gave it {unit:?}", metric.unit);
+                    self.find(finding("unit-conflict", &message, &[&actor]));
                 }
                 None => self.metrics.entry(name).or_insert(Metric::new(unit)).add(amount),
             },
             Report::Finding(finding) => self.find(finding),
             Report::Ends(ends) => self.ends.extend(ends.into_iter().map(|ends| ((ends.actor, ends.peer), ends))),
             Report::Warning { kind, message } => self.warn(&kind, &message, &[]),
-            Report::Opened(flag) => drop(self.opened.insert(flag)),
+            Report::Opened(flag) if self.opened.len() < Self::MOST_OPENED => drop(self.opened.insert(flag)),
+            Report::Opened(_) => {}
             Report::Path(transport, path) => drop(self.paths.insert((transport, path))),
             Report::Usage(usage) => {
                 self.usage.insert(from, usage);
             }
         }
+    }
+
+    /// An actor may change a result that is its own. Among several, which value stood would depend on timing.
+    fn set_result(&mut self, actor: Arc<str>, key: String, json: String) {
+        if let Some((old, last)) = self.results.get(&key) {
+            if *last != actor {
+                self.earlier_setters.insert(key.clone(), last.clone());
+            }
+            if let Some(other) = self.earlier_setters.get(&key).filter(|_| *old != json).cloned() {
+                let message =
+                    format!("{other} and {actor} set result {key:?} to different values; give each its own key");
+                self.find(finding("result-conflict", &message, &[&other, &actor]));
+            }
+        }
+        self.results.insert(key, (json, actor));
     }
 
     pub(super) fn find(&mut self, finding: Finding) {
@@ -124,17 +139,39 @@ impl Tally {
     }
 
     pub fn warn(&mut self, kind: &str, message: &str, actors: &[&str]) {
-        let actors = actors.iter().map(ToString::to_string).collect();
-        let warning = Finding { actors, ..Finding::of(&Error::new(kind, message)) };
+        let warning = finding(kind, message, actors);
         if self.warnings.len() < Self::MOST_WARNINGS && !self.warnings.contains(&warning) {
             self.warnings.push(warning);
         }
     }
 }
 
+fn finding(kind: &str, message: &str, actors: &[&str]) -> Finding {
+    let actors = actors.iter().map(ToString::to_string).collect();
+    Finding { actors, ..Finding::of(&Error::new(kind, message)) }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::coordinator::{Action, Coordinator, Ending};
+    use crate::message::{ToCoordinator, ToWorker};
+
+    #[test]
+    fn a_leak_fails_a_run_that_had_passed() {
+        let ending = |held_bytes| {
+            let mut coordinator = Coordinator::new(Default::default(), Default::default(), false);
+            coordinator.handle_message(WorkerId::DRIVER, ToCoordinator::Finished(Ok(())));
+            while let Some(action) = coordinator.poll_action() {
+                if let Action::Send(worker, ToWorker::Stop { .. }) = action {
+                    coordinator.handle_message(worker, ToCoordinator::Stopped { held_bytes });
+                }
+            }
+            coordinator.finish().0
+        };
+        assert_eq!(ending(0), Ending::Passed);
+        assert!(matches!(ending(256), Ending::Failed(error) if error.kind() == "leak"));
+    }
 
     fn metric(amounts: impl IntoIterator<Item = f64>) -> Metric {
         let mut tally = Tally::default();

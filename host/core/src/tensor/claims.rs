@@ -55,6 +55,10 @@ impl Entry {
 }
 
 impl Claims {
+    pub fn len(&self) -> usize {
+        self.footprints.len()
+    }
+
     pub fn is_empty(&self) -> bool {
         self.footprints.is_empty()
     }

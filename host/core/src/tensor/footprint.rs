@@ -9,7 +9,7 @@ use core::ops::Range;
 use smallvec::{SmallVec, smallvec};
 
 use super::layout::Dim;
-use super::overlap::{Piece, count_step};
+use super::overlap::{Piece, count_step, gcd};
 use super::{Layout, Walk};
 
 /// The bytes of one view: pieces of one shape, one for each entry of its index list.
@@ -52,6 +52,7 @@ impl Footprint {
             starts = SmallVec::<[u64; 1]>::from_iter(index.iter().map(|position| offset + position * pitch));
             starts.sort_unstable();
             starts.dedup();
+            pitch = starts.iter().map(|start| start - starts[0]).fold(0, gcd).max(pitch);
         }
         dims.sort_unstable_by_key(|dim| core::cmp::Reverse(dim.stride));
         while let Some(dim) = dims.pop_if(|dim| dim.stride == run) {

@@ -53,6 +53,17 @@ const FAMILIES: [(&str, Family); 12] = [
     }),
 ];
 
+#[test]
+fn strides_between_the_entries_of_one_long_list_cost_no_more_for_its_length() {
+    let cost = |n: u64| {
+        let (buffer, mut claims) = (bytes(&[2 * n * n]), Claims::default());
+        claims.add(Footprint::of(&buffer.take(&Vec::from_iter((0..n).map(|i| 2 * n * i))).unwrap()));
+        let stride = |i| Footprint::of(&buffer.slice(0, 2 * i + 1, 2 * n * n, 2).unwrap());
+        steps(|| (0..n).for_each(|i| assert!(!claims.meets(&stride(i)))))
+    };
+    assert!(cost(3000) < 30 * cost(300));
+}
+
 /// Claims and watches each view, beside some watchers of the whole buffer, and ends the claims in the order of `rank`.
 fn claim_and_free(family: Family, n: u64, rank: fn(u64) -> u64) {
     let (mut claims, mut watchers, mut held) = (Claims::default(), Watchers::default(), Vec::new());

@@ -143,7 +143,7 @@ impl Worker {
         let full = *squeeze == Squeeze::Fruitless && !stale;
         let mut placed = self.place(request);
         if let Err((request, memory)) = placed {
-            placed = if self.evict_copies() { self.place(request) } else { Err((request, memory)) };
+            placed = if self.evict_copies(request.op) { self.place(request) } else { Err((request, memory)) };
         }
         match placed {
             Ok(placed) => self.back(placed),

@@ -55,6 +55,11 @@ impl Buffer {
         !self.shared.is_empty()
     }
 
+    /// Only queued work and fetches use it.
+    fn is_unseen(&self) -> bool {
+        self.uses == self.queued_uses + self.incoming.len() as u64
+    }
+
     fn claims(&mut self, reason: Reason) -> &mut Claims {
         match reason {
             Reason::Shared => &mut self.shared,
@@ -133,6 +138,9 @@ impl Worker {
         let (uses, memory, range) = (buffer.uses, buffer.memory, buffer.range.clone());
         if buffer.queued_uses > 0 || buffer.is_temporary {
             self.review_temporary(id);
+        }
+        if uses > 0 && self.parking.has_targets_in(id) && self.buffers[&id].is_unseen() {
+            self.unpark_buffer(id);
         }
         if uses == 0 {
             self.unpark_buffer(id);

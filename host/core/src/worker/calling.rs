@@ -144,22 +144,27 @@ impl Worker {
     }
 
     fn command(&mut self, by: ActorId, command: Command) -> OpId {
-        self.await_answer(by, |result| ToCoordinator::Command { by, result, command })
+        self.await_answer(by, Goal::Existence, |result| ToCoordinator::Command { by, result, command })
     }
 
     /// Sends a message that promises an object with no tensors, and returns an op for it.
-    fn await_answer(&mut self, actor: ActorId, message: impl FnOnce(ObjectId) -> ToCoordinator) -> OpId {
+    fn await_answer(&mut self, actor: ActorId, goal: Goal, message: impl FnOnce(ObjectId) -> ToCoordinator) -> OpId {
         let result = self.mint_ref(true);
         self.send(message(result));
-        let op = self.guest_fetch(Fetch::new(actor, result, Goal::Existence, self.deaths.heard()));
+        let op = self.guest_fetch(Fetch::new(actor, result, goal, self.deaths.heard()));
         self.release_ref(result);
         op
     }
 
+    fn named_objects(&self, actor: ActorId, arguments: &Value, fetch: &[Handle]) -> Vec<ObjectId> {
+        fetch.iter().map(move |&handle| self.ref_id(actor, handle)).chain(&arguments.refs).copied().collect()
+    }
+
     /// The bytes that a call keeps in memory while it is queued: its payload, and those of the objects that it names.
     fn weight(&self, actor: ActorId, arguments: &Value, fetch: &[Handle]) -> u64 {
-        let named = fetch.iter().map(|&handle| self.ref_id(actor, handle)).chain(&arguments.refs);
-        let bytes = arguments.payload.len() as u64 + named.map(|object| self.refs[object].payload_bytes).sum::<u64>();
+        let named =
+            self.named_objects(actor, arguments, fetch).into_iter().map(|object| self.refs[&object].payload_bytes);
+        let bytes = arguments.payload.len() as u64 + named.sum::<u64>();
         if bytes < LEAST_WEIGHT { 0 } else { bytes }
     }
 
@@ -172,9 +177,13 @@ impl Worker {
 
     /// An op that ends when the actor's earlier calls to the target leave room for more.
     pub fn await_room(&mut self, actor: ActorId, target: Handle) -> OpId {
+        self.command(actor, Command::AwaitRoom(self.actor_address(actor, target).id))
+    }
+
+    /// The op of [`Self::await_room`] has ended.
+    pub fn take_room(&mut self, actor: ActorId, target: Handle) {
         let target = self.actor_address(actor, target).id;
         self.actor_mut(actor).sent_bytes.remove(&target);
-        self.command(actor, Command::AwaitRoom(target))
     }
 
     pub fn invoke(
@@ -194,14 +203,22 @@ impl Worker {
         let weight = if call.target.id == actor { 0 } else { self.weight(actor, &arguments, fetch) };
         if weight > 0 {
             *self.actor_mut(actor).sent_bytes.entry(call.target.id).or_default() += weight;
+            for object in self.named_objects(actor, &arguments, fetch) {
+                self.held_mut(object).payload_bytes = 0;
+            }
         }
         self.send_call(Call { result: Some(result), returns, weight, ..call }, &arguments, fetch, ToCoordinator::Call);
         Ok(self.hand_over(actor, Item::Ref(result)))
     }
 
     pub fn ready(&mut self, actor: ActorId, target: Handle) -> OpId {
-        let call = Self::draft_call(actor, self.actor_address(actor, target).clone(), CallKind::Ready, "ready".into());
-        self.await_answer(actor, |result| ToCoordinator::Call(Call { result: Some(result), ..call }))
+        let target = self.actor_address(actor, target).clone();
+        if let Some(op) = self.resume_readiness(actor, target.id) {
+            return op;
+        }
+        let goal = Goal::Readiness(target.id);
+        let call = Self::draft_call(actor, target, CallKind::Ready, "ready".into());
+        self.await_answer(actor, goal, |result| ToCoordinator::Call(Call { result: Some(result), ..call }))
     }
 
     fn check_call(&self, actor: ActorId, name: &str, arguments: Handle) -> Result<alloc::sync::Arc<Value>> {
@@ -216,7 +233,7 @@ impl Worker {
     fn draft_call(caller: ActorId, target: Address, kind: CallKind, name: String) -> Call {
         let arguments = Arguments::Inline(Default::default());
         let (fetch, result, returns, clock) = Default::default();
-        Call { caller, target, kind, name, arguments, fetch, result, returns, slots: 0, weight: 0, clock }
+        Call { caller, target, kind, name, arguments, fetch, result, returns, slots: 0, weight: 0, deaths: 0, clock }
     }
 
     fn send_call(

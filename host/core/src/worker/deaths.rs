@@ -51,10 +51,6 @@ impl Deaths {
         Known::Heard(self.log.len())
     }
 
-    pub fn announced(&self) -> Known {
-        Known::Announced(self.announced.len())
-    }
-
     /// The error for a fetch of an object whose tensors had gone with their maker.
     pub fn of_maker(&self, object: &Object, known: Known) -> Option<Error> {
         let maker = object.maker.id;

@@ -32,6 +32,8 @@ pub struct FetchOptions {
 pub(super) enum Goal {
     /// Only that the object exists.
     Existence,
+    /// The same, of the answer that this actor has been constructed.
+    Readiness(ActorId),
     Description,
     Bytes {
         part: Option<Arc<Value>>,
@@ -57,6 +59,8 @@ pub(super) struct Fetch {
     pub deaths: Known,
     /// Its targets hold the object's bytes: by its own transfers, or by those of a parked fetch.
     pub has_bytes: bool,
+    /// A wait for it has timed out.
+    pub polled: bool,
 }
 
 impl Worker {
@@ -128,7 +132,7 @@ impl Worker {
         let fetch = &self.fetches[&op];
         let (actor, sources) = (fetch.actor, fetch.sources());
         match fetch.goal {
-            Goal::Existence => self.end_fetch(op, Ok(Vec::new())),
+            Goal::Existence | Goal::Readiness(_) => self.end_fetch(op, Ok(Vec::new())),
             Goal::Description => self.end_fetch(op, Ok(sources)),
             Goal::Bytes { .. } if fetch.has_bytes => self.end_transfers(op),
             Goal::Bytes { .. }
@@ -200,7 +204,7 @@ impl Worker {
     pub(super) fn end_fetch(&mut self, op: OpId, result: Result<Vec<Tensor>>) {
         let fetch = self.fetches.remove(&op).expect("a fetch ends once");
         self.note(|_| Note::Quiet { fetch: op });
-        self.end_parked(op, &fetch, result.as_deref().ok().filter(|_| fetch.has_bytes));
+        self.end_parked(op, &fetch, &result);
         let Fetch { id, goal, object, targets, has_bytes, .. } = fetch;
         if object.is_none() {
             self.stop_awaiting_outcome(id, op);
@@ -225,8 +229,8 @@ impl Worker {
 
 impl Fetch {
     pub fn new(actor: ActorId, id: ObjectId, goal: Goal, deaths: Known) -> Self {
-        let (object, targets, transfers, error) = Default::default();
-        Self { actor, id, goal, object, targets, transfers, error, abandoned: false, deaths, has_bytes: false }
+        let (object, targets, transfers, error, abandoned, has_bytes, polled) = Default::default();
+        Self { actor, id, goal, object, targets, transfers, error, abandoned, deaths, has_bytes, polled }
     }
 
     /// Pairs each target that is to be written with its item of `sources`, which has one for every target.

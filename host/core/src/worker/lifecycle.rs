@@ -1,17 +1,15 @@
 //! An actor from its first call to the end of its device work, and the slots that it holds meanwhile (rule 5).
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
 use super::{Action, Worker, handles, mailbox, manual, ops, reporting, streams, temporaries};
 use crate::Error;
-use crate::id::ActorId;
-use crate::id::ObjectId;
+use crate::id::{ActorId, ObjectId, OpId};
 use crate::message::{Address, Death, ToCoordinator};
 use crate::order::Clock;
 use crate::trace::Probe;
 use crate::work::StreamId;
-use alloc::collections::BTreeSet;
 
 #[derive(Debug)]
 pub(super) struct Actor {
@@ -36,6 +34,8 @@ pub(super) struct Actor {
     pub temporaries: BTreeSet<temporaries::Temporary>,
     /// The payload bytes that it has sent each actor since it last asked for room there.
     pub sent_bytes: BTreeMap<ActorId, u64>,
+    /// The waits for other actors' constructors that it has dropped.
+    pub dropped_readiness: BTreeMap<ActorId, OpId>,
     pub reported: reporting::Reported,
     pub manual: manual::Own,
 }
@@ -69,6 +69,7 @@ impl Worker {
             made: BTreeSet::new(),
             temporaries: BTreeSet::new(),
             sent_bytes: BTreeMap::new(),
+            dropped_readiness: BTreeMap::new(),
             reported: Default::default(),
             manual: Default::default(),
             address,

@@ -122,7 +122,7 @@ impl Worker {
                 }
             }
         }
-        let (stage, deaths) = (Stage::Pinned(pins.clone()), self.deaths.announced());
+        let (stage, deaths) = (Stage::Pinned(pins.clone()), Known::Announced(call.deaths));
         self.calls.insert(id, Incoming { call, stage, missing: pins.len() + 1, error, deaths });
 
         let Some(mailbox) = self.actors.get_mut(&actor).map(|actor| &mut actor.mailbox) else {

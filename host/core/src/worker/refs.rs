@@ -35,7 +35,7 @@ pub(super) struct Held {
     /// The coordinator waits to hear that the pins are gone.
     revoking: bool,
     waiters: Waiters,
-    /// Of an object that was put here. Others do not know it before the outcome comes.
+    /// Of an object that was put here or has been made, until a call that names it has counted them.
     pub payload_bytes: u64,
 }
 
@@ -90,7 +90,12 @@ impl Worker {
                 self.probe(Probe::AnswerCrossedRevoke);
                 (Some(outcome), waiters)
             }
-            Some(held) => (held.outcome.replace(outcome), core::mem::take(&mut held.waiters)),
+            Some(held) => {
+                if let (None, Ok(made)) = (&held.outcome, &outcome) {
+                    held.payload_bytes = made.payload.len() as u64;
+                }
+                (held.outcome.replace(outcome), core::mem::take(&mut held.waiters))
+            }
             None => (Some(outcome), Waiters::default()),
         };
         let Waiters { fetches, calls } = waiters;

@@ -51,7 +51,7 @@ impl Worker {
         Ok(())
     }
 
-    /// A guest has opened an input or output, so its name on the command line was no typing error.
+    /// A guest has asked for an input or output, so its name on the command line was no typing error.
     pub fn note_opened(&mut self, flag: String) {
         self.send(ToCoordinator::Report(Report::Opened(flag)));
     }

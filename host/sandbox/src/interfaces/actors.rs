@@ -57,10 +57,11 @@ impl Host for State {
         let options = self.options(options)?;
         let (target, arguments, fetch) = (handle(&target), handle(&arguments), handles(&fetch));
         let needs_room = self.core().needs_room(self.actor, target, arguments, &fetch);
-        if needs_room
-            && let Err(error) = self.finish_shielded(|worker, actor| Ok(worker.await_room(actor, target))).await
-        {
-            return self.answer(Err(error));
+        if needs_room {
+            if let Err(error) = self.finish(|worker, actor| Ok(worker.await_room(actor, target))).await {
+                return self.answer(Err(error));
+            }
+            self.core().take_room(self.actor, target);
         }
         self.ask(|worker, actor| {
             let returns = options.returns.resolve(worker)?;

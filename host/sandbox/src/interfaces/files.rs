@@ -25,7 +25,10 @@ impl Host for State {}
 impl HostInput for State {
     fn open(&mut self, name: String) -> Answer<Option<Resource<Input>>> {
         let input = self.host.environment.inputs.get(&name).cloned();
-        input.iter().for_each(|_| self.core().note_opened(format!("--input {name}")));
+        let checked = self.core().limits().check(Limit::NameBytes, "bytes of name", name.len());
+        if checked.is_ok() {
+            self.core().note_opened(format!("--input {name}"));
+        }
         let input = input.map(|input| self.table.push(input)).transpose()?;
         self.answer(Ok(input))
     }

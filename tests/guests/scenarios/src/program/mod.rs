@@ -29,6 +29,8 @@ pub fn run(name: &str) -> Result<()> {
         "lose-a-worker" => endings::lose_a_worker(),
         "exceed" => excess::exceed(),
         "flood" => flood::flood(),
+        "flood-cut-short" => flood::flood_cut_short(),
+        "poll-readiness" => flood::poll_readiness(),
         "hoard" => hoarding::hoard(),
         "compute-in-the-host" => silences::compute_in_the_host(),
         "race-and-hang" => endings::race_and_hang(),

@@ -3,7 +3,7 @@
 use rdt::manual::{self, Stream};
 use rdt::{Actor, Dtype, Ref, Result, Tensor, faults};
 
-use crate::expect::{HOLD, SIZE, fails, patterned};
+use crate::expect::{HOLD, SIZE, fails, holds, patterned};
 use crate::latch::Latch;
 use crate::peer::Role::{A, B, C};
 
@@ -118,4 +118,28 @@ pub fn an_actor_that_ends_itself_does_nothing_more() -> Result<()> {
     latch.open();
     fails("killed", victim.ping()?.get());
     witness.meta()?.wait()
+}
+
+struct Heir(Option<Tensor>);
+
+#[rdt::actor]
+impl Heir {
+    pub fn new(state: Option<Tensor>) -> Self {
+        Self(state)
+    }
+
+    pub fn save(&self) -> Result<Option<Tensor>> {
+        patterned(1).map(Some)
+    }
+
+    pub fn check(&self) {
+        holds(self.0.as_ref().expect("it was given a state"), 1);
+    }
+}
+
+pub fn a_restart_can_pass_on_a_tensor_of_the_actor_that_it_replaces() -> Result<()> {
+    let old = Heir::spawn_with(A.options(), None::<Tensor>)?;
+    let state = old.save()?;
+    state.meta()?.wait()?;
+    Heir::restart(&old, &state)?.check()?.get()
 }

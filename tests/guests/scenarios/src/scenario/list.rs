@@ -40,6 +40,7 @@ scenarios! {
         tensors_passed_as_arguments_travel_as_copies as A => (2, 0),
     }
     deaths {
+        a_restart_can_pass_on_a_tensor_of_the_actor_that_it_replaces => (1, 0),
         a_call_made_after_news_of_a_kill_gets_no_tensor_of_the_dead => (0, 0),
         an_object_that_is_ready_only_after_news_of_a_kill_reaches_only_earlier_calls => (1, 0),
         news_of_a_death_is_never_overtaken_by_a_message_between_workers as B => (0..=2, 0),
@@ -130,6 +131,10 @@ scenarios! {
         transfers_that_cross_each_reach_the_call_that_asked => (1000, 0),
     }
     polling {
+        a_poll_in_place_gets_its_bytes_although_work_is_always_queued_on_their_buffer as B => (1, _),
+        a_fetch_into_targets_that_were_dropped_does_not_go_on as B => (_, _),
+        a_poll_for_what_does_not_fit_gets_the_error_until_there_is_room as B => (1, 0),
+        a_poll_of_many_that_do_not_fit_together_gets_the_error as B => (_, _),
         a_poll_gets_its_bytes_for_one_copy as B => (1, 0),
         a_poll_in_place_gets_its_bytes_for_one_copy as B => (1, _),
         a_poll_of_many_copies_each_once_although_one_comes_late as B => (3, 0),

@@ -4,7 +4,9 @@ use std::time::Duration;
 
 use rdt::{Dtype, Ref, Result, Tensor};
 
-use crate::expect::{JUNK, MOMENT, SIZE, fails, holds, most_of_the_pool, patterned, pool_empties, unless};
+use crate::expect::{
+    HOLD, JUNK, MOMENT, SIZE, fails, holds, most_of_the_pool, patterned, patterned_bytes, pool_empties, unless,
+};
 use crate::latch::Latch;
 use crate::peer::Role::{A, B, C};
 
@@ -118,5 +120,44 @@ pub fn a_poll_in_place_names_the_free_that_ends_it() -> Result<()> {
     unless("timeout", x.get_into_timeout(&target, BRIEF));
     x.free();
     fails("freed", x.get_into_timeout(&target, BRIEF));
+    Ok(())
+}
+
+pub fn a_poll_in_place_gets_its_bytes_although_work_is_always_queued_on_their_buffer() -> Result<()> {
+    let (x, cache) = (A.spawn()?.made(1, SIZE)?, Tensor::zeros(Dtype::U8, &[2 * SIZE])?);
+    let (block, other) = (cache.slice(0, 0..SIZE)?, cache.slice(0, SIZE..2 * SIZE)?);
+    poll(|| {
+        rdt::compute(Duration::from_micros(500))?;
+        other.fill(JUNK, 0)?;
+        x.get_into_timeout(&block, BRIEF)
+    })?;
+    holds(&block, 1);
+    Ok(())
+}
+
+pub fn a_fetch_into_targets_that_were_dropped_does_not_go_on() -> Result<()> {
+    let x = A.spawn()?.made(1, SIZE)?;
+    x.meta()?.wait()?;
+    rdt::compute(HOLD)?;
+    for _ in 0..10 {
+        unless("timeout", x.get_into_timeout(&patterned(JUNK)?, BRIEF));
+    }
+    pool_empties();
+    Ok(())
+}
+
+pub fn a_poll_for_what_does_not_fit_gets_the_error_until_there_is_room() -> Result<()> {
+    let (x, ballast) = (A.spawn()?.made(1, most_of_the_pool())?, patterned_bytes(JUNK, most_of_the_pool())?);
+    fails("out-of-memory", poll(|| x.get_timeout(BRIEF)));
+    assert!(x.get_timeout(BRIEF).is_err());
+    rdt::sleep(MOMENT)?;
+    drop(ballast);
+    holds(&poll(|| x.get_timeout(BRIEF))?, 1);
+    Ok(())
+}
+
+pub fn a_poll_of_many_that_do_not_fit_together_gets_the_error() -> Result<()> {
+    let objects = [A.spawn()?.made(1, most_of_the_pool())?, C.spawn()?.made(2, most_of_the_pool())?];
+    fails("out-of-memory", poll(|| rdt::get_all_timeout(&objects, BRIEF)));
     Ok(())
 }

@@ -47,21 +47,28 @@ pub fn manage(stock: &mut Stock) -> Result<()> {
     Ok(())
 }
 
+/// Results of every odd kind, which follow from the seed alone. The host may refuse any of them.
+pub fn set_odd_results(random: &mut fastrand::Rng) {
+    for _ in 0..8 {
+        let nested = "[".repeat(random.usize(..200));
+        let nested = nested.clone() + &nested.replace('[', "]");
+        let texts = [&nested, "-0", "1e-400", "{\"a\":1,\"a\":2}", &odd::edge(random).to_string()];
+        let _ = report::set_result(&odd::name(random, NAMES), texts[random.usize(..texts.len())]);
+    }
+}
+
 pub fn report(stock: &mut Stock) -> Result<()> {
     let random = &mut stock.random;
     let [first, second] = [(); 2].map(|()| odd::edge(random));
     match random.u8(..5) {
-        0 => {
-            let nested = "[".repeat(random.usize(..200));
-            let nested = nested.clone() + &nested.replace('[', "]");
-            let texts = [&nested, "1e999", "-0", "1e-400", "\"\\ud800\"", "{\"a\":1,\"a\":2}", "", &first.to_string()];
-            return report::set_result(&odd::name(random, NAMES), texts[random.usize(..texts.len())]);
-        }
+        // One that was taken would conflict with another actor's, or depend on the schedule.
+        0 => return report::set_result(&odd::name(random, NAMES), ["1e999", "\"\\ud800\"", ""][random.usize(..3)]),
         1 | 2 => {
             let amounts =
                 [0.0, -0.0, f64::MAX, f64::MIN, f64::MIN_POSITIVE, 5e-324, f64::NAN, f64::INFINITY, -1.0, 1e19];
-            let (metric, unit) = (odd::name(random, &["metric"]), odd::name(random, &["s"]));
-            return report::observe(&metric, &unit, amounts[random.usize(..amounts.len())]);
+            // Each is its own unit, since two units for one metric would fail the run.
+            let metric = odd::name(random, &["metric"]);
+            return report::observe(&metric, &metric, amounts[random.usize(..amounts.len())]);
         }
         3 => report::progress(first, second),
         _ => {

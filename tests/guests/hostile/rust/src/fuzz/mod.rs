@@ -101,5 +101,6 @@ fn drive() -> Result<()> {
         Err(_) if stock.expects_faults => {}
         Err(error) => return Err(error),
     }
+    actors::set_odd_results(&mut random);
     report::set_result("ended", "true")
 }
