@@ -42,9 +42,7 @@ impl Peers {
 
     pub fn meet(&mut self, peer: WorkerId) -> io::Result<()> {
         match self.far.as_mut().filter(|far| far.network.is_remote(peer)) {
-            Some(far) => {
-                _ = far.couriers.insert(peer, Some(Courier::new(far.network, self.own, peer, Service::Peers)?))
-            }
+            Some(far) => _ = far.couriers.insert(peer, Some(Courier::new(far.network, self.own, peer, Service::Peers))),
             None => _ = self.near.insert(peer, self.mesh.link(peer.serial())?),
         }
         // The peer may have written, and rung, before now.

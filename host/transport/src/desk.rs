@@ -1,33 +1,41 @@
-//! How workers set their links up: one asks another's transport a question, and gets bytes and perhaps a descriptor.
+//! How workers set their links up: one asks another's transport a question, and gets bytes and perhaps descriptors.
 //!
-//! Each question has a connection to a Unix socket, whose name is abstract and leaves no file. Anyone can connect to
-//! such a name, so both ends check the other's user. A question for another node goes through
+//! Each question has [a connection](crate::local) of its own. A question for another node goes through
 //! [a gateway](crate::network), and its answer has no descriptor.
 
-use std::io::{self, IoSlice, IoSliceMut, Read, Write};
-use std::mem::MaybeUninit;
-use std::net::Shutdown;
-use std::os::fd::{AsFd, OwnedFd};
-use std::os::linux::net::SocketAddrExt;
-use std::os::unix::net::{SocketAddr, UnixListener, UnixStream};
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::SocketAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use rdt_core::id::WorkerId;
-use rdt_core::{Kind, Result};
-use rustix::io::Errno;
-use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
-};
+use rdt_core::{Error, Kind, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::io::AsyncWriteExt;
+use tokio::net::UnixStream;
+use tokio::sync::OwnedSemaphorePermit;
 
+use crate::local;
 use crate::network::{Network, Service};
+use crate::reactor::{DESK, unless};
+use crate::shortage::{self, Retries};
 use crate::transport::lost;
 
-/// How often a worker that waits for a silent peer looks whether it should give up.
+/// How often a thread that waits for a silent peer looks whether it should give up.
 pub(crate) const GLANCE: Duration = Duration::from_millis(5);
+/// The same while it waits for an answer, which wakes it by itself.
+const ABORT_INTERVAL: Duration = Duration::from_millis(40);
+
+fn was_aborted() -> Error {
+    Kind::Aborted.error("the transfer was aborted")
+}
 
 /// Repeats an attempt that takes a [`GLANCE`] to fail.
 pub(crate) fn until<T>(aborted: &AtomicBool, mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
@@ -36,7 +44,7 @@ pub(crate) fn until<T>(aborted: &AtomicBool, mut attempt: impl FnMut() -> Option
             return Ok(outcome);
         }
     }
-    Err(Kind::Aborted.error("the transfer was aborted"))
+    Err(was_aborted())
 }
 
 /// One transport's desk on one worker.
@@ -59,7 +67,7 @@ pub(crate) struct Question {
 #[derive(Debug)]
 pub(crate) struct Answer {
     bytes: Vec<u8>,
-    descriptor: Option<OwnedFd>,
+    descriptors: Vec<OwnedFd>,
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -73,128 +81,101 @@ impl Question {
 }
 
 impl Answer {
-    pub fn new(value: &impl Serialize, descriptor: Option<OwnedFd>) -> Self {
-        Self { bytes: encode(value), descriptor }
+    pub fn new(value: &impl Serialize, descriptors: impl IntoIterator<Item = OwnedFd>) -> Self {
+        Self { bytes: encode(value), descriptors: Vec::from_iter(descriptors) }
     }
 
     pub fn read<T: DeserializeOwned>(&self) -> T {
         postcard::from_bytes(&self.bytes).expect("both ends are the same binary")
     }
 
-    /// The one that was sent. The kernel drops it if this process has no room for it.
+    /// Those that were sent. The kernel drops any that this process has no room for.
+    pub fn descriptors<const N: usize>(self) -> Result<[OwnedFd; N]> {
+        self.descriptors.try_into().map_err(|_| Kind::Device.error("no descriptor is free; raise `ulimit -n`"))
+    }
+
     pub fn descriptor(self) -> Result<OwnedFd> {
-        self.descriptor.ok_or_else(|| Kind::Device.error("no descriptor is free; raise `ulimit -n`"))
+        self.descriptors().map(|[only]| only)
     }
 }
 
 /// Gives a question to the transport of that name.
 pub(crate) type Clerk = dyn Fn(&str, &Question) -> Result<Answer> + Send + Sync;
 
-pub(crate) fn abstract_name(run: u128, name: std::fmt::Arguments<'_>) -> io::Result<SocketAddr> {
-    SocketAddr::from_abstract_name(format!("rdt-host/{run:032x}/{name}"))
-}
-
 pub(crate) fn address(run: u128, worker: WorkerId, service: Service) -> io::Result<SocketAddr> {
-    abstract_name(run, format_args!("{}/{service:?}", worker.serial()))
-}
-
-pub(crate) fn connect(address: &SocketAddr) -> io::Result<UnixStream> {
-    let socket = UnixStream::connect_addr(address)?;
-    check_user(&socket).map(|()| socket)
-}
-
-pub fn check_user(socket: impl AsFd) -> io::Result<()> {
-    if rustix::net::sockopt::socket_peercred(socket)?.uid != rustix::process::geteuid() {
-        return Err(io::Error::new(io::ErrorKind::PermissionDenied, "the other end belongs to another user"));
-    }
-    Ok(())
+    local::abstract_name(run, format_args!("{}/{service:?}", worker.serial()))
 }
 
 /// Answers for as long as the process lives.
 pub(crate) fn serve(run: u128, worker: WorkerId, clerk: Arc<Clerk>) -> io::Result<()> {
-    listen(&address(run, worker, Service::Desk)?, move |socket| reply(socket, &*clerk))
+    local::listen(&address(run, worker, Service::Desk)?, move |socket, place| reply(socket, place, clerk.clone()))
 }
 
-/// Each connection has a thread, so a frozen caller holds up no other.
-pub(crate) fn listen(
-    address: &SocketAddr,
-    attend: impl Fn(&UnixStream) -> io::Result<()> + Send + Sync + 'static,
-) -> io::Result<()> {
-    let (listener, attend) = (UnixListener::bind_addr(address)?, Arc::new(attend));
-    let accept = move |socket: UnixStream| {
-        let attend = attend.clone();
-        check_user(&socket)?;
-        // An asker that has died, or given up, is no fault of this worker's.
-        std::thread::Builder::new().name("clerk".into()).spawn(move || drop(attend(&socket)))
-    };
-    let desk = move || {
-        let errors = listener.incoming().filter_map(|socket| socket.and_then(&accept).err());
-        // Another user's calls must cost this one's no time.
-        for error in errors.filter(|error| error.kind() != io::ErrorKind::PermissionDenied) {
-            tracing::warn!(%error, "could not take a peer's question");
-            // A lack of descriptors would otherwise make this spin.
-            std::thread::sleep(Duration::from_millis(200));
+async fn reply(mut socket: UnixStream, place: OwnedSemaphorePermit, clerk: Arc<Clerk>) -> io::Result<()> {
+    let mut place = Some(place);
+    let (request, _) = {
+        let mut request = pin!(local::receive(&socket));
+        match tokio::time::timeout(GLANCE, &mut request).await {
+            Ok(request) => request?,
+            // The asker may be frozen.
+            Err(_) => {
+                drop(place.take());
+                request.await?
+            }
         }
     };
-    std::thread::Builder::new().name("desk".into()).spawn(desk).map(drop)
-}
-
-fn reply(mut socket: &UnixStream, clerk: &Clerk) -> io::Result<()> {
-    let mut request = Vec::new();
-    socket.read_to_end(&mut request)?;
-    let (transport, asker, bytes): (&str, _, _) = postcard::from_bytes(&request).map_err(io::Error::other)?;
-    let answer = clerk(transport, &Question { asker, bytes });
-    let descriptors = Vec::from_iter(answer.iter().flat_map(|answer| &answer.descriptor).map(AsFd::as_fd));
-    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-    let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&descriptors));
-    let bytes = encode(&answer.as_ref().map(|answer| &answer.bytes));
-    let sent = rustix::net::sendmsg(socket, &[IoSlice::new(&bytes)], &mut control, SendFlags::NOSIGNAL)?;
-    socket.write_all(&bytes[sent..])
+    let (transport, asker, bytes): (String, _, _) = postcard::from_bytes(&request).map_err(io::Error::other)?;
+    let answer = tokio::task::spawn_blocking(move || clerk(&transport, &Question { asker, bytes })).await?;
+    drop(place);
+    let error = match answer {
+        Ok(Answer { bytes, descriptors }) => {
+            let (bytes, mut retries) = (encode(&Ok::<_, Error>(bytes)), Retries::default());
+            loop {
+                match local::send(&mut socket, &bytes, &descriptors).await {
+                    // `ulimit -n` also bounds the descriptors that are on their way between all of a user's processes.
+                    Err(error) if shortage::lacks_descriptors(&error) => {
+                        if !retries.pause().await {
+                            break shortage::failed("cannot pass a descriptor to a peer", &error);
+                        }
+                    }
+                    outcome => return outcome,
+                }
+            }
+        }
+        Err(error) => error,
+    };
+    socket.write_all(&encode(&Err::<Vec<u8>, _>(error))).await
 }
 
 impl Desk {
-    /// Asks the same transport on a peer. A frozen peer keeps this waiting until `aborted` is set.
+    /// Asks the same transport on a peer. A frozen peer keeps this thread waiting until `aborted` is set.
     pub fn ask(&self, peer: WorkerId, question: &impl Serialize, aborted: &AtomicBool) -> Result<Answer> {
-        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, UnexpectedEof};
-        self.exchange(peer, encode(question), aborted).map_err(|error| match error.kind() {
-            ConnectionRefused | ConnectionReset | BrokenPipe | UnexpectedEof => lost(peer),
-            _ => Kind::Device.error(format!("{} cannot reach {peer}: {error}", self.transport)),
+        let abort = async {
+            while !aborted.load(Ordering::Relaxed) {
+                tokio::time::sleep(ABORT_INTERVAL).await;
+            }
+        };
+        DESK.handle().block_on(unless(abort, self.ask_async(peer, question))).unwrap_or_else(|| Err(was_aborted()))
+    }
+
+    /// The same for a task. A frozen peer keeps it waiting until it is dropped.
+    pub async fn ask_async(&self, peer: WorkerId, question: &impl Serialize) -> Result<Answer> {
+        use io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, NotConnected, UnexpectedEof};
+        self.exchange(peer, encode(question)).await.map_err(|error| match error.kind() {
+            ConnectionRefused | ConnectionReset | BrokenPipe | NotConnected | UnexpectedEof => lost(peer),
+            _ => shortage::failed(format_args!("{} cannot reach {peer}", self.transport), &error),
         })?
     }
 
-    fn exchange(&self, peer: WorkerId, question: Vec<u8>, aborted: &AtomicBool) -> io::Result<Result<Answer>> {
-        let connected = match self.network.filter(|network| network.is_remote(peer)) {
-            Some(network) => network.connect(peer, Service::Desk, aborted)?,
-            None => Ok(connect(&address(self.run, peer, Service::Desk)?)?),
+    async fn exchange(&self, peer: WorkerId, question: Vec<u8>) -> io::Result<Result<Answer>> {
+        let mut socket = match self.network.filter(|network| network.is_remote(peer)) {
+            Some(network) => network.connect(peer, Service::Desk).await?,
+            None => local::connect(&address(self.run, peer, Service::Desk)?).await?,
         };
-        let mut socket = match connected {
-            Ok(socket) => socket,
-            Err(aborted) => return Ok(Err(aborted)),
-        };
-        socket.write_all(&encode(&(self.transport, self.worker, question)))?;
-        socket.shutdown(Shutdown::Write)?;
-        socket.set_read_timeout(Some(GLANCE))?;
-        let (mut reply, mut descriptor, mut chunk) = (Vec::new(), None, [0; 4096]);
-        loop {
-            let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-            let mut control = RecvAncillaryBuffer::new(&mut space);
-            let received = until(aborted, || {
-                let buffers = &mut [IoSliceMut::new(&mut chunk)];
-                let received = rustix::net::recvmsg(&socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC);
-                Some(received).filter(|received| !matches!(received, Err(Errno::AGAIN | Errno::INTR)))
-            });
-            match received.map(|received| received.map(|message| message.bytes)) {
-                Ok(Ok(0)) => break,
-                Ok(len) => reply.extend(&chunk[..len?]),
-                Err(aborted) => return Ok(Err(aborted)),
-            }
-            descriptor = descriptor.or(control.drain().find_map(|message| match message {
-                RecvAncillaryMessage::ScmRights(mut descriptors) => descriptors.next(),
-                _ => None,
-            }));
-        }
+        socket.write_all(&encode(&(self.transport, self.worker, question))).await?;
+        socket.shutdown().await?;
+        let (reply, descriptors) = local::receive(&socket).await?;
         let bytes: Result<Vec<u8>> = postcard::from_bytes(&reply).map_err(|_| io::ErrorKind::UnexpectedEof)?;
-        Ok(bytes.map(|bytes| Answer { bytes, descriptor }))
+        Ok(bytes.map(|bytes| Answer { bytes, descriptors }))
     }
 }

@@ -12,14 +12,17 @@ mod engine;
 mod example;
 mod keepalive;
 mod library;
+mod local;
 #[cfg(test)]
 mod loopback;
 mod mapped;
 pub mod mapping;
 pub mod network;
 mod nixl;
+mod reactor;
 mod registry;
 pub mod secure;
+mod shortage;
 mod staged;
 mod tcp;
 mod transport;

@@ -4,23 +4,32 @@
 //! carries the bytes both ways, encrypted, to that service's own Unix socket. A gateway that cannot do so has one of
 //! the two nodes put out of the run, so a worker need only wait.
 
-use std::io::{self, BufReader, Read, Write};
+use std::io;
 use std::net::IpAddr;
-use std::os::unix::net::{SocketAddr, UnixStream};
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
+use std::os::unix::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
-use rdt_core::Result;
 use rdt_core::fabric::Fabric;
 use rdt_core::id::WorkerId;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, oneshot};
 
-pub use crate::desk::check_user;
-use crate::desk::{self, GLANCE};
+pub use crate::local::{check_user, connect};
+use crate::reactor::{DESK, unless};
+pub use crate::shortage::{Retries, lacks_descriptors};
+use crate::{desk, local, shortage};
 
 /// How soon a courier calls again at a worker that has yet to open the service.
 const REDIAL: Duration = Duration::from_millis(20);
+
+/// A gateway's first byte if the worker has taken the connection. It sends none if the worker is not there.
+pub const TAKEN: u8 = 0;
+/// Its first byte if either node's process had no descriptor for the connection.
+pub const NO_DESCRIPTOR: u8 = 1;
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub enum Service {
@@ -48,7 +57,7 @@ impl Destination {
 }
 
 pub fn gateway(run: u128, node: u32) -> io::Result<SocketAddr> {
-    desk::abstract_name(run, format_args!("node-{node}"))
+    local::abstract_name(run, format_args!("node-{node}"))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -78,75 +87,77 @@ impl Network {
         Some(("UCX_NET_DEVICES", &*self.interface)).filter(|(name, _)| std::env::var_os(name).is_none())
     }
 
+    /// Whether the bytes of tensors that go to this peer over `tcp` are encrypted.
+    pub(crate) fn encrypts(&self, peer: WorkerId) -> bool {
+        self.is_remote(peer) && !self.plaintext
+    }
+
     pub(crate) fn host_of(&self, peer: WorkerId) -> IpAddr {
         self.hosts[self.fabric.node(peer) as usize]
     }
 
     /// Returns once the worker has taken the connection. If it cannot, the error is that of a closed one.
-    pub(crate) fn connect(
-        &self,
-        worker: WorkerId,
-        service: Service,
-        aborted: &AtomicBool,
-    ) -> io::Result<Result<UnixStream>> {
-        let (mut socket, mut header) = (desk::connect(&gateway(self.run, self.node)?)?, [0; Destination::BYTES]);
+    pub(crate) async fn connect(&self, worker: WorkerId, service: Service) -> io::Result<UnixStream> {
+        let mut socket = local::connect(&gateway(self.run, self.node)?).await?;
+        let mut header = [0; Destination::BYTES];
         let destination = Destination { node: self.fabric.node(worker), worker, service };
         postcard::to_slice(&destination, &mut header).expect("a destination fits");
-        socket.write_all(&header)?;
-        socket.set_read_timeout(Some(GLANCE))?;
-        let waits = |error: &io::Error| error.kind() == io::ErrorKind::WouldBlock;
-        match desk::until(aborted, || Some(socket.read_exact(&mut [0])).filter(|it| !it.as_ref().is_err_and(waits))) {
-            Ok(taken) => taken.map(|()| Ok(socket)),
-            Err(aborted) => Ok(Err(aborted)),
+        // A gateway with no descriptor to spare answers and closes without reading.
+        _ = socket.write_all(&header).await;
+        match socket.read_u8().await? {
+            TAKEN => Ok(socket),
+            _ => Err(Errno::MFILE.into()),
         }
     }
 
-    /// Gives `take` what each [`Courier`] brings, in its order, for as long as the process lives.
+    /// Gives `take` what each [`Courier`] brings, in its order, for as long as the process lives. It must not block.
     pub fn receive(
         &self,
         own: WorkerId,
         service: Service,
         take: impl Fn(WorkerId, Vec<u8>) + Send + Sync + 'static,
     ) -> io::Result<()> {
-        desk::listen(&desk::address(self.run, own, service)?, move |socket| {
-            let mut socket = BufReader::new(socket);
-            let mut next = || {
-                let mut len = [0; 8];
-                socket.read_exact(&mut len)?;
-                let mut message = vec![0; u64::from_le_bytes(len) as usize];
-                socket.read_exact(&mut message).map(|()| message)
-            };
-            let sender = postcard::from_bytes(&next()?).map_err(io::Error::other)?;
-            loop {
-                take(sender, next()?);
+        let take = Arc::new(take);
+        local::listen(&desk::address(self.run, own, service)?, move |socket, _| {
+            let (mut socket, take) = (BufReader::new(socket), take.clone());
+            async move {
+                let sender = postcard::from_bytes(&next_message(&mut socket).await?).map_err(io::Error::other)?;
+                loop {
+                    take(sender, next_message(&mut socket).await?);
+                }
             }
         })
     }
 }
 
+async fn next_message(socket: &mut BufReader<UnixStream>) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; socket.read_u64_le().await? as usize];
+    socket.read_exact(&mut message).await?;
+    Ok(message)
+}
+
 /// Takes messages to a service of a worker on another node, and never blocks. Those for a dead worker are dropped.
 #[derive(Debug)]
 pub struct Courier {
-    queue: mpsc::Sender<Vec<u8>>,
-    dismissed: Arc<AtomicBool>,
+    queue: mpsc::UnboundedSender<Vec<u8>>,
+    /// Dropping it ends the attempts to connect.
+    _wanted: oneshot::Sender<()>,
 }
 
 impl Courier {
-    pub fn new(network: &'static Network, own: WorkerId, peer: WorkerId, service: Service) -> io::Result<Self> {
-        let ((queue, messages), dismissed) = (mpsc::channel::<Vec<u8>>(), Arc::new(AtomicBool::new(false)));
-        let courier = Self { queue, dismissed: dismissed.clone() };
-        std::thread::Builder::new().name("courier".into()).spawn(move || {
-            let mut socket = loop {
-                match network.connect(peer, service, &dismissed) {
-                    Ok(Ok(socket)) => break socket,
-                    _ if dismissed.load(Ordering::Relaxed) => return,
-                    _ => std::thread::sleep(REDIAL),
+    pub fn new(network: &'static Network, own: WorkerId, peer: WorkerId, service: Service) -> Self {
+        let ((queue, mut messages), (wanted, dismissed)) = (mpsc::unbounded_channel::<Vec<u8>>(), oneshot::channel());
+        DESK.handle().spawn(async move {
+            let Some(Some(mut socket)) = unless(dismissed, dial(network, peer, service)).await else { return };
+            while let Some(message) = messages.recv().await {
+                if socket.write_all(&message).await.is_err() {
+                    return;
                 }
-            };
-            let _ = messages.iter().try_for_each(|message| socket.write_all(&message));
-        })?;
+            }
+        });
+        let courier = Self { queue, _wanted: wanted };
         courier.send(&own);
-        Ok(courier)
+        courier
     }
 
     pub fn send(&self, message: &impl Serialize) {
@@ -157,8 +168,18 @@ impl Courier {
     }
 }
 
-impl Drop for Courier {
-    fn drop(&mut self) {
-        self.dismissed.store(true, Ordering::Relaxed);
+async fn dial(network: &Network, peer: WorkerId, service: Service) -> Option<UnixStream> {
+    let mut retries = Retries::default();
+    loop {
+        match network.connect(peer, service).await {
+            Ok(socket) => return Some(socket),
+            Err(error) if lacks_descriptors(&error) => {
+                if !retries.pause().await {
+                    shortage::fail_run(shortage::failed(format_args!("cannot link to {peer}"), &error));
+                    return None;
+                }
+            }
+            Err(_) => tokio::time::sleep(REDIAL).await,
+        }
     }
 }

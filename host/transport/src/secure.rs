@@ -20,6 +20,8 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 
+use crate::shortage::Retries;
+
 const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_SHA256";
 const TAG: usize = 16;
 /// A public key and a tag.
@@ -31,9 +33,6 @@ pub const FRAME: usize = u16::MAX as usize - TAG;
 const BACKLOG: u32 = 4096;
 /// Callers that have yet to prove themselves hold no more descriptors than this.
 const MOST_STRANGERS: usize = 128;
-/// A listener that has no descriptor for a caller tries again after a pause, this many times in a row.
-const RETRIES: usize = 20;
-const PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Secret([u8; 32]);
@@ -151,7 +150,7 @@ impl Channel {
         crate::keepalive::while_writing(self.reader.socket.as_ref(), fence)
     }
 
-    /// For bytes that are not to be encrypted.
+    /// For bytes that go in the clear, or under a cipher of their own.
     pub fn into_socket(self) -> TcpStream {
         self.reader.socket.reunite(self.writer.socket).expect("the halves are of one socket")
     }
@@ -181,15 +180,28 @@ pub async fn serve(
     patience: Duration,
     take: impl Fn(io::Result<(Channel, Vec<u8>)>) + Send + Sync + 'static,
 ) -> io::Error {
-    let (room, take) = (Arc::new(Semaphore::new(MOST_STRANGERS)), Arc::new(take));
+    serve_on(&listener, secret, patience, Arc::new(take)).await
+}
+
+/// The same, but the port stays open afterwards.
+pub(crate) async fn serve_on(
+    listener: &TcpListener,
+    secret: Secret,
+    patience: Duration,
+    take: Arc<impl Fn(io::Result<(Channel, Vec<u8>)>) + Send + Sync + 'static>,
+) -> io::Error {
+    let room = Arc::new(Semaphore::new(MOST_STRANGERS));
     loop {
         let place = room.clone().acquire_owned().await.expect("the semaphore is never closed");
-        let (take, mut retries) = (take.clone(), 0..RETRIES);
+        let (take, mut retries) = (take.clone(), Retries::default());
         let socket = loop {
             match listener.accept().await {
                 Ok((socket, _)) => break socket,
-                Err(_) if retries.next().is_some() => tokio::time::sleep(PAUSE).await,
-                Err(error) => return error,
+                Err(error) => {
+                    if !retries.pause().await {
+                        return error;
+                    }
+                }
             }
         };
         tokio::spawn(async move {

@@ -28,12 +28,18 @@ pub(crate) struct Kit {
 }
 
 pub(crate) trait Transport: Send + Sync {
-    /// Answers a peer's [`Desk::ask`], on a thread of its own.
+    /// Answers a peer's [`Desk::ask`], on one of a few threads that all peers share. It may block, but may wait for
+    /// a peer only briefly.
     fn answer(&self, question: &Question) -> Result<Answer>;
 
     /// A peer's process is gone for certain. Ends its two-sided transfers, and lets go of all that belongs to it
     /// once the pulls under way have ended. It may block.
     fn forget(&self, peer: WorkerId);
+
+    /// Whether forgetting one peer may wait until another is being forgotten, so that they cannot share threads.
+    fn forgets_in_parallel(&self) -> bool {
+        false
+    }
 }
 
 /// The receiver reads, and the source's actors take no part (rule 10).

@@ -6,11 +6,12 @@
 use std::collections::BTreeSet;
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdt_transport::network::{self, Destination, check_user};
+use rdt_transport::network::{self, Destination, NO_DESCRIPTOR, Retries, TAKEN, check_user, lacks_descriptors};
 use rdt_transport::secure::{Channel, FRAME, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
@@ -23,6 +24,9 @@ use super::protocol::Greeting;
 const REDIAL: Duration = Duration::from_millis(100);
 /// More than a jumbo frame. Where two ends disagree about the MTU, small packets pass and tensors do not.
 const LARGE_BEAT: usize = 10_000;
+
+/// This node's own lack, which says nothing about another node.
+struct NoDescriptor;
 
 pub(super) struct Gateway {
     run: u128,
@@ -47,18 +51,30 @@ impl Gateway {
         let listener = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
         listener.set_nonblocking(true)?;
         let listener = UnixListener::from_std(listener)?;
+        let spare = listener.as_fd().try_clone_to_owned()?;
         door.runs.lock().insert(run.to_string());
         let (events, tethered) = (door.events.0.clone(), Mutex::default());
         let gateway = Arc::new(Self { run, node, doors, secret, silence, events, tethered });
-        tokio::spawn(async move {
-            loop {
-                match listener.accept().await {
-                    Ok((socket, _)) => drop(tokio::spawn(gateway.clone().let_out(socket))),
-                    Err(_) => sleep(REDIAL).await,
-                }
-            }
-        });
+        tokio::spawn(gateway.serve(listener, spare));
         Ok(())
+    }
+
+    /// `spare` is given up for a moment when there is no other descriptor with which to tell a caller so.
+    async fn serve(self: Arc<Self>, listener: UnixListener, spare: OwnedFd) {
+        let (mut spare, mut retries) = (Some(spare), Retries::default());
+        loop {
+            if let Ok((socket, _)) = listener.accept().await {
+                retries = Retries::default();
+                tokio::spawn(self.clone().let_out(socket));
+            } else if !retries.pause().await {
+                drop(spare.take());
+                while let Ok(socket) = rustix::net::accept_with(&listener, rustix::net::SocketFlags::CLOEXEC) {
+                    let _ = rustix::net::send(socket, &[NO_DESCRIPTOR], rustix::net::SendFlags::NOSIGNAL);
+                }
+                spare = listener.as_fd().try_clone_to_owned().ok();
+                sleep(REDIAL).await;
+            }
+        }
     }
 
     async fn let_out(self: Arc<Self>, mut socket: UnixStream) -> io::Result<()> {
@@ -70,35 +86,51 @@ impl Gateway {
             let gateway = self.clone();
             tokio::spawn(async move {
                 let greeting = Greeting::Tether { from: gateway.node, run: gateway.run.to_string() };
-                if let Some((channel, _)) = gateway.call(to.node, greeting).await {
-                    hold(channel, to.node, gateway.silence, gateway.events.clone());
+                match gateway.call(to.node, greeting).await {
+                    Ok(Some((channel, _))) => hold(channel, to.node, gateway.silence, gateway.events.clone()),
+                    Ok(None) => {}
+                    // The next connection tries again.
+                    Err(NoDescriptor) => _ = gateway.tethered.lock().remove(&to.node),
                 }
             });
         }
         let greeting = Greeting::Tunnel { from: self.node, run: self.run.to_string(), to };
-        if let Some((channel, _)) = self.call(to.node, greeting).await.filter(|(_, taken)| !taken.is_empty()) {
-            // A worker that has given up is told nothing, and its tunnel still ends in order.
-            let _ = socket.write_u8(0).await;
-            splice(socket, channel, to.node, self.silence, &self.events);
+        match self.call(to.node, greeting).await {
+            Ok(Some((channel, answer))) if answer == [TAKEN] => {
+                // A worker that has given up is told nothing, and its tunnel still ends in order.
+                let _ = socket.write_u8(TAKEN).await;
+                splice(socket, channel, to.node, self.silence, &self.events);
+                Ok(())
+            }
+            Ok(Some((_, answer))) => socket.write_all(&answer).await,
+            Ok(None) => Ok(()),
+            Err(NoDescriptor) => socket.write_u8(NO_DESCRIPTOR).await,
         }
-        Ok(())
     }
 
     /// A door drops a caller that is slow, as all are in a partition, so only a refusal is final.
-    async fn call(&self, node: u32, greeting: Greeting) -> Option<(Channel, Vec<u8>)> {
+    async fn call(&self, node: u32, greeting: Greeting) -> Result<Option<(Channel, Vec<u8>)>, NoDescriptor> {
         let attempts = async {
+            let mut retries = Retries::default();
             loop {
                 let socket = TcpStream::connect(self.doors[node as usize]);
                 match async { door::knock(socket.await?, self.secret, &greeting).await }.await {
-                    Ok(answer) => return Some(answer),
-                    Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return None,
+                    Ok(answer) => return Ok(Some(answer)),
+                    Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
+                    Err(error) if lacks_descriptors(&error) => {
+                        if !retries.pause().await {
+                            return Err(NoDescriptor);
+                        }
+                    }
                     Err(_) => sleep(REDIAL).await,
                 }
             }
         };
-        let answer = timeout(self.silence, attempts).await.ok().flatten();
-        answer.is_none().then(|| self.events.send(Event::Unreachable(node)));
-        answer
+        let answer = timeout(self.silence, attempts).await.unwrap_or(Ok(None))?;
+        if answer.is_none() {
+            self.events.send(Event::Unreachable(node));
+        }
+        Ok(answer)
     }
 }
 
@@ -116,17 +148,17 @@ pub(super) fn hold(Channel { mut reader, mut writer }: Channel, peer: u32, silen
     });
 }
 
-/// The far end of a tunnel. Its first frame is empty if the worker is not there.
+/// The far end of a tunnel. Its first frame holds the caller's first byte, if there is to be one.
 pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, silence: Duration, events: Events) {
     let run = run.parse().unwrap_or_default();
     tokio::spawn(async move {
-        let connect = move || {
-            let socket = std::os::unix::net::UnixStream::connect_addr(&to.socket(run)?)?;
-            check_user(&socket).and_then(|()| socket.set_nonblocking(true)).map(|()| socket)
+        let socket = network::connect(&to.socket(run)?).await;
+        let answer: &[u8] = match &socket {
+            Ok(_) => &[TAKEN],
+            Err(error) if lacks_descriptors(error) => &[NO_DESCRIPTOR],
+            Err(_) => &[],
         };
-        // A frozen worker's queue of callers can be full.
-        let socket = tokio::task::spawn_blocking(connect).await?.and_then(UnixStream::from_std);
-        channel.writer.send(if socket.is_ok() { &[0] } else { &[] }).await?;
+        channel.writer.send(answer).await?;
         socket.map(|socket| splice(socket, channel, from, silence, &events))
     });
 }

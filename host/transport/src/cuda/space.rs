@@ -90,7 +90,11 @@ impl Space {
         let mut raw: c_int = -1;
         // SAFETY: slabs last as long as `self`. For this handle type, the driver writes a new descriptor to `raw`.
         let descriptor = unsafe {
-            call!(cuMemExportToShareableHandle((&raw mut raw).cast(), handle, DESCRIPTOR, 0))?;
+            if let Err(failure) = call!(cuMemExportToShareableHandle((&raw mut raw).cast(), handle, DESCRIPTOR, 0)) {
+                // The driver's code does not tell a lack of descriptors from other causes.
+                crate::shortage::require_descriptors("the CUDA driver", 1)?;
+                return Err(failure.into());
+            }
             OwnedFd::from_raw_fd(raw)
         };
         // A child that inherited the descriptor would keep the slab's memory alive.

@@ -16,6 +16,7 @@ use rdt_core::{Error, Kind, Result};
 
 use super::Hardware;
 use crate::device::Stream;
+use crate::shortage;
 
 /// Files and copies between pools pass through a buffer of this size, so a model is never in memory twice.
 const STAGE: u64 = 1 << 20;
@@ -94,6 +95,15 @@ impl Executor {
         .map(|()| Output::Nothing)
     }
 
+    /// Runs the work, and waits until it has ended, or after an error until it can touch no memory.
+    pub fn run_to_end(&mut self, work: Work, aborted: &AtomicBool) -> Result<Output> {
+        let memory = self.memory(&work);
+        let queued = self.run(work, aborted);
+        let drained = self.streams.get_mut(&memory).map_or(Ok(()), |stream| stream.drain());
+        let output = queued?;
+        drained.map(|()| output)
+    }
+
     /// Waits until none of the work queued here can touch memory.
     pub fn drain(&mut self) {
         for (memory, stream) in &mut self.streams {
@@ -128,6 +138,9 @@ impl Executor {
 }
 
 fn file_error(span: &FileSpan, error: &io::Error) -> Error {
+    if shortage::lacks_descriptors(error) {
+        return shortage::failed(format_args!("cannot open {}", span.shown), error);
+    }
     Kind::Io.error(error.to_string()).about(&span.shown)
 }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rdt_core::id::WorkId;
 use rdt_core::work::{Memory, Output, StreamId, Work};
-use rdt_core::{Error, Kind, Result};
+use rdt_core::{Error, Result};
 
 use super::executor::Executor;
 use super::{Hardware, News, Outlet};
@@ -44,7 +44,7 @@ impl Lane {
         };
         match std::thread::Builder::new().name("lane".into()).spawn(move || runner.serve(&queue)) {
             Ok(_) => Ok(Self { jobs, outstanding: 0, dismissed: false }),
-            Err(error) => Err(Kind::Device.error(format!("cannot start a thread for a stream: {error}"))),
+            Err(error) => Err(super::no_thread(&error)),
         }
     }
 

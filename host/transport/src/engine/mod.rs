@@ -2,9 +2,11 @@
 //!
 //! Each stream gets a thread, its *lane*, when it first needs one. Small work on host memory skips the lane if
 //! the lane is idle, because waking a thread would take longer than the work. Two-sided transports have their own.
+//! The streams of which there is one for each peer [share a few threads](shared).
 
 mod executor;
 mod lane;
+mod shared;
 
 use std::collections::{BTreeMap, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,14 +17,17 @@ use lane::Lane;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Output, Passage, SLAB_GRAIN, StreamId, TransportId, Work};
-use rdt_core::{Kind, Result};
+use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
+use shared::{Runner, SharedLanes};
 
 use crate::cpu::Cpu;
 use crate::cuda::{Cuda, ordinal_of};
 use crate::desk::{self, Desk, Question};
 use crate::device::Device;
 use crate::network::Network;
+use crate::reactor::DESK;
+use crate::shortage;
 use crate::transport::{Half, Kit, OneSided, Open, Registration, Side, Transport, TwoSided};
 
 /// Work up to this cost, in bytes, runs on the worker's own thread.
@@ -109,6 +114,8 @@ pub enum News {
     Ended(WorkId, Result<Output>),
     /// The way that a transport's library has taken.
     Path(TransportId, String),
+    /// The run must end with this error, or a peer would wait for ever.
+    Failed(Error),
 }
 
 /// How other threads hand in their news, each with the stream of its lane if it has one.
@@ -126,10 +133,30 @@ impl Outlet {
     }
 }
 
+fn no_thread(error: &std::io::Error) -> Error {
+    Kind::Device.error(format!("cannot start a thread for a stream: {error}"))
+}
+
+fn shared_lanes(name: &'static str, hardware: &Arc<Hardware>, outlet: &Outlet) -> Arc<SharedLanes> {
+    let (hardware, outlet) = (hardware.clone(), outlet.clone());
+    let new_runner = move || -> Runner {
+        let mut executor = Executor::new(hardware.clone());
+        Box::new(move |work, stop| executor.run_to_end(work, stop))
+    };
+    SharedLanes::new(name, new_runner, move |id, result| outlet.send(None, News::Ended(id, result)))
+}
+
 pub struct Engine {
     hardware: Arc<Hardware>,
     inline: Executor,
     lanes: HashMap<StreamId, Lane>,
+    /// For peers' one-sided writes.
+    inbound: Arc<SharedLanes>,
+    /// For letting go of dead peers, which may wait for the whole device.
+    unmapping: Arc<SharedLanes>,
+    /// The stream of each piece of work in those two, and how many pieces each stream has there.
+    shared: HashMap<WorkId, StreamId>,
+    shared_counts: HashMap<StreamId, usize>,
     /// The flag of each piece of work in a lane.
     aborted: HashMap<WorkId, Arc<AtomicBool>>,
     finished: VecDeque<(WorkId, Result<Output>)>,
@@ -147,6 +174,10 @@ impl Engine {
         let (own, &Setup { run, worker, network, .. }) = (setup.pools[0].memory, setup);
         let (sender, news) = mpsc::channel();
         let outlet = Outlet { news: sender, wake };
+        let no_socket = |error| shortage::failed("cannot open a socket for its peers", &error);
+        DESK.start().map_err(no_socket)?;
+        let failures = outlet.clone();
+        shortage::on_run_failure(move |error| failures.send(None, News::Failed(error.about(worker))));
         let open = |(id, it): (u8, &&Registration)| {
             let outlet = outlet.clone();
             let tell_path = Arc::new(move |path| outlet.send(None, News::Path(TransportId(id), path)));
@@ -162,11 +193,14 @@ impl Engine {
         let clerk = move |name: &str, question: &Question| {
             by_name[name].as_ref().expect("a peer asks about a transport that both have").either().answer(question)
         };
-        desk::serve(run, worker, Arc::new(clerk))
-            .map_err(|error| Kind::Device.error(format!("cannot open a socket for its peers: {error}")))?;
+        desk::serve(run, worker, Arc::new(clerk)).map_err(no_socket)?;
         let hardware = Arc::new(Hardware { worker, own, devices, transports, hurried: false.into() });
         Ok(Self {
             inline: Executor::new(hardware.clone()),
+            inbound: shared_lanes("inbound", &hardware, &outlet),
+            unmapping: shared_lanes("unmap", &hardware, &outlet),
+            shared: HashMap::new(),
+            shared_counts: HashMap::new(),
             hardware,
             lanes: HashMap::new(),
             aborted: HashMap::new(),
@@ -183,8 +217,12 @@ impl Engine {
             Work::Receive(passage) => return self.post(id, Side::Receive, passage),
             work => work,
         };
-        if self.lanes.get(&stream).is_none_or(Lane::is_idle) && self.is_small(&work) {
+        let is_idle = self.lanes.get(&stream).is_none_or(Lane::is_idle) && !self.shared_counts.contains_key(&stream);
+        if is_idle && self.is_small(&work) {
             return self.finished.push_back((id, self.inline.run(work, &AtomicBool::new(false))));
+        }
+        if let Some(lanes) = self.shared_lanes(stream) {
+            return self.share(&lanes, stream, id, work);
         }
         let lane = match self.lanes.entry(stream) {
             std::collections::hash_map::Entry::Occupied(lane) => lane.into_mut(),
@@ -196,6 +234,34 @@ impl Engine {
             }
         };
         lane.push((id, work, self.aborted.entry(id).or_default().clone()));
+    }
+
+    fn shared_lanes(&self, stream: StreamId) -> Option<Arc<SharedLanes>> {
+        match stream {
+            StreamId::Inbound(_) => Some(self.inbound.clone()),
+            StreamId::Link(_, transport) if !self.hardware.transport(transport).either().forgets_in_parallel() => {
+                Some(self.unmapping.clone())
+            }
+            _ => None,
+        }
+    }
+
+    fn share(&mut self, lanes: &Arc<SharedLanes>, stream: StreamId, id: WorkId, work: Work) {
+        let aborted = Arc::<AtomicBool>::default();
+        if let Err(error) = lanes.push(stream, id, work, aborted.clone()) {
+            return self.finished.push_back((id, Err(error)));
+        }
+        self.aborted.insert(id, aborted);
+        self.shared.insert(id, stream);
+        *self.shared_counts.entry(stream).or_default() += 1;
+    }
+
+    fn end_shared(&mut self, stream: StreamId, id: WorkId) {
+        self.aborted.remove(&id);
+        match self.shared_counts.get_mut(&stream) {
+            Some(count @ 2..) => *count -= 1,
+            _ => _ = self.shared_counts.remove(&stream),
+        }
     }
 
     fn post(&mut self, id: WorkId, side: Side, passage: Passage) {
@@ -214,6 +280,9 @@ impl Engine {
     /// A pull that has not begun, or waits for its peer, ends soon. Bytes that are moving go on to their end.
     pub fn abort(&self, id: WorkId) {
         self.aborted.get(&id).into_iter().for_each(|aborted| aborted.store(true, Ordering::Relaxed));
+        if self.shared.contains_key(&id) {
+            self.inbound.heed_aborts();
+        }
     }
 
     /// Each stream's work ends in order, apart from the halves of two-sided transfers.
@@ -229,15 +298,18 @@ impl Engine {
                     self.lanes.remove(&stream);
                 }
             }
-            (None, News::Ended(..)) => self.halves -= 1,
-            (_, News::Path(..)) => {}
+            (None, News::Ended(id, _)) => match self.shared.remove(id) {
+                Some(stream) => self.end_shared(stream, *id),
+                None => self.halves -= 1,
+            },
+            (_, News::Path(..) | News::Failed(_)) => {}
         }
         Some(news)
     }
 
     /// Whether any other thread has work, and so wants a core.
     pub fn is_busy(&self) -> bool {
-        self.halves > 0 || !self.lanes.values().all(Lane::is_idle)
+        self.halves > 0 || !self.shared.is_empty() || !self.lanes.values().all(Lane::is_idle)
     }
 
     /// Whether the cores move the bytes. A GPU's threads only queue work and watch for its end.

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::{CString, c_int};
 use std::hash::{BuildHasher, RandomState};
 use std::ptr::{null, null_mut};
@@ -20,15 +21,17 @@ use super::batch::STAGE;
 use super::extent::{Extent, Piece};
 use super::gpu;
 use super::settings::Role;
-use crate::desk;
 use crate::device::Device;
 use crate::mapping::{Mapping, memory_file};
+use crate::{desk, shortage};
 
 /// A progress thread sleeps this long unless UCX wakes it. With 0 it would spin.
 const NAP_US: u64 = 100_000;
 /// A request is polled without a pause for this long, and then at intervals of a part of its age.
 const EAGER: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
+/// A request on a new connection waits for the peer's thread, which may need the core that polling would take.
+const CONNECTING_PAUSES: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
 const HINT: &str = "NIXL_LOG_LEVEL=WARN and UCX_LOG_LEVEL=warn show why";
 
 pub(super) type Devices = BTreeMap<Memory, Arc<dyn Device>>;
@@ -100,6 +103,8 @@ pub(super) struct Agent {
     extents: BTreeMap<Area, Extent>,
     /// How much of each other agent's memory this one has the keys for.
     known: BTreeMap<(CString, Memory), u64>,
+    /// Those that it has made a request to.
+    connected: RefCell<BTreeSet<CString>>,
 }
 
 // SAFETY: UCX's workers are made for use by any one thread at a time, and the type is not `Sync`.
@@ -107,6 +112,7 @@ unsafe impl Send for Agent {}
 
 impl Agent {
     pub fn start(role: Role, devices: &Devices) -> Result<Self> {
+        super::require_descriptors(0)?;
         let api = api::load(devices.contains_key(&Memory::Cuda))?;
         // A process id alone can come again, and a forked process has its parent's random keys.
         let name = format!("rdt-{:016x}", RandomState::new().hash_one(std::process::id()));
@@ -134,8 +140,8 @@ impl Agent {
             Owned::new("start UCX, which needs tcp or RDMA among its transports", create, api.destroy_backend)?;
             raw
         };
-        let (extents, known) = Default::default();
-        Ok(Self { raw, stage: None, devices: devices.clone(), api, name, extents, known })
+        let (extents, known, connected) = Default::default();
+        Ok(Self { raw, stage: None, devices: devices.clone(), api, name, extents, known, connected })
     }
 
     /// Registers the part of an area that is backed and not yet registered.
@@ -177,7 +183,7 @@ impl Agent {
             Some(stage) => stage,
             place => match memory_file("rdt-stage", STAGE).and_then(|file| Mapping::new(file, STAGE as usize, true)) {
                 Ok(stage) => place.insert(stage),
-                Err(error) => refuse!(Device, "cannot map a buffer for NIXL: {error}"),
+                Err(error) => return Err(shortage::failed("cannot map a buffer for NIXL", &error)),
             },
         };
         // SAFETY: the mapping lasts as long as `self`. A transfer that is cut short takes the agent with it, and a
@@ -195,6 +201,14 @@ impl Agent {
             libc::free(data);
             Ok(Offer { agent: self.name.clone(), metadata, extent })
         }
+    }
+
+    pub fn knows(&self, offer: &Offer) -> bool {
+        self.known.contains_key(&(offer.agent.clone(), offer.extent.memory))
+    }
+
+    pub fn connections(&self) -> usize {
+        self.known.len()
     }
 
     /// Connects to another agent, or takes in the stretches that it has added. It does not wait for that agent.
@@ -246,7 +260,9 @@ impl Agent {
             }
             let name = offer.agent.as_ptr();
             let create = |out| (api.create_xfer_req)(self.raw.0, operation, near.0, far.0, name, out, null_mut());
-            Ok(Request { api, agent: self.raw.0, raw: Owned::new("prepare a transfer", create, api.destroy_xfer_req)? })
+            let raw = Owned::new("prepare a transfer", create, api.destroy_xfer_req)?;
+            let connects = self.connected.borrow_mut().insert(offer.agent.clone());
+            Ok(Request { api, agent: self.raw.0, raw, connects })
         }
     }
 
@@ -266,13 +282,7 @@ impl Agent {
             if request.post()? {
                 return Ok(());
             }
-            desk::until(aborted, || {
-                match start.elapsed() {
-                    age if age < EAGER => std::thread::yield_now(),
-                    age => std::thread::sleep(LONGEST_PAUSE.min(age / 64)),
-                }
-                request.is_done().map(|done| done.then_some(())).transpose()
-            })?
+            desk::until(aborted, || request.wait_briefly(start).map(|done| done.then_some(())).transpose())?
         });
         let Err(error) = moved else { return Ok(self) };
         if area == Area::Pool(Memory::Cuda) {
@@ -289,6 +299,7 @@ pub(super) struct Request {
     api: &'static Api,
     agent: Handle,
     raw: Owned,
+    connects: bool,
 }
 
 impl Request {
@@ -296,6 +307,16 @@ impl Request {
     pub fn post(&mut self) -> Result<bool> {
         // SAFETY: the agent outlives the request.
         outcome(unsafe { (self.api.post_xfer_req)(self.agent, self.raw.0, null_mut()) })
+    }
+
+    /// Pauses, the longer the more time has passed since `start`. Gives whether it is done.
+    pub fn wait_briefly(&mut self, start: Instant) -> Result<bool> {
+        match start.elapsed() {
+            age if self.connects => std::thread::sleep((age / 2).clamp(CONNECTING_PAUSES[0], CONNECTING_PAUSES[1])),
+            age if age < EAGER => std::thread::yield_now(),
+            age => std::thread::sleep(LONGEST_PAUSE.min(age / 64)),
+        }
+        self.is_done()
     }
 
     pub fn is_done(&mut self) -> Result<bool> {

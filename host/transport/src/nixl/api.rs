@@ -125,9 +125,14 @@ fn describe(path: &Path) -> String {
     format!("{}{}", wheel().unwrap_or_default(), path.display())
 }
 
+static API: OnceLock<Result<Api, String>> = OnceLock::new();
+
+pub(super) fn is_loaded() -> bool {
+    API.get().is_some()
+}
+
 /// Loads the library at its first use. `with_gpu` says whether this process has a GPU's memory.
 pub(super) fn load(with_gpu: bool) -> Result<&'static Api> {
-    static API: OnceLock<Result<Api, String>> = OnceLock::new();
     let api = API.get_or_init(|| {
         settings::prepare_environment(with_gpu);
         NIXL.find(|path| {

@@ -28,7 +28,8 @@ impl Role {
     pub fn engine_config(self) -> CString {
         // `mm` cannot report a dead peer, and a killed process could leave its segments behind.
         // The cache of registrations needs the hooks that are turned off below.
-        let common = "NET_DEVICES=lo,TLS=^mm,RCACHE_ENABLE=n";
+        // With more threads than cores, one would spin for a lock whose holder is not running.
+        let common = "NET_DEVICES=lo,TLS=^mm,RCACHE_ENABLE=n,USE_MT_MUTEX=y";
         let own = match self {
             // These protocols emulate reads and writes with messages. UCX aborts a process that cannot reply to one
             // because the other end has gone. And a second attempt to connect could reach a port's next owner.

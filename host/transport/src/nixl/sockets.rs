@@ -1,86 +1,129 @@
 //! The source's part when UCX cannot read its memory: it packs what is asked for, and writes it to the receiver.
+//!
+//! A write moves on only while the receiver asks about it, so one that is frozen keeps no thread here.
+
+#![allow(unsafe_code)]
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::Walk;
 use rdt_core::work::Memory;
 use rdt_core::{Result, refuse};
+use serde::{Deserialize, Serialize};
 
-use super::agent::{Agent, Area, Devices, Offer, Operation};
+use super::agent::{Area, Devices, Offer, Operation, Request};
+use super::agents::{Agents, Lease};
 use super::extent::Piece;
 use super::settings::Role;
 use crate::device::Stream;
+use crate::transport::lost;
 
-/// The way to one inbox.
-struct Outbox {
-    /// Counts the receiver's inboxes for this source. It has given the earlier ones up.
-    serial: u64,
-    inbox: Offer,
-    ended: AtomicBool,
-    agent: Mutex<Option<Agent>>,
-    streams: Mutex<HashMap<Memory, Box<dyn Stream>>>,
+/// The longest that one question waits for its receiver to take the bytes.
+const SLICE: Duration = Duration::from_millis(50);
+
+/// What a receiver asks for, again and again until it has arrived.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Batch {
+    /// Counts the receiver's batches from this source, from 1. It has given the earlier ones up.
+    pub serial: u64,
+    pub inbox: Offer,
+    pub memory: Memory,
+    pub pieces: Vec<Piece>,
 }
 
-/// Each receiver has an agent to itself, so one that is frozen holds up no other. `None` is for a dead one.
+struct Write {
+    /// Dropped before its agent.
+    request: Request,
+    lease: Lease,
+}
+
+// SAFETY: the request is used only together with its agent, which any one thread may use.
+unsafe impl Send for Write {}
+
+/// One receiver's latest batch.
 #[derive(Default)]
-pub(super) struct Outboxes(Mutex<HashMap<WorkerId, Option<Arc<Outbox>>>>);
+struct Outbox {
+    serial: u64,
+    write: Option<Write>,
+}
+
+pub(super) struct Outboxes {
+    /// `None` for a dead receiver.
+    receivers: Mutex<HashMap<WorkerId, Option<Arc<Mutex<Outbox>>>>>,
+    writers: Agents,
+    /// The idle ones.
+    streams: Mutex<HashMap<Memory, Vec<Box<dyn Stream>>>>,
+}
 
 impl Outboxes {
-    /// Connects, and writes nothing: by the time that a frozen source gets to this, the inbox may be gone and its
-    /// port another's.
-    pub fn connect(&self, receiver: WorkerId, serial: u64, inbox: Offer, devices: &Devices) -> Result<()> {
-        let mut agent = Agent::start(Role::Initiator, devices)?;
-        agent.cover(Area::Stage)?;
-        agent.meet(&inbox)?;
-        let new = Outbox { serial, inbox, ended: false.into(), agent: Some(agent).into(), streams: Mutex::default() };
-        let mut outboxes = self.0.lock();
-        if outboxes.get(&receiver).is_none_or(|old| old.as_ref().is_some_and(|old| old.serial < serial)) {
-            let old = outboxes.insert(receiver, Some(Arc::new(new)));
-            drop(outboxes);
-            end(old.flatten());
-        }
-        Ok(())
+    pub fn new() -> Self {
+        Self { receivers: Mutex::default(), writers: Agents::new(Role::Initiator), streams: Mutex::default() }
     }
 
-    /// Returns once the pieces of the pool are in the inbox.
-    pub fn send(
-        &self,
-        receiver: WorkerId,
-        serial: u64,
-        pool: Memory,
-        pieces: &[Piece],
-        devices: &Devices,
-    ) -> Result<()> {
-        let outbox = self.0.lock().get(&receiver).cloned().flatten().filter(|outbox| outbox.serial == serial);
-        let Some((outbox, mut agent)) = outbox.and_then(|it| Some((it.clone(), it.agent.lock().take()?))) else {
-            refuse!(Device, "NIXL's connection to {receiver} has ended");
+    /// Takes the next step with a batch. Gives whether its pieces are in the inbox.
+    pub fn send(&self, receiver: WorkerId, batch: &Batch, devices: &Devices) -> Result<bool> {
+        let outbox = self.receivers.lock().entry(receiver).or_insert_with(|| Some(Arc::default())).clone();
+        let outbox = outbox.ok_or_else(|| lost(receiver))?;
+        let mut outbox = outbox.lock();
+        if batch.serial < outbox.serial {
+            refuse!(Device, "{receiver} has given this batch up");
+        }
+        if batch.serial > outbox.serial {
+            *outbox = Outbox { serial: batch.serial, write: None };
+        }
+        let (mut write, mut is_done) = match outbox.write.take() {
+            Some(write) => (write, false),
+            None => {
+                let mut lease = self.writers.take(receiver, devices)?;
+                if !lease.agent.knows(&batch.inbox) {
+                    // It writes only when asked again: by the time that a frozen source gets to this, the inbox may
+                    // be gone and its port another's.
+                    lease.agent.meet(&batch.inbox)?;
+                    self.writers.give_back(lease);
+                    return Ok(false);
+                }
+                let mut write = self.prepare(lease, batch, devices)?;
+                let is_done = write.request.post()?;
+                (write, is_done)
+            }
         };
-        let (mut streams, stage, mut len) = (outbox.streams.lock(), agent.stage()?, 0);
-        let stream = match streams.entry(pool) {
-            std::collections::hash_map::Entry::Occupied(stream) => stream.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => place.insert(devices[&pool].stream()?),
-        };
-        for piece in pieces {
+        let start = Instant::now();
+        while !is_done && start.elapsed() < SLICE {
+            is_done = write.request.wait_briefly(start)?;
+        }
+        if is_done {
+            drop(write.request);
+            self.writers.give_back(write.lease);
+        } else {
+            outbox.write = Some(write);
+        }
+        Ok(is_done)
+    }
+
+    fn prepare(&self, mut lease: Lease, batch: &Batch, devices: &Devices) -> Result<Write> {
+        lease.agent.cover(Area::Stage)?;
+        let idle = self.streams.lock().entry(batch.memory).or_default().pop();
+        let mut stream = idle.map_or_else(|| devices[&batch.memory].stream(), Ok)?;
+        let (stage, mut len) = (lease.agent.stage()?, 0);
+        for piece in &batch.pieces {
             len = piece.local + piece.len;
             let into = &mut stage[piece.local as usize..len as usize];
             stream.read(&Walk::contiguous(piece.remote, 0, piece.len), 0, into)?;
         }
+        self.streams.lock().entry(batch.memory).or_default().push(stream);
         let whole = [Piece { remote: 0, local: 0, len }];
-        let agent = agent.transfer(Operation::Write, Area::Stage, &outbox.inbox, &whole, &outbox.ended)?;
-        *outbox.agent.lock() = Some(agent);
-        Ok(())
+        // SAFETY: a `Write` drops its request first, and its agent is kept only after success.
+        let request = unsafe { lease.agent.request(Operation::Write, Area::Stage, &batch.inbox, &whole) }?;
+        Ok(Write { request, lease })
     }
 
     pub fn forget(&self, receiver: WorkerId) {
-        let old = self.0.lock().insert(receiver, None);
-        end(old.flatten());
+        let outbox = self.receivers.lock().insert(receiver, None);
+        drop(outbox);
+        self.writers.forget(receiver);
     }
-}
-
-fn end(outbox: Option<Arc<Outbox>>) {
-    outbox.into_iter().for_each(|outbox| outbox.ended.store(true, Ordering::Relaxed));
 }

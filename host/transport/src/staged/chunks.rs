@@ -7,13 +7,13 @@ use std::ops::Range;
 
 use rdt_core::tensor::{Axis, End, Walk};
 
-use super::ring::{SLOT, SLOTS};
+use super::ring::SLOTS;
 use crate::transport::Side;
 
 /// Each walk starts on a multiple of this, so that the odd size of one does not narrow a kernel's accesses to the next.
 const ALIGNMENT: u64 = 16;
-/// A quarter of the ring: each device copies one chunk and has another queued. At 50 GB/s it takes 80 us, against a
-/// few for the calls that queue it.
+/// A quarter of the ring: each device copies one chunk and has another queued. At 50 GB/s, that of a large ring takes
+/// 80 us, against a few for the calls that queue it.
 const LONGEST: u64 = SLOTS / 4;
 /// A shorter transfer is cut into this many, so that its two copies overlap too.
 const PARTS: u64 = 8;
@@ -25,17 +25,18 @@ pub(super) struct Cutter {
     begun: Option<(Walk, u64)>,
     /// The slots that are still to be cut.
     slots: Range<u64>,
+    slot_bytes: u64,
     longest: u64,
 }
 
 impl Cutter {
-    pub fn new(side: Side, walks: &[Walk], first_slot: u64) -> Self {
+    pub fn new(side: Side, walks: &[Walk], first_slot: u64, slot_bytes: u64) -> Self {
         let view = |walk: &Walk| if side == Side::Send { walk.clone().source() } else { walk.reversed().source() };
         let views = Vec::from_iter(walks.iter().filter(|walk| walk.bytes() > 0).map(view));
         let count =
-            views.iter().map(|view| view.bytes().next_multiple_of(ALIGNMENT)).sum::<u64>().div_ceil(SLOT).max(1);
+            views.iter().map(|view| view.bytes().next_multiple_of(ALIGNMENT)).sum::<u64>().div_ceil(slot_bytes).max(1);
         let longest = (count / PARTS).clamp(1, LONGEST);
-        Self { views: views.into_iter(), begun: None, slots: first_slot..first_slot + count, longest }
+        Self { views: views.into_iter(), begun: None, slots: first_slot..first_slot + count, slot_bytes, longest }
     }
 
     pub fn is_done(&self) -> bool {
@@ -52,8 +53,8 @@ impl Cutter {
     pub fn cut(&mut self) -> Vec<Walk> {
         let slots = self.next_slots();
         self.slots.start = slots.end;
-        let mut place = slots.start % SLOTS * SLOT;
-        let end = place + (slots.end - slots.start) * SLOT;
+        let mut place = slots.start % SLOTS * self.slot_bytes;
+        let end = place + (slots.end - slots.start) * self.slot_bytes;
         let mut walks = Vec::new();
         while place < end
             && let Some((view, at)) = self.begun.take().or_else(|| Some((self.views.next()?, 0)))

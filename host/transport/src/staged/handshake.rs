@@ -2,12 +2,14 @@
 //!
 //! Each attempt belongs to one transfer, which fails at both ends if the attempt does. The next one tries again.
 
-use rdt_core::Result;
+use rdt_core::{Kind, Result};
 use serde::{Deserialize, Serialize};
 
-use super::ring::Ring;
-use super::{End, failed_by, lost};
-use crate::desk::{self, Answer, Question};
+use super::end::End;
+use super::ring::{Budget, Ring};
+use super::{failed_by, lost, reactor};
+use crate::desk::{Answer, Question};
+use crate::shortage::{self, PAUSE, Retries};
 use crate::transport::{Half, Side};
 
 /// Each has the number of its attempt, since it may arrive late or twice.
@@ -17,17 +19,19 @@ enum Request {
     Verdict(u64, Result<()>),
 }
 
-/// What the sender's thread is told of a request.
+/// What the sender's task is told of a request.
 pub(super) enum Step {
     Offered(u64, Ring),
     Verdict(u64, Result<()>),
 }
 
-pub(super) fn hear(question: &Question) -> Result<(Step, Answer)> {
+pub(super) fn hear(question: &Question, budget: &Budget) -> Result<(Step, Answer)> {
     Ok(match question.read() {
         Request::Ring(attempt) => {
-            let file = Ring::file()?;
-            (Step::Offered(attempt, Ring::map(&file, Side::Send)?), Answer::new(&(), Some(file)))
+            let _entered = reactor(Side::Send).enter();
+            let (ring, descriptors) = Ring::create(budget)?;
+            let answer = Answer::new(&ring.slot_bytes, descriptors);
+            (Step::Offered(attempt, ring), answer)
         }
         Request::Verdict(attempt, verdict) => (Step::Verdict(attempt, verdict), Answer::new(&(), None)),
     })
@@ -35,52 +39,65 @@ pub(super) fn hear(question: &Question) -> Result<(Step, Answer)> {
 
 impl End {
     /// The ring, and the first half to use it. `None` if the peer was forgotten before that.
-    pub(super) fn shake_hands(&self) -> Option<(Ring, Half)> {
-        (0..).zip(&self.halves).find_map(|(attempt, half)| {
+    pub(super) async fn shake_hands(&self) -> Option<(Ring, Half)> {
+        let mut attempt = 0;
+        loop {
+            let half = self.next(&self.halves).await?;
             let ring = match self.side {
-                Side::Send => self.await_verdict(attempt),
-                Side::Receive => self.ask_for_ring(attempt),
+                Side::Send => self.await_verdict(attempt).await,
+                Side::Receive => self.unless_forgotten(self.ask_for_ring(attempt)).await,
             };
+            let ring = ring.unwrap_or_else(|| Err(lost(self.peer)));
             let verdict = ring.as_ref().map(drop).map_err(Clone::clone);
             // A failure is reported first, because what caused it may also keep the verdict from getting through.
             let linked = match ring {
                 Ok(ring) => Some((ring, half)),
                 Err(error) => {
-                    (half.end)(Err(if self.is_forgotten() { lost(self.peer) } else { error }));
+                    (half.end)(Err(error));
                     None
                 }
             };
             if self.side == Side::Receive {
-                self.insist(&Request::Verdict(attempt, verdict));
+                self.unless_forgotten(self.insist(&Request::Verdict(attempt, verdict))).await;
             }
-            linked
-        })
-    }
-
-    fn ask_for_ring(&self, attempt: u64) -> Result<Ring> {
-        let answer = self.kit.desk.ask(self.peer, &Request::Ring(attempt), &self.forgotten)?;
-        Ring::map(&answer.descriptor()?, Side::Receive)
-    }
-
-    /// Repeats a request until the peer has heard it, or is forgotten.
-    fn insist(&self, request: &Request) {
-        while !self.is_forgotten() && self.kit.desk.ask(self.peer, request, &self.forgotten).is_err() {
-            std::thread::sleep(desk::GLANCE);
+            if linked.is_some() {
+                return linked;
+            }
+            attempt += 1;
         }
     }
 
-    fn await_verdict(&self, current: u64) -> Result<Ring> {
+    async fn ask_for_ring(&self, attempt: u64) -> Result<Ring> {
+        let answer = self.kit.desk.ask_async(self.peer, &Request::Ring(attempt)).await?;
+        Ring::join(answer.read(), answer.descriptors()?)
+    }
+
+    /// Repeats a request until the peer has heard it.
+    async fn insist(&self, request: &Request) {
+        let mut retries = Retries::default();
+        while let Err(error) = self.kit.desk.ask_async(self.peer, request).await {
+            if error.is(Kind::PeerLost) {
+                tokio::time::sleep(PAUSE).await;
+            } else if !retries.pause().await {
+                shortage::fail_run(error);
+                retries = Retries::default();
+            }
+        }
+    }
+
+    async fn await_verdict(&self, current: u64) -> Option<Result<Ring>> {
         let mut offered = None;
-        for step in &self.steps {
-            match step {
+        loop {
+            match self.next(&self.steps).await? {
                 Step::Offered(attempt, ring) if attempt == current => offered = Some(ring),
                 Step::Verdict(attempt, verdict) if attempt == current => {
-                    verdict.map_err(|error| failed_by(self.peer, error.message()))?;
-                    return Ok(offered.expect("the receiver has mapped a ring that was offered"));
+                    return Some(match verdict {
+                        Ok(()) => Ok(offered.expect("the receiver has mapped a ring that was offered")),
+                        Err(error) => Err(failed_by(self.peer, error.message())),
+                    });
                 }
                 _ => {}
             }
         }
-        Err(lost(self.peer))
     }
 }

@@ -1,8 +1,10 @@
 //! `host`: the sender's device copies into a ring in shared host memory, while the receiver's copies out of it.
 //!
-//! Each direction of each pair has a ring, and a thread at either end, so a frozen peer holds up only its own pair.
+//! Each direction of each pair has a ring, and a task at either end, so a frozen peer holds up only its own pair. One
+//! thread runs all of a worker's sends, and another its receives.
 
 mod chunks;
+mod end;
 mod handshake;
 mod pump;
 mod ring;
@@ -10,19 +12,20 @@ mod ring;
 mod tests;
 
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
-use std::thread::JoinHandle;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
 use rdt_core::{Error, Kind, Result};
+use tokio::task::JoinHandle;
 
-use self::handshake::Step;
+use self::end::End;
 use self::pump::Pump;
+use self::ring::Budget;
 use crate::desk::{Answer, Question};
+use crate::reactor::Reactor;
 use crate::transport::lost;
 use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided};
 
@@ -36,31 +39,25 @@ pub(crate) const HOST: Registration = Registration {
         Memory::Host => trial.plain_copy(),
         Memory::Cuda => crate::cuda::pinned_copy(trial),
     },
-    open: Open::TwoSided(|kit| Arc::new(Staged { kit, peers: Mutex::default() })),
+    open: Open::TwoSided(|kit| Staged::open(kit)),
 };
+
+// Each has a helper that pins rings.
+static SENDS: Reactor = Reactor::new("host-send", 1);
+static RECEIVES: Reactor = Reactor::new("host-recv", 1);
 
 struct Staged {
     kit: Kit,
+    budget: Budget,
     /// `None` for a dead peer.
     peers: Mutex<HashMap<WorkerId, Option<HashMap<Side, Link>>>>,
 }
 
 /// One direction of a pair, as other threads see it.
 struct Link {
-    halves: mpsc::Sender<Half>,
-    steps: mpsc::Sender<Step>,
-    forgotten: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
-}
-
-/// The same, as its own thread sees it. Both channels close when the peer is forgotten.
-struct End {
-    kit: Kit,
-    peer: WorkerId,
-    side: Side,
-    halves: mpsc::Receiver<Half>,
-    steps: mpsc::Receiver<Step>,
-    forgotten: Arc<AtomicBool>,
+    end: Arc<End>,
+    /// It ends when the peer is forgotten, and leaves its pump to be closed.
+    task: JoinHandle<Option<Pump>>,
 }
 
 /// What one end makes of the other's failure.
@@ -68,62 +65,65 @@ fn failed_by(peer: WorkerId, message: &str) -> Error {
     Kind::Device.error(format!("{peer} failed its half: {message}"))
 }
 
-impl Link {
-    fn start(kit: Kit, peer: WorkerId, side: Side) -> Self {
-        let ((halves, posted), (steps, heard)) = (mpsc::channel(), mpsc::channel());
-        let forgotten = Arc::<AtomicBool>::default();
-        let end = End { kit, peer, side, halves: posted, steps: heard, forgotten: forgotten.clone() };
-        // Without the thread, only this worker's end can tell the peer to stop waiting.
-        let thread = std::thread::Builder::new().name("staged".into()).spawn(move || end.serve());
-        Self { halves, steps, forgotten, thread: thread.expect("a worker can start a thread for a link") }
-    }
-
-    /// Returns once all its halves have ended.
-    fn close(self) {
-        let Self { halves, steps, forgotten, thread } = self;
-        forgotten.store(true, Ordering::Relaxed);
-        drop((halves, steps));
-        thread.join().expect("a link's thread does not panic");
-    }
+fn reactor(side: Side) -> tokio::runtime::Handle {
+    if side == Side::Send { SENDS.handle() } else { RECEIVES.handle() }
 }
 
-impl End {
-    fn serve(self) {
-        if let Some((ring, first)) = self.shake_hands() {
-            Pump::new(&self, ring).run(first);
-        }
-        self.halves.iter().for_each(|half| (half.end)(Err(lost(self.peer))));
+impl Link {
+    fn start(kit: Kit, peer: WorkerId, side: Side) -> Self {
+        let end = Arc::new(End::new(kit, peer, side));
+        let own = end.clone();
+        let task = reactor(side).spawn(async move {
+            let (ring, first) = own.shake_hands().await?;
+            Some(Pump::new(own, ring).run(first).await)
+        });
+        Self { end, task }
     }
 
-    fn is_forgotten(&self) -> bool {
-        self.forgotten.load(Ordering::Relaxed)
+    /// Returns once all its halves have ended. It waits for the device here, where that holds up no other link.
+    fn close(self) {
+        self.end.forget();
+        if let Some(pump) = reactor(self.end.side).block_on(self.task).expect("a link's task does not panic") {
+            pump.close();
+        }
+        while let Some(half) = self.end.halves.pop() {
+            (half.end)(Err(lost(self.end.peer)));
+        }
     }
 }
 
 impl Staged {
-    /// `None` if the peer is dead.
-    fn with_link<T>(&self, peer: WorkerId, side: Side, action: impl FnOnce(&Link) -> T) -> Option<T> {
+    fn open(kit: Kit) -> Arc<Self> {
+        Arc::new(Self { kit, budget: Budget::default(), peers: Mutex::default() })
+    }
+
+    /// Gives `item` to a link's end. If the peer is dead, it gives the item back.
+    fn deliver<T>(&self, peer: WorkerId, side: Side, item: T, push: impl FnOnce(&End, T)) -> Result<(), T> {
         let mut peers = self.peers.lock();
-        let links = peers.entry(peer).or_insert_with(|| Some(HashMap::new())).as_mut()?;
-        Some(action(links.entry(side).or_insert_with(|| Link::start(self.kit.clone(), peer, side))))
+        let Some(links) = peers.entry(peer).or_insert_with(|| Some(HashMap::new())) else { return Err(item) };
+        let link = links.entry(side).or_insert_with(|| Link::start(self.kit.clone(), peer, side));
+        push(&link.end, item);
+        link.end.wake();
+        Ok(())
     }
 }
 
 impl TwoSided for Staged {
     fn post(&self, half: Half) {
         let peer = half.passage.peer;
-        match self.with_link(peer, half.side, |link| link.halves.clone()) {
-            Some(halves) => halves.send(half).expect("a link's thread outlives its senders"),
-            None => (half.end)(Err(lost(peer))),
+        if let Err(half) = self.deliver(peer, half.side, half, |end, half| end.halves.push(half)) {
+            (half.end)(Err(lost(peer)));
         }
     }
 }
 
 impl Transport for Staged {
     fn answer(&self, question: &Question) -> Result<Answer> {
-        let (step, answer) = handshake::hear(question)?;
-        let sent = self.with_link(question.asker, Side::Send, |link| link.steps.send(step));
-        sent.map(|_| answer).ok_or_else(|| lost(question.asker))
+        let (step, answer) = handshake::hear(question, &self.budget)?;
+        match self.deliver(question.asker, Side::Send, step, |end, step| end.steps.push(step)) {
+            Ok(()) => Ok(answer),
+            Err(_) => Err(lost(question.asker)),
+        }
     }
 
     fn forget(&self, peer: WorkerId) {

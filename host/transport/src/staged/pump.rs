@@ -12,14 +12,16 @@ use rdt_core::work::Memory;
 use rdt_core::{Error, Result};
 
 use super::chunks::Cutter;
+use super::end::End;
 use super::ring::{Ring, SLOTS};
-use super::{End, failed_by, lost};
+use super::{failed_by, lost};
 use crate::device::{Pinned, Stream};
+use crate::reactor::unless;
 use crate::transport::{Half, Side};
 
 /// An event is polled without a pause for this long, which covers a chunk on a slow bus, and then at intervals.
-const EAGER: Duration = Duration::from_millis(1);
-const INTERVAL: Duration = Duration::from_micros(50);
+const EAGER: Duration = Duration::from_millis(10);
+const INTERVAL: Duration = Duration::from_millis(1);
 
 struct Transfer {
     end: Box<dyn FnOnce(Result<()>) + Send>,
@@ -42,8 +44,8 @@ struct Mover {
     ring: Arc<dyn Pinned>,
 }
 
-pub(super) struct Pump<'a> {
-    end: &'a End,
+pub(super) struct Pump {
+    end: Arc<End>,
     ring: Ring,
     movers: BTreeMap<Memory, Mover>,
     /// Those that have begun and not ended, oldest first, and how many came before them.
@@ -59,8 +61,8 @@ pub(super) struct Pump<'a> {
     sent: VecDeque<Chunk>,
 }
 
-impl<'a> Pump<'a> {
-    pub fn new(end: &'a End, ring: Ring) -> Self {
+impl Pump {
+    pub fn new(end: Arc<End>, ring: Ring) -> Self {
         Self {
             end,
             ring,
@@ -75,36 +77,61 @@ impl<'a> Pump<'a> {
         }
     }
 
-    /// Returns when the peer has been forgotten, and every half that was begun has ended.
-    pub fn run(mut self, first: Half) {
-        self.begin(first);
+    /// Returns when the peer has been forgotten.
+    pub async fn run(mut self, first: Half) -> Self {
+        self.begin(first).await;
         let mut progressed = Instant::now();
         while !self.end.is_forgotten() {
-            if self.cutting.is_none() {
-                let idle = self.transfers.is_empty();
-                let half = if idle { self.end.halves.recv().ok() } else { self.end.halves.try_recv().ok() };
-                half.into_iter().for_each(|half| self.begin(half));
+            if self.cutting.is_none()
+                && let Some(half) = self.end.halves.pop()
+            {
+                self.begin(half).await;
+                continue;
             }
             self.seen = self.ring.handed_over(self.seen);
             if self.take_back() | self.queue_chunk() | self.hand_over() {
                 progressed = Instant::now();
+                tokio::task::yield_now().await;
             } else if self.copying.is_empty() {
-                self.ring.wait(self.seen);
+                unless(self.end.woken(), self.ring.wait()).await;
             } else if progressed.elapsed() < EAGER {
                 std::thread::yield_now();
+                tokio::task::yield_now().await;
             } else {
-                std::thread::sleep(INTERVAL);
+                tokio::time::sleep(INTERVAL).await;
             }
         }
+        self
+    }
+
+    /// Ends every half that was begun. It may wait for the whole device.
+    pub fn close(mut self) {
         // Their memory is released as soon as they end (rule 4), and how the copies went no longer matters.
         self.movers.values_mut().for_each(|mover| _ = mover.stream.drain());
         self.transfers.into_iter().for_each(|transfer| (transfer.end)(Err(lost(self.end.peer))));
     }
 
-    fn begin(&mut self, Half { side, passage, end }: Half) {
+    async fn begin(&mut self, Half { side, passage, end }: Half) {
         let memory = if side == Side::Send { passage.from } else { passage.to };
-        self.cutting = Some((Cutter::new(side, &passage.walks, self.next_slot), memory));
-        self.transfers.push_back(Transfer { end, failure: None });
+        let failure = self.prepare(memory).await.err();
+        self.cutting = Some((Cutter::new(side, &passage.walks, self.next_slot, self.ring.slot_bytes), memory));
+        self.transfers.push_back(Transfer { end, failure });
+    }
+
+    /// Sees to it that the memory has a mover.
+    async fn prepare(&mut self, memory: Memory) -> Result<()> {
+        if self.movers.contains_key(&memory) {
+            return Ok(());
+        }
+        let (device, slots) = (self.end.kit.devices[&memory].clone(), self.ring.slots.clone());
+        let make = move || -> Result<_> { Ok(Mover { stream: device.stream()?, ring: device.pin(slots)? }) };
+        let mover = match memory {
+            Memory::Host => make(),
+            // It may wait for the whole card, which the other links need not.
+            Memory::Cuda => tokio::task::spawn_blocking(make).await.expect("pinning does not panic"),
+        };
+        self.movers.insert(memory, mover?);
+        Ok(())
     }
 
     fn failure(&mut self, transfer: u64) -> &mut Option<Error> {
@@ -159,11 +186,7 @@ impl<'a> Pump<'a> {
     }
 
     fn copy(&mut self, memory: Memory, walks: &[Walk]) -> Result<()> {
-        if !self.movers.contains_key(&memory) {
-            let device = &self.end.kit.devices[&memory];
-            self.movers.insert(memory, Mover { stream: device.stream()?, ring: device.pin(self.ring.slots.clone())? });
-        }
-        let Mover { stream, ring } = self.movers.get_mut(&memory).expect("it was just made");
+        let Mover { stream, ring } = self.movers.get_mut(&memory).expect("a transfer without one has failed");
         match self.end.side {
             Side::Send => stream.download(ring, walks)?,
             Side::Receive => stream.upload(ring, &Vec::from_iter(walks.iter().map(Walk::reversed)))?,

@@ -1,30 +1,44 @@
 //! The memory that two ends share: slots for the bytes, and a ledger of whose turn each slot is.
 //!
 //! Slots are numbered from the start of the link, and go round. The sender hands them over in order once they are
-//! filled, and the receiver hands them back in order once they are emptied.
+//! filled, and the receiver hands them back in order once they are emptied. Each then writes a byte to a socket, so
+//! that one thread can wait for many rings.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::ops::Range;
 use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
-use rdt_core::{Error, Kind, Result};
-use rustix::thread::futex;
+use rdt_core::{Error, Result};
+use rustix::net::SendFlags;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::desk::GLANCE;
 use crate::mapping::{Mapping, memory_file};
+use crate::shortage;
 use crate::transport::Side;
 
 /// Even the smallest transfer takes a slot, so there are many. A large one takes several at a time.
 pub(super) const SLOTS: u64 = 64;
-pub(super) const SLOT: u64 = 256 << 10;
-const BYTES: u64 = SLOTS * SLOT;
+pub(super) const LARGE_SLOT: u64 = 256 << 10;
+pub(super) const SMALL_SLOT: u64 = 16 << 10;
+/// For each sender: enough for the other cards of a machine. A GPU pins all of a ring, however little it carries.
+pub(super) const LARGE_RINGS: usize = 8;
+
+/// The large rings that a worker may still make.
+pub(super) struct Budget(Arc<Semaphore>);
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(LARGE_RINGS)))
+    }
+}
 
 #[repr(C)]
 struct Ledger {
-    /// For each side, how many slots it has handed to the other, modulo 2^32. The other sleeps on it.
+    /// For each side, how many slots it has handed to the other, modulo 2^32.
     counts: [Count; 2],
     /// Each belongs to the side whose turn its slot is.
     notes: [Note; SLOTS as usize],
@@ -42,23 +56,38 @@ struct Note {
 
 pub(super) struct Ring {
     pub slots: Arc<Mapping>,
+    pub slot_bytes: u64,
     ledger: Mapping,
     side: Side,
+    waker: tokio::net::UnixStream,
+    _budget: Option<OwnedSemaphorePermit>,
 }
 
 fn failed(error: io::Error) -> Error {
-    Kind::Device.error(format!("cannot set up the shared memory of a link: {error}"))
+    shortage::failed("cannot set up the shared memory of a link", &error)
 }
 
 impl Ring {
-    pub fn file() -> Result<OwnedFd> {
-        memory_file("rdt-ring", BYTES + size_of::<Ledger>() as u64).map_err(failed)
+    /// The sender's, and what the receiver needs to join it. Both must be made within their reactors.
+    pub fn create(budget: &Budget) -> Result<(Self, [OwnedFd; 2])> {
+        let permit = budget.0.clone().try_acquire_owned().ok();
+        let slot_bytes = if permit.is_some() { LARGE_SLOT } else { SMALL_SLOT };
+        let file = memory_file("rdt-ring", SLOTS * slot_bytes + size_of::<Ledger>() as u64).map_err(failed)?;
+        let (near, far) = UnixStream::pair().map_err(failed)?;
+        let ring = Self::map(&file, near, slot_bytes, Side::Send).map_err(failed)?;
+        Ok((Self { _budget: permit, ..ring }, [file, far.into()]))
     }
 
-    pub fn map(file: &OwnedFd, side: Side) -> Result<Self> {
+    pub fn join(slot_bytes: u64, [file, waker]: [OwnedFd; 2]) -> Result<Self> {
+        Self::map(&file, waker.into(), slot_bytes, Side::Receive).map_err(failed)
+    }
+
+    fn map(file: &OwnedFd, waker: UnixStream, slot_bytes: u64, side: Side) -> io::Result<Self> {
         // The receiver only reads, but not every card can pin memory that is mapped read-only.
-        let slots = Arc::new(Mapping::new(file, BYTES as usize, true).map_err(failed)?);
-        Ok(Self { slots, ledger: Mapping::at(file, BYTES, size_of::<Ledger>(), true).map_err(failed)?, side })
+        let slots = Arc::new(Mapping::new(file, (SLOTS * slot_bytes) as usize, true)?);
+        let ledger = Mapping::at(file, SLOTS * slot_bytes, size_of::<Ledger>(), true)?;
+        waker.set_nonblocking(true)?;
+        Ok(Self { slots, slot_bytes, ledger, side, waker: tokio::net::UnixStream::from_std(waker)?, _budget: None })
     }
 
     fn ledger(&self) -> &Ledger {
@@ -84,7 +113,8 @@ impl Ring {
         let len = note.text.iter().zip(text.bytes()).map(|(cell, byte)| cell.store(byte, Ordering::Relaxed)).count();
         note.len.store(len.max(failure.is_some().into()) as u8, Ordering::Relaxed);
         self.own_count().store(slots.end as u32, Ordering::Release);
-        futex::wake(self.own_count(), futex::Flags::empty(), 1).expect("the word is mapped and aligned");
+        // A full socket wakes the peer as well, and a closed one has no peer to wake.
+        _ = rustix::net::send(&self.waker, &[0], SendFlags::NOSIGNAL);
     }
 
     /// How many slots the peer has handed over, given an earlier answer.
@@ -99,10 +129,13 @@ impl Ring {
         (text.len() > 0).then(|| String::from_utf8_lossy(&Vec::from_iter(text)).into_owned())
     }
 
-    /// Sleeps while the peer has handed over just `seen` slots, for a [`GLANCE`] at most.
-    pub fn wait(&self, seen: u64) {
-        let longest = GLANCE.try_into().expect("a glance is short");
-        // Whatever ends the wait, the caller looks again.
-        _ = futex::wait(self.peer_count(), futex::Flags::empty(), seen as u32, Some(&longest));
+    /// Waits until the peer may have handed over more, and for ever if it has gone.
+    pub async fn wait(&self) {
+        _ = self.waker.readable().await;
+        match self.waker.try_read(&mut [0; 2 * SLOTS as usize]) {
+            Ok(1..) => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            _ => std::future::pending().await,
+        }
     }
 }

@@ -11,13 +11,13 @@ use rdt_core::work::{Memory, Passage, TransportId};
 use rdt_core::{Kind, Result};
 
 use super::Staged;
-use super::ring::{SLOT, SLOTS};
+use super::ring::{LARGE_RINGS, LARGE_SLOT, Ring, SLOTS, SMALL_SLOT};
 use crate::cpu::Cpu;
 use crate::desk::{self, Desk, Question};
 use crate::device::{Device, Stream};
 use crate::transport::{Half, Kit, Side, Transport, TwoSided};
 
-const RING: u64 = SLOTS * SLOT;
+const RING: u64 = SLOTS * LARGE_SLOT;
 const PATTERN: Pattern = Pattern { seed: 1, offset: 0 };
 
 struct Worker {
@@ -38,7 +38,7 @@ fn pair(sizes: [u64; 2]) -> [Worker; 2] {
         device.grow(size).unwrap();
         let (stream, desk) = (device.stream().unwrap(), Desk { run, worker: id, transport: "host", network: None });
         let kit = Kit { desk, devices: [(Memory::Host, device)].into(), tell_path: Arc::new(drop) };
-        let (transport, refusals) = (Arc::new(Staged { kit, peers: Default::default() }), Arc::<AtomicU32>::default());
+        let (transport, refusals) = (Staged::open(kit), Arc::<AtomicU32>::default());
         let (answering, left) = (Arc::downgrade(&transport), refusals.clone());
         let clerk =
             move |_: &str, question: &Question| match left
@@ -116,6 +116,33 @@ fn any_views_arrive_in_any_others_wherever_the_chunks_cut_them() {
         prop_assert_eq!(transfer(pair, &[&walks]), [[Ok(()), Ok(())]]);
         prop_assert!(pair[1].bytes(3 * PART) == expected);
     });
+}
+
+#[test]
+fn a_sender_with_many_peers_makes_small_rings_which_carry_any_size() {
+    let mut pair = pair([2 * RING; 2]);
+    let _entered = super::reactor(Side::Send).enter();
+    let create = || Ring::create(&pair[0].transport.budget).unwrap().0;
+    let mut others = Vec::from_iter((0..LARGE_RINGS).map(|_| create()));
+    assert!(others.iter().all(|ring| ring.slot_bytes == LARGE_SLOT));
+    assert_eq!(create().slot_bytes, SMALL_SLOT);
+    let results = transfer(&pair, &[&[span(5)], &[Walk::contiguous(5, 5, 2 * RING - 5)]]);
+    assert_eq!(results, [[Ok(()), Ok(())], [Ok(()), Ok(())]]);
+    others.pop();
+    assert_eq!(create().slot_bytes, LARGE_SLOT);
+    assert!(pair[1].stream.matches(&span(2 * RING), PATTERN).unwrap());
+}
+
+#[test]
+fn a_transfer_that_waits_for_its_peer_holds_up_no_other_link() {
+    let [stuck, healthy] = [(); 2].map(|()| pair([2 * RING; 2]));
+    transfer(&stuck, &[&[span(1)]]);
+    // All links of a process share its two threads.
+    let send = stuck[0].post(Side::Send, &stuck[1], &[span(2 * RING)]);
+    let receive = stuck[0].post(Side::Receive, &stuck[1], &[span(2 * RING)]);
+    assert_eq!(transfer(&healthy, &[&[span(2 * RING)]]), [[Ok(()), Ok(())]]);
+    assert!(send.try_recv().is_err() && receive.try_recv().is_err());
+    stuck[0].transport.forget(stuck[1].id);
 }
 
 #[test]

@@ -1,23 +1,24 @@
 //! How a receiver finds a sender, and how each makes sure of the other.
 //!
 //! Each listener has a secret of its own, which a receiver gets from its desk. The caller says who it is, the class,
-//! and how many of the link's transfers it is past. The listener answers with its own count.
+//! and how many of the link's transfers it is past. The listener answers with its own count, and with the
+//! key of [the records](super::records) if it will encrypt. All of that goes over the handshake's channel.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::atomic::AtomicBool;
+use std::sync::Arc;
 use std::time::Duration;
 
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
 use serde::{Deserialize, Serialize};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::give_up;
 use super::reactor::Class;
+use super::records::Key;
 use crate::desk::Desk;
 use crate::secure::{self, Channel, Secret};
+use crate::shortage;
 
 /// Port 0 has the kernel pick one.
 pub(super) const INTERFACE: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
@@ -39,12 +40,21 @@ pub(super) struct Call {
     pub peer: WorkerId,
     pub class: Class,
     passed: u64,
-    socket: std::net::TcpStream,
+    channel: Channel,
 }
 
-/// Blocks, for as long as the peer is frozen and `given_up` is not set.
-pub(super) fn locate(desk: Desk, peer: WorkerId, given_up: &AtomicBool) -> Result<Address> {
-    let mut address: Address = desk.ask(peer, &(), given_up)?.read();
+/// What a call gives both ends.
+#[derive(Debug)]
+pub(super) struct Connection {
+    pub socket: TcpStream,
+    /// The number of the first transfer that neither end is past.
+    pub first: u64,
+    pub key: Option<Key>,
+}
+
+/// Waits for as long as the peer is frozen.
+pub(super) async fn locate(desk: Desk, peer: WorkerId) -> Result<Address> {
+    let mut address: Address = desk.ask_async(peer, &()).await?.read();
     desk.network.into_iter().for_each(|network| address.socket.set_ip(network.host_of(peer)));
     Ok(address)
 }
@@ -59,8 +69,14 @@ pub(super) fn listen(desk: Desk, take: impl Fn(Call) + Send + Sync + 'static) ->
         Ok(call) => take(call),
         Err(error) => tracing::debug!(%error, "dropped a connection"),
     };
-    let serving = secure::serve(listener, address.secret, PATIENCE, take);
-    reactor.spawn(async { give_up("take a connection", serving.await) });
+    let take = Arc::new(take);
+    reactor.spawn(async move {
+        // A closed port would tell peers that this worker is dead.
+        loop {
+            let error = secure::serve_on(&listener, address.secret, PATIENCE, take.clone()).await;
+            shortage::fail_run(shortage::failed("tcp cannot take a connection", &error));
+        }
+    });
     Ok(address)
 }
 
@@ -68,24 +84,23 @@ impl Call {
     fn of((channel, greeting): (Channel, Vec<u8>)) -> io::Result<Self> {
         let (peer, class, passed): Greeting = postcard::from_bytes(&greeting).map_err(io::Error::other)?;
         let class = *Class::ALL.get(class).ok_or(io::ErrorKind::InvalidData)?;
-        Ok(Self { peer, class, passed, socket: channel.into_socket().into_std()? })
+        Ok(Self { peer, class, passed, channel })
     }
 
-    /// Gives the connection, on the caller's reactor, and the number of the first transfer that neither end is past.
-    pub async fn answer(self, passed: u64) -> io::Result<(TcpStream, u64)> {
-        let mut socket = TcpStream::from_std(self.socket)?;
-        socket.write_u64_le(passed).await?;
-        Ok((socket, passed.max(self.passed)))
+    /// The connection moves to the reactor that runs this.
+    pub async fn answer(mut self, passed: u64, key: Option<Key>) -> io::Result<Connection> {
+        let first = passed.max(self.passed);
+        self.channel.writer.send(&postcard::to_stdvec(&(first, &key)).expect("it can be encoded")).await?;
+        Ok(Connection { socket: TcpStream::from_std(self.channel.into_socket().into_std()?)?, first, key })
     }
 }
 
 impl Address {
-    /// The other end of [`Call::answer`], which gives the same.
-    pub async fn call(self, caller: WorkerId, class: Class, passed: u64) -> io::Result<(TcpStream, u64)> {
+    /// The other end of [`Call::answer`].
+    pub async fn call(self, caller: WorkerId, class: Class, passed: u64) -> io::Result<Connection> {
         let greeting = postcard::to_stdvec::<Greeting>(&(caller, class as usize, passed)).expect("it can be encoded");
-        let socket = TcpStream::connect(self.socket).await?;
-        let mut socket = Channel::call(socket, &self.secret, &greeting).await?.into_socket();
-        let first = socket.read_u64_le().await?.max(passed);
-        Ok((socket, first))
+        let mut channel = Channel::call(TcpStream::connect(self.socket).await?, &self.secret, &greeting).await?;
+        let (first, key) = postcard::from_bytes(&channel.reader.receive().await?).map_err(io::Error::other)?;
+        Ok(Connection { socket: channel.into_socket(), first, key })
     }
 }

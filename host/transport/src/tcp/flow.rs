@@ -6,24 +6,25 @@ use std::time::Duration;
 
 use rdt_core::work::Memory;
 use rdt_core::{Kind, Result, refuse};
-use tokio::net::TcpStream;
 
-use super::address::{self, Call};
+use super::address::{self, Call, Connection};
 use super::body::Body;
 use super::link::Link;
+use super::records::Key;
 use super::staged::Streams;
 use super::wire::{Fault, Header, Reader, Writer};
-use super::{PAUSE, RETRIES, broken, direct, give_up, staged};
+use super::{broken, direct, staged};
 use crate::desk::Desk;
 use crate::keepalive;
+use crate::shortage::{self, PAUSE, Retries};
 
 /// A listener drops a caller that is slow to speak, as one is that was frozen at that moment.
 const REDIALS: usize = 3;
 
 /// Ends with its connection. Later transfers wait for the receiver's next call.
-pub(super) async fn send(link: Arc<Link>, call: Call, streams: Arc<Streams>) {
-    let Ok((socket, first)) = call.answer(link.passed()).await else { return };
-    let mut writer = Writer::new(socket);
+pub(super) async fn send(link: Arc<Link>, call: Call, key: Option<Key>, streams: Arc<Streams>) {
+    let Ok(Connection { socket, first, key }) = call.answer(link.passed(), key).await else { return };
+    let mut writer = Writer::new(socket, key);
     loop {
         let body = Arc::new(link.next(first).await);
         if !end(&link, &body, send_one(&mut writer, &body, &streams).await) {
@@ -34,12 +35,12 @@ pub(super) async fn send(link: Arc<Link>, call: Call, streams: Arc<Streams>) {
 
 /// Goes on calling even with nothing queued, because only a call tells the sender which transfers have failed here.
 pub(super) async fn receive(link: Arc<Link>, desk: Desk, streams: Arc<Streams>) {
-    let mut retries = 0..RETRIES;
+    let mut retries = Retries::default();
     loop {
         match connect(&link, desk).await {
-            Ok((socket, first)) => {
-                retries = 0..RETRIES;
-                let mut reader = Reader::new(socket);
+            Ok(Connection { socket, first, key }) => {
+                retries = Retries::default();
+                let mut reader = Reader::new(socket, key);
                 loop {
                     let body = Arc::new(link.next(first).await);
                     if !end(&link, &body, receive_one(&mut reader, &body, &streams).await) {
@@ -47,27 +48,29 @@ pub(super) async fn receive(link: Arc<Link>, desk: Desk, streams: Arc<Streams>) 
                     }
                 }
             }
-            Err(error) if !error.is(Kind::PeerLost) && retries.next().is_none() => give_up("connect", error),
             Err(error) => {
                 link.fail_queued(&error);
-                tokio::time::sleep(PAUSE).await;
+                if error.is(Kind::PeerLost) {
+                    tokio::time::sleep(PAUSE).await;
+                } else if !retries.pause().await {
+                    shortage::fail_run(error);
+                    retries = Retries::default();
+                }
             }
         }
     }
 }
 
-async fn connect(link: &Arc<Link>, desk: Desk) -> Result<(TcpStream, u64)> {
+async fn connect(link: &Link, desk: Desk) -> Result<Connection> {
     let mut redials = 0..REDIALS;
     loop {
-        let asker = link.clone();
-        let located = tokio::task::spawn_blocking(move || address::locate(desk, asker.peer, &asker.closed));
-        let address = located.await.expect("a question does not panic")?;
+        let address = address::locate(desk, link.peer).await?;
         let patience = desk.network.map_or(Duration::MAX, |network| network.patience);
         match tokio::time::timeout(patience, address.call(desk.worker, link.class, link.passed())).await {
             Ok(Err(_)) if redials.next().is_some() => {}
             // The sender needs no such watch, since the receiver's next call takes its connection's place.
             Ok(outcome) => {
-                let watched = outcome.and_then(|call| keepalive::while_reading(&call.0, patience).map(|()| call));
+                let watched = outcome.and_then(|call| keepalive::while_reading(&call.socket, patience).map(|()| call));
                 return watched.map_err(|error| broken(link.peer, &error));
             }
             Err(_) => {

@@ -8,6 +8,7 @@ use proptest::sample::Index;
 use rdt_core::{Error, Kind};
 use tokio::io::AsyncReadExt;
 
+use super::records::Key;
 use super::wire::{Header, Reader, Writer};
 use crate::loopback::{dribble, pair, pieces, run};
 
@@ -30,12 +31,12 @@ fn transfers() -> impl Strategy<Value = Vec<Transfer>> {
     vec(transfer, 1..6)
 }
 
-async fn encoded(transfers: Vec<Transfer>) -> Vec<u8> {
+async fn encoded(transfers: Vec<Transfer>, key: Option<Key>) -> Vec<u8> {
     let ([near, mut far], mut bytes) = (pair().await, Vec::new());
     // An orderly end, so that no byte is lost.
     rustix::net::sockopt::set_socket_linger(&near, None).unwrap();
     tokio::spawn(async move {
-        let mut writer = Writer::new(near);
+        let mut writer = Writer::new(near, key);
         for Transfer { id, bytes, failure } in transfers {
             writer.begin(Header { transfer: id, bytes: bytes.len() as u64 });
             if failure.is_none() && !bytes.is_empty() {
@@ -56,9 +57,10 @@ async fn next(reader: &mut Reader, cut: Index) -> io::Result<Transfer> {
     Ok(Transfer { id: header.transfer, bytes, failure: reader.finish().await?.err() })
 }
 
-async fn decoded(bytes: Vec<u8>, pieces: Vec<usize>, cut: Index) -> Vec<Transfer> {
+async fn decoded(bytes: Vec<u8>, pieces: Vec<usize>, cut: Index, key: Option<Key>) -> Vec<Transfer> {
     let [near, far] = pair().await;
-    let (_sender, mut reader, mut transfers) = (tokio::spawn(dribble(near, bytes, pieces)), Reader::new(far), vec![]);
+    let (_sender, mut reader, mut transfers) =
+        (tokio::spawn(dribble(near, bytes, pieces)), Reader::new(far, key), vec![]);
     while let Ok(transfer) = next(&mut reader, cut).await {
         transfers.push(transfer);
     }
@@ -67,10 +69,25 @@ async fn decoded(bytes: Vec<u8>, pieces: Vec<usize>, cut: Index) -> Vec<Transfer
 
 proptest! {
     #[test]
-    fn any_split_gives_the_same_transfers(mut transfers in transfers(), pieces in pieces(), cut: Index) {
-        let found = run(async { decoded(encoded(transfers.clone()).await, pieces, cut).await });
+    fn any_split_gives_the_same_transfers(mut transfers in transfers(), pieces in pieces(), cut: Index, encrypted: bool) {
+        let key = encrypted.then(Key::random);
+        let bytes = run(encoded(transfers.clone(), key.as_ref().map(Key::twin)));
+        let found = run(decoded(bytes, pieces, cut, key));
         transfers.iter_mut().for_each(|transfer| transfer.bytes.truncate(TAKEN as usize));
         prop_assert!(found == transfers);
+    }
+
+    #[test]
+    fn a_changed_bit_under_encryption_leaves_only_the_transfers_before_it(
+        mut transfers in transfers(), place: Index, bit in 0..8u8, pieces in pieces(), cut: Index,
+    ) {
+        let key = Key::random();
+        let mut bytes = run(encoded(transfers.clone(), Some(key.twin())));
+        let place = place.index(bytes.len());
+        bytes[place] ^= 1 << bit;
+        let found = run(decoded(bytes, pieces, cut, Some(key)));
+        transfers.iter_mut().for_each(|transfer| transfer.bytes.truncate(TAKEN as usize));
+        prop_assert!(found.len() < transfers.len() && transfers.starts_with(&found));
     }
 
     #[test]
@@ -78,12 +95,12 @@ proptest! {
         transfers in transfers(), changes in vec(any::<(Index, bool, u8)>(), 1..6), pieces in pieces(), cut: Index,
     ) {
         let [whole, split] = run(async {
-            let mut bytes = encoded(transfers).await;
+            let mut bytes = encoded(transfers, None).await;
             for (place, early, byte) in changes {
                 let place = place.index(bytes.len().min(if early { 64 } else { usize::MAX }));
                 bytes[place] = byte;
             }
-            [decoded(bytes.clone(), Vec::new(), cut).await, decoded(bytes, pieces, cut).await]
+            [decoded(bytes.clone(), Vec::new(), cut, None).await, decoded(bytes, pieces, cut, None).await]
         });
         prop_assert!(whole == split);
     }

@@ -21,7 +21,7 @@ pub(super) struct Link {
     pub peer: WorkerId,
     pub class: Class,
     /// Changes only under the lock of `state`.
-    pub closed: AtomicBool,
+    closed: AtomicBool,
     state: Mutex<State>,
 }
 

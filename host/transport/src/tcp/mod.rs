@@ -9,27 +9,30 @@ mod flow;
 mod fuzz;
 mod link;
 mod reactor;
+mod records;
+mod socket;
 mod staged;
 #[cfg(test)]
 mod tests;
 mod wire;
 
 use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak};
-use std::time::Duration;
-use std::{fmt, io};
+use std::io;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
-use rdt_core::{Error, Kind, Result};
+use rdt_core::{Error, Result};
 
 use self::address::{Address, Call};
 use self::body::Body;
 use self::link::Link;
 use self::reactor::Class;
+use self::records::Key;
 use self::staged::Streams;
 use crate::desk::{Answer, Question};
+use crate::shortage;
 use crate::transport::lost;
 use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided};
 
@@ -43,10 +46,6 @@ pub(crate) const TCP: Registration = Registration {
     open: Open::TwoSided(|kit| Tcp::open(kit)),
 };
 
-/// What fails for want of a descriptor is tried again after a pause, up to this many times in a row.
-const RETRIES: usize = 20;
-const PAUSE: Duration = Duration::from_millis(100);
-
 type Links = HashMap<(Side, Class), Arc<Link>>;
 
 struct Tcp {
@@ -54,7 +53,7 @@ struct Tcp {
     kit: Kit,
     streams: Arc<Streams>,
     /// Where this worker listens, once a receiver has asked.
-    address: OnceLock<Address>,
+    address: Mutex<Option<Address>>,
     /// `None` for a dead peer.
     peers: Mutex<HashMap<WorkerId, Option<Links>>>,
 }
@@ -71,14 +70,8 @@ fn broken(peer: WorkerId, error: &io::Error) -> Error {
         BrokenPipe | ConnectionAborted | ConnectionRefused | ConnectionReset | NotConnected | UnexpectedEof => {
             lost(peer)
         }
-        _ => Kind::Device.error(format!("the connection to {peer} failed: {error}")),
+        _ => shortage::failed(format_args!("the connection to {peer} failed"), error),
     }
-}
-
-/// A worker that cannot connect cannot tell its peer so either. Only its death ends that peer's wait (rule 7).
-fn give_up(attempt: &str, error: impl fmt::Display) -> ! {
-    tracing::error!("tcp cannot {attempt}, so this worker must end: {error}. If it lacks files, raise `ulimit -n`");
-    std::process::abort()
 }
 
 impl Tcp {
@@ -87,7 +80,7 @@ impl Tcp {
             this: this.clone(),
             kit,
             streams: Arc::default(),
-            address: OnceLock::new(),
+            address: Mutex::default(),
             peers: Mutex::default(),
         })
     }
@@ -98,18 +91,23 @@ impl Tcp {
         Some(links.entry((side, class)).or_insert_with(|| Arc::new(Link::new(peer, class))).clone())
     }
 
-    fn listen(&self) -> Address {
-        *self.address.get_or_init(|| {
-            let this = self.this.clone();
-            address::listen(self.kit.desk, move |call| this.upgrade().map_or((), |tcp| tcp.take(call)))
-                .unwrap_or_else(|error| give_up("open a port", error))
-        })
+    fn listen(&self) -> Result<Address> {
+        let mut place = self.address.lock();
+        if let Some(address) = *place {
+            return Ok(address);
+        }
+        let this = self.this.clone();
+        match address::listen(self.kit.desk, move |call| this.upgrade().map_or((), |tcp| tcp.take(call))) {
+            Ok(address) => Ok(*place.insert(address)),
+            Err(error) => Err(shortage::failed(format_args!("{} cannot open a port", self.kit.desk.worker), &error)),
+        }
     }
 
     /// A receiver calls again only when it has given up its last connection, so the new one takes that one's place.
     fn take(&self, call: Call) {
         if let Some(link) = self.link(call.peer, Side::Send, call.class) {
-            link.drive(flow::send(link.clone(), call, self.streams.clone()));
+            let encrypts = self.kit.desk.network.is_some_and(|network| network.encrypts(call.peer));
+            link.drive(flow::send(link.clone(), call, encrypts.then(Key::random), self.streams.clone()));
         }
     }
 }
@@ -128,7 +126,7 @@ impl TwoSided for Tcp {
 
 impl Transport for Tcp {
     fn answer(&self, _question: &Question) -> Result<Answer> {
-        Ok(Answer::new(&self.listen(), None))
+        Ok(Answer::new(&self.listen()?, None))
     }
 
     fn forget(&self, peer: WorkerId) {

@@ -1,16 +1,18 @@
 //! The size classes, and the threads that serve each.
 
-use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use parking_lot::Mutex;
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 
-use super::give_up;
+use crate::reactor::Reactor;
 
 /// A thread fills about one connection, and memory is the limit before there are more.
 const MOST_BULK_THREADS: usize = 8;
+/// For each reactor, the threads that stage a GPU's memory: enough for both directions at once.
+const STAGERS: usize = 2;
+
+static SMALL: Reactor = Reactor::new("tcp", STAGERS);
+static BULK: [Reactor; MOST_BULK_THREADS] = [const { Reactor::new("tcp-bulk", STAGERS) }; _];
 
 /// Both ends know a transfer's size, so they agree on its class. A transfer waits only behind those of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -38,22 +40,11 @@ impl Class {
     ///
     /// Each is one thread, so a connection keeps to one core's caches instead of being stolen back and forth.
     pub fn reactor(self) -> Handle {
-        static RUNTIMES: Mutex<BTreeMap<usize, Runtime>> = Mutex::new(BTreeMap::new());
         static TURNS: AtomicUsize = AtomicUsize::new(0);
-        let (name, number) = if self == Self::Small {
-            ("tcp", 0)
-        } else {
-            let cores = std::thread::available_parallelism().map_or(1, usize::from);
-            ("tcp-bulk", 1 + TURNS.fetch_add(1, Ordering::Relaxed) % cores.min(MOST_BULK_THREADS))
-        };
-        let mut runtimes = RUNTIMES.lock();
-        let runtime = match runtimes.entry(number) {
-            Entry::Occupied(runtime) => runtime.into_mut(),
-            Entry::Vacant(place) => {
-                let started = Builder::new_multi_thread().thread_name(name).worker_threads(1).enable_all().build();
-                place.insert(started.unwrap_or_else(|error| give_up("start a reactor", error)))
-            }
-        };
-        runtime.handle().clone()
+        if self == Self::Small {
+            return SMALL.handle();
+        }
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        BULK[TURNS.fetch_add(1, Ordering::Relaxed) % cores.min(MOST_BULK_THREADS)].handle()
     }
 }

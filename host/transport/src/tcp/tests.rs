@@ -1,3 +1,4 @@
+mod encryption;
 mod workers;
 
 use std::io::{Read, Write};
@@ -212,10 +213,10 @@ fn a_connection_that_breaks_between_living_workers_is_made_again() {
 fn a_caller_without_the_secret_is_dropped_and_harms_nothing() {
     let [a, b] = Worker::several(SMALL_POOL);
     a.delivers(&b, &Transfer::run(0, 8));
-    let address = a.tcp.listen().socket;
+    let address = a.tcp.listen().unwrap().socket;
     assert!(address.ip().is_loopback());
     // But for its secret, this would take the place of b's connection.
-    let mut guess = b.tcp.listen();
+    let mut guess = b.tcp.listen().unwrap();
     guess.socket = address;
     let refused = Class::Small.reactor().block_on(guess.call(b.id, Class::Small, 9));
     assert_eq!(refused.unwrap_err().kind(), std::io::ErrorKind::PermissionDenied);
@@ -235,7 +236,7 @@ fn a_caller_without_the_secret_is_dropped_and_harms_nothing() {
 fn a_listener_without_the_secret_is_not_believed() {
     let ([a, b], listener) =
         (Worker::several(SMALL_POOL), std::net::TcpListener::bind(super::address::INTERFACE).unwrap());
-    let mut address = a.tcp.listen();
+    let mut address = a.tcp.listen().unwrap();
     address.socket = listener.local_addr().unwrap();
     let reactor = Class::Small.reactor();
     let call = reactor.spawn(address.call(b.id, Class::Small, 0));

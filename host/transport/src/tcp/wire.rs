@@ -8,15 +8,13 @@ use std::io::{self, IoSlice, IoSliceMut, Read};
 use std::ops::Range;
 
 use rdt_core::{Error, Result};
-use tokio::io::Interest;
 use tokio::net::TcpStream;
+
+use super::records::{Key, Opener, Sealer};
+use super::socket::Socket;
 
 /// One read of this size takes in a small transfer whole, or several.
 const READ_AHEAD: usize = 4 << 10;
-/// A connection that is always ready lets others have its thread after this many bytes.
-const TURN: usize = 1 << 20;
-/// What a system call costs, in bytes.
-const CALL_COST: usize = 4 << 10;
 /// The unit of the zeros that stand for a failed transfer's bytes.
 const FILLER: u64 = 64 << 10;
 /// A status is the length of an encoded error, and then that error.
@@ -56,54 +54,9 @@ impl Fault {
     }
 }
 
-struct Socket {
-    stream: TcpStream,
-    /// The cost of the calls since it last waited or yielded.
-    spent: usize,
-}
-
-impl Socket {
-    /// Makes one call that moves some bytes, waiting for the socket as long as it takes. This is the backpressure.
-    async fn call(
-        &mut self,
-        interest: Interest,
-        mut call: impl FnMut(&TcpStream) -> io::Result<usize>,
-    ) -> io::Result<usize> {
-        if self.spent >= TURN {
-            self.spent = 0;
-            tokio::task::yield_now().await;
-        }
-        loop {
-            match call(&self.stream) {
-                Ok(0) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                Ok(len) => {
-                    self.spent += len.max(CALL_COST);
-                    return Ok(len);
-                }
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
-                    self.spent = 0;
-                    self.stream.ready(interest).await?;
-                }
-                Err(error) => return Err(error),
-            }
-        }
-    }
-
-    async fn write(&mut self, mut slices: &mut [IoSlice<'_>]) -> io::Result<()> {
-        while !slices.is_empty() {
-            let len = self.call(Interest::WRITABLE, |stream| stream.try_write_vectored(slices)).await?;
-            IoSlice::advance_slices(&mut slices, len);
-        }
-        Ok(())
-    }
-
-    async fn read(&mut self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
-        self.call(Interest::READABLE, |stream| stream.try_read_vectored(slices)).await
-    }
-}
-
 pub(super) struct Writer {
     socket: Socket,
+    sealer: Option<Sealer>,
     /// Goes out with the first bytes, and the status with the last, so a small transfer is one segment.
     header: Option<[[u8; 8]; 2]>,
     /// The bytes still to go, until the status has gone.
@@ -111,8 +64,8 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { socket: Socket { stream, spent: 0 }, header: None, left: None }
+    pub fn new(stream: TcpStream, key: Option<Key>) -> Self {
+        Self { socket: Socket::new(stream), sealer: key.map(Sealer::new), header: None, left: None }
     }
 
     pub fn begin(&mut self, Header { transfer, bytes }: Header) {
@@ -131,7 +84,10 @@ impl Writer {
         let before = header.iter().map(|header| IoSlice::new(header.as_flattened()));
         let after = (left == 0).then(|| IoSlice::new(status));
         let mut all = Vec::from_iter(before.chain(slices.iter().copied()).chain(after));
-        self.socket.write(&mut all).await
+        match &mut self.sealer {
+            Some(sealer) => sealer.write(&mut self.socket, &all).await,
+            None => self.socket.write(&mut all).await,
+        }
     }
 
     /// With a failure, some of the transfer's bytes must still be to go.
@@ -139,6 +95,9 @@ impl Writer {
         while let Some(left) = self.left {
             let status = failure.map_or_else(|| GOOD.to_vec(), encode);
             self.write_then(&[IoSlice::new(&vec![0; left.min(FILLER) as usize])], &status).await?;
+        }
+        if let Some(sealer) = &mut self.sealer {
+            sealer.rest();
         }
         Ok(())
     }
@@ -150,8 +109,23 @@ fn encode(error: &Error) -> Vec<u8> {
     [&(bytes.len() as u16).to_le_bytes()[..], &bytes].concat()
 }
 
-pub(super) struct Reader {
+/// The connection's bytes, decrypted if need be.
+struct Source {
     socket: Socket,
+    opener: Option<Opener>,
+}
+
+impl Source {
+    async fn read(&mut self, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
+        match &mut self.opener {
+            Some(opener) => opener.read(&mut self.socket, slices).await,
+            None => self.socket.read(slices).await,
+        }
+    }
+}
+
+pub(super) struct Reader {
+    source: Source,
     ahead: Box<[u8; READ_AHEAD]>,
     unread: Range<usize>,
     /// The transfer's bytes that are still to come.
@@ -159,8 +133,9 @@ pub(super) struct Reader {
 }
 
 impl Reader {
-    pub fn new(stream: TcpStream) -> Self {
-        Self { socket: Socket { stream, spent: 0 }, ahead: Box::new([0; READ_AHEAD]), unread: 0..0, left: 0 }
+    pub fn new(stream: TcpStream, key: Option<Key>) -> Self {
+        let source = Source { socket: Socket::new(stream), opener: key.map(Opener::new) };
+        Self { source, ahead: Box::new([0; READ_AHEAD]), unread: 0..0, left: 0 }
     }
 
     pub async fn begin(&mut self) -> io::Result<Header> {
@@ -182,7 +157,7 @@ impl Reader {
             if slices.is_empty() {
                 return Ok(());
             }
-            len = self.socket.read(slices).await?;
+            len = self.source.read(slices).await?;
         }
     }
 
@@ -193,6 +168,9 @@ impl Reader {
         }
         let mut len = [0; 2];
         self.read_framing(&mut len).await?;
+        if let Some(opener) = &mut self.source.opener {
+            opener.rest();
+        }
         if len == GOOD {
             return Ok(Ok(()));
         }
@@ -205,7 +183,7 @@ impl Reader {
     async fn read_framing(&mut self, mut into: &mut [u8]) -> io::Result<()> {
         while !into.is_empty() {
             if self.unread.is_empty() {
-                self.unread = 0..self.socket.read(&mut [IoSliceMut::new(&mut self.ahead[..])]).await?;
+                self.unread = 0..self.source.read(&mut [IoSliceMut::new(&mut self.ahead[..])]).await?;
             }
             let len = (&self.ahead[self.unread.clone()]).read(into)?;
             self.unread.start += len;

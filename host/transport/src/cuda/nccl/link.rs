@@ -18,11 +18,14 @@ use super::pair::Pair;
 use super::paths::Paths;
 use super::spawn;
 use super::wire::{Launch, Wire};
+use crate::reactor::DESK;
 use crate::transport::{Half, lost};
 
 /// A peer with no pulse for this long may be frozen.
 const SILENCE: Duration = Duration::from_millis(250);
 
+/// A thread is opening a wire. While that waits for the card, so would any other.
+static OPENING: AtomicBool = AtomicBool::new(false);
 static DRILL: AtomicBool = AtomicBool::new(false);
 
 /// Makes this process fail its first transfer as it is launched, so that the self-test can see both ends recover.
@@ -64,8 +67,7 @@ pub(super) struct Link {
 
 impl Link {
     pub fn new(pair: Arc<Pair>) -> Self {
-        let meeting = pair.clone();
-        spawn("nccl-meet", move || meeting.meet());
+        DESK.handle().spawn(pair.clone().meet());
         let (halves, heard) = (VecDeque::new(), (0, Instant::now()));
         Self { pair, state: State::Closed, epoch: 1, halves, ended: 0, finished: 0, launched: 0, begun: 0, heard }
     }
@@ -141,10 +143,15 @@ impl Link {
     fn step(&mut self, mine: &Column, theirs: &Column, paths: &mut Paths) -> Result<bool> {
         let pair = &*self.pair;
         match &mut self.state {
-            State::Closed => {
+            State::Closed if !OPENING.load(Ordering::Relaxed) => {
                 let card = pair.card.clone();
                 self.begun = self.launched + 1;
-                self.state = State::Opening(spawn("nccl-open", move || Wire::open(&card)));
+                OPENING.store(true, Ordering::Relaxed);
+                self.state = State::Opening(spawn("nccl-open", move || {
+                    let wire = Wire::open(&card);
+                    OPENING.store(false, Ordering::Relaxed);
+                    wire
+                }));
             }
             State::Opening(opening) if opening.is_finished() => {
                 if let State::Opening(opening) = mem::replace(&mut self.state, State::Closed) {

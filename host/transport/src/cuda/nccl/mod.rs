@@ -34,6 +34,7 @@ use super::Cuda;
 use super::device::Shared;
 use crate::desk::{Answer, Question};
 use crate::network::Service;
+use crate::shortage;
 use crate::transport::{Half, Kit, Open, Registration, Transport, TwoSided, lost};
 
 pub(crate) const NCCL: Registration = Registration {
@@ -66,7 +67,9 @@ impl Nccl {
                 let snapshot = postcard::from_bytes(&bytes).expect("both ends are the same binary");
                 nccl.pair(peer).iter().for_each(|pair| pair.reflect(&snapshot));
             };
-            network.receive(desk.worker, Service::NcclBoard, reflect).expect("nccl cannot open a socket");
+            if let Err(error) = network.receive(desk.worker, Service::NcclBoard, reflect) {
+                shortage::fail_run(shortage::failed("nccl cannot open a socket", &error));
+            }
         }
         nccl
     }
@@ -102,6 +105,11 @@ impl Transport for Nccl {
         self.tell(Note::Loss);
         // The dispatcher would abort too, but it may be in a driver call that waits for this pair's kernel.
         pair.abort();
+    }
+
+    /// An abort may wait for the kernels of other pairs, which may need aborts of their own.
+    fn forgets_in_parallel(&self) -> bool {
+        true
     }
 }
 

@@ -4,7 +4,6 @@ use std::io;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
@@ -17,10 +16,7 @@ use crate::cuda::device::Shared;
 use crate::desk::{Answer, Desk};
 use crate::mapping::memory_file;
 use crate::network::{Courier, Service};
-
-/// A lack of descriptors or memory may pass, so a board is tried for this many times, at this interval.
-const ATTEMPTS: u32 = 100;
-const RETRY: Duration = Duration::from_millis(20);
+use crate::shortage::{self, PAUSE, Retries};
 
 pub(super) struct Pair {
     desk: Desk,
@@ -37,7 +33,7 @@ pub(super) struct Pair {
 }
 
 fn no_board(error: io::Error) -> Error {
-    Kind::Device.error(format!("cannot share a page of memory: {error}"))
+    shortage::failed("nccl cannot share a page of memory", &error)
 }
 
 fn aborted() -> Error {
@@ -47,11 +43,8 @@ fn aborted() -> Error {
 impl Pair {
     pub fn new(desk: Desk, peer: WorkerId, card: Arc<Shared>) -> Self {
         let (file, board) = Default::default();
-        let mirror = desk.network.filter(|network| network.is_remote(peer)).map(|network| {
-            Mirror::new(
-                Courier::new(network, desk.worker, peer, Service::NcclBoard).expect("nccl cannot start a thread"),
-            )
-        });
+        let mirror = desk.network.filter(|network| network.is_remote(peer));
+        let mirror = mirror.map(|network| Mirror::new(Courier::new(network, desk.worker, peer, Service::NcclBoard)));
         Self { desk, peer, card, lost: false.into(), file, board, mirror, communicator: Mutex::new(None) }
     }
 
@@ -68,8 +61,10 @@ impl Pair {
 
     /// Takes in the column of a peer on another node.
     pub fn reflect(&self, snapshot: &Snapshot) {
-        self.meet();
-        self.board.get().into_iter().for_each(|board| snapshot.write_to(board.columns().1));
+        match self.own_board() {
+            Ok(board) => snapshot.write_to(board.columns().1),
+            Err(error) => shortage::fail_run(error),
+        }
         self.publish(false);
     }
 
@@ -100,24 +95,36 @@ impl Pair {
         Ok(Answer::new(&(), Some(self.file()?.try_clone().map_err(no_board)?)))
     }
 
-    /// Blocks until there is a board, or the peer is lost. With no board the peer cannot be told that its halves
-    /// have failed, so a worker that cannot get one ends.
-    pub fn meet(&self) {
-        let attempt = || match self.leads() || self.is_remote() {
-            true => Board::map(self.file()?, self.leads()).map_err(no_board),
-            false => Board::map(self.desk.ask(self.peer, &(), &self.lost)?.descriptor()?, false).map_err(no_board),
-        };
-        let mut failures = 0;
-        while !self.is_lost() && self.board.get().is_none() {
-            match attempt() {
-                Ok(board) => return drop(self.board.set(board)),
-                Err(error) if error.is(Kind::PeerLost) || error.is(Kind::Aborted) => {}
-                Err(error) => {
-                    failures += 1;
-                    assert!(failures < ATTEMPTS, "nccl cannot link to {}: {error}", self.peer);
-                }
+    /// For the leader, and for either end on two nodes.
+    fn own_board(&self) -> Result<&Board> {
+        match self.board.get() {
+            Some(board) => Ok(board),
+            None => {
+                let board = Board::map(self.file()?, self.leads()).map_err(no_board)?;
+                Ok(self.board.get_or_init(|| board))
             }
-            std::thread::sleep(RETRY);
+        }
+    }
+
+    async fn get_board(&self) -> Result<&Board> {
+        if self.leads() || self.is_remote() {
+            return self.own_board();
+        }
+        let board = Board::map(self.desk.ask_async(self.peer, &()).await?.descriptor()?, false).map_err(no_board)?;
+        Ok(self.board.get_or_init(|| board))
+    }
+
+    /// Ends when there is a board, or the peer is lost. With no board the peer cannot be told that its halves have
+    /// failed, so a worker that cannot get one fails the run.
+    pub async fn meet(self: Arc<Self>) {
+        let mut retries = Retries::default();
+        while !self.is_lost() {
+            let Err(error) = self.get_board().await else { return };
+            if error.is(Kind::PeerLost) {
+                tokio::time::sleep(PAUSE).await;
+            } else if !retries.pause().await {
+                return shortage::fail_run(error);
+            }
         }
     }
 

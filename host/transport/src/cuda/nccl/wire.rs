@@ -19,10 +19,13 @@ use crate::cuda::staging;
 use crate::cuda::stream::CudaStream;
 use crate::cuda::table::Job;
 use crate::device::Stream;
+use crate::shortage;
 use crate::transport::{Half, Side};
 
 /// The most rounds on the stream. It is far below what would make a launch block, in the driver or in NCCL.
 const DEPTH: usize = 32;
+/// A communicator opens sockets and files, and NCCL reports a lack of them only as a system error.
+const DESCRIPTORS: usize = 32;
 
 struct Stage {
     card: Arc<Shared>,
@@ -64,6 +67,7 @@ pub(super) enum Launch {
 impl Wire {
     /// Also loads the library.
     pub fn open(card: &Arc<Shared>) -> Result<Self> {
+        shortage::require_descriptors("NCCL", DESCRIPTORS)?;
         communicator::library()?;
         card.context.enter()?;
         let (stream, mut address) = (CudaStream::new(card.clone())?, 0);

@@ -15,6 +15,7 @@ use crate::cpu::Cpu;
 use crate::desk::{self, Desk, Question};
 use crate::device::{Device, Pinned, Slab, Stream, Window};
 use crate::mapping::Mapping;
+use crate::network::Network;
 use crate::tcp::Tcp;
 use crate::transport::{Half, Kit, Side, Transport, TwoSided};
 
@@ -122,6 +123,10 @@ impl Worker {
     }
 
     pub fn without_desk(run: u128, index: u32, size: u64) -> Self {
+        Self::in_network(run, index, size, None)
+    }
+
+    pub fn in_network(run: u128, index: u32, size: u64, network: Option<&'static Network>) -> Self {
         let (id, hook): (_, Hook) = (WorkerId::new(index), Arc::new(Mutex::new(Box::new(|_| Ok(())))));
         let [host, card] = [(); 2].map(|()| {
             let pool = Cpu::open(2 * size).unwrap();
@@ -134,8 +139,7 @@ impl Worker {
         });
         let card: Arc<dyn Device> = Arc::new(Card(card, hook.clone()));
         let devices = [(Memory::Host, Arc::new(host) as _), (Memory::Cuda, card)].into();
-        let kit =
-            Kit { desk: Desk { run, worker: id, transport: "tcp", network: None }, devices, tell_path: Arc::new(drop) };
+        let kit = Kit { desk: Desk { run, worker: id, transport: "tcp", network }, devices, tell_path: Arc::new(drop) };
         Self { id, tcp: Tcp::open(kit), hook }
     }
 
