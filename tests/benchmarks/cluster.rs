@@ -24,13 +24,16 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
     let job = |hosts, words: &str| job(&lab, home.path(), hosts, words);
 
     let mut rows = Vec::new();
-    for size in MEBIBYTES {
-        let samples = repeat(settings.repeats, || {
-            let run = job(2, &format!("bench --transport tcp -b {size}M -e {size}M -n 8"))?;
-            Ok(Sample { measured: run.number("/rows/0/gb_per_s")?, baseline: run.number("/rows/0/baseline_gb_per_s")? })
-        })?;
-        let what = format!("bench on cpu over tcp between two hosts, {size} MiB");
-        rows.push(Row::judged(&what, Target::AtLeast(0.9), "GB/s", samples));
+    for (how, flag, target) in [("encrypted", "", 0.6), ("with --plaintext", "--plaintext", 0.9)] {
+        for size in MEBIBYTES {
+            let samples = repeat(settings.repeats, || {
+                let run = job(2, &format!("bench --transport tcp {flag} -b {size}M -e {size}M -n 8"))?;
+                let baseline = run.number("/rows/0/baseline_gb_per_s")?;
+                Ok(Sample { measured: run.number("/rows/0/gb_per_s")?, baseline })
+            })?;
+            let what = format!("bench on cpu over tcp between two hosts, {how}, {size} MiB");
+            rows.push(Row::judged(&what, Target::AtLeast(target), "GB/s", samples));
+        }
     }
 
     let milliseconds = |hosts| -> Result<f64> {

@@ -2,6 +2,7 @@
 //!
 //! A job is a file with a `measure` function and a line in [`JOBS`]. A miss is a row, never a failed exit.
 
+mod all_to_all;
 #[path = "../e2e/artifacts.rs"]
 #[allow(dead_code, reason = "the benchmark needs only the guest")]
 mod artifacts;
@@ -50,6 +51,7 @@ const JOBS: &[(&str, Job)] = &[
     ("tcp", transfer::measure_tcp),
     ("cluster", cluster::measure),
     ("nixl", transfer::measure_nixl),
+    ("all-to-all", all_to_all::measure),
     ("gpu-ipc", transfer::measure_cuda_ipc),
     ("gpu-host", transfer::measure_pinned),
     ("gpu-nccl", transfer::measure_nccl),

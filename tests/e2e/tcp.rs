@@ -110,20 +110,3 @@ fn tcp_and_the_example_give_the_digest_of_shared_memory() {
         assert_eq!(report["transfers"]["by_transport"][transport]["completed"], 2);
     }
 }
-
-/// Each limit runs out at a later step of making the first connection.
-#[test]
-fn a_lack_of_descriptors_ends_the_run_and_says_so() {
-    let mut explained = 0;
-    for limit in 10.. {
-        let run = "rdt-host run ping-pong --device cpu --transport tcp --timeout 50s -- --bytes 1M --rounds 1";
-        let ended = Host::shell(&format!("ulimit -c 0; ulimit -n {limit}; {run}")).finish();
-        assert!(!ended.stderr.contains("--timeout 50s"), "it hung with {limit} descriptors");
-        explained += usize::from(ended.stderr.contains("so this worker must end"));
-        if ended.status.success() {
-            break;
-        }
-        assert!(limit < 100);
-    }
-    assert!(explained > 0);
-}

@@ -131,3 +131,29 @@ fn a_driver_that_hangs_as_it_loads_is_an_error() {
     let host = Host::run("ping-pong").timeout("1s").env("LD_LIBRARY_PATH", folder.path());
     host.finish().exited(3, "error").saying("the search for GPUs failed: it did not end within");
 }
+
+/// Each limit runs out at a later step of linking the workers, from the least with which they all start.
+#[test]
+fn a_lack_of_descriptors_is_an_error_that_names_it_on_any_transport() {
+    let run = |venue, workers, limit| {
+        let host = Host::guest(&format!("all-to-all {workers}")).at(venue).flags("--memory 16M");
+        host.behind(&["/bin/sh", "-c", &format!("ulimit -c 0; ulimit -n {limit}; exec \"$@\""), "sh"]).finish()
+    };
+    for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
+        let least = (10..100).find(|&limit| run(venue, 1, limit).status.success()).expect("one worker can run");
+        let mut limits = (0..10).map(|step| least + step * step * (1 + step) / 2);
+        let passed = limits.any(|limit| {
+            let ended = run(venue, 3, limit);
+            if ended.status.success() {
+                return true;
+            }
+            assert!(!ended.stderr.contains("panicked"));
+            let message = ended.report["error"]["message"].as_str().unwrap();
+            assert!(message.contains("ulimit -n") || message.contains("Too many open files"), "{venue:?}, {limit}");
+            assert_eq!(ended.status.code(), Some(3));
+            ended.of_kind("device");
+            false
+        });
+        assert!(passed, "{venue:?}");
+    }
+}

@@ -14,6 +14,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, Ordering};
 
 use rdt_core::{Error, Result};
 use rustix::net::SendFlags;
+use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::mapping::{Mapping, memory_file};
@@ -67,12 +68,17 @@ fn failed(error: io::Error) -> Error {
     shortage::failed("cannot set up the shared memory of a link", &error)
 }
 
+fn file_bytes(slot_bytes: u64) -> u64 {
+    SLOTS * slot_bytes + size_of::<Ledger>() as u64
+}
+
 impl Ring {
     /// The sender's, and what the receiver needs to join it. Both must be made within their reactors.
     pub fn create(budget: &Budget) -> Result<(Self, [OwnedFd; 2])> {
-        let permit = budget.0.clone().try_acquire_owned().ok();
+        let is_allowed = getrlimit(Resource::Fsize).current.is_none_or(|limit| file_bytes(LARGE_SLOT) <= limit);
+        let permit = if is_allowed { budget.0.clone().try_acquire_owned().ok() } else { None };
         let slot_bytes = if permit.is_some() { LARGE_SLOT } else { SMALL_SLOT };
-        let file = memory_file("rdt-ring", SLOTS * slot_bytes + size_of::<Ledger>() as u64).map_err(failed)?;
+        let file = memory_file("rdt-ring", file_bytes(slot_bytes)).map_err(failed)?;
         let (near, far) = UnixStream::pair().map_err(failed)?;
         let ring = Self::map(&file, near, slot_bytes, Side::Send).map_err(failed)?;
         Ok((Self { _budget: permit, ..ring }, [file, far.into()]))

@@ -1,0 +1,72 @@
+//! Every worker moves a little to every other.
+
+use rdt::manual::{self, Region, Stream};
+use rdt::{Dtype, Error, Ref, Result, SpawnOptions, Tensor};
+
+use super::checkpoint::checkpoint;
+use crate::expect::{holds, patterned_bytes};
+
+const BYTES: u64 = 16 << 10;
+
+#[derive(Default)]
+struct Member {
+    exposed: Option<Tensor>,
+}
+
+#[rdt::actor]
+impl Member {
+    pub fn make(&self, seed: u64) -> Result<Tensor> {
+        patterned_bytes(seed, BYTES)
+    }
+
+    pub fn take(&self, objects: Vec<Ref<Tensor>>) -> Result<()> {
+        for (seed, tensor) in (0..).zip(rdt::get_all(&objects)?) {
+            holds(&tensor, seed);
+        }
+        Ok(())
+    }
+
+    /// A row for each writer.
+    pub fn expose(&mut self, writers: u64) -> Result<Region> {
+        manual::expose(self.exposed.insert(manual::allocate(Dtype::U8, &[writers * BYTES])?))
+    }
+
+    pub fn write(&self, row: u64, regions: Vec<Region>) -> Result<()> {
+        let (stream, source) = (Stream::new()?, manual::allocate(Dtype::U8, &[BYTES])?);
+        stream.fill(&source, 1, row * BYTES)?;
+        for region in &regions {
+            stream.write_remote(&source, region, row * BYTES)?;
+        }
+        stream.synchronize()?;
+        manual::free_now(&source)
+    }
+
+    pub fn check_rows(&mut self) -> Result<()> {
+        let rows = self.exposed.take().expect("a tensor was exposed");
+        assert!(Stream::new()?.matches(&rows, 1, 0)?);
+        manual::free_now(&rows)
+    }
+}
+
+/// The second argument is the number of workers. They fetch, or with `writes` as the third write one-sidedly.
+pub fn all_to_all() -> Result<()> {
+    let arguments = rdt::arguments();
+    let workers: u32 = arguments[2].parse().map_err(|_| Error::usage("give the number of workers"))?;
+    rdt::start_workers(workers)?;
+    let members = (0..workers).map(|worker| Member::spawn_with(SpawnOptions::new().worker(worker)));
+    let members = members.collect::<Result<Vec<_>>>()?;
+    let each = |call: &dyn Fn(u64, &MemberHandle) -> Result<Ref<()>>| -> Result<()> {
+        let calls = (0..).zip(&members).map(|(number, member)| call(number, member)).collect::<Result<Vec<_>>>()?;
+        rdt::get_all(&calls).map(drop)
+    };
+    if arguments.get(3).is_some_and(|how| how == "writes") {
+        let regions =
+            members.iter().map(|member| member.expose(u64::from(workers))?.get()).collect::<Result<Vec<_>>>()?;
+        each(&|row, member| member.write(row, regions.clone()))?;
+        each(&|_, member| member.check_rows())?;
+    } else {
+        let objects = (0..).zip(&members).map(|(seed, member)| member.make(seed)).collect::<Result<Vec<_>>>()?;
+        each(&|_, member| member.take(objects.clone()))?;
+    }
+    checkpoint("exchanged")
+}
