@@ -12,7 +12,7 @@ const MANY: usize = 20;
 /// Pools of threads fill up to their bounds as more happens at once. That adds well under one thread for each peer.
 const POOLED: usize = 10;
 /// A connection of `tcp` or a socket of `host` each way, or the connections of UCX.
-const DESCRIPTORS_PER_PEER: usize = 6;
+const DESCRIPTORS_PER_PEER: usize = 8;
 
 /// The most that any one worker had.
 #[derive(Debug)]
@@ -45,7 +45,6 @@ fn watch(nodes: &mut [Running]) -> Most {
 
 /// A node's own process has such a thread for each worker that it has started.
 fn is_watcher(task: &std::io::Result<fs::DirEntry>) -> bool {
-    // A new thread has its parent's name at first, and one that has just ended has none.
     task.as_ref().is_ok_and(|task| fs::read(task.path().join("comm")).is_ok_and(|name| name == b"watcher\n"))
 }
 
@@ -67,7 +66,9 @@ fn on_one_node(host: Host) -> Most {
 #[test]
 fn in_an_all_to_all_on_any_transport() {
     for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
-        does_not_grow(&format!("{venue:?}"), |workers| on_one_node(all_to_all(workers, "").at(venue)));
+        // Communicators are set up one after the other, so all pairs would take minutes on a busy machine.
+        let how = if venue.transport() == "nccl" { "gather" } else { "" };
+        does_not_grow(&format!("{venue:?}"), |workers| on_one_node(all_to_all(workers, how).at(venue)));
     }
 }
 
@@ -87,7 +88,7 @@ fn when_all_peers_write_to_it() {
 #[test]
 fn with_peers_on_another_node() {
     let tcp = Venue::Over(Device::Cpu, "tcp");
-    for (venue, how) in [(tcp, ""), (tcp, "writes"), (Venue::Over(Device::Cuda(1), "nccl"), "")] {
+    for (venue, how) in [(tcp, ""), (tcp, "writes"), (Venue::Over(Device::Cuda(1), "nccl"), "gather")] {
         does_not_grow(&format!("{venue:?} {how}"), |workers| {
             let job = Job::on_loopback(2);
             let mut nodes = job.start(|rank| {

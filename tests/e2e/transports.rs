@@ -139,7 +139,7 @@ fn a_lack_of_descriptors_is_an_error_that_names_it_on_any_transport() {
         let host = Host::guest(&format!("all-to-all {workers}")).at(venue).flags("--memory 16M");
         host.behind(&["/bin/sh", "-c", &format!("ulimit -c 0; ulimit -n {limit}; exec \"$@\""), "sh"]).finish()
     };
-    for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
+    let check = |venue: Venue| {
         let least = (10..100).find(|&limit| run(venue, 1, limit).status.success()).expect("one worker can run");
         let mut limits = (0..10).map(|step| least + step * step * (1 + step) / 2);
         let passed = limits.any(|limit| {
@@ -155,5 +155,11 @@ fn a_lack_of_descriptors_is_an_error_that_names_it_on_any_transport() {
             false
         });
         assert!(passed, "{venue:?}");
-    }
+    };
+    // Most of the time goes in waiting for a descriptor to come free.
+    std::thread::scope(|scope| {
+        for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
+            scope.spawn(move || check(venue));
+        }
+    });
 }

@@ -48,7 +48,8 @@ impl Member {
     }
 }
 
-/// The second argument is the number of workers. They fetch, or with `writes` as the third write one-sidedly.
+/// The second argument is the number of workers. They all fetch, unless the third is `writes`, for one-sided writes, or
+/// `gather`, for only the first to fetch.
 pub fn all_to_all() -> Result<()> {
     let arguments = rdt::arguments();
     let workers: u32 = arguments[2].parse().map_err(|_| Error::usage("give the number of workers"))?;
@@ -59,14 +60,19 @@ pub fn all_to_all() -> Result<()> {
         let calls = (0..).zip(&members).map(|(number, member)| call(number, member)).collect::<Result<Vec<_>>>()?;
         rdt::get_all(&calls).map(drop)
     };
-    if arguments.get(3).is_some_and(|how| how == "writes") {
+    let how = arguments.get(3).map_or("", String::as_str);
+    if how == "writes" {
         let regions =
             members.iter().map(|member| member.expose(u64::from(workers))?.get()).collect::<Result<Vec<_>>>()?;
         each(&|row, member| member.write(row, regions.clone()))?;
         each(&|_, member| member.check_rows())?;
     } else {
         let objects = (0..).zip(&members).map(|(seed, member)| member.make(seed)).collect::<Result<Vec<_>>>()?;
-        each(&|_, member| member.take(objects.clone()))?;
+        if how == "gather" {
+            members[0].take(objects)?.get()?;
+        } else {
+            each(&|_, member| member.take(objects.clone()))?;
+        }
     }
     checkpoint("exchanged")
 }
