@@ -219,6 +219,7 @@ impl Run<'_> {
                     self.coordinator.handle_node_loss(indices, &cause);
                 }
                 News::Interrupted => self.coordinator.stop(Ending::Interrupted),
+                News::Failed(error) => self.coordinator.stop(Ending::Failed(error)),
             }
         }
     }

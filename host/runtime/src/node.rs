@@ -139,6 +139,7 @@ impl Node {
                 }
                 (None, engine) => match engine.as_mut().and_then(Engine::poll) {
                     Some(News::Path(transport, path)) => self.host.worker.lock().handle_path(transport, path),
+                    Some(News::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
                     Some(News::Ended(id, result)) => {
                         self.stirred = true;
                         self.host.chart(|journal, now| journal.finish(now, id.0, result.is_ok()));

@@ -179,3 +179,15 @@ fn sigterm_to_any_node_or_to_every_process_ends_the_job_in_order() {
         assert!(run.workers.iter().all(Process::is_gone));
     }
 }
+
+#[test]
+fn a_node_with_too_few_descriptors_for_its_peers_ends_the_run_and_says_so() {
+    for short in [0, 1] {
+        let job = Job::on_loopback(2);
+        let nodes = job.start(|rank| {
+            let host = Host::guest("all-to-all 8").on(Device::Cpu).flags("--memory 16M");
+            if rank == short { host.behind(&["prlimit", "--nofile=40"]) } else { host }
+        });
+        job.finish(nodes).exited(3, "error").of_kind("device").saying("ulimit -n");
+    }
+}

@@ -160,6 +160,9 @@ impl Leader {
         for (&rank, member) in &mut self.members {
             member.line.fill();
             while let Some(message) = member.line.receive() {
+                if let ToLeader::Failed(error) = message {
+                    return Err(error);
+                }
                 if let ToLeader::Interrupted = message {
                     return Err(interrupted());
                 }

@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use rdt_core::{Result, refuse};
+use rdt_core::{Error, Kind, Result, refuse};
 use rdt_transport::secure::{self, Channel, Secret};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle, Runtime};
@@ -49,6 +49,8 @@ pub(super) enum Event {
     Refused,
     /// A connection to this node has failed or fallen silent.
     Unreachable(u32),
+    /// The port has closed.
+    Failed(Error),
 }
 
 /// How the door's thread reaches the main one.
@@ -110,9 +112,10 @@ impl Door {
             Err(error) => tracing::debug!(%error, "dropped a connection"),
         };
         let serving = secure::serve(listener, secret, PATIENCE, take);
-        self.reactor().spawn(async {
-            let error = serving.await;
-            tracing::error!("this node can take no more connections: {error}; raise `ulimit -n`");
+        let (events, rank) = (self.events.0.clone(), meeting.rank);
+        self.reactor().spawn(async move {
+            let message = format!("node {rank} can take no more connections: {}; raise `ulimit -n`", serving.await);
+            events.send(Event::Failed(Kind::Device.error(message)));
         });
         Ok(address)
     }

@@ -91,8 +91,10 @@ impl Node<'_> {
                 _ => {}
             }
             for event in self.door.events.1.try_iter() {
-                if let Event::Unreachable(node) = event {
-                    self.line.send(&ToLeader::Unreachable(node));
+                match event {
+                    Event::Unreachable(node) => self.line.send(&ToLeader::Unreachable(node)),
+                    Event::Failed(error) => self.line.send(&ToLeader::Failed(error)),
+                    Event::Applied(..) | Event::Refused => {}
                 }
             }
             self.relay();

@@ -75,12 +75,17 @@ impl Leader {
                     }
                     Event::Refused => refusals += 1,
                     Event::Unreachable(_) => {}
+                    Event::Failed(error) => return Err(error),
                 }
             }
             for (&rank, Member { line, door, name, .. }) in &mut self.members {
                 line.fill();
                 while let Some(message) = line.receive() {
-                    let ToLeader::Offer(address, offer) = message else { return Err(interrupted()) };
+                    let (address, offer) = match message {
+                        ToLeader::Offer(address, offer) => (address, offer),
+                        ToLeader::Failed(error) => return Err(error),
+                        _ => return Err(interrupted()),
+                    };
                     door.set_port(address.port());
                     if !address.ip().is_unspecified() && !address.ip().is_loopback() {
                         door.set_ip(address.ip());

@@ -71,6 +71,7 @@ pub(crate) enum News {
     Ended(WorkerId, String),
     NodeLost(u32, String),
     Interrupted,
+    Failed(Error),
 }
 
 impl Leader {
@@ -164,6 +165,7 @@ impl Leader {
                     ToLeader::Frozen => frozen = true,
                     ToLeader::Unreachable(other) => complaints.push([node.min(other), node.max(other)]),
                     ToLeader::Interrupted => self.heard.push_back(News::Interrupted),
+                    ToLeader::Failed(error) => self.heard.push_back(News::Failed(error)),
                     ToLeader::Offer(..) | ToLeader::Ready(_) | ToLeader::Hashes(_) => {}
                 }
             }
@@ -180,6 +182,7 @@ impl Leader {
                     let message = format!("the run has begun, and {} cannot join it any more", applicant.name());
                     self.turn_away(channel, Verdict { code: 3, message: Some(message) });
                 }
+                Event::Failed(error) => self.heard.push_back(News::Failed(error)),
                 Event::Refused => {}
             }
         }

@@ -129,4 +129,6 @@ pub(super) enum ToLeader {
     Frozen,
     Unreachable(u32),
     Interrupted,
+    /// The node can take no more connections.
+    Failed(Error),
 }

@@ -5,6 +5,7 @@ mod checkpoint;
 mod deadlocks;
 mod endings;
 mod excess;
+mod exchange;
 mod faults;
 mod files;
 mod flood;
@@ -28,6 +29,7 @@ pub fn run(name: &str) -> Result<()> {
         "spin-in-actor" => endings::spin_in_actor(),
         "lose-a-worker" => endings::lose_a_worker(),
         "exceed" => excess::exceed(),
+        "all-to-all" => exchange::all_to_all(),
         "flood" => flood::flood(),
         "flood-cut-short" => flood::flood_cut_short(),
         "poll-readiness" => flood::poll_readiness(),

@@ -141,5 +141,5 @@ pub fn a_restart_can_pass_on_a_tensor_of_the_actor_that_it_replaces() -> Result<
     let old = Heir::spawn_with(A.options(), None::<Tensor>)?;
     let state = old.save()?;
     state.meta()?.wait()?;
-    Heir::restart(&old, &state)?.check()?.get()
+    Heir::respawn(&old, &state)?.check()?.get()
 }
