@@ -53,7 +53,7 @@ def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
 
 
 def _give_up(fetch: _wit.Op, error: Error) -> None:
-    """For the fetch of a get whose wait has failed, since its caller has no op. After a timeout it may well ask again."""
+    """For the fetch of a get whose wait has failed, since its caller has no op. After a timeout it may ask again."""
     if isinstance(error, TimeoutError):
         fetch.park()
     else:

@@ -139,13 +139,13 @@ fn race(plan: &Plan, seed: u64, key: &str, terminal: &Terminal<'_>) -> Option<Er
     let taken = disturbed.schedule.to_string();
     let schedule = taken.split(',').find(|word| word.starts_with(Choice::TwoSided.name())).unwrap_or("plain");
     let undisturbed = rdt_sim::run(plan, seed, Course::Scripted(schedule.parse().ok()?), terminal);
+    let [seeded, plain] = [command(&disturbed, None), command(&undisturbed, Some(schedule))];
     let result = |mut outcome: Outcome| {
         (outcome.ending == Ending::Passed).then(|| outcome.tally.results.remove(key).map(|(json, _)| json))
     };
     if result(disturbed)? == result(undisturbed)? {
         return None;
     }
-    let [seeded, plain] = [None, Some(schedule)].map(|schedule| command(seed, false, schedule));
     let message = format!(
         "result {key:?} depends on the schedule; if it is a measurement, make it a metric. \
          It differs between these runs:\n  {seeded}\n  {plain}"

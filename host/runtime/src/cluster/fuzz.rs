@@ -67,6 +67,7 @@ impl Node {
             Event::Applied(applicant, _) => Some(applicant),
             Event::Refused => None,
             Event::Unreachable(node) => panic!("a caller has put node {node} out of the run"),
+            Event::Failed(error) => panic!("a caller has closed the port: {error}"),
         })
     }
 }

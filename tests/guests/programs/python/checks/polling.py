@@ -2,13 +2,15 @@
 
 from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 import rdt
 
 SIZE = 2 << 20
+T = TypeVar("T")
 
 
-def poll[T](get: Callable[[], T]) -> T:
+def poll(get: Callable[[], T]) -> T:
     while True:
         with suppress(rdt.TimeoutError):
             return get()
