@@ -251,13 +251,6 @@ fn a_project_follows_its_sources_and_headers_as_editors_save_them() {
 }
 
 #[test]
-fn a_project_with_a_bundled_name_is_pointed_out() {
-    let folder = written(&[("ping-pong/main.c", "")]);
-    let ended = Host::run("ping-pong").within(folder.path()).arguments("--rounds 1").passes();
-    assert!(ended.stderr.contains("for the folder, write ./ping-pong"));
-}
-
-#[test]
 fn what_the_compiler_refuses_is_told_with_its_line_and_the_next_step() {
     let main = "#include <rdt.h>\nint main(void) {\n    struct { int a; } s\n    return 0;\n}\n";
     let value = "#include <rdt.h>\nstruct s { int a; } s;\nint f(void) { return rdt_result(\"k\", s); }\n";

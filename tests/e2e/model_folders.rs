@@ -50,7 +50,7 @@ impl Folder {
     }
 
     #[track_caller]
-    fn is_refused(self, ending: &str) -> Self {
+    fn refused(self, ending: &str) -> Self {
         let ended = self.run("").exited(2, "error").of_kind("bad-input");
         assert!(ended.report["error"]["message"].as_str().unwrap().ends_with(ending), "{}", ended.stderr);
         self
@@ -76,7 +76,7 @@ fn transformers_prefers_a_whole_file_and_diffusers_an_index() {
 fn a_link_to_a_file_that_was_never_downloaded_is_passed_over() {
     let folder = Folder::new();
     symlink("../blobs/absent", folder.0.path().join("model.safetensors")).unwrap();
-    folder.is_refused("a link to a file that does not exist").sharded(INDEX, SHARDS, 10).gives(10);
+    folder.refused("a link to a file that does not exist").sharded(INDEX, SHARDS, 10).gives(10);
 }
 
 #[test]
@@ -97,8 +97,8 @@ fn the_config_may_name_the_weights() {
     let folder = Folder::new().file("model.safetensors", 10).file("other.safetensors", 20);
     let folder = folder.text("config.json", r#"{"time_step_limit": [0.0, Infinity]}"#).gives(10);
     let folder = folder.text("config.json", config("other.safetensors")).gives(20);
-    let folder = folder.text("config.json", config("absent.safetensors")).is_refused("no such file or folder");
-    folder.text("config.json", config("../other.safetensors")).is_refused("stays inside its folder");
+    let folder = folder.text("config.json", config("absent.safetensors")).refused("no such file or folder");
+    folder.text("config.json", config("../other.safetensors")).refused("stays inside its folder");
 }
 
 #[test]
@@ -109,17 +109,17 @@ fn an_ambiguous_folder_lists_its_models_and_no_shard() {
         .sharded(brain, ["model.bf16-00001-of-00002.safetensors", "model.bf16-00002-of-00002.safetensors"], 20)
         .file("model-00003-of-00007.safetensors", 30)
         .file("vae.safetensors", 40)
-        .is_refused(&format!("holds 3 models; give the path of one: {brain}, {half}, vae.safetensors"));
+        .refused(&format!("holds 3 models; give the path of one: {brain}, {half}, vae.safetensors"));
     assert_eq!(folder.run(brain).passed().report["results"]["bytes_per_round"], 20);
 
     let many = (10..30).fold(Folder::new(), |folder, step| folder.file(&format!("step-{step}.safetensors"), 1));
-    many.is_refused("step-21.safetensors, and 8 more");
+    many.refused("step-21.safetensors, and 8 more");
 }
 
 #[test]
 fn shards_without_their_index_are_not_passed_over_for_another_file() {
-    let folder = Folder::new().file(SHARDS[0], 1).file(SHARDS[1], 1).is_refused("index.json file is missing");
-    folder.file("vae.safetensors", 2).is_refused("is missing; or give the path of vae.safetensors");
+    let folder = Folder::new().file(SHARDS[0], 1).file(SHARDS[1], 1).refused("index.json file is missing");
+    folder.file("vae.safetensors", 2).refused("is missing; or give the path of vae.safetensors");
     Folder::new().file("model-00001-of-00001.safetensors", 10).gives(10);
 }
 
@@ -127,10 +127,9 @@ fn shards_without_their_index_are_not_passed_over_for_another_file() {
 fn a_pipeline_or_a_folder_of_checkpoints_lists_its_parts() {
     let folder = Folder::new().text("model_index.json", "{}").text("scheduler/scheduler_config.json", "{}");
     let folder = folder.file("unet/diffusion_pytorch_model.safetensors", 10).file("text_encoder/model.safetensors", 20);
-    folder.file("lora.safetensors", 30).is_refused("give the path of one: lora.safetensors, text_encoder/, unet/");
+    folder.file("lora.safetensors", 30).refused("give the path of one: lora.safetensors, text_encoder/, unet/");
 
-    let folder =
-        Folder::new().file("checkpoint-5/model.safetensors", 10).is_refused("checkpoint-5/ does; give its path");
+    let folder = Folder::new().file("checkpoint-5/model.safetensors", 10).refused("checkpoint-5/ does; give its path");
     folder.file("final.safetensors", 20).gives(20);
-    Folder::new().text("pytorch_model.bin", "PK").is_refused("must be converted first");
+    Folder::new().text("pytorch_model.bin", "PK").refused("must be converted first");
 }

@@ -210,7 +210,9 @@ impl Worker {
             self.quiets.remove(&id);
             match op.about {
                 About::Fetch if op.call.is_none() => self.drop_fetch(id, &op),
-                About::Notification => _ = self.actor_mut(op.actor).manual.listeners.remove(&id),
+                About::Notification if let Some(actor) = self.actors.get_mut(&op.actor) => {
+                    actor.manual.listeners.remove(&id);
+                }
                 About::Timer(deadline) => drop(self.timers.remove(&(deadline, Timer::Op(id)))),
                 About::Freed(buffer) => self.buffers.get_mut(&buffer).into_iter().for_each(|it| it.watchers.remove(id)),
                 About::Quiet(Some(watched)) => {

@@ -4,21 +4,12 @@
 //! comes from what is really in use, on the machine and in each control group around this process. So all workers share
 //! one budget with no word between them, even those of other ranks or other runs.
 
-use std::fs;
+use std::fs::{self, File};
+use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
-use std::sync::LazyLock;
 
 /// Pools leave a tenth of each limit to everything else, but no more than this.
 const MOST_RESERVE: u64 = 1 << 30;
-
-static GROUPS: LazyLock<Vec<Group>> = LazyLock::new(|| {
-    let read = |path| fs::read_to_string(path).unwrap_or_default();
-    let mut groups = limited_groups(&read("/proc/self/cgroup"), &read("/proc/self/mountinfo"));
-    // A group with no limit may show a huge one.
-    let machine = machine().limit;
-    groups.retain(|group| group.limit < machine);
-    groups
-});
 
 /// One limit on host memory.
 #[derive(Debug, PartialEq, Eq)]
@@ -30,26 +21,46 @@ pub(super) struct Budget {
 }
 
 impl Budget {
-    /// The one with the least to spare.
-    pub fn now() -> Self {
-        GROUPS.iter().map(Group::budget).chain([machine()]).min_by_key(Self::spare).expect("there is a machine")
-    }
-
     /// What pools may still take.
     pub fn spare(&self) -> u64 {
         self.unused.saturating_sub(MOST_RESERVE.min(self.limit / 10))
     }
 }
 
-/// The machine's memory, or the limit of a control group around this process if that is less.
-pub fn host_memory_bytes() -> u64 {
-    GROUPS.iter().map(|group| group.limit).fold(machine().limit, u64::min)
+/// Where the use of memory is read. The files stay open, so a pool can grow when no descriptor is free.
+#[derive(Debug)]
+pub(super) struct Gauges {
+    machine: File,
+    machine_bytes: u64,
+    groups: Vec<Group>,
 }
 
-fn machine() -> Budget {
+impl Gauges {
+    pub fn open() -> io::Result<Self> {
+        let machine = File::open("/proc/meminfo")?;
+        let machine_bytes = sum_of(&["MemTotal:"], &reread(&machine)?) << 10;
+        let memberships = if_present(fs::read_to_string("/proc/self/cgroup"))?.unwrap_or_default();
+        let groups = limited_groups(&memberships, &fs::read_to_string("/proc/self/mountinfo")?, machine_bytes)?;
+        Ok(Self { machine, machine_bytes, groups })
+    }
+
+    /// The one with the least to spare.
+    pub fn budget(&mut self) -> io::Result<Budget> {
+        let unused = sum_of(&["MemAvailable:"], &reread(&self.machine)?) << 10;
+        let mut least = Budget { owner: "the machine", limit: self.machine_bytes, unused };
+        for group in &self.groups {
+            least = std::cmp::min_by_key(least, group.budget()?, Budget::spare);
+        }
+        Ok(least)
+    }
+}
+
+/// The machine's memory, or the limit of a control group around this process if that is less.
+pub fn host_memory_bytes() -> u64 {
     let mut system = sysinfo::System::new();
     system.refresh_memory_specifics(sysinfo::MemoryRefreshKind::nothing().with_ram());
-    Budget { owner: "the machine", limit: system.total_memory(), unused: system.available_memory() }
+    let gauges = Gauges::open();
+    gauges.iter().flat_map(|gauges| &gauges.groups).map(|group| group.limit).fold(system.total_memory(), u64::min)
 }
 
 /// What one version of control groups calls things.
@@ -83,38 +94,59 @@ const VERSIONS: [Version; 2] = [
 
 #[derive(Debug)]
 struct Group {
-    folder: PathBuf,
+    usage: File,
+    statistics: File,
     version: &'static Version,
     limit: u64,
 }
 
 impl Group {
-    fn budget(&self) -> Budget {
-        let statistics = fs::read_to_string(self.folder.join("memory.stat")).unwrap_or_default();
-        let caches = statistics.lines().filter_map(|line| line.split_once(' '));
-        let caches = caches.filter(|(key, _)| self.version.caches.contains(key));
-        let cached: u64 = caches.filter_map(|(_, bytes)| bytes.parse::<u64>().ok()).sum();
-        let used = number_in(&self.folder.join(self.version.usage)).unwrap_or(0).saturating_sub(cached);
-        Budget { owner: "this process's control group", limit: self.limit, unused: self.limit.saturating_sub(used) }
+    fn budget(&self) -> io::Result<Budget> {
+        let usage: u64 = reread(&self.usage)?.trim().parse().map_err(io::Error::other)?;
+        let used = usage.saturating_sub(sum_of(self.version.caches, &reread(&self.statistics)?));
+        Ok(Budget { owner: "this process's control group", limit: self.limit, unused: self.limit.saturating_sub(used) })
     }
 }
 
-fn number_in(file: &Path) -> Option<u64> {
-    fs::read_to_string(file).ok()?.trim().parse().ok()
+fn reread(mut file: &File) -> io::Result<String> {
+    file.rewind()?;
+    io::read_to_string(file)
 }
 
-/// The process's own group and those above it, as far as they have limits. Slurm and systemd set theirs far below the root.
-fn limited_groups(memberships: &str, mounts: &str) -> Vec<Group> {
+/// Adds up the lines that have one of these keys, and then a number.
+fn sum_of(keys: &[&str], text: &str) -> u64 {
+    let number = |line: &str| {
+        let mut words = line.split_whitespace();
+        words.next().filter(|key| keys.contains(key))?;
+        words.next()?.parse::<u64>().ok()
+    };
+    text.lines().filter_map(number).sum()
+}
+
+/// A kernel may lack control groups, a group its controller, and a container the right to look.
+fn if_present<T>(read: io::Result<T>) -> io::Result<Option<T>> {
+    match read {
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+/// The process's own group and those above it, as far as their limits are below the machine's. Slurm and systemd set
+/// theirs far below the root.
+fn limited_groups(memberships: &str, mounts: &str, machine_bytes: u64) -> io::Result<Vec<Group>> {
     let mut groups = Vec::new();
     for version in &VERSIONS {
         let Some((mount, own)) = own_folder(version, memberships, mounts) else { continue };
         for folder in own.ancestors().take_while(|folder| folder.starts_with(mount)) {
-            if let Some(limit) = number_in(&folder.join(version.limit)) {
-                groups.push(Group { folder: folder.into(), version, limit });
+            let limit = if_present(fs::read_to_string(folder.join(version.limit)))?;
+            if let Some(limit) = limit.and_then(|text| text.trim().parse().ok()).filter(|&limit| limit < machine_bytes)
+            {
+                let usage = File::open(folder.join(version.usage))?;
+                groups.push(Group { usage, statistics: File::open(folder.join("memory.stat"))?, version, limit });
             }
         }
     }
-    groups
+    Ok(groups)
 }
 
 /// Where the hierarchy is mounted, and the folder of the process's own group.
@@ -162,8 +194,9 @@ mod tests {
             ("slurm/job_8/memory.max", "1".into()),
         ]);
         let mounts = format!("35 24 0:30 / {} rw shared:9 - cgroup2 cgroup2 rw,nsdelegate", root.path().display());
-        let [job] = &limited_groups("0::/slurm/job_7/step_0", &mounts)[..] else { panic!("one group has a limit") };
-        assert_eq!((job.limit, job.budget().spare()), (20 * GIB, 3 * GIB));
+        let groups = limited_groups("0::/slurm/job_7/step_0", &mounts, 64 * GIB).unwrap();
+        let [job] = &groups[..] else { panic!("one group has a limit") };
+        assert_eq!((job.limit, job.budget().unwrap().spare()), (20 * GIB, 3 * GIB));
     }
 
     #[test]
@@ -177,7 +210,7 @@ mod tests {
             "40 39 0:33 /docker/ab /elsewhere ro - cgroup cgroup rw,cpu\n41 39 0:34 /docker/ab {} ro - cgroup cgroup rw,memory",
             root.path().display()
         );
-        let groups = limited_groups("5:cpu:/docker/ab\n4:memory:/docker/ab\n0::/", &mounts);
-        assert_eq!(Vec::from_iter(groups.iter().map(|group| group.budget().spare())), [400]);
+        let groups = limited_groups("5:cpu:/docker/ab\n4:memory:/docker/ab\n0::/", &mounts, GIB).unwrap();
+        assert_eq!(Vec::from_iter(groups.iter().map(|group| group.budget().unwrap().spare())), [400]);
     }
 }

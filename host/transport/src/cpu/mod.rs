@@ -14,14 +14,16 @@ use std::os::fd::OwnedFd;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use budget::Budget;
+use budget::Gauges;
 pub use budget::host_memory_bytes;
+use parking_lot::Mutex;
 use rdt_core::error::Size;
 use rdt_core::{Error, Kind, Result, refuse};
 use rustix::mm::{Advice, madvise};
 
 use crate::device::{Device, Pinned, Slab, Stream, Window};
 use crate::mapping::{HUGE_PAGE, Mapping, memory_file, resize};
+use crate::shortage;
 
 /// Linux 6.1 has it. The `libc` crate names it only for glibc.
 const MADV_COLLAPSE: libc::c_int = 25;
@@ -33,6 +35,7 @@ struct Pool {
     file: OwnedFd,
     mapping: Mapping,
     backed: AtomicU64,
+    gauges: Mutex<Gauges>,
 }
 
 #[derive(Debug)]
@@ -40,12 +43,17 @@ pub(crate) struct Cpu(Arc<Pool>);
 
 impl Cpu {
     pub fn open(capacity: u64) -> Result<Self> {
+        let gauges = Mutex::new(Gauges::open().map_err(|error| cannot_gauge(&error))?);
         let open = || {
             let file = memory_file("rdt-pool", 0)?;
-            Ok(Pool { mapping: Mapping::new(&file, capacity as usize, true)?, file, backed: AtomicU64::new(0) })
+            Ok(Pool { mapping: Mapping::new(&file, capacity as usize, true)?, file, backed: AtomicU64::new(0), gauges })
         };
         open().map(|pool| Self(Arc::new(pool))).map_err(|error| cannot_map(capacity, &error))
     }
+}
+
+fn cannot_gauge(error: &io::Error) -> Error {
+    shortage::failed("cannot read how much host memory is in use", error)
 }
 
 fn cannot_map(capacity: u64, error: &io::Error) -> Error {
@@ -57,7 +65,7 @@ impl Pool {
     fn back(&self, from: u64, to: u64) -> Result<()> {
         let mut at = from;
         while at < to {
-            let budget = Budget::now();
+            let budget = self.gauges.lock().budget().map_err(|error| cannot_gauge(&error))?;
             if budget.spare() < to - at {
                 refuse!(
                     OutOfMemory,

@@ -58,7 +58,9 @@ impl Glutton {
             "handles" => forever(|_| byte.reshape(&[1])),
             "pending-ops" => {
                 let never = A.spawn()?.hang()?;
-                let refusal = forever(|_| never.fetch().map(drop));
+                // A plain fetch would take over the one before it.
+                let nothing = byte.slice(0, 0..0)?;
+                let refusal = forever(|_| never.fetch_into(&nothing).map(drop));
                 // Other ops still work, or nobody could end the flood.
                 rdt::synchronize().expect("only fetches are refused");
                 refusal

@@ -53,7 +53,7 @@ pub fn say_everywhere() -> Result<()> {
     Speaker::spawn_with(SpawnOptions::new().worker(1))?.take(maker.make()?)?.get()?;
     rdt::result(text, text)?;
     rdt::observe(text, text, 1.0)?;
-    rdt::observe(text, "s", 1.0)?;
+    assert!(Speaker::spawn_with(SpawnOptions::new().name(text))?.ready()?.wait().is_err());
     let unknown = invoke::<()>(maker.as_ref(), text, ArgumentWriter::new(0))?;
     assert!(unknown.get().is_err());
     Err(Error::new("said", text))

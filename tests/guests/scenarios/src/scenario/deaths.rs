@@ -132,8 +132,8 @@ impl Heir {
         patterned(1).map(Some)
     }
 
-    pub fn check(&self) {
-        holds(self.0.as_ref().expect("it was given a state"), 1);
+    pub fn check(&mut self) {
+        holds(&self.0.take().expect("it was given a state"), 1);
     }
 }
 

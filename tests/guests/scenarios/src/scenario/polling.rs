@@ -16,10 +16,10 @@ const BRIEF: Duration = Duration::ZERO;
 /// Sleeps between polls, so that a copy may end while nobody waits for it.
 fn poll<T>(mut get: impl FnMut() -> Result<T>) -> Result<T> {
     loop {
-        if let Some(value) = unless("timeout", get()) {
-            return Ok(value);
+        match get() {
+            Err(error) if error.kind() == "timeout" => rdt::sleep(Duration::from_millis(1))?,
+            outcome => return outcome,
         }
-        rdt::sleep(Duration::from_millis(1))?;
     }
 }
 
