@@ -29,7 +29,8 @@ impl Role {
         // `mm` cannot report a dead peer, and a killed process could leave its segments behind.
         // The cache of registrations needs the hooks that are turned off below.
         // With more threads than cores, one would spin for a lock whose holder is not running.
-        let common = "NET_DEVICES=lo,TLS=^mm,RCACHE_ENABLE=n,USE_MT_MUTEX=y";
+        // The coordinator tells of a dead peer, and UCX's own watch makes each connection dearer to set up.
+        let common = "NET_DEVICES=lo,TLS=^mm,RCACHE_ENABLE=n,USE_MT_MUTEX=y,KEEPALIVE_INTERVAL=inf";
         let own = match self {
             // These protocols emulate reads and writes with messages. UCX aborts a process that cannot reply to one
             // because the other end has gone. And a second attempt to connect could reach a port's next owner.
