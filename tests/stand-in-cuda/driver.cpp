@@ -1,6 +1,7 @@
 // Settings, the gate that every call passes, cards and contexts.
 
 #include "driver.h"
+#include "settings.h"
 
 #include <fcntl.h>
 #include <unistd.h>
@@ -10,7 +11,6 @@
 #include <cstdlib>
 #include <cstring>
 #include <mutex>
-#include <numeric>
 #include <random>
 #include <sstream>
 #include <string>
@@ -23,65 +23,26 @@ long live_resources = 0;
 
 namespace {
 
-// A page has one access bit for each.
-constexpr u64 MOST_CARDS = 64;
-
-[[noreturn]] void bad_setting(const char* name) {
-    std::fprintf(stderr, "stand-in CUDA: %s=%s makes no sense\n", name, std::getenv(name));
-    std::abort();
-}
-
-std::string text(const char* name) {
-    const char* value = std::getenv(name);
-    return value ? value : "";
-}
-
-u64 parse(const char* name, const std::string& digits) {
-    if (digits.empty() || digits.find_first_not_of("0123456789") != std::string::npos) {
-        bad_setting(name);
-    }
-    return std::strtoull(digits.c_str(), nullptr, 10);
-}
-
-u64 number(const char* name, u64 otherwise) {
-    return text(name).empty() ? otherwise : parse(name, text(name));
-}
-
-// A list of cards' identities, as one bit for each.
-u64 card_set(const char* name) {
-    u64 set = 0;
-    std::istringstream list(text(name));
-    for (std::string entry; std::getline(list, entry, ',');) {
-        if (parse(name, entry) >= MOST_CARDS) {
-            bad_setting(name);
-        }
-        set |= 1ull << parse(name, entry);
-    }
-    return set;
-}
-
-std::string uuid_text(int identity) {
-    char uuid[48];
-    std::snprintf(uuid, sizeof uuid, "GPU-7374616e-642d-696e-2063-6172642000%02x", identity & 0xff);
-    return uuid;
-}
+using namespace settings;
 
 // The identities of the cards that this process sees, in its order.
-std::vector<int> visible_cards(int count) {
-    std::vector<int> all(count), visible;
-    std::iota(all.begin(), all.end(), 0);
+std::vector<int> visible_cards() {
+    const std::vector<int> all = unhidden_cards();
+    std::vector<int> visible;
     if (!std::getenv("CUDA_VISIBLE_DEVICES")) {
         visible = all;
     }
     std::istringstream list(text("CUDA_VISIBLE_DEVICES"));
     for (std::string entry; std::getline(list, entry, ',');) {
-        const auto is_named = [&](int card) { return entry == std::to_string(card) || entry == uuid_text(card); };
-        const auto named = std::ranges::find_if(all, is_named);
+        size_t at = 0;
+        while (at < all.size() && entry != std::to_string(at) && entry != uuid_text(all[at])) {
+            ++at;
+        }
         // An entry that names no card hides all that follow it.
-        if (named == all.end() || std::ranges::count(visible, *named) > 0) {
+        if (at == all.size() || std::ranges::count(visible, all[at]) > 0) {
             break;
         }
-        visible.push_back(*named);
+        visible.push_back(all[at]);
     }
     if (const std::string variable = text("STAND_IN_CUDA_ROTATE"); !variable.empty() && !visible.empty()) {
         std::ranges::rotate(visible, visible.begin() + number(variable.c_str(), 0) % visible.size());
@@ -94,21 +55,21 @@ struct Driver {
     std::mt19937_64 random{number("STAND_IN_CUDA_SEED", 0)};
     u64 card_bytes = number("STAND_IN_CUDA_MEMORY", 8ull << 30);
     u64 version = number("STAND_IN_CUDA_VERSION", 13000);
+    // Few, so that tensors of modest size need more than one pass of the grid.
+    u64 multiprocessors = number("STAND_IN_CUDA_SMS", 7, 1 << 20);
+    int host = settings::host();
     u64 strangers = card_set("STAND_IN_CUDA_STRANGERS");
     u64 garbled = card_set("STAND_IN_CUDA_GARBLED");
     u64 prohibited = card_set("STAND_IN_CUDA_PROHIBITED");
     std::string log = text("STAND_IN_CUDA_LOG");
+    std::string trace = text("STAND_IN_CUDA_TRACE");
     std::string failing_call;
     u64 calls_until_failure = 0;
     std::vector<Card> cards;
     bool started = false;
 
     Driver() {
-        const u64 count = number("STAND_IN_CUDA_CARDS", 1);
-        if (count > MOST_CARDS) {
-            bad_setting("STAND_IN_CUDA_CARDS");
-        }
-        for (const int identity : visible_cards(static_cast<int>(count))) {
+        for (const int identity : visible_cards()) {
             cards.push_back({.ordinal = static_cast<int>(cards.size()), .identity = identity});
         }
         if (const std::string fail = text("STAND_IN_CUDA_FAIL"); !fail.empty()) {
@@ -131,22 +92,28 @@ void fail_if_chosen(const std::string& name) {
     }
 }
 
-void log(const std::string& line) {
-    if (driver.log.empty()) {
+// `path` is the value of `setting`.
+void append(const char* setting, const std::string& path, const std::string& news) {
+    if (path.empty()) {
         return;
     }
     // One appending write, so that lines from several processes do not mix.
-    const int file = open(driver.log.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+    const std::string line = "pid " + std::to_string(getpid()) + " " + news + "\n";
+    const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
     if (file < 0 || write(file, line.data(), line.size()) < 0) {
-        bad_setting("STAND_IN_CUDA_LOG");
+        refuse(setting);
     }
     close(file);
+}
+
+void log(const std::string& news) {
+    append("STAND_IN_CUDA_LOG", driver.log, news);
 }
 
 // A real driver takes itself down in an exit handler, under any thread that is still calling it.
 __attribute__((destructor)) void shut_down() {
     if (std::ranges::any_of(driver.cards, [](const Card& card) { return card.retained > 0; })) {
-        log("pid " + std::to_string(getpid()) + " ran its exit handlers with a context in use\n");
+        log("ran its exit handlers with a context in use");
     }
 }
 
@@ -208,6 +175,14 @@ void sleep_unlocked(std::chrono::nanoseconds time) {
     driver.lock.unlock();
     std::this_thread::sleep_for(time);
     driver.lock.lock();
+}
+
+void trace(const char* name) {
+    append("STAND_IN_CUDA_TRACE", driver.trace, name);
+}
+
+int this_host() {
+    return driver.host;
 }
 
 u64 roll(u64 bound) {
@@ -285,9 +260,14 @@ EXPORT CUresult cuDeviceGetName(char* name, int len, CUdevice device) {
 
 EXPORT CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
     return call(__func__, Needs::init, [&] {
-        std::memcpy(uuid->bytes, "stand-in card \0", sizeof uuid->bytes);
+        std::memcpy(uuid->bytes, "stand-in card ", 14);
+        uuid->bytes[14] = static_cast<char>(driver.host);
         uuid->bytes[15] = static_cast<char>(card(device).identity);
     });
+}
+
+EXPORT CUresult cuDeviceGetPCIBusId(char* id, int len, CUdevice device) {
+    return call(__func__, Needs::init, [&] { std::snprintf(id, len, "0000:%02X:00.0", 0x10 + card(device).identity); });
 }
 
 EXPORT CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
@@ -301,8 +281,7 @@ EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, C
     return call(__func__, Needs::init, [&] {
         card(device);
         switch (attribute) {
-        // Few, so that tensors of modest size need more than one pass of the grid.
-        case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = 7; break;
+        case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = static_cast<int>(driver.multiprocessors); break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
             *value = driver.prohibited >> card(device).identity & 1 ? CU_COMPUTEMODE_PROHIBITED : 0;
             break;
@@ -329,7 +308,7 @@ EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
         *context = &card(device);
         ++live_resources;
         if (card(device).retained++ == 0) {
-            log("pid " + std::to_string(getpid()) + " card " + std::to_string(card(device).identity) + "\n");
+            log("card " + std::to_string(card(device).identity));
         }
     });
 }

@@ -22,6 +22,9 @@ struct CUctx_st {
     int identity = 0;
     int retained = 0;
     u64 allocated = 0;
+    // The file in which a machine's processes keep their shares of its memory, and this one's place there.
+    int shares = -1;
+    long slot = 0;
     // Once work has faulted, nothing more runs, and every call in the context gives this.
     CUresult fault = CUDA_SUCCESS;
 };
@@ -54,6 +57,9 @@ enum class Needs { nothing, init, context };
 CUresult call(const char* name, Needs needs, const std::function<void()>& body);
 // Lets other threads call in for a while.
 void sleep_unlocked(std::chrono::nanoseconds time);
+// Adds a call to STAND_IN_CUDA_TRACE.
+void trace(const char* name);
+int this_host();
 // A seeded number below `bound`.
 u64 roll(u64 bound);
 u64 card_bytes();
@@ -67,6 +73,12 @@ Card& current();
 
 // Handles, mappings and allocations that have not been given back.
 extern long live_resources;
+
+// capacity.cpp
+
+// Fails unless the card has that much free.
+void take_memory(Card& card, u64 bytes);
+void give_back_memory(Card& card, u64 bytes);
 
 // memory.cpp
 

@@ -45,7 +45,7 @@ struct Memory {
             close(file);
         }
         if (owner) {
-            owner->allocated -= bytes;
+            give_back_memory(*owner, bytes);
         }
     }
 
@@ -59,12 +59,13 @@ struct Memory {
 
     // `card` is null for host memory.
     void make(Card* card, u64 len) {
-        require(!card || len <= card_bytes() - card->allocated, CUDA_ERROR_OUT_OF_MEMORY);
+        if (card) {
+            take_memory(*card, len);
+            owner = card;
+            bytes = len;
+        }
         map(len);
         std::memset(host, static_cast<int>(1 + roll(255)), len);
-        if ((owner = card)) {
-            owner->allocated += len;
-        }
     }
 };
 
@@ -157,12 +158,12 @@ Card& card_for(const CUmemAllocationProp& properties) {
     return card_at(properties.location);
 }
 
-// A slab's file carries the identity of its card in its name.
+// A slab's file carries its card's identity and host in its name.
 int home_of(int file) {
     std::error_code error;
     const auto name = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(file), error);
-    int home = 0;
-    require(std::sscanf(name.c_str(), "/memfd:stand-in-cuda-%d", &home) == 1);
+    int home = 0, host = 0;
+    require(std::sscanf(name.c_str(), "/memfd:stand-in-cuda-%d-on-%d", &home, &host) == 2 && host == this_host());
     return home;
 }
 
@@ -236,7 +237,7 @@ EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, 
         auto slab = std::make_shared<Memory>();
         slab->exportable = properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
         slab->home = card_for(*properties).identity;
-        const std::string name = "stand-in-cuda-" + std::to_string(slab->home);
+        const std::string name = "stand-in-cuda-" + std::to_string(slab->home) + "-on-" + std::to_string(this_host());
         slab->file = memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING);
         require(ftruncate(slab->file, static_cast<off_t>(bytes)) == 0 && fcntl(slab->file, F_ADD_SEALS, SEALS) == 0,
                 CUDA_ERROR_OUT_OF_MEMORY);

@@ -21,6 +21,8 @@ struct CUstream_st {
     std::deque<stand_in::Work> queue;
     u64 done = 0;
     Clock::time_point busy_until;
+    // Work that waits for an event runs other streams, which must not come back to this one.
+    bool is_running = false;
 };
 
 struct CUevent_st {
@@ -54,19 +56,22 @@ template <class Map> typename Map::mapped_type find(const Map& among, typename M
 
 // Runs the stream's next piece of work, if it can run now.
 bool step(const Stream stream) {
-    if (stream->queue.empty() || stream->card->fault != CUDA_SUCCESS || Clock::now() < stream->busy_until) {
+    if (stream->queue.empty() || stream->is_running || stream->card->fault != CUDA_SUCCESS ||
+        Clock::now() < stream->busy_until) {
         return false;
     }
+    auto holds = UNFINISHED;
+    stream->is_running = true;
     try {
-        const auto holds = stream->queue.front()(*stream->card);
-        if (holds == UNFINISHED) {
-            return false;
-        }
-        stream->busy_until = Clock::now() + holds;
+        holds = stream->queue.front()(*stream->card);
     } catch (const Failure& failure) {
         stream->card->fault = failure.code;
+    }
+    stream->is_running = false;
+    if (holds == UNFINISHED) {
         return false;
     }
+    stream->busy_until = Clock::now() + holds;
     stream->queue.pop_front();
     ++stream->done;
     if (stream->queue.empty()) {
@@ -89,6 +94,21 @@ bool advance(const Stream& stream, u64 position) {
     }
     require(stream->card->fault == CUDA_SUCCESS, stream->card->fault);
     return stream->done >= position;
+}
+
+// Runs none, some or all of the work before `position`, and fails unless the stream has got there.
+void poll(const Stream stream, u64 position) {
+    if (stream->done < position) {
+        const u64 left = position - stream->done;
+        const u64 shares[] = {0, roll(left), left};
+        jostle();
+        advance(stream, position - left + shares[roll(3)]);
+        require(stream->done >= position, CUDA_ERROR_NOT_READY);
+    }
+}
+
+bool is_idle(const Stream& stream) {
+    return stream->queue.empty() && Clock::now() >= stream->busy_until;
 }
 
 void wait(const Stream stream, u64 position) {
@@ -182,7 +202,33 @@ EXPORT CUresult cuStreamDestroy_v2(CUstream handle) {
 EXPORT CUresult cuStreamSynchronize(CUstream handle) {
     return call(__func__, Needs::context, [&] {
         const Stream stream = find(streams, handle);
+        if (!is_idle(stream)) {
+            trace("cuStreamSynchronize");
+        }
         wait(stream, mark(stream));
+    });
+}
+
+EXPORT CUresult cuStreamQuery(CUstream handle) {
+    return call(__func__, Needs::context, [&] {
+        const Stream stream = find(streams, handle);
+        poll(stream, stream->done + stream->queue.size());
+        require(is_idle(stream), CUDA_ERROR_NOT_READY);
+    });
+}
+
+EXPORT CUresult cuCtxSynchronize() {
+    return call(__func__, Needs::context, [&] {
+        // A kernel that has run may still hold up a stream that has no other work.
+        for (const auto& [_, stream] : streams) {
+            if (stream->card == &current() && stream->queue.empty() && !is_idle(stream)) {
+                mark(stream);
+            }
+        }
+        if (std::ranges::count(active, &current(), &CUstream_st::card) > 0) {
+            trace("cuCtxSynchronize");
+        }
+        wait_for_card();
     });
 }
 
@@ -210,25 +256,34 @@ EXPORT CUresult cuEventRecord(CUevent handle, CUstream stream) {
     });
 }
 
-// Each poll runs none, some or all of the work before the event. One that was never recorded counts as fired.
+// One that was never recorded counts as fired.
 EXPORT CUresult cuEventQuery(CUevent handle) {
     return call(__func__, Needs::context, [&] {
         const auto event = find(events, handle);
-        if (const Stream& stream = event->stream; stream && stream->done < event->position) {
-            const u64 left = event->position - stream->done;
-            const u64 shares[] = {0, roll(left), left};
-            jostle();
-            advance(stream, event->position - left + shares[roll(3)]);
-            require(stream->done >= event->position, CUDA_ERROR_NOT_READY);
+        if (event->stream) {
+            poll(event->stream, event->position);
         }
     });
 }
 
 EXPORT CUresult cuEventSynchronize(CUevent handle) {
     return call(__func__, Needs::context, [&] {
-        if (const auto event = find(events, handle); event->stream) {
+        if (const auto event = find(events, handle); event->stream && event->stream->done < event->position) {
+            trace("cuEventSynchronize");
             wait(event->stream, event->position);
         }
+    });
+}
+
+// It waits for the event's latest record so far, which may be on another card. Later records do not count.
+EXPORT CUresult cuStreamWaitEvent(CUstream stream, CUevent handle, unsigned flags) {
+    return call(__func__, Needs::context, [&] {
+        require(events.contains(handle), CUDA_ERROR_INVALID_HANDLE);
+        require(flags == 0, CUDA_ERROR_NOT_SUPPORTED);
+        trace("cuStreamWaitEvent");
+        enqueue(stream, [event = *events[handle]](const Card&) {
+            return !event.stream || advance(event.stream, event.position) ? 0ns : UNFINISHED;
+        });
     });
 }
 
