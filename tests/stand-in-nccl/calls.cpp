@@ -2,13 +2,16 @@
 
 #include "library.h"
 
+#include <fcntl.h>
 #include <signal.h>
 #include <unistd.h>
 
+#include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <random>
+#include <sstream>
 
 namespace stand_in_nccl {
 
@@ -19,16 +22,16 @@ std::string setting(const char* name) {
 
 namespace {
 
-u64 parse(const char* name, const std::string& digits) {
-    if (digits.empty() || digits.find_first_not_of("0123456789") != std::string::npos) {
-        std::fprintf(stderr, "stand-in NCCL: %s=%s makes no sense\n", name, std::getenv(name));
-        std::abort();
-    }
-    return std::stoull(digits);
+[[noreturn]] void bad_setting(const char* name) {
+    std::fprintf(stderr, "stand-in NCCL: %s=%s makes no sense\n", name, std::getenv(name));
+    std::abort();
 }
 
-u64 number(const char* name, u64 otherwise) {
-    return setting(name).empty() ? otherwise : parse(name, setting(name));
+u64 parse(const char* name, const std::string& digits) {
+    if (digits.empty() || digits.find_first_not_of("0123456789") != std::string::npos) {
+        bad_setting(name);
+    }
+    return std::stoull(digits);
 }
 
 // The Nth occurrence of something, from a setting of the form `name:N`. With 0, it is every one.
@@ -57,6 +60,28 @@ Choice& crashing = *new Choice("STAND_IN_NCCL_CRASH");
 std::atomic<const char*> last_warning = "";
 
 } // namespace
+
+u64 number(const char* name, u64 otherwise) {
+    return setting(name).empty() ? otherwise : parse(name, setting(name));
+}
+
+std::vector<std::string> split(const std::string& list, char separator) {
+    std::vector<std::string> entries;
+    std::istringstream stream(list);
+    for (std::string entry; std::getline(stream, entry, separator);) {
+        entries.push_back(entry);
+    }
+    return entries;
+}
+
+std::string text(const char* format, ...) {
+    char line[2048];
+    va_list arguments;
+    va_start(arguments, format);
+    std::vsnprintf(line, sizeof line, format, arguments);
+    va_end(arguments);
+    return line;
+}
 
 void require(bool holds, ncclResult_t otherwise, const char* warning) {
     if (!holds) {
@@ -93,6 +118,17 @@ void log_info(const std::string& line) {
         FILE* const file = named ? named : stdout;
         std::fprintf(file, "host:%d:%d [0] NCCL INFO %s\n", getpid(), gettid(), line.c_str());
         std::fflush(file);
+    }
+}
+
+void trace(const char* event) {
+    if (const std::string path = setting("STAND_IN_NCCL_TRACE"); !path.empty()) {
+        static const int file = open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0644);
+        // One appending write, so that lines from several processes do not mix.
+        const std::string line = text("pid %d %s\n", getpid(), event);
+        if (write(file, line.data(), line.size()) < 0) {
+            bad_setting("STAND_IN_NCCL_TRACE");
+        }
     }
 }
 

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Checks the stand-in's signatures, constants and layouts against the real nccl.h, which it installs from PyPI.
+# Checks the stand-in's signatures, constants and layouts against the real nccl.h, and its log and variables against the
+# real library. It installs both from PyPI.
 set -euo pipefail
 cd "$(dirname "$0")"
 
@@ -21,6 +22,7 @@ check=("${CXX:-g++}" -std=c++20 -fsyntax-only -Wall -Wextra -Werror
 {
     printf '#define STAND_IN_WITH_REAL_HEADER\n#include "library.h"\nnamespace own {\n#include "abi.h"\n}\n'
     echo 'static_assert(ncclConfig_t(NCCL_CONFIG_INITIALIZER).magic == stand_in_nccl::CONFIG_MAGIC);'
+    echo 'static_assert(NCCL_CONFIG_UNDEF_INT == stand_in_nccl::CONFIG_UNSET);'
     awk '
         function same(ours, theirs) { printf "static_assert(long(%s) == long(%s));\n", ours, theirs }
         /^(using|enum|struct) / { kind = $1; type = $2; same("sizeof(own::" type ")", "sizeof(::" type ")") }
@@ -32,3 +34,15 @@ check=("${CXX:-g++}" -std=c++20 -fsyntax-only -Wall -Wextra -Werror
         }
     ' abi.h
 } | "${check[@]}" -I. -x c++ -
+
+# Each line of the log, and each of NCCL's variables, must be a string of the real library. Its kernels come later.
+known=$(head -c 16M "$nvidia/nccl/lib/libnccl.so.2" | strings)
+{
+    grep -o '".*"' formats.h
+    grep -ho '"NCCL_[A-Z0-9_]*"' ./*.cpp
+} | tr -d '"' | sort -u | while IFS= read -r wanted; do
+    if ! grep -qF -- "$wanted" <<<"$known"; then
+        echo "the real library has no string '$wanted'" >&2
+        exit 1
+    fi
+done

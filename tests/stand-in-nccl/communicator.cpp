@@ -3,6 +3,7 @@
 // No thread works in the background. What is in progress moves on inside ncclCommGetAsyncError, as late as the seed
 // has it. Nothing here ever looks whether the peer lives.
 
+#include "formats.h"
 #include "library.h"
 
 #include <fcntl.h>
@@ -12,6 +13,7 @@
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
+#include <mutex>
 #include <optional>
 #include <random>
 #include <thread>
@@ -22,7 +24,12 @@ using namespace stand_in_nccl;
 struct ncclComm {
     std::shared_ptr<Channel> channel = std::make_shared<Channel>();
     bool blocking = true;
+    Options options;
     bool joining = true;
+    // Init stays in progress at least until then.
+    Clock::time_point set_up_at;
+    // What it has taken of the card, at init and at its first connection.
+    CUdeviceptr state_memory = 0, buffer_memory = 0;
     // The memory of the two ranks, if this process made the id.
     int file = -1;
     // A group that has ended, and whose kernel is not on its stream yet.
@@ -30,6 +37,9 @@ struct ncclComm {
 };
 
 namespace {
+
+// That of the version string.
+constexpr int OLDEST_DRIVER = 13000;
 
 // An id says where another process can open the memory of the two ranks.
 struct Address {
@@ -59,42 +69,85 @@ void map_ranks(ncclComm& communicator, const Address& address) {
     communicator.file = address.process == getpid() ? address.file : -1;
 }
 
-std::string way(const Channel& channel) {
-    if (channel.own().host != channel.peer().host) {
-        return "NET/Socket/0";
+void require_driver() {
+    int version = 0;
+    const bool suits = cuDriverGetVersion(&version) == CUDA_SUCCESS && version >= OLDEST_DRIVER;
+    require(suits, ncclUnhandledCudaError,
+            "Cuda failure 'CUDA driver version is insufficient for CUDA runtime version'");
+}
+
+Options read_options(const ncclConfig_t& config) {
+    require(config.magic == CONFIG_MAGIC && config.size == sizeof config, ncclInvalidArgument, "a bad config");
+    Options options;
+    if (config.netName) {
+        options.network = config.netName;
     }
-    return setting("NCCL_P2P_DISABLE") == "1" ? "SHM/direct/direct" : "P2P/CUMEM";
+    if (config.minCTAs != CONFIG_UNSET) {
+        options.min_ctas = config.minCTAs;
+    }
+    if (config.maxCTAs != CONFIG_UNSET) {
+        options.max_ctas = config.maxCTAs;
+    }
+    // NCCL compares them before it fills in the defaults, so a minimum needs a maximum.
+    const bool valid = options.min_ctas > 0 && options.max_ctas > 0 && config.minCTAs <= config.maxCTAs;
+    require(valid, ncclInvalidArgument, "a bad minCTAs or maxCTAs");
+    return options;
+}
+
+void find_card(Channel& channel) {
+    int ordinal;
+    CUuuid uuid;
+    const bool found = stand_in_current_card(&ordinal) && cuDeviceGetUuid_v2(&uuid, ordinal) == CUDA_SUCCESS &&
+                       cuDeviceGetAttribute(&channel.multiprocessors, CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT,
+                                            ordinal) == CUDA_SUCCESS;
+    require(found, ncclUnhandledCudaError, "no card is current");
+    channel.card = static_cast<unsigned char>(uuid.bytes[15]);
+}
+
+// Takes half of a communicator's memory, unless `address` has it already.
+void allocate_half(CUdeviceptr& address) {
+    const u64 bytes = number("STAND_IN_NCCL_MEMORY", 1 << 20) / 2;
+    if (address == 0 && bytes > 0) {
+        const CUresult result = cuMemAlloc_v2(&address, bytes);
+        require(result != CUDA_ERROR_OUT_OF_MEMORY, ncclUnhandledCudaError, "Cuda failure 2 'out of memory'");
+        require(result == CUDA_SUCCESS, ncclUnhandledCudaError, "an allocation on the card failed");
+    }
 }
 
 // Setting up allocates and loads kernels, which may wait for every kernel that is pending on the card.
-bool join(const Channel& channel) {
-    if (!channel.ranks || (!channel.own().joined && has_pending_kernel())) {
+bool join(ncclComm& communicator) {
+    Channel& channel = *communicator.channel;
+    if (!channel.ranks || Clock::now() < communicator.set_up_at) {
         return false;
     }
-    channel.own().joined = true;
-    if (!channel.peer().joined) {
+    if (!channel.own().joined && !has_pending_kernel()) {
+        channel.own().end = describe_end(communicator.options, channel.card);
+        allocate_half(communicator.state_memory);
+        channel.own().joined = true;
+    }
+    if (!channel.own().joined || !channel.peer().joined) {
         return false;
     }
-    if (channel.own().host == channel.peer().host) {
-        const bool apart = std::memcmp(&channel.own().card, &channel.peer().card, sizeof(CUuuid)) != 0;
-        require(apart, ncclInvalidUsage, "both ranks are on one card of one host");
-    } else {
-        require(setting("NCCL_SOCKET_IFNAME") == "lo", ncclSystemError, "the stand-in has no interface but lo");
-    }
+    channel.channels = agree_on_channels(channel.own().end, channel.peer().end);
+    trace("ready");
     return true;
 }
 
 // The first use of each direction needs the peer's first use of it, and waits for the card as joining does.
-bool connect(const Channel& channel, const Group& group) {
+bool connect(ncclComm& communicator) {
+    const Channel& channel = *communicator.channel;
+    const Group& group = *communicator.pending;
     bool connected = true;
     for (const int from : {0, 1}) {
         if ((from == channel.rank ? group.sends : group.receives).empty()) {
             continue;
         }
         if (!channel.own().connected[from] && !has_pending_kernel()) {
+            // The log names a path before that is known to work.
+            log_connection(channel, from);
+            allocate_half(communicator.buffer_memory);
+            check_connection(channel.own().end, channel.peer().end);
             channel.own().connected[from] = true;
-            const std::string source = std::to_string(from), target = std::to_string(1 - from);
-            log_info("Channel 00/1 : " + source + "[0] -> " + target + "[0] via " + way(channel));
         }
         connected &= channel.own().connected[from] && channel.peer().connected[from];
     }
@@ -110,8 +163,8 @@ ncclResult_t progress(ncclComm& communicator) {
     try {
         if (state(communicator) == ncclInProgress && roll(3) == 0) {
             if (communicator.joining) {
-                communicator.joining = !join(*communicator.channel);
-            } else if (connect(*communicator.channel, *communicator.pending)) {
+                communicator.joining = !join(communicator);
+            } else if (connect(communicator)) {
                 launch(communicator.channel, *std::exchange(communicator.pending, {}));
             }
         }
@@ -124,6 +177,7 @@ ncclResult_t progress(ncclComm& communicator) {
 // What a call gives once it has handed its work over.
 ncclResult_t hand_over(ncclComm& communicator) {
     while (progress(communicator) == ncclInProgress && communicator.blocking) {
+        std::this_thread::sleep_until(communicator.set_up_at);
         std::this_thread::yield();
     }
     return state(communicator);
@@ -148,6 +202,7 @@ ncclResult_t add(std::deque<Message>& to, const void* address, size_t count, ncc
 
 EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
     return call(__func__, [&] {
+        require_driver();
         Address address{getpid(), -1, {}};
         std::snprintf(address.name, sizeof address.name, "stand-in-nccl-%08x", std::random_device()());
         address.file = memfd_create(address.name, MFD_CLOEXEC);
@@ -161,24 +216,22 @@ EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniq
                                            ncclConfig_t* config) {
     return call(__func__, [&] {
         require(ranks == 2 && (rank == 0 || rank == 1), ncclInvalidArgument, "the stand-in has two ranks");
-        require(config->magic == CONFIG_MAGIC && config->size == sizeof *config, ncclInvalidArgument, "a bad config");
-        int ordinal;
-        CUuuid card;
-        const bool has_card = stand_in_current_card(&ordinal) && cuDeviceGetUuid_v2(&card, ordinal) == CUDA_SUCCESS;
-        require(has_card, ncclUnhandledCudaError, "no card is current");
+        require_driver();
+        auto fresh = std::make_unique<ncclComm>();
+        fresh->options = read_options(*config);
+        find_card(*fresh->channel);
+        static std::once_flag first;
+        std::call_once(first, log_info, format::VERSION);
+        trace("init");
 
-        ncclComm& communicator = *(*made = new ncclComm);
+        ncclComm& communicator = *(*made = fresh.release());
+        communicator.set_up_at = Clock::now() + std::chrono::milliseconds(number("STAND_IN_NCCL_SETUP_MS", 0));
         const std::string blocking = setting("NCCL_COMM_BLOCKING");
         communicator.blocking = blocking.empty() ? config->blocking != 0 : blocking == "1";
         Address address;
         std::memcpy(&address, id.internal, sizeof address);
         map_ranks(communicator, address);
-        Channel& channel = *communicator.channel;
-        channel.rank = rank;
-        if (channel.ranks) {
-            channel.own().host = std::hash<std::string>()(setting("NCCL_HOSTID"));
-            channel.own().card = card;
-        }
+        communicator.channel->rank = rank;
         return hand_over(communicator);
     });
 }
@@ -193,12 +246,16 @@ EXPORT ncclResult_t ncclCommGetAsyncError(ncclComm_t communicator, ncclResult_t*
 // It frees memory, so it waits for the kernels of other communicators too. It does all that even if it is to fail.
 EXPORT ncclResult_t ncclCommAbort(ncclComm_t communicator) {
     communicator->channel->aborted = true;
-    const bool waited = stand_in_wait_for_card();
+    bool freed = stand_in_wait_for_card();
+    for (const CUdeviceptr address : {communicator->state_memory, communicator->buffer_memory}) {
+        freed &= address == 0 || cuMemFree_v2(address) == CUDA_SUCCESS;
+    }
     if (communicator->file >= 0) {
         close(communicator->file);
     }
     delete communicator;
-    return call(__func__, [&] { return waited ? ncclSuccess : ncclUnhandledCudaError; });
+    trace("abort");
+    return call(__func__, [&] { return freed ? ncclSuccess : ncclUnhandledCudaError; });
 }
 
 EXPORT ncclResult_t ncclGroupStart() {

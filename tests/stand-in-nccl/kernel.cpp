@@ -5,14 +5,12 @@
 #include <sys/mman.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cstring>
 
 namespace stand_in_nccl {
 namespace {
 
 using namespace std::chrono_literals;
-using Clock = std::chrono::steady_clock;
 using stand_in::Locate;
 
 constexpr char JUNK = 0x5a;
@@ -20,6 +18,8 @@ constexpr char JUNK = 0x5a;
 constexpr auto NOTICE = 200ms;
 
 std::atomic<long> pending_kernels = 0;
+// By a card's number. Processes that share a card take turns on all of it, so each counts only its own.
+std::atomic<int> resident_blocks[256];
 
 // Calls `move(ring, device, len)` for as many bytes as `limit` lets `position` advance by.
 template <class Move>
@@ -43,7 +43,7 @@ void pump(std::deque<Message>& messages, Pipe& pipe, std::atomic<long long>& pos
 
 void exchange(const Channel& channel, Group& group, const Locate& locate) {
     Pipe &out = channel.own().out, &in = channel.peer().out;
-    pump(group.sends, out, out.written, out.read + Pipe::BYTES, locate,
+    pump(group.sends, out, out.written, std::min(out.read + Pipe::BYTES, out.awaited + Pipe::FIFO), locate,
          [](char* ring, char* device, u64 len) { std::memcpy(ring, device, len); });
     pump(group.receives, in, in.read, in.written, locate, [](char* ring, char* device, u64 len) {
         std::memcpy(device, ring, len);
@@ -63,6 +63,57 @@ void run_on(const Channel& channel, Group& group, const Locate& locate) {
          [](char*, char* device, u64 len) { std::memset(device, JUNK, len); });
 }
 
+struct Kernel {
+    std::shared_ptr<Channel> channel;
+    // What it has yet to move.
+    Group group;
+    bool stalls, garbles;
+    Clock::time_point noticed;
+    bool has_started = false;
+    int held_blocks = 0;
+
+    // Whichever kernel the driver runs first gets the room, whenever it was launched.
+    bool take_blocks() {
+        const int blocks = std::min(channel->channels, channel->multiprocessors);
+        std::atomic<int>& resident = resident_blocks[channel->card];
+        if ((resident += blocks) > channel->multiprocessors) {
+            resident -= blocks;
+            return false;
+        }
+        held_blocks = blocks;
+        return true;
+    }
+
+    bool run(const Locate& locate) {
+        if (!has_started) {
+            if (!channel->aborted && !take_blocks()) {
+                return false;
+            }
+            has_started = true;
+            for (const Message& message : group.receives) {
+                channel->peer().out.awaited += message.bytes;
+            }
+        }
+        if (channel->aborted || garbles) {
+            run_on(*channel, group, locate);
+        } else if (!stalls && channel->error == ncclSuccess) {
+            exchange(*channel, group, locate);
+        }
+        if (Clock::now() < noticed) {
+            return false;
+        }
+        if (stalls || garbles) {
+            channel->error = ncclRemoteError;
+        }
+        if (!group.sends.empty() || !group.receives.empty()) {
+            return false;
+        }
+        resident_blocks[channel->card] -= held_blocks;
+        --pending_kernels;
+        return true;
+    }
+};
+
 } // namespace
 
 Channel::~Channel() {
@@ -75,24 +126,9 @@ void launch(const std::shared_ptr<Channel>& channel, Group group) {
     const bool stalls = is_chosen("stall"), garbles = is_chosen("garble");
     const cudaStream_t stream = group.stream;
     const auto noticed = Clock::now() + (garbles ? NOTICE : 0ms);
-    const auto kernel = [=, left = std::make_shared<Group>(std::move(group))](const Locate& locate) {
-        if (channel->aborted || garbles) {
-            run_on(*channel, *left, locate);
-        } else if (!stalls && channel->error == ncclSuccess) {
-            exchange(*channel, *left, locate);
-        }
-        if (Clock::now() < noticed) {
-            return false;
-        }
-        if (stalls || garbles) {
-            channel->error = ncclRemoteError;
-        }
-        const bool ended = left->sends.empty() && left->receives.empty();
-        pending_kernels -= ended;
-        return ended;
-    };
+    const auto kernel = std::make_shared<Kernel>(Kernel{channel, std::move(group), stalls, garbles, noticed});
     ++pending_kernels;
-    const bool launched = stand_in_launch(stream, kernel);
+    const bool launched = stand_in_launch(stream, [kernel](const Locate& locate) { return kernel->run(locate); });
     pending_kernels -= !launched;
     require(launched, ncclUnhandledCudaError, "the kernel could not be launched");
 }
