@@ -3,6 +3,17 @@
 #     openssl rand -hex 32 | kubectl create secret generic weight-sync --from-file=secret=/dev/stdin
 #     kubectl apply --filename job.yaml
 #     kubectl logs --follow --selector job-name=weight-sync --tail=-1
+#
+# It asks for RDMA devices. What to change, by the network between the nodes:
+#
+#   InfiniBand  The resource's name. Each site chooses it, and `kubectl describe node` lists it under Allocatable. The
+#               shared device plugin gives rdma/NAME, and one unit has all its devices. The SR-IOV plugin gives a name
+#               such as nvidia.com/NAME, and a unit is one device, so ask for one for each GPU.
+#   RoCE        The same. A pod also needs an address on that network, so name your site's network attachment in the
+#               pod's annotation k8s.v1.cni.cncf.io/networks.
+#   EFA         Ask for vpc.amazonaws.com/efa and hugepages-2Mi in its place, with a request for memory. The image
+#               needs AWS's libfabric and aws-ofi-nccl added, or else NCCL goes by sockets.
+#   No RDMA     Remove the resource, or the pods stay pending. IPC_LOCK can go too.
 
 # It gives pod N the name weight-sync-N.weight-sync.
 apiVersion: v1
@@ -53,6 +64,14 @@ spec:
           resources:
             limits:
               nvidia.com/gpu: 2
+              rdma/rdma_shared_device_a: 1
+          securityContext:
+            # RDMA locks the memory that it registers, and a pod cannot raise its limit on that. The image's entry point
+            # passes this capability on to rdt-host, so a `command` must go through it too. If policy forbids the
+            # capability, or sets allowPrivilegeEscalation to false, give the nodes' runtime LimitMEMLOCK=infinity.
+            capabilities:
+              drop: [ALL]
+              add: [IPC_LOCK]
           volumeMounts:
             - name: secret
               mountPath: /etc/rdt-host
