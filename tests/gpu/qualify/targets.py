@@ -1,0 +1,84 @@
+"""Holds the figures of one run against the project's targets. A miss does not fail the run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from .check import Json, Result
+
+# The results that passed, by name. A target that looks up another is not measured.
+Passed = dict[str, Result]
+
+
+class Measure(NamedTuple):
+    source: Result
+    value: float
+    is_met: bool
+    text: str
+
+
+def bandwidth(passed: Passed) -> Measure:
+    source = passed["bench/cuda-ipc"]
+    ratio, size = min((row["gb_per_s"] / row["baseline_gb_per_s"], row["bytes"]) for row in source.figures["rows"])
+    return Measure(source, ratio, ratio >= 0.95, f"{ratio:.3f} at its worst, which is at {size >> 20} MiB")
+
+
+def small_fetch(passed: Passed) -> Measure:
+    source = passed["latency/fetch"]
+    fetch = source.figures["rows"][0]["p50_us"]
+    bare = passed["latency/bare-copy"].figures["p50_us"]
+    return Measure(source, fetch / bare, fetch <= 2 * bare, f"{fetch / bare:.2f}: {fetch:.1f} us against {bare:.1f}")
+
+
+def round_time(passed: Passed) -> Measure:
+    source = passed.get("round/two-cards") or passed["round/shared-card"]
+    median = source.figures["p50_us"]
+    return Measure(source, median, median < 150, f"{median:.1f} us")
+
+
+TARGETS: dict[str, Callable[[Passed], Measure]] = {
+    "cuda-ipc at 0.95 of a device copy, from 16 MiB up": bandwidth,
+    "a small fetch within 2 times a bare copy and wait": small_fetch,
+    "a ping-pong round under 150 us": round_time,
+}
+
+
+def passed_by_name(results: Iterable[Result]) -> Passed:
+    return {result.check.name: result for result in results if result.verdict == "passed"}
+
+
+def judge(results: Iterable[Result], stand_in: bool) -> list[Json]:
+    passed = passed_by_name(results)
+    judged: list[Json] = []
+    for name, measure in TARGETS.items():
+        try:
+            source, value, is_met, text = measure(passed)
+        except KeyError as lacking:
+            judged.append({"name": name, "verdict": "not-measured", "text": f"it needs {lacking.args[0]}"})
+            continue
+        verdict = "met" if is_met else "missed"
+        if stand_in:
+            verdict = "not-judged"
+        judged.append({"name": name, "verdict": verdict, "value": value, "text": text, "label": source.check.label})
+    return judged
+
+
+def round_profile(results: Iterable[Result]) -> Json | None:
+    """Splits a round between two workers on one card into three parts, by the differences of four medians.
+
+    One worker does the same work on the card in one context. The CPU shows what a second process costs without a card.
+    """
+    passed = passed_by_name(results)
+    names = [f"round/{name}" for name in ("shared-card", "one-worker", "cpu", "cpu-one-worker")]
+    if not all(name in passed for name in names):
+        return None
+    shared, one_worker, cpu, cpu_one_worker = (passed[name].figures["p50_us"] for name in names)
+    device_work = one_worker - cpu_one_worker
+    return {
+        "label": passed[names[0]].check.label,
+        "round_us": shared,
+        "host_us": cpu,
+        "device_work_us": device_work,
+        "switching_us": shared - cpu - device_work,
+    }
