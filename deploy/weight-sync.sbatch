@@ -20,4 +20,5 @@ ulimit -S -l hard
 
 # A task's workers are its children, and would all share the cores that it is bound to.
 # --gpus-per-task and --ntasks-per-gpu bind a task to its GPUs and hide the others, which cuda-ipc must see.
+# With no binding, a task may see every GPU of its node, so keep --exclusive.
 srun --propagate=MEMLOCK --cpu-bind=none --gpu-bind=none rdt-host run weight-sync "$@"

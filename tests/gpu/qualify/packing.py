@@ -16,8 +16,6 @@ from . import scenarios
 from .bundle import CHECKOUT, DEFAULT, GUEST, HOME, HOST, MANIFEST, NIXL
 
 MOST_BYTES = 35_000_000
-# With the checkout, this is still under 64 MiB.
-MOST_BYTES_WITH_NIXL = 50_000_000
 
 ENTRY = "from qualify.main import main\n\nraise SystemExit(main())\n"
 
@@ -94,9 +92,8 @@ def pack(output: Path, host: Path, guest: Path, nixl: str | None) -> None:
             for name, path in sorted(files.items()):
                 archive.write(path, name)
         size = draft.stat().st_size
-        most = MOST_BYTES if nixl is None else MOST_BYTES_WITH_NIXL
-        if size > most:
-            raise ValueError(f"the bundle would have {size / 1e6:.1f} MB, and may have {most / 1e6:g}")
+        if size > MOST_BYTES:
+            raise ValueError(f"the bundle would have {size / 1e6:.1f} MB, and may have {MOST_BYTES / 1e6:g}")
         draft.chmod(0o755)
         draft.replace(output)
     print(f"{output}: {size / 1e6:.1f} MB, with {len(listed)} scenarios")

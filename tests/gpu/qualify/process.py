@@ -45,17 +45,19 @@ class Running:
     def __init__(self, check: Check, environment: Mapping[str, str]) -> None:
         self.check = check
         self.started = time.monotonic()
-        # Files, because a process that is stuck in the driver would hold a pipe open. `end` closes them.
-        self.stdout = tempfile.TemporaryFile()  # noqa: SIM115
-        self.stderr = tempfile.TemporaryFile()  # noqa: SIM115
-        self.process = subprocess.Popen(
-            check.command,
-            env={**environment, **check.environment},
-            stdin=subprocess.DEVNULL,
-            stdout=self.stdout,
-            stderr=self.stderr,
-            start_new_session=True,
-        )
+        with contextlib.ExitStack() as files:
+            # Not pipes, which a process that is stuck in the driver would hold open.
+            self.stdout = files.enter_context(tempfile.TemporaryFile())
+            self.stderr = files.enter_context(tempfile.TemporaryFile())
+            self.process = subprocess.Popen(
+                check.command,
+                env={**environment, **check.environment},
+                stdin=subprocess.DEVNULL,
+                stdout=self.stdout,
+                stderr=self.stderr,
+                start_new_session=True,
+            )
+            self.files = files.pop_all()
 
     @property
     def seconds(self) -> float:
@@ -72,7 +74,7 @@ class Running:
         # A process that is stuck in the driver does not die.
         with contextlib.suppress(subprocess.TimeoutExpired):
             self.process.wait(timeout=0.5)
-        with self.stdout, self.stderr:
+        with self.files:
             if verdict is None:
                 try:
                     return Result(self.check, "passed", seconds, figures=self.figures())
