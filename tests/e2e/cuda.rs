@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::path::Path;
 
 use serde_json::json;
 use tempfile::NamedTempFile;
@@ -97,6 +98,58 @@ fn a_probe_names_the_pair_whose_copies_arrive_wrong_and_its_advice_works() {
     let ended = ended.saying(&format!("{reader} reads wrong bytes from {source}")).saying("--transport host");
     assert_eq!(ended.report["transfers"]["completed"], 0);
     garbled().flags("--transport host").passes();
+}
+
+/// The cards on which the last process in a stand-in's log made contexts.
+pub fn cards_of_last_process(log: &Path) -> Vec<u32> {
+    let log = fs::read_to_string(log).unwrap();
+    let contexts = Vec::from_iter(log.lines().filter_map(|line| line.split_once(" card ")));
+    let last = contexts.iter().filter(|(process, _)| *process == contexts[contexts.len() - 1].0);
+    let mut cards = Vec::from_iter(last.map(|(_, card)| card.parse().unwrap()));
+    cards.sort_unstable();
+    cards
+}
+
+#[test]
+fn the_baseline_of_cuda_ipc_is_a_copy_between_the_cards_of_the_first_link() {
+    for (cards, flags, expected) in
+        [("1", "", &[0][..]), ("4", "", &[0, 1]), ("4", "--pattern one-to-many -g 3 -r 2", &[0, 2])]
+    {
+        let log = NamedTempFile::new().unwrap();
+        let bench = Host::command("bench -b 1M -e 1M -n 2 -w 1").flags(flags).on(Device::Cuda(1));
+        bench.stand_in("CARDS", cards).stand_in("LOG", log.path()).passes();
+        assert_eq!(cards_of_last_process(log.path()), expected);
+    }
+}
+
+#[test]
+fn the_summary_names_the_path_of_each_pair() {
+    let ended = sync_on_three_cards("NVLINK", "0,1").passes();
+    let path = |path, pair| json!({"transport": "cuda-ipc", "path": path, "interface": null, "pairs": [pair]});
+    assert_eq!(ended.report["paths"], json!([path("NVLink", [0, 1]), path("PCIe", [0, 2])]));
+    assert!(ended.stderr.contains("PCIe, over cuda-ipc: workers 0-2"));
+}
+
+/// How often a run made each of the calls that the stand-in traces.
+fn traced_calls(host: Host, name: &str) -> usize {
+    let trace = NamedTempFile::new().unwrap();
+    host.on(Device::Cuda(1)).stand_in("TRACE", trace.path()).passes();
+    fs::read_to_string(trace.path()).unwrap().lines().filter(|line| line.contains(name)).count()
+}
+
+/// Each round reads a result back twice. A thread that loses its core for milliseconds does sleep.
+#[test]
+fn short_work_is_waited_for_by_polling() {
+    assert!(traced_calls(Host::run("ping-pong").arguments("--rounds 200"), "Synchronize") < 100);
+}
+
+#[test]
+fn a_fetch_waits_for_short_work_on_the_card_and_for_a_gate_in_the_worker() {
+    assert!(traced_calls(Host::guest("order::a_fetch_lands_after_short_work_on_its_target"), "cuStreamWaitEvent") > 0);
+    assert_eq!(
+        traced_calls(Host::guest("order::a_fetch_lands_after_the_work_queued_on_its_target"), "cuStreamWaitEvent"),
+        0
+    );
 }
 
 #[test]

@@ -86,6 +86,7 @@ impl Host {
         command.env("XDG_CACHE_HOME", ROOT.join("target/e2e-cache")).env("CUDA_VISIBLE_DEVICES", "");
         // Libraries that the machine happens to have must not change what a test sees.
         command.env("RDT_NCCL_LIBRARY", "/nonexistent").env("RDT_NIXL_LIBRARY", "/nonexistent");
+        command.env("RDT_SYSTEM_ROOT", "/nonexistent");
         // Rust guests share their dependencies' builds, and flags for the host mean nothing to Wasm.
         command.env("CARGO_TARGET_DIR", ROOT.join("target/guests"));
         command.env_remove("RUSTFLAGS").env_remove("CARGO_ENCODED_RUSTFLAGS");

@@ -44,6 +44,24 @@ fn a_library_that_is_missing_or_too_old_is_an_error_that_says_where_it_was_sough
 }
 
 #[test]
+fn a_library_for_a_later_cuda_than_the_drivers_is_refused_and_is_not_taken_by_default() {
+    let old_driver = |host: Host| host.on(Device::Cuda(1)).stand_in("CARDS", "2").stand_in("VERSION", "12080");
+    let ended = old_driver(one_round()).over("nccl").finish().exited(3, "error");
+    ended.saying("it is built for CUDA 13, and the driver is for CUDA 12.8").saying("nvidia-nccl-cu12");
+
+    let apart = old_driver(one_round()).stand_in("STRANGERS", "1").env("RDT_NCCL_LIBRARY", STAND_IN.join("nccl"));
+    assert_eq!(apart.passes().report["transfers"]["by_transport"]["host"]["completed"], 1);
+}
+
+#[test]
+fn a_user_who_asks_for_warnings_gets_them_and_the_path_too() {
+    let warned = || one_round().with_nccl(2).env("NCCL_DEBUG", "WARN");
+    assert_eq!(paths(warned().finish()), json!(["peer-to-peer"]));
+    let failed = warned().nccl_trouble(SERIALS[0], "FAIL", "ncclGroupEnd:2").finish().exited(3, "error");
+    assert!(failed.stderr.contains("NCCL WARN") && !failed.stderr.contains("NCCL INFO"));
+}
+
+#[test]
 fn the_library_is_found_where_pip_puts_it() {
     let environment = TempDir::new().unwrap();
     let wheel = environment.path().join("lib/python3.12/site-packages/nvidia/nccl");

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::artifacts::GUEST;
 use crate::cluster::job::{self, Job};
-use crate::host::{Ended, Host, Venue};
+use crate::host::{Device, Ended, Host, Venue};
 
 /// Hands the list of venues to a macro. Each line gives every scenario a test of that name.
 macro_rules! with_venues {
@@ -95,6 +95,10 @@ impl Scenario {
         }
     }
 
+    fn across_ranks_of_one_host(&self) {
+        self.judge(Job::on_one_host(3).run(|_| self.command(Host::run(&*GUEST).on(Device::Cpu))));
+    }
+
     fn explore(&self) {
         assert_eq!(self.passes(Host::explore(&*GUEST).flags("--runs 24").seed(1))["runs"], 24);
     }
@@ -120,6 +124,11 @@ macro_rules! scenarios {
                 #[test]
                 fn across_nodes() {
                     SCENARIO.across_nodes();
+                }
+
+                #[test]
+                fn across_ranks_of_one_host() {
+                    SCENARIO.across_ranks_of_one_host();
                 }
 
                 #[test]

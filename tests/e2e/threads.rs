@@ -66,7 +66,7 @@ fn on_one_node(host: Host) -> Most {
 #[test]
 fn in_an_all_to_all_on_any_transport() {
     for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
-        // Communicators are set up one after the other, so all pairs would take minutes on a busy machine.
+        // The stand-in's 380 communicators would take gigabytes.
         let how = if venue.transport() == "nccl" { "gather" } else { "" };
         does_not_grow(&format!("{venue:?}"), |workers| on_one_node(all_to_all(workers, how).at(venue)));
     }

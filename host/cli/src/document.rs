@@ -1,5 +1,6 @@
 //! What a command ends with: an exit code, a JSON document and text for people. `docs/command-line.md` has the keys.
 
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -155,7 +156,7 @@ impl Document {
     }
 
     pub fn of_run(record: &Record, text: String) -> Self {
-        let Record { workload, seed, elapsed, ending, tally, fabric, venue_keys, .. } = record;
+        let Record { workload, seed, elapsed, ending, tally, fabric, venue_keys, paths, .. } = record;
         let mut verdict = Verdict::of(ending);
         verdict.error.iter_mut().for_each(|(_, message)| {
             // A signal keeps its exit code, so the finding cannot be the error.
@@ -171,6 +172,7 @@ impl Document {
             .with(json!({"workload": workload, "seed": seed, "elapsed_s": elapsed.as_secs_f64()}))
             .with(json!({"nodes": fabric.nodes()}))
             .with(tally_keys(tally, &fabric.transports))
+            .with(json!({"paths": paths}))
             .with(venue_keys.clone())
     }
 
@@ -216,7 +218,7 @@ impl Document {
 
 /// A line for each actor of a run that was cut short: first those that a finding names, and the idle ones last.
 fn waits(tally: &Tally) -> String {
-    let named = std::collections::BTreeSet::from_iter(tally.findings.iter().flat_map(|finding| &finding.actors));
+    let named = BTreeSet::from_iter(tally.findings.iter().flat_map(|finding| &finding.actors));
     let mut waits = Vec::from_iter(&tally.waiting);
     waits.sort_by_cached_key(|wait| (!named.contains(&wait.actor), wait.idle));
     let more = waits.len().checked_sub(MOST_WAITS + 1).map(|more| format!("and {} more; see --json", more + 1));
@@ -239,25 +241,25 @@ pub fn digest(results: &Map<String, Value>) -> String {
 pub struct Carried<'a> {
     pub completed: u64,
     pub bytes: u64,
-    /// The ways that its library took.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub paths: Vec<&'a str>,
+    /// The methods that its library chose.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    pub paths: BTreeSet<&'a str>,
 }
 
 /// For each transport that carried anything.
 pub fn traffic<'a>(tally: &'a Tally, transports: &'a [TransportInfo]) -> Vec<(&'a str, Carried<'a>)> {
     let carried = |position: usize| {
         let each = || tally.usage.values().map(|usage| usage.traffic[position]);
-        let paths = tally.paths.iter().filter(|(id, _)| usize::from(id.0) == position);
+        let paths = tally.paths.keys().filter(|(id, _)| usize::from(id.0) == position);
         Carried {
             completed: each().map(|traffic| traffic.completed).sum(),
             bytes: each().map(|traffic| traffic.bytes).sum(),
-            paths: paths.map(|(_, path)| path.as_str()).collect(),
+            paths: paths.filter_map(|(_, path)| path.method.as_deref()).collect(),
         }
     };
     let all = transports.iter().enumerate().map(|(position, transport)| (transport.name.as_str(), carried(position)));
     let local = |count: fn(&Traffic) -> u64| tally.usage.values().map(|usage| count(&usage.local)).sum();
-    let local = Carried { completed: local(|it| it.completed), bytes: local(|it| it.bytes), paths: Vec::new() };
+    let local = Carried { completed: local(|it| it.completed), bytes: local(|it| it.bytes), paths: BTreeSet::new() };
     all.chain([(LOCAL, local)]).filter(|(_, carried)| carried.completed > 0).collect()
 }
 
@@ -288,6 +290,7 @@ fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
             "bytes": traffic.iter().map(|(_, traffic)| traffic.bytes).sum::<u64>(),
             "by_transport": std::collections::BTreeMap::from_iter(traffic),
         },
+        "paths": [],
         "memory": {
             "peak_bytes": peak_bytes(tally),
             "withheld_bytes": tally.usage.values().map(|usage| usage.withheld_bytes + usage.stranded_bytes).sum::<u64>(),

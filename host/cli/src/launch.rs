@@ -22,7 +22,7 @@ use crate::outputs::{self, Outputs};
 use crate::record::Record;
 use crate::recorder::{RELEASE, Recorder, Start};
 use crate::workloads::Source;
-use crate::{STOPPER, blocked_output, cluster, subprocess};
+use crate::{STOPPER, blocked_output, cluster, paths, subprocess};
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -233,11 +233,14 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
         stage.console.stage("running");
     }
     stage.keep(&request.keep, request.seed, false)?;
-    let (ending, tally) =
+    let (ending, mut tally) =
         rdt_runtime::run(plan, leader.as_mut(), &stage.listener, &mut |notice| stage.show(notice, true))?;
     let nodes = machine.hardware.fabric.nodes();
     if (1..nodes).contains(&tally.workers) {
         say(Channel::Stderr, &format!("note: the workload had workers on only {} of {nodes} nodes", tally.workers));
+    }
+    for warning in paths::warnings(machine, &tally) {
+        tally.warn(paths::SLOW_PATH, &warning, &[]);
     }
     let cards = Vec::from_iter(machine.cards_of(tally.workers).into_iter().map(|card| &card.name));
     Ok(stage.close(Record {
@@ -247,6 +250,7 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
         fabric: machine.hardware.fabric.clone(),
         venue: machine.describe(tally.workers),
         venue_keys: json!({"device": machine.device(), "cards": cards}),
+        paths: paths::taken(machine, &tally),
         virtual_time: None,
         ending,
         tally,

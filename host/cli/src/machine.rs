@@ -1,21 +1,27 @@
 //! From `--device`, `--transport` and `--memory` to what each worker opens, and what joins each pair.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use rdt_core::fabric::{Fabric, Reach, Station};
+use rdt_core::id::WorkerId;
 use rdt_core::work::{Memory, TransportId};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::Hardware;
 use rdt_transport::cuda::Card;
+use rdt_transport::placement::{Gpu, Site};
+use rdt_transport::rdma::Rdma;
 use rdt_transport::{Pool, REGISTRY, Registration, registration};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::{self, Device};
+use crate::host_id::host_id;
+use crate::summary::count;
 use crate::survey::{self, Gpus, Survey};
 
 /// It needs one card to be able to read the other's memory.
-const PEER_TO_PEER: &str = "cuda-ipc";
+pub const PEER_TO_PEER: &str = "cuda-ipc";
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Machine {
@@ -24,6 +30,23 @@ pub struct Machine {
     /// The card at each of the fabric's stations.
     pub cards: Vec<Option<Card>>,
     pub hardware: Hardware,
+    /// In the order of their ranks.
+    pub nodes: Vec<Node>,
+}
+
+/// What one rank has found, besides its stations.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Node {
+    pub host_id: String,
+    /// The cards that its workers can be shown.
+    pub reachable: Vec<Card>,
+    pub rdma: Rdma,
+}
+
+impl Node {
+    pub fn card(&self, uuid: &str) -> Option<&Card> {
+        self.reachable.iter().find(|card| card.uuid == uuid)
+    }
 }
 
 fn transport_named(name: &str) -> Result<&'static Registration> {
@@ -95,9 +118,19 @@ impl Machine {
         };
         let hardware = Hardware {
             pools: cards.iter().map(pools).collect(),
+            sites: Arc::new(cards.iter().map(|card| site(card.as_ref(), &survey.rdma)).collect()),
             fabric: Arc::new(fabric(survey, stations, &cards, named)?),
         };
-        Ok(Self { devices, cards, hardware })
+        let node = Node { host_id: host_id(), reachable: gpus.into(), rdma: survey.rdma.clone() };
+        Ok(Self { devices, cards, hardware, nodes: vec![node] })
+    }
+
+    pub fn card_of(&self, worker: WorkerId) -> Option<&Card> {
+        self.cards[self.hardware.fabric.station(worker)].as_ref()
+    }
+
+    pub fn node_of(&self, worker: WorkerId) -> &Node {
+        &self.nodes[self.hardware.fabric.node(worker) as usize]
     }
 
     pub fn device(&self) -> String {
@@ -115,17 +148,35 @@ impl Machine {
             (self.cards_of(workers), self.cards.iter().cycle().take(workers as usize).flatten().count());
         let shared = if cards.len() < users { ", shared GPU" } else { "" };
         let nodes = self.hardware.fabric.nodes();
-        let across = if nodes > 1 { format!(" across {nodes} nodes") } else { String::new() };
+        let hosts = BTreeSet::from_iter(self.hardware.fabric.stations.iter().map(|station| station.host)).len();
+        let mut across = if nodes > 1 { format!(" across {nodes} nodes") } else { String::new() };
+        if hosts < nodes as usize {
+            across += &format!(" on {}", count(hosts, "host"));
+        }
         self.device()
             + &cards.first().map(|card| format!(" ({} x {}{shared})", cards.len(), card.name)).unwrap_or_default()
             + &across
     }
 }
 
-fn distinct<'a>(cards: impl Iterator<Item = &'a Option<Card>>) -> Vec<&'a Card> {
+fn site(card: Option<&Card>, rdma: &Rdma) -> Site {
+    let Some(card) = card else { return Site { gpu: None, nics: rdma.usable().cloned().collect() } };
+    let gpu = Gpu {
+        uuid: card.uuid.clone(),
+        multiprocessors: card.multiprocessors,
+        numa_node: card.slot.numa_node,
+        visible: None,
+        among_hidden: false,
+    };
+    Site { gpu: Some(gpu), nics: Vec::from_iter(rdma.nearest(&card.slot).cloned()) }
+}
+
+pub fn distinct<'a>(cards: impl Iterator<Item = &'a Option<Card>>) -> Vec<&'a Card> {
     let mut cards = Vec::from_iter(cards.flatten());
-    cards.sort_by_key(|card| (card.ordinal, &card.uuid));
-    cards.dedup();
+    // Two ranks may know one card by different numbers.
+    let mut seen = BTreeSet::new();
+    cards.retain(|card| seen.insert(&card.uuid));
+    cards.sort_by_key(|card| card.ordinal);
     cards
 }
 
@@ -150,7 +201,7 @@ fn fabric(
     }
     transports.sort_by_key(|transport| !is_named(&transport.name));
 
-    let stations = stations.into_iter().map(|device| Station { node: 0, device }).collect();
+    let stations = stations.into_iter().map(|device| Station { node: 0, host: 0, device }).collect();
     let mut fabric = Fabric { transports, stations, gaps: Default::default() };
     if let Ok(id @ TransportId(place)) = fabric.named(PEER_TO_PEER) {
         // One card has no link to spare.

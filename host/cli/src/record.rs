@@ -7,6 +7,8 @@ use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::fabric::Fabric;
 use serde_json::Value;
 
+use crate::paths::Taken;
+
 #[derive(Debug)]
 pub struct Record {
     pub workload: String,
@@ -19,6 +21,8 @@ pub struct Record {
     pub venue: String,
     /// The same, as keys of the JSON document.
     pub venue_keys: Value,
+    /// The ways that the bytes took. A simulated run has none.
+    pub paths: Vec<Taken>,
     /// `None` for a live run.
     pub virtual_time: Option<Duration>,
 }

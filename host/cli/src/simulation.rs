@@ -152,6 +152,7 @@ pub fn record(plan: &Plan, outcome: Outcome) -> Record {
         seed: outcome.seed,
         elapsed: Duration::ZERO,
         fabric: outcome.fabric,
+        paths: Vec::new(),
         venue: format!("a simulated {device}{across} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
         venue_keys: json!({
             "simulated": true,

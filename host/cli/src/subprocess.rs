@@ -24,6 +24,7 @@ use crate::survey::Survey;
 
 /// Still this very binary if its file is replaced during the run.
 pub const SELF: &str = "/proc/self/exe";
+pub const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 const REPLY: &str = "rdt-host: ";
 const STEP: &str = "rdt-host begins: ";
 const BASELINE_PATIENCE: Duration = Duration::from_secs(3600);
@@ -41,6 +42,7 @@ pub enum Task {
         /// Transports whose libraries are not to be looked at.
         skipped: Vec<String>,
     },
+    Cards,
     Baseline {
         transport: String,
         trial: String,
@@ -56,6 +58,7 @@ pub fn perform(task: Task) -> ! {
                     rdt_runtime::serve()
                 }
                 Task::Survey { gpus, skipped } => reply(&Survey::take(gpus, &skipped)),
+                Task::Cards => reply(&cuda::cards().unwrap_or_default()),
                 Task::Baseline { transport, trial } => {
                     let transport = registration(&transport).ok_or(std::io::ErrorKind::InvalidInput)?;
                     reply(&(transport.baseline)(&serde_json::from_str(&trial)?))
@@ -84,10 +87,25 @@ pub struct Silence {
     pub step: Option<String>,
 }
 
-pub fn ask<T: DeserializeOwned>(words: &[&str], patience: Duration) -> Result<T, Silence> {
+/// The cards that a process is to see.
+#[derive(Clone, Debug)]
+pub enum Visible {
+    AsHere,
+    /// All that its control group allows.
+    All,
+    /// By their UUIDs.
+    Only(Vec<String>),
+}
+
+pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, patience: Duration) -> Result<T, Silence> {
     let run = || {
         // A file, which needs no reader while the process runs.
         let (mut output, mut command) = (File::from(memory_file("rdt-reply", 0)?), Command::new(SELF));
+        match cards {
+            Visible::AsHere => {}
+            Visible::All => _ = command.env_remove(VISIBLE_VARIABLE),
+            Visible::Only(uuids) => _ = command.env(VISIBLE_VARIABLE, uuids.join(",")),
+        }
         let mut child = command
             .arg0("rdt-host")
             .arg("helper")
@@ -123,7 +141,7 @@ pub fn worker_command(drill: bool) -> Vec<OsString> {
     [SELF, "helper", "worker"].into_iter().chain(drill.then_some("--drill")).map(Into::into).collect()
 }
 
-pub fn baseline(transport: &str, trial: &Trial) -> Result<f64> {
+pub fn baseline(transport: &str, trial: &Trial, cards: &Visible) -> Result<f64> {
     let failed = |Silence { cause, .. }| Kind::Device.error(format!("the baseline failed: {cause}"));
-    ask(&["baseline", transport, &serde_json::json!(trial).to_string()], BASELINE_PATIENCE).map_err(failed)?
+    ask(&["baseline", transport, &serde_json::json!(trial).to_string()], cards, BASELINE_PATIENCE).map_err(failed)?
 }

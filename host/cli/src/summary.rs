@@ -9,6 +9,7 @@ use serde_json::Value;
 
 use crate::console::{clipped, harmless};
 use crate::document::{self, Verdict};
+use crate::paths;
 use crate::record::Record;
 
 /// The rest are in `--json`.
@@ -35,7 +36,7 @@ pub fn count(number: impl TryInto<u64>, thing: &str) -> String {
 }
 
 pub fn summary(record: &Record) -> String {
-    let Record { workload, elapsed, ending, tally, fabric, venue, virtual_time, .. } = record;
+    let Record { workload, elapsed, ending, tally, fabric, venue, virtual_time, paths, .. } = record;
     // As after `-- --help` or a refused argument, when all has been said.
     if tally.workers == 0 && tally.results.is_empty() && tally.metrics.is_empty() {
         return String::new();
@@ -45,10 +46,10 @@ pub fn summary(record: &Record) -> String {
         virtual_time.map(|time| row("simulated", format!("{}; every time below is virtual", span(time)))),
     );
     for (name, traffic) in document::traffic(tally, &fabric.transports) {
-        let paths = if traffic.paths.is_empty() { String::new() } else { format!(" ({})", traffic.paths.join(", ")) };
-        let way = if name == document::LOCAL { "within a worker".into() } else { format!("over {name}{paths}") };
+        let way = if name == document::LOCAL { "within a worker".into() } else { format!("over {name}") };
         rows.push(row("moved", format!("{} in {} {way}", Size(traffic.bytes), count(traffic.completed, "transfer"))));
     }
+    rows.extend(paths::rows(paths).into_iter().map(|text| row("path", text)));
     rows.push(row(
         "memory",
         format!("{} at the peak, {} leaked", Size(document::peak_bytes(tally)), Size(tally.leaked_bytes)),

@@ -36,10 +36,10 @@ impl Reach {
     }
 }
 
-/// What a transport does between two nodes.
+/// What a transport does between two hosts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Crossing {
-    /// It joins only the workers of one node.
+    /// It joins only the workers of one host.
     None,
     /// The receiver puts the bytes in place, so it can stop them by itself.
     Drawn,
@@ -62,6 +62,8 @@ pub struct TransportInfo {
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Station {
     pub node: u32,
+    /// The first of the nodes that are on its machine, and can pass each other memory.
+    pub host: u32,
     pub device: Memory,
 }
 
@@ -90,6 +92,14 @@ impl Fabric {
 
     pub fn node(&self, worker: WorkerId) -> u32 {
         self.stations[self.station(worker)].node
+    }
+
+    pub fn host(&self, worker: WorkerId) -> u32 {
+        self.stations[self.station(worker)].host
+    }
+
+    pub fn spans_hosts(&self) -> bool {
+        self.stations.iter().any(|station| station.host != 0)
     }
 
     pub fn nodes(&self) -> u32 {
@@ -141,7 +151,7 @@ impl Fabric {
 
     pub fn joining(&self, from: End, to: End) -> impl Iterator<Item = TransportId> {
         let stations = (self.station(from.0), self.station(to.0));
-        let near = self.stations[stations.0].node == self.stations[stations.1].node;
+        let near = self.stations[stations.0].host == self.stations[stations.1].host;
         let joins = move |&id: &TransportId| {
             let TransportInfo { reach, crossing, .. } = *self.transport(id);
             reach.joins(from.1, to.1)

@@ -19,6 +19,7 @@ pub mod id;
 pub mod limits;
 pub mod message;
 pub mod order;
+pub mod path;
 pub mod pattern;
 pub mod peer;
 pub mod stance;

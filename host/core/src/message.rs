@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use crate::Finding;
 use crate::id::{ActorId, ObjectId, WorkId, WorkerId};
 use crate::order::Clock;
+use crate::path::Path;
 use crate::stance::Stance;
 use crate::tensor::Layout;
 use crate::work::{Memory, Passage, TransportId};
@@ -256,8 +257,8 @@ pub enum Report {
     /// A guest asked for the input or output of this flag, such as `--input model`.
     Opened(String),
     Usage(Usage),
-    /// The way that a transport's library has taken, such as sockets.
-    Path(TransportId, String),
+    /// The way that a transport has taken between this worker and that one.
+    Path(TransportId, WorkerId, Path),
 }
 
 /// What a transfer is to bring: these views of an object or, with none, all of it.

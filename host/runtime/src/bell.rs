@@ -15,12 +15,19 @@ const ASLEEP: u32 = 2;
 
 /// How long a process stays awake for its next message. Waking from sleep takes about a tenth of this.
 const LINGER: Duration = Duration::from_micros(100);
+/// The same on GPUs, whose work and whose switches between processes make a round take longer.
+const LONG_LINGER: Duration = Duration::from_millis(2);
+
+/// Those that poll: its loop, an actor's two lanes, and a transport's.
+const THREADS_OF_A_GPU_WORKER: usize = 4;
 
 /// How to spend that time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Linger {
     /// There is a core for every process.
     Spin,
+    /// There is a core for every thread, and GPUs move the bytes.
+    Long,
     /// The process that will send the message may be waiting for this very core.
     Yield,
     /// The cores have real work to do.
@@ -28,9 +35,15 @@ pub(crate) enum Linger {
 }
 
 impl Linger {
-    pub fn among(workers: u32) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        if cores > workers as usize + 1 { Self::Spin } else { Self::Yield }
+    pub fn among(workers: u32, on_gpus: bool) -> Self {
+        let (cores, workers) = (std::thread::available_parallelism().map_or(1, usize::from), workers as usize);
+        if on_gpus && cores > THREADS_OF_A_GPU_WORKER * workers + 1 {
+            Self::Long
+        } else if cores > workers + 1 {
+            Self::Spin
+        } else {
+            Self::Yield
+        }
     }
 }
 
@@ -60,9 +73,14 @@ impl Bell {
     /// The owner must then look everywhere that work can come from.
     pub fn wait(&self, linger: Linger, timeout: Option<Duration>) {
         let (state, start) = (self.state(), Instant::now());
-        let awake = if linger == Linger::No { Duration::ZERO } else { timeout.map_or(LINGER, |it| it.min(LINGER)) };
+        let longest = match linger {
+            Linger::No => Duration::ZERO,
+            Linger::Spin | Linger::Yield => LINGER,
+            Linger::Long => LONG_LINGER,
+        };
+        let awake = timeout.map_or(longest, |timeout| timeout.min(longest));
         while state.load(Ordering::Relaxed) == QUIET && start.elapsed() < awake {
-            if linger == Linger::Spin { std::hint::spin_loop() } else { std::thread::yield_now() }
+            if linger == Linger::Yield { std::thread::yield_now() } else { std::hint::spin_loop() }
         }
         if state.compare_exchange(QUIET, ASLEEP, Ordering::AcqRel, Ordering::Acquire).is_ok() {
             let timeout = timeout.and_then(|timeout| timeout.saturating_sub(start.elapsed()).try_into().ok());

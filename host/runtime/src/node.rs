@@ -137,8 +137,14 @@ impl Node {
                     self.host.chart_work(stream, id, &work);
                     engine.as_mut().expect("only a worker with pools has work").submit(stream, id, work);
                 }
+                (Some(Action::SubmitBehind { leader, stream, id, work }), engine) => {
+                    self.host.chart_work(stream, id, &work);
+                    engine.as_mut().expect("only a worker with pools has work").submit_behind(leader, stream, id, work);
+                }
                 (None, engine) => match engine.as_mut().and_then(Engine::poll) {
-                    Some(News::Path(transport, path)) => self.host.worker.lock().handle_path(transport, path),
+                    Some(News::Path(transport, peer, path)) => {
+                        self.host.worker.lock().handle_path(transport, peer, path)
+                    }
                     Some(News::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
                     Some(News::Ended(id, result)) => {
                         self.stirred = true;
@@ -163,6 +169,7 @@ impl Node {
     pub fn linger(&self, idle: Linger) -> Linger {
         match self.engine.as_ref().filter(|engine| engine.is_busy()) {
             Some(engine) if engine.copies_with_cores() => Linger::No,
+            Some(_) if idle == Linger::Long => idle,
             Some(_) => Linger::Yield,
             None => idle,
         }

@@ -11,6 +11,7 @@ use rdt_core::limits::{Limits, Queues};
 use rdt_core::worker::Config;
 use rdt_recording::Wanted;
 use rdt_sandbox::{Environment, Workload};
+use rdt_transport::placement::{Placement, Site};
 use rdt_transport::{Pool, Registration, registration};
 use serde::{Deserialize, Serialize};
 
@@ -36,11 +37,17 @@ pub struct Hardware {
     pub fabric: Arc<Fabric>,
     /// The pools of a worker at each of the fabric's stations, the device's own first.
     pub pools: Vec<Vec<Pool>>,
+    /// The surroundings of each station.
+    pub sites: Arc<Vec<Site>>,
 }
 
 impl Hardware {
     pub(crate) fn pools(&self, worker: WorkerId) -> &[Pool] {
         worker.index().map_or(&[], |_| &self.pools[self.fabric.station(worker)])
+    }
+
+    pub(crate) fn placement(&self, workers: u32) -> Placement {
+        Placement { fabric: self.fabric.clone(), sites: self.sites.clone(), workers }
     }
 
     pub(crate) fn registrations(&self) -> Vec<&'static Registration> {

@@ -75,12 +75,14 @@ impl Processes {
         link.send(briefing);
         link.flush();
         let Briefing { id, crew, outfit: Outfit { hardware, network, .. }, .. } = briefing;
-        let nccl = nccl::Environment::of(*id, crew.workers, &hardware.fabric, &hardware.pools, network.as_ref())?;
+        let placement = hardware.placement(crew.workers);
+        let nccl = nccl::Environment::of(*id, &placement, network.as_ref())?;
+        let visible_cards = placement.gpu(*id).and_then(|gpu| gpu.visible.as_ref());
         let child = Command::new(&self.command[0])
             .arg0("rdt-host")
             .args(&self.command[1..])
+            .envs(visible_cards.map(|cards| ("CUDA_VISIBLE_DEVICES", cards)))
             .envs(nccl.variables.iter().cloned())
-            .envs(network.iter().flat_map(Network::variables))
             .env(SERIAL_VARIABLE, briefing.id.serial().to_string())
             .env(PARENT_VARIABLE, std::process::id().to_string())
             .stdin(self.mesh.file().try_clone_to_owned()?)

@@ -13,7 +13,7 @@ use rdt_core::worker::Config;
 use rdt_core::{Kind, Result};
 use rdt_sandbox::{Environment, Workload};
 use rdt_transport::network::Network;
-use rdt_transport::{Engine, Setup};
+use rdt_transport::{Engine, Setup, numa};
 use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -48,7 +48,8 @@ pub(crate) struct Outfit {
 impl Outfit {
     /// In a cluster, messages wait for threads whose number is not known here.
     pub fn linger(&self, crew: Crew) -> Linger {
-        if self.network.is_some() { Linger::Yield } else { Linger::among(crew.workers) }
+        let on_gpus = self.hardware.sites.iter().all(|site| site.gpu.is_some());
+        if self.network.is_some() { Linger::Yield } else { Linger::among(crew.workers, on_gpus) }
     }
 }
 
@@ -105,7 +106,7 @@ pub fn serve() -> io::Result<()> {
     let _span = tracing::info_span!("worker", index = briefing.id.index()).entered();
 
     let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.crew));
-    match open(briefing, mesh, &bell) {
+    match open(briefing, mesh, &bell, linger) {
         Ok((node, peers)) => work(node, Links { coordinator: link, peers }, &bell, linger),
         Err(error) => {
             link.send(&ToCoordinator::Finished(Err(error.about(format_args!("{id} could not start")))));
@@ -115,16 +116,29 @@ pub fn serve() -> io::Result<()> {
     Ok(())
 }
 
-fn open(briefing: Briefing, mesh: Mesh, bell: &Bell) -> Result<(Node, Peers)> {
+fn open(briefing: Briefing, mesh: Mesh, bell: &Bell, linger: Linger) -> Result<(Node, Peers)> {
     let Briefing { id, crew, compiled, outfit: Outfit { run, environment, hardware, limits, minutes, network } } =
         briefing;
+    let placement = hardware.placement(crew.workers);
+    // Before the first thread starts, so that all inherit it.
+    if let Some(numa_node) = placement.gpu(id).and_then(|gpu| gpu.numa_node) {
+        numa::stay_on(numa_node);
+    }
     let network = network.map(|network| &*Box::leak(network.into()));
     let compiled = compiled.into_iter().map(inherited).collect::<Result<_>>()?;
     #[allow(unsafe_code)]
     // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
     let workload = unsafe { Workload::load_compiled(compiled, &limits) }?;
     let bell = bell.clone();
-    let setup = Setup { run, worker: id, pools: hardware.pools(id), transports: &hardware.registrations(), network };
+    let setup = Setup {
+        run,
+        worker: id,
+        pools: hardware.pools(id),
+        transports: &hardware.registrations(),
+        network,
+        placement,
+        has_spare_cores: linger == Linger::Long,
+    };
     let engine =
         Engine::open(&setup, Arc::new(move || bell.ring())).map_err(|error| Kind::Device.error(error.message()))?;
     tracing::info!(pools = ?setup.pools, "ready");

@@ -13,7 +13,7 @@ use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, SLAB_GRAIN};
 use rdt_core::{Kind, Result, refuse};
 
-use crate::device::Device;
+use crate::device::{Device, Window};
 use crate::engine::Pool;
 use crate::mapping::Mapping;
 
@@ -47,19 +47,47 @@ impl Trial {
 
     /// A backed pool with room for the source and the targets.
     pub(crate) fn pool(&self) -> Result<Arc<dyn Device>> {
+        self.pool_on(None)
+    }
+
+    /// The same for the receiver. A baseline's process is shown the source's card, and then the receiver's if that is
+    /// another.
+    pub(crate) fn receivers_pool(&self) -> Result<Arc<dyn Device>> {
+        let cards = if self.memory == Memory::Cuda { crate::cuda::cards()? } else { Vec::new() };
+        self.pool_on(cards.get(1).map(|card| card.uuid.clone()))
+    }
+
+    fn pool_on(&self, card: Option<String>) -> Result<Arc<dyn Device>> {
         let size = (self.target(self.targets - 1) + self.bytes).max(1).next_multiple_of(SLAB_GRAIN);
-        let device = Pool { memory: self.memory, card: None, limit: size }.open()?;
+        let device = Pool { memory: self.memory, card, limit: size }.open()?;
         device.grow(size).map(|()| device)
     }
 
-    /// The median seconds a copy of the fastest method. On a GPU that is a device-to-device copy on the first card.
+    /// The pattern on the first card, as the receiver's card sees it. `None` if they are one card.
+    fn source_for(&self, receiver: &dyn Device, pattern: Pattern) -> Result<Option<Arc<dyn Window>>> {
+        if self.memory == Memory::Host || crate::cuda::cards()?.len() < 2 {
+            return Ok(None);
+        }
+        let source = Self { targets: 1, ..*self }.pool()?;
+        let mut stream = source.stream()?;
+        stream.fill(&Walk::contiguous(0, 0, self.bytes), pattern)?;
+        stream.drain()?;
+        let window = receiver.window(source.capacity())?;
+        window.attach(source.export(0)?)?;
+        Ok(Some(window))
+    }
+
+    /// The median seconds a copy of the fastest method. On GPUs that is the driver's copy from the source's card.
     /// On the host it is `memcpy` or streaming stores, on one core or on all, in huge pages where there are any.
     pub fn plain_copy(&self) -> Result<f64> {
-        let device = self.pool()?;
+        let device = self.receivers_pool()?;
         let size = device.capacity();
         let mut stream = device.stream()?;
         let (pattern, span) = (Pattern { seed: 1, offset: 0 }, |start| Walk::contiguous(start, 0, self.bytes));
-        stream.fill(&span(0), pattern)?;
+        let source = self.source_for(&*device, pattern)?;
+        if source.is_none() {
+            stream.fill(&span(0), pattern)?;
+        }
 
         let seconds = match self.memory {
             Memory::Host => {
@@ -70,7 +98,7 @@ impl Trial {
                 let mut time = || {
                     let start = Instant::now();
                     for copy in 0..self.copies {
-                        stream.copy(None, &[Walk::contiguous(0, self.target(copy), self.bytes)])?;
+                        stream.copy(source.as_ref(), &[Walk::contiguous(0, self.target(copy), self.bytes)])?;
                     }
                     // Polled, because waking from a wait would count against the copies.
                     stream.mark()?;

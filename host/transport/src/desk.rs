@@ -1,6 +1,6 @@
 //! How workers set their links up: one asks another's transport a question, and gets bytes and perhaps descriptors.
 //!
-//! Each question has [a connection](crate::local) of its own. A question for another node goes through
+//! Each question has [a connection](crate::local) of its own. A question for another host goes through
 //! [a gateway](crate::network), and its answer has no descriptor.
 
 #[cfg(test)]
@@ -168,7 +168,7 @@ impl Desk {
     }
 
     async fn exchange(&self, peer: WorkerId, question: Vec<u8>) -> io::Result<Result<Answer>> {
-        let mut socket = match self.network.filter(|network| network.is_remote(peer)) {
+        let mut socket = match self.network.filter(|network| network.is_on_other_host(peer)) {
             Some(network) => network.connect(peer, Service::Desk).await?,
             None => local::connect(&address(self.run, peer, Service::Desk)?).await?,
         };

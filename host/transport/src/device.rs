@@ -50,6 +50,11 @@ pub(crate) trait Device: Any + Send + Sync {
 
     /// The UUID of its card, if it is on one.
     fn card(&self) -> Option<&str>;
+
+    /// Makes its context, if it has one, current on this thread, for a library that looks there.
+    fn enter(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Host memory that a device copies to and from with no buffer in between. Dropping it unpins it.
@@ -65,6 +70,9 @@ pub(crate) trait Window: Any + Send + Sync {
     /// Maps the slab that starts at `mapped()`, while streams go on reading the earlier ones.
     fn attach(&self, slab: Slab) -> Result<()>;
 }
+
+/// An event that one stream has recorded for another.
+pub(crate) type Fence = Box<dyn Any + Send>;
 
 /// A queue of work on one pool, used by one thread at a time, though not always the same one.
 ///
@@ -104,6 +112,17 @@ pub(crate) trait Stream: Send {
 
     /// Whether the oldest event has fired, which then is forgotten. It does not wait.
     fn passed(&mut self) -> Result<bool>;
+
+    /// A point behind the work queued so far, for another stream to [`follow`](Self::follow). A device that has no
+    /// such events gives none.
+    fn fence(&mut self) -> Result<Option<Fence>> {
+        Ok(None)
+    }
+
+    /// Holds later work back until another stream of this device has passed the fence. It does not wait.
+    fn follow(&mut self, _fence: Fence) -> Result<()> {
+        unreachable!("only a device that makes fences is given one")
+    }
 
     /// Waits until no queued work can still touch memory, even after an error, and forgets every event.
     fn drain(&mut self) -> Result<()>;

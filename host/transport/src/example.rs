@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
+use rdt_core::path::{Path, Way};
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage};
 use rdt_core::{Kind, Result};
@@ -71,6 +72,10 @@ impl OneSided for Example {
 }
 
 impl Transport for Example {
+    fn path(&self, _passage: &Passage) -> Option<Path> {
+        Some(Way::SharedMemory.into())
+    }
+
     fn answer(&self, _question: &Question) -> Result<Answer> {
         let whole_pool = self.kit.devices[&Memory::Host].export(0)?;
         Ok(Answer::new(&(), Some(whole_pool.descriptor)))

@@ -19,12 +19,16 @@ mod mapped;
 pub mod mapping;
 pub mod network;
 mod nixl;
+pub mod numa;
+pub mod placement;
+pub mod rdma;
 mod reactor;
 mod registry;
 pub mod secure;
 mod shortage;
 mod staged;
 mod tcp;
+pub mod topology;
 mod transport;
 
 pub use cpu::host_memory_bytes;

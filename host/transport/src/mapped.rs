@@ -9,6 +9,7 @@ use std::sync::atomic::AtomicBool;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
+use rdt_core::path::{Path, Way};
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage, SLAB_GRAIN};
 use rdt_core::{Error, Kind, Result};
@@ -69,7 +70,7 @@ struct Link {
     importing: Mutex<Trust>,
 }
 
-struct Mapped {
+pub(crate) struct Mapped {
     desk: Desk,
     device: Arc<dyn Device>,
     /// `None` for a dead peer.
@@ -89,7 +90,7 @@ impl Link {
 }
 
 impl Mapped {
-    fn open(kit: &Kit, memory: Memory) -> Arc<dyn OneSided> {
+    pub fn open(kit: &Kit, memory: Memory) -> Arc<dyn OneSided> {
         let device = kit.devices[&memory].clone();
         Arc::new(Self { desk: kit.desk, device, links: Mutex::default(), probe: Mutex::default() })
     }
@@ -165,6 +166,10 @@ impl OneSided for Mapped {
 }
 
 impl Transport for Mapped {
+    fn path(&self, passage: &Passage) -> Option<Path> {
+        Some(if passage.to == Memory::Cuda { Way::CardToCard } else { Way::SharedMemory }.into())
+    }
+
     /// A reader asks for each slab when it first needs it, so nobody keeps a descriptor for each.
     fn answer(&self, question: &Question) -> Result<Answer> {
         match question.read() {

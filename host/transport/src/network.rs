@@ -82,9 +82,10 @@ impl Network {
         self.fabric.node(peer) != self.node
     }
 
-    /// What a worker's libraries must find in its environment, unless the user has set it.
-    pub fn variables(&self) -> Option<(&'static str, &str)> {
-        Some(("UCX_NET_DEVICES", &*self.interface)).filter(|(name, _)| std::env::var_os(name).is_none())
+    /// A peer that is not can be reached at its own socket, and passed descriptors, whichever node it is on.
+    pub fn is_on_other_host(&self, peer: WorkerId) -> bool {
+        // The first stations are those of the nodes, in their order.
+        self.fabric.host(peer) != self.fabric.stations[self.node as usize].host
     }
 
     /// Whether the bytes of tensors that go to this peer over `tcp` are encrypted.

@@ -10,11 +10,14 @@ use std::sync::atomic::AtomicBool;
 use rdt_core::Result;
 use rdt_core::fabric::{Crossing, Reach, TransportInfo};
 use rdt_core::id::WorkerId;
+use rdt_core::path::Path;
 use rdt_core::work::{Memory, Passage};
 
 use crate::baseline::Trial;
 use crate::desk::{Answer, Desk, Question};
 use crate::device::{Device, Stream};
+use crate::placement::Placement;
+use crate::topology::Nic;
 
 /// What a transport has to work with on one worker.
 #[derive(Clone)]
@@ -22,9 +25,21 @@ pub(crate) struct Kit {
     pub desk: Desk,
     /// The worker's pools.
     pub devices: BTreeMap<Memory, Arc<dyn Device>>,
-    /// Puts into the run's result which way a library has taken, such as `sockets`. Call it once for each link,
-    /// before its first transfer ends.
-    pub tell_path: Arc<dyn Fn(String) + Send + Sync>,
+    pub placement: Placement,
+    /// The RDMA ports that it should use. There are none unless the job spans hosts.
+    pub nics: Vec<Nic>,
+    pub tell_path: TellPath,
+}
+
+/// Puts into the run's result which way a library has taken to a peer. Call it once for each link, before its first
+/// transfer ends.
+pub(crate) type TellPath = Arc<dyn Fn(WorkerId, Path) + Send + Sync>;
+
+#[cfg(test)]
+impl Kit {
+    pub fn for_tests(desk: Desk, devices: BTreeMap<Memory, Arc<dyn Device>>) -> Self {
+        Self { desk, devices, placement: Placement::default(), nics: Vec::new(), tell_path: Arc::new(|_, _| ()) }
+    }
 }
 
 pub(crate) trait Transport: Send + Sync {
@@ -35,6 +50,17 @@ pub(crate) trait Transport: Send + Sync {
     /// A peer's process is gone for certain. Ends its two-sided transfers, and lets go of all that belongs to it
     /// once the pulls under way have ended. It may block.
     fn forget(&self, peer: WorkerId);
+
+    /// The way that this receiver's bytes go. A transport that learns it from a library uses [`Kit::tell_path`].
+    fn path(&self, _passage: &Passage) -> Option<Path> {
+        None
+    }
+
+    /// The card has refused to let the pool grow. Gives back device memory that no transfer needs, and says whether
+    /// there was any. It may block.
+    fn release_idle_memory(&self) -> bool {
+        false
+    }
 
     /// Whether forgetting one peer may wait until another is being forgotten, so that they cannot share threads.
     fn forgets_in_parallel(&self) -> bool {

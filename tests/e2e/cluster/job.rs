@@ -29,11 +29,17 @@ pub struct Job {
     /// Without one, all nodes are on loopback.
     pub lab: Option<Lab>,
     pub home: TempDir,
+    /// Otherwise nodes on loopback are told that they are on different hosts.
+    shares_a_host: bool,
 }
 
 impl Job {
     pub fn on_loopback(nodes: usize) -> Self {
-        Self { nodes, lab: None, home: TempDir::new().unwrap() }
+        Self { nodes, lab: None, home: TempDir::new().unwrap(), shares_a_host: false }
+    }
+
+    pub fn on_one_host(nodes: usize) -> Self {
+        Self { shares_a_host: true, ..Self::on_loopback(nodes) }
     }
 
     /// The lab has a spare host.
@@ -70,7 +76,8 @@ impl Job {
         let host = if rank == 0 { host } else { host.flags("--json").without_json() };
         match &self.lab {
             Some(lab) => host.behind(&lab.entrance(rank)),
-            None => host.flags("--interface lo"),
+            None if self.shares_a_host => host.flags("--interface lo"),
+            None => host.flags("--interface lo").env("RDT_HOST_ID", rank.to_string()),
         }
     }
 

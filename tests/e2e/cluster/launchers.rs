@@ -4,9 +4,10 @@ use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
 
 use rustix::process::{Signal, kill_process};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::lab::Lab;
+use super::one_host::paths;
 use super::site::Site;
 use super::slurm::Slurm;
 use super::{mpich, open_mpi};
@@ -40,8 +41,10 @@ impl<'a> WeightSync<'a> {
         command.arguments(&format!("--trainers {TRAINERS} --rollouts {ROLLOUTS} --split columns --rounds 2"))
     }
 
+    /// `hosts` has the host of each node.
     #[track_caller]
-    fn check(&self, report: &Value, shards: &str, nodes: usize) {
+    fn check(&self, report: &Value, shards: &str, hosts: &[usize]) {
+        let nodes = hosts.len();
         assert_eq!(report["status"], "passed");
         assert_eq!(report["nodes"], nodes);
         assert_eq!(report["digest"], self.alone["digest"]);
@@ -53,7 +56,7 @@ impl<'a> WeightSync<'a> {
 
         // Workers go to the nodes in turn, and each trainer sends to each rollout equally often.
         let pairs = (0..TRAINERS).flat_map(|from| (TRAINERS..TRAINERS + ROLLOUTS).map(move |to| (from, to)));
-        let near = pairs.filter(|(from, to)| from % nodes == to % nodes).count();
+        let near = pairs.filter(|(from, to)| hosts[from % nodes] == hosts[to % nodes]).count();
         let each = self.alone["transfers"]["completed"].as_u64().unwrap() as usize / (TRAINERS * ROLLOUTS);
         let over =
             |transport| report["transfers"]["by_transport"][transport]["completed"].as_u64().unwrap_or(0) as usize;
@@ -63,19 +66,19 @@ impl<'a> WeightSync<'a> {
 
     /// The launcher joins the output of all ranks, so a second result would not be one JSON document.
     #[track_caller]
-    fn passes_behind(&self, launcher: &str, nodes: usize) {
-        let shards = format!("shards-of-{nodes}");
-        self.check(&self.site.launch(launcher, self.command(&shards)).passes().report, &shards, nodes);
+    fn passes_behind(&self, launcher: &str, hosts: &[usize]) {
+        let shards = format!("shards-of-{}", hosts.len());
+        self.check(&self.site.launch(launcher, self.command(&shards)).passes().report, &shards, hosts);
         self.site.assert_nothing_is_left();
     }
 
     /// For ranks that the test has started itself, in order.
     #[track_caller]
-    fn passes_as(&self, ranks: Vec<Running>) {
+    fn passes_as(&self, ranks: Vec<Running>, hosts: &[usize]) {
         let ended = Vec::from_iter(ranks.into_iter().map(Running::finish));
         assert!(ended.iter().all(|rank| rank.status.success()));
         assert!(ended[1..].iter().all(|rank| rank.stdout.is_empty() && rank.stderr.is_empty()));
-        self.check(&serde_json::from_str(&ended[0].stdout).unwrap(), "shards", ended.len());
+        self.check(&serde_json::from_str(&ended[0].stdout).unwrap(), "shards", hosts);
         self.site.assert_nothing_is_left();
     }
 
@@ -95,7 +98,7 @@ impl<'a> WeightSync<'a> {
             launches.push((launch, shards));
         }
         gate.unlock().unwrap();
-        launches.into_iter().for_each(|(launch, shards)| self.check(&launch.finish().passed().report, shards, 2));
+        launches.into_iter().for_each(|(launch, shards)| self.check(&launch.finish().passed().report, shards, &[0, 1]));
         self.site.assert_nothing_is_left();
     }
 }
@@ -119,11 +122,33 @@ fn busy_job(site: &Site, launcher: &str) -> Running {
 fn srun_makes_a_node_of_each_task() {
     let Some(slurm) = Slurm::or_skip(3) else { return };
     let sync = WeightSync::new(&slurm.site);
-    sync.passes_behind("srun --nodes=3", 3);
-    sync.passes_behind("srun --nodes=2 --ntasks=4", 4);
-    sync.passes_behind("srun --nodes=1 --ntasks=2", 2);
-    sync.passes_behind("srun --ntasks=1", 1);
-    sync.passes_behind("srun --nodes=3 --ntasks=5 --mpi=pmi2", 5);
+    sync.passes_behind("srun --nodes=3", &[0, 1, 2]);
+    sync.passes_behind("srun --nodes=2 --ntasks=4", &[0, 0, 1, 1]);
+    sync.passes_behind("srun --nodes=1 --ntasks=2", &[0, 0]);
+    sync.passes_behind("srun --ntasks=1", &[0]);
+    sync.passes_behind("srun --nodes=3 --ntasks=5 --mpi=pmi2", &[0, 0, 1, 1, 2]);
+}
+
+/// Two ranks on one host of two cards.
+#[track_caller]
+fn two_ranks_use_nvlink(site: &Site, launcher: &str) {
+    let command = Host::run("ping-pong").arguments("--rounds 3").on(Device::Cuda(1)).stand_in("CARDS", "2");
+    let report = site.launch(launcher, command).passes().report;
+    assert_eq!((&report["nodes"], paths(&report)), (&json!(2), json!([["cuda-ipc", "NVLink", 1]])));
+}
+
+#[test]
+fn a_task_for_each_gpu_uses_cuda_ipc_under_srun() {
+    let Some(slurm) = Slurm::or_skip(1) else { return };
+    for gpus in ["--gpus-per-task=1", "--gpus-per-node=2"] {
+        two_ranks_use_nvlink(&slurm.site, &format!("srun --nodes=1 --ntasks=2 {gpus}"));
+    }
+}
+
+#[test]
+fn a_rank_for_each_gpu_uses_cuda_ipc_under_mpirun() {
+    let Some((site, mpirun)) = open_mpi::or_skip(1) else { return };
+    two_ranks_use_nvlink(&site, &format!("{mpirun} -np 2"));
 }
 
 #[test]
@@ -157,7 +182,7 @@ fn the_sbatch_script_runs_as_it_is() {
     let sync = WeightSync::new(&slurm.site);
     let script = Host::of(ROOT.join("deploy/weight-sync.sbatch")).flags("--json").timeout("60s");
     let printed = slurm.batch("", sync.arguments(script, "shards"));
-    sync.check(&serde_json::from_str(&printed).unwrap(), "shards", 2);
+    sync.check(&serde_json::from_str(&printed).unwrap(), "shards", &[0, 1]);
     slurm.site.assert_nothing_is_left();
 }
 
@@ -170,7 +195,7 @@ fn a_plain_run_in_a_batch_script_stays_plain() {
     fs::write(&script, text).unwrap();
     let script = Host::of(script).flags("--json").timeout("60s");
     let printed = slurm.batch("--nodes=2 --ntasks=2", sync.arguments(script, "shards"));
-    sync.check(&serde_json::from_str(&printed).unwrap(), "shards", 1);
+    sync.check(&serde_json::from_str(&printed).unwrap(), "shards", &[0]);
     assert!(!slurm.site.path("home/.rdt-host").exists());
 }
 
@@ -200,17 +225,17 @@ fn scancel_ends_the_job_in_order() {
 fn mpirun_makes_a_node_of_each_rank() {
     let Some((site, mpirun)) = open_mpi::or_skip(3) else { return };
     let sync = WeightSync::new(&site);
-    sync.passes_behind(&format!("{mpirun} -np 3 --map-by node"), 3);
-    sync.passes_behind(&format!("{mpirun} -np 4 --map-by slot"), 4);
-    sync.passes_behind(&format!("{mpirun} -np 2 --map-by slot"), 2);
+    sync.passes_behind(&format!("{mpirun} -np 3 --map-by node"), &[0, 1, 2]);
+    sync.passes_behind(&format!("{mpirun} -np 4 --map-by slot"), &[0, 0, 1, 1]);
+    sync.passes_behind(&format!("{mpirun} -np 2 --map-by slot"), &[0, 0]);
 }
 
 #[test]
 fn mpichs_mpiexec_makes_a_node_of_each_rank_and_two_do_not_meet() {
     let Some((site, mpiexec)) = mpich::or_skip(2) else { return };
     let sync = WeightSync::new(&site);
-    sync.passes_behind(&format!("{mpiexec} -ppn 2 -n 4"), 4);
-    sync.passes_behind(&format!("{mpiexec} -ppn 3 -n 3"), 3);
+    sync.passes_behind(&format!("{mpiexec} -ppn 2 -n 4"), &[0, 0, 1, 1]);
+    sync.passes_behind(&format!("{mpiexec} -ppn 3 -n 3"), &[0, 0, 0]);
     sync.passes_twice_at_once(&format!("{mpiexec} -ppn 1 -n 2"), "PMI_RANK");
 }
 
@@ -258,7 +283,7 @@ fn torchruns_variables_outrank_slurms_and_its_port_stays_free() {
     eventually("an invitation", || !posted(&site).is_empty() || first.has_ended());
     let sockets = site.launch("", Host::of("ss").flags("--all --numeric --tcp").without_json()).finish().stdout;
     assert!(sockets.contains("LISTEN") && !sockets.contains(":29500"));
-    sync.passes_as([first].into_iter().chain((1..4).map(start)).collect());
+    sync.passes_as([first].into_iter().chain((1..4).map(start)).collect(), &[0, 0, 1, 1]);
 }
 
 #[test]
@@ -278,6 +303,6 @@ fn the_pods_of_an_indexed_job_need_no_shared_home() {
             .behind(&[site.login(pod), variables.into()].concat())
             .start()
     };
-    sync.passes_as((0..3).map(start).collect());
+    sync.passes_as((0..3).map(start).collect(), &[0, 1, 2]);
     assert!((0..3).all(|pod| !site.path(&format!("home-{pod}")).exists()));
 }

@@ -10,6 +10,8 @@ pub mod slurm;
 mod faults;
 mod joining;
 mod launchers;
+mod networks;
+mod one_host;
 mod runs;
 mod secrets;
 mod strangers;

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rdt_core::fabric::{Crossing, Fabric, Station, TransportInfo};
-use rdt_core::work::TransportId;
 use rdt_core::{Result, refuse};
 use rdt_runtime::Hardware;
-use rdt_transport::REGISTRY;
+use rdt_transport::{REGISTRY, registration};
 
+use super::hosts;
 use crate::machine::Machine;
 
-/// Between nodes it is no faster than `tcp` until it has been given an RDMA card, and its port checks no secret.
+/// Its port checks no secret.
 const ONLY_IF_NAMED: &str = "nixl";
 
 /// The stations that each node keeps. Nodes that see the very same cards, as on one host, deal them out.
@@ -53,7 +53,10 @@ fn transports(machines: &[Machine], named: Option<&str>) -> Result<Vec<Transport
 /// A named transport is for every pair.
 pub fn check_crosses(name: &str, crossing: Crossing) -> Result<()> {
     if crossing == Crossing::None {
-        refuse!(Usage, "transport {name} does not lead from one node to another; nccl, nixl and tcp do");
+        refuse!(
+            Usage,
+            "transport {name} does not lead from one node to another, unless they are on one host; nccl, nixl and tcp do"
+        );
     }
     Ok(())
 }
@@ -67,22 +70,20 @@ pub fn merge(machines: &[Machine], named: Option<&str>) -> Result<Machine> {
             .flat_map(|(node, share)| (0..).zip(share).map(move |(round, &own)| (round, node, own))),
     );
     places.sort();
+    let nodes = Vec::from_iter(machines.iter().map(|machine| machine.nodes[0].clone()));
+    let hosts = hosts::of(&nodes);
     let station = |&(_, node, own): &(u32, usize, usize)| Station {
         node: node as u32,
+        host: hosts[node],
         ..machines[node].hardware.fabric.stations[own]
     };
-    let mut fabric = Fabric {
+    let fabric = Fabric {
         transports: transports(machines, named)?,
         stations: places.iter().map(station).collect(),
         ..Fabric::default()
     };
-    for (node, machine) in machines.iter().enumerate() {
-        let merged = |own| places.iter().position(|place| (place.1, place.2) == (node, own));
-        let gap = |&(id, from, to): &(TransportId, usize, usize)| {
-            Some((fabric.named(&machine.hardware.fabric.transport(id).name).ok()?, merged(from)?, merged(to)?))
-        };
-        let gaps = BTreeSet::from_iter(machine.hardware.fabric.gaps.iter().filter_map(gap));
-        fabric.gaps.extend(gaps);
+    if let Some(transport) = named.and_then(registration).filter(|_| fabric.spans_hosts()) {
+        check_crosses(transport.name, transport.crossing)?;
     }
     let mut devices = machines[0].devices.clone();
     devices.extend(BTreeSet::from_iter(
@@ -90,5 +91,9 @@ pub fn merge(machines: &[Machine], named: Option<&str>) -> Result<Machine> {
     ));
     let pools = places.iter().map(|&(_, node, own)| machines[node].hardware.pools[own].clone()).collect();
     let cards = places.iter().map(|&(_, node, own)| machines[node].cards[own].clone()).collect();
-    Ok(Machine { devices, cards, hardware: Hardware { fabric: Arc::new(fabric), pools } })
+    let sites = places.iter().map(|&(_, node, own)| machines[node].hardware.sites[own].clone()).collect();
+    let hardware = Hardware { fabric: Arc::new(fabric), pools, sites: Arc::new(sites) };
+    let mut job = Machine { devices, cards, hardware, nodes };
+    hosts::join_cards(&mut job, machines, named)?;
+    Ok(job)
 }

@@ -1,6 +1,7 @@
 //! A command as one node of a job. Node 0 goes on as a plain command does, with the others' workers as its own.
 
 mod ancestry;
+mod hosts;
 mod launcher;
 mod machines;
 mod meeting;
@@ -15,13 +16,12 @@ use rdt_core::Result;
 use rdt_core::coordinator::{Ending, Patience};
 use rdt_core::message::Channel;
 use rdt_runtime::cluster::{Follower, Leader, Verdict, follow};
-use rdt_transport::registration;
 
 use crate::arguments::{Cluster, Hardware};
 use crate::console::say;
 use crate::document::Document;
 use crate::machine::Machine;
-use crate::{STOPPER, compiling, subprocess};
+use crate::{STOPPER, compiling, subprocess, survey};
 
 /// A process leads at most one job, from before its command until after its last output.
 ///
@@ -57,11 +57,25 @@ pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
         cache: compiling::cache(),
         worker_command: subprocess::worker_command(false),
     };
-    let offer = Machine::choose(own.hardware, own.timeout);
+    let offer = own_machine(own.hardware, own.timeout);
     let verdict = follow(&meeting, follower, offer, &STOPPER.listen())
         .unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)).verdict());
     let message = verdict.message.map(|message| format!("on node {}: {message}", meeting.rank));
     Ok(Some(Document::of_follower(Verdict { message, ..verdict })))
+}
+
+/// What one rank of a job has. A launcher may have hidden cards from it that belong to other ranks on its host.
+fn own_machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine> {
+    let mut machine = Machine::choose(hardware, timeout)?;
+    let node = &mut machine.nodes[0];
+    if !node.reachable.is_empty() {
+        let all = survey::cards_behind_variable(timeout);
+        // Not so with MIG, whose instances are listed only by name.
+        if node.reachable.iter().all(|own| all.iter().any(|card| card.uuid == own.uuid)) {
+            node.reachable = all;
+        }
+    }
+    Ok(machine)
 }
 
 /// This machine or, on node 0, all those of the job.
@@ -70,8 +84,7 @@ pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine
     if leader().is_none() {
         return Machine::choose(hardware, timeout);
     }
-    named.and_then(registration).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
-    let (own, listener) = (Machine::choose(hardware, timeout)?, STOPPER.listen());
+    let (own, listener) = (own_machine(hardware, timeout)?, STOPPER.listen());
     let mut leader = leader();
     let leader = leader.as_mut().expect("only the end of the process takes the leader");
     let others = leader.gather(&listener, &|note| say(Channel::Stderr, note))?;

@@ -5,17 +5,20 @@ use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
 use rdt_core::{Kind, Result, refuse};
 use rdt_transport::cuda::Card;
+use rdt_transport::rdma::Rdma;
+use rdt_transport::topology::Nic;
 use rdt_transport::{REGISTRY, Registration};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::arguments::SelfTest;
-use crate::building;
+use crate::console::harmless;
 use crate::document::{Document, Verdict};
 use crate::machine::Machine;
 use crate::self_test::{self, Check, OPEN_TO_ALL};
 use crate::summary::{count, table};
-use crate::survey::{self, Gpus};
+use crate::survey::{self, Gpus, Survey};
+use crate::{building, paths};
 
 #[derive(Debug, Serialize)]
 struct Part {
@@ -30,8 +33,27 @@ struct Pair {
     from: String,
     to: String,
     transport: String,
+    path: &'static str,
     /// The others that join them.
     also: Vec<String>,
+}
+
+/// Where a card lies.
+#[derive(Debug, Serialize)]
+struct Whereabouts {
+    uuid: String,
+    numa_node: Option<u32>,
+    nearest_nic: Option<String>,
+}
+
+fn whereabouts(survey: &Survey) -> Vec<Whereabouts> {
+    let Gpus::Present { cards, .. } = &survey.gpus else { return Vec::new() };
+    let of = |card: &Card| Whereabouts {
+        uuid: card.uuid.clone(),
+        numa_node: card.slot.numa_node,
+        nearest_nic: survey.rdma.nearest(&card.slot).map(ToString::to_string),
+    };
+    cards.iter().map(of).collect()
 }
 
 fn pairs(machine: &Machine) -> Vec<Pair> {
@@ -46,6 +68,7 @@ fn pairs(machine: &Machine) -> Vec<Pair> {
             from: from.1.clone(),
             to: to.1.clone(),
             transport: names.next().unwrap_or_default(),
+            path: paths::expected(machine, from.0, to.0),
             also: names.collect(),
         }
     };
@@ -70,12 +93,10 @@ fn toolchains() -> [Part; LANGUAGES.len()] {
 pub fn doctor(test: SelfTest) -> Result<Document> {
     let survey = survey::survey(true, None)?;
     let gpus = &survey.gpus;
+    let cards = whereabouts(&survey);
     let present = |memory| memory == Memory::Host || matches!(gpus, Gpus::Present { .. });
-    let devices = [(Memory::Host, describe_cpu()), (Memory::Cuda, describe_gpus(gpus))].map(|(memory, detail)| Part {
-        name: memory.device(),
-        available: present(memory),
-        detail,
-    });
+    let devices = [(Memory::Host, describe_cpu()), (Memory::Cuda, describe_gpus(gpus, &cards))]
+        .map(|(memory, detail)| Part { name: memory.device(), available: present(memory), detail });
     let part = |(transport, found): (&Registration, &Result<String, String>)| {
         let (Ok(detail) | Err(detail)) = found.clone();
         Part { name: transport.name, available: found.is_ok(), detail }
@@ -95,17 +116,26 @@ pub fn doctor(test: SelfTest) -> Result<Document> {
         table(parts.iter().map(|part| vec![part.name.into(), word(part), part.detail.clone()]), 3)
     };
     let line = |it: &Pair| {
-        vec![format!("{} to {}", it.from, it.to), it.transport.clone(), format!("(also {})", it.also.join(", "))]
+        vec![
+            format!("{} to {}", it.from, it.to),
+            it.transport.clone(),
+            it.path.into(),
+            format!("(also {})", it.also.join(", ")),
+        ]
     };
     let version = env!("CARGO_PKG_VERSION");
     let mut text = format!(
-        "rdt-host {version}\nDevices\n{}\nTransports\n{}\nPairs\n{}\nToolchains\n{}",
+        "rdt-host {version}\nDevices\n{}\nRDMA\n{}\nTransports\n{}\nPairs\n{}\nToolchains\n{}",
         parts(&devices),
+        describe_rdma(&survey.rdma),
         parts(&transports),
-        table(pairs.iter().map(line), 3),
+        table(pairs.iter().map(line), 4),
         parts(&toolchains)
     );
-    let keys = json!({"version": version, "devices": devices, "transports": transports, "pairs": pairs, "toolchains": toolchains});
+    let keys = json!({
+        "version": version, "devices": devices, "cards": cards, "rdma": rdma_keys(&survey.rdma),
+        "transports": transports, "pairs": pairs, "toolchains": toolchains,
+    });
     if !test.wanted {
         return Ok(Document::new(Verdict::of(&Ending::Passed), text).with(keys));
     }
@@ -132,14 +162,40 @@ fn describe_cpu() -> String {
     format!("{}, {} of memory", count(cores, "core"), Size(rdt_transport::host_memory_bytes()))
 }
 
-fn describe_gpus(gpus: &Gpus) -> String {
-    match gpus {
-        Gpus::Present { cards, driver } => {
-            let cards = cards
-                .iter()
-                .map(|it| format!("\ncard {}: {}, {}, {}", it.ordinal, it.name, Size(it.memory_bytes), it.uuid));
-            format!("driver for CUDA {driver}{}", String::from_iter(cards))
-        }
-        Gpus::Absent { cause, .. } => cause.clone(),
+fn describe_gpus(gpus: &Gpus, places: &[Whereabouts]) -> String {
+    let (cards, driver) = match gpus {
+        Gpus::Present { cards, driver } => (cards, driver),
+        Gpus::Absent { cause, .. } => return cause.clone(),
+    };
+    let mut text = format!("driver for CUDA {driver}");
+    for (card, place) in cards.iter().zip(places) {
+        let nic = place.nearest_nic.as_ref().map_or("no RDMA port".into(), |nic| format!("nearest to {nic}"));
+        text += &format!("\ncard {}: {}, {}, {}", card.ordinal, card.name, Size(card.memory_bytes), card.uuid);
+        text += &format!("\n  {}, {nic}", describe_numa_node(place.numa_node));
     }
+    text
+}
+
+fn describe_numa_node(node: Option<u32>) -> String {
+    node.map_or("no NUMA node".into(), |node| format!("NUMA node {node}"))
+}
+
+fn describe_rdma(rdma: &Rdma) -> String {
+    if rdma.nics.is_empty() {
+        return "  no devices".into();
+    }
+    let row = |nic: &Nic| {
+        let word = if nic.fault.is_none() { "yes" } else { "no" };
+        let fault = nic.fault.map(|fault| format!(", but {fault}")).unwrap_or_default();
+        vec![nic.to_string(), word.into(), describe_numa_node(nic.slot.numa_node) + &fault]
+    };
+    let obstacles = rdma.obstacles.iter().map(|obstacle| format!("\n  note: {}", harmless(&obstacle.cause)));
+    table(rdma.nics.iter().map(row), 3) + &String::from_iter(obstacles)
+}
+
+fn rdma_keys(rdma: &Rdma) -> Value {
+    let port =
+        |nic: &Nic| json!({"name": nic.to_string(), "available": nic.fault.is_none(), "numa_node": nic.slot.numa_node});
+    let notes = rdma.obstacles.iter().map(|obstacle| &obstacle.cause);
+    json!({"ports": Vec::from_iter(rdma.nics.iter().map(port)), "notes": Vec::from_iter(notes)})
 }

@@ -12,6 +12,7 @@ use sketches_ddsketch::{Config, DDSketch};
 use super::Waiting;
 use crate::id::{ActorId, WorkerId};
 use crate::message::{Ends, Report, Usage};
+use crate::path::Path;
 use crate::work::TransportId;
 use crate::{Error, Finding};
 
@@ -77,7 +78,8 @@ pub struct Tally {
     pub usage: BTreeMap<WorkerId, Usage>,
     /// The flags of the inputs and outputs that guests asked for, inputs that were not given among them.
     pub opened: BTreeSet<String>,
-    pub paths: BTreeSet<(TransportId, String)>,
+    /// The pairs that took each path, by their workers' indices, the lower first.
+    pub paths: BTreeMap<(TransportId, Path), BTreeSet<[u32; 2]>>,
     pub leaked_bytes: u64,
     /// Objects that the coordinator still knew of at the end.
     pub leaked_objects: usize,
@@ -110,7 +112,11 @@ impl Tally {
             Report::Warning { kind, message } => self.warn(&kind, &message, &[]),
             Report::Opened(flag) if self.opened.len() < Self::MOST_OPENED => drop(self.opened.insert(flag)),
             Report::Opened(_) => {}
-            Report::Path(transport, path) => drop(self.paths.insert((transport, path))),
+            Report::Path(transport, peer, path) => {
+                let mut pair = [from, peer].map(|worker| worker.index().expect("the driver moves no tensor"));
+                pair.sort();
+                self.paths.entry((transport, path)).or_default().insert(pair);
+            }
             Report::Usage(usage) => {
                 self.usage.insert(from, usage);
             }

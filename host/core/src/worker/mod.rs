@@ -76,6 +76,13 @@ pub enum Action {
     Part(WorkerId),
     /// Queue work on the device, and report its end to [`Worker::handle_completion`].
     Submit(StreamId, WorkId, Work),
+    /// The same, but the device must first have run all that has been submitted on `leader`.
+    SubmitBehind {
+        leader: StreamId,
+        stream: StreamId,
+        id: WorkId,
+        work: Work,
+    },
     /// Run a call in the actor's guest, and report its end to [`Worker::finish_call`] or [`Worker::handle_trap`].
     Enter(ActorId, Handle),
     /// Let the actor's guest go on.
@@ -195,8 +202,8 @@ impl Worker {
     }
 
     /// A transport has learnt which way its bytes go.
-    pub fn handle_path(&mut self, transport: TransportId, path: String) {
-        self.send(ToCoordinator::Report(Report::Path(transport, path)));
+    pub fn handle_path(&mut self, transport: TransportId, peer: WorkerId, path: crate::path::Path) {
+        self.send(ToCoordinator::Report(Report::Path(transport, peer, path)));
     }
 
     /// The next thing to do. Call it until it returns `None` after every input.

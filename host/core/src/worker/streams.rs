@@ -1,7 +1,7 @@
 //! Work on the device, and what waits for it.
 //!
-//! One stream never waits for another on the device. The worker holds work back until what it depends on has
-//! completed, so a device needs only in-order queues, and the simulator sees every dependency (rule 3).
+//! The worker holds work back until what it depends on has completed (rule 3). The exception is a read into a GPU
+//! that waits only for a little short work: the device orders those two itself.
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
@@ -20,12 +20,16 @@ use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
 use crate::message::{Report, ToCoordinator};
+use crate::tensor::Walk;
 use crate::trace::Probe;
 use crate::work::{Memory, Output, Passage, StreamId, TransportId, Work};
 use crate::{Error, Result};
 
 /// The weight of a piece of work apart from the bytes that it carries.
 const WORK_WEIGHT: u64 = 1 << 10;
+/// Another stream may wait on the device for a backlog up to this, of work that touches no more than this each.
+const SHORT_BACKLOG: u64 = 16 * WORK_WEIGHT;
+const SHORT_WORK_BYTES: u64 = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct GateId(u64);
@@ -42,10 +46,23 @@ pub(super) fn weight_of(work: Option<&Work>) -> u64 {
     WORK_WEIGHT + if let Some(Work::Write(_, bytes)) = work { bytes.len() as u64 } else { 0 }
 }
 
+/// Whether a GPU runs it in microseconds, and with no help from the host once it is queued.
+fn is_short(work: &Work) -> bool {
+    match work {
+        Work::Zero(region) | Work::Fill(region, _) | Work::Write(region, _) => {
+            region.memory == Memory::Cuda && region.gather.bytes() <= SHORT_WORK_BYTES
+        }
+        Work::Copy(Memory::Cuda, walks) => walks.iter().map(Walk::bytes).sum::<u64>() <= SHORT_WORK_BYTES,
+        _ => false,
+    }
+}
+
 /// An actor's compute stream.
 #[derive(Debug, Default)]
 pub(super) struct Stream {
     last: Option<WorkId>,
+    /// The last that is not short.
+    last_long: Option<WorkId>,
     backlog: u64,
     /// Work that nobody waited for has failed, so the actor's tensors cannot be trusted.
     fault: Option<Error>,
@@ -183,6 +200,9 @@ impl Worker {
     pub(super) fn queue(&mut self, actor: ActorId, work: Work, buffers: &[BufferId], op: Option<OpId>) {
         let weight = weight_of(Some(&work));
         let id = self.plan(Purpose::Compute { actor, buffers: buffers.into(), weight, op });
+        if !is_short(&work) {
+            self.actor_mut(actor).stream.last_long = Some(id);
+        }
         match self.actor_mut(actor).stream.gates.back_mut() {
             Some((_, held)) => held.push((id, work)),
             None => self.start(StreamId::Compute(actor), id, work),
@@ -196,6 +216,23 @@ impl Worker {
         let stream = &mut self.actor_mut(actor).stream;
         stream.last = Some(id);
         stream.backlog += weight;
+    }
+
+    /// Whether the actor's fetches can wait for this work on the device. All its later fetches then wait too, for its
+    /// whole compute stream, so that must be about to drain.
+    pub(super) fn can_follow(&self, actor: ActorId, work: WorkId) -> bool {
+        let stream = &self.actor(actor).stream;
+        matches!(self.works[&work].purpose, Purpose::Compute { actor: owner, .. } if owner == actor)
+            && !stream.is_gated()
+            && stream.backlog <= SHORT_BACKLOG
+            && stream.last_long.is_none_or(|long| !self.works.contains_key(&long))
+    }
+
+    /// Starts a planned read behind the actor's queued work, with no trip through the worker in between.
+    pub(super) fn start_behind_compute(&mut self, actor: ActorId, passage: Passage) {
+        let (leader, stream, id) = (StreamId::Compute(actor), StreamId::Transfer(actor), passage.transfer);
+        self.works.get_mut(&id).expect("the read was just planned").progress = Progress::Submitted;
+        self.actions.push_back(Action::SubmitBehind { leader, stream, id, work: Work::Pull(passage) });
     }
 
     pub fn close_gate(&mut self, actor: ActorId) -> Result<Handle> {

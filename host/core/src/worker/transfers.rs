@@ -89,7 +89,17 @@ impl Worker {
         let passage = Passage { transfer, peer, transport, from, to, walks };
         let relayed = peer != self.config.id && self.config.fabric.transport(transport).relayed;
         let seeks = shareable && relayed && bytes >= self.config.queues.relay_bytes;
-        self.after(after, if seeks { Next::Seek(op, passage) } else { Next::Transfer(object, passage) });
+        if seeks {
+            self.after(after, Next::Seek(op, passage));
+        } else if to == Memory::Cuda
+            && !self.is_two_sided(&passage)
+            && after.is_some_and(|work| self.can_follow(actor, work))
+        {
+            self.note_link(&passage);
+            self.start_behind_compute(actor, passage);
+        } else {
+            self.after(after, Next::Transfer(object, passage));
+        }
     }
 
     /// Starts a fetch's transfer from an object or a replica, unless it was abandoned while it waited.
@@ -108,9 +118,15 @@ impl Worker {
         passage.peer != self.config.id && self.config.fabric.transport(passage.transport).two_sided
     }
 
+    fn note_link(&mut self, passage: &Passage) {
+        if passage.peer != self.config.id {
+            self.linked.insert((passage.peer, passage.transport));
+        }
+    }
+
     /// Both ends of the transfer are ready now, so a two-sided one cannot hold up the pair's later ones.
     pub(super) fn pull_or_request(&mut self, stream: StreamId, source: ObjectId, passage: Passage) {
-        self.linked.extend((passage.peer != self.config.id).then_some((passage.peer, passage.transport)));
+        self.note_link(&passage);
         if self.is_two_sided(&passage) {
             let requested = Progress::Requested(passage.clone().into());
             self.works.entry(passage.transfer).and_modify(|queued| queued.progress = requested);

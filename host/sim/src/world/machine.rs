@@ -34,6 +34,8 @@ pub(super) struct Job {
     pub work: Work,
     pub phase: Phase,
     pub aborted: bool,
+    /// Work of another stream that it waits for on the device.
+    pub behind: Option<WorkId>,
 }
 
 pub(crate) struct Machine {

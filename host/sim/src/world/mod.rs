@@ -345,7 +345,11 @@ impl World<'_> {
             match action {
                 Action::Send(message) => self.send_up(worker, message)?,
                 Action::Tell(peer, message) => self.send_across(worker, peer, message),
-                Action::Submit(stream, id, work) => self.submit(worker, stream, id, work)?,
+                Action::Submit(stream, id, work) => self.submit(worker, stream, id, work, None)?,
+                Action::SubmitBehind { leader, stream, id, work } => {
+                    let last = self.machines[worker].streams.get(&leader).and_then(|jobs| jobs.back());
+                    self.submit(worker, stream, id, work, last.map(|job| job.id))?;
+                }
                 Action::Abort(id) => self.abort(worker, id)?,
                 Action::Hurry => self.hurry(worker),
                 Action::Enter(actor, call) => {

@@ -82,7 +82,7 @@ impl Setup {
         // A transport that the user names is for every pair, as in a live run.
         let is_local = |it: &TransportInfo| apart && plan.transport.is_none() && it.name == TRANSPORTS[0].name;
         transports.sort_by_key(|it| (!is_local(it), it.name != transport.name));
-        let stations = (0..plan.nodes).map(|node| Station { node, device: transport.memory }).collect();
+        let stations = (0..plan.nodes).map(|node| Station { node, host: node, device: transport.memory }).collect();
         Self {
             fabric: Arc::new(Fabric { transports, stations, gaps: Default::default() }),
             transport,

@@ -21,23 +21,52 @@ fn bytes(walks: &[Walk]) -> u64 {
 }
 
 impl World<'_> {
-    pub(super) fn submit(&mut self, worker: WorkerId, stream: StreamId, id: WorkId, work: Work) -> Flow {
-        self.see(worker, Event::Submitted(stream, id, &work))?;
+    /// The checkers see work that is `behind` other work only once that has ended.
+    pub(super) fn submit(
+        &mut self,
+        worker: WorkerId,
+        stream: StreamId,
+        id: WorkId,
+        work: Work,
+        behind: Option<WorkId>,
+    ) -> Flow {
+        if behind.is_none() {
+            self.see(worker, Event::Submitted(stream, id, &work))?;
+        }
         let machine = &mut self.machines[worker];
         machine.host.chart_work(stream, id, &work);
         if let Work::Pull(_) | Work::Send(_) | Work::Receive(_) = work {
             machine.transfers.insert(id, stream);
         }
         let jobs = machine.streams.entry(stream).or_default();
-        jobs.push_back(Job { id, work, phase: Phase::Waiting, aborted: false });
+        jobs.push_back(Job { id, work, phase: Phase::Waiting, aborted: false, behind });
         if jobs.len() == 1 { self.begin_job(worker, stream) } else { Ok(()) }
+    }
+
+    /// Lets an actor's fetches go on that waited for this work of its compute stream.
+    fn release_followers(&mut self, worker: WorkerId, leader: StreamId, ended: WorkId) -> Flow {
+        let StreamId::Compute(actor) = leader else { return Ok(()) };
+        let (stream, mut released) = (StreamId::Transfer(actor), Vec::new());
+        for (place, job) in self.machines[worker].streams.get_mut(&stream).into_iter().flatten().enumerate() {
+            if job.behind == Some(ended) {
+                job.behind = None;
+                released.push((place, job.id, job.work.clone()));
+            }
+        }
+        for (place, id, work) in released {
+            self.see(worker, Event::Submitted(stream, id, &work))?;
+            if place == 0 {
+                self.begin_job(worker, stream)?;
+            }
+        }
+        Ok(())
     }
 
     /// Starts the work at the head of a stream, if there is any.
     fn begin_job(&mut self, worker: WorkerId, stream: StreamId) -> Flow {
         let (machine, own) = (&mut self.machines[worker], device_link(self.setup.transport.memory));
         let hurried = machine.hurried;
-        let Some(job) = machine.head(stream) else { return Ok(()) };
+        let Some(job) = machine.head(stream).filter(|job| job.behind.is_none()) else { return Ok(()) };
         job.phase = Phase::Running;
         let time = match &job.work {
             _ if job.aborted => {
@@ -122,7 +151,7 @@ impl World<'_> {
         let stream = machine.transfers[&id];
         let jobs = machine.streams.get_mut(&stream).expect("the transfer is on its stream");
         let (place, job) = jobs.iter_mut().enumerate().find(|(_, job)| job.id == id).expect("as above");
-        if std::mem::replace(&mut job.aborted, true) || place > 0 || job.phase == Phase::Sent {
+        if std::mem::replace(&mut job.aborted, true) || place > 0 || job.behind.is_some() || job.phase == Phase::Sent {
             return Ok(());
         }
         let late = self.agenda.chooser.fault(Choice::LateBytes, site(id), 1_000..=100_000_000);
@@ -178,6 +207,7 @@ impl World<'_> {
             machine.streams.remove(&stream);
         }
         self.see(worker, Event::Completed(id))?;
+        self.release_followers(worker, stream, id)?;
         self.machines[worker].core().handle_completion(id, result);
         self.begin_job(worker, stream)
     }

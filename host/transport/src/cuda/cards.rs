@@ -9,6 +9,8 @@ use rdt_core::{Error, Kind, refuse};
 use serde::{Deserialize, Serialize};
 
 use super::driver::{self, Failure, call};
+use super::nvlink;
+use crate::topology::Slot;
 
 /// CUDA 12.0, the oldest driver that reads the kernels' PTX.
 const OLDEST_DRIVER: c_int = 12_000;
@@ -26,6 +28,10 @@ pub struct Card {
     pub memory_bytes: u64,
     /// The UUIDs of the cards whose memory it has no peer access to.
     pub strangers: Vec<String>,
+    /// The UUIDs of those that NVLink leads to, if that is known.
+    pub nvlinks: Option<Vec<String>>,
+    pub multiprocessors: u32,
+    pub slot: Slot,
 }
 
 impl Card {
@@ -93,7 +99,14 @@ pub fn cards() -> Result<Vec<Card>, Absent> {
         }
         Ok(card)
     };
-    found.iter().map(with_strangers).collect()
+    let mut cards = found.iter().map(with_strangers).collect::<Result<Vec<_>, Absent>>()?;
+    if cards.len() > 1 {
+        let neighbours = nvlink::neighbours(&Vec::from_iter(cards.iter().map(|card| card.uuid.as_str())));
+        for (card, neighbours) in cards.iter_mut().zip(neighbours.unwrap_or_default()) {
+            card.nvlinks = Some(neighbours);
+        }
+    }
+    Ok(cards)
 }
 
 /// This process's number for a card. Another process may see the same cards in another order.
@@ -121,6 +134,16 @@ fn identify(ordinal: u32) -> Result<(CUdevice, String), Failure> {
 /// The newest CUDA version that the driver supports, such as `13.0`.
 pub fn driver_version() -> Option<String> {
     version().map(spell)
+}
+
+/// Refuses a library that was built for a later major version of CUDA than the driver's.
+pub(crate) fn check_built_for(major: u32) -> Result<(), String> {
+    match version() {
+        Some(driver) if driver as u32 / 1000 < major => {
+            Err(format!("it is built for CUDA {major}, and the driver is for CUDA {}", spell(driver)))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Starts the driver, and counts its cards. Until this has succeeded, no other driver call is safe.
@@ -163,15 +186,18 @@ fn spell(version: c_int) -> String {
     format!("{}.{}", version / 1000, version % 1000 / 10)
 }
 
-/// Describes one of the cards that [`count`] counted, if it can hold a pool. It leaves out the strangers.
+/// Describes one of the cards that [`count`] counted, if it can hold a pool. It leaves out its links to others.
 pub(super) fn inspect(ordinal: u32) -> Result<(CUdevice, Card), Absent> {
     let ((device, uuid), mut name, mut memory) = (identify(ordinal)?, [0u8; 256], 0);
-    // SAFETY: the pointers are to locals, and the name's last byte is left as its terminator.
+    let mut bus_id = [0u8; 32];
+    // SAFETY: the pointers are to locals, and the last byte of each text is left as its terminator.
     unsafe {
         call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as c_int - 1, device))?;
+        call!(cuDeviceGetPCIBusId(bus_id.as_mut_ptr().cast(), bus_id.len() as c_int - 1, device))?;
         call!(cuDeviceTotalMem_v2(&mut memory, device))?;
     }
-    let name = CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned();
+    let text = |bytes: &[u8]| CStr::from_bytes_until_nul(bytes).unwrap_or_default().to_string_lossy().into_owned();
+    let name = text(&name);
     for (which, least, feature) in [
         (Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, OLDEST_CARD, "compute capability 7.0"),
         (Attribute::CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED, 1, "virtual memory management"),
@@ -181,7 +207,17 @@ pub(super) fn inspect(ordinal: u32) -> Result<(CUdevice, Card), Absent> {
             return Err(Absent::Unsupported { ordinal, name, feature });
         }
     }
-    Ok((device, Card { ordinal, name, uuid, memory_bytes: memory as u64, strangers: Vec::new() }))
+    let card = Card {
+        ordinal,
+        name,
+        uuid,
+        memory_bytes: memory as u64,
+        strangers: Vec::new(),
+        nvlinks: None,
+        multiprocessors: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
+        slot: Slot::of(&text(&bus_id)),
+    };
+    Ok((device, card))
 }
 
 pub(super) fn attribute(device: CUdevice, which: Attribute) -> Result<c_int, Failure> {

@@ -100,4 +100,8 @@ impl Device for Cuda {
     fn card(&self) -> Option<&str> {
         Some(&self.shared.context.uuid)
     }
+
+    fn enter(&self) -> Result<()> {
+        Ok(self.shared.context.enter()?)
+    }
 }

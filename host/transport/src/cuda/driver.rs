@@ -21,13 +21,14 @@ macro_rules! entry_points {
 entry_points! {
     cuInit cuDriverGetVersion cuGetErrorName cuGetErrorString
     cuDeviceGetCount cuDeviceGet cuDeviceGetName cuDeviceGetUuid_v2 cuDeviceTotalMem_v2 cuDeviceGetAttribute
-    cuDeviceCanAccessPeer
+    cuDeviceCanAccessPeer cuDeviceGetPCIBusId cuMemGetInfo_v2
+    cuDevicePrimaryCtxGetState
     cuDevicePrimaryCtxSetFlags_v2 cuDevicePrimaryCtxRetain cuDevicePrimaryCtxRelease_v2 cuCtxSetCurrent
     cuMemGetAllocationGranularity cuMemAddressReserve cuMemAddressFree cuMemCreate cuMemRelease
     cuMemMap cuMemUnmap cuMemSetAccess cuMemExportToShareableHandle cuMemImportFromShareableHandle
     cuMemAlloc_v2 cuMemFree_v2 cuMemHostAlloc cuMemFreeHost
     cuMemHostRegister_v2 cuMemHostGetDevicePointer_v2 cuMemHostUnregister
-    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize
+    cuStreamCreate cuStreamDestroy_v2 cuStreamSynchronize cuStreamQuery cuStreamWaitEvent
     cuEventCreate cuEventDestroy_v2 cuEventRecord cuEventQuery cuEventSynchronize
     cuMemsetD8Async cuMemcpyDtoDAsync_v2 cuMemcpyHtoDAsync_v2 cuMemcpyDtoHAsync_v2
     cuModuleLoadData cuModuleUnload cuModuleGetFunction cuLaunchKernel

@@ -7,6 +7,7 @@ mod device;
 mod driver;
 mod kernels;
 pub mod nccl;
+mod nvlink;
 mod pinned;
 mod queue;
 mod space;
@@ -17,6 +18,7 @@ mod table;
 mod tests;
 
 pub(crate) use baseline::pinned_copy;
+pub(crate) use cards::check_built_for;
 pub(crate) use cards::ordinal_of;
 pub use cards::{Absent, Card, cards, driver_version};
 pub(crate) use device::Cuda;

@@ -3,12 +3,39 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use cudarc::driver::sys::{CUevent, CUevent_flags, CUresult, CUstream, CUstream_flags};
 use rdt_core::Result;
 
 use super::context::Context;
-use super::driver::call;
+use super::driver::{Failure, call};
+
+/// A wait polls for this long before it sleeps. Being woken by the driver takes longer than short work does.
+const POLLING: Duration = Duration::from_millis(3);
+
+/// The answer of a call that asks whether work has run.
+fn has_run(answer: Result<(), Failure>) -> Result<bool, Failure> {
+    match answer {
+        Ok(()) => Ok(true),
+        Err(failure) if failure.code == CUresult::CUDA_ERROR_NOT_READY => Ok(false),
+        Err(failure) => Err(failure),
+    }
+}
+
+fn poll_then_sleep(
+    poll: impl Fn() -> Result<(), Failure>,
+    sleep: impl FnOnce() -> Result<(), Failure>,
+) -> Result<(), Failure> {
+    let start = Instant::now();
+    while !has_run(poll())? {
+        if start.elapsed() > POLLING {
+            return sleep();
+        }
+        std::thread::yield_now();
+    }
+    Ok(())
+}
 
 /// A CUDA stream. It takes bare device addresses: its owner checks them, and keeps them mapped until the work has run.
 pub(super) struct Queue {
@@ -56,13 +83,22 @@ impl Queue {
         Ok(unsafe { call!(cuEventRecord(event.raw, self.raw)) }?)
     }
 
+    /// Holds later work back, on the device, until the event has fired as it was last recorded.
+    pub fn follow(&self, event: &Event) -> Result<()> {
+        // SAFETY: both handles are live.
+        Ok(unsafe { call!(cuStreamWaitEvent(self.raw, event.raw, 0)) }?)
+    }
+
     /// Waits until no queued work can still run, whatever it returns.
     ///
     /// One failure may be the call's own, with the work still under way. A second means a fault in the context,
     /// which stops all of its work.
     pub fn finish(&self) -> Result<()> {
-        // SAFETY: the stream is live.
-        let wait = || self.context.enter().and_then(|()| unsafe { call!(cuStreamSynchronize(self.raw)) });
+        let wait = || {
+            self.context.enter()?;
+            // SAFETY: the stream is live.
+            unsafe { poll_then_sleep(|| call!(cuStreamQuery(self.raw)), || call!(cuStreamSynchronize(self.raw))) }
+        };
         Ok(wait().inspect_err(|_| _ = wait())?)
     }
 }
@@ -89,7 +125,7 @@ impl Event {
         Self::new(context, CUevent_flags::CU_EVENT_DEFAULT)
     }
 
-    /// An event whose `wait` sleeps instead of spinning.
+    /// An event whose `wait` can sleep.
     pub fn awaited(context: &Arc<Context>) -> Result<Self> {
         Self::new(context, CUevent_flags::CU_EVENT_BLOCKING_SYNC)
     }
@@ -103,16 +139,12 @@ impl Event {
 
     pub fn has_fired(&self) -> Result<bool> {
         // SAFETY: the event is live.
-        match unsafe { call!(cuEventQuery(self.raw)) } {
-            Ok(()) => Ok(true),
-            Err(failure) if failure.code == CUresult::CUDA_ERROR_NOT_READY => Ok(false),
-            Err(failure) => Err(failure.into()),
-        }
+        Ok(has_run(unsafe { call!(cuEventQuery(self.raw)) })?)
     }
 
     pub fn wait(&self) -> Result<()> {
         // SAFETY: the event is live.
-        Ok(unsafe { call!(cuEventSynchronize(self.raw)) }?)
+        Ok(unsafe { poll_then_sleep(|| call!(cuEventQuery(self.raw)), || call!(cuEventSynchronize(self.raw))) }?)
     }
 }
 

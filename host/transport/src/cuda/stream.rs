@@ -17,7 +17,7 @@ use super::queue::{Event, Queue};
 use super::space::Space;
 use super::staging::Staging;
 use super::table::{Job, Part, Table};
-use crate::device::{Pinned, Stream, Window};
+use crate::device::{Fence, Pinned, Stream, Window};
 
 /// A table takes three driver calls, so this many runs are as cheap with a call each.
 const FEW_WALKS: usize = 3;
@@ -291,6 +291,18 @@ impl Stream for CudaStream {
         self.staging.reclaim()?;
         self.spare_events.extend(self.marks.pop_front().map(|mark| mark.event));
         Ok(true)
+    }
+
+    fn fence(&mut self) -> Result<Option<Fence>> {
+        self.shared.context.enter()?;
+        let event = Event::polled(&self.shared.context)?;
+        self.queue().record(&event)?;
+        Ok(Some(Box::new(event)))
+    }
+
+    fn follow(&mut self, fence: Fence) -> Result<()> {
+        self.shared.context.enter()?;
+        self.queue().follow(fence.downcast_ref().expect("a cuda stream's fence is an event"))
     }
 
     fn drain(&mut self) -> Result<()> {

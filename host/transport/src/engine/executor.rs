@@ -69,7 +69,7 @@ impl Executor {
                 let mut bytes = vec![0; region.gather.bytes() as usize];
                 return self.stream(memory)?.read(&region.gather, 0, &mut bytes).map(|()| Output::Bytes(bytes));
             }
-            Work::Grow { memory, to } => self.hardware.devices[&memory].grow(to),
+            Work::Grow { memory, to } => self.grow(memory, to),
             Work::Zero(region) => self.stream(memory)?.zero(&region.gather),
             Work::Fill(region, pattern) => self.stream(memory)?.fill(&region.gather, pattern),
             Work::Write(region, bytes) => self.stream(memory)?.write(&region.gather, 0, &bytes),
@@ -108,6 +108,15 @@ impl Executor {
     pub fn drain(&mut self) {
         for (memory, stream) in &mut self.streams {
             stream.drain().unwrap_or_else(|error| tracing::warn!(%memory, %error, "a stream failed while it drained"));
+        }
+    }
+
+    fn grow(&self, memory: Memory, to: u64) -> Result<()> {
+        let device = &self.hardware.devices[&memory];
+        let release = || self.hardware.transports.iter().flatten().any(|it| it.either().release_idle_memory());
+        match device.grow(to) {
+            Err(error) if memory == Memory::Cuda && error.is(Kind::OutOfMemory) && release() => device.grow(to),
+            outcome => outcome,
         }
     }
 

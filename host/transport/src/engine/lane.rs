@@ -11,6 +11,7 @@ use rdt_core::{Error, Result};
 
 use super::executor::Executor;
 use super::{Hardware, News, Outlet};
+use crate::device::Fence;
 
 /// Busy time is queued in slices, so that the end of the run can cut it short.
 const BUSY_SLICE: u64 = 20_000_000;
@@ -19,38 +20,59 @@ const EAGER: Duration = Duration::from_millis(3);
 const INTERVAL: Duration = Duration::from_micros(50);
 /// A GPU's lane stays awake this long for its next work, since waking it takes longer than a small copy.
 const LINGER: Duration = Duration::from_micros(200);
+/// The same where no other thread wants the core. It covers a round through the coordinator and another card.
+const LONG_LINGER: Duration = Duration::from_millis(2);
 
-/// Work, and the flag that is set when it is aborted.
-type Job = (WorkId, Work, Arc<AtomicBool>);
+pub(super) struct Job {
+    pub id: WorkId,
+    pub work: Work,
+    pub aborted: Arc<AtomicBool>,
+    /// From [`Lane::fence`], if the work must follow another lane's.
+    pub behind: Option<mpsc::Receiver<Fence>>,
+}
+
+enum Order {
+    Run(Job),
+    /// Sends a fence behind the lane's work so far, or hangs up once that has ended.
+    Fence(mpsc::Sender<Fence>),
+}
 
 /// The engine's end of a lane. Dropping it ends the thread.
 pub(super) struct Lane {
-    jobs: mpsc::Sender<Job>,
+    orders: mpsc::Sender<Order>,
     outstanding: usize,
     dismissed: bool,
 }
 
 impl Lane {
     pub fn start(stream: StreamId, hardware: Arc<Hardware>, outlet: Outlet) -> Result<Self> {
-        let (jobs, queue) = mpsc::channel();
+        let (orders, queue) = mpsc::channel();
         let runner = Runner {
             stream,
             executor: Executor::new(hardware.clone()),
             outlet,
+            linger: if hardware.has_spare_cores { LONG_LINGER } else { LINGER },
             hardware,
             in_flight: VecDeque::new(),
             memory: Memory::Host,
             progressed: Instant::now(),
         };
         match std::thread::Builder::new().name("lane".into()).spawn(move || runner.serve(&queue)) {
-            Ok(_) => Ok(Self { jobs, outstanding: 0, dismissed: false }),
+            Ok(_) => Ok(Self { orders, outstanding: 0, dismissed: false }),
             Err(error) => Err(super::no_thread(&error)),
         }
     }
 
     pub fn push(&mut self, job: Job) {
         self.outstanding += 1;
-        self.jobs.send(job).expect("a lane's thread outlives its sender");
+        self.orders.send(Order::Run(job)).expect("a lane's thread outlives its sender");
+    }
+
+    /// For a job of another lane that must follow all that has been pushed here.
+    pub fn fence(&self) -> mpsc::Receiver<Fence> {
+        let (sender, fence) = mpsc::channel();
+        self.orders.send(Order::Fence(sender)).expect("a lane's thread outlives its sender");
+        fence
     }
 
     pub fn is_idle(&self) -> bool {
@@ -78,15 +100,17 @@ struct Runner {
     /// Queued work, each with an event behind it on the stream of `memory`. A slice of busy time has no id.
     in_flight: VecDeque<(Option<WorkId>, Output)>,
     memory: Memory,
+    linger: Duration,
     progressed: Instant,
 }
 
 impl Runner {
-    fn serve(mut self, queue: &mpsc::Receiver<Job>) {
+    fn serve(mut self, queue: &mpsc::Receiver<Order>) {
         loop {
-            let job = if self.in_flight.is_empty() { self.next(queue) } else { queue.try_recv().ok() };
-            match job {
-                Some(job) => self.begin(job),
+            let order = if self.in_flight.is_empty() { self.next(queue) } else { queue.try_recv().ok() };
+            match order {
+                Some(Order::Run(job)) => self.begin(job),
+                Some(Order::Fence(follower)) => self.fence(&follower),
                 None if self.in_flight.is_empty() => return,
                 None => self.pause(),
             }
@@ -94,23 +118,48 @@ impl Runner {
         }
     }
 
-    /// Waits for work, or for the lane's end.
-    fn next(&self, queue: &mpsc::Receiver<Job>) -> Option<Job> {
-        while self.memory == Memory::Cuda && self.progressed.elapsed() < LINGER {
+    /// Waits for a message, or for its sender's end.
+    fn next<T>(&self, queue: &mpsc::Receiver<T>) -> Option<T> {
+        while self.memory == Memory::Cuda && self.progressed.elapsed() < self.linger {
             match queue.try_recv() {
                 Err(mpsc::TryRecvError::Empty) => std::thread::yield_now(),
-                job => return job.ok(),
+                message => return message.ok(),
             }
         }
         queue.recv().ok()
     }
 
-    fn begin(&mut self, (id, mut work, aborted): Job) {
+    fn fence(&mut self, follower: &mpsc::Sender<Fence>) {
+        if self.in_flight.is_empty() {
+            return;
+        }
+        match self.executor.stream(self.memory).and_then(|stream| stream.fence()) {
+            Ok(Some(fence)) => _ = follower.send(fence),
+            // The follower can still wait here for the work's end.
+            Ok(None) | Err(_) => self.settle(),
+        }
+    }
+
+    fn follow(&mut self, leader: &mpsc::Receiver<Fence>) -> Result<()> {
+        self.progressed = Instant::now();
+        match self.next(leader) {
+            Some(fence) => self.executor.stream(self.memory)?.follow(fence),
+            None => Ok(()),
+        }
+    }
+
+    fn begin(&mut self, Job { id, mut work, aborted, behind }: Job) {
         // The streams of two kinds of memory know nothing of each other's order.
         let memory = self.executor.memory(&work);
         if memory != self.memory {
             self.settle();
             self.memory = memory;
+        }
+        if let Some(leader) = behind
+            && let Err(error) = self.follow(&leader)
+        {
+            self.settle();
+            return self.report(Some(id), Err(error));
         }
         if let Work::Busy { nanoseconds } = &mut work {
             while *nanoseconds > BUSY_SLICE && !self.hardware.hurried.load(Ordering::Relaxed) {

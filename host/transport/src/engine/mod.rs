@@ -8,13 +8,14 @@ mod executor;
 mod lane;
 mod shared;
 
-use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
 use executor::Executor;
-use lane::Lane;
+use lane::{Job, Lane};
 use rdt_core::id::{WorkId, WorkerId};
+use rdt_core::path::Path;
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Output, Passage, SLAB_GRAIN, StreamId, TransportId, Work};
 use rdt_core::{Error, Kind, Result};
@@ -24,8 +25,9 @@ use shared::{Runner, SharedLanes};
 use crate::cpu::Cpu;
 use crate::cuda::{Cuda, ordinal_of};
 use crate::desk::{self, Desk, Question};
-use crate::device::Device;
+use crate::device::{Device, Fence};
 use crate::network::Network;
+use crate::placement::Placement;
 use crate::reactor::DESK;
 use crate::shortage;
 use crate::transport::{Half, Kit, OneSided, Open, Registration, Side, Transport, TwoSided};
@@ -64,6 +66,9 @@ pub struct Setup<'a> {
     /// In the order of their [`TransportId`]s.
     pub transports: &'a [&'static Registration],
     pub network: Option<&'static Network>,
+    pub placement: Placement,
+    /// Each of the worker's threads can have a core to itself.
+    pub has_spare_cores: bool,
 }
 
 /// What all lanes share.
@@ -76,6 +81,7 @@ struct Hardware {
     transports: Vec<Option<Opened>>,
     /// The run is ending, so busy time is skipped.
     hurried: AtomicBool,
+    has_spare_cores: bool,
 }
 
 #[derive(Clone)]
@@ -112,8 +118,8 @@ impl Hardware {
 #[derive(Debug)]
 pub enum News {
     Ended(WorkId, Result<Output>),
-    /// The way that a transport's library has taken.
-    Path(TransportId, String),
+    /// The way that a transport has taken to a peer.
+    Path(TransportId, WorkerId, Path),
     /// The run must end with this error, or a peer would wait for ever.
     Failed(Error),
 }
@@ -164,6 +170,8 @@ pub struct Engine {
     news: mpsc::Receiver<(Option<StreamId>, News)>,
     /// The halves that have been posted and have not ended.
     halves: usize,
+    /// The sources whose paths have been told, with the transport and the source's kind of memory.
+    told: HashSet<(WorkerId, TransportId, Memory)>,
 }
 
 impl Engine {
@@ -171,18 +179,23 @@ impl Engine {
     pub fn open(setup: &Setup<'_>, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
         let devices =
             setup.pools.iter().map(|pool| Ok((pool.memory, pool.open()?))).collect::<Result<BTreeMap<_, _>>>()?;
-        let (own, &Setup { run, worker, network, .. }) = (setup.pools[0].memory, setup);
+        let (own, &Setup { run, worker, network, has_spare_cores, ref placement, .. }) = (setup.pools[0].memory, setup);
         let (sender, news) = mpsc::channel();
         let outlet = Outlet { news: sender, wake };
         let no_socket = |error| shortage::failed("cannot open a socket for its peers", &error);
         DESK.start().map_err(no_socket)?;
         let failures = outlet.clone();
         shortage::on_run_failure(move |error| failures.send(None, News::Failed(error.about(worker))));
+        let nics = if placement.fabric.spans_hosts() { &placement.site(worker).nics[..] } else { &[] };
         let open = |(id, it): (u8, &&Registration)| {
             let outlet = outlet.clone();
-            let tell_path = Arc::new(move |path| outlet.send(None, News::Path(TransportId(id), path)));
-            let kit =
-                Kit { desk: Desk { run, worker, transport: it.name, network }, devices: devices.clone(), tell_path };
+            let kit = Kit {
+                desk: Desk { run, worker, transport: it.name, network },
+                devices: devices.clone(),
+                placement: placement.clone(),
+                nics: nics.into(),
+                tell_path: Arc::new(move |peer, path| outlet.send(None, News::Path(TransportId(id), peer, path))),
+            };
             it.reach.suits(own).then(|| match it.open {
                 Open::OneSided(open) => Opened::OneSided(open(kit)),
                 Open::TwoSided(open) => Opened::TwoSided(open(kit)),
@@ -194,7 +207,7 @@ impl Engine {
             by_name[name].as_ref().expect("a peer asks about a transport that both have").either().answer(question)
         };
         desk::serve(run, worker, Arc::new(clerk)).map_err(no_socket)?;
-        let hardware = Arc::new(Hardware { worker, own, devices, transports, hurried: false.into() });
+        let hardware = Arc::new(Hardware { worker, own, devices, transports, hurried: false.into(), has_spare_cores });
         Ok(Self {
             inline: Executor::new(hardware.clone()),
             inbound: shared_lanes("inbound", &hardware, &outlet),
@@ -208,10 +221,12 @@ impl Engine {
             outlet,
             news,
             halves: 0,
+            told: HashSet::new(),
         })
     }
 
     pub fn submit(&mut self, stream: StreamId, id: WorkId, work: Work) {
+        self.tell_path(&work);
         let work = match work {
             Work::Send(passage) => return self.post(id, Side::Send, passage),
             Work::Receive(passage) => return self.post(id, Side::Receive, passage),
@@ -224,6 +239,29 @@ impl Engine {
         if let Some(lanes) = self.shared_lanes(stream) {
             return self.share(&lanes, stream, id, work);
         }
+        self.push(stream, id, work, None);
+    }
+
+    /// Work on a GPU that the card itself holds back until it has run all that `leader` has been given.
+    pub fn submit_behind(&mut self, leader: StreamId, stream: StreamId, id: WorkId, work: Work) {
+        self.tell_path(&work);
+        let fence = self.lanes.get(&leader).filter(|lane| !lane.is_idle()).map(Lane::fence);
+        self.push(stream, id, work, fence);
+    }
+
+    fn tell_path(&mut self, work: &Work) {
+        let (Work::Pull(passage) | Work::Receive(passage)) = work else { return };
+        let &Passage { peer, transport, from, .. } = passage;
+        if peer != self.hardware.worker
+            && !passage.walks.is_empty()
+            && self.told.insert((peer, transport, from))
+            && let Some(path) = self.hardware.transport(transport).either().path(passage)
+        {
+            self.outlet.send(None, News::Path(transport, peer, path));
+        }
+    }
+
+    fn push(&mut self, stream: StreamId, id: WorkId, work: Work, behind: Option<mpsc::Receiver<Fence>>) {
         let lane = match self.lanes.entry(stream) {
             std::collections::hash_map::Entry::Occupied(lane) => lane.into_mut(),
             std::collections::hash_map::Entry::Vacant(place) => {
@@ -233,7 +271,7 @@ impl Engine {
                 }
             }
         };
-        lane.push((id, work, self.aborted.entry(id).or_default().clone()));
+        lane.push(Job { id, work, aborted: self.aborted.entry(id).or_default().clone(), behind });
     }
 
     fn shared_lanes(&self, stream: StreamId) -> Option<Arc<SharedLanes>> {

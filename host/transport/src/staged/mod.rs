@@ -17,7 +17,8 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
-use rdt_core::work::Memory;
+use rdt_core::path::{Path, Way};
+use rdt_core::work::{Memory, Passage};
 use rdt_core::{Error, Kind, Result};
 use tokio::task::JoinHandle;
 
@@ -118,6 +119,11 @@ impl TwoSided for Staged {
 }
 
 impl Transport for Staged {
+    fn path(&self, passage: &Passage) -> Option<Path> {
+        let is_on_host = passage.from == Memory::Host && passage.to == Memory::Host;
+        Some(if is_on_host { Way::SharedMemory } else { Way::ThroughHost }.into())
+    }
+
     fn answer(&self, question: &Question) -> Result<Answer> {
         let (step, answer) = handshake::hear(question, &self.budget)?;
         match self.deliver(question.asker, Side::Send, step, |end, step| end.steps.push(step)) {

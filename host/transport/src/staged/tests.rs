@@ -37,7 +37,7 @@ fn pair(sizes: [u64; 2]) -> [Worker; 2] {
         let device: Arc<dyn Device> = Arc::new(Cpu::open(size).unwrap());
         device.grow(size).unwrap();
         let (stream, desk) = (device.stream().unwrap(), Desk { run, worker: id, transport: "host", network: None });
-        let kit = Kit { desk, devices: [(Memory::Host, device)].into(), tell_path: Arc::new(drop) };
+        let kit = Kit::for_tests(desk, [(Memory::Host, device)].into());
         let (transport, refusals) = (Staged::open(kit), Arc::<AtomicU32>::default());
         let (answering, left) = (Arc::downgrade(&transport), refusals.clone());
         let clerk =

@@ -23,6 +23,8 @@ use std::sync::{Arc, Weak};
 use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
+use rdt_core::path::{Path, Way};
+use rdt_core::work::Passage;
 use rdt_core::{Error, Result};
 
 use self::address::{Address, Call};
@@ -125,6 +127,11 @@ impl TwoSided for Tcp {
 }
 
 impl Transport for Tcp {
+    fn path(&self, passage: &Passage) -> Option<Path> {
+        let network = self.kit.desk.network.filter(|network| network.is_on_other_host(passage.peer));
+        Some(Path { interface: Some(network.map_or("lo", |it| &it.interface).into()), ..Way::Sockets.into() })
+    }
+
     fn answer(&self, _question: &Question) -> Result<Answer> {
         Ok(Answer::new(&self.listen()?, None))
     }

@@ -18,9 +18,10 @@ use crate::arguments::bench::Bench;
 use crate::console::{Console, say};
 use crate::document::{self, Document};
 use crate::launch::{Request, launch};
-use crate::record::Record;
+use crate::machine::Machine;
+use crate::subprocess::Visible;
 use crate::workloads::{BENCH, Source};
-use crate::{cluster, subprocess};
+use crate::{cluster, paths, subprocess};
 
 /// As many as the workload has.
 const REPEATS: usize = 5;
@@ -44,7 +45,11 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let start = Instant::now();
     let request = Request { arguments: plan.arguments(), timeout: flags.timeout, ..Request::default() };
     let mut record = launch(&Source::Bundled(&BENCH), &machine, request, json)?;
-    let transport = transport_of(&plan, &record);
+    let (ends, fabric) = (first_link(&plan), &machine.hardware.fabric);
+    let [from, to] = ends.map(|worker| (worker, fabric.device(worker)));
+    let transport = fabric.transport(fabric.best(from, to)).name.clone();
+    let is_over_network = fabric.host(from.0) != fabric.host(to.0) || transport == "tcp";
+    let cards = cards_of(&machine, ends);
 
     let console = Console::new("bench", json);
     console.stage("timing the baselines");
@@ -62,8 +67,8 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
         console.progress(rows.len() as u64, plan.sizes.len() as u64);
         let trial = Trial { memory, bytes, targets, copies, repeats: REPEATS };
         // The lock is given back before a local baseline, so that a signal need not wait for it.
-        let across_nodes = cluster::leader().as_ref().map(|leader| leader.plain_copy(&trial));
-        let baseline = across_nodes.unwrap_or_else(|| subprocess::baseline(&transport, &trial))?;
+        let across_nodes = cluster::leader().as_ref().filter(|_| is_over_network).map(|it| it.plain_copy(&trial));
+        let baseline = across_nodes.unwrap_or_else(|| subprocess::baseline(&transport, &trial, &cards))?;
         rows.push(Row::of(&plan, &record.tally, bytes, baseline));
     }
     rows.reverse();
@@ -73,14 +78,23 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
             Ending::Failed(Kind::Mismatch.error(format!("transfers of {} gave wrong bytes", Size(row.bytes))));
     }
     let used = document::traffic(&record.tally, &record.fabric.transports).into_iter().map(|(name, _)| name);
-    let text = rows::text(&plan, &Vec::from_iter(used).join(" and "), &record.venue, &rows);
+    let mut text = rows::text(&plan, &Vec::from_iter(used).join(" and "), &record.venue, &rows);
+    text.extend(paths::rows(&record.paths).iter().map(|path| format!("\nPath: {path}")));
     let figures = json!({"transport": transport, "avg_busbw_gb_per_s": rows::average_busbw(&rows), "rows": rows});
     Ok(Document::of_run(&record, text).with(plan.keys()).with(figures))
 }
 
-/// That of the first link.
-fn transport_of(plan: &Plan, Record { fabric, .. }: &Record) -> String {
+/// The two workers whose transport and cards the baseline takes.
+fn first_link(plan: &Plan) -> [WorkerId; 2] {
     let root = plan.root.unwrap_or(0);
-    let [from, to] = [root, (root == 0).into()].map(WorkerId::new).map(|worker| (worker, fabric.device(worker)));
-    fabric.transport(fabric.best(from, to)).name.clone()
+    [root, (root == 0).into()].map(WorkerId::new)
+}
+
+/// The cards of these workers, as far as this node can reach them.
+fn cards_of(machine: &Machine, ends: [WorkerId; 2]) -> Visible {
+    let own = &machine.nodes[0];
+    let cards = ends.into_iter().filter_map(|worker| own.card(&machine.card_of(worker)?.uuid));
+    let mut uuids = Vec::from_iter(cards.map(|card| card.uuid.clone()));
+    uuids.dedup();
+    if uuids.is_empty() || own.reachable.len() == 1 { Visible::AsHere } else { Visible::Only(uuids) }
 }

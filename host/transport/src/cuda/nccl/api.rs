@@ -4,17 +4,24 @@
 //! So the calls go through pointers, with cudarc's types, and the compiler holds each against cudarc's signature.
 #![allow(unsafe_code, non_snake_case)]
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
+use std::fs::File;
+use std::io::{BufRead, BufReader, Read};
+use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
 use cudarc::nccl::sys::{self, cudaStream_t, ncclComm_t, ncclConfig_t, ncclDataType_t, ncclResult_t, ncclUniqueId};
 use rdt_core::{Result, refuse};
 
+use crate::cuda::check_built_for;
 use crate::library::{Library, Sought};
 
 /// Before 2.27, a group that is in progress lives in its caller's thread, so a thread can have only one.
 pub(super) const OLDEST: c_int = 22_700;
+
+/// The library's texts lie in its first few MiB, and hundreds more of kernels follow.
+const TEXTS_END: u64 = 16 << 20;
 
 const SOUGHT: Sought = Sought {
     name: "NCCL 2.27 or later",
@@ -95,7 +102,28 @@ impl Api {
         if version < OLDEST {
             return Err(format!("too old: it is {spelt}"));
         }
+        if let Some(major) = api.built_for() {
+            check_built_for(major)?;
+        }
         Ok(Self { description: format!("NCCL {spelt} ({})", path.display()), ..api })
+    }
+
+    /// The major version of CUDA that it was built for. No call gives that, but its file has a text such as
+    /// `NCCL version 2.27.7+cuda13.0`.
+    fn built_for(&self) -> Option<u32> {
+        // SAFETY: zeros are a valid `Dl_info`, and on success its name is the loader's own string.
+        let path = unsafe {
+            let mut place: libc::Dl_info = std::mem::zeroed();
+            if libc::dladdr(self.ncclGetVersion as *const c_void, &mut place) == 0 {
+                return None;
+            }
+            OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes())
+        };
+        let mut texts = BufReader::new(File::open(path).ok()?.take(TEXTS_END)).split(0).map_while(Result::ok);
+        texts.find_map(|text| {
+            let version = str::from_utf8(text.strip_prefix(b"NCCL version ")?).ok()?;
+            version.split_once("+cuda")?.1.split('.').next()?.parse().ok()
+        })
     }
 
     pub fn check(&self, call: &str, code: Code) -> Result<()> {

@@ -13,8 +13,8 @@ use rdt_core::tensor::Walk;
 use rdt_core::work::SLAB_GRAIN;
 use rdt_core::{Error, Kind, Result, refuse};
 
-use super::communicator::{self, Communicator, Id, Message};
-use super::environment::User;
+use super::communicator::{self, Communicator, Id, Message, Settings};
+use super::environment::{Position, User};
 use crate::baseline::{Trial, in_two_processes};
 use crate::cuda::stream::CudaStream;
 use crate::cuda::{Cuda, cards};
@@ -82,6 +82,7 @@ fn receive(trial: &Trial, crowded: bool, mut socket: UnixStream) -> Result<f64> 
 
 struct End {
     side: Side,
+    settings: Settings,
     pool: u64,
     stream: CudaStream,
     communicator: Option<Communicator>,
@@ -91,7 +92,8 @@ impl End {
     /// It is never dropped: that could wait for the other process, and this one is about to end.
     fn open(trial: &Trial, side: Side, crowded: bool) -> Result<ManuallyDrop<Self>> {
         let second = side == Side::Receive;
-        for (name, value) in User::read().placement((second && crowded).into(), crowded, None) {
+        let position = Position { host: 0, seat: (second && crowded).into(), among_hidden: false, interface: "lo" };
+        for (name, value) in User::read().defaults(&position) {
             // SAFETY: a baseline's process has one thread until it starts the driver.
             unsafe { std::env::set_var(name, value) };
         }
@@ -99,11 +101,12 @@ impl End {
         let device = Cuda::open((second && !crowded).into(), size)?;
         device.grow(size)?;
         let stream = CudaStream::new(device.shared.clone())?;
-        Ok(ManuallyDrop::new(Self { side, pool: device.address(), stream, communicator: None }))
+        let settings = Settings { blocking: true, blocks: None, by_sockets: crowded };
+        Ok(ManuallyDrop::new(Self { side, settings, pool: device.address(), stream, communicator: None }))
     }
 
     fn join(&mut self, id: &Id) -> Result<()> {
-        Communicator::join(&mut self.communicator, id, self.side == Side::Send, true)?;
+        Communicator::join(&mut self.communicator, id, self.side == Side::Send, self.settings)?;
         self.settle()
     }
 

@@ -54,8 +54,14 @@ pub(super) struct Verdict {
 pub(super) struct Column {
     /// Changes all the time while this end has halves, unless it is frozen.
     pub pulse: Count,
-    /// The halves that it has been given.
+    /// The halves that it has admitted.
     pub posted: Count,
+    /// The number after that of its last half that overtook an earlier one. The peer must not wait for its turn.
+    pub urged: Count,
+    /// The epoch for which it waits to connect, with no transfer on its card.
+    pub waiting: Count,
+    /// One more than NVML's number for its card, once that is known. A mirror leaves it out.
+    pub card: Count,
     /// The number after that of its last half whose event has fired.
     pub fired: Count,
     /// On [two nodes](super::mirror), the peer's `fired` as it was just before this column was read.

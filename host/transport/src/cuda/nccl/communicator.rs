@@ -44,8 +44,18 @@ pub(super) fn new_id() -> Result<Id> {
     Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]))
 }
 
-/// `NCCL_CONFIG_INITIALIZER`, which cudarc lacks.
-fn config(blocking: bool) -> ncclConfig_t {
+/// What both ranks must ask for alike.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub blocking: bool,
+    /// The most that a kernel may have. `None` leaves it to NCCL.
+    pub blocks: Option<u32>,
+    /// Whatever other networks there are, unless the user has named one.
+    pub by_sockets: bool,
+}
+
+/// `NCCL_CONFIG_INITIALIZER`, which cudarc lacks, with the settings.
+fn config(Settings { blocking, blocks, by_sockets }: Settings) -> ncclConfig_t {
     const UNSET: c_int = c_int::MIN;
     ncclConfig_t {
         size: size_of::<ncclConfig_t>(),
@@ -54,8 +64,8 @@ fn config(blocking: bool) -> ncclConfig_t {
         blocking: blocking.into(),
         cgaClusterSize: UNSET,
         minCTAs: UNSET,
-        maxCTAs: UNSET,
-        netName: ptr::null(),
+        maxCTAs: blocks.map_or(UNSET, |blocks| blocks as c_int),
+        netName: if by_sockets { c"Socket".as_ptr() } else { ptr::null() },
         splitShare: UNSET,
         trafficClass: UNSET,
         commName: ptr::null(),
@@ -68,8 +78,8 @@ fn config(blocking: bool) -> ncclConfig_t {
 
 impl Communicator {
     /// Puts a communicator in `place`, even if the call fails after making one: the caller chooses where to block.
-    pub fn join(place: &mut Option<Self>, id: &Id, leads: bool, blocking: bool) -> Result<()> {
-        let (api, mut raw, mut config) = (library()?, ptr::null_mut(), config(blocking));
+    pub fn join(place: &mut Option<Self>, id: &Id, leads: bool, settings: Settings) -> Result<()> {
+        let (api, mut raw, mut config) = (library()?, ptr::null_mut(), config(settings));
         let id = ncclUniqueId { internal: id.map(|byte| c_char::from_ne_bytes([byte])) };
         // SAFETY: the pointers are to locals, which the library is done with when it returns.
         let begun = unsafe { call!(api, ncclCommInitRankConfig(&mut raw, 2, id, (!leads).into(), &mut config)) };

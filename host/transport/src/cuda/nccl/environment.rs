@@ -1,20 +1,23 @@
 //! NCCL's settings. It reads them only from the environment, which no thread may change while another runs, so a
-//! worker is given them as it is started.
+//! worker is given them as it is started. Each holds for all of a worker's pairs.
 
-use std::fs::{self, File};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::fs;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
+use std::time::Duration;
 use std::{env, io};
 
-use rdt_core::fabric::Fabric;
 use rdt_core::id::WorkerId;
-use rdt_core::work::Memory;
-use rustix::fs::{MemfdFlags, memfd_create};
 
-use crate::engine::Pool;
+use super::log;
 use crate::network::Network;
+use crate::placement::Placement;
 
-const DESCRIPTORS: &str = "/proc/self/fd/";
+const IDLE_VARIABLE: &str = "RDT_NCCL_IDLE_SECONDS";
+/// Longer than a training step, so that a weight sync keeps its communicators.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// Far above the numbers that a fabric's manager gives out.
+const FIRST_MADE_UP_CLIQUE: usize = 1 << 30;
 
 /// The variables to add for one worker. This must be kept until the worker has started.
 #[derive(Debug, Default)]
@@ -25,46 +28,51 @@ pub struct Environment {
 }
 
 impl Environment {
-    /// `pools` are those of each of the fabric's stations, the device's own first.
-    pub fn of(
-        worker: WorkerId,
-        workers: u32,
-        fabric: &Fabric,
-        pools: &[Vec<Pool>],
-        network: Option<&Network>,
-    ) -> io::Result<Self> {
-        if fabric.named(super::NCCL.name).is_err() || fabric.device(worker) != Memory::Cuda {
+    pub fn of(worker: WorkerId, placement: &Placement, network: Option<&Network>) -> io::Result<Self> {
+        let Some(gpu) = placement.gpu(worker).filter(|_| placement.fabric.named(super::NCCL.name).is_ok()) else {
             return Ok(Self::default());
-        }
-        let card = |index| {
-            let pool = &pools[fabric.station(WorkerId::new(index))][0];
-            (pool.memory == Memory::Cuda).then_some(&pool.card)
         };
-        let seat = |index| (0..index).filter(|&other| card(index).is_some() && card(other) == card(index)).count();
+        idle_timeout()?;
         let user = User::read();
-        let mut variables =
-            user.placement(seat(worker.index().unwrap_or(0)), (0..workers).any(|it| seat(it) > 0), network);
+        let mut variables = user.defaults(&Position {
+            host: placement.fabric.host(worker),
+            seat: placement.seat(worker),
+            among_hidden: gpu.among_hidden,
+            interface: network.map_or("lo", |network| &network.interface),
+        });
         // It would override the communicator's own setting, and one that blocks cannot be aborted.
         variables.push(("NCCL_COMM_BLOCKING", "0".into()));
-        if ["NCCL_DEBUG", "NCCL_DEBUG_FILE", "NCCL_DEBUG_SUBSYS"].iter().any(|name| user.has_set(name)) {
-            return Ok(Self { variables, _log: None });
-        }
-        let log = memfd_create("rdt-nccl-log", MemfdFlags::empty())?;
-        let file = format!("{DESCRIPTORS}{}", log.as_raw_fd());
-        variables.extend([
-            ("NCCL_DEBUG", "INFO".into()),
-            ("NCCL_DEBUG_SUBSYS", "INIT".into()),
-            ("NCCL_DEBUG_FILE", file),
-        ]);
-        Ok(Self { variables, _log: Some(log) })
+        let log = log::redirect(&user, &mut variables)?;
+        Ok(Self { variables, _log: log })
     }
 }
 
-/// The log that this worker was started with, unless the user has NCCL's log go elsewhere.
-pub(super) fn log() -> Option<File> {
-    let path = env::var("NCCL_DEBUG_FILE").ok().filter(|path| path.starts_with(DESCRIPTORS))?;
-    let is_ours = fs::read_link(&path).ok()?.to_str()?.starts_with("/memfd:rdt-nccl-log");
-    is_ours.then(|| File::options().read(true).write(true).open(path).ok())?
+/// How long a communicator is kept with nothing to do.
+pub(super) fn idle_timeout() -> io::Result<Duration> {
+    let Some(text) = env::var_os(IDLE_VARIABLE) else { return Ok(IDLE_TIMEOUT) };
+    let time = text.to_str().and_then(|text| Duration::try_from_secs_f64(text.parse().ok()?).ok());
+    time.ok_or_else(|| io::Error::other(format!("{IDLE_VARIABLE} is {text:?}, which is not a number of seconds")))
+}
+
+/// The user's settings that can keep NCCL from RDMA, each as `NAME=value`.
+pub fn settings_against_rdma() -> Vec<String> {
+    let user = User::read();
+    let is_against = |name: &str, value: &str| match name {
+        "NCCL_IB_DISABLE" => value != "0",
+        "NCCL_NET" => value.eq_ignore_ascii_case("Socket"),
+        _ => true,
+    };
+    let set = ["NCCL_IB_DISABLE", "NCCL_NET", "NCCL_IB_HCA"].into_iter().filter_map(|it| Some((it, user.value(it)?)));
+    set.filter(|(name, value)| is_against(name, value)).map(|(name, value)| format!("{name}={value}")).collect()
+}
+
+/// Where a process is.
+pub(super) struct Position<'a> {
+    pub host: u32,
+    /// How many others come before it on its card.
+    pub seat: usize,
+    pub among_hidden: bool,
+    pub interface: &'a str,
 }
 
 /// What the user has set. A variable would override NCCL's configuration files, so those count too.
@@ -80,30 +88,37 @@ impl User {
         Self { files: paths.filter_map(|path| fs::read_to_string(path).ok()).collect() }
     }
 
-    fn has_set(&self, name: &str) -> bool {
+    pub fn value(&self, name: &str) -> Option<String> {
+        if let Some(value) = env::var_os(name) {
+            return Some(value.to_string_lossy().into_owned());
+        }
         let mut lines = self.files.iter().flat_map(|file| file.lines());
-        env::var_os(name).is_some() || lines.any(|line| line.split_once('=').is_some_and(|(key, _)| key == name))
+        lines.find_map(|line| Some(line.strip_prefix(name)?.strip_prefix('=')?.trim().into()))
     }
 
-    /// The settings of a process that has `seat` others before it on its card. `crowded` says whether any card of the
-    /// run has two.
-    pub fn placement(&self, seat: usize, crowded: bool, network: Option<&Network>) -> Vec<(&'static str, String)> {
+    /// The settings of a process, less those that the user has made.
+    pub fn defaults(
+        &self,
+        &Position { host, seat, among_hidden, interface }: &Position<'_>,
+    ) -> Vec<(&'static str, String)> {
         // Without the `=`, NCCL takes a name for a prefix.
-        let exact = network.filter(|it| it.interface != "lo").map(|it| format!("={}", it.interface));
+        let interface = if interface == "lo" { interface.into() } else { format!("={interface}") };
         // Workers use neither collectives nor NCCL's monitoring service.
-        let mut settings = vec![
-            ("NCCL_SOCKET_IFNAME", exact.as_deref().unwrap_or("lo")),
-            ("NCCL_NVLS_ENABLE", "0"),
-            ("NCCL_RAS_ENABLE", "0"),
-        ];
-        if crowded {
-            // Both ends must choose the same network. Those on one host do not use it.
-            settings.extend([("NCCL_NET", "Socket"), ("NCCL_IB_DISABLE", "1"), ("NCCL_MNNVL_ENABLE", "0")]);
+        let mut settings =
+            vec![("NCCL_SOCKET_IFNAME", interface), ("NCCL_NVLS_ENABLE", "0".into()), ("NCCL_RAS_ENABLE", "0".into())];
+        if seat > 0 {
+            // NCCL refuses two ranks on one card of one host. Those in the same seat are on different cards, so they
+            // can have one host, and keep the fast paths between them.
+            settings.push(("NCCL_HOSTID", format!("rdt-host-{host}-seat-{seat}")));
+            // An NVLink fabric would join the two on one card again. Unlike NCCL_MNNVL_ENABLE, this reaches the peer.
+            let clique = FIRST_MADE_UP_CLIQUE | (host as usize) << 16 | seat;
+            settings.push(("NCCL_MNNVL_CLIQUE_ID", clique.to_string()));
         }
-        // NCCL refuses two ranks on one card of one host. Those in the same seat are on different cards, so they can
-        // have one host, and keep the fast paths between them.
-        let host = format!("rdt-host-node-{}-seat-{seat}", network.map_or(0, |it| it.node));
-        settings.extend((seat > 0).then_some(("NCCL_HOSTID", host.as_str())));
-        settings.into_iter().filter(|(name, _)| !self.has_set(name)).map(|(name, it)| (name, it.into())).collect()
+        if among_hidden {
+            // NCCL would try to map a card's memory that the control group keeps from it.
+            settings.extend([("NCCL_P2P_DISABLE", "1".into()), ("NCCL_CUMEM_HOST_ENABLE", "0".into())]);
+        }
+        settings.retain(|(name, _)| self.value(name).is_none());
+        settings
     }
 }

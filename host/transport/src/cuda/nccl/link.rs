@@ -1,7 +1,8 @@
 //! One end of a pair: its halves, and the life of its communicators. Nothing here blocks.
 //!
 //! A transfer succeeds once both ends have put on the board that they finished it. When either end fails, both
-//! abort, every transfer that either had begun fails at both, and the next one starts a new communicator.
+//! abort, every transfer that either had begun fails at both, and the next one starts a new communicator. An eviction
+//! is the same with no transfer begun.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -41,10 +42,12 @@ enum State {
     Stopping(JoinHandle<()>),
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
 enum Phase {
     Naming,
     Joining,
+    /// It has put no kernel on the card so far.
+    Joined,
     Connecting,
     Running,
 }
@@ -59,17 +62,36 @@ pub(super) struct Link {
     ended: u64,
     finished: u64,
     launched: u64,
+    admitted: u64,
     /// Includes the one for whose sake a communicator is being made, so that a failure that lasts still ends them all.
     begun: u64,
     /// The peer's last pulse, and when it was first seen.
     heard: (u64, Instant),
+    last_ended: Instant,
+    /// The last epoch that the peer has said it has evicted.
+    evicted: u64,
+    /// The length of NCCL's log as the communicator began to connect.
+    log_start: u64,
 }
 
 impl Link {
     pub fn new(pair: Arc<Pair>) -> Self {
         DESK.handle().spawn(pair.clone().meet());
-        let (halves, heard) = (VecDeque::new(), (0, Instant::now()));
-        Self { pair, state: State::Closed, epoch: 1, halves, ended: 0, finished: 0, launched: 0, begun: 0, heard }
+        Self {
+            pair,
+            state: State::Closed,
+            epoch: 1,
+            halves: VecDeque::new(),
+            ended: 0,
+            finished: 0,
+            launched: 0,
+            admitted: 0,
+            begun: 0,
+            heard: (0, Instant::now()),
+            last_ended: Instant::now(),
+            evicted: 0,
+            log_start: 0,
+        }
     }
 
     pub fn push(&mut self, turn: u64, half: Half) {
@@ -80,7 +102,8 @@ impl Link {
     }
 
     pub fn needs_polling(&self) -> bool {
-        !self.halves.is_empty() || self.pair.is_lost()
+        let is_closing = self.evicted >= self.epoch || matches!(self.state, State::Stopping(_));
+        !self.halves.is_empty() || self.pair.is_lost() || is_closing
     }
 
     /// Whether it will never do anything again.
@@ -88,59 +111,152 @@ impl Link {
         self.pair.is_lost() && self.halves.is_empty() && matches!(self.state, State::Closed)
     }
 
-    /// The turn of its next half to launch, unless the peer seems frozen or is lost.
+    /// The turn of its next half to launch, unless the peer is lost.
     pub fn turn(&self) -> Option<u64> {
         let (turn, _) = self.halves.get((self.launched - self.ended) as usize)?;
-        (self.heard.1.elapsed() < SILENCE && !self.pair.is_lost()).then_some(*turn)
+        (!self.pair.is_lost()).then_some(*turn)
     }
 
-    /// Takes in what the card and the peer have done. Says whether any half has ended.
-    pub fn poll(&mut self) -> bool {
+    /// Whether the peer seems frozen, or is lost.
+    pub fn is_silent(&self) -> bool {
+        self.heard.1.elapsed() >= SILENCE || self.pair.is_lost()
+    }
+
+    fn phase(&self) -> Option<Phase> {
+        if let State::Open(_, phase) = self.state { Some(phase) } else { None }
+    }
+
+    pub fn has_admitted_halves(&self) -> bool {
+        self.admitted > self.ended
+    }
+
+    /// Whether admitting its next half takes a new communicator.
+    pub fn needs_room(&self) -> bool {
+        self.phase().is_none() && !self.has_admitted_halves() && !self.pair.is_lost()
+    }
+
+    /// Whether it has been given room, and has yet to take all of it.
+    pub fn is_setting_up(&self) -> bool {
+        self.has_admitted_halves() && self.phase() != Some(Phase::Running)
+    }
+
+    pub fn admit(&mut self) {
+        self.admitted += 1;
+    }
+
+    /// For how long its communicator has had nothing to do. Only such a one can be evicted.
+    pub fn idle_for(&self) -> Option<Duration> {
+        let is_idle = self.phase() == Some(Phase::Running) && !self.has_admitted_halves();
+        is_idle.then(|| self.last_ended.elapsed())
+    }
+
+    pub fn evict(&mut self) {
+        let pair = self.pair.clone();
+        let (mine, _) = pair.board.get().expect("a communicator is made by way of the board").columns();
+        self.give_up(mine, "");
+        DESK.handle().spawn(pair.clone().tell_of_eviction(self.epoch));
+    }
+
+    pub fn note_eviction(&mut self, epoch: u64) {
+        self.evicted = self.evicted.max(epoch);
+    }
+
+    /// Whether a communicator's memory is on its way back.
+    pub fn is_freeing(&self) -> bool {
+        matches!(&self.state, State::Stopping(stop) if !stop.is_finished())
+    }
+
+    /// Whether it has begun to put something on the card that it must now finish, whoever's turn it is.
+    pub fn is_midway(&self) -> bool {
+        let State::Open(wire, phase) = &self.state else { return false };
+        let has_urged = self.pair.board.get().is_some_and(|board| board.columns().0.urged.get() > self.launched);
+        *phase == Phase::Connecting || wire.is_midway() || has_urged
+    }
+
+    pub fn takes_a_slot(&self) -> bool {
+        self.is_midway() || matches!(&self.state, State::Open(wire, _) if wire.is_live())
+    }
+
+    /// Whether the kernel of a transfer may be on the card.
+    pub fn is_transferring(&self) -> bool {
+        self.launched > self.finished || matches!(&self.state, State::Open(wire, _) if wire.is_midway())
+    }
+
+    /// Whether the peer has asked for its next launch out of turn.
+    pub fn is_awaited(&self) -> bool {
+        let Some((_, theirs)) = self.pair.board.get().map(|board| board.columns()) else { return false };
+        theirs.urged.get() > self.launched || self.phase() == Some(Phase::Joined) && theirs.waiting.get() == self.epoch
+    }
+
+    /// Takes in what the card and the peer have done, and goes on with the part of a setup that launches nothing.
+    /// Says whether anything has moved.
+    pub fn poll(&mut self, paths: &mut Paths) -> bool {
         let (pair, ended) = (self.pair.clone(), self.ended);
         if pair.is_lost() {
             match &self.state {
-                State::Closed => self.end_before(self.posted(), &Err(lost(pair.peer))),
+                State::Closed => self.end_before(self.ended + self.halves.len() as u64, &Err(lost(pair.peer))),
                 State::Stopping(stop) if stop.is_finished() => self.state = State::Closed,
                 State::Stopping(_) => {}
                 _ => self.stop(),
             }
-        } else if let Some(board) = pair.board.get() {
-            let (mine, theirs) = board.columns();
-            mine.pulse.set(mine.pulse.get() + 1);
-            mine.posted.set(self.posted());
-            if theirs.pulse.get() != self.heard.0 {
-                self.heard = (theirs.pulse.get(), Instant::now());
-            }
-            if let Err(error) = self.collect(mine, theirs) {
-                self.give_up(mine, &pair.blame(&error));
-            }
-            // Even after a failure, because a peer that has ended these may never look at the board again.
-            self.end_before(self.finished.min(theirs.finished.get()), &Ok(()));
-            self.recover(mine, theirs);
-            pair.publish(true);
+            return self.ended > ended;
         }
-        self.ended > ended
+        let Some((mine, theirs)) = pair.board.get().map(|board| board.columns()) else { return false };
+        mine.pulse.set(mine.pulse.get() + 1);
+        if let State::Stopping(_) = self.state {
+            // NCCL's warnings say why.
+            paths.read();
+        } else {
+            // Not sooner, or a peer that has yet to see an eviction would begin a half on the old communicator.
+            mine.posted.set(self.admitted);
+        }
+        if theirs.pulse.get() != self.heard.0 {
+            self.heard = (theirs.pulse.get(), Instant::now());
+        }
+        if let Err(error) = self.collect(mine, theirs) {
+            self.give_up(mine, &pair.blame(&error));
+        }
+        // Even after a failure, because a peer that has ended these may never look at the board again.
+        self.end_before(self.finished.min(theirs.finished.get()), &Ok(()));
+        self.recover(mine, theirs);
+        let moved = self.attempt(|link, mine, theirs| link.set_up(mine, theirs, paths));
+        pair.publish(true);
+        moved || self.ended > ended
     }
 
-    /// Takes a step towards launching the half whose [`Self::turn`] it is. Says whether it could.
-    pub fn advance(&mut self, paths: &mut Paths) -> bool {
+    /// As [`Self::launch`], for the link whose turn it is. With `overtakes`, that is only because a peer is silent.
+    /// With `is_quiet`, the card has no transfer on it.
+    pub fn launch_in_turn(&mut self, overtakes: bool, is_quiet: bool, paths: &mut Paths) -> bool {
+        self.attempt(|link, mine, theirs| {
+            if overtakes && link.phase() >= Some(Phase::Joined) {
+                mine.urged.set(link.launched + 1);
+            } else if is_quiet && link.phase() == Some(Phase::Connecting) {
+                mine.waiting.set(link.epoch);
+            }
+            link.issue(theirs, paths)
+        })
+    }
+
+    /// Takes a step towards launching its next half. Says whether it could.
+    pub fn launch(&mut self, paths: &mut Paths) -> bool {
+        self.attempt(|link, _, theirs| link.issue(theirs, paths))
+    }
+
+    /// Takes a step for the sake of the next half, if both ends have admitted it: a kernel that waits for a frozen
+    /// peer can hold up the whole card.
+    fn attempt(&mut self, step: impl FnOnce(&mut Self, &Column, &Column) -> Result<bool>) -> bool {
         let pair = self.pair.clone();
         let Some((mine, theirs)) = pair.board.get().map(|board| board.columns()) else { return false };
-        // A kernel that waits for a frozen peer can hold up the whole card.
-        if theirs.posted.get() <= self.launched {
+        if mine.posted.get().min(theirs.posted.get()) <= self.launched {
             return false;
         }
-        self.step(mine, theirs, paths).unwrap_or_else(|error| {
+        step(self, mine, theirs).unwrap_or_else(|error| {
             self.give_up(mine, &pair.blame(&error));
             true
         })
     }
 
-    fn posted(&self) -> u64 {
-        self.ended + self.halves.len() as u64
-    }
-
-    fn step(&mut self, mine: &Column, theirs: &Column, paths: &mut Paths) -> Result<bool> {
+    fn set_up(&mut self, mine: &Column, theirs: &Column, paths: &mut Paths) -> Result<bool> {
         let pair = &*self.pair;
         match &mut self.state {
             State::Closed if !OPENING.load(Ordering::Relaxed) => {
@@ -169,12 +285,26 @@ impl Link {
                 pair.join(&theirs.id.get())?;
                 *phase = Phase::Joining;
             }
-            State::Open(wire, phase @ Phase::Joining) if pair.with(Communicator::is_ready)? => {
+            State::Open(_, phase @ Phase::Joining) if pair.with(Communicator::is_ready)? => {
+                mine.card.set(paths.own_card().map_or(0, |card| card + 1));
+                *phase = Phase::Joined;
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    fn issue(&mut self, theirs: &Column, paths: &mut Paths) -> Result<bool> {
+        let pair = &*self.pair;
+        match &mut self.state {
+            State::Open(wire, phase @ Phase::Joined) => {
+                self.log_start = paths.read();
                 wire.warm_up(pair)?;
                 *phase = Phase::Connecting;
             }
-            State::Open(_, phase @ Phase::Connecting) if pair.with(Communicator::is_ready)? => {
-                paths.tell();
+            State::Open(wire, phase @ Phase::Connecting) if pair.with(Communicator::is_ready)? => {
+                wire.note_warm_up()?;
+                paths.tell(pair.peer, pair.distance, theirs.card.get().checked_sub(1), self.log_start);
                 *phase = Phase::Running;
             }
             State::Open(wire, Phase::Running) => {
@@ -252,6 +382,7 @@ impl Link {
         while self.ended < number {
             let (_, half) = self.halves.pop_front().expect("a transfer begins only when both ends have their halves");
             self.ended += 1;
+            self.last_ended = Instant::now();
             (half.end)(result.clone());
         }
         self.launched = self.launched.max(self.ended);

@@ -1,4 +1,4 @@
-//! A board for a pair whose ends are on two nodes. Each end has a page of its own, and sends its column to the other.
+//! A board for a pair whose ends are on two hosts. Each end has a page of its own, and sends its column to the other.
 
 use std::time::{Duration, Instant};
 
@@ -22,6 +22,8 @@ pub(super) struct Snapshot {
     fired: u64,
     finished: u64,
     posted: u64,
+    urged: u64,
+    waiting: u64,
 }
 
 impl Snapshot {
@@ -38,10 +40,14 @@ impl Snapshot {
             fired: mine.fired.get(),
             finished: mine.finished.get(),
             posted: mine.posted.get(),
+            urged: mine.urged.get(),
+            waiting: mine.waiting.get(),
         }
     }
 
     pub fn write_to(&self, column: &Column) {
+        column.waiting.set(self.waiting);
+        column.urged.set(self.urged);
         column.posted.set(self.posted);
         column.finished.set(self.finished);
         column.fired.set(self.fired);

@@ -1,6 +1,7 @@
 //! `nccl`: sends and receives on one non-blocking communicator for each pair of workers.
 //! `docs/transports/nccl.md` has the design, and what it assumes of the library.
 
+mod admission;
 mod api;
 mod baseline;
 mod board;
@@ -8,10 +9,12 @@ mod communicator;
 mod dispatcher;
 mod environment;
 mod link;
+mod log;
 mod mirror;
 mod pair;
 mod paths;
 mod plan;
+mod sizing;
 mod wire;
 
 use std::any::Any;
@@ -21,14 +24,18 @@ use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
 pub use self::link::arm_drill;
-use dispatcher::Note;
-pub use environment::Environment;
-use pair::Pair;
+use admission::Admission;
+use dispatcher::{Dispatcher, Note};
+use environment::User;
+pub use environment::{Environment, settings_against_rdma};
+use pair::{Pair, Request};
 use parking_lot::Mutex;
+use paths::{Distance, Paths};
 use rdt_core::Result;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
+use sizing::Sizing;
 
 use super::Cuda;
 use super::device::Shared;
@@ -53,6 +60,7 @@ struct Nccl {
     /// `None` for a dead peer.
     pairs: Mutex<HashMap<WorkerId, Option<Arc<Pair>>>>,
     dispatcher: OnceLock<mpsc::Sender<Note>>,
+    sizing: OnceLock<Sizing>,
 }
 
 impl Nccl {
@@ -60,7 +68,8 @@ impl Nccl {
         let device = (&*kit.devices[&Memory::Cuda] as &dyn Any).downcast_ref::<Cuda>();
         let card = device.expect("cuda memory is on a card").shared.clone();
         let desk = kit.desk;
-        let nccl = Arc::new(Self { kit, card, pairs: Mutex::default(), dispatcher: OnceLock::new() });
+        let nccl =
+            Arc::new(Self { kit, card, pairs: Mutex::default(), dispatcher: OnceLock::new(), sizing: OnceLock::new() });
         if let Some(network) = desk.network {
             let nccl = nccl.clone();
             let reflect = move |peer, bytes: Vec<u8>| {
@@ -75,12 +84,34 @@ impl Nccl {
     }
 
     fn pair(&self, peer: WorkerId) -> Result<Arc<Pair>> {
-        let new = || Some(Arc::new(Pair::new(self.kit.desk, peer, self.card.clone())));
+        let new = || {
+            let (card, blocks) = (self.card.clone(), self.sizing().blocks);
+            Some(Arc::new(Pair::new(self.kit.desk, peer, card, self.distance(peer), blocks)))
+        };
         self.pairs.lock().entry(peer).or_insert_with(new).clone().ok_or_else(|| lost(peer))
     }
 
+    fn sizing(&self) -> Sizing {
+        *self.sizing.get_or_init(|| Sizing::of(&self.kit.placement, &User::read()))
+    }
+
+    fn distance(&self, peer: WorkerId) -> Distance {
+        let (placement, own) = (&self.kit.placement, self.kit.desk.worker);
+        if placement.fabric.host(peer) != placement.fabric.host(own) {
+            Distance::OtherHost
+        } else if placement.seat(peer) != placement.seat(own) {
+            Distance::SharedCard
+        } else {
+            Distance::SameHost
+        }
+    }
+
     fn tell(&self, note: Note) {
-        let dispatcher = self.dispatcher.get_or_init(|| dispatcher::start(self.kit.tell_path.clone()));
+        let dispatcher = self.dispatcher.get_or_init(|| {
+            let idle_timeout = environment::idle_timeout().expect("the worker's node has checked it");
+            let admission = Admission::new(self.card.clone(), idle_timeout);
+            Dispatcher::start(admission, Paths::new(self.kit.tell_path.clone()), self.sizing().slots)
+        });
         dispatcher.send(note).expect("the dispatcher outlives its sender");
     }
 }
@@ -96,7 +127,22 @@ impl TwoSided for Nccl {
 
 impl Transport for Nccl {
     fn answer(&self, question: &Question) -> Result<Answer> {
-        self.pair(question.asker)?.share_board()
+        match question.read() {
+            Request::Board => self.pair(question.asker)?.share_board(),
+            Request::Evicted(epoch) => {
+                self.tell(Note::Evicted(question.asker, epoch));
+                Ok(Answer::new(&(), None))
+            }
+        }
+    }
+
+    fn release_idle_memory(&self) -> bool {
+        if self.dispatcher.get().is_none() {
+            return false;
+        }
+        let (answer, released) = mpsc::channel();
+        self.tell(Note::Release(answer));
+        released.recv().unwrap_or(false)
     }
 
     fn forget(&self, peer: WorkerId) {

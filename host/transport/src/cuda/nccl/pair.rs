@@ -8,25 +8,38 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
 use rdt_core::{Error, Kind, Result};
+use serde::{Deserialize, Serialize};
 
 use super::board::Board;
-use super::communicator::{Communicator, Id};
+use super::communicator::{Communicator, Id, Settings};
 use super::mirror::{Mirror, Snapshot};
+use super::paths::Distance;
 use crate::cuda::device::Shared;
 use crate::desk::{Answer, Desk};
 use crate::mapping::memory_file;
 use crate::network::{Courier, Service};
 use crate::shortage::{self, PAUSE, Retries};
 
+/// What one end asks the other.
+#[derive(Serialize, Deserialize)]
+pub(super) enum Request {
+    Board,
+    /// Look at the board, which an idle end does not: the communicator of this epoch has been evicted.
+    Evicted(u64),
+}
+
 pub(super) struct Pair {
     desk: Desk,
     pub peer: WorkerId,
     pub card: Arc<Shared>,
+    pub distance: Distance,
+    /// The most that a kernel may have.
+    blocks: u32,
     pub lost: AtomicBool,
     /// The file behind the board, unless the leader shares its own.
     file: OnceLock<OwnedFd>,
     pub board: OnceLock<Board>,
-    /// Only for a peer on another node.
+    /// Only for a peer on another host.
     mirror: Option<Mirror>,
     /// Only an abort holds this lock for long.
     communicator: Mutex<Option<Communicator>>,
@@ -41,25 +54,36 @@ fn aborted() -> Error {
 }
 
 impl Pair {
-    pub fn new(desk: Desk, peer: WorkerId, card: Arc<Shared>) -> Self {
+    pub fn new(desk: Desk, peer: WorkerId, card: Arc<Shared>, distance: Distance, blocks: u32) -> Self {
         let (file, board) = Default::default();
-        let mirror = desk.network.filter(|network| network.is_remote(peer));
+        let mirror = desk.network.filter(|network| network.is_on_other_host(peer));
         let mirror = mirror.map(|network| Mirror::new(Courier::new(network, desk.worker, peer, Service::NcclBoard)));
-        Self { desk, peer, card, lost: false.into(), file, board, mirror, communicator: Mutex::new(None) }
+        Self {
+            desk,
+            peer,
+            card,
+            distance,
+            blocks,
+            lost: false.into(),
+            file,
+            board,
+            mirror,
+            communicator: Mutex::new(None),
+        }
     }
 
     pub fn is_remote(&self) -> bool {
         self.mirror.is_some()
     }
 
-    /// Lets a peer on another node see this end's column.
+    /// Lets a peer on another host see this end's column.
     pub fn publish(&self, beat: bool) {
         if let Some((mirror, (mine, theirs))) = self.mirror.as_ref().zip(self.board.get().map(Board::columns)) {
             mirror.publish(mine, theirs, beat);
         }
     }
 
-    /// Takes in the column of a peer on another node.
+    /// Takes in the column of a peer on another host.
     pub fn reflect(&self, snapshot: &Snapshot) {
         match self.own_board() {
             Ok(board) => snapshot.write_to(board.columns().1),
@@ -95,7 +119,7 @@ impl Pair {
         Ok(Answer::new(&(), Some(self.file()?.try_clone().map_err(no_board)?)))
     }
 
-    /// For the leader, and for either end on two nodes.
+    /// For the leader, and for either end on two hosts.
     fn own_board(&self) -> Result<&Board> {
         match self.board.get() {
             Some(board) => Ok(board),
@@ -110,7 +134,8 @@ impl Pair {
         if self.leads() || self.is_remote() {
             return self.own_board();
         }
-        let board = Board::map(self.desk.ask_async(self.peer, &()).await?.descriptor()?, false).map_err(no_board)?;
+        let board = Board::map(self.desk.ask_async(self.peer, &Request::Board).await?.descriptor()?, false)
+            .map_err(no_board)?;
         Ok(self.board.get_or_init(|| board))
     }
 
@@ -128,9 +153,16 @@ impl Pair {
         }
     }
 
+    /// A peer that does not get this follows at its next half.
+    pub async fn tell_of_eviction(self: Arc<Self>, epoch: u64) {
+        _ = self.desk.ask_async(self.peer, &Request::Evicted(epoch)).await;
+    }
+
     pub fn join(&self, id: &Id) -> Result<()> {
+        let by_sockets = self.distance == Distance::SharedCard;
+        let settings = Settings { blocking: false, blocks: Some(self.blocks), by_sockets };
         self.card.context.enter()?;
-        Communicator::join(&mut *self.communicator.try_lock().ok_or_else(aborted)?, id, self.leads(), false)
+        Communicator::join(&mut *self.communicator.try_lock().ok_or_else(aborted)?, id, self.leads(), settings)
     }
 
     /// Makes calls that do not block.

@@ -84,6 +84,23 @@ impl Wire {
         pair.with(|it| it.group(&[byte(Side::Send, 0), byte(Side::Receive, STAGE_BYTES / 2)], self.stream.queue()))
     }
 
+    /// To be called once that group is on the stream.
+    pub fn note_warm_up(&mut self) -> Result<()> {
+        self.stream.mark()?;
+        self.queued.push_back(Queued { staged: false, ends_half: false });
+        Ok(())
+    }
+
+    /// Whether part of a half has been launched, and part has not.
+    pub fn is_midway(&self) -> bool {
+        self.issued.is_some() || !self.rounds.is_empty()
+    }
+
+    /// Whether a kernel of its may be on the card.
+    pub fn is_live(&self) -> bool {
+        self.is_midway() || !self.queued.is_empty()
+    }
+
     /// Takes one step with a half, and never waits. It must be given the same half until that is done.
     pub fn launch(&mut self, pair: &Pair, half: &Half) -> Result<Launch> {
         let (side, walks) = (half.side, &half.passage.walks[..]);

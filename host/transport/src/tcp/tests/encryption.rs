@@ -78,7 +78,7 @@ fn untouched(_: usize, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()
 impl Tapped {
     fn new(nodes: u32, plaintext: bool, size: u64, meddle: Meddler) -> Self {
         let (run, host) = (rand::random(), Ipv4Addr::LOCALHOST.into());
-        let stations = Vec::from_iter((0..nodes).map(|node| Station { node, device: Host }));
+        let stations = Vec::from_iter((0..nodes).map(|node| Station { node, host: node, device: Host }));
         let fabric = Arc::new(Fabric { stations, ..Fabric::default() });
         (0..nodes).for_each(|node| open_gateway(run, node));
         let [sender, receiver] = [0, 1].map(|index| {

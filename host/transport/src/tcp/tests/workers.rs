@@ -139,7 +139,7 @@ impl Worker {
         });
         let card: Arc<dyn Device> = Arc::new(Card(card, hook.clone()));
         let devices = [(Memory::Host, Arc::new(host) as _), (Memory::Cuda, card)].into();
-        let kit = Kit { desk: Desk { run, worker: id, transport: "tcp", network }, devices, tell_path: Arc::new(drop) };
+        let kit = Kit::for_tests(Desk { run, worker: id, transport: "tcp", network }, devices);
         Self { id, tcp: Tcp::open(kit), hook }
     }
 

@@ -15,12 +15,12 @@ struct Member {
 
 #[rdt::actor]
 impl Member {
-    pub fn make(&self, seed: u64) -> Result<Tensor> {
-        patterned_bytes(seed, BYTES)
+    pub fn make(&self, seed: u64, bytes: u64) -> Result<Tensor> {
+        patterned_bytes(seed, bytes)
     }
 
-    pub fn take(&self, objects: Vec<Ref<Tensor>>) -> Result<()> {
-        for (seed, tensor) in (0..).zip(rdt::get_all(&objects)?) {
+    pub fn take(&self, seeds: Vec<u64>, objects: Vec<Ref<Tensor>>) -> Result<()> {
+        for (seed, tensor) in seeds.into_iter().zip(rdt::get_all(&objects)?) {
             holds(&tensor, seed);
         }
         Ok(())
@@ -48,8 +48,13 @@ impl Member {
     }
 }
 
-/// The second argument is the number of workers. They all fetch, unless the third is `writes`, for one-sided writes, or
-/// `gather`, for only the first to fetch.
+/// The second argument is the number of workers. They all fetch from all, unless the third is one of these:
+///
+/// - `writes`: one-sided writes.
+/// - `large`: tensors of 2 MiB.
+/// - `neighbours`: each fetches from the next and from the fourth after it.
+/// - `gather`: only the first fetches.
+/// - `gather-and-grow`: the same, and it then makes a tensor of 100 MiB.
 pub fn all_to_all() -> Result<()> {
     let arguments = rdt::arguments();
     let workers: u32 = arguments[2].parse().map_err(|_| Error::usage("give the number of workers"))?;
@@ -67,11 +72,19 @@ pub fn all_to_all() -> Result<()> {
         each(&|row, member| member.write(row, regions.clone()))?;
         each(&|_, member| member.check_rows())?;
     } else {
-        let objects = (0..).zip(&members).map(|(seed, member)| member.make(seed)).collect::<Result<Vec<_>>>()?;
-        if how == "gather" {
-            members[0].take(objects)?.get()?;
-        } else {
-            each(&|_, member| member.take(objects.clone()))?;
+        let (count, bytes) = (u64::from(workers), if how == "large" { 2 << 20 } else { BYTES });
+        let objects = (0..).zip(&members).map(|(seed, member)| member.make(seed, bytes)).collect::<Result<Vec<_>>>()?;
+        each(&|number, member| {
+            let sources = match how {
+                "neighbours" => vec![(number + 1) % count, (number + 4) % count],
+                "gather" | "gather-and-grow" if number > 0 => Vec::new(),
+                _ => Vec::from_iter(0..count),
+            };
+            let wanted = Vec::from_iter(sources.iter().map(|&source| objects[source as usize].clone()));
+            member.take(sources, wanted)
+        })?;
+        if how == "gather-and-grow" {
+            members[0].make(0, 100 << 20)?.meta()?.wait()?;
         }
     }
     checkpoint("exchanged")

@@ -123,6 +123,7 @@ scenarios! {
         a_call_that_waits_for_its_argument_lets_in_the_call_that_makes_it as C => (3, 0),
         bytes_have_landed_once_the_sender_sees_them_freed as A => (30, 0),
         a_fetch_lands_after_the_work_queued_on_its_target as B => (1, 0),
+        a_fetch_lands_after_short_work_on_its_target as B => (40, 0),
         a_send_behind_a_held_stream_survives_the_drop_of_its_last_ref as A => (1, 0),
         a_receive_behind_a_held_stream_survives_a_drop_or_a_free => (2, 0),
         a_stream_goes_on_only_as_far_as_the_next_closed_gate as A => (0, 0),

@@ -90,6 +90,20 @@ pub fn a_fetch_lands_after_the_work_queued_on_its_target() -> Result<()> {
     Ok(())
 }
 
+/// With no gate, a GPU orders the two itself.
+pub fn a_fetch_lands_after_short_work_on_its_target() -> Result<()> {
+    let x = A.spawn()?.made(1, SIZE)?;
+    let (target, earlier) = (patterned(JUNK)?, patterned(JUNK)?);
+    for seed in 2..42 {
+        target.fill(seed, 0)?;
+        earlier.copy_from(&target)?;
+        x.fetch_into(&target)?.wait()?;
+        holds(&target, 1);
+        holds(&earlier, seed);
+    }
+    Ok(())
+}
+
 pub fn a_send_behind_a_held_stream_survives_the_drop_of_its_last_ref() -> Result<()> {
     let b = B.spawn()?;
     b.ready()?.wait()?;

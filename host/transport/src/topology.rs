@@ -1,0 +1,156 @@
+//! Where a machine's GPUs and RDMA devices lie, as sysfs tells it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use rustix::fs::Access;
+use serde::{Deserialize, Serialize};
+
+/// Names a folder that stands for `/`, so that tests can describe a machine.
+const ROOT_VARIABLE: &str = "RDT_SYSTEM_ROOT";
+const NVIDIA: &str = "0x10de";
+/// The PCI class of display and 3D controllers.
+const GPU_CLASS: &str = "0x03";
+
+fn system(path: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os(ROOT_VARIABLE).unwrap_or("/".into())).join(path)
+}
+
+/// Empty if there is no such file.
+fn attribute(path: impl AsRef<Path>) -> String {
+    fs::read_to_string(path).unwrap_or_default().trim().into()
+}
+
+/// In order, and none if there is no such folder.
+fn names_in(folder: impl AsRef<Path>) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.map(|entry| entry.file_name().to_string_lossy().into_owned()));
+    names.sort();
+    names
+}
+
+/// A device's place in the tree of PCI bridges.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    path: PathBuf,
+    pub numa_node: Option<u32>,
+}
+
+impl Slot {
+    fn at(link: &Path) -> Self {
+        // The kernel gives -1 where it knows no node.
+        Self {
+            path: link.canonicalize().unwrap_or_default(),
+            numa_node: attribute(link.join("numa_node")).parse().ok(),
+        }
+    }
+
+    pub fn of(bus_id: &str) -> Self {
+        Self::at(&system("sys/bus/pci/devices").join(bus_id.to_lowercase()))
+    }
+
+    /// The more bridges two devices share, the greater. With none, the NUMA node decides.
+    fn nearness(&self, other: &Self) -> (usize, bool) {
+        let shared = self.path.components().zip(other.path.components()).take_while(|(own, other)| own == other);
+        (shared.count(), self.numa_node == other.numa_node)
+    }
+}
+
+/// Why a port carries nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NicFault {
+    Down,
+    /// As in a container that was not given the device.
+    NoAccess,
+}
+
+impl std::fmt::Display for NicFault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Down => "its link is down",
+            Self::NoAccess => "its file in /dev/infiniband is missing or closed to this user",
+        })
+    }
+}
+
+/// One port of an RDMA device.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Nic {
+    pub name: String,
+    pub port: u32,
+    /// Amazon's adapter, which only libfabric drives well.
+    pub is_efa: bool,
+    pub slot: Slot,
+    pub fault: Option<NicFault>,
+}
+
+impl std::fmt::Display for Nic {
+    /// As UCX and NCCL spell it.
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}:{}", self.name, self.port)
+    }
+}
+
+/// Every port of every RDMA device, usable or not.
+pub(crate) fn nics() -> Vec<Nic> {
+    let (class, mut nics) = (system("sys/class/infiniband"), Vec::new());
+    for name in names_in(&class) {
+        let folder = class.join(&name);
+        let driver = fs::read_link(folder.join("device/driver")).unwrap_or_default();
+        let has_access = can_open(&name);
+        for port in names_in(folder.join("ports")).iter().filter_map(|port| port.parse().ok()) {
+            let fault = if !attribute(folder.join(format!("ports/{port}/state"))).ends_with("ACTIVE") {
+                Some(NicFault::Down)
+            } else if !has_access {
+                Some(NicFault::NoAccess)
+            } else {
+                None
+            };
+            let slot = Slot::at(&folder.join("device"));
+            nics.push(Nic { name: name.clone(), port, is_efa: driver.ends_with("efa"), slot, fault });
+        }
+    }
+    nics
+}
+
+fn can_open(device: &str) -> bool {
+    let class = system("sys/class/infiniband_verbs");
+    let file = names_in(&class).into_iter().find(|file| attribute(class.join(file).join("ibdev")) == device);
+    file.is_some_and(|file| {
+        rustix::fs::access(system("dev/infiniband").join(file), Access::READ_OK | Access::WRITE_OK).is_ok()
+    })
+}
+
+/// The usable port that is nearest a GPU. Where several GPUs have the same few, they take them in turn.
+pub(crate) fn nearest<'a>(gpu: &Slot, nics: &'a [Nic]) -> Option<&'a Nic> {
+    let closest = |gpu: &Slot| {
+        let usable = || nics.iter().filter(|nic| nic.fault.is_none());
+        let best = usable().map(|nic| gpu.nearness(&nic.slot)).max();
+        Vec::from_iter(usable().filter(|nic| Some(gpu.nearness(&nic.slot)) == best))
+    };
+    let own = closest(gpu);
+    if own.len() < 2 {
+        return own.first().copied();
+    }
+    // Among all the machine's, since each task may see only its own card.
+    let earlier = gpus().iter().filter(|other| other.path < gpu.path && closest(other) == own).count();
+    Some(own[earlier % own.len()])
+}
+
+fn gpus() -> Vec<Slot> {
+    let bus = system("sys/bus/pci/devices");
+    let is_gpu = |device: &PathBuf| {
+        attribute(device.join("vendor")) == NVIDIA && attribute(device.join("class")).starts_with(GPU_CLASS)
+    };
+    names_in(&bus).iter().map(|name| bus.join(name)).filter(is_gpu).map(|device| Slot::at(&device)).collect()
+}
+
+/// The numbers of a NUMA node's CPUs.
+pub(crate) fn cpus_of(numa_node: u32) -> Vec<usize> {
+    let list = attribute(system(&format!("sys/devices/system/node/node{numa_node}/cpulist")));
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse().ok()?..=last.parse().ok()?)
+    };
+    list.split(',').filter_map(range).flatten().collect()
+}
