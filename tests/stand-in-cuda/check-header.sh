@@ -14,7 +14,7 @@ cd "$(dirname "$0")"
 
 # A macro that cuda.h spells otherwise is redefined here, which is an error.
 {
-    printf '#include <cstddef>\n#include <cuda.h>\nnamespace own {\n#include "abi.h"\n}\n'
+    printf '#include <cstddef>\n#include <cstdint>\n#include <cuda.h>\nnamespace own {\n#include "abi.h"\n}\n'
     awk '
         function same(ours, theirs) { printf "static_assert(long(%s) == long(%s));\n", ours, theirs }
         /^(using|enum|struct) / { kind = $1; type = $2; same("sizeof(own::" type ")", "sizeof(::" type ")") }

@@ -3,6 +3,7 @@
 #include "driver.h"
 #include "settings.h"
 
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -24,6 +25,8 @@ long live_resources = 0;
 namespace {
 
 using namespace settings;
+
+constexpr int FIRST_WITH_FABRIC = 12030;
 
 // The identities of the cards that this process sees, in its order.
 std::vector<int> visible_cards() {
@@ -58,6 +61,8 @@ struct Driver {
     // Few, so that tensors of modest size need more than one pass of the grid.
     u64 multiprocessors = number("STAND_IN_CUDA_SMS", 7, 1 << 20);
     int host = settings::host();
+    bool has_rdma = number("STAND_IN_CUDA_RDMA", 1, 1);
+    Fabric fabric = static_cast<Fabric>(number("STAND_IN_CUDA_FABRIC", 2, 2));
     u64 strangers = card_set("STAND_IN_CUDA_STRANGERS");
     u64 garbled = card_set("STAND_IN_CUDA_GARBLED");
     u64 prohibited = card_set("STAND_IN_CUDA_PROHIBITED");
@@ -81,7 +86,6 @@ struct Driver {
 };
 
 Driver& driver = forever<Driver>();
-thread_local Card* current_card = nullptr;
 
 void fail_if_chosen(const std::string& name) {
     const std::string& chosen = driver.failing_call;
@@ -104,10 +108,6 @@ void append(const char* setting, const std::string& path, const std::string& new
         refuse(setting);
     }
     close(file);
-}
-
-void log(const std::string& news) {
-    append("STAND_IN_CUDA_LOG", driver.log, news);
 }
 
 // A real driver takes itself down in an exit handler, under any thread that is still calling it.
@@ -137,6 +137,7 @@ constexpr Description DESCRIPTIONS[] = {
     DESCRIBE(CUDA_ERROR_NOT_READY, "the work has not run"),
     DESCRIBE(CUDA_ERROR_ILLEGAL_ADDRESS, "work touched memory that it has no access to"),
     DESCRIBE(CUDA_ERROR_MISALIGNED_ADDRESS, "a kernel made a misaligned access"),
+    DESCRIBE(CUDA_ERROR_NOT_PERMITTED, "there is no IMEX channel"),
     DESCRIBE(CUDA_ERROR_NOT_SUPPORTED, "the stand-in does not do that"),
     DESCRIBE(CUDA_ERROR_UNKNOWN, "the call was chosen to fail"),
 };
@@ -161,8 +162,8 @@ CUresult call(const char* name, Needs needs, const std::function<void()>& body) 
         }
         require(needs == Needs::nothing || driver.started, CUDA_ERROR_NOT_INITIALIZED);
         if (needs == Needs::context) {
-            require(current_card && current_card->retained > 0, CUDA_ERROR_INVALID_CONTEXT);
-            require(current_card->fault == CUDA_SUCCESS, current_card->fault);
+            require(current_or_none() && current().retained > 0, CUDA_ERROR_INVALID_CONTEXT);
+            require(current().fault == CUDA_SUCCESS, current().fault);
         }
         body();
         return CUDA_SUCCESS;
@@ -175,6 +176,10 @@ void sleep_unlocked(std::chrono::nanoseconds time) {
     driver.lock.unlock();
     std::this_thread::sleep_for(time);
     driver.lock.lock();
+}
+
+void log(const std::string& news) {
+    append("STAND_IN_CUDA_LOG", driver.log, news);
 }
 
 void trace(const char* name) {
@@ -198,8 +203,10 @@ Card& card(int ordinal) {
     return driver.cards[ordinal];
 }
 
-bool is_visible(int identity) {
-    return std::ranges::count(driver.cards, identity, &Card::identity) > 0;
+int ordinal_of(int identity) {
+    const auto found = std::ranges::find(driver.cards, identity, &Card::identity);
+    require(found != driver.cards.end(), CUDA_ERROR_INVALID_DEVICE);
+    return found->ordinal;
 }
 
 bool has_access(int reader, int source) {
@@ -210,8 +217,20 @@ bool reads_wrong(int reader, int source) {
     return reader != source && (driver.garbled >> source & 1);
 }
 
-Card& current() {
-    return *current_card;
+bool is_prohibited(int identity) {
+    return driver.prohibited >> identity & 1;
+}
+
+int version() {
+    return static_cast<int>(driver.version);
+}
+
+bool has_rdma() {
+    return driver.has_rdma;
+}
+
+Fabric fabric() {
+    return version() < FIRST_WITH_FABRIC ? Fabric::unsupported : driver.fabric;
 }
 
 } // namespace stand_in
@@ -235,7 +254,7 @@ EXPORT CUresult cuGetErrorString(CUresult code, const char** meaning) {
 }
 
 EXPORT CUresult cuDriverGetVersion(int* version) {
-    return call(__func__, Needs::nothing, [&] { *version = static_cast<int>(driver.version); });
+    return call(__func__, Needs::nothing, [&] { *version = stand_in::version(); });
 }
 
 EXPORT CUresult cuInit(unsigned flags) {
@@ -267,7 +286,8 @@ EXPORT CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
 }
 
 EXPORT CUresult cuDeviceGetPCIBusId(char* id, int len, CUdevice device) {
-    return call(__func__, Needs::init, [&] { std::snprintf(id, len, "0000:%02X:00.0", 0x10 + card(device).identity); });
+    return call(__func__, Needs::init,
+                [&] { std::snprintf(id, len, "0000:%02X:00.0", FIRST_BUS + card(device).identity); });
 }
 
 EXPORT CUresult cuDeviceTotalMem_v2(size_t* bytes, CUdevice device) {
@@ -283,11 +303,23 @@ EXPORT CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, C
         switch (attribute) {
         case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: *value = static_cast<int>(driver.multiprocessors); break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_MODE:
-            *value = driver.prohibited >> card(device).identity & 1 ? CU_COMPUTEMODE_PROHIBITED : 0;
+            *value = is_prohibited(card(device).identity) ? CU_COMPUTEMODE_PROHIBITED : 0;
             break;
         case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: *value = 9; break;
         case CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED:
         case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED: *value = 1; break;
+        case CU_DEVICE_ATTRIBUTE_PCI_BUS_ID: *value = FIRST_BUS + card(device).identity; break;
+        case CU_DEVICE_ATTRIBUTE_PCI_DEVICE_ID:
+        case CU_DEVICE_ATTRIBUTE_PCI_DOMAIN_ID:
+        case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+        case CU_DEVICE_ATTRIBUTE_DMA_BUF_SUPPORTED: *value = 0; break;
+        // A card can have the first without the second.
+        case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_SUPPORTED: *value = 1; break;
+        case CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED: *value = has_rdma(); break;
+        case CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_FABRIC_SUPPORTED:
+            require(version() >= FIRST_WITH_FABRIC);
+            *value = fabric() != Fabric::unsupported;
+            break;
         default: throw Failure{CUDA_ERROR_NOT_SUPPORTED};
         }
     });
@@ -298,29 +330,12 @@ EXPORT CUresult cuDeviceCanAccessPeer(int* can, CUdevice device, CUdevice peer) 
                 [&] { *can = has_access(card(device).identity, card(peer).identity) && device != peer; });
 }
 
-EXPORT CUresult cuDevicePrimaryCtxSetFlags_v2(CUdevice device, unsigned) {
-    return call(__func__, Needs::init, [&] { card(device); });
-}
-
-EXPORT CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
-    return call(__func__, Needs::init, [&] {
-        require((driver.prohibited >> card(device).identity & 1) == 0, CUDA_ERROR_UNKNOWN);
-        *context = &card(device);
-        ++live_resources;
-        if (card(device).retained++ == 0) {
-            log("card " + std::to_string(card(device).identity));
-        }
-    });
-}
-
-EXPORT CUresult cuDevicePrimaryCtxRelease_v2(CUdevice device) {
-    return call(__func__, Needs::init, [&] {
-        require(card(device).retained > 0, CUDA_ERROR_INVALID_CONTEXT);
-        --card(device).retained;
-        --live_resources;
-    });
-}
-
-EXPORT CUresult cuCtxSetCurrent(CUcontext context) {
-    return call(__func__, Needs::init, [&] { current_card = context; });
+EXPORT CUresult cuGetProcAddress_v2(const char* name, void** function, int, cuuint64_t,
+                                    CUdriverProcAddressQueryResult* status) {
+    // Outside the driver's lock, because the loader has one of its own.
+    *function = dlsym(dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD), name);
+    if (status) {
+        *status = *function ? CU_GET_PROC_ADDRESS_SUCCESS : CU_GET_PROC_ADDRESS_SYMBOL_NOT_FOUND;
+    }
+    return CUDA_SUCCESS;
 }

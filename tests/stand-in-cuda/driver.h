@@ -10,6 +10,7 @@
 #include <chrono>
 #include <cstdint>
 #include <functional>
+#include <string>
 
 #define EXPORT extern "C" __attribute__((visibility("default")))
 
@@ -21,6 +22,9 @@ struct CUctx_st {
     int ordinal = 0;
     int identity = 0;
     int retained = 0;
+    unsigned flags = 0;
+    // Whether work has been queued since the context was made.
+    bool has_worked = false;
     u64 allocated = 0;
     // The file in which a machine's processes keep their shares of its memory, and this one's place there.
     int shares = -1;
@@ -57,22 +61,35 @@ enum class Needs { nothing, init, context };
 CUresult call(const char* name, Needs needs, const std::function<void()>& body);
 // Lets other threads call in for a while.
 void sleep_unlocked(std::chrono::nanoseconds time);
+// Adds a line to STAND_IN_CUDA_LOG.
+void log(const std::string& news);
 // Adds a call to STAND_IN_CUDA_TRACE.
 void trace(const char* name);
 int this_host();
+int version();
+bool has_rdma();
+// The values of STAND_IN_CUDA_FABRIC.
+enum class Fabric { unsupported, without_channel, usable };
+Fabric fabric();
 // A seeded number below `bound`.
 u64 roll(u64 bound);
 u64 card_bytes();
 Card& card(int ordinal);
 // These take identities. The driver says whether one card has access to another, but not whether it reads right.
-bool is_visible(int identity);
 bool has_access(int reader, int source);
 bool reads_wrong(int reader, int source);
-// Only for calls that need a context.
-Card& current();
+bool is_prohibited(int identity);
+// Fails for a card that this process does not see.
+int ordinal_of(int identity);
 
 // Handles, mappings and allocations that have not been given back.
 extern long live_resources;
+
+// contexts.cpp
+
+Card* current_or_none();
+// Only for calls that need a context.
+Card& current();
 
 // capacity.cpp
 
@@ -105,6 +122,19 @@ inline char* translate(const Card& by, u64 address, u64 bytes) {
 }
 
 bool is_pinned(const void* host, u64 bytes);
+
+// A mapped slab or an allocation. It is empty for any other address.
+struct Region {
+    u64 start = 0;
+    u64 bytes = 0;
+    // That of the card that it lies on.
+    int ordinal = 0;
+    bool is_slab = false;
+    bool is_for_rdma = false;
+    unsigned handle_types = 0;
+};
+
+Region region_at(u64 address);
 
 // streams.cpp
 

@@ -28,7 +28,9 @@ struct Memory {
     char* host = nullptr;
     u64 bytes = 0;
     Card* owner = nullptr;
-    bool exportable = false;
+    // The ways in which it can be exported, which for an imported slab are none.
+    unsigned handle_types = 0;
+    bool is_for_rdma = false;
     // The identity of a slab's card.
     int home = 0;
     // What a card that reads this slab wrong sees in its place.
@@ -158,13 +160,42 @@ Card& card_for(const CUmemAllocationProp& properties) {
     return card_at(properties.location);
 }
 
-// A slab's file carries its card's identity and host in its name.
-int home_of(int file) {
+// A slab's file carries its card, host and properties in its name, for importers and for tests.
+std::string name_of(const Memory& slab) {
+    return "stand-in-cuda-" + std::to_string(slab.home) + "-on-" + std::to_string(this_host()) +
+           (slab.is_for_rdma ? "-rdma" : "") + (slab.handle_types & CU_MEM_HANDLE_TYPE_FABRIC ? "-fabric" : "");
+}
+
+// Reads the name of a slab that is being imported.
+void recognize(Memory& slab) {
     std::error_code error;
-    const auto name = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(file), error);
-    int home = 0, host = 0;
-    require(std::sscanf(name.c_str(), "/memfd:stand-in-cuda-%d-on-%d", &home, &host) == 2 && host == this_host());
-    return home;
+    const std::string name = std::filesystem::read_symlink("/proc/self/fd/" + std::to_string(slab.file), error);
+    int host = 0;
+    require(std::sscanf(name.c_str(), "/memfd:stand-in-cuda-%d-on-%d", &slab.home, &host) == 2 && host == this_host());
+    slab.is_for_rdma = name.find("-rdma") != std::string::npos;
+}
+
+// What a fabric handle holds. It works for as long as the exporter has the slab.
+struct FabricHandle {
+    pid_t pid;
+    int file;
+    ino_t inode;
+};
+
+int open_fabric_handle(const void* shared) {
+    FabricHandle handle;
+    std::memcpy(&handle, shared, sizeof handle);
+    require(fabric() == Fabric::usable, CUDA_ERROR_NOT_PERMITTED);
+    const std::string path = "/proc/" + std::to_string(handle.pid) + "/fd/" + std::to_string(handle.file);
+    struct stat status;
+    require(stat(path.c_str(), &status) == 0 && status.st_ino == handle.inode, CUDA_ERROR_INVALID_HANDLE);
+    return open(path.c_str(), O_RDWR | O_CLOEXEC);
+}
+
+// The entry whose memory holds `address`, or the end.
+Memories::const_iterator around(const Memories& among, u64 address) {
+    auto after = among.upper_bound(address);
+    return after != among.begin() && (--after, address - after->first < after->second->bytes) ? after : among.end();
 }
 
 void grant(u64 address, Memory& slab, const Card& reader) {
@@ -190,6 +221,17 @@ bool is_registered(u64 address, u64 bytes) {
 }
 
 } // namespace
+
+Region region_at(u64 address) {
+    if (const auto mapping = around(mappings, address); mapping != mappings.end()) {
+        const Memory& slab = *mapping->second;
+        return {mapping->first, slab.bytes, ordinal_of(slab.home), true, slab.is_for_rdma, slab.handle_types};
+    }
+    if (const auto allocation = around(allocations, address); allocation != allocations.end()) {
+        return {allocation->first, allocation->second->bytes, allocation->second->owner->ordinal, false, true};
+    }
+    return {};
+}
 
 bool is_pinned(const void* host, u64 bytes) {
     const u64 address = reinterpret_cast<u64>(host);
@@ -235,10 +277,15 @@ EXPORT CUresult cuMemCreate(CUmemGenericAllocationHandle* handle, size_t bytes, 
     return call(__func__, Needs::context, [&] {
         require(bytes > 0 && bytes % PAGE == 0 && flags == 0);
         auto slab = std::make_shared<Memory>();
-        slab->exportable = properties->requestedHandleTypes == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+        slab->handle_types = properties->requestedHandleTypes;
+        slab->is_for_rdma = properties->allocFlags.gpuDirectRDMACapable;
+        require(!slab->is_for_rdma || has_rdma(), CUDA_ERROR_INVALID_DEVICE);
+        if (slab->handle_types & CU_MEM_HANDLE_TYPE_FABRIC) {
+            require(fabric() != Fabric::unsupported, CUDA_ERROR_NOT_SUPPORTED);
+            require(fabric() == Fabric::usable, CUDA_ERROR_NOT_PERMITTED);
+        }
         slab->home = card_for(*properties).identity;
-        const std::string name = "stand-in-cuda-" + std::to_string(slab->home) + "-on-" + std::to_string(this_host());
-        slab->file = memfd_create(name.c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING);
+        slab->file = memfd_create(name_of(*slab).c_str(), MFD_CLOEXEC | MFD_ALLOW_SEALING);
         require(ftruncate(slab->file, static_cast<off_t>(bytes)) == 0 && fcntl(slab->file, F_ADD_SEALS, SEALS) == 0,
                 CUDA_ERROR_OUT_OF_MEMORY);
         slab->make(&card_for(*properties), bytes);
@@ -250,11 +297,42 @@ EXPORT CUresult cuMemRelease(CUmemGenericAllocationHandle handle) {
     return call(__func__, Needs::context, [&] { forget(handles, handle); });
 }
 
+// The real driver gives the slab's own handle again. Nothing may count on that.
+EXPORT CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle* handle, void* address) {
+    return call(__func__, Needs::context, [&] {
+        const auto mapping = around(mappings, reinterpret_cast<u64>(address));
+        require(mapping != mappings.end());
+        keep(handles, *handle = next_handle++, mapping->second);
+    });
+}
+
+EXPORT CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp* properties,
+                                                       CUmemGenericAllocationHandle handle) {
+    return call(__func__, Needs::context, [&] {
+        const Memory& slab = *find(handles, handle);
+        *properties = {};
+        properties->type = CU_MEM_ALLOCATION_TYPE_PINNED;
+        properties->requestedHandleTypes = static_cast<CUmemAllocationHandleType>(slab.handle_types);
+        properties->location.type = CU_MEM_LOCATION_TYPE_DEVICE;
+        properties->location.id = ordinal_of(slab.home);
+        properties->allocFlags.gpuDirectRDMACapable = slab.is_for_rdma;
+    });
+}
+
 EXPORT CUresult cuMemExportToShareableHandle(void* shared, CUmemGenericAllocationHandle handle,
                                              CUmemAllocationHandleType type, u64 flags) {
     return call(__func__, Needs::context, [&] {
         const Memory& slab = *find(handles, handle);
-        require(slab.exportable && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && flags == 0);
+        require((slab.handle_types & type) != 0 && flags == 0);
+        if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
+            struct stat status;
+            require(fstat(slab.file, &status) == 0);
+            const FabricHandle exported = {getpid(), slab.file, status.st_ino};
+            std::memset(shared, 0, sizeof(CUmemFabricHandle));
+            std::memcpy(shared, &exported, sizeof exported);
+            return;
+        }
+        require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
         // Nothing promises that it is closed on exec.
         const int file = dup(slab.file);
         require(file >= 0, CUDA_ERROR_OUT_OF_MEMORY);
@@ -265,16 +343,19 @@ EXPORT CUresult cuMemExportToShareableHandle(void* shared, CUmemGenericAllocatio
 EXPORT CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle* handle, void* shared,
                                                CUmemAllocationHandleType type) {
     return call(__func__, Needs::context, [&] {
-        const int file = static_cast<int>(reinterpret_cast<intptr_t>(shared));
-        struct stat status;
-        require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
-        require(fstat(file, &status) == 0 && fcntl(file, F_GET_SEALS) >= 0);
-        require((fcntl(file, F_GET_SEALS) & SEALS) == SEALS);
         auto slab = std::make_shared<Memory>();
-        slab->home = home_of(file);
-        require(is_visible(slab->home), CUDA_ERROR_INVALID_DEVICE);
-        slab->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
+        if (type == CU_MEM_HANDLE_TYPE_FABRIC) {
+            slab->file = open_fabric_handle(shared);
+        } else {
+            const int file = static_cast<int>(reinterpret_cast<intptr_t>(shared));
+            require(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && fcntl(file, F_GET_SEALS) >= 0);
+            slab->file = fcntl(file, F_DUPFD_CLOEXEC, 0);
+        }
         require(slab->file >= 0, CUDA_ERROR_OUT_OF_MEMORY);
+        struct stat status;
+        require(fstat(slab->file, &status) == 0 && (fcntl(slab->file, F_GET_SEALS) & SEALS) == SEALS);
+        recognize(*slab);
+        ordinal_of(slab->home);
         slab->map(status.st_size);
         keep(handles, *handle = next_handle++, slab);
     });
@@ -355,9 +436,9 @@ EXPORT CUresult cuMemHostRegister_v2(void* host, size_t bytes, unsigned flags) {
     return call(__func__, Needs::context, [&] {
         const u64 start = reinterpret_cast<u64>(host);
         require(bytes > 0 && !is_pinned(host, 1));
-        require((flags & ~CU_MEMHOSTREGISTER_DEVICEMAP) == 0, CUDA_ERROR_NOT_SUPPORTED);
-        const u64 address = flags ? take_addresses(bytes) : 0;
-        map_pages(address, static_cast<char*>(host), flags ? bytes : 0, 1ull << current().ordinal);
+        require((flags & ~(CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP)) == 0, CUDA_ERROR_NOT_SUPPORTED);
+        const u64 address = flags & CU_MEMHOSTREGISTER_DEVICEMAP ? take_addresses(bytes) : 0;
+        map_pages(address, static_cast<char*>(host), address ? bytes : 0, 1ull << current().ordinal);
         registered[start] = {bytes, address};
         ++live_resources;
     });

@@ -13,6 +13,7 @@ using u64 = unsigned long long;
 
 // A page has one access bit for each.
 constexpr u64 MOST_CARDS = 64;
+constexpr int FIRST_BUS = 0x10;
 // A UUID has one byte for the host.
 constexpr u64 MOST_HOSTS = 256;
 

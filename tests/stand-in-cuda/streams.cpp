@@ -158,6 +158,7 @@ template <class Visit> void enqueue_pages(CUstream stream, u64 address, u64 byte
 
 void enqueue(CUstream handle, Work work) {
     const Stream stream = find(streams, handle);
+    stream->card->has_worked = true;
     const u64 position = push(stream, std::move(work));
     if (position > DEPTH) {
         wait(stream, position - DEPTH);
@@ -317,6 +318,17 @@ EXPORT CUresult cuMemcpyDtoHAsync_v2(void* to, CUdeviceptr from, size_t bytes, C
             std::memcpy(static_cast<char*>(to) + done, page, len);
         });
     });
+}
+
+// It tells the direction from the addresses.
+EXPORT CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream stream) {
+    if (from < FIRST_ADDRESS) {
+        return cuMemcpyHtoDAsync_v2(to, reinterpret_cast<void*>(from), bytes, stream);
+    }
+    if (to < FIRST_ADDRESS) {
+        return cuMemcpyDtoHAsync_v2(reinterpret_cast<void*>(to), from, bytes, stream);
+    }
+    return cuMemcpyDtoDAsync_v2(to, from, bytes, stream);
 }
 
 bool stand_in_current_card(int* ordinal) {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationHandleType,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationHandleType_enum,
     CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1 as AllocationFlags, CUmemAllocationType,
-    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType,
+    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType, CUresult,
 };
 use parking_lot::Mutex;
 use rdt_core::error::Size;
@@ -19,10 +19,12 @@ use rdt_core::{Kind, Result, refuse};
 use rustix::io::{FdFlags, fcntl_setfd};
 
 use super::context::Context;
-use super::driver::call;
+use super::driver::{Failure, call};
 use crate::device::{Slab, Window};
 
 const DESCRIPTOR: CUmemAllocationHandleType = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+const DESCRIPTOR_AND_FABRIC: CUmemAllocationHandleType =
+    CUmemAllocationHandleType_enum(DESCRIPTOR.0 | CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_FABRIC.0);
 
 /// Its owner must see to it that no queued work uses it when it is dropped: unmapping does not always wait.
 pub(super) struct Space {
@@ -70,10 +72,7 @@ impl Space {
     pub fn back(&self, len: u64, clear: impl FnOnce(u64) -> Result<()>) -> Result<()> {
         let offset = self.mapped();
         self.check_next(offset, len)?;
-        let mut handle = 0;
-        // SAFETY: the pointers are to locals.
-        unsafe { call!(cuMemCreate(&mut handle, len as usize, &shareable(&self.context), 0)) }?;
-        let mapping = Mapping::new(Physical { context: self.context.clone(), handle }, self.base + offset, len)?;
+        let mapping = Mapping::new(Physical::create(&self.context, len)?, self.base + offset, len)?;
         clear(mapping.address)?;
         self.publish(mapping);
         Ok(())
@@ -153,6 +152,26 @@ struct Physical {
     handle: CUmemGenericAllocationHandle,
 }
 
+impl Physical {
+    /// With a fabric handle too where the card allows one, since UCX shares a slab by nothing else.
+    fn create(context: &Arc<Context>, len: u64) -> Result<Self> {
+        let create = |handle_types| {
+            let (mut handle, properties) = (0, CUmemAllocationProp { requestedHandleTypes: handle_types, ..shareable(context) });
+            // SAFETY: the pointers are to locals.
+            unsafe { call!(cuMemCreate(&mut handle, len as usize, &properties, 0)) }?;
+            Ok::<_, Failure>(Self { context: context.clone(), handle })
+        };
+        if context.has_fabric_handles {
+            match create(DESCRIPTOR_AND_FABRIC) {
+                // The card says nothing of whether the user has an IMEX channel.
+                Err(failure) if failure.code != CUresult::CUDA_ERROR_OUT_OF_MEMORY => {}
+                outcome => return Ok(outcome?),
+            }
+        }
+        Ok(create(DESCRIPTOR)?)
+    }
+}
+
 impl Drop for Physical {
     fn drop(&mut self) {
         // SAFETY: the handle was created or imported once, and is released once.
@@ -193,13 +212,14 @@ fn card(context: &Context) -> CUmemLocation {
     CUmemLocation { type_: CUmemLocationType::CU_MEM_LOCATION_TYPE_DEVICE, id: context.device }
 }
 
-/// Memory on the context's card that can be exported as a descriptor.
+/// Memory on the context's card that can be exported as a descriptor, and registered for RDMA if the card allows.
 fn shareable(context: &Context) -> CUmemAllocationProp {
+    let for_rdma = context.has_rdma.into();
     CUmemAllocationProp {
         type_: CUmemAllocationType::CU_MEM_ALLOCATION_TYPE_PINNED,
         requestedHandleTypes: DESCRIPTOR,
         location: card(context),
         win32HandleMetaData: ptr::null_mut(),
-        allocFlags: AllocationFlags { compressionType: 0, gpuDirectRDMACapable: 0, usage: 0, reserved: [0; 4] },
+        allocFlags: AllocationFlags { compressionType: 0, gpuDirectRDMACapable: for_rdma, usage: 0, reserved: [0; 4] },
     }
 }

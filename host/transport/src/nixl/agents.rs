@@ -1,5 +1,5 @@
-//! The idle agents of one role. A batch has one to itself, so that it can destroy it and harm no other transfer.
-//! There are as many as there have been batches at once, however many peers there are.
+//! The idle agents of one role. A transfer has one to itself, so that it can destroy it and harm no other.
+//! There are as many as there have been transfers at once, however many peers there are.
 
 use std::collections::BTreeSet;
 
@@ -7,8 +7,8 @@ use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
 
-use super::agent::{Agent, Devices};
-use super::settings::Role;
+use super::agent::Agent;
+use super::settings::{Role, Setup};
 
 /// An agent keeps its connections to inboxes that were given up, so one with this many for each peer is replaced.
 const MOST_CONNECTIONS: usize = 8;
@@ -35,15 +35,16 @@ impl Agents {
         Self { role, state: Mutex::default() }
     }
 
-    pub fn take(&self, peer: WorkerId, devices: &Devices) -> Result<Lease> {
+    pub fn take(&self, peer: WorkerId, setup: &Setup) -> Result<Lease> {
         let found = {
             let idle = &mut self.state.lock().idle;
             idle.iter().rposition(|it| it.peers.contains(&peer)).map(|at| idle.remove(at)).or_else(|| idle.pop())
         };
         let mut lease = match found {
             Some(lease) => lease,
-            None => Lease { agent: Agent::start(self.role, devices)?, peers: BTreeSet::new() },
+            None => Lease { agent: Agent::start(self.role, setup)?, peers: BTreeSet::new() },
         };
+        lease.agent.enter()?;
         if lease.peers.insert(peer) {
             super::require_descriptors(0)?;
         }

@@ -2,14 +2,20 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
 use std::fs;
-use std::path::Path;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::ptr::null_mut;
 use std::sync::OnceLock;
 
-use rdt_core::{Kind, Result};
+use rdt_core::work::Memory;
+use rdt_core::{Kind, Result, refuse};
 
-use super::{gpu, settings};
+use super::backend::Backend;
+use super::gpu;
+use super::settings::Setup;
+use crate::cuda::check_built_for;
 use crate::library::{Library, Sought};
 
 const NIXL: Sought = Sought {
@@ -22,6 +28,8 @@ const NIXL: Sought = Sought {
 
 /// The API does not tell its version. This came with 1.5, and is never called.
 const SIGN_OF_AGE: &str = "nixl_capi_prep_mem_view_local";
+
+pub(super) const HINT: &str = "NIXL_LOG_LEVEL=WARN and UCX_LOG_LEVEL=warn show why";
 
 pub(super) type Handle = *mut c_void;
 
@@ -80,6 +88,7 @@ functions! {
     load_remote_md(Handle, *const c_void, usize, *mut *mut c_char);
     create_xfer_dlist(c_int, *mut Handle);
     xfer_dlist_add_desc(Handle, usize, usize, u64);
+    xfer_dlist_clear(Handle);
     destroy_xfer_dlist(Handle);
     create_xfer_req(Handle, c_int, Handle, Handle, *const c_char, *mut Handle, Handle);
     post_xfer_req(Handle, Handle, Handle);
@@ -88,30 +97,104 @@ functions! {
     destroy_xfer_req(Handle);
 }
 
+pub(super) fn check(what: &str, status: c_int) -> Result<()> {
+    if status != SUCCESS {
+        refuse!(Device, "NIXL could not {what} (status {status}); {HINT}");
+    }
+    Ok(())
+}
+
+pub(super) fn segment(memory: Memory) -> c_int {
+    match memory {
+        Memory::Host => DRAM,
+        Memory::Cuda => VRAM,
+    }
+}
+
+/// Something of NIXL's, and the function that frees it.
+pub(super) struct Owned(Handle, unsafe extern "C" fn(Handle) -> c_int);
+
+impl Owned {
+    pub fn new(
+        what: &str,
+        create: impl FnOnce(*mut Handle) -> c_int,
+        destroy: unsafe extern "C" fn(Handle) -> c_int,
+    ) -> Result<Self> {
+        let mut handle = null_mut();
+        check(what, create(&mut handle)).map(|()| Self(handle, destroy))
+    }
+
+    pub fn handle(&self) -> Handle {
+        self.0
+    }
+}
+
+impl Drop for Owned {
+    fn drop(&mut self) {
+        // SAFETY: the handle was made once, and this is its kind's function.
+        unsafe { self.1(self.0) };
+    }
+}
+
 /// Looks for the names in the file, since loading it brings in a hundred other libraries.
-fn inspect(path: &Path) -> Result<(), String> {
+fn inspect(path: &Path, with_gpu: bool) -> Result<(), String> {
     let bytes = fs::read(path).map_err(|error| error.to_string())?;
     if !bytes.starts_with(b"\x7fELF") {
         return Err("not a shared library".into());
     }
-    let names = Vec::from_iter(bytes.split(|&byte| byte == 0).filter(|name| name.starts_with(b"nixl_capi_")));
+    let texts = || bytes.split(|&byte| byte == 0);
+    let names = Vec::from_iter(texts().filter(|name| name.starts_with(b"nixl_capi_")));
     match SYMBOLS.iter().find(|symbol| !names.contains(&symbol.as_bytes())) {
-        Some(_) if names.is_empty() => Err("not NIXL's C API".into()),
-        Some(symbol) => Err(format!("too old: it lacks {symbol}")),
-        None => Ok(()),
+        Some(_) if names.is_empty() => return Err("not NIXL's C API".into()),
+        Some(symbol) => return Err(format!("too old: it lacks {symbol}")),
+        None => {}
+    }
+    match texts().find_map(cuda_of_wheel) {
+        Some(major) if with_gpu => check_built_for(major),
+        _ => Ok(()),
     }
 }
 
-fn is_for_the_loader(path: &Path) -> bool {
-    path == Path::new(NIXL.file)
+/// No call tells which CUDA it was built for, but a wheel's library has a search path such as
+/// `$ORIGIN/../nixl_cu13.libs`.
+fn cuda_of_wheel(text: &[u8]) -> Option<u32> {
+    let search_path = str::from_utf8(text.strip_prefix(b"$ORIGIN")?).ok()?;
+    search_path.split_once("/nixl_cu")?.1.split_once(".libs")?.0.parse().ok()
+}
+
+fn sought(with_gpu: bool) -> Sought {
+    if with_gpu && check_built_for(13).is_err() {
+        return Sought { install: "pip install --no-deps nixl-cu12", ..NIXL };
+    }
+    NIXL
+}
+
+/// The file behind a path, or behind the bare name that only the loader can resolve.
+fn locate(path: &Path) -> Result<PathBuf, String> {
+    if path != Path::new(NIXL.file) {
+        return Ok(path.into());
+    }
+    let function = bind(Library::open(path)?)?.destroy_agent;
+    // SAFETY: zeros are a valid `Dl_info`, and on success its name is the loader's own string.
+    unsafe {
+        let mut place: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(function as *const c_void, &mut place) == 0 {
+            return Err("the loader does not say which file it is".into());
+        }
+        Ok(OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes()).into())
+    }
 }
 
 pub(super) fn survey() -> Result<String, String> {
-    let found = NIXL.find(|path| match is_for_the_loader(path) {
-        true => Library::open(path).and_then(bind).map(|_| "on the loader's path".into()),
-        false => inspect(path).map(|()| describe(path)),
+    let (backend, with_gpu) = (Backend::named()?, gpu::is_in_use());
+    let path = sought(with_gpu).find(|path| {
+        let path = locate(path)?;
+        inspect(&path, with_gpu).map(|()| path)
     })?;
-    gpu::check_loaded_driver().map(|()| found)
+    match backend {
+        Some(backend) => backend.check_plugin(&path).map(|()| format!("{}, with {backend}", describe(&path))),
+        None => Ok(describe(&path)),
+    }
 }
 
 /// The path, after the wheel's name and version if pip has left them beside its folder.
@@ -131,16 +214,20 @@ pub(super) fn is_loaded() -> bool {
     API.get().is_some()
 }
 
-/// Loads the library at its first use. `with_gpu` says whether this process has a GPU's memory.
-pub(super) fn load(with_gpu: bool) -> Result<&'static Api> {
+/// Loads the library at its first use.
+pub(super) fn load(setup: &Setup) -> Result<&'static Api> {
     let api = API.get_or_init(|| {
-        settings::prepare_environment(with_gpu);
-        NIXL.find(|path| {
-            if !is_for_the_loader(path) {
-                inspect(path)?;
-            }
-            bind(Library::open(path)?)
-        })
+        setup.prepare_environment();
+        let (api, path) = sought(setup.has_gpu()).find(|path| {
+            let path = locate(path)?;
+            inspect(&path, setup.has_gpu())?;
+            Ok((bind(Library::open(&path)?)?, path))
+        })?;
+        // UCX's plugin may be built into the library.
+        if setup.backend != Backend::Ucx {
+            setup.backend.check_plugin(&path)?;
+        }
+        Ok(api)
     });
     api.as_ref().map_err(|lack| Kind::Device.error(lack.clone()))
 }

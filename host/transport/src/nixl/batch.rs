@@ -8,7 +8,7 @@ use rdt_core::tensor::Walk;
 use super::extent::Piece;
 use crate::device::Stream;
 
-/// A batch ends near these, so that an abort, or another actor's fetch, waits only a few milliseconds.
+/// A batch is one request. It ends near these, so that an abort or another actor's fetch does not wait long.
 const MOST_BYTES: u64 = 16 << 20;
 const MOST_PIECES: usize = 1024;
 /// The size of the buffer.

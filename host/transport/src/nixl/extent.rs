@@ -5,7 +5,7 @@ use rdt_core::{Result, refuse};
 use serde::{Deserialize, Serialize};
 
 /// Bytes to move between an offset in a peer's memory and one in this worker's.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(super) struct Piece {
     pub remote: u64,
     pub local: u64,

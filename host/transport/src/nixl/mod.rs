@@ -1,40 +1,46 @@
-//! `nixl`: the receiver reads the source's pool with NIXL's UCX backend. `docs/transports/nixl.md` describes it.
+//! `nixl`: the receiver reads the source's pool with NIXL. `docs/transports/nixl.md` describes it.
 //!
 //! UCX is not allowed to emulate a read. So one that succeeds is one-sided in fact, and if the first on a link fails
-//! while the source lives, the link falls back to [`sockets`]. That is also how the path is known.
+//! while the source lives, the link takes another [`route`]. That is also how the path is known.
 
 mod agent;
 mod agents;
 mod api;
+mod backend;
 mod baseline;
 mod batch;
 mod extent;
 mod gpu;
 mod link;
+mod pipeline;
+mod request;
+mod route;
 mod settings;
 mod sockets;
 #[cfg(test)]
 mod tests;
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
 
 use agent::{Agent, Area};
 use agents::Agents;
 use link::{Errand, Link};
-use parking_lot::{FairMutex, Mutex};
+use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::Walk;
 use rdt_core::work::{Memory, Passage};
+use route::{Description, Route};
 use serde::{Deserialize, Serialize};
-use settings::Role;
+use settings::{Role, Setup};
 use sockets::{Batch, Outboxes};
 
-use crate::desk::{self, Answer, Question};
+use crate::desk::{Answer, Desk, Question};
 use crate::device::Stream;
+use crate::mapped::{CUDA_IPC, Mapped};
 use crate::shortage;
 use crate::transport::lost;
 use crate::transport::{Kit, OneSided, Open, Registration, Transport};
@@ -52,8 +58,10 @@ pub(crate) const NIXL: Registration = Registration {
 /// A receiver's questions to a source.
 #[derive(Serialize, Deserialize)]
 enum Ask {
-    /// For an [`agent::Offer`] of all that is backed of a pool.
-    Offer(Memory),
+    /// For a [`Description`].
+    Describe(Memory),
+    /// For an [`agent::Offer`] of all that is backed of an area.
+    Offer(Area),
     Alive,
     /// The answer says whether it has arrived.
     Send(Batch),
@@ -68,27 +76,53 @@ fn require_descriptors(readers: usize) -> Result<()> {
     shortage::require_descriptors("NIXL", SPARE_DESCRIPTORS + DESCRIPTORS_PER_READER * readers)
 }
 
+/// NIXL knows nothing of a stream's order, so this waits for the work on it.
+fn wait_for(stream: &mut dyn Stream, memory: Memory) -> Result<()> {
+    match memory {
+        Memory::Host => Ok(()),
+        Memory::Cuda => stream.read(&Walk::contiguous(0, 0, 1), 0, &mut [0]),
+    }
+}
+
 struct Nixl {
     kit: Kit,
+    setup: Setup,
     /// The agent that peers read from. Once started, it lasts as long as the process.
     source: Mutex<Option<Agent>>,
     /// The living peers that it has been offered to.
     offered: Mutex<BTreeSet<WorkerId>>,
     outboxes: Outboxes,
     readers: Agents,
+    network_readers: Agents,
     inboxes: Agents,
-    /// Whether the first read of host memory on each node worked. One that fails costs an agent, so the node's other
-    /// workers are not tried.
-    readable_nodes: Mutex<HashMap<u32, bool>>,
+    mapped: OnceLock<Arc<dyn OneSided>>,
+    /// Whether the first read of each kind of memory on each node worked.
+    readable_nodes: Mutex<HashMap<(u32, Memory), bool>>,
     /// `None` for a dead peer.
-    links: Mutex<HashMap<WorkerId, Option<Arc<FairMutex<Link>>>>>,
+    links: Mutex<HashMap<WorkerId, Option<Arc<Link>>>>,
 }
 
 impl Nixl {
     fn open(kit: Kit) -> Arc<dyn OneSided> {
-        let (source, offered, readable_nodes, links) = Default::default();
-        let [readers, inboxes] = [Role::Initiator, Role::Inbox].map(Agents::new);
-        Arc::new(Self { kit, source, offered, outboxes: Outboxes::new(), readers, inboxes, readable_nodes, links })
+        Arc::new(Self {
+            setup: Setup::new(kit.devices.clone(), &kit.nics, kit.desk.network.map(|network| &*network.interface)),
+            kit,
+            source: Mutex::default(),
+            offered: Mutex::default(),
+            outboxes: Outboxes::new(),
+            readers: Agents::new(Role::Initiator),
+            network_readers: Agents::new(Role::NetworkReader),
+            inboxes: Agents::new(Role::Inbox),
+            mapped: OnceLock::new(),
+            readable_nodes: Mutex::default(),
+            links: Mutex::default(),
+        })
+    }
+
+    /// Maps GPUs' pools. Each source's own `cuda-ipc` answers it.
+    fn mapped(&self) -> &dyn OneSided {
+        let desk = Desk { transport: CUDA_IPC.name, ..self.kit.desk };
+        &**self.mapped.get_or_init(|| Mapped::open(&Kit { desk, ..self.kit.clone() }, Memory::Cuda))
     }
 }
 
@@ -99,56 +133,49 @@ impl OneSided for Nixl {
             return Err(lost(peer));
         };
         let walks = || walks.iter().filter(|walk| walk.bytes() > 0);
-        let reach = walks().map(|walk| walk.reach().0).max().unwrap_or(0);
-        let Self { kit, readers, inboxes, .. } = self;
-        let errand = Errand { kit, readers, inboxes, peer, memory, reach, aborted };
-        let turn = || desk::until(aborted, || link.try_lock_for(desk::GLANCE));
+        let Some(reach) = walks().map(|walk| walk.reach().0).max() else { return Ok(()) };
+        let errand = Errand { nixl: self, passage, reach, aborted };
 
-        let node = kit.desk.network.map_or(0, |network| network.fabric.node(peer));
-        let is_hopeless = memory == Memory::Host && self.readable_nodes.lock().get(&node) == Some(&false);
-        if !is_hopeless && !turn()?.is_unreadable(memory) {
-            if memory == Memory::Cuda && reach > 0 {
-                // NIXL knows nothing of the stream's order. This waits for its work, and makes the context current.
-                stream.read(&Walk::contiguous(0, 0, 1), 0, &mut [0])?;
-            }
-            let (coarse, fine) = (walks().filter(|it| !batch::is_fine(it)), walks().filter(|it| batch::is_fine(it)));
-            let read = batch::in_place(coarse, |pieces| turn()?.read(&errand, pieces, None)).and_then(|()| {
-                batch::staged(fine, stream, |pieces, unload| match memory {
-                    Memory::Host => turn()?.read(&errand, pieces, Some(unload)),
-                    // CUDA IPC cannot read into host memory.
-                    Memory::Cuda => turn()?.receive(&errand, pieces, unload),
-                })
-            });
-            let is_unreadable = read.is_err() && turn()?.is_unreadable(memory);
-            if memory == Memory::Host && (read.is_ok() || is_unreadable) {
-                self.readable_nodes.lock().entry(node).or_insert(read.is_ok());
-            }
-            if !is_unreadable {
-                return read;
-            }
+        let route = link.route(&errand, stream)?;
+        match route {
+            Route::Mapped => return self.mapped().pull(stream, passage, aborted),
+            Route::Staged => return batch::staged(walks(), stream, |from, to| link.receive(&errand, from, to)),
+            Route::Direct | Route::DirectAndMapped => {}
         }
-        batch::staged(walks(), stream, |pieces, unload| turn()?.receive(&errand, pieces, unload))
+        wait_for(stream, memory)?;
+        link.read(&errand, walks().filter(|walk| !batch::is_fine(walk)))?;
+        let fine = walks().filter(|walk| batch::is_fine(walk));
+        if route == Route::DirectAndMapped {
+            let rest = Passage { walks: fine.cloned().collect(), ..*passage };
+            return if rest.walks.is_empty() { Ok(()) } else { self.mapped().pull(stream, &rest, aborted) };
+        }
+        batch::staged(fine, stream, |pieces, unload| match memory {
+            Memory::Host => link.read_to_buffer(&errand, pieces, unload),
+            // CUDA IPC cannot read into host memory.
+            Memory::Cuda => link.receive(&errand, pieces, unload),
+        })
     }
 }
 
 impl Transport for Nixl {
     fn answer(&self, question: &Question) -> Result<Answer> {
-        let (asker, devices) = (question.asker, &self.kit.devices);
+        let (asker, setup) = (question.asker, &self.setup);
         match question.read() {
-            Ask::Offer(memory) => {
+            Ask::Describe(memory) => Ok(Answer::new(&Description::of(setup, memory)?, None)),
+            Ask::Offer(area) => {
                 let mut offered = self.offered.lock();
                 offered.insert(asker);
                 require_descriptors(offered.len())?;
                 drop(offered);
                 let offer = match &mut *self.source.lock() {
                     Some(agent) => agent,
-                    place => place.insert(Agent::start(Role::Source, devices)?),
+                    place => place.insert(Agent::start(Role::Source, setup)?),
                 }
-                .offer(Area::Pool(memory))?;
+                .offer(area)?;
                 Ok(Answer::new(&offer, None))
             }
             Ask::Alive => Ok(Answer::new(&(), None)),
-            Ask::Send(batch) => Ok(Answer::new(&self.outboxes.send(asker, &batch, devices)?, None)),
+            Ask::Send(batch) => Ok(Answer::new(&self.outboxes.send(asker, &batch, setup)?, None)),
         }
     }
 
@@ -156,8 +183,12 @@ impl Transport for Nixl {
         let link = self.links.lock().insert(peer, None);
         drop(link);
         self.offered.lock().remove(&peer);
-        self.readers.forget(peer);
-        self.inboxes.forget(peer);
+        for agents in [&self.readers, &self.network_readers, &self.inboxes] {
+            agents.forget(peer);
+        }
         self.outboxes.forget(peer);
+        if self.setup.has_gpu() {
+            self.mapped().forget(peer);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The source's part when UCX cannot read its memory: it packs what is asked for, and writes it to the receiver.
+//! The source's part when NIXL cannot read its memory: it packs what is asked for, and writes it to the receiver.
 //!
 //! A write moves on only while the receiver asks about it, so one that is frozen keeps no thread here.
 
@@ -15,10 +15,11 @@ use rdt_core::work::Memory;
 use rdt_core::{Result, refuse};
 use serde::{Deserialize, Serialize};
 
-use super::agent::{Area, Devices, Offer, Operation, Request};
+use super::agent::{Area, Offer};
 use super::agents::{Agents, Lease};
 use super::extent::Piece;
-use super::settings::Role;
+use super::request::{Operation, Request};
+use super::settings::{Role, Setup};
 use crate::device::Stream;
 use crate::transport::lost;
 
@@ -65,7 +66,7 @@ impl Outboxes {
     }
 
     /// Takes the next step with a batch. Gives whether its pieces are in the inbox.
-    pub fn send(&self, receiver: WorkerId, batch: &Batch, devices: &Devices) -> Result<bool> {
+    pub fn send(&self, receiver: WorkerId, batch: &Batch, setup: &Setup) -> Result<bool> {
         let outbox = self.receivers.lock().entry(receiver).or_insert_with(|| Some(Arc::default())).clone();
         let outbox = outbox.ok_or_else(|| lost(receiver))?;
         let mut outbox = outbox.lock();
@@ -76,9 +77,12 @@ impl Outboxes {
             *outbox = Outbox { serial: batch.serial, write: None };
         }
         let (mut write, mut is_done) = match outbox.write.take() {
-            Some(write) => (write, false),
+            Some(write) => {
+                write.lease.agent.enter()?;
+                (write, false)
+            }
             None => {
-                let mut lease = self.writers.take(receiver, devices)?;
+                let mut lease = self.writers.take(receiver, setup)?;
                 if !lease.agent.knows(&batch.inbox) {
                     // It writes only when asked again: by the time that a frozen source gets to this, the inbox may
                     // be gone and its port another's.
@@ -86,7 +90,7 @@ impl Outboxes {
                     self.writers.give_back(lease);
                     return Ok(false);
                 }
-                let mut write = self.prepare(lease, batch, devices)?;
+                let mut write = self.prepare(lease, batch, setup)?;
                 let is_done = write.request.post()?;
                 (write, is_done)
             }
@@ -96,7 +100,7 @@ impl Outboxes {
             is_done = write.request.wait_briefly(start)?;
         }
         if is_done {
-            drop(write.request);
+            write.lease.agent.keep(write.request);
             self.writers.give_back(write.lease);
         } else {
             outbox.write = Some(write);
@@ -104,10 +108,10 @@ impl Outboxes {
         Ok(is_done)
     }
 
-    fn prepare(&self, mut lease: Lease, batch: &Batch, devices: &Devices) -> Result<Write> {
+    fn prepare(&self, mut lease: Lease, batch: &Batch, setup: &Setup) -> Result<Write> {
         lease.agent.cover(Area::Stage)?;
         let idle = self.streams.lock().entry(batch.memory).or_default().pop();
-        let mut stream = idle.map_or_else(|| devices[&batch.memory].stream(), Ok)?;
+        let mut stream = idle.map_or_else(|| setup.devices[&batch.memory].stream(), Ok)?;
         let (stage, mut len) = (lease.agent.stage()?, 0);
         for piece in &batch.pieces {
             len = piece.local + piece.len;
