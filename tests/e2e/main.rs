@@ -51,6 +51,7 @@ mod nccl;
 mod nccl_communicators;
 mod new_tests;
 mod nixl;
+mod nixl_gpu;
 mod overwrites;
 mod pages;
 mod pipeline;

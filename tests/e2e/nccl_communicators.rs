@@ -48,9 +48,10 @@ fn exchange(workers: u32, how: &str) -> Host {
     Host::guest(&format!("all-to-all {workers} {how}")).with_nccl(workers).timeout("5m")
 }
 
-/// With a stage of 16 MiB each, four fit beside the rest of a worker.
-fn on_small_cards(host: Host) -> Host {
-    host.stand_in("MEMORY", (160 * MIB).to_string()).env("STAND_IN_NCCL_MEMORY", (16 * MIB).to_string())
+/// A communicator also takes a stage of 16 MiB.
+fn with_memory(host: Host, card_mib: u64, communicator_mib: u64) -> Host {
+    let host = host.stand_in("MEMORY", (card_mib * MIB).to_string());
+    host.env("STAND_IN_NCCL_MEMORY", (communicator_mib * MIB).to_string())
 }
 
 #[test]
@@ -80,8 +81,7 @@ fn a_workers_communicators_are_made_and_connected_at_the_same_time() {
 #[test]
 fn a_card_with_no_room_for_all_communicators_evicts_the_idle_ones() {
     let trace = Trace::new();
-    let host = |workers| on_small_cards(exchange(workers, "")).stand_in("MEMORY", (640 * MIB).to_string());
-    trace.of(host(6)).env("STAND_IN_NCCL_MEMORY", (160 * MIB).to_string()).passes();
+    trace.of(with_memory(exchange(7, "").flags("--memory 16M"), 160, 16)).passes();
     assert!(trace.count("abort") > 0);
 }
 
@@ -95,7 +95,7 @@ fn a_card_with_room_evicts_nothing() {
 #[test]
 fn a_pool_that_must_grow_gets_the_memory_of_idle_communicators() {
     let trace = Trace::new();
-    trace.of(on_small_cards(exchange(4, "gather-and-grow"))).passes();
+    trace.of(with_memory(exchange(4, "gather-and-grow"), 160, 16)).passes();
     assert!(trace.count("abort") >= 3);
 }
 

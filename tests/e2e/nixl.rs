@@ -113,11 +113,26 @@ fn a_ucx_that_cannot_start_is_an_error_of_the_environment() {
 }
 
 #[test]
-fn a_cuda_driver_that_ucx_cannot_use_is_refused_and_other_transports_go_on() {
-    let on_stand_in = || ping_pong().on(Device::Cuda(1)).env("RDT_NIXL_LIBRARY", &*NIXL);
-    on_stand_in().flags("--transport nixl").finish().exited(3, "error").saying("cannot use this CUDA driver");
-    assert_eq!(on_stand_in().passes().report["transfers"]["by_transport"]["cuda-ipc"]["completed"], 20);
-    ping_pong().stand_in("SEED", "1").over_nixl().passes();
+fn a_large_transfer_has_several_requests_in_flight() {
+    let host = Host::run("ping-pong").arguments("--bytes 96M --rounds 1").over_nixl();
+    assert!(host.env("RDT_LOG", "rdt_transport::nixl=trace").passes().stderr.contains("in_flight=4"));
+}
+
+#[test]
+fn a_transfer_that_repeats_reuses_its_lists_and_its_request() {
+    let host = Host::run("ping-pong").arguments("--bytes 1000 --rounds 200").over_nixl();
+    let stderr = host.env("RDT_LOG", "rdt_transport::nixl=debug").passes().stderr;
+    assert_eq!(stderr.matches("making NIXL descriptor lists").count(), 1);
+    assert!((1..10).contains(&stderr.matches("preparing a NIXL request").count()));
+}
+
+#[test]
+fn a_backend_that_is_unknown_or_does_not_load_is_refused_with_the_cause() {
+    let with = |backend| ping_pong().over_nixl().env("RDT_NIXL_BACKEND", backend).finish();
+    with("ucx").passed();
+    with("verbs").exited(3, "error").saying("set it to UCX or LIBFABRIC");
+    // The wheel's plugin needs CUDA's runtime, which the tests do not have.
+    with("LIBFABRIC").exited(3, "error").saying("NIXL's LIBFABRIC backend does not load");
 }
 
 #[test]

@@ -13,7 +13,7 @@ macro_rules! with_venues {
             on_cpu: Live(Cpu);
             on_cuda: Live(Cuda(1)), Live(Cuda(2));
             over_nccl: Over(Cuda(4), "nccl");
-            over_nixl: Over(Cpu, "nixl");
+            over_nixl: Over(Cpu, "nixl"), Over(Cuda(7), "nixl");
             over_host: Over(Cpu, "host"), Over(Cuda(5), "host");
             over_tcp: Over(Cpu, "tcp"), Over(Cuda(6), "tcp");
             over_example: Over(Cpu, "example");

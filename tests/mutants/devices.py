@@ -15,6 +15,8 @@ from mutation import ROOT, TARGET, Bug, Failure, build, choose, each_at_once, mu
 TRANSPORT = Path("host/transport/src")
 BINARY = "rdt-host-device-mutants"
 STAND_IN = TARGET / "stand-in-cuda"
+# tests/run installs it.
+NIXL = TARGET / "test-wheels/.nixl_cu13.mesonpy.libs"
 # For a command that gives no --timeout. A host that hangs even so is killed after PATIENCE seconds.
 TIMEOUT = "60s"
 PATIENCE = 180
@@ -58,6 +60,7 @@ def host(bug: DeviceBug, switched_on: bool) -> Outcome:
     environment = {
         **{name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"},
         "LD_LIBRARY_PATH": f"{STAND_IN}:{STAND_IN / 'nccl'}",
+        "RDT_NIXL_LIBRARY": str(NIXL),
         "RDT_BUG": bug.name if switched_on else "",
         **{name: str(value) for name, value in bug.env.items()},
     }

@@ -59,6 +59,13 @@ Choice& failing = *new Choice("STAND_IN_NCCL_FAIL");
 Choice& crashing = *new Choice("STAND_IN_NCCL_CRASH");
 std::atomic<const char*> last_warning = "";
 
+void log(const char* level, const std::string& line) {
+    static FILE* const named = std::fopen(setting("NCCL_DEBUG_FILE").c_str(), "we");
+    FILE* const file = named ? named : stdout;
+    std::fprintf(file, "host:%d:%d [0] NCCL %s %s\n", getpid(), gettid(), level, line.c_str());
+    std::fflush(file);
+}
+
 } // namespace
 
 u64 number(const char* name, u64 otherwise) {
@@ -86,6 +93,9 @@ std::string text(const char* format, ...) {
 void require(bool holds, ncclResult_t otherwise, const char* warning) {
     if (!holds) {
         last_warning = warning;
+        if (setting("NCCL_DEBUG") == "WARN" || setting("NCCL_DEBUG") == "INFO") {
+            log("WARN", warning);
+        }
         throw Failure{otherwise};
     }
 }
@@ -114,10 +124,7 @@ u64 roll(u64 bound) {
 
 void log_info(const std::string& line) {
     if (setting("NCCL_DEBUG") == "INFO") {
-        static FILE* const named = std::fopen(setting("NCCL_DEBUG_FILE").c_str(), "we");
-        FILE* const file = named ? named : stdout;
-        std::fprintf(file, "host:%d:%d [0] NCCL INFO %s\n", getpid(), gettid(), line.c_str());
-        std::fflush(file);
+        log("INFO", line);
     }
 }
 

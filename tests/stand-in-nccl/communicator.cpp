@@ -28,6 +28,9 @@ struct ncclComm {
     bool joining = true;
     // Init stays in progress at least until then.
     Clock::time_point set_up_at;
+    // The same for its first connection, once that has begun.
+    std::optional<Clock::time_point> connected_at;
+    bool has_connected = false;
     // What it has taken of the card, at init and at its first connection.
     CUdeviceptr state_memory = 0, buffer_memory = 0;
     // The memory of the two ranks, if this process made the id.
@@ -129,6 +132,8 @@ bool join(ncclComm& communicator) {
         return false;
     }
     channel.channels = agree_on_channels(channel.own().end, channel.peer().end);
+    log_info(text(format::INIT_COMPLETE, "ncclCommInitRankConfig", &communicator, channel.rank, 2, 0,
+                  channel.own().end.nvml_number, 0ul, 0ull));
     trace("ready");
     return true;
 }
@@ -137,6 +142,13 @@ bool join(ncclComm& communicator) {
 bool connect(ncclComm& communicator) {
     const Channel& channel = *communicator.channel;
     const Group& group = *communicator.pending;
+    if (!communicator.connected_at) {
+        communicator.connected_at = Clock::now() + std::chrono::milliseconds(number("STAND_IN_NCCL_CONNECT_MS", 0));
+        trace("connect");
+    }
+    if (Clock::now() < *communicator.connected_at) {
+        return false;
+    }
     bool connected = true;
     for (const int from : {0, 1}) {
         if ((from == channel.rank ? group.sends : group.receives).empty()) {
@@ -150,6 +162,9 @@ bool connect(ncclComm& communicator) {
             channel.own().connected[from] = true;
         }
         connected &= channel.own().connected[from] && channel.peer().connected[from];
+    }
+    if (connected && !std::exchange(communicator.has_connected, true)) {
+        trace("connected");
     }
     return connected;
 }

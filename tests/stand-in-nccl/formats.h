@@ -13,6 +13,8 @@ constexpr char IB_DEVICE[] = " [%d]%s:%d/%s";
 constexpr char VIRTUAL_DEVICE[] = "NET/IB : Made virtual device [%d] name=%s speed=%d ndevs=%d";
 constexpr char SOCKET_DEVICES[] = "NET/Socket : Using%s";
 constexpr char NETWORK[] = "Using network %s";
+constexpr char INIT_COMPLETE[] =
+    "%s comm %p rank %d nranks %d cudaDev %d nvmlDev %d busId %lx commId 0x%llx - Init COMPLETE";
 constexpr char CHANNELS[] =
     "%d coll channels, %d collnet channels, %d nvls channels, %d p2p channels, %d p2p channels per peer";
 constexpr char VIA_P2P[] = "Channel %02d/%01d : %d[%d] -> %d[%d] via P2P/%s%s%s";

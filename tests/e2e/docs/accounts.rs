@@ -13,6 +13,7 @@ pub const COMMANDS: &[Entry] = &[
     ("tests/run", &[NotRun("it runs these tests")]),
     (".ci/", &[NotRun("it runs these tests")]),
     ("tests/mutants/", &[NotRun("`.ci/run` and `.ci/slow` run it")]),
+    ("tests/gpu/", &[NotRun("`.ci/slow` runs it")]),
     ("cargo bench", &[NotRun("it takes up to half an hour, and needs a quiet machine")]),
     ("rustup target add", &[NotRun("`tests/run` has run it")]),
     ("bench --device cuda", &[NotRun("it measures a GPU")]),
