@@ -68,12 +68,18 @@ fn ucx_finds_a_context_whenever_it_looks_at_its_flags() {
 #[test]
 fn each_worker_gives_ucx_the_rdma_port_nearest_its_card_unless_the_user_names_one() {
     let topology = Topology::two_sockets();
-    let host = || ping_pong(4).in_topology(&topology).env("RDT_LOG", "rdt_transport::nixl=debug");
-    let stderr = host().passes().stderr;
-    for port in ["mlx5_2:1", "mlx5_3:1"] {
-        assert_eq!(stderr.matches(&format!("(\"UCX_NET_DEVICES\", \"{port},lo\")")).count(), 1, "{port}");
+    let logs = |change: &dyn Fn(Host) -> Host| {
+        let host = |rank: usize| {
+            let host = ping_pong(4).stand_in("HOST", rank.to_string()).env("CUDA_VISIBLE_DEVICES", ["0", "3"][rank]);
+            change(host.in_topology(&topology).env("RDT_LOG", "rdt_transport::nixl=debug"))
+        };
+        Vec::from_iter(Job::on_loopback(2).start(host).into_iter().map(|node| node.finish().stderr))
+    };
+    for (log, port) in logs(&|host| host).iter().zip(["mlx5_2:1", "mlx5_1:1"]) {
+        assert!(log.contains(&format!("(\"UCX_NET_DEVICES\", \"{port},lo\")")), "{port}");
     }
-    assert!(!host().env("UCX_NET_DEVICES", "lo").passes().stderr.contains("UCX_NET_DEVICES"));
+    let named = logs(&|host| host.env("UCX_NET_DEVICES", "lo"));
+    assert!(named.iter().all(|log| log.contains("loading NIXL") && !log.contains("(\"UCX_NET_DEVICES")));
 }
 
 #[test]

@@ -90,6 +90,16 @@ fn a_port_that_is_down_or_closed_is_passed_over_and_doctor_says_why() {
 }
 
 #[test]
+fn a_slow_port_is_passed_over_however_near_it_is() {
+    let topology = Topology::two_sockets();
+    for (name, rate) in [("mlx5_0", "400"), ("mlx5_1", "400"), ("mlx5_2", "2.5"), ("mlx5_3", "400")] {
+        topology.write(&format!("sys/class/infiniband/{name}/ports/1/rate"), &format!("{rate} Gb/sec\n"));
+    }
+    let report = doctor(&topology).passes().report;
+    assert_eq!(nearest(&report), json!([[0, "mlx5_3:1"], [0, "mlx5_3:1"], [1, "mlx5_0:1"], [1, "mlx5_1:1"]]));
+}
+
+#[test]
 fn doctor_tells_nvlink_from_pcie() {
     let report = Host::command("doctor").stand_in("CARDS", "4").stand_in("NVLINK", "0,1").stand_in("STRANGERS", "3");
     let report = report.passes().report;

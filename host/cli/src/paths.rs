@@ -119,25 +119,34 @@ pub fn rows(taken: &[Taken]) -> Vec<String> {
 pub fn warnings(machine: &Machine, tally: &Tally) -> Vec<String> {
     let fabric = &machine.hardware.fabric;
     let (mut on_sockets, mut hidden) = (BTreeMap::<String, BTreeSet<Pair>>::new(), BTreeSet::new());
+    let mut perhaps_on_sockets = BTreeMap::<String, BTreeSet<Pair>>::new();
     for ((transport, path), pairs) in &tally.paths {
+        let transport = &fabric.transport(*transport).name;
         for &pair in pairs {
             let ends @ [one, other] = pair.map(WorkerId::new);
             if fabric.host(one) == fabric.host(other) {
                 if path.way != Way::SharedMemory && (is_hidden(machine, one, other) || is_hidden(machine, other, one)) {
                     hidden.insert(pair);
                 }
-            } else if path.way == Way::Sockets && ends.iter().all(|&end| !machine.node_of(end).rdma.nics.is_empty()) {
-                let cause = why_sockets(machine, &fabric.transport(*transport).name, ends);
-                on_sockets.entry(cause).or_default().insert(pair);
+            } else if ends.iter().any(|&end| machine.node_of(end).rdma.nics.is_empty()) {
+                continue;
+            } else if path.way == Way::Sockets {
+                on_sockets.entry(why_sockets(machine, transport, ends)).or_default().insert(pair);
+            } else if path.way == Way::Unknown
+                && let Some(cause) = obstacle(machine, transport, ends)
+            {
+                perhaps_on_sockets.entry(cause).or_default().insert(pair);
             }
         }
     }
     let mut warnings = Vec::new();
-    for (cause, pairs) in on_sockets {
-        let (number, workers) = (count(pairs.len(), "pair"), workers(&pairs));
-        warnings.push(format!(
-            "{number} went by sockets between nodes that have RDMA devices ({workers}). The likely cause: {cause}"
-        ));
+    for (went, causes) in [("went", on_sockets), ("may have gone", perhaps_on_sockets)] {
+        for (cause, pairs) in causes {
+            let (number, workers) = (count(pairs.len(), "pair"), workers(&pairs));
+            warnings.push(format!(
+                "{number} {went} by sockets between nodes that have RDMA devices ({workers}). The likely cause: {cause}"
+            ));
+        }
     }
     if !hidden.is_empty() {
         let (number, workers) = (count(hidden.len(), "pair"), workers(&hidden));
@@ -162,18 +171,25 @@ fn why_sockets(machine: &Machine, transport: &str, ends: [WorkerId; 2]) -> Strin
             "--transport tcp was given".into()
         } else if on_gpus && fabric.named("nccl").is_err() {
             "some node has no NCCL that it can use; `rdt-host doctor` there says why".into()
+        } else if fabric.transports[0].name == "nixl" {
+            "the workload named tcp, or the ends are a CPU and a GPU, which nixl does not join".into()
         } else {
-            "tensors in host memory go by tcp, unless --transport nixl is given".into()
+            "the workload named tcp, or the tensors are in host memory, which needs --transport nixl for RDMA".into()
         };
     }
-    let obstacle = |&end: &WorkerId| {
-        let mut obstacles = machine.node_of(end).rdma.obstacles.iter().enumerate();
-        let (place, found) = obstacles.find(|(_, it)| it.transport.as_ref().is_none_or(|only| only == transport))?;
-        Some((place, format!("on node {}, {}", fabric.node(end), found.cause)))
-    };
-    match ends.iter().filter_map(obstacle).min() {
-        Some((_, cause)) => cause,
+    match obstacle(machine, transport, ends) {
+        Some(cause) => cause,
         None if transport == "nccl" => "NCCL found no device that it could open; NCCL_DEBUG=INFO shows why".into(),
         None => "NIXL found no device that it could open; UCX_LOG_LEVEL=info shows why".into(),
     }
+}
+
+/// The surest of the things at either end that keep a transport from RDMA.
+fn obstacle(machine: &Machine, transport: &str, ends: [WorkerId; 2]) -> Option<String> {
+    let surest_at = |end: WorkerId| {
+        let mut obstacles = machine.node_of(end).rdma.obstacles.iter().enumerate();
+        let (place, found) = obstacles.find(|(_, it)| it.transport.as_ref().is_none_or(|only| only == transport))?;
+        Some((place, format!("on node {}, {}", machine.hardware.fabric.node(end), found.cause)))
+    };
+    ends.into_iter().filter_map(surest_at).min().map(|(_, cause)| cause)
 }

@@ -58,7 +58,7 @@ pub fn perform(task: Task) -> ! {
                     rdt_runtime::serve()
                 }
                 Task::Survey { gpus, skipped } => reply(&Survey::take(gpus, &skipped)),
-                Task::Cards => reply(&cuda::cards().unwrap_or_default()),
+                Task::Cards => reply(&cuda::usable_cards().unwrap_or_default()),
                 Task::Baseline { transport, trial } => {
                     let transport = registration(&transport).ok_or(std::io::ErrorKind::InvalidInput)?;
                     reply(&(transport.baseline)(&serde_json::from_str(&trial)?))

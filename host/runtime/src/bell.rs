@@ -20,6 +20,8 @@ const LONG_LINGER: Duration = Duration::from_millis(2);
 
 /// Those that poll: its loop, an actor's two lanes, and a transport's.
 const THREADS_OF_A_GPU_WORKER: usize = 4;
+/// Those that pass its messages on, since each worker may have a node of its own.
+const THREADS_OF_A_NODE: usize = 2;
 
 /// How to spend that time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,11 +37,13 @@ pub(crate) enum Linger {
 }
 
 impl Linger {
-    pub fn among(workers: u32, on_gpus: bool) -> Self {
-        let (cores, workers) = (std::thread::available_parallelism().map_or(1, usize::from), workers as usize);
-        if on_gpus && cores > THREADS_OF_A_GPU_WORKER * workers + 1 {
+    /// `workers` are those on this host.
+    pub fn among(workers: usize, on_gpus: bool, in_cluster: bool) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from);
+        let threads = THREADS_OF_A_GPU_WORKER + if in_cluster { THREADS_OF_A_NODE } else { 0 };
+        if on_gpus && cores > threads * workers + 1 {
             Self::Long
-        } else if cores > workers + 1 {
+        } else if !in_cluster && cores > workers + 1 {
             Self::Spin
         } else {
             Self::Yield

@@ -171,7 +171,7 @@ impl Run<'_> {
     }
 
     fn start(&mut self, worker: WorkerId, crew: Crew) {
-        (self.crew, self.linger) = (Some(crew), self.processes.outfit.linger(crew));
+        (self.crew, self.linger) = (Some(crew), self.processes.outfit.linger(WorkerId::DRIVER, crew));
         self.watch.add(worker);
         let node = self.processes.outfit.hardware.fabric.node(worker);
         if let Some(leader) = self.leader_of(worker) {

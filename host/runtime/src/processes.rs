@@ -14,7 +14,6 @@ use rdt_core::message::{Crew, ToWorker};
 use rdt_core::{Error, Kind, Result};
 use rdt_sandbox::Workload;
 use rdt_transport::cuda::nccl;
-use rdt_transport::network::Network;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::bell::Bell;

@@ -46,10 +46,12 @@ pub(crate) struct Outfit {
 }
 
 impl Outfit {
-    /// In a cluster, messages wait for threads whose number is not known here.
-    pub fn linger(&self, crew: Crew) -> Linger {
+    /// How the process of this worker, or the driver's, waits for its next message.
+    pub fn linger(&self, own: WorkerId, crew: Crew) -> Linger {
+        let fabric = &self.hardware.fabric;
         let on_gpus = self.hardware.sites.iter().all(|site| site.gpu.is_some());
-        if self.network.is_some() { Linger::Yield } else { Linger::among(crew.workers, on_gpus) }
+        let neighbours = (0..crew.workers).filter(|&index| fabric.host(WorkerId::new(index)) == fabric.host(own));
+        Linger::among(neighbours.count(), on_gpus, self.network.is_some())
     }
 }
 
@@ -105,7 +107,7 @@ pub fn serve() -> io::Result<()> {
     };
     let _span = tracing::info_span!("worker", index = briefing.id.index()).entered();
 
-    let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.crew));
+    let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.id, briefing.crew));
     match open(briefing, mesh, &bell, linger) {
         Ok((node, peers)) => work(node, Links { coordinator: link, peers }, &bell, linger),
         Err(error) => {

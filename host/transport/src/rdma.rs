@@ -5,10 +5,12 @@ use std::path::Path;
 
 use rdt_core::error::Size;
 use rustix::process::{Resource, getrlimit};
+use rustix::thread::{CapabilitySet, capabilities};
 use serde::{Deserialize, Serialize};
 
 use crate::cuda::nccl;
 use crate::library::Library;
+use crate::nixl;
 use crate::topology::{self, Nic, Slot};
 
 const VERBS: &str = "libibverbs.so.1";
@@ -72,10 +74,18 @@ impl Rdma {
             {
                 self.add(Some("nccl"), "NCCL needs the aws-ofi-nccl plugin for EFA, and none was found".into());
             }
+            match nixl::check_libfabric() {
+                Ok(()) => self.nics.iter_mut().for_each(|nic| nic.by_libfabric = nic.is_efa),
+                Err(cause) => self.add(Some("nixl"), cause),
+            }
         } else if Library::open(Path::new(VERBS)).is_err() {
             self.add(Some("nccl"), format!("NCCL needs {VERBS}, which is missing; install rdma-core's libraries"));
         }
-        if let Some(limit) = getrlimit(Resource::Memlock).current.filter(|&limit| limit < LEAST_LOCKED_BYTES) {
+        let may_lock_all = capabilities(None).is_ok_and(|own| own.effective.contains(CapabilitySet::IPC_LOCK));
+        if let Some(limit) = getrlimit(Resource::Memlock).current
+            && limit < LEAST_LOCKED_BYTES
+            && !may_lock_all
+        {
             self.add(None, format!("only {} of memory may be locked; raise `ulimit -l`", Size(limit)));
         }
     }

@@ -80,6 +80,10 @@ pub struct Nic {
     pub port: u32,
     /// Amazon's adapter, which only libfabric drives well.
     pub is_efa: bool,
+    /// NIXL is to drive it through libfabric, which has been found to load.
+    pub by_libfabric: bool,
+    /// In Gb/s, or 0 if the kernel does not say.
+    pub rate: u32,
     pub slot: Slot,
     pub fault: Option<NicFault>,
 }
@@ -107,7 +111,11 @@ pub(crate) fn nics() -> Vec<Nic> {
                 None
             };
             let slot = Slot::at(&folder.join("device"));
-            nics.push(Nic { name: name.clone(), port, is_efa: driver.ends_with("efa"), slot, fault });
+            // As in `400 Gb/sec (4X NDR)`.
+            let rate = attribute(folder.join(format!("ports/{port}/rate")));
+            let rate = rate.split([' ', '.']).next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+            let is_efa = driver.ends_with("efa");
+            nics.push(Nic { name: name.clone(), port, is_efa, by_libfabric: false, rate, slot, fault });
         }
     }
     nics
@@ -122,9 +130,12 @@ fn can_open(device: &str) -> bool {
 }
 
 /// The usable port that is nearest a GPU. Where several GPUs have the same few, they take them in turn.
+///
+/// Only the fastest count, since a slower one usually leads to storage or to the management network.
 pub(crate) fn nearest<'a>(gpu: &Slot, nics: &'a [Nic]) -> Option<&'a Nic> {
+    let fastest = nics.iter().filter(|nic| nic.fault.is_none()).map(|nic| nic.rate).max()?;
     let closest = |gpu: &Slot| {
-        let usable = || nics.iter().filter(|nic| nic.fault.is_none());
+        let usable = || nics.iter().filter(|nic| nic.fault.is_none() && nic.rate == fastest);
         let best = usable().map(|nic| gpu.nearness(&nic.slot)).max();
         Vec::from_iter(usable().filter(|nic| Some(gpu.nearness(&nic.slot)) == best))
     };

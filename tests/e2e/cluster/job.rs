@@ -19,6 +19,7 @@ pub fn venues() -> Vec<Venue> {
             Venue::Over(Device::Cuda(7), "nccl"),
             Venue::Over(Device::Cuda(8), "tcp"),
             Venue::Over(Device::Cpu, "nixl"),
+            Venue::Over(Device::Cuda(9), "nixl"),
         ]);
     }
     venues

@@ -77,6 +77,13 @@ fn sockets_between_hosts_with_rdma_devices_get_a_warning_with_the_likely_cause()
 }
 
 #[test]
+fn a_site_that_keeps_nccls_log_for_itself_is_still_warned_of_a_cause_for_sockets() {
+    let logged = |host: Host| host.env("NCCL_DEBUG", "INFO").env("NCCL_DEBUG_FILE", "/dev/null");
+    let ended = pair_of_hosts(&Topology::two_sockets(), |host| logged(host).env("NCCL_IB_DISABLE", "1"));
+    assert!(ended.stderr.contains("1 pair may have gone by sockets") && ended.stderr.contains("NCCL_IB_DISABLE=1"));
+}
+
+#[test]
 fn sockets_between_hosts_with_no_rdma_device_get_no_warning() {
     let bare = tempfile::TempDir::new().unwrap();
     let ended = pair_of_hosts(&Topology::two_sockets(), |host| {

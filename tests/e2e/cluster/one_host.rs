@@ -45,6 +45,18 @@ fn eight_ranks_use_cuda_ipc_whether_each_sees_all_cards_or_is_shown_one() {
 }
 
 #[test]
+fn ranks_under_torchruns_variables_use_cuda_ipc() {
+    let job = Job::on_one_host(2);
+    let start = |rank: usize| {
+        let host = on_cards(2).flags("--interface lo").env("HOME", job.home.path()).env("RANK", rank.to_string());
+        let host = host.env("WORLD_SIZE", "2").env("LOCAL_WORLD_SIZE", "2").env("TORCHELASTIC_RUN_ID", "none");
+        let host = host.env("MASTER_ADDR", "127.0.0.1").env("MASTER_PORT", "29500");
+        if rank == 0 { host } else { host.flags("--json").without_json() }.start()
+    };
+    assert_eq!(paths(&job.finish(vec![start(0), start(1)]).passed().report), json!([["cuda-ipc", "NVLink", 1]]));
+}
+
+#[test]
 fn cpu_ranks_use_shm_and_may_name_any_transport() {
     let job = Job::on_one_host(3);
     assert_eq!(paths(&job.run(|_| exchange(3).on(Device::Cpu)).passed().report), json!([["shm", "shared memory", 3]]));

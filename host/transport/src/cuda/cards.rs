@@ -87,7 +87,15 @@ impl From<Failure> for Absent {
 
 /// Every visible card; there is at least one. It makes no context, so it takes no device memory.
 pub fn cards() -> Result<Vec<Card>, Absent> {
-    let found = (0..count()?).map(inspect).collect::<Result<Vec<_>, _>>()?;
+    with_links((0..count()?).map(inspect).collect::<Result<_, _>>()?)
+}
+
+/// As [`cards`], but a card that cannot hold a pool is left out.
+pub fn usable_cards() -> Result<Vec<Card>, Absent> {
+    with_links((0..count()?).filter_map(|ordinal| inspect(ordinal).ok()).collect())
+}
+
+fn with_links(found: Vec<(CUdevice, Card)>) -> Result<Vec<Card>, Absent> {
     let with_strangers = |(reader, card): &(CUdevice, Card)| {
         let mut card = card.clone();
         // The driver says that a card is no peer of itself.

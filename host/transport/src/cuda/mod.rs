@@ -20,5 +20,5 @@ mod tests;
 pub(crate) use baseline::pinned_copy;
 pub(crate) use cards::check_built_for;
 pub(crate) use cards::ordinal_of;
-pub use cards::{Absent, Card, cards, driver_version};
+pub use cards::{Absent, Card, cards, driver_version, usable_cards};
 pub(crate) use device::Cuda;

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use cudarc::driver::sys::{
-    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationHandleType, CUmemAllocationHandleType_enum,
-    CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1 as AllocationFlags, CUmemAllocationType,
-    CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType, CUresult,
+    CUmemAccess_flags, CUmemAccessDesc, CUmemAllocationGranularity_flags, CUmemAllocationHandleType,
+    CUmemAllocationHandleType_enum, CUmemAllocationProp, CUmemAllocationProp_st__bindgen_ty_1 as AllocationFlags,
+    CUmemAllocationType, CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType, CUresult,
 };
 use parking_lot::Mutex;
 use rdt_core::error::Size;
@@ -156,7 +156,8 @@ impl Physical {
     /// With a fabric handle too where the card allows one, since UCX shares a slab by nothing else.
     fn create(context: &Arc<Context>, len: u64) -> Result<Self> {
         let create = |handle_types| {
-            let (mut handle, properties) = (0, CUmemAllocationProp { requestedHandleTypes: handle_types, ..shareable(context) });
+            let (mut handle, properties) =
+                (0, CUmemAllocationProp { requestedHandleTypes: handle_types, ..shareable(context) });
             // SAFETY: the pointers are to locals.
             unsafe { call!(cuMemCreate(&mut handle, len as usize, &properties, 0)) }?;
             Ok::<_, Failure>(Self { context: context.clone(), handle })

@@ -137,7 +137,10 @@ impl Agent {
                 let create = |out| (api.create_reg_dlist)(segment(memory), out);
                 let list = Owned::new("make a list", create, api.destroy_reg_dlist)?;
                 let at = (address + start) as usize;
-                check("fill a list", (api.reg_dlist_add_desc)(list.handle(), at, len as usize, extent.card, null(), 0))?;
+                check(
+                    "fill a list",
+                    (api.reg_dlist_add_desc)(list.handle(), at, len as usize, extent.card, null(), 0),
+                )?;
                 let status = (api.register_mem)(self.raw.handle(), list.handle(), null_mut());
                 check(&format!("register {} of {memory} memory", Size(len)), status)?;
             }
@@ -189,7 +192,8 @@ impl Agent {
             let (metadata, mut name) = (&offer.metadata, null_mut());
             // SAFETY: the bytes are an agent's own. On success, `name` is from `malloc` and ours to free.
             unsafe {
-                let status = (self.api.load_remote_md)(self.raw.handle(), metadata.as_ptr().cast(), metadata.len(), &mut name);
+                let status =
+                    (self.api.load_remote_md)(self.raw.handle(), metadata.as_ptr().cast(), metadata.len(), &mut name);
                 check("connect to a peer", status)?;
                 libc::free(name.cast());
             }
@@ -209,7 +213,8 @@ impl Agent {
         offer: &Offer,
         pieces: &[Piece],
     ) -> Result<Request> {
-        let key = Key { operation, area, peer: offer.agent.clone(), remote: offer.extent.address, pieces: pieces.into() };
+        let key =
+            Key { operation, area, peer: offer.agent.clone(), remote: offer.extent.address, pieces: pieces.into() };
         let connects = !self.connected.contains(&offer.agent) && self.connected.insert(offer.agent.clone());
         // SAFETY: the caller's promise.
         unsafe { self.requests.take(key, &self.extents[&area], &offer.extent, connects) }

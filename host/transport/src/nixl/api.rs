@@ -185,12 +185,22 @@ fn locate(path: &Path) -> Result<PathBuf, String> {
     }
 }
 
-pub(super) fn survey() -> Result<String, String> {
-    let (backend, with_gpu) = (Backend::named()?, gpu::is_in_use());
-    let path = sought(with_gpu).find(|path| {
+fn find() -> Result<PathBuf, String> {
+    let with_gpu = gpu::is_in_use();
+    sought(with_gpu).find(|path| {
         let path = locate(path)?;
         inspect(&path, with_gpu).map(|()| path)
-    })?;
+    })
+}
+
+/// Whether LIBFABRIC can be the default on this machine. It loads the plugin.
+pub(crate) fn check_libfabric() -> Result<(), String> {
+    Backend::Libfabric.check_plugin(&find()?)
+}
+
+pub(super) fn survey() -> Result<String, String> {
+    let backend = Backend::named()?;
+    let path = find()?;
     match backend {
         Some(backend) => backend.check_plugin(&path).map(|()| format!("{}, with {backend}", describe(&path))),
         None => Ok(describe(&path)),

@@ -30,7 +30,7 @@ impl Backend {
     }
 
     pub fn default_for(nics: &[Nic]) -> Self {
-        if nics.iter().any(|nic| nic.is_efa) { Self::Libfabric } else { Self::Ucx }
+        if nics.iter().any(|nic| nic.by_libfabric) { Self::Libfabric } else { Self::Ucx }
     }
 
     pub fn name(self) -> &'static CStr {
@@ -53,7 +53,7 @@ impl Backend {
         {
             return Err(format!(
                 "NIXL's {self} backend does not load ({fault}). It needs libfabric 1.20 or later, hwloc, and CUDA's \
-                 runtime and driver on the loader's path. {VARIABLE}=UCX does without them"
+                 runtime and driver on the loader's path"
             ));
         }
         Ok(())

@@ -100,6 +100,8 @@ impl FabricHandle {
         let (driver, mut slab) = (driver()?, 0);
         device.enter()?;
         // SAFETY: the pointers are to locals, and the handle is released once.
-        unsafe { Ok((driver.import)(&mut slab, self.0.as_mut_ptr().cast(), FABRIC) == 0 && (driver.release)(slab) == 0) }
+        unsafe {
+            Ok((driver.import)(&mut slab, self.0.as_mut_ptr().cast(), FABRIC) == 0 && (driver.release)(slab) == 0)
+        }
     }
 }

@@ -26,6 +26,7 @@ use std::sync::{Arc, OnceLock};
 
 use agent::{Agent, Area};
 use agents::Agents;
+pub(crate) use api::check_libfabric;
 use link::{Errand, Link};
 use parking_lot::Mutex;
 use rdt_core::Result;

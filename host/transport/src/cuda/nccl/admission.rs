@@ -11,12 +11,13 @@ use rdt_core::id::WorkerId;
 
 use super::dispatcher::Links;
 use super::link::Link;
+use super::plan::STAGE_BYTES;
 use crate::cuda::device::Shared;
 
 /// What is counted for a communicator until it has connected, and the card's own figure includes it.
-const ALLOWANCE: u64 = 512 << 20;
+const ALLOWANCE: u64 = 576 << 20;
 /// On a small card it is no more than this fraction.
-const ALLOWANCES_IN_A_CARD: u64 = 16;
+const ALLOWANCES_IN_A_CARD: u64 = 8;
 /// NCCL starts threads for each.
 const MOST_SETUPS: usize = 16;
 
@@ -61,7 +62,8 @@ impl Admission {
         }
         // The setup will report a driver that fails.
         let Ok((free, total)) = self.card.context.free_and_total_bytes() else { return true };
-        if free / ALLOWANCE.min(total / ALLOWANCES_IN_A_CARD).max(1) > setups as u64 {
+        let each = ALLOWANCE.min(total / ALLOWANCES_IN_A_CARD) + STAGE_BYTES;
+        if free / each > setups as u64 {
             return true;
         }
         if links.values().any(Link::is_freeing) {
