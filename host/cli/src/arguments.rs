@@ -11,7 +11,7 @@ use clap::builder::PossibleValuesParser;
 use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
 
 use rdt_build::LANGUAGES;
-use rdt_core::coordinator::Patience;
+use rdt_core::coordinator::Timeouts;
 use rdt_core::limits::Limit;
 use rdt_sim::{Link, Schedule};
 use rdt_transport::REGISTRY;
@@ -249,8 +249,8 @@ pub struct Job {
 }
 
 impl Job {
-    pub fn patience(&self) -> Patience {
-        Patience { stall: self.stall_timeout, fence: self.fence_timeout }
+    pub fn timeouts(&self) -> Timeouts {
+        Timeouts { stall: self.stall_timeout, fence: self.fence_timeout }
     }
 }
 

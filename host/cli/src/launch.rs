@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use rdt_core::coordinator::{Ending, Patience, Tally};
+use rdt_core::coordinator::{Ending, Tally, Timeouts};
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::message::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
@@ -34,14 +34,14 @@ pub struct Request {
     pub workers: Option<u32>,
     pub seed: u64,
     pub timeout: Option<Duration>,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     pub limits: Limits,
     pub keep: Keep,
 }
 
 impl Request {
     pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, keep: Keep) -> Result<(Source, Self)> {
-        let (source, patience) = (Source::named(&job.workload)?, job.patience());
+        let (source, timeouts) = (Source::named(&job.workload)?, job.timeouts());
         let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
         let request = Self {
             drill: false,
@@ -51,7 +51,7 @@ impl Request {
             workers: job.workers,
             seed: job.seed,
             timeout: job.timeout,
-            patience,
+            timeouts,
             limits: Limits::default().with(job.bounds.limits),
             keep,
         };
@@ -224,7 +224,7 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
         workers: request.workers,
         limits: stage.limits,
         timeout: request.timeout,
-        patience: request.patience,
+        timeouts: request.timeouts,
         worker_command: subprocess::worker_command(request.drill),
     };
     let mut leader = cluster::leader();

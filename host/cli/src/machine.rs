@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdt_core::fabric::{Fabric, Reach, Station};
+use rdt_core::fabric::{DeviceSlot, Fabric, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::work::{Memory, TransportId};
 use rdt_core::{Kind, Result, refuse};
@@ -27,14 +27,14 @@ pub const PEER_TO_PEER: &str = "cuda-ipc";
 pub struct Machine {
     /// As `--device` would name them.
     pub devices: Vec<Memory>,
-    /// The card at each of the fabric's stations.
+    /// The card at each of the fabric's device slots.
     pub cards: Vec<Option<Card>>,
     pub hardware: Hardware,
     /// In the order of their ranks.
     pub nodes: Vec<Node>,
 }
 
-/// What one rank has found, besides its stations.
+/// What one rank has found, besides its device slots.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     pub host_id: String,
@@ -107,8 +107,8 @@ impl Machine {
         }
         // The list goes round once for each card, so that its GPU workers take the cards in turn.
         let rounds = if devices.contains(&Memory::Cuda) { gpus.len() } else { 1 };
-        let (stations, mut turns) = (devices.repeat(rounds), gpus.iter().cycle());
-        let cards = Vec::from_iter(stations.iter().map(|&it| (it == Memory::Cuda).then(|| turns.next().cloned())?));
+        let (slots, mut turns) = (devices.repeat(rounds), gpus.iter().cycle());
+        let cards = Vec::from_iter(slots.iter().map(|&it| (it == Memory::Cuda).then(|| turns.next().cloned())?));
 
         let pool = |memory, card, total: u64| Pool { memory, card, limit: limit.unwrap_or(total / 10 * 9) };
         let host = pool(Memory::Host, None, rdt_transport::host_memory_bytes());
@@ -119,14 +119,14 @@ impl Machine {
         let hardware = Hardware {
             pools: cards.iter().map(pools).collect(),
             sites: Arc::new(cards.iter().map(|card| site(card.as_ref(), &survey.rdma)).collect()),
-            fabric: Arc::new(fabric(survey, stations, &cards, named)?),
+            fabric: Arc::new(fabric(survey, slots, &cards, named)?),
         };
         let node = Node { host_id: host_id(), reachable: gpus.into(), rdma: survey.rdma.clone() };
         Ok(Self { devices, cards, hardware, nodes: vec![node] })
     }
 
     pub fn card_of(&self, worker: WorkerId) -> Option<&Card> {
-        self.cards[self.hardware.fabric.station(worker)].as_ref()
+        self.cards[self.hardware.fabric.device_slot(worker)].as_ref()
     }
 
     pub fn node_of(&self, worker: WorkerId) -> &Node {
@@ -148,7 +148,7 @@ impl Machine {
             (self.cards_of(workers), self.cards.iter().cycle().take(workers as usize).flatten().count());
         let shared = if cards.len() < users { ", shared GPU" } else { "" };
         let nodes = self.hardware.fabric.nodes();
-        let hosts = BTreeSet::from_iter(self.hardware.fabric.stations.iter().map(|station| station.host)).len();
+        let hosts = BTreeSet::from_iter(self.hardware.fabric.device_slots.iter().map(|slot| slot.host)).len();
         let mut across = if nodes > 1 { format!(" across {nodes} nodes") } else { String::new() };
         if hosts < nodes as usize {
             across += &format!(" on {}", count(hosts, "host"));
@@ -180,19 +180,12 @@ pub fn distinct<'a>(cards: impl Iterator<Item = &'a Option<Card>>) -> Vec<&'a Ca
     cards
 }
 
-fn fabric(
-    survey: &Survey,
-    stations: Vec<Memory>,
-    cards: &[Option<Card>],
-    named: Option<&Registration>,
-) -> Result<Fabric> {
+fn fabric(survey: &Survey, slots: Vec<Memory>, cards: &[Option<Card>], named: Option<&Registration>) -> Result<Fabric> {
     let is_named = |name: &str| named.is_some_and(|named| named.name == name);
     let mut transports = Vec::new();
     for (transport, found) in REGISTRY.iter().zip(&survey.transports) {
         match found {
-            Ok(_) if stations.iter().any(|&device| transport.reach.suits(device)) => {
-                transports.push(transport.describe())
-            }
+            Ok(_) if slots.iter().any(|&device| transport.reach.suits(device)) => transports.push(transport.describe()),
             Err(lack) if is_named(transport.name) => {
                 refuse!(Device, "transport {} is not available: {lack}", transport.name)
             }
@@ -201,12 +194,12 @@ fn fabric(
     }
     transports.sort_by_key(|transport| !is_named(&transport.name));
 
-    let stations = stations.into_iter().map(|device| Station { node: 0, host: 0, device }).collect();
-    let mut fabric = Fabric { transports, stations, gaps: Default::default() };
+    let slots = slots.into_iter().map(|device| DeviceSlot { node: 0, host: 0, device }).collect();
+    let mut fabric = Fabric { transports, device_slots: slots, gaps: Default::default() };
     if let Ok(id @ TransportId(place)) = fabric.named(PEER_TO_PEER) {
         // One card has no link to spare.
         fabric.transports[usize::from(place)].relayed = distinct(cards.iter()).len() > 1;
-        let gpus = || cards.iter().enumerate().filter_map(|(station, card)| Some((station, card.as_ref()?)));
+        let gpus = || cards.iter().enumerate().filter_map(|(slot, card)| Some((slot, card.as_ref()?)));
         for ((from, source), (to, reader)) in gpus().flat_map(|source| gpus().map(move |reader| (source, reader))) {
             if !reader.can_read(source) {
                 if is_named(PEER_TO_PEER) {

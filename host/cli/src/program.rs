@@ -44,7 +44,7 @@ pub fn main() -> u8 {
         Command::Build(arguments) => commands::build(arguments, json),
         Command::Bench { bench, page, cluster } => {
             let own =
-                Own { hardware: &bench.hardware, inputs: &[], patience: Default::default(), timeout: bench.timeout };
+                Own { hardware: &bench.hardware, inputs: &[], timeouts: Default::default(), timeout: bench.timeout };
             let lead = || report::of_bench(page.report, || commands::bench(&bench, json));
             cluster::enter(&cluster, &own).and_then(|followed| followed.map_or_else(lead, Ok))
         }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdt_core::coordinator::{Ending, Patience};
+use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::limits::{Limit, Limits};
 use rdt_sandbox::{Environment, Workload};
 use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
@@ -23,7 +23,8 @@ pub struct Rerun {
     workers: Option<u32>,
     nodes: Option<u32>,
     memory: Option<u64>,
-    patience: (Duration, Duration),
+    #[serde(rename = "patience")]
+    timeouts: (Duration, Duration),
     max_steps: u64,
     #[serde(default)]
     spared: Vec<u32>,
@@ -52,7 +53,7 @@ impl Rerun {
             workers: plan.workers,
             nodes: Some(plan.nodes),
             memory: plan.memory,
-            patience: (plan.patience.stall, plan.patience.fence),
+            timeouts: (plan.timeouts.stall, plan.timeouts.fence),
             spared: plan.spared.clone(),
             fail_fast: plan.fail_fast,
             max_steps: plan.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
@@ -82,7 +83,7 @@ impl Rerun {
                 .collect(),
             spared: self.spared,
             limits,
-            patience: Patience { stall: self.patience.0, fence: self.patience.1 },
+            timeouts: Timeouts { stall: self.timeouts.0, fence: self.timeouts.1 },
             max_steps: Some(self.max_steps),
             fail_fast: self.fail_fast,
         };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use rdt_core::coordinator::{Ending, Patience};
+use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::work::Memory;
 use rdt_transport::{REGISTRY, Registration};
 use serde::Serialize;
@@ -95,9 +95,9 @@ fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut 
     };
     let machine = Machine::of(&survey, devices, transport, None);
     // Some checks freeze a worker, and must not be rescued by its fencing.
-    let patience = Patience { stall: PATIENCE, fence: PATIENCE };
+    let timeouts = Timeouts { stall: PATIENCE, fence: PATIENCE };
     let arguments = Vec::from_iter(drill.then(|| "--drill".into()));
-    let request = Request { timeout: Some(PATIENCE), patience, drill, arguments, ..Request::default() };
+    let request = Request { timeout: Some(PATIENCE), timeouts, drill, arguments, ..Request::default() };
     let failure = match machine.and_then(|machine| launch(&Source::Bundled(&SELF_TEST), &machine, request, true)) {
         Ok(record) => {
             for (name, result) in document::results(&record.tally) {

@@ -51,7 +51,7 @@ pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) 
         faults: simulator.faults.on(nodes),
         spared: simulator.spare,
         limits: stage.limits,
-        patience: request.patience,
+        timeouts: request.timeouts,
         max_steps: simulator.max_steps,
         fail_fast: simulator.fail_fast,
     }

@@ -42,7 +42,7 @@ pub enum Crossing {
     /// It joins only the workers of one host.
     None,
     /// The receiver puts the bytes in place, so it can stop them by itself.
-    Drawn,
+    Pulled,
     /// The source may write the receiver's memory, so only its end proves that no more will come (rule 4).
     Pushed,
 }
@@ -60,7 +60,7 @@ pub struct TransportInfo {
 
 /// A card, or the CPU of a node.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Station {
+pub struct DeviceSlot {
     pub node: u32,
     /// The first of the nodes that are on its machine, and can pass each other memory.
     pub host: u32,
@@ -72,8 +72,8 @@ pub struct Fabric {
     /// The preferred first. One of them joins any two ends.
     pub transports: Vec<TransportInfo>,
     /// Workers take these in turn. The first of each node come first, in the nodes' order.
-    pub stations: Vec<Station>,
-    /// A transport, and a source's and a receiver's station that both have it and that it does not join.
+    pub device_slots: Vec<DeviceSlot>,
+    /// A transport, and a source's and a receiver's device slot that both have it and that it does not join.
     pub gaps: BTreeSet<(TransportId, usize, usize)>,
 }
 
@@ -82,28 +82,28 @@ pub type End = (WorkerId, Memory);
 
 impl Fabric {
     /// The driver counts as being at the first.
-    pub fn station(&self, worker: WorkerId) -> usize {
-        worker.index().unwrap_or(0) as usize % self.stations.len()
+    pub fn device_slot(&self, worker: WorkerId) -> usize {
+        worker.index().unwrap_or(0) as usize % self.device_slots.len()
     }
 
     pub fn device(&self, worker: WorkerId) -> Memory {
-        self.stations[self.station(worker)].device
+        self.device_slots[self.device_slot(worker)].device
     }
 
     pub fn node(&self, worker: WorkerId) -> u32 {
-        self.stations[self.station(worker)].node
+        self.device_slots[self.device_slot(worker)].node
     }
 
     pub fn host(&self, worker: WorkerId) -> u32 {
-        self.stations[self.station(worker)].host
+        self.device_slots[self.device_slot(worker)].host
     }
 
     pub fn spans_hosts(&self) -> bool {
-        self.stations.iter().any(|station| station.host != 0)
+        self.device_slots.iter().any(|slot| slot.host != 0)
     }
 
     pub fn nodes(&self) -> u32 {
-        self.stations.iter().map(|station| station.node + 1).max().unwrap_or(1)
+        self.device_slots.iter().map(|slot| slot.node + 1).max().unwrap_or(1)
     }
 
     pub fn transport(&self, id: TransportId) -> &TransportInfo {
@@ -150,13 +150,13 @@ impl Fabric {
     }
 
     pub fn joining(&self, from: End, to: End) -> impl Iterator<Item = TransportId> {
-        let stations = (self.station(from.0), self.station(to.0));
-        let near = self.stations[stations.0].host == self.stations[stations.1].host;
+        let slots = (self.device_slot(from.0), self.device_slot(to.0));
+        let near = self.device_slots[slots.0].host == self.device_slots[slots.1].host;
         let joins = move |&id: &TransportId| {
             let TransportInfo { reach, crossing, .. } = *self.transport(id);
             reach.joins(from.1, to.1)
                 && (near || crossing != Crossing::None)
-                && !self.gaps.contains(&(id, stations.0, stations.1))
+                && !self.gaps.contains(&(id, slots.0, slots.1))
         };
         self.ids().filter(joins)
     }

@@ -49,9 +49,9 @@ impl fmt::Display for WorkerId {
 
 /// Makes ids that are unique in the run without asking anyone: the process's number above a counter.
 #[derive(Debug)]
-pub(crate) struct Mint(u64);
+pub(crate) struct IdSource(u64);
 
-impl Mint {
+impl IdSource {
     const COUNTER_BITS: u32 = 48;
 
     pub fn new(worker: WorkerId) -> Self {

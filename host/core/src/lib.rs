@@ -11,6 +11,7 @@
 
 extern crate alloc;
 
+pub mod actor_state;
 pub mod coordinator;
 pub mod error;
 pub mod fabric;
@@ -22,7 +23,6 @@ pub mod order;
 pub mod path;
 pub mod pattern;
 pub mod peer;
-pub mod stance;
 pub mod tensor;
 pub mod trace;
 pub mod work;

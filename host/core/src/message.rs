@@ -11,12 +11,12 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::Finding;
+use crate::actor_state::ActorState;
 use crate::id::{ActorId, ObjectId, WorkId, WorkerId};
 use crate::order::Clock;
 use crate::path::Path;
-use crate::stance::Stance;
 use crate::tensor::Layout;
-use crate::work::{Memory, Passage, TransportId};
+use crate::work::{Memory, Transfer, TransportId};
 use crate::{Error, Kind, Result};
 
 /// An actor's address.
@@ -70,7 +70,7 @@ pub struct Death {
 
 /// What a worker is told of a ref along with its grant, so that it can fetch without asking.
 #[derive(Debug, Serialize, Deserialize)]
-pub enum Standing {
+pub enum RefStatus {
     /// An `Answer` will follow.
     Pending,
     Known(Outcome),
@@ -226,7 +226,7 @@ pub enum Notice {
 
 /// One actor's sends to another and receives from it, in that order, at the end of a run.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Ends {
+pub struct ChannelCounts {
     pub actor: ActorId,
     pub peer: ActorId,
     pub counts: [u64; 2],
@@ -249,7 +249,7 @@ pub enum Report {
         amount: f64,
     },
     Finding(Finding),
-    Ends(Vec<Ends>),
+    ChannelCounts(Vec<ChannelCounts>),
     Warning {
         kind: String,
         message: String,
@@ -263,7 +263,7 @@ pub enum Report {
 
 /// What a transfer is to bring: these views of an object or, with none, all of it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Wish {
+pub struct ObjectRequest {
     pub object: ObjectId,
     pub part: Vec<(Memory, Layout)>,
 }
@@ -280,7 +280,7 @@ pub struct Replica {
 
 /// What the driver asks of a run's workers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Crew {
+pub struct WorkerSpec {
     pub workers: u32,
     /// Of each worker.
     pub slots: u32,
@@ -288,7 +288,7 @@ pub struct Crew {
 
 /// How a new actor gets its name.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Birth {
+pub enum Naming {
     /// The name was made up, and only shows in messages.
     Nameless,
     Named,
@@ -317,11 +317,11 @@ pub enum Command {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToCoordinator {
-    StartWorkers(Crew),
+    StartWorkers(WorkerSpec),
     /// The sender will make this object, and holds one grant of it.
     Promise(ObjectId),
     Made(ObjectId, Outcome),
-    Spawn(Call, Birth),
+    Spawn(Call, Naming),
     Call(Call),
     /// The sender holds one grant of `result` from the start.
     Command {
@@ -344,12 +344,12 @@ pub enum ToCoordinator {
     HeardOf(Death),
     /// A dead actor's device work has ended.
     Drained(ActorId),
-    /// The sender's targets are ready for a two-sided transfer from the passage's peer.
-    Transfer(ObjectId, Passage),
+    /// The sender's targets are ready for a two-sided transfer from the transfer's peer.
+    Transfer(ObjectId, Transfer),
     /// The sender's targets are ready for a large transfer, and it wants a source.
-    Seek(WorkId, Wish),
+    RequestSource(WorkId, ObjectRequest),
     /// That transfer has ended.
-    Sought(WorkId, Option<Arc<Replica>>),
+    TransferEnded(WorkId, Option<Arc<Replica>>),
     /// Wants to be told where `peer` is, and when it dies.
     Connect {
         actor: ActorId,
@@ -375,15 +375,15 @@ pub enum ToCoordinator {
     /// Answers `Revoke`: this worker reads the object no more.
     Revoked(ObjectId),
     /// The sender's pool is full. It wants every free that is under way to reach it.
-    Squeeze,
-    /// Answers `Settle`.
-    Settled(WorkerId),
+    Reclaim,
+    /// Answers `Flush`.
+    Flushed(WorkerId),
     Notice(Notice),
     Report(Report),
     /// The driver has returned.
     Finished(Result<()>),
     /// Answers a `Stop` that asks to explain.
-    Stances(Vec<Stance>),
+    ActorStates(Vec<ActorState>),
     /// Answers `Stop`, with the bytes that are still allocated.
     Stopped {
         held_bytes: u64,
@@ -393,8 +393,8 @@ pub enum ToCoordinator {
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
 pub enum ToWorker {
-    /// Grants each ref in `needs`, then each in `passes`, with one standing for each.
-    Call(Call, Vec<Standing>),
+    /// Grants each ref in `needs`, then each in `passes`, with one status for each.
+    Call(Call, Vec<RefStatus>),
     /// With `freed`, the outcome is only for the fetches that a `Revoke` is still waiting for.
     Answer {
         object: ObjectId,
@@ -404,15 +404,15 @@ pub enum ToWorker {
     /// The object was freed: give later fetches this error.
     Revoke(ObjectId, Error),
     /// Queue the sending half of a two-sided transfer of this object of yours.
-    Send(ObjectId, Passage),
+    Send(ObjectId, Transfer),
     /// Queue the receiving half of the transfer that you asked for.
     Receive(WorkId),
-    /// Answers `Seek`, with `None` for the maker.
+    /// Answers `RequestSource`, with `None` for the maker.
     Source(WorkId, Option<Arc<Replica>>),
     /// Others wait, so offer a replica when this transfer ends.
-    Keep(WorkId),
+    KeepReplica(WorkId),
     /// Nobody can read this replica of yours any more.
-    Relieve(WorkId),
+    DropReplica(WorkId),
     /// Cancel the call that makes this object. With `force`, the cause is that of its actor's death.
     Cancel {
         actor: ActorId,
@@ -426,7 +426,7 @@ pub enum ToWorker {
     /// Answers `Cached`: nobody can fetch the object any more.
     Evict(ObjectId),
     /// Open a link to this worker.
-    Meet(WorkerId),
+    OpenLink(WorkerId),
     /// Answers `Connect`, and comes again when the peer dies.
     Route {
         actor: ActorId,
@@ -436,9 +436,9 @@ pub enum ToWorker {
     /// Nobody can read this object of yours any more.
     Discard(ObjectId),
     /// Finish the transfers under way and release what they held, for the sake of this worker's full pool.
-    Settle(WorkerId),
-    /// Answers `Squeeze`.
-    Squeezed,
+    Flush(WorkerId),
+    /// Answers `Reclaim`.
+    Reclaimed,
     /// A worker's process is gone for certain.
     Lost(WorkerId, Error),
     /// A worker's node is out of the run. Nothing more of it will be heard, but its process may live.

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, ObjectId, StreamKey};
 use crate::message::{Address, Death};
-use crate::order::{Act, Clock};
+use crate::order::{Clock, Operation};
 use crate::tensor::Layout;
 use crate::work::Memory;
 use crate::{Error, Result};
@@ -35,11 +35,11 @@ pub struct Envelope {
 
 /// A one-sided use of exposed memory.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Access {
+pub struct RemoteAccess {
     pub owner: ActorId,
     pub key: u64,
     pub offset: u64,
-    pub act: Act,
+    pub act: Operation,
     pub clock: Clock,
     /// The view at the asking end. For a read, only its shape and kind of memory matter.
     pub view: Loan,
@@ -52,7 +52,7 @@ pub struct Access {
 pub enum Refusal {
     Failed(Error),
     /// The receive that the send met, with its view in words and its size. The sender reports the finding.
-    Mismatch(Box<(Act, String, u64)>),
+    Mismatch(Box<(Operation, String, u64)>),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -61,8 +61,8 @@ pub enum ToPeer {
     Offer(Envelope, Result<Loan>, Clock),
     /// The sender has died. Return its offer, unless the bytes are moving.
     Withdraw(Envelope, Error),
-    Access(Box<Access>),
-    /// Answers the `Access` of a read.
+    RemoteAccess(Box<RemoteAccess>),
+    /// Answers the `RemoteAccess` of a read.
     Lend(StreamKey, Result<Loan>),
     Return {
         loan: ObjectId,

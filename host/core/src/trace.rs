@@ -5,7 +5,7 @@ use core::ops::Range;
 
 use crate::Error;
 use crate::id::{ActorId, ObjectId, OpId, WorkId, WorkerId};
-use crate::order::Act;
+use crate::order::Operation;
 use crate::tensor::Layout;
 use crate::work::Memory;
 
@@ -52,7 +52,7 @@ pub enum Note {
     },
     /// A guest asks for an operation of the manual level, perhaps with a peer.
     Acted {
-        act: Act,
+        act: Operation,
         peer: Option<ActorId>,
     },
     /// This work is to move the bytes of a manual transfer into the actor's memory.
@@ -115,7 +115,7 @@ probes! {
     CancelledCallMadeTensors "cancelled-call-made-tensors",
     DeathWithWorkQueued "death-with-work-queued",
     SlotAwaited "slot-awaited",
-    PoolSqueezed "pool-squeezed",
+    PoolReclaimed "pool-squeezed",
     PoolFull "pool-full",
     GrowthFailed "growth-failed",
     FreeFailed "free-failed",
@@ -125,7 +125,7 @@ probes! {
     StalledWorkerResumed "stalled-worker-resumed",
     WorkerFenced "worker-fenced",
     WorkerRestarted "worker-restarted",
-    LossDuringSqueeze "loss-during-squeeze",
+    LossDuringReclaim "loss-during-squeeze",
     LossDuringShutdown "loss-during-shutdown",
     Relayed "relayed",
     RelayFailed "relay-failed",

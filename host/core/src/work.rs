@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, StreamKey, WorkId, WorkerId};
 use crate::pattern::Pattern;
-use crate::tensor::{Layout, Walk};
+use crate::tensor::{CopyPlan, Layout};
 
 /// A kind of memory. A worker has one pool of each kind that it offers, and addresses are offsets into a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -77,7 +77,7 @@ impl StreamId {
 pub struct Region {
     pub memory: Memory,
     /// Leads from the pool to the view's logical bytes, packed from 0.
-    pub gather: Walk,
+    pub gather: CopyPlan,
 }
 
 /// A position in a file that the guest was given.
@@ -92,16 +92,16 @@ pub struct FileSpan {
 
 /// One end's view of a transfer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Passage {
+pub struct Transfer {
     /// The receiver's work, which names the transfer at both ends.
-    pub transfer: WorkId,
+    pub id: WorkId,
     pub peer: WorkerId,
     pub transport: TransportId,
     /// The source's kind of memory, and the receiver's.
     pub from: Memory,
     pub to: Memory,
     /// From the source's pool to the receiver's.
-    pub walks: Vec<Walk>,
+    pub copy_plans: Vec<CopyPlan>,
 }
 
 /// Pool memory comes in slabs that are multiples of this size.
@@ -127,17 +127,17 @@ pub enum Work {
     Load(Region, FileSpan),
     Save(Region, FileSpan),
     /// A copy within one pool.
-    Copy(Memory, Vec<Walk>),
+    Copy(Memory, Vec<CopyPlan>),
     /// A copy between pools of different kinds.
     Cross {
         from: Region,
         to: Region,
     },
     /// A one-sided read of a worker's pool, which may be this worker's own. It ends when every byte has landed.
-    Pull(Passage),
+    Pull(Transfer),
     /// Half of a two-sided transfer. It may wait until the peer has come to the other half. An empty one does not.
-    Send(Passage),
-    Receive(Passage),
+    Send(Transfer),
+    Receive(Transfer),
     /// Gives back all that a transport holds of a lost worker.
     Unmap {
         peer: WorkerId,
@@ -157,15 +157,15 @@ pub enum Output {
     Bytes(Vec<u8>),
 }
 
-impl Passage {
+impl Transfer {
     pub fn bytes(&self) -> u64 {
-        self.walks.iter().map(Walk::bytes).sum()
+        self.copy_plans.iter().map(CopyPlan::bytes).sum()
     }
 }
 
 impl Region {
     pub fn of(memory: Memory, layout: &Layout) -> Self {
-        Self { memory, gather: Walk::gather(layout) }
+        Self { memory, gather: CopyPlan::gather(layout) }
     }
 }
 
@@ -173,7 +173,7 @@ impl Work {
     /// Within one worker.
     pub(crate) fn copy(from: (Memory, &Layout), to: (Memory, &Layout)) -> Self {
         if from.0 == to.0 {
-            Self::Copy(from.0, alloc::vec![Walk::between(from.1, to.1)])
+            Self::Copy(from.0, alloc::vec![CopyPlan::between(from.1, to.1)])
         } else {
             Self::Cross { from: Region::of(from.0, from.1), to: Region::of(to.0, to.1) }
         }

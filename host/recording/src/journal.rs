@@ -3,7 +3,7 @@
 use rdt_core::fabric::Fabric;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
 use rdt_core::message::Address;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{StreamId, Work};
 
 use crate::entry::{Body, Tag, push};
@@ -96,7 +96,7 @@ impl Journal {
     }
 
     pub fn begin_work(&mut self, time: u64, at: (WorkerId, StreamId), id: WorkId, work: &Work, fabric: &Fabric) {
-        let moved = |walks: &[Walk]| walks.iter().map(Walk::bytes).sum();
+        let moved = |copy_plans: &[CopyPlan]| copy_plans.iter().map(CopyPlan::bytes).sum();
         let (name, bytes) = match work {
             Work::Grow { to, .. } => ("grow", *to),
             Work::Zero(region) => ("zero", region.gather.bytes()),
@@ -107,11 +107,11 @@ impl Journal {
             Work::Write(region, _) => ("write", region.gather.bytes()),
             Work::Load(region, _) => ("load", region.gather.bytes()),
             Work::Save(region, _) => ("save", region.gather.bytes()),
-            Work::Copy(_, walks) => ("copy", moved(walks)),
+            Work::Copy(_, copy_plans) => ("copy", moved(copy_plans)),
             Work::Cross { to, .. } => ("copy", to.gather.bytes()),
-            Work::Pull(passage) => ("pull", passage.bytes()),
-            Work::Send(passage) => ("send", passage.bytes()),
-            Work::Receive(passage) => ("receive", passage.bytes()),
+            Work::Pull(transfer) => ("pull", transfer.bytes()),
+            Work::Send(transfer) => ("send", transfer.bytes()),
+            Work::Receive(transfer) => ("receive", transfer.bytes()),
             Work::Unmap { .. } => ("unmap", 0),
             Work::Busy { .. } => ("compute", 0),
         };

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Action, Coordinator, Ending, Tally};
 use rdt_core::id::WorkerId;
-use rdt_core::message::{Crew, Notice, ToCoordinator};
+use rdt_core::message::{Notice, ToCoordinator, WorkerSpec};
 use rdt_core::worker::Config;
 use rdt_core::{Error, Result};
 use rustix::process::Signal;
@@ -33,7 +33,7 @@ pub fn run(
     listener: &Listener<'_>,
     show: &mut dyn FnMut(Notice),
 ) -> Result<(Ending, Tally)> {
-    let Plan { workload, environment, hardware, journal, workers, limits, timeout, patience, worker_command } = plan;
+    let Plan { workload, environment, hardware, journal, workers, limits, timeout, timeouts, worker_command } = plan;
     let config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
     let (minutes, network) = (Minutes::since(journal, Duration::ZERO), leader.as_mut().map(|it| it.network()));
     let driver = Node::new(config, workload.clone(), environment.clone(), minutes, None).map_err(environment_failed)?;
@@ -47,12 +47,12 @@ pub fn run(
     let mut run = Run {
         timeout,
         deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
-        coordinator: Coordinator::new(patience, limits, false),
-        watch: Watch::new(patience),
+        coordinator: Coordinator::new(timeouts, limits, false),
+        watch: Watch::new(timeouts),
         driver,
         processes,
         leader,
-        crew: None,
+        spec: None,
         linger: Linger::No,
         grace_begun: false,
         killed: false,
@@ -70,7 +70,7 @@ struct Run<'a> {
     driver: Node,
     processes: Processes,
     leader: Option<&'a mut Leader>,
-    crew: Option<Crew>,
+    spec: Option<WorkerSpec>,
     watch: Watch,
     linger: Linger,
     /// The end of `--timeout` and, once the run is stopping, of the grace.
@@ -137,7 +137,7 @@ impl Run<'_> {
             tracing::trace!(?action);
             any = true;
             match action {
-                Action::Start(worker, crew) => self.start(worker, crew),
+                Action::Start(worker, spec) => self.start(worker, spec),
                 Action::Send(WorkerId::DRIVER, message) => self.driver.receive(message),
                 Action::Send(worker, message) if self.processes.answers_for(worker, &message) => {
                     self.watch.heard(worker);
@@ -170,13 +170,13 @@ impl Run<'_> {
         any
     }
 
-    fn start(&mut self, worker: WorkerId, crew: Crew) {
-        (self.crew, self.linger) = (Some(crew), self.processes.outfit.linger(WorkerId::DRIVER, crew));
+    fn start(&mut self, worker: WorkerId, spec: WorkerSpec) {
+        (self.spec, self.linger) = (Some(spec), self.processes.outfit.linger(WorkerId::DRIVER, spec));
         self.watch.add(worker);
         let node = self.processes.outfit.hardware.fabric.node(worker);
         if let Some(leader) = self.leader_of(worker) {
-            leader.start(node, worker, crew);
-        } else if let Err(error) = self.processes.start(worker, crew) {
+            leader.start(node, worker, spec);
+        } else if let Err(error) = self.processes.start(worker, spec) {
             self.not_started(worker, error);
         }
     }
@@ -189,7 +189,7 @@ impl Run<'_> {
     fn ended(&mut self, worker: WorkerId, cause: &str) {
         self.watch.remove(worker);
         if self.coordinator.is_running() {
-            self.driver.chart_loss(worker);
+            self.driver.trace_loss(worker);
         }
         self.coordinator.handle_loss(worker, cause);
     }
@@ -211,9 +211,9 @@ impl Run<'_> {
                 News::Ended(worker, cause) => self.ended(worker, &cause),
                 News::NodeLost(node, cause) => {
                     let (fabric, workers) =
-                        (&self.processes.outfit.hardware.fabric, self.crew.map_or(0, |it| it.workers));
+                        (&self.processes.outfit.hardware.fabric, self.spec.map_or(0, |it| it.workers));
                     for worker in self.watch.remove_all(|worker| fabric.node(worker) == node) {
-                        self.coordinator.is_running().then(|| self.driver.chart_loss(worker));
+                        self.coordinator.is_running().then(|| self.driver.trace_loss(worker));
                     }
                     let indices = (0..workers).filter(|&index| fabric.node(WorkerId::new(index)) == node);
                     self.coordinator.handle_node_loss(indices, &cause);

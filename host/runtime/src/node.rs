@@ -19,7 +19,7 @@ use crate::bell::Linger;
 use crate::ticker::Ticker;
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
-const LULL: Duration = Duration::from_millis(10);
+const IDLE_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// Where a worker's messages go.
 pub(crate) trait Post {
@@ -67,10 +67,10 @@ pub(crate) struct Node {
     engine: Option<Engine>,
     ticker: Ticker,
     /// Something has happened since the last rest.
-    stirred: bool,
+    dirty: bool,
     /// A guest has had a whole tick since the journal was last handed in.
     preempted: bool,
-    lull: Option<Instant>,
+    idle_timeout: Option<Instant>,
     pub exited: bool,
 }
 
@@ -86,27 +86,27 @@ impl Node {
         let journal = (minutes.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(minutes.wanted))));
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
-        host.chart(|journal, _| journal.process(id));
+        host.trace(|journal, _| journal.process(id));
         let ticker = Ticker::start(workload.clone())?;
         let guests = Guests::new(host.clone(), workload);
-        Ok(Self { guests, host, engine, ticker, stirred: true, preempted: false, lull: None, exited: false })
+        Ok(Self { guests, host, engine, ticker, dirty: true, preempted: false, idle_timeout: None, exited: false })
     }
 
     pub fn core(&self) -> MutexGuard<'_, Worker> {
         self.host.worker.lock()
     }
 
-    pub fn chart_loss(&self, worker: WorkerId) {
-        self.host.chart(|journal, now| journal.loss(now, worker));
+    pub fn trace_loss(&self, worker: WorkerId) {
+        self.host.trace(|journal, now| journal.loss(now, worker));
     }
 
     pub fn receive(&mut self, message: ToWorker) {
-        self.stirred |= !matches!(message, ToWorker::Ping);
+        self.dirty |= !matches!(message, ToWorker::Ping);
         self.core().handle_message(message);
     }
 
     pub fn hear(&mut self, peer: WorkerId, message: ToPeer) {
-        self.stirred = true;
+        self.dirty = true;
         self.core().handle_peer_message(peer, message);
     }
 
@@ -119,26 +119,26 @@ impl Node {
             let action = self.core().poll_action();
             match (action, &mut self.engine) {
                 (Some(Action::Send(message)), _) => {
-                    hand_in(&self.host, post, |_| true);
+                    flush_journal(&self.host, post, |_| true);
                     post.send(message);
                 }
-                (Some(Action::Meet(peer)), _) => post.meet(peer),
-                (Some(Action::Tell(peer, message)), _) => post.tell(peer, &message),
-                (Some(Action::Part(peer)), _) => post.part(peer),
+                (Some(Action::OpenLink(peer)), _) => post.meet(peer),
+                (Some(Action::SendToPeer(peer, message)), _) => post.tell(peer, &message),
+                (Some(Action::CloseLink(peer)), _) => post.part(peer),
                 (Some(Action::Enter(actor, call)), _) => self.guests.enter(actor, call),
                 (Some(Action::Wake(actor)), _) => self.guests.wake(actor),
-                (Some(Action::Dismiss(actor)), _) => self.guests.dismiss(actor),
+                (Some(Action::Destroy(actor)), _) => self.guests.dismiss(actor),
                 (Some(Action::Close(stream)), engine) => engine.iter_mut().for_each(|engine| engine.close(stream)),
                 (Some(Action::Abort(id)), engine) => engine.iter().for_each(|engine| engine.abort(id)),
-                (Some(Action::Hurry), engine) => engine.iter().for_each(Engine::hurry),
+                (Some(Action::SkipBusyTime), engine) => engine.iter().for_each(Engine::skip_busy_time),
                 (Some(Action::Note(_)), _) => {}
                 (Some(Action::Exit), _) => self.exited = true,
                 (Some(Action::Submit(stream, id, work)), engine) => {
-                    self.host.chart_work(stream, id, &work);
+                    self.host.trace_work(stream, id, &work);
                     engine.as_mut().expect("only a worker with pools has work").submit(stream, id, work);
                 }
                 (Some(Action::SubmitBehind { leader, stream, id, work }), engine) => {
-                    self.host.chart_work(stream, id, &work);
+                    self.host.trace_work(stream, id, &work);
                     engine.as_mut().expect("only a worker with pools has work").submit_behind(leader, stream, id, work);
                 }
                 (None, engine) => match engine.as_mut().and_then(Engine::poll) {
@@ -147,11 +147,15 @@ impl Node {
                     }
                     Some(News::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
                     Some(News::Ended(id, result)) => {
-                        self.stirred = true;
-                        self.host.chart(|journal, now| journal.finish(now, id.0, result.is_ok()));
+                        self.dirty = true;
+                        self.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
                         self.host.worker.lock().handle_completion(id, result);
                     }
-                    None => return hand_in(&self.host, post, |it| std::mem::take(&mut self.preempted) || it.is_full()),
+                    None => {
+                        return flush_journal(&self.host, post, |it| {
+                            std::mem::take(&mut self.preempted) || it.is_full()
+                        });
+                    }
                 },
             }
         }
@@ -160,7 +164,7 @@ impl Node {
     /// Runs a guest for at most one tick. Returns false if none could run.
     pub fn run_guest(&mut self) -> bool {
         let Some(actor) = self.guests.next_runnable() else { return false };
-        self.stirred = true;
+        self.dirty = true;
         self.ticker.during(|| self.preempted |= self.guests.run(actor));
         true
     }
@@ -178,20 +182,20 @@ impl Node {
     /// Calls `sleep` with the longest that the process may sleep.
     pub fn rest(&mut self, sleep: impl FnOnce(Option<Duration>)) {
         let now = Instant::now();
-        if std::mem::take(&mut self.stirred) {
-            self.lull = Some(now + LULL);
+        if std::mem::take(&mut self.dirty) {
+            self.idle_timeout = Some(now + IDLE_TIMEOUT);
         }
-        if self.lull.take_if(|lull| *lull <= now).is_some() {
-            return self.core().handle_lull();
+        if self.idle_timeout.take_if(|idle_timeout| *idle_timeout <= now).is_some() {
+            return self.core().handle_idle_timeout();
         }
         let timer = self.core().next_deadline().map(|at| Duration::from_nanos(at.saturating_sub((self.host.clock)())));
-        sleep(timer.into_iter().chain(self.lull.map(|lull| lull - now)).min());
+        sleep(timer.into_iter().chain(self.idle_timeout.map(|idle_timeout| idle_timeout - now)).min());
     }
 }
 
 /// A journal goes ahead of each message, so that a recording has the steps behind all that the coordinator has heard.
-fn hand_in(host: &Host, post: &mut impl Post, is_due: impl FnOnce(&Journal) -> bool) {
-    host.chart_memory();
+fn flush_journal(host: &Host, post: &mut impl Post, is_due: impl FnOnce(&Journal) -> bool) {
+    host.trace_memory();
     let entries = host.journal.as_deref().map(Mutex::lock).filter(|it| is_due(it)).and_then(|mut it| it.take());
     entries.into_iter().for_each(|entries| post.send(ToCoordinator::Notice(Notice::Journal(entries.into()))));
 }

@@ -4,7 +4,7 @@ use std::ffi::OsString;
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdt_core::coordinator::Patience;
+use rdt_core::coordinator::Timeouts;
 use rdt_core::fabric::Fabric;
 use rdt_core::id::WorkerId;
 use rdt_core::limits::{Limits, Queues};
@@ -25,7 +25,7 @@ pub struct Plan {
     pub workers: Option<u32>,
     pub limits: Limits,
     pub timeout: Option<Duration>,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     /// The program and arguments that lead to [`serve`](crate::serve) in this same binary.
     pub worker_command: Vec<OsString>,
 }
@@ -35,15 +35,15 @@ pub struct Plan {
 pub struct Hardware {
     /// Its transports are from the registry.
     pub fabric: Arc<Fabric>,
-    /// The pools of a worker at each of the fabric's stations, the device's own first.
+    /// The pools of a worker at each of the fabric's device slots, the device's own first.
     pub pools: Vec<Vec<Pool>>,
-    /// The surroundings of each station.
+    /// The surroundings of each device slot.
     pub sites: Arc<Vec<Site>>,
 }
 
 impl Hardware {
     pub(crate) fn pools(&self, worker: WorkerId) -> &[Pool] {
-        worker.index().map_or(&[], |_| &self.pools[self.fabric.station(worker)])
+        worker.index().map_or(&[], |_| &self.pools[self.fabric.device_slot(worker)])
     }
 
     pub(crate) fn placement(&self, workers: u32) -> Placement {
@@ -57,7 +57,7 @@ impl Hardware {
     pub(crate) fn config(&self, id: WorkerId, limits: Limits) -> Config {
         Config {
             id,
-            crew: None,
+            spec: None,
             fixed_workers: None,
             pools: self.pools(id).iter().map(|pool| (pool.memory, pool.limit)).collect(),
             fabric: self.fabric.clone(),

@@ -10,7 +10,7 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 use rdt_core::id::WorkerId;
-use rdt_core::message::{Crew, ToWorker};
+use rdt_core::message::{ToWorker, WorkerSpec};
 use rdt_core::{Error, Kind, Result};
 use rdt_sandbox::Workload;
 use rdt_transport::cuda::nccl;
@@ -63,9 +63,9 @@ impl Processes {
     }
 
     /// Starts a worker. The calling thread must outlive it, because that thread's end kills it.
-    pub fn start(&mut self, id: WorkerId, crew: Crew) -> Result<()> {
+    pub fn start(&mut self, id: WorkerId, spec: WorkerSpec) -> Result<()> {
         let compiled = self.compiled.iter().map(AsRawFd::as_raw_fd).collect();
-        self.spawn(&Briefing { id, crew, compiled, outfit: self.outfit.clone() }).map_err(environment_failed)
+        self.spawn(&Briefing { id, spec, compiled, outfit: self.outfit.clone() }).map_err(environment_failed)
     }
 
     fn spawn(&mut self, briefing: &Briefing) -> io::Result<()> {
@@ -73,8 +73,8 @@ impl Processes {
         let mut link = self.mesh.link(briefing.id.serial())?;
         link.send(briefing);
         link.flush();
-        let Briefing { id, crew, outfit: Outfit { hardware, network, .. }, .. } = briefing;
-        let placement = hardware.placement(crew.workers);
+        let Briefing { id, spec, outfit: Outfit { hardware, network, .. }, .. } = briefing;
+        let placement = hardware.placement(spec.workers);
         let nccl = nccl::Environment::of(*id, &placement, network.as_ref())?;
         let visible_cards = placement.gpu(*id).and_then(|gpu| gpu.visible.as_ref());
         let child = Command::new(&self.command[0])

@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use rdt_core::coordinator::{Coordinator, Patience};
+use rdt_core::coordinator::{Coordinator, Timeouts};
 use rdt_core::id::WorkerId;
 
 const TICKS_TO_STALL: u32 = 10;
@@ -31,8 +31,8 @@ pub(crate) struct Watch {
 }
 
 impl Watch {
-    pub fn new(patience: Patience) -> Self {
-        let tick = (patience.stall.min(patience.fence) / TICKS_TO_STALL).clamp(SHORTEST_TICK, STARTUP);
+    pub fn new(timeouts: Timeouts) -> Self {
+        let tick = (timeouts.stall.min(timeouts.fence) / TICKS_TO_STALL).clamp(SHORTEST_TICK, STARTUP);
         Self { tick, next_tick: Instant::now() + tick, pulses: BTreeMap::new() }
     }
 

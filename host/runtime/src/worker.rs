@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use rdt_core::id::WorkerId;
 use rdt_core::limits::Limits;
-use rdt_core::message::{Crew, ToCoordinator};
+use rdt_core::message::{ToCoordinator, WorkerSpec};
 use rdt_core::peer::ToPeer;
 use rdt_core::worker::Config;
 use rdt_core::{Kind, Result};
@@ -47,10 +47,10 @@ pub(crate) struct Outfit {
 
 impl Outfit {
     /// How the process of this worker, or the driver's, waits for its next message.
-    pub fn linger(&self, own: WorkerId, crew: Crew) -> Linger {
+    pub fn linger(&self, own: WorkerId, spec: WorkerSpec) -> Linger {
         let fabric = &self.hardware.fabric;
         let on_gpus = self.hardware.sites.iter().all(|site| site.gpu.is_some());
-        let neighbours = (0..crew.workers).filter(|&index| fabric.host(WorkerId::new(index)) == fabric.host(own));
+        let neighbours = (0..spec.workers).filter(|&index| fabric.host(WorkerId::new(index)) == fabric.host(own));
         Linger::among(neighbours.count(), on_gpus, self.network.is_some())
     }
 }
@@ -58,7 +58,7 @@ impl Outfit {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Briefing {
     pub id: WorkerId,
-    pub crew: Crew,
+    pub spec: WorkerSpec,
     /// Inherited descriptors of the compiled workload.
     pub compiled: Vec<RawFd>,
     pub outfit: Outfit,
@@ -107,7 +107,7 @@ pub fn serve() -> io::Result<()> {
     };
     let _span = tracing::info_span!("worker", index = briefing.id.index()).entered();
 
-    let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.id, briefing.crew));
+    let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.id, briefing.spec));
     match open(briefing, mesh, &bell, linger) {
         Ok((node, peers)) => work(node, Links { coordinator: link, peers }, &bell, linger),
         Err(error) => {
@@ -119,9 +119,9 @@ pub fn serve() -> io::Result<()> {
 }
 
 fn open(briefing: Briefing, mesh: Mesh, bell: &Bell, linger: Linger) -> Result<(Node, Peers)> {
-    let Briefing { id, crew, compiled, outfit: Outfit { run, environment, hardware, limits, minutes, network } } =
+    let Briefing { id, spec, compiled, outfit: Outfit { run, environment, hardware, limits, minutes, network } } =
         briefing;
-    let placement = hardware.placement(crew.workers);
+    let placement = hardware.placement(spec.workers);
     // Before the first thread starts, so that all inherit it.
     if let Some(numa_node) = placement.gpu(id).and_then(|gpu| gpu.numa_node) {
         numa::stay_on(numa_node);
@@ -144,7 +144,7 @@ fn open(briefing: Briefing, mesh: Mesh, bell: &Bell, linger: Linger) -> Result<(
     let engine =
         Engine::open(&setup, Arc::new(move || bell.ring())).map_err(|error| Kind::Device.error(error.message()))?;
     tracing::info!(pools = ?setup.pools, "ready");
-    Node::new(Config { crew: Some(crew), ..hardware.config(id, limits) }, workload, environment, minutes, Some(engine))
+    Node::new(Config { spec: Some(spec), ..hardware.config(id, limits) }, workload, environment, minutes, Some(engine))
         .and_then(|node| Ok((node, Peers::new(id, mesh, network)?)))
         .map_err(|error| Kind::Device.error(error.to_string()))
 }

@@ -57,7 +57,7 @@ impl Guests {
                 Instance::new(&self.host, &self.workload, &address)
             }
         };
-        self.host.chart(|journal, now| {
+        self.host.trace(|journal, now| {
             journal.begin_call(now, &address, &self.host.worker.lock().call(actor, call).name);
         });
         let (workload, span) = (self.workload.clone(), tracing::trace_span!("actor", name = &*address.name));
@@ -79,7 +79,7 @@ impl Guests {
     pub fn dismiss(&mut self, actor: ActorId) {
         let Some(guest) = self.guests.remove(&actor) else { return };
         if let Guest::InCall { .. } = guest {
-            self.host.chart(|journal, now| journal.finish(now, actor.0, false));
+            self.host.trace(|journal, now| journal.finish(now, actor.0, false));
         }
         self.host.journal.iter().for_each(|journal| journal.lock().leave(actor));
     }
@@ -100,7 +100,7 @@ impl Guests {
             preempted.then(|| self.wake(actor));
             return preempted;
         };
-        self.host.chart(|journal, now| journal.finish(now, actor.0, matches!(ending, Ok(Ok(_)))));
+        self.host.trace(|journal, now| journal.finish(now, actor.0, matches!(ending, Ok(Ok(_)))));
         self.guests.insert(actor, Guest::Idle(instance));
         match ending {
             Ok(returned) => self.host.worker.lock().finish_call(actor, returned),

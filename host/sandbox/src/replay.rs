@@ -73,7 +73,7 @@ impl Replay {
         let fabric = Arc::new(Fabric::default());
         let (id, queues) = (WorkerId::DRIVER, Queues::default());
         let config =
-            Config { id, crew: None, fixed_workers: None, pools: Vec::new(), fabric, limits, queues, traced: false };
+            Config { id, spec: None, fixed_workers: None, pools: Vec::new(), fabric, limits, queues, traced: false };
         let host = Host {
             worker: Mutex::new(Worker::new(config)),
             environment: Environment { arguments, ..Environment::default() },

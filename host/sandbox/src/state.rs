@@ -66,22 +66,22 @@ impl Host {
 
     /// Adds to the timeline, if the run has one. `write` is given the time.
     #[inline]
-    pub fn chart(&self, write: impl FnOnce(&mut Journal, u64)) {
+    pub fn trace(&self, write: impl FnOnce(&mut Journal, u64)) {
         if let Some(mut journal) = self.journal.as_deref().map(Mutex::lock).filter(|it| it.wanted.timeline) {
             write(&mut journal, (self.clock)());
         }
     }
 
-    pub fn chart_work(&self, stream: StreamId, id: WorkId, work: &Work) {
-        self.chart(|journal, now| {
+    pub fn trace_work(&self, stream: StreamId, id: WorkId, work: &Work) {
+        self.trace(|journal, now| {
             let worker = self.worker.lock();
             journal.begin_work(now, (worker.id(), stream), id, work, worker.fabric());
             journal.memory(now, worker.id(), worker.held_bytes());
         });
     }
 
-    pub fn chart_memory(&self) {
-        self.chart(|journal, now| {
+    pub fn trace_memory(&self) {
+        self.trace(|journal, now| {
             let worker = self.worker.lock();
             journal.memory(now, worker.id(), worker.held_bytes());
         });

@@ -36,7 +36,7 @@ pub(crate) enum Agent {
     /// The coordinator's notice that a process is silent.
     Silence(WorkerId),
     Thaw(WorkerId),
-    Lull,
+    IdleTimeout,
     /// The coordinator's notice that a node is silent or gone.
     Outage(u32),
     /// The end of a node's partition.

@@ -3,7 +3,7 @@
 use rdt_core::coordinator::Tally;
 use rdt_core::id::{ActorId, ObjectId, WorkId};
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::trace::Note;
 use rdt_core::work::{Memory, StreamId, Work};
 
@@ -15,7 +15,7 @@ pub(crate) enum Event<'a> {
     Noted(&'a Note),
     Submitted(StreamId, WorkId, &'a Work),
     /// Work on a compute stream is about to write a view.
-    Writes(Memory, &'a Walk),
+    Writes(Memory, &'a CopyPlan),
     /// Work on a compute stream has read memory that was given back.
     ReadStale(StreamId),
     /// This work and the peer's have met at the heads of their link's streams.

@@ -70,6 +70,6 @@ pub static TRANSPORTS: [Transport; 6] = [
     transport("cuda-ipc", Memory::Cuda, Reach::Only(Memory::Cuda), false, Crossing::None, NVLINK),
     transport("nccl", Memory::Cuda, Reach::Only(Memory::Cuda), true, Crossing::Pushed, INFINIBAND),
     transport("host", Memory::Cuda, Reach::Any, true, Crossing::None, PCIE),
-    transport("nixl", Memory::Host, Reach::Alike, false, Crossing::Drawn, INFINIBAND),
-    transport("tcp", Memory::Host, Reach::Any, true, Crossing::Drawn, ETHERNET),
+    transport("nixl", Memory::Host, Reach::Alike, false, Crossing::Pulled, INFINIBAND),
+    transport("tcp", Memory::Host, Reach::Any, true, Crossing::Pulled, ETHERNET),
 ];

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use rdt_core::coordinator::{Ending, Patience, Tally};
+use rdt_core::coordinator::{Ending, Tally, Timeouts};
 use rdt_core::fabric::Fabric;
 use rdt_core::limits::Limits;
 use rdt_core::message::Notice;
@@ -33,7 +33,7 @@ pub struct Plan {
     /// Workers that no fault kills, freezes or cuts off, nor their nodes.
     pub spared: Vec<u32>,
     pub limits: Limits,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     /// A run that takes more steps counts as hung.
     pub max_steps: Option<u64>,
     /// A run ends at its first finding.

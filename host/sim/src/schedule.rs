@@ -51,7 +51,7 @@ choices! {
     /// Guests give way after this much fuel.
     Fuel "fuel",
     /// Workers say after this long that they are idle.
-    Lull "lull",
+    IdleTimeout "lull",
 }
 
 impl Choice {

@@ -9,7 +9,7 @@ use std::sync::{Arc, Barrier};
 use std::time::{Duration, Instant};
 
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, SLAB_GRAIN};
 use rdt_core::{Kind, Result, refuse};
 
@@ -70,7 +70,7 @@ impl Trial {
         }
         let source = Self { targets: 1, ..*self }.pool()?;
         let mut stream = source.stream()?;
-        stream.fill(&Walk::contiguous(0, 0, self.bytes), pattern)?;
+        stream.fill(&CopyPlan::contiguous(0, 0, self.bytes), pattern)?;
         stream.drain()?;
         let window = receiver.window(source.capacity())?;
         window.attach(source.export(0)?)?;
@@ -83,7 +83,7 @@ impl Trial {
         let device = self.receivers_pool()?;
         let size = device.capacity();
         let mut stream = device.stream()?;
-        let (pattern, span) = (Pattern { seed: 1, offset: 0 }, |start| Walk::contiguous(start, 0, self.bytes));
+        let (pattern, span) = (Pattern { seed: 1, offset: 0 }, |start| CopyPlan::contiguous(start, 0, self.bytes));
         let source = self.source_for(&*device, pattern)?;
         if source.is_none() {
             stream.fill(&span(0), pattern)?;
@@ -98,7 +98,7 @@ impl Trial {
                 let mut time = || {
                     let start = Instant::now();
                     for copy in 0..self.copies {
-                        stream.copy(source.as_ref(), &[Walk::contiguous(0, self.target(copy), self.bytes)])?;
+                        stream.copy(source.as_ref(), &[CopyPlan::contiguous(0, self.target(copy), self.bytes)])?;
                     }
                     // Polled, because waking from a wait would count against the copies.
                     stream.mark()?;

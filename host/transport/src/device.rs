@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rdt_core::Result;
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 
 use crate::mapping::Mapping;
 
@@ -76,34 +76,34 @@ pub(crate) type Fence = Box<dyn Any + Send>;
 
 /// A queue of work on one pool, used by one thread at a time, though not always the same one.
 ///
-/// A `gather` leads from a view in the pool to its logical bytes (see [`Walk::gather`]); the methods that write
-/// run it backwards. A walk may be empty. One that reaches past the backed or mapped part is an error.
+/// A `gather` leads from a view in the pool to its logical bytes (see [`CopyPlan::gather`]); the methods that write
+/// run it backwards. A copy plan may be empty. One that reaches past the backed or mapped part is an error.
 /// Methods that return data wait for the queue. The rest may return before their work has run.
 pub(crate) trait Stream: Send {
-    fn zero(&mut self, gather: &Walk) -> Result<()>;
+    fn zero(&mut self, gather: &CopyPlan) -> Result<()>;
 
-    fn fill(&mut self, gather: &Walk, pattern: Pattern) -> Result<()>;
+    fn fill(&mut self, gather: &CopyPlan, pattern: Pattern) -> Result<()>;
 
-    fn matches(&mut self, gather: &Walk, pattern: Pattern) -> Result<bool>;
+    fn matches(&mut self, gather: &CopyPlan, pattern: Pattern) -> Result<bool>;
 
     /// The whole checksum, with the length mixed in.
-    fn checksum(&mut self, gather: &Walk) -> Result<u64>;
+    fn checksum(&mut self, gather: &CopyPlan) -> Result<u64>;
 
     /// Reads the logical bytes from position `at` on.
-    fn read(&mut self, gather: &Walk, at: u64, into: &mut [u8]) -> Result<()>;
+    fn read(&mut self, gather: &CopyPlan, at: u64, into: &mut [u8]) -> Result<()>;
 
     /// Writes the logical bytes from position `at` on. `from` is not needed once this returns.
-    fn write(&mut self, gather: &Walk, at: u64, from: &[u8]) -> Result<()>;
+    fn write(&mut self, gather: &CopyPlan, at: u64, from: &[u8]) -> Result<()>;
 
     /// Copies into the pool from a window that this device made, or with `None` from the pool itself.
     /// The stream keeps the window mapped for as long as the copy needs it.
-    fn copy(&mut self, source: Option<&Arc<dyn Window>>, walks: &[Walk]) -> Result<()>;
+    fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()>;
 
     /// Copies from the pool into memory that this device pinned, which the stream keeps pinned for the copy.
-    fn download(&mut self, target: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()>;
+    fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;
 
     /// The same, from pinned memory into the pool.
-    fn upload(&mut self, source: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()>;
+    fn upload(&mut self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;
 
     fn busy(&mut self, time: Duration) -> Result<()>;
 

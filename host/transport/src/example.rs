@@ -1,5 +1,5 @@
 //! `example`, the smallest transport: the receiver reads the file behind the source's host pool.
-//! `docs/transports/adding.md` walks through it.
+//! `docs/transports/adding.md` copy plans through it.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Passage};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, Transfer};
 use rdt_core::{Kind, Result};
 
 use crate::baseline::Trial;
@@ -52,18 +52,18 @@ impl Example {
 }
 
 impl OneSided for Example {
-    fn pull(&self, stream: &mut dyn Stream, passage: &Passage, aborted: &AtomicBool) -> Result<()> {
-        let pool = self.pool_of(passage.peer, aborted)?;
-        let unreadable = |error| Kind::Device.error(format!("cannot read the pool of {}: {error}", passage.peer));
-        let mut buffer = vec![0; passage.bytes().min(CHUNK) as usize];
-        for walk in &passage.walks {
-            for at in (0..walk.bytes()).step_by(CHUNK as usize) {
+    fn pull(&self, stream: &mut dyn Stream, transfer: &Transfer, aborted: &AtomicBool) -> Result<()> {
+        let pool = self.pool_of(transfer.peer, aborted)?;
+        let unreadable = |error| Kind::Device.error(format!("cannot read the pool of {}: {error}", transfer.peer));
+        let mut buffer = vec![0; transfer.bytes().min(CHUNK) as usize];
+        for copy_plan in &transfer.copy_plans {
+            for at in (0..copy_plan.bytes()).step_by(CHUNK as usize) {
                 let mut runs = Vec::new();
-                walk.for_each(at..walk.bytes().min(at + CHUNK), |from, to, len| runs.push((from, to, len)));
+                copy_plan.for_each(at..copy_plan.bytes().min(at + CHUNK), |from, to, len| runs.push((from, to, len)));
                 for (from, to, len) in runs {
                     let bytes = &mut buffer[..len as usize];
                     pool.read_exact_at(bytes, from).map_err(unreadable)?;
-                    stream.write(&Walk::contiguous(to, 0, len), 0, bytes)?;
+                    stream.write(&CopyPlan::contiguous(to, 0, len), 0, bytes)?;
                 }
             }
         }
@@ -72,7 +72,7 @@ impl OneSided for Example {
 }
 
 impl Transport for Example {
-    fn path(&self, _passage: &Passage) -> Option<Path> {
+    fn path(&self, _transfer: &Transfer) -> Option<Path> {
         Some(Way::SharedMemory.into())
     }
 

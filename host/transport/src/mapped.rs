@@ -10,8 +10,8 @@ use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Passage, SLAB_GRAIN};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, SLAB_GRAIN, Transfer};
 use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
 
@@ -79,8 +79,8 @@ pub(crate) struct Mapped {
     probe: Mutex<Option<Probe>>,
 }
 
-fn reach(walks: &[Walk]) -> u64 {
-    walks.iter().map(|walk| walk.reach().0).max().unwrap_or(0)
+fn reach(copy_plans: &[CopyPlan]) -> u64 {
+    copy_plans.iter().map(|copy_plan| copy_plan.reach().0).max().unwrap_or(0)
 }
 
 impl Link {
@@ -147,27 +147,31 @@ impl OneSided for Mapped {
     fn pull(
         &self,
         stream: &mut dyn Stream,
-        &Passage { peer, ref walks, .. }: &Passage,
+        &Transfer { peer, ref copy_plans, .. }: &Transfer,
         aborted: &AtomicBool,
     ) -> Result<()> {
         let Some(link) = self.links.lock().entry(peer).or_insert_with(|| Some(Arc::default())).clone() else {
             return Err(lost(peer));
         };
-        let reach = reach(walks);
+        let reach = reach(copy_plans);
         match link.covering(reach) {
-            Some(window) => stream.copy(Some(window), walks),
-            None => stream.copy(Some(&self.import(peer, &link, reach, aborted)?), walks),
+            Some(window) => stream.copy(Some(window), copy_plans),
+            None => stream.copy(Some(&self.import(peer, &link, reach, aborted)?), copy_plans),
         }
     }
 
-    fn is_linked(&self, Passage { peer, walks, .. }: &Passage) -> bool {
-        self.links.lock().get(peer).and_then(Option::as_ref).is_some_and(|link| link.covering(reach(walks)).is_some())
+    fn is_linked(&self, Transfer { peer, copy_plans, .. }: &Transfer) -> bool {
+        self.links
+            .lock()
+            .get(peer)
+            .and_then(Option::as_ref)
+            .is_some_and(|link| link.covering(reach(copy_plans)).is_some())
     }
 }
 
 impl Transport for Mapped {
-    fn path(&self, passage: &Passage) -> Option<Path> {
-        Some(if passage.to == Memory::Cuda { Way::CardToCard } else { Way::SharedMemory }.into())
+    fn path(&self, transfer: &Transfer) -> Option<Path> {
+        Some(if transfer.to == Memory::Cuda { Way::CardToCard } else { Way::SharedMemory }.into())
     }
 
     /// A reader asks for each slab when it first needs it, so nobody keeps a descriptor for each.

@@ -72,7 +72,7 @@ pub struct Network {
     /// The one that leads to the other nodes, for libraries that want its name.
     pub interface: String,
     /// The fence timeout, which is also how long a connection may take to be made.
-    pub patience: Duration,
+    pub timeouts: Duration,
     /// Tensor bytes cross between nodes unencrypted, as `--plaintext` asks.
     pub plaintext: bool,
 }
@@ -84,8 +84,8 @@ impl Network {
 
     /// A peer that is not can be reached at its own socket, and passed descriptors, whichever node it is on.
     pub fn is_on_other_host(&self, peer: WorkerId) -> bool {
-        // The first stations are those of the nodes, in their order.
-        self.fabric.host(peer) != self.fabric.stations[self.node as usize].host
+        // The first device slots are those of the nodes, in their order.
+        self.fabric.host(peer) != self.fabric.device_slots[self.node as usize].host
     }
 
     /// Whether the bytes of tensors that go to this peer over `tcp` are encrypted.

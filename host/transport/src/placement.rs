@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::topology::Nic;
 
-/// The surroundings of one of the fabric's stations.
+/// The surroundings of one of the fabric's device slots.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Site {
     pub gpu: Option<Gpu>,
@@ -30,14 +30,14 @@ pub struct Gpu {
 #[derive(Clone, Debug, Default)]
 pub struct Placement {
     pub fabric: Arc<Fabric>,
-    /// One for each of the fabric's stations.
+    /// One for each of the fabric's device slots.
     pub sites: Arc<Vec<Site>>,
     pub workers: u32,
 }
 
 impl Placement {
     pub fn site(&self, worker: WorkerId) -> &Site {
-        &self.sites[self.fabric.station(worker)]
+        &self.sites[self.fabric.device_slot(worker)]
     }
 
     pub fn gpu(&self, worker: WorkerId) -> Option<&Gpu> {

@@ -172,22 +172,22 @@ pub fn listen(address: SocketAddr) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// Gives `take` each caller with its greeting, or why it was dropped. A caller has `patience` to prove itself.
+/// Gives `take` each caller with its greeting, or why it was dropped. A caller has `timeouts` to prove itself.
 /// It returns only when no caller can be taken any more.
 pub async fn serve(
     listener: TcpListener,
     secret: Secret,
-    patience: Duration,
+    timeouts: Duration,
     take: impl Fn(io::Result<(Channel, Vec<u8>)>) + Send + Sync + 'static,
 ) -> io::Error {
-    serve_on(&listener, secret, patience, Arc::new(take)).await
+    serve_on(&listener, secret, timeouts, Arc::new(take)).await
 }
 
 /// The same, but the port stays open afterwards.
 pub(crate) async fn serve_on(
     listener: &TcpListener,
     secret: Secret,
-    patience: Duration,
+    timeouts: Duration,
     take: Arc<impl Fn(io::Result<(Channel, Vec<u8>)>) + Send + Sync + 'static>,
 ) -> io::Error {
     let room = Arc::new(Semaphore::new(MOST_STRANGERS));
@@ -205,7 +205,7 @@ pub(crate) async fn serve_on(
             }
         };
         tokio::spawn(async move {
-            let heard = tokio::time::timeout(patience, Channel::hear(socket, &secret)).await;
+            let heard = tokio::time::timeout(timeouts, Channel::hear(socket, &secret)).await;
             take(heard.unwrap_or_else(|late| Err(late.into())));
             drop(place);
         });

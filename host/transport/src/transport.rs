@@ -11,7 +11,7 @@ use rdt_core::Result;
 use rdt_core::fabric::{Crossing, Reach, TransportInfo};
 use rdt_core::id::WorkerId;
 use rdt_core::path::Path;
-use rdt_core::work::{Memory, Passage};
+use rdt_core::work::{Memory, Transfer};
 
 use crate::baseline::Trial;
 use crate::desk::{Answer, Desk, Question};
@@ -52,7 +52,7 @@ pub(crate) trait Transport: Send + Sync {
     fn forget(&self, peer: WorkerId);
 
     /// The way that this receiver's bytes go. A transport that learns it from a library uses [`Kit::tell_path`].
-    fn path(&self, _passage: &Passage) -> Option<Path> {
+    fn path(&self, _transfer: &Transfer) -> Option<Path> {
         None
     }
 
@@ -70,18 +70,18 @@ pub(crate) trait Transport: Send + Sync {
 
 /// The receiver reads, and the source's actors take no part (rule 10).
 pub(crate) trait OneSided: Transport {
-    /// Moves a passage's bytes, or queues that on `stream`, which is for the receiver's memory. It may block,
+    /// Moves a transfer's bytes, or queues that on `stream`, which is for the receiver's memory. It may block,
     /// but stops waiting for the peer once `aborted` is set. After an error, no byte may still be on its way
     /// except in work on `stream` (rule 4).
-    fn pull(&self, stream: &mut dyn Stream, passage: &Passage, aborted: &AtomicBool) -> Result<()>;
+    fn pull(&self, stream: &mut dyn Stream, transfer: &Transfer, aborted: &AtomicBool) -> Result<()>;
 
     /// Whether `pull` would do nothing but copy, so that a small one needs no thread.
-    fn is_linked(&self, _passage: &Passage) -> bool {
+    fn is_linked(&self, _transfer: &Transfer) -> bool {
         false
     }
 }
 
-/// Both workers post their halves of each transfer with the same walks, and all of a pair's in the same order (rule 1).
+/// Both workers post their halves of each transfer with the same copy plans, and all of a pair's in the same order (rule 1).
 pub(crate) trait TwoSided: Transport {
     /// It must not block. Halves may end in any order. Each must end, even if its peer fails it, unless that
     /// peer's process is frozen or dead; a failure must leave the pair able to go on.
@@ -90,7 +90,7 @@ pub(crate) trait TwoSided: Transport {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Side {
-    /// Reads the `from` ends of the walks.
+    /// Reads the `from` ends of the copy plans.
     Send,
     /// Writes their `to` ends.
     Receive,
@@ -98,7 +98,7 @@ pub(crate) enum Side {
 
 pub(crate) struct Half {
     pub side: Side,
-    pub passage: Passage,
+    pub transfer: Transfer,
     /// To be called once the half touches no memory any more. A receive succeeds only with every byte (rule 3).
     pub end: Box<dyn FnOnce(Result<()>) + Send>,
 }

@@ -22,13 +22,13 @@ pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> 
     let (fabric, sites) = (Arc::make_mut(&mut hardware.fabric), Arc::make_mut(&mut hardware.sites));
     let Ok(peer_to_peer) = fabric.named(PEER_TO_PEER) else { return Ok(()) };
     let mut hosts = BTreeMap::<u32, Vec<(usize, &Card)>>::new();
-    for (station, card) in cards.iter().enumerate() {
-        hosts.entry(fabric.stations[station].host).or_default().extend(card.iter().map(|card| (station, card)));
+    for (slot, card) in cards.iter().enumerate() {
+        hosts.entry(fabric.device_slots[slot].host).or_default().extend(card.iter().map(|card| (slot, card)));
     }
     for neighbours in hosts.values() {
         let mut any_hidden = false;
         for &(to, own) in neighbours {
-            let rank = fabric.stations[to].node as usize;
+            let rank = fabric.device_slots[to].node as usize;
             let reader = nodes[rank].card(&own.uuid).expect("a rank can reach its own cards");
             let mut shown = Vec::from_iter(distinct(ranks[rank].cards.iter()).into_iter().map(|card| &*card.uuid));
             let seen = shown.len();
@@ -41,7 +41,7 @@ pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> 
                     continue;
                 }
                 if named == Some(PEER_TO_PEER) {
-                    let owner = fabric.stations[from].node;
+                    let owner = fabric.device_slots[from].node;
                     let cause =
                         if is_hidden { format!("is hidden from it. {UNHIDING}") } else { "has no peer access".into() };
                     refuse!(
@@ -63,8 +63,8 @@ pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> 
                 gpu.visible = Some(shown.join(","));
             }
         }
-        for &(station, _) in neighbours {
-            if let Some(gpu) = &mut sites[station].gpu {
+        for &(slot, _) in neighbours {
+            if let Some(gpu) = &mut sites[slot].gpu {
                 gpu.among_hidden = any_hidden;
             }
         }

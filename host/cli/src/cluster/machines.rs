@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use rdt_core::fabric::{Crossing, Fabric, Station, TransportInfo};
+use rdt_core::fabric::{Crossing, DeviceSlot, Fabric, TransportInfo};
 use rdt_core::{Result, refuse};
 use rdt_runtime::Hardware;
 use rdt_transport::{REGISTRY, registration};
@@ -14,7 +14,7 @@ use crate::machine::Machine;
 /// Its port checks no secret.
 const ONLY_IF_NAMED: &str = "nixl";
 
-/// The stations that each node keeps. Nodes that see the very same cards, as on one host, deal them out.
+/// The device slots that each node keeps. Nodes that see the very same cards, as on one host, deal them out.
 fn shares(machines: &[Machine]) -> Vec<Vec<usize>> {
     let share = |(node, machine): (usize, &Machine)| {
         let sharers = |among: &[Machine]| among.iter().filter(|other| other.cards == machine.cards).count();
@@ -23,7 +23,7 @@ fn shares(machines: &[Machine]) -> Vec<Vec<usize>> {
         let is_dealt = |card| {
             cards.iter().position(|it| *it == card).is_some_and(|at| at % hands == sharers(&machines[..node]) % hands)
         };
-        (0..machine.cards.len()).filter(|&station| machine.cards[station].as_ref().is_none_or(is_dealt)).collect()
+        (0..machine.cards.len()).filter(|&slot| machine.cards[slot].as_ref().is_none_or(is_dealt)).collect()
     };
     machines.iter().enumerate().map(share).collect()
 }
@@ -72,14 +72,14 @@ pub fn merge(machines: &[Machine], named: Option<&str>) -> Result<Machine> {
     places.sort();
     let nodes = Vec::from_iter(machines.iter().map(|machine| machine.nodes[0].clone()));
     let hosts = hosts::of(&nodes);
-    let station = |&(_, node, own): &(u32, usize, usize)| Station {
+    let slot = |&(_, node, own): &(u32, usize, usize)| DeviceSlot {
         node: node as u32,
         host: hosts[node],
-        ..machines[node].hardware.fabric.stations[own]
+        ..machines[node].hardware.fabric.device_slots[own]
     };
     let fabric = Fabric {
         transports: transports(machines, named)?,
-        stations: places.iter().map(station).collect(),
+        device_slots: places.iter().map(slot).collect(),
         ..Fabric::default()
     };
     if let Some(transport) = named.and_then(registration).filter(|_| fabric.spans_hosts()) {
@@ -87,7 +87,7 @@ pub fn merge(machines: &[Machine], named: Option<&str>) -> Result<Machine> {
     }
     let mut devices = machines[0].devices.clone();
     devices.extend(BTreeSet::from_iter(
-        fabric.stations.iter().map(|it| it.device).filter(|it| !machines[0].devices.contains(it)),
+        fabric.device_slots.iter().map(|it| it.device).filter(|it| !machines[0].devices.contains(it)),
     ));
     let pools = places.iter().map(|&(_, node, own)| machines[node].hardware.pools[own].clone()).collect();
     let cards = places.iter().map(|&(_, node, own)| machines[node].cards[own].clone()).collect();

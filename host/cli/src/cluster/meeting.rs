@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use rdt_core::coordinator::Patience;
+use rdt_core::coordinator::Timeouts;
 use rdt_core::{Result, refuse};
 use rdt_runtime::cluster::{Meeting, Place};
 use sha2::{Digest, Sha256};
@@ -12,7 +12,7 @@ use super::launcher::Launcher;
 use crate::arguments::{Cluster, MOST_NODES};
 
 /// `None` for a plain run.
-pub fn meeting(flags: &Cluster, patience: Patience) -> Result<Option<Meeting>> {
+pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<Meeting>> {
     let wants_a_job = flags.rank.is_some() || flags.coordinator.is_some() || flags.job.is_some();
     let launcher = match flags.nodes {
         Some(1) => None,
@@ -55,7 +55,7 @@ pub fn meeting(flags: &Cluster, patience: Patience) -> Result<Option<Meeting>> {
     };
     let one_machine = launcher.map_or(Ok(false), |launcher| launcher.is_on_one_machine(nodes))?;
     let (interface, join_timeout) = (flags.interface.clone(), flags.join_timeout);
-    Ok(Some(Meeting { rank, nodes, place, interface, one_machine, join_timeout, patience, plaintext: flags.plaintext }))
+    Ok(Some(Meeting { rank, nodes, place, interface, one_machine, join_timeout, timeouts, plaintext: flags.plaintext }))
 }
 
 /// Directly under the home, since sites often point the cache and state folders at each node's own disk.

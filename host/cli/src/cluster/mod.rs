@@ -13,7 +13,7 @@ use std::time::Duration;
 pub use machines::check_crosses;
 use parking_lot::{Mutex, MutexGuard};
 use rdt_core::Result;
-use rdt_core::coordinator::{Ending, Patience};
+use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::message::Channel;
 use rdt_runtime::cluster::{Follower, Leader, Verdict, follow};
 
@@ -39,13 +39,13 @@ pub fn leader() -> MutexGuard<'static, Option<Leader>> {
 pub struct Own<'a> {
     pub hardware: &'a Hardware,
     pub inputs: &'a [(String, PathBuf)],
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     pub timeout: Option<Duration>,
 }
 
 /// On any node but the first, this lasts as long as the job, and returns how that has ended.
 pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
-    let Some(mut meeting) = meeting::meeting(flags, own.patience)? else { return Ok(None) };
+    let Some(mut meeting) = meeting::meeting(flags, own.timeouts)? else { return Ok(None) };
     meeting.join_timeout = meeting.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
     if meeting.rank == 0 {
         let _listener = STOPPER.listen();

@@ -27,7 +27,7 @@ struct Part {
     detail: String,
 }
 
-/// The transport that two stations get unless one is named.
+/// The transport that two device slots get unless one is named.
 #[derive(Debug, Serialize)]
 struct Pair {
     from: String,

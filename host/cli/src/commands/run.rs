@@ -30,7 +30,7 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     let own = Own {
         hardware: &run.hardware,
         inputs: &run.job.inputs,
-        patience: run.job.patience(),
+        timeouts: run.job.timeouts(),
         timeout: run.job.timeout,
     };
     if let Some(followed) = cluster::enter(&run.cluster, &own)? {

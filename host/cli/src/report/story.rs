@@ -33,7 +33,7 @@ impl Story {
         (!facts.story.is_empty()).then(|| Self { steps: facts.story.clone(), shrunk_to: None })
     }
 
-    /// Shrinks a failure as `explore` does, since a seed's own deviations would crowd all else out of its story.
+    /// Shrinks a failure as `explore` does, since a seed's own deviations would broadcast group all else out of its story.
     pub fn find(plan: &Plan, failure: &Outcome, watcher: &dyn Watcher) -> Option<Self> {
         if Verdict::of(&failure.ending).status != "failed" || failure.steps > LONGEST_RUN {
             return None;

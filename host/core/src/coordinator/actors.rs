@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 use super::{Coordinator, Ending};
 use crate::id::{ActorId, ObjectId, WorkerId};
 use crate::limits::Limit;
-use crate::message::{Address, Birth, Call, CallKind, Death, ToWorker, run_over};
+use crate::message::{Address, Call, CallKind, Death, Naming, ToWorker, run_over};
 use crate::{Error, Kind};
 
 #[derive(Debug)]
@@ -20,7 +20,7 @@ pub(super) struct Member {
     /// The answer to every later call. It is set as soon as the actor is certain to die.
     pub death: Option<Error>,
     /// The kills that wait for its work to drain. `None` once it has.
-    mourners: Option<Vec<ObjectId>>,
+    waiters: Option<Vec<ObjectId>>,
     /// It has sent to, received from or reached into some actor.
     pub connected: bool,
     /// The actors that have done so with this one, and their workers.
@@ -29,25 +29,25 @@ pub(super) struct Member {
 
 impl Member {
     fn new(address: Address, slots: u32, named: bool, death: Option<Error>) -> Self {
-        let mourners = death.is_none().then(Vec::new);
-        Self { address, slots, named, death, mourners, connected: false, followers: Vec::new() }
+        let waiters = death.is_none().then(Vec::new);
+        Self { address, slots, named, death, waiters, connected: false, followers: Vec::new() }
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Roster {
+pub(super) struct ActorTable {
     pub members: BTreeMap<ActorId, Member>,
     names: BTreeMap<Arc<str>, ActorId>,
 }
 
-impl Default for Roster {
+impl Default for ActorTable {
     fn default() -> Self {
         let driver = Member::new(Address::driver(), 0, false, None);
         Self { members: BTreeMap::from([(ActorId::DRIVER, driver)]), names: BTreeMap::new() }
     }
 }
 
-impl Roster {
+impl ActorTable {
     pub fn name(&self, actor: ActorId) -> &Arc<str> {
         &self.members[&actor].address.name
     }
@@ -61,7 +61,7 @@ impl Roster {
     }
 
     /// Gives up the actor's name. Returns whether it had been thought alive.
-    fn condemn(&mut self, actor: ActorId, cause: &Error) -> bool {
+    fn mark_dying(&mut self, actor: ActorId, cause: &Error) -> bool {
         let member = self.member(actor);
         if member.death.is_some() {
             return false;
@@ -81,23 +81,23 @@ impl Coordinator {
         Call { deaths: self.out.deaths.len(), ..call }
     }
 
-    pub(super) fn spawn(&mut self, from: WorkerId, mut call: Call, birth: Birth) {
+    pub(super) fn spawn(&mut self, from: WorkerId, mut call: Call, naming: Naming) {
         let index = call.target.worker.index().expect("actors are spawned on workers");
-        let named = match birth {
-            Birth::Nameless => false,
-            Birth::Named => true,
-            Birth::Replacing(old) => {
+        let named = match naming {
+            Naming::Nameless => false,
+            Naming::Named => true,
+            Naming::Replacing(old) => {
                 self.kill(old, call.caller, "restarted");
                 self.revive(index);
-                call.slots = self.roster.members[&old].slots;
-                self.roster.members[&old].named
+                call.slots = self.actors.members[&old].slots;
+                self.actors.members[&old].named
             }
         };
         let place = self.worker_at(index);
         let (id, name) = (call.target.id, call.target.name.clone());
         let death = match &place {
             Err(error) => Some(error.clone()),
-            Ok(_) if named && self.roster.names.contains_key(&name) => {
+            Ok(_) if named && self.actors.names.contains_key(&name) => {
                 let error = Kind::NameTaken.error(format!("a living actor is already named {name:?}"));
                 self.tally.warn("actor-died", error.message(), &[&name]);
                 Some(error)
@@ -105,10 +105,10 @@ impl Coordinator {
             Ok(_) => None,
         };
         if named && death.is_none() {
-            self.roster.names.insert(name, id);
+            self.actors.names.insert(name, id);
         }
         let address = Address { worker: place.unwrap_or(call.target.worker), ..call.target.clone() };
-        self.roster.members.insert(id, Member::new(address, call.slots, named, death));
+        self.actors.members.insert(id, Member::new(address, call.slots, named, death));
         self.route(from, call);
     }
 
@@ -117,10 +117,10 @@ impl Coordinator {
         if let Err(error) = self.limits.check(Limit::PendingOps, "unfinished calls", self.directory.owed + 1)
             && self.is_running()
         {
-            let (caller, callee) = (self.roster.name(call.caller), &call.target.name);
+            let (caller, callee) = (self.actors.name(call.caller), &call.target.name);
             self.stop(Ending::Failed(error.about(format_args!("{caller} called {callee}"))));
         }
-        let Member { address, death, .. } = &self.roster.members[&call.target.id];
+        let Member { address, death, .. } = &self.actors.members[&call.target.id];
         let to = address.worker;
         call.target.worker = to;
         if let Some(result) = call.result {
@@ -134,8 +134,8 @@ impl Coordinator {
                 self.backlog.add_call((call.target.id, call.caller), result, call.weight);
             }
             let refs = call.needs().chain(call.passes().iter().copied());
-            let standings = refs.map(|object| self.directory.grant(object, to)).collect();
-            self.out.send(to, ToWorker::Call(call, standings));
+            let statuses = refs.map(|object| self.directory.grant(object, to)).collect();
+            self.out.send(to, ToWorker::Call(call, statuses));
         } else if let Some(result) = call.result {
             let error = death.clone().unwrap_or_else(run_over).from_call(&call.target.name, call.label());
             self.directory.made(result, Err(error), &mut self.out);
@@ -144,10 +144,10 @@ impl Coordinator {
 
     /// The ref fails here and now, so that nobody waits for the callee to notice (rule 6).
     pub(super) fn cancel(&mut self, by: ActorId, object: ObjectId, force: bool) {
-        let by = self.roster.name(by);
+        let by = self.actors.name(by);
         let cancelled = || Kind::Cancelled.error(format!("the call was cancelled by {by}"));
         let Some(actor) = self.directory.cancel(object, cancelled, &mut self.out) else { return };
-        let Address { name, worker, .. } = &self.roster.members[&actor].address;
+        let Address { name, worker, .. } = &self.actors.members[&actor].address;
         let forced = || Kind::Killed.error(format!("{name} was killed by a forced cancel from {by}"));
         self.out.send(
             *worker,
@@ -156,8 +156,8 @@ impl Coordinator {
     }
 
     /// From now on no worker gets a message before the news of this death. Returns whether it is news.
-    pub(super) fn condemn(&mut self, actor: ActorId, cause: &Error) -> bool {
-        let is_news = self.roster.condemn(actor, cause);
+    pub(super) fn mark_dying(&mut self, actor: ActorId, cause: &Error) -> bool {
+        let is_news = self.actors.mark_dying(actor, cause);
         if is_news && self.is_running() {
             self.out.deaths.push(Death { actor, cause: cause.clone() });
         }
@@ -172,24 +172,24 @@ impl Coordinator {
     }
 
     pub(super) fn kill(&mut self, actor: ActorId, by: ActorId, how: &str) {
-        let cause = Kind::Killed.error(format!("{} was {how} by {}", self.roster.name(actor), self.roster.name(by)));
-        if self.condemn(actor, &cause) {
+        let cause = Kind::Killed.error(format!("{} was {how} by {}", self.actors.name(actor), self.actors.name(by)));
+        if self.mark_dying(actor, &cause) {
             self.tell_readers(actor);
-            self.out.send(self.roster.members[&actor].address.worker, ToWorker::Kill(actor, cause));
+            self.out.send(self.actors.members[&actor].address.worker, ToWorker::Kill(actor, cause));
         }
     }
 
     /// Answers `result` once the actor's guest has stopped and its work has drained (rule 5).
     pub(super) fn await_drain(&mut self, actor: ActorId, result: ObjectId) {
-        match &mut self.roster.member(actor).mourners {
-            Some(mourners) => mourners.push(result),
+        match &mut self.actors.member(actor).waiters {
+            Some(waiters) => waiters.push(result),
             None => self.answer_after(result, Ok(Vec::new()), self.stop_clock([actor])),
         }
     }
 
     pub(super) fn hear_of_death(&mut self, actor: ActorId, cause: &Error) {
-        if self.condemn(actor, cause) && !cause.is(Kind::Killed) && self.is_running() {
-            self.tally.warn("actor-died", &cause.to_string(), &[self.roster.name(actor)]);
+        if self.mark_dying(actor, cause) && !cause.is(Kind::Killed) && self.is_running() {
+            self.tally.warn("actor-died", &cause.to_string(), &[self.actors.name(actor)]);
         }
         self.tell_readers(actor);
     }
@@ -203,15 +203,15 @@ impl Coordinator {
     }
 
     pub(super) fn drained(&mut self, actor: ActorId) {
-        for result in self.roster.member(actor).mourners.take().unwrap_or_default() {
+        for result in self.actors.member(actor).waiters.take().unwrap_or_default() {
             self.answer_after(result, Ok(Vec::new()), self.stop_clock([actor]));
         }
     }
 
     /// The actors of a worker whose work has not been said to have drained.
     pub(super) fn actors_on(&self, worker: WorkerId) -> Vec<ActorId> {
-        let members = self.roster.members.values();
-        members.filter(|it| it.address.worker == worker && it.mourners.is_some()).map(|it| it.address.id).collect()
+        let members = self.actors.members.values();
+        members.filter(|it| it.address.worker == worker && it.waiters.is_some()).map(|it| it.address.id).collect()
     }
 
     /// They have been condemned.
@@ -220,7 +220,7 @@ impl Coordinator {
             self.tell_readers(actor);
             let waiters = self.backlog.lose(actor);
             self.give_room(waiters);
-            self.roster.member(actor).followers = Vec::new();
+            self.actors.member(actor).followers = Vec::new();
             self.drained(actor);
         }
     }

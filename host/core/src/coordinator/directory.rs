@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 use super::outbox::Outbox;
 use crate::Error;
 use crate::id::{ActorId, ObjectId, WorkerId};
-use crate::message::{Outcome, Standing, ToWorker, freed_error};
+use crate::message::{Outcome, RefStatus, ToWorker, freed_error};
 use crate::trace::Probe;
 
 #[derive(Debug, Default)]
@@ -102,15 +102,15 @@ impl Directory {
     }
 
     /// Counts a grant of a ref that a call names.
-    pub fn grant(&mut self, object: ObjectId, to: WorkerId) -> Standing {
+    pub fn grant(&mut self, object: ObjectId, to: WorkerId) -> RefStatus {
         let entry = self.entry(object);
         let holder = entry.holders.entry(to).or_default();
         holder.grants += 1;
         if let Some(cause) = &entry.freed {
-            return Standing::Freed(cause.clone());
+            return RefStatus::Freed(cause.clone());
         }
         holder.subscribed = true;
-        self.disclose(object, to).map_or(Standing::Pending, Standing::Known)
+        self.disclose(object, to).map_or(RefStatus::Pending, RefStatus::Known)
     }
 
     pub fn ask(&mut self, object: ObjectId, from: WorkerId, out: &mut Outbox) {

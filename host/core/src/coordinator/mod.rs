@@ -19,20 +19,20 @@ use core::time::Duration;
 
 pub use tally::{Metric, Tally};
 pub use waits::Waiting;
-pub use workers::Patience;
+pub use workers::Timeouts;
 
 use crate::id::{ObjectId, WorkerId};
 use crate::limits::{Limit, Limits};
-use crate::message::{Address, Command, Crew, Notice, Object, ToCoordinator, ToWorker, freed_error};
+use crate::message::{Address, Command, Notice, Object, ToCoordinator, ToWorker, WorkerSpec, freed_error};
 use crate::order::Clock;
 use crate::trace::Probe;
-use crate::work::Passage;
+use crate::work::Transfer;
 use crate::{Error, Finding, Result};
 
 #[derive(Debug)]
 pub enum Action {
     /// Start a worker. Messages to it follow at once.
-    Start(WorkerId, Crew),
+    Start(WorkerId, WorkerSpec),
     Send(WorkerId, ToWorker),
     /// End the worker's process, and report that to [`Coordinator::handle_loss`] once it is gone.
     Kill(WorkerId),
@@ -72,17 +72,17 @@ enum Phase {
 
 #[derive(Debug)]
 pub struct Coordinator {
-    patience: Patience,
+    timeouts: Timeouts,
     limits: Limits,
     phase: Phase,
     ending: Option<Ending>,
     workers: workers::Workers,
-    roster: actors::Roster,
+    actors: actors::ActorTable,
     directory: directory::Directory,
     relays: relays::Relays,
     backlog: backlog::Backlog,
     /// For each worker with a full pool, the workers that have yet to settle.
-    squeezes: BTreeMap<WorkerId, BTreeSet<WorkerId>>,
+    reclaims: BTreeMap<WorkerId, BTreeSet<WorkerId>>,
     /// The pairs of workers that have a link of their own, the lesser first.
     met: BTreeSet<(WorkerId, WorkerId)>,
     snapshot: Option<waits::Snapshot>,
@@ -92,22 +92,22 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// With `traced`, it reports the probes that it reaches.
-    pub fn new(patience: Patience, limits: Limits, traced: bool) -> Self {
-        let (ending, workers, roster, directory, relays, squeezes, met, snapshot, tally) = Default::default();
+    pub fn new(timeouts: Timeouts, limits: Limits, traced: bool) -> Self {
+        let (ending, workers, actors, directory, relays, reclaims, met, snapshot, tally) = Default::default();
         let mut out = outbox::Outbox::default();
         out.traced = traced;
         out.open(WorkerId::DRIVER);
         Self {
-            patience,
+            timeouts,
             limits,
             phase: Phase::Running,
             ending,
             workers,
-            roster,
+            actors,
             directory,
             relays,
             backlog: backlog::Backlog::new(limits[Limit::CallBytes]),
-            squeezes,
+            reclaims,
             met,
             snapshot,
             tally,
@@ -174,14 +174,14 @@ impl Coordinator {
         }
         let out = &mut self.out;
         match message {
-            Message::StartWorkers(crew) => self.start_workers(crew),
+            Message::StartWorkers(spec) => self.start_workers(spec),
             Message::Promise(object) => self.directory.promise(object, from, from, false),
             Message::Made(object, outcome) => {
                 self.directory.made(object, outcome, out);
                 let waiter = self.backlog.end_call(object);
                 self.give_room(waiter);
             }
-            Message::Spawn(call, birth) => self.spawn(from, self.stamp(call), birth),
+            Message::Spawn(call, naming) => self.spawn(from, self.stamp(call), naming),
             Message::Call(call) => self.route(from, self.stamp(call)),
             Message::Command { by, result, command } => {
                 self.directory.promise(result, WorkerId::DRIVER, from, true);
@@ -191,22 +191,22 @@ impl Coordinator {
                         self.await_drain(actor, result);
                     }
                     Command::Lookup(name) => {
-                        self.answer(result, Ok(self.roster.lookup(&name).into_iter().cloned().collect()));
+                        self.answer(result, Ok(self.actors.lookup(&name).into_iter().cloned().collect()));
                     }
                     Command::AwaitRoom(callee) => {
                         let waiter = self.backlog.await_room((callee, by), result);
                         self.give_room(waiter);
                     }
-                    Command::Fault(fault, index) => self.inflict(by, fault, index, result),
+                    Command::Fault(fault, index) => self.inject_fault(by, fault, index, result),
                 }
             }
             Message::Cancel { by, object, force } => self.cancel(by, object, force),
             Message::Died { actor, cause, objects } => self.died(actor, cause, objects),
             Message::HeardOf(death) => self.hear_of_death(death.actor, &death.cause),
             Message::Drained(actor) => self.drained(actor),
-            Message::Transfer(object, passage) => self.order(from, object, passage),
-            Message::Seek(transfer, wish) => self.relays.seek(from, transfer, wish, out),
-            Message::Sought(transfer, replica) => self.relays.sought(transfer, replica, out),
+            Message::Transfer(object, transfer) => self.order(from, object, transfer),
+            Message::RequestSource(transfer, request) => self.relays.request_source(from, transfer, request, out),
+            Message::TransferEnded(transfer, replica) => self.relays.transfer_ended(transfer, replica, out),
             Message::Connect { actor, peer } => self.connect(from, actor, peer),
             Message::Idle { seen, exchanged } => out.note_idle(from, seen, exchanged),
             Message::Pong => self.ponged(from),
@@ -215,13 +215,13 @@ impl Coordinator {
             Message::Free(object) => self.directory.free(object, freed_error(), out),
             Message::Cached(object) => self.directory.cached(object, from, out),
             Message::Revoked(object) => self.directory.revoked(object, from, out),
-            Message::Squeeze => {
+            Message::Reclaim => {
                 let readers = self.directory.readers_of(from);
-                readers.iter().for_each(|&reader| out.send(reader, ToWorker::Settle(from)));
-                self.squeezes.insert(from, readers);
-                self.settled(from, None);
+                readers.iter().for_each(|&reader| out.send(reader, ToWorker::Flush(from)));
+                self.reclaims.insert(from, readers);
+                self.flushed(from, None);
             }
-            Message::Settled(full) => self.settled(full, Some(from)),
+            Message::Flushed(full) => self.flushed(full, Some(from)),
             Message::Notice(notice) => out.actions.push_back(Action::Show(notice)),
             Message::Report(report) => {
                 let had_none = self.tally.findings.is_empty();
@@ -231,7 +231,7 @@ impl Coordinator {
                 }
             }
             Message::Finished(result) => self.stop(result.map_or_else(Ending::Failed, |()| Ending::Passed)),
-            Message::Stances(stances) => self.add_stances(stances),
+            Message::ActorStates(actor_states) => self.add_actor_states(actor_states),
             Message::Stopped { held_bytes } => self.stopped(from, held_bytes),
         }
         // The answer to a caller that has died since wakes nobody.
@@ -276,28 +276,28 @@ impl Coordinator {
 
     /// Gives a two-sided transfer its send and its receive in one step, so both ends see one order (rule 1).
     /// If its source is lost, the receiver has been told so already.
-    fn order(&mut self, receiver: WorkerId, object: ObjectId, passage: Passage) {
-        if self.out.is_open(passage.peer) {
-            self.out.send(receiver, ToWorker::Receive(passage.transfer));
-            self.out.send(passage.peer, ToWorker::Send(object, Passage { peer: receiver, ..passage }));
+    fn order(&mut self, receiver: WorkerId, object: ObjectId, transfer: Transfer) {
+        if self.out.is_open(transfer.peer) {
+            self.out.send(receiver, ToWorker::Receive(transfer.id));
+            self.out.send(transfer.peer, ToWorker::Send(object, Transfer { peer: receiver, ..transfer }));
         }
     }
 
-    fn settled(&mut self, full: WorkerId, reader: Option<WorkerId>) {
-        let Some(awaited) = self.squeezes.get_mut(&full) else { return };
+    fn flushed(&mut self, full: WorkerId, reader: Option<WorkerId>) {
+        let Some(awaited) = self.reclaims.get_mut(&full) else { return };
         reader.map(|reader| awaited.remove(&reader));
         if awaited.is_empty() {
-            self.squeezes.remove(&full);
-            self.out.send(full, ToWorker::Squeezed);
+            self.reclaims.remove(&full);
+            self.out.send(full, ToWorker::Reclaimed);
         }
     }
 
     /// Waits no longer for a lost worker to settle or to stop.
     fn stop_awaiting(&mut self, worker: WorkerId) {
-        self.squeezes.remove(&worker);
-        for full in Vec::from_iter(self.squeezes.keys().copied()) {
-            self.out.probe(Probe::LossDuringSqueeze);
-            self.settled(full, Some(worker));
+        self.reclaims.remove(&worker);
+        for full in Vec::from_iter(self.reclaims.keys().copied()) {
+            self.out.probe(Probe::LossDuringReclaim);
+            self.flushed(full, Some(worker));
         }
         if let Phase::Stopping { quiet, .. } = &mut self.phase {
             *quiet = false;

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 
 use super::outbox::Outbox;
 use crate::id::{WorkId, WorkerId};
-use crate::message::{Replica, ToWorker, Wish};
+use crate::message::{ObjectRequest, Replica, ToWorker};
 use crate::trace::Probe;
 
 /// The transfer that made a replica, or `None` for the maker.
@@ -24,85 +24,85 @@ struct Source {
     active: usize,
 }
 
-/// The transfers for one wish.
+/// The transfers for one request.
 #[derive(Debug, Default)]
-struct Crowd {
+struct BroadcastGroup {
     waiting: VecDeque<WorkId>,
     sources: BTreeMap<SourceId, Source>,
     /// The sources with no active transfer.
     idle: BTreeSet<SourceId>,
     /// The worker that the maker sends to, or did last.
-    favourite: Option<WorkerId>,
+    makers_receiver: Option<WorkerId>,
     /// The transfers under way that have not been asked to keep their copies.
     unasked: BTreeSet<WorkId>,
-    seekers: usize,
+    receivers: usize,
 }
 
 #[derive(Debug)]
-struct Seeker {
+struct Receiver {
     worker: WorkerId,
-    wish: Arc<Wish>,
+    request: Arc<ObjectRequest>,
     /// Once it has one, with whether it is active there.
     source: Option<(SourceId, bool)>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Relays {
-    crowds: BTreeMap<Arc<Wish>, Crowd>,
-    seekers: BTreeMap<WorkId, Seeker>,
+    groups: BTreeMap<Arc<ObjectRequest>, BroadcastGroup>,
+    receivers: BTreeMap<WorkId, Receiver>,
     /// The workers that are stalled or lost. They get no new work, and hold up nobody else's.
     silent: BTreeSet<WorkerId>,
 }
 
 impl Relays {
     pub fn len(&self) -> usize {
-        self.crowds.len()
+        self.groups.len()
     }
 
-    pub fn seek(&mut self, worker: WorkerId, transfer: WorkId, wish: Wish, out: &mut Outbox) {
-        let wish = self.crowds.get_key_value(&wish).map_or_else(|| Arc::new(wish), |(known, _)| known.clone());
-        let crowd = self.crowds.entry(wish.clone()).or_insert_with(|| Crowd {
+    pub fn request_source(&mut self, worker: WorkerId, transfer: WorkId, request: ObjectRequest, out: &mut Outbox) {
+        let request = self.groups.get_key_value(&request).map_or_else(|| Arc::new(request), |(known, _)| known.clone());
+        let group = self.groups.entry(request.clone()).or_insert_with(|| BroadcastGroup {
             sources: [(None, Source::default())].into(),
             idle: [None].into(),
-            ..Crowd::default()
+            ..BroadcastGroup::default()
         });
-        crowd.seekers += 1;
-        self.seekers.insert(transfer, Seeker { worker, wish: wish.clone(), source: None });
+        group.receivers += 1;
+        self.receivers.insert(transfer, Receiver { worker, request: request.clone(), source: None });
         // A worker's further transfers would gain nothing by waiting for its first, unless others wait as well.
-        if crowd.favourite == Some(worker) && crowd.waiting.is_empty() {
+        if group.makers_receiver == Some(worker) && group.waiting.is_empty() {
             self.assign(transfer, None, out);
         } else {
-            crowd.waiting.push_back(transfer);
-            self.dispatch(&wish, out);
+            group.waiting.push_back(transfer);
+            self.dispatch(&request, out);
         }
     }
 
     /// A transfer has ended or been given up. With a replica, its worker keeps that until it is relieved.
-    pub fn sought(&mut self, transfer: WorkId, replica: Option<Arc<Replica>>, out: &mut Outbox) {
+    pub fn transfer_ended(&mut self, transfer: WorkId, replica: Option<Arc<Replica>>, out: &mut Outbox) {
         self.deactivate(transfer);
-        let Seeker { wish, source, .. } = self.seekers.remove(&transfer).expect("a transfer ends once");
-        let crowd = self.crowds.get_mut(&wish).expect("a crowd outlives its transfers");
-        crowd.seekers -= 1;
-        crowd.unasked.remove(&transfer);
+        let Receiver { request, source, .. } = self.receivers.remove(&transfer).expect("a transfer ends once");
+        let group = self.groups.get_mut(&request).expect("a crowd outlives its transfers");
+        group.receivers -= 1;
+        group.unasked.remove(&transfer);
         match source {
             Some((source, _)) => {
-                crowd.source(source).readers -= 1;
-                crowd.idle.extend(Some(source).filter(|source| crowd.sources[source].active == 0));
+                group.source(source).readers -= 1;
+                group.idle.extend(Some(source).filter(|source| group.sources[source].active == 0));
             }
-            None => crowd.waiting.retain(|waiting| *waiting != transfer),
+            None => group.waiting.retain(|waiting| *waiting != transfer),
         }
         if replica.is_some() {
-            crowd.sources.insert(Some(transfer), Source { replica, ..Source::default() });
-            crowd.idle.insert(Some(transfer));
+            group.sources.insert(Some(transfer), Source { replica, ..Source::default() });
+            group.idle.insert(Some(transfer));
         }
-        self.dispatch(&wish, out);
+        self.dispatch(&request, out);
     }
 
     pub fn stall(&mut self, worker: WorkerId, out: &mut Outbox) {
         self.silent.insert(worker);
         for transfer in self.transfers_of(worker) {
             self.deactivate(transfer);
-            self.dispatch(&self.seekers[&transfer].wish.clone(), out);
+            self.dispatch(&self.receivers[&transfer].request.clone(), out);
         }
     }
 
@@ -113,78 +113,79 @@ impl Relays {
     /// The readers of its replicas end their transfers by themselves.
     pub fn lose(&mut self, worker: WorkerId, out: &mut Outbox) {
         self.silent.insert(worker);
-        self.transfers_of(worker).into_iter().for_each(|transfer| self.sought(transfer, None, out));
+        self.transfers_of(worker).into_iter().for_each(|transfer| self.transfer_ended(transfer, None, out));
     }
 
     fn transfers_of(&self, worker: WorkerId) -> Vec<WorkId> {
-        self.seekers.iter().filter(|(_, seeker)| seeker.worker == worker).map(|(&transfer, _)| transfer).collect()
+        self.receivers.iter().filter(|(_, receiver)| receiver.worker == worker).map(|(&transfer, _)| transfer).collect()
     }
 
     /// Lets a transfer's source serve others.
     fn deactivate(&mut self, transfer: WorkId) {
-        if let Some(Seeker { wish, source: Some((source, active @ true)), .. }) = self.seekers.get_mut(&transfer) {
-            let crowd = self.crowds.get_mut(wish).expect("a crowd outlives its transfers");
+        if let Some(Receiver { request, source: Some((source, active @ true)), .. }) = self.receivers.get_mut(&transfer)
+        {
+            let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
             *active = false;
-            crowd.source(*source).active -= 1;
-            crowd.idle.extend(Some(*source).filter(|source| crowd.sources[source].active == 0));
+            group.source(*source).active -= 1;
+            group.idle.extend(Some(*source).filter(|source| group.sources[source].active == 0));
         }
     }
 
     /// Gives each idle source a transfer, or else lets it go.
-    fn dispatch(&mut self, wish: &Wish, out: &mut Outbox) {
+    fn dispatch(&mut self, request: &ObjectRequest, out: &mut Outbox) {
         let mut maker_is_idle = false;
         loop {
-            let crowd = self.crowds.get_mut(wish).expect("a crowd outlives its transfers");
-            let Some(id) = crowd.idle.pop_first() else { break };
-            let source = &crowd.sources[&id];
+            let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
+            let Some(id) = group.idle.pop_first() else { break };
+            let source = &group.sources[&id];
             let holder = source.replica.as_ref().map(|replica| replica.worker);
             let usable = holder.is_none_or(|holder| !self.silent.contains(&holder));
-            match (crowd.waiting.pop_front_if(|_| usable), id.zip(holder)) {
+            match (group.waiting.pop_front_if(|_| usable), id.zip(holder)) {
                 (Some(transfer), _) => self.assign(transfer, id, out),
                 (None, None) => maker_is_idle = true,
                 (None, Some((replica, holder))) if source.readers == 0 => {
-                    crowd.sources.remove(&id);
-                    out.send(holder, ToWorker::Relieve(replica));
+                    group.sources.remove(&id);
+                    out.send(holder, ToWorker::DropReplica(replica));
                 }
                 // A stalled reader may yet read it (rule 2).
                 (None, Some(_)) => {}
             }
         }
-        let crowd = self.crowds.get_mut(wish).expect("a crowd outlives its transfers");
-        crowd.idle.extend(maker_is_idle.then_some(None));
-        if !crowd.waiting.is_empty() {
-            for transfer in core::mem::take(&mut crowd.unasked) {
-                out.send(self.seekers[&transfer].worker, ToWorker::Keep(transfer));
+        let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
+        group.idle.extend(maker_is_idle.then_some(None));
+        if !group.waiting.is_empty() {
+            for transfer in core::mem::take(&mut group.unasked) {
+                out.send(self.receivers[&transfer].worker, ToWorker::KeepReplica(transfer));
             }
-        } else if crowd.seekers == 0 {
-            self.crowds.remove(wish);
+        } else if group.receivers == 0 {
+            self.groups.remove(request);
         }
     }
 
     fn assign(&mut self, transfer: WorkId, id: SourceId, out: &mut Outbox) {
-        let seeker = self.seekers.get_mut(&transfer).expect("a transfer that waits has not ended");
-        let crowd = self.crowds.get_mut(&seeker.wish).expect("a crowd outlives its transfers");
-        let active = !self.silent.contains(&seeker.worker);
+        let receiver = self.receivers.get_mut(&transfer).expect("a transfer that waits has not ended");
+        let group = self.groups.get_mut(&receiver.request).expect("a crowd outlives its transfers");
+        let active = !self.silent.contains(&receiver.worker);
         // A replica's own fetch would have to wait for a stalled reader, and the maker need not.
-        crowd.idle.extend((!active).then_some(id));
+        group.idle.extend((!active).then_some(id));
         let id = id.filter(|_| active);
-        seeker.source = Some((id, active));
-        crowd.unasked.insert(transfer);
-        crowd.favourite = if id.is_none() && active { Some(seeker.worker) } else { crowd.favourite };
-        let source = crowd.source(id);
+        receiver.source = Some((id, active));
+        group.unasked.insert(transfer);
+        group.makers_receiver = if id.is_none() && active { Some(receiver.worker) } else { group.makers_receiver };
+        let source = group.source(id);
         source.readers += 1;
         source.active += usize::from(active);
-        out.send(seeker.worker, ToWorker::Source(transfer, source.replica.clone()));
+        out.send(receiver.worker, ToWorker::Source(transfer, source.replica.clone()));
         if source.active == 0 {
-            crowd.idle.insert(id);
+            group.idle.insert(id);
         } else {
-            crowd.idle.remove(&id);
+            group.idle.remove(&id);
         }
         id.into_iter().for_each(|_| out.probe(Probe::Relayed));
     }
 }
 
-impl Crowd {
+impl BroadcastGroup {
     fn source(&mut self, id: SourceId) -> &mut Source {
         self.sources.get_mut(&id).expect("a source outlives its readers")
     }

@@ -11,7 +11,7 @@ use sketches_ddsketch::{Config, DDSketch};
 
 use super::Waiting;
 use crate::id::{ActorId, WorkerId};
-use crate::message::{Ends, Report, Usage};
+use crate::message::{ChannelCounts, Report, Usage};
 use crate::path::Path;
 use crate::work::TransportId;
 use crate::{Error, Finding};
@@ -85,7 +85,7 @@ pub struct Tally {
     pub leaked_objects: usize,
     /// For a result that several actors have set, one of them besides the last.
     earlier_setters: BTreeMap<String, Arc<str>>,
-    pub(super) ends: BTreeMap<(ActorId, ActorId), Ends>,
+    pub(super) ends: BTreeMap<(ActorId, ActorId), ChannelCounts>,
 }
 
 impl Tally {
@@ -108,7 +108,9 @@ impl Tally {
                 None => self.metrics.entry(name).or_insert(Metric::new(unit)).add(amount),
             },
             Report::Finding(finding) => self.find(finding),
-            Report::Ends(ends) => self.ends.extend(ends.into_iter().map(|ends| ((ends.actor, ends.peer), ends))),
+            Report::ChannelCounts(ends) => {
+                self.ends.extend(ends.into_iter().map(|ends| ((ends.actor, ends.peer), ends)))
+            }
             Report::Warning { kind, message } => self.warn(&kind, &message, &[]),
             Report::Opened(flag) if self.opened.len() < Self::MOST_OPENED => drop(self.opened.insert(flag)),
             Report::Opened(_) => {}

@@ -10,8 +10,8 @@ use serde::Serialize;
 use super::Coordinator;
 use crate::Finding;
 use crate::Kind;
+use crate::actor_state::{ActorState, Awaited};
 use crate::id::{ActorId, ObjectId, WorkerId};
-use crate::stance::{Awaited, Stance};
 
 /// A wait for thousands of ops is shown by its first few.
 const MOST_LISTED: usize = 4;
@@ -31,7 +31,7 @@ pub struct Waiting {
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
     /// Those that lived. An actor whose worker does not answer has no stance.
-    actors: BTreeMap<ActorId, Option<Stance>>,
+    actors: BTreeMap<ActorId, Option<ActorState>>,
     /// The worker that had yet to make each awaited object.
     debtors: BTreeMap<ObjectId, WorkerId>,
 }
@@ -45,22 +45,27 @@ struct Explainer<'a> {
 
 impl Coordinator {
     pub(super) fn begin_snapshot(&mut self) {
-        let living = self.roster.members.iter().filter(|(_, member)| member.death.is_none());
+        let living = self.actors.members.iter().filter(|(_, member)| member.death.is_none());
         let actors = living.map(|(&actor, _)| (actor, None)).collect();
         self.snapshot = Some(Snapshot { actors, debtors: self.directory.debts().collect() });
     }
 
-    pub(super) fn add_stances(&mut self, stances: Vec<Stance>) {
+    pub(super) fn add_actor_states(&mut self, actor_states: Vec<ActorState>) {
         let snapshot = self.snapshot.as_mut().expect("stances come only when asked for");
-        snapshot.actors.extend(stances.into_iter().map(|stance| (stance.actor, Some(stance))));
+        snapshot.actors.extend(actor_states.into_iter().map(|actor_state| (actor_state.actor, Some(actor_state))));
     }
 
     /// A sentence for each actor, and the finding that a deadlock makes of them.
     pub(super) fn explain(&self, snapshot: &Snapshot) -> (Vec<Waiting>, Finding) {
         let mut explainer = Explainer { coordinator: self, snapshot, calls: BTreeMap::new(), holders: BTreeMap::new() };
-        for stance in snapshot.actors.values().flatten() {
-            explainer.calls.extend(stance.owes.iter().map(|(object, call)| (*object, (stance.actor, call.as_str()))));
-            stance.holds.iter().for_each(|&object| explainer.holders.entry(object).or_default().push(stance.actor));
+        for actor_state in snapshot.actors.values().flatten() {
+            explainer
+                .calls
+                .extend(actor_state.owes.iter().map(|(object, call)| (*object, (actor_state.actor, call.as_str()))));
+            actor_state
+                .holds
+                .iter()
+                .for_each(|&object| explainer.holders.entry(object).or_default().push(actor_state.actor));
         }
         (snapshot.actors.keys().map(|&actor| explainer.waiting(actor)).collect(), explainer.deadlock())
     }
@@ -82,7 +87,7 @@ fn listed(items: impl IntoIterator<Item = String>) -> String {
 
 impl Explainer<'_> {
     fn name(&self, actor: ActorId) -> String {
-        self.coordinator.roster.name(actor).to_string()
+        self.coordinator.actors.name(actor).to_string()
     }
 
     /// The actors that could end a wait.
@@ -123,44 +128,50 @@ impl Explainer<'_> {
 
     fn waiting(&self, actor: ActorId) -> Waiting {
         let name = self.name(actor);
-        let Some(Some(stance)) = self.snapshot.actors.get(&actor) else {
+        let Some(Some(actor_state)) = self.snapshot.actors.get(&actor) else {
             let message = format!(
                 "{name} is on {}, which does not answer",
-                self.coordinator.roster.members[&actor].address.worker
+                self.coordinator.actors.members[&actor].address.worker
             );
             return Waiting { actor: name, call: None, message, idle: false };
         };
-        let awaited = || listed(stance.awaits.iter().map(|awaited| self.phrase(actor, awaited)));
-        let queued = format!("{} call{} queued", stance.queued, if stance.queued == 1 { "" } else { "s" });
-        let mut message = match (&stance.running, stance.awaits.is_empty()) {
+        let awaited = || listed(actor_state.awaits.iter().map(|awaited| self.phrase(actor, awaited)));
+        let queued = format!("{} call{} queued", actor_state.queued, if actor_state.queued == 1 { "" } else { "s" });
+        let mut message = match (&actor_state.running, actor_state.awaits.is_empty()) {
             (Some(call), true) => format!("{name}.{call} is running"),
             (Some(call), false) => format!("{name}.{call} waits for {}", awaited()),
-            (None, true) if stance.queued == 0 => format!("{name} is idle"),
-            (None, false) if stance.queued == 0 => format!("{name} is idle, and its streams wait for {}", awaited()),
+            (None, true) if actor_state.queued == 0 => format!("{name} is idle"),
+            (None, false) if actor_state.queued == 0 => {
+                format!("{name} is idle, and its streams wait for {}", awaited())
+            }
             (None, true) => format!("{name} has {queued}"),
-            (None, false) if matches!(stance.awaits[0], Awaited::Slots(_)) => {
+            (None, false) if matches!(actor_state.awaits[0], Awaited::Slots(_)) => {
                 format!("{name} waits to start, for {}", awaited())
             }
             (None, false) => format!("{name} has {queued}, waiting for {}", awaited()),
         };
-        if stance.running.is_some() && stance.queued > 0 {
+        if actor_state.running.is_some() && actor_state.queued > 0 {
             message += &format!(", with {queued} behind it");
         }
-        if stance.gated {
+        if actor_state.gated {
             message += if message.ends_with("its stream") {
                 ", behind a closed gate"
             } else {
                 "; its stream has a closed gate"
             };
         }
-        let idle = stance.running.is_none() && stance.queued == 0 && stance.awaits.is_empty() && !stance.gated;
-        Waiting { actor: name, call: stance.running.clone(), message, idle }
+        let idle = actor_state.running.is_none()
+            && actor_state.queued == 0
+            && actor_state.awaits.is_empty()
+            && !actor_state.gated;
+        Waiting { actor: name, call: actor_state.running.clone(), message, idle }
     }
 
     /// Follows the waits from the driver. Returns the first cycle, or else every actor on the way.
     fn cycle(&self) -> Result<Vec<ActorId>, Vec<ActorId>> {
         let edges = |actor: ActorId| -> Vec<ActorId> {
-            let awaits = self.snapshot.actors.get(&actor).into_iter().flatten().flat_map(|stance| &stance.awaits);
+            let awaits =
+                self.snapshot.actors.get(&actor).into_iter().flatten().flat_map(|actor_state| &actor_state.awaits);
             awaits.flat_map(|awaited| self.causes(actor, awaited)).rev().collect()
         };
         let mut path = Vec::from([(ActorId::DRIVER, edges(ActorId::DRIVER))]);

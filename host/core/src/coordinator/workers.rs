@@ -12,19 +12,19 @@ use core::time::Duration;
 
 use super::{Action, Coordinator};
 use crate::id::{ActorId, ObjectId, WorkerId};
-use crate::message::{Crew, Fault, ToWorker, run_over};
+use crate::message::{Fault, ToWorker, WorkerSpec, run_over};
 use crate::trace::Probe;
 use crate::{Error, Kind, Result};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct Timeouts {
     /// After this much silence, a worker's transfers fail.
     pub stall: Duration,
     /// After this much, it is killed.
     pub fence: Duration,
 }
 
-impl Default for Patience {
+impl Default for Timeouts {
     fn default() -> Self {
         Self { stall: Duration::from_secs(10), fence: Duration::from_secs(30) }
     }
@@ -32,7 +32,7 @@ impl Default for Patience {
 
 /// A worker that is being killed.
 #[derive(Debug)]
-struct Doom {
+struct PendingKill {
     cause: String,
     /// A guest asked for it, so it is no surprise.
     asked: bool,
@@ -42,7 +42,7 @@ struct Doom {
 
 #[derive(Debug, Default)]
 pub(super) struct Workers {
-    crew: Option<Crew>,
+    spec: Option<WorkerSpec>,
     /// The latest worker of each index, and the error of its loss.
     places: Vec<(WorkerId, Option<Error>)>,
     started: u16,
@@ -50,24 +50,24 @@ pub(super) struct Workers {
     frozen: BTreeSet<WorkerId>,
     /// The commands that wait for a worker to answer.
     resuming: BTreeMap<WorkerId, Vec<ObjectId>>,
-    doomed: BTreeMap<WorkerId, Doom>,
+    pending_kills: BTreeMap<WorkerId, PendingKill>,
     /// The indices whose nodes are lost, so that no worker can start there again.
-    homeless: BTreeSet<u32>,
+    on_lost_nodes: BTreeSet<u32>,
 }
 
 impl Workers {
     /// Whether a signal or a timeout is still to have an effect.
     pub fn are_changing(&self) -> bool {
-        !(self.frozen.is_empty() && self.resuming.is_empty() && self.doomed.is_empty())
+        !(self.frozen.is_empty() && self.resuming.is_empty() && self.pending_kills.is_empty())
     }
 }
 
 impl Coordinator {
-    pub(super) fn start_workers(&mut self, crew: Crew) {
+    pub(super) fn start_workers(&mut self, spec: WorkerSpec) {
         if self.is_running() {
-            self.workers.crew = Some(crew);
-            self.tally.workers = crew.workers;
-            for worker in (0..crew.workers).map(WorkerId::new) {
+            self.workers.spec = Some(spec);
+            self.tally.workers = spec.workers;
+            for worker in (0..spec.workers).map(WorkerId::new) {
                 self.workers.places.push((worker, None));
                 self.start(worker);
             }
@@ -77,7 +77,7 @@ impl Coordinator {
     fn start(&mut self, worker: WorkerId) {
         self.workers.started += 1;
         self.out.open(worker);
-        self.out.actions.push_back(Action::Start(worker, self.workers.crew.expect("the workers have started")));
+        self.out.actions.push_back(Action::Start(worker, self.workers.spec.expect("the workers have started")));
         for (&peer, error) in &self.workers.stalled {
             self.out.send(worker, ToWorker::Stalled(peer, error.clone()));
         }
@@ -91,7 +91,7 @@ impl Coordinator {
 
     /// Starts a worker in the place of one that was lost.
     pub(super) fn revive(&mut self, index: u32) {
-        let running = self.is_running() && !self.workers.homeless.contains(&index);
+        let running = self.is_running() && !self.workers.on_lost_nodes.contains(&index);
         let Some((worker, loss @ Some(_))) = self.workers.places.get_mut(index as usize).filter(|_| running) else {
             return;
         };
@@ -105,11 +105,11 @@ impl Coordinator {
         self.start(worker);
     }
 
-    pub(super) fn inflict(&mut self, by: ActorId, fault: Fault, index: u32, result: ObjectId) {
+    pub(super) fn inject_fault(&mut self, by: ActorId, fault: Fault, index: u32, result: ObjectId) {
         match (fault, self.worker_at(index)) {
             (Fault::Kill | Fault::Restart, Ok(worker)) => {
-                let cause = format!("{} killed it", self.roster.name(by));
-                self.doom(worker, cause, true).waiters.push((result, fault));
+                let cause = format!("{} killed it", self.actors.name(by));
+                self.begin_kill(worker, cause, true).waiters.push((result, fault));
             }
             (Fault::Kill | Fault::Restart, Err(loss)) => self.answer_after_loss(index, result, fault, &loss),
             (Fault::Freeze, Ok(worker)) => {
@@ -136,10 +136,10 @@ impl Coordinator {
         self.answer_after(result, failure.map_or(Ok(Vec::new()), Err), loss.clock().clone());
     }
 
-    fn doom(&mut self, worker: WorkerId, cause: String, asked: bool) -> &mut Doom {
-        self.workers.doomed.entry(worker).or_insert_with(|| {
+    fn begin_kill(&mut self, worker: WorkerId, cause: String, asked: bool) -> &mut PendingKill {
+        self.workers.pending_kills.entry(worker).or_insert_with(|| {
             self.out.actions.push_back(Action::Kill(worker));
-            Doom { cause, asked, waiters: Vec::new() }
+            PendingKill { cause, asked, waiters: Vec::new() }
         })
     }
 
@@ -155,13 +155,13 @@ impl Coordinator {
 
     /// A worker has left a ping unanswered for this long.
     pub fn handle_silence(&mut self, worker: WorkerId, silence: Duration) {
-        if !self.out.is_open(worker) || self.workers.doomed.contains_key(&worker) {
+        if !self.out.is_open(worker) || self.workers.pending_kills.contains_key(&worker) {
             return;
         }
-        let Patience { stall, fence } = self.patience;
+        let Timeouts { stall, fence } = self.timeouts;
         if silence >= fence {
             self.out.probe(Probe::WorkerFenced);
-            self.doom(worker, format!("it was silent past --fence-timeout {fence:?}, and was killed"), false);
+            self.begin_kill(worker, format!("it was silent past --fence-timeout {fence:?}, and was killed"), false);
         } else if silence >= stall && !self.workers.stalled.contains_key(&worker) {
             let error = Kind::Stalled.error(format!("{worker} has been silent past --stall-timeout {stall:?}"));
             self.tally.warn(error.kind(), error.message(), &[]);
@@ -192,10 +192,10 @@ impl Coordinator {
 
     /// A node is out of the run, with the workers of these indices. Their processes may live.
     pub fn handle_node_loss(&mut self, indices: impl Iterator<Item = u32> + Clone, cause: &str) {
-        self.workers.homeless.extend(indices.clone());
+        self.workers.on_lost_nodes.extend(indices.clone());
         for index in indices {
             let Ok(worker) = self.worker_at(index) else { continue };
-            self.workers.doomed.entry(worker).and_modify(|doom| doom.cause = cause.into());
+            self.workers.pending_kills.entry(worker).and_modify(|kill| kill.cause = cause.into());
             self.lose(worker, cause, ToWorker::CutOff);
         }
     }
@@ -204,10 +204,11 @@ impl Coordinator {
         if self.is_done() || !self.out.close(worker) {
             return;
         }
-        let (index, doom) = (worker.index().expect("the driver is never lost"), self.workers.doomed.remove(&worker));
-        let error = Kind::PeerLost.error(format!("{worker} was lost: {}", doom.as_ref().map_or(cause, |it| &it.cause)));
+        let (index, kill) =
+            (worker.index().expect("the driver is never lost"), self.workers.pending_kills.remove(&worker));
+        let error = Kind::PeerLost.error(format!("{worker} was lost: {}", kill.as_ref().map_or(cause, |it| &it.cause)));
         let error = error.after(&self.stop_clock(self.actors_on(worker)));
-        if doom.as_ref().is_none_or(|doom| !doom.asked) {
+        if kill.as_ref().is_none_or(|kill| !kill.asked) {
             self.tally.warn(error.kind(), error.message(), &[]);
         }
         self.tally.usage.entry(worker).and_modify(|usage| (usage.withheld_bytes, usage.stranded_bytes) = (0, 0));
@@ -216,7 +217,7 @@ impl Coordinator {
         self.workers.frozen.remove(&worker);
 
         for actor in self.actors_on(worker) {
-            self.condemn(actor, &error);
+            self.mark_dying(actor, &error);
         }
         self.directory.lose(worker, &error, &mut self.out);
         self.out.broadcast(None, || news(worker, error.clone()));
@@ -225,7 +226,7 @@ impl Coordinator {
         for result in self.workers.resuming.remove(&worker).unwrap_or_default() {
             self.answer(result, Err(error.clone()));
         }
-        for (result, fault) in doom.into_iter().flat_map(|doom| doom.waiters) {
+        for (result, fault) in kill.into_iter().flat_map(|kill| kill.waiters) {
             self.answer_after_loss(index, result, fault, &error);
         }
         self.stop_awaiting(worker);

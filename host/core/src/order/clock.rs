@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Act;
+use super::Operation;
 use crate::id::{ActorId, StreamKey};
 
 /// The entry of an actor all of whose work has ended.
@@ -51,7 +51,7 @@ impl Clock {
         other.0[alike..].iter().for_each(|&(key, step)| self.raise(key, step));
     }
 
-    pub fn pass(&mut self, act: &Act) {
+    pub fn pass(&mut self, act: &Operation) {
         self.raise(act.stream.0, act.step);
     }
 
@@ -59,7 +59,7 @@ impl Clock {
         self.get(stream.0) >= step
     }
 
-    pub fn covers(&self, act: &Act) -> bool {
+    pub fn covers(&self, act: &Operation) -> bool {
         self.has_passed(act.stream, act.step) || self.has_stopped(act.site.actor)
     }
 

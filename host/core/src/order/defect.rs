@@ -5,28 +5,28 @@ use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::Act;
+use super::Operation;
 use crate::Finding;
 use crate::Kind;
 
 /// The earlier operation comes first. Bytes count from the start of their allocation.
 #[derive(Debug)]
 pub(crate) enum Defect {
-    Race(Act, Act, Range<u64>),
+    Race(Operation, Operation, Range<u64>),
     /// With the write that filled the bytes beside them.
-    Unwritten(Option<Act>, Act, Range<u64>),
-    UseAfterFree(Act, Act, Range<u64>),
+    Unwritten(Option<Operation>, Operation, Range<u64>),
+    UseAfterFree(Operation, Operation, Range<u64>),
     /// A free of memory whose use is not known to have ended.
-    FreeUnderUse(Act, Act, Range<u64>),
-    DoubleFree(Act, Act, Range<u64>),
+    FreeUnderUse(Operation, Operation, Range<u64>),
+    DoubleFree(Operation, Operation, Range<u64>),
     /// With the two views in words, and the bytes that only one of them has.
-    Mismatch(Act, Act, [String; 2], Range<u64>),
+    Mismatch(Operation, Operation, [String; 2], Range<u64>),
     /// With the size of what is exposed. These bytes count from its start.
-    PastTheEnd(Act, Act, u64, Range<u64>),
+    PastTheEnd(Operation, Operation, u64, Range<u64>),
     /// With the name of the actor that was asked.
-    NotExposed(Act, String, Range<u64>),
+    NotExposed(Operation, String, Range<u64>),
     /// With the name of its peer.
-    Unmatched(Act, String, Range<u64>),
+    Unmatched(Operation, String, Range<u64>),
 }
 
 impl Defect {
@@ -84,7 +84,13 @@ impl Defect {
         Self::assemble(kind, message, earlier, later, bytes)
     }
 
-    fn assemble(kind: Kind, message: String, earlier: Option<Act>, later: Act, bytes: Range<u64>) -> Finding {
+    fn assemble(
+        kind: Kind,
+        message: String,
+        earlier: Option<Operation>,
+        later: Operation,
+        bytes: Range<u64>,
+    ) -> Finding {
         let acts = Vec::from_iter(earlier.into_iter().chain([later]));
         let mut actors = Vec::from_iter(acts.iter().map(|act| act.site.name.to_string()));
         actors.dedup();

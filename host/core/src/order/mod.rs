@@ -69,7 +69,7 @@ pub struct Site {
 
 /// One operation of the manual level.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Act {
+pub struct Operation {
     pub verb: Verb,
     pub site: Arc<Site>,
     /// Its stream and its number there. What the guest does by itself has the number 0.
@@ -77,7 +77,7 @@ pub struct Act {
     pub step: u64,
 }
 
-impl fmt::Display for Act {
+impl fmt::Display for Operation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}'s {} ({})", self.site.name, self.verb, self.site.place)
     }

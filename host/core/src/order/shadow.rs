@@ -8,7 +8,7 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::{Act, Clock, Defect};
+use super::{Clock, Defect, Operation};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -19,9 +19,9 @@ pub(crate) enum Mode {
 #[derive(Clone, Debug)]
 struct Cell {
     end: u64,
-    write: Act,
+    write: Operation,
     /// None of them is ordered before another.
-    reads: Vec<Act>,
+    reads: Vec<Operation>,
 }
 
 /// Ranges count from the allocation's start. Bytes that no cell covers have never been written.
@@ -37,7 +37,7 @@ impl Shadow {
     }
 
     /// The first bytes of the range that have a use which conflicts, and which the clock does not cover.
-    pub fn unordered(&self, range: Range<u64>, mode: Mode, clock: &Clock) -> Option<(Range<u64>, &Act)> {
+    pub fn unordered(&self, range: Range<u64>, mode: Mode, clock: &Clock) -> Option<(Range<u64>, &Operation)> {
         let mut conflicts = self.over(range).filter_map(|(bytes, cell)| {
             let reads = cell.reads.iter().filter(|_| mode == Mode::Write);
             Some((bytes, reads.chain([&cell.write]).find(|earlier| !clock.covers(earlier))?))
@@ -53,7 +53,7 @@ impl Shadow {
     }
 
     /// `clock` has passed `act` itself.
-    pub fn check(&self, range: Range<u64>, mode: Mode, act: &Act, clock: &Clock) -> Result<(), Box<Defect>> {
+    pub fn check(&self, range: Range<u64>, mode: Mode, act: &Operation, clock: &Clock) -> Result<(), Box<Defect>> {
         if let Some((bytes, earlier)) = self.unordered(range.clone(), mode, clock) {
             return Err(Defect::Race(earlier.clone(), act.clone(), bytes).into());
         }
@@ -71,7 +71,7 @@ impl Shadow {
     }
 
     /// Enters a use that has passed [`Self::check`].
-    pub fn record(&mut self, range: Range<u64>, mode: Mode, act: &Act, clock: &Clock) {
+    pub fn record(&mut self, range: Range<u64>, mode: Mode, act: &Operation, clock: &Clock) {
         if self.0.get(&range.start).is_none_or(|cell| cell.end != range.end) {
             self.split(range.start);
             self.split(range.end);

@@ -10,7 +10,7 @@ use smallvec::{SmallVec, smallvec};
 
 use super::layout::Dim;
 use super::overlap::{Piece, count_step, gcd};
-use super::{Layout, Walk};
+use super::{CopyPlan, Layout};
 
 /// The bytes of one view: pieces of one shape, one for each entry of its index list.
 #[derive(Clone, Debug)]
@@ -34,12 +34,12 @@ impl Footprint {
         Self::new(layout.offset / 8, run / 8, dims, layout.index.as_deref())
     }
 
-    /// The bytes that a walk reads.
-    pub fn of_source(walk: &Walk) -> Self {
-        let dims = walk.axes.iter().map(|axis| Dim { len: axis.len, stride: axis.from });
-        let listed = walk.from.index.is_some();
+    /// The bytes that a copy plan reads.
+    pub fn of_source(copy_plan: &CopyPlan) -> Self {
+        let dims = copy_plan.axes.iter().map(|axis| Dim { len: axis.len, stride: axis.from });
+        let listed = copy_plan.from.index.is_some();
         let dims = dims.enumerate().filter(|(at, dim)| dim.len > 1 || listed && *at == 0).map(|(_, dim)| dim);
-        Self::new(walk.from.offset, walk.run, dims.collect(), walk.from.index.as_deref())
+        Self::new(copy_plan.from.offset, copy_plan.run, dims.collect(), copy_plan.from.index.as_deref())
     }
 
     fn new(offset: u64, mut run: u64, mut dims: Vec<Dim>, index: Option<&[u64]>) -> Self {

@@ -1,6 +1,7 @@
 //! The geometry of tensors: dtypes, views, the bytes that a view covers, and the order in which a copy visits them.
 
 mod claims;
+mod copy_plan;
 mod dtype;
 mod footprint;
 #[cfg(test)]
@@ -10,12 +11,11 @@ mod layout;
 mod overlap;
 #[cfg(test)]
 mod tests;
-mod walk;
 mod watchers;
 
 pub use claims::{ClaimId, Claims};
+pub use copy_plan::{Axis, CopyPlan, End};
 pub use dtype::Dtype;
 pub use footprint::Footprint;
 pub use layout::Layout;
-pub use walk::{Axis, End, Walk};
 pub(crate) use watchers::Watchers;

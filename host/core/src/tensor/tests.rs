@@ -1,4 +1,4 @@
-//! Views, walks and footprints against a model that lists every element's address.
+//! Views, copy plans and footprints against a model that lists every element's address.
 
 use std::collections::BTreeSet;
 
@@ -102,17 +102,17 @@ proptest! {
     #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
 
     #[test]
-    fn a_walk_visits_the_logical_bytes_in_order_however_it_is_cut((layout, model) in views(), cut: u64) {
-        let walk = Walk::gather(&layout);
+    fn a_copy_plan_visits_the_logical_bytes_in_order_however_it_is_cut((layout, model) in views(), cut: u64) {
+        let copy_plan = CopyPlan::gather(&layout);
         let cut = cut % (layout.bytes() + 1);
         let (mut sources, mut targets) = (Vec::new(), Vec::new());
-        for range in [0..cut, cut..walk.bytes()] {
-            walk.for_each(range, |from, to, len| {
+        for range in [0..cut, cut..copy_plan.bytes()] {
+            copy_plan.for_each(range, |from, to, len| {
                 sources.extend(from..from + len);
                 targets.extend(to..to + len);
             });
         }
-        prop_assert_eq!(walk.reach().0, sources.iter().max().map_or(0, |last| last + 1));
+        prop_assert_eq!(copy_plan.reach().0, sources.iter().max().map_or(0, |last| last + 1));
         prop_assert_eq!(layout.repeats(), sources.iter().collect::<BTreeSet<_>>().len() < sources.len());
         prop_assert_eq!(sources, model.bytes());
         prop_assert!(targets.into_iter().eq(0..layout.bytes()));

@@ -94,7 +94,7 @@ impl Worker {
         self.suspect_peer(peer, cause.clone(), Probe::PeerLostInFlight);
         self.lose_relay(peer);
         self.lose_manual_peer(peer, &cause);
-        self.actions.push_back(Action::Part(peer));
+        self.actions.push_back(Action::CloseLink(peer));
         let halves = self.works.iter().filter(|(_, queued)| queued.purpose.partner() == Some(peer));
         for (id, ordered) in Vec::from_iter(halves.map(|(&id, it)| (id, matches!(it.progress, Progress::Submitted)))) {
             if ordered {

@@ -2,7 +2,7 @@
 //!
 //! A request that does not fit waits for the frees that are under way, and for nothing else, so it cannot hang.
 //! Those frees may be anywhere: behind this device's queued work, in a message, or behind a peer's transfer.
-//! A *squeeze* flushes them all. If one frees nothing, the pool really is full.
+//! A *reclaim barrier* flushes them all. If one frees nothing, the pool really is full.
 
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::format;
@@ -53,7 +53,7 @@ pub(super) struct Placed {
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
-enum Squeeze {
+enum Reclaim {
     #[default]
     None,
     UnderWay,
@@ -64,10 +64,10 @@ enum Squeeze {
 #[derive(Debug, Default)]
 pub(super) struct Allocator {
     queue: VecDeque<Request>,
-    squeeze: Squeeze,
+    squeeze: Reclaim,
     /// The first request has been tried, and nothing has been freed since.
     blocked: bool,
-    /// A squeeze that began before the first request or the last free says nothing about now.
+    /// A reclaim barrier that began before the first request or the last free says nothing about now.
     stale: bool,
 }
 
@@ -78,7 +78,7 @@ impl Allocator {
     }
 
     pub fn note_squeezed(&mut self) {
-        self.squeeze = Squeeze::Fruitless;
+        self.squeeze = Reclaim::Fruitless;
         self.blocked = false;
     }
 }
@@ -140,7 +140,7 @@ impl Worker {
             return true;
         }
         let Allocator { squeeze, stale, .. } = &self.allocator;
-        let full = *squeeze == Squeeze::Fruitless && !stale;
+        let full = *squeeze == Reclaim::Fruitless && !stale;
         let mut placed = self.place(request);
         if let Err((request, memory)) = placed {
             placed = if self.evict_copies(request.op) { self.place(request) } else { Err((request, memory)) };
@@ -155,11 +155,11 @@ impl Worker {
             Err((request, _)) => {
                 self.allocator.queue.push_front(request);
                 self.allocator.blocked = true;
-                if self.allocator.squeeze != Squeeze::UnderWay {
-                    self.allocator.squeeze = Squeeze::UnderWay;
+                if self.allocator.squeeze != Reclaim::UnderWay {
+                    self.allocator.squeeze = Reclaim::UnderWay;
                     self.allocator.stale = false;
-                    self.probe(Probe::PoolSqueezed);
-                    self.after_all_work(Barrier::Squeeze);
+                    self.probe(Probe::PoolReclaimed);
+                    self.after_all_work(Barrier::Reclaim);
                 }
                 return true;
             }

@@ -10,7 +10,7 @@ use super::handles::{Handle, Item, Value};
 use crate::id::{ActorId, ObjectId, OpId, WorkerId};
 use crate::limits::Limit;
 use crate::message::{
-    Address, Arguments, Birth, Call, CallKind, Command, Crew, Fault, Inline, PutOptions, ToCoordinator,
+    Address, Arguments, Call, CallKind, Command, Fault, Inline, Naming, PutOptions, ToCoordinator, WorkerSpec,
 };
 use crate::{Result, refuse};
 
@@ -50,18 +50,18 @@ impl Worker {
         self.receive_call(call, Vec::new());
     }
 
-    pub fn start_workers(&mut self, count: u32, options: WorkerOptions) -> Result<Crew> {
-        if self.config.crew.is_some() {
+    pub fn start_workers(&mut self, count: u32, options: WorkerOptions) -> Result<WorkerSpec> {
+        if self.config.spec.is_some() {
             refuse!(Invalid, "only the driver can start the workers, once, before it spawns an actor");
         }
-        let crew = Crew { workers: self.config.fixed_workers.unwrap_or(count), slots: options.slots };
-        if crew.workers == 0 {
+        let spec = WorkerSpec { workers: self.config.fixed_workers.unwrap_or(count), slots: options.slots };
+        if spec.workers == 0 {
             refuse!(Invalid, "a run needs at least one worker");
         }
-        self.config.limits.check(Limit::Workers, "workers", crew.workers)?;
-        self.config.crew = Some(crew);
-        self.send(ToCoordinator::StartWorkers(crew));
-        Ok(crew)
+        self.config.limits.check(Limit::Workers, "workers", spec.workers)?;
+        self.config.spec = Some(spec);
+        self.send(ToCoordinator::StartWorkers(spec));
+        Ok(spec)
     }
 
     pub fn spawn(
@@ -73,12 +73,12 @@ impl Worker {
         options: SpawnOptions,
     ) -> Result<Handle> {
         let arguments = self.check_call(actor, &class, arguments)?;
-        let Crew { workers, slots } =
-            self.config.crew.map_or_else(|| self.start_workers(1, WorkerOptions::default()), Ok)?;
+        let WorkerSpec { workers, slots } =
+            self.config.spec.map_or_else(|| self.start_workers(1, WorkerOptions::default()), Ok)?;
         if options.slots > slots {
             refuse!(Invalid, "an actor cannot hold {} slots, because each worker has {slots}", options.slots);
         }
-        let birth = if options.name.is_some() { Birth::Named } else { Birth::Nameless };
+        let naming = if options.name.is_some() { Naming::Named } else { Naming::Nameless };
         let index = self.choose_worker(actor, &options, workers)?;
         self.config.limits.check(Limit::NameBytes, "bytes of name", options.name.as_ref().map_or(0, String::len))?;
         let (id, worker) = (ActorId(self.mint.next()), WorkerId::new(index));
@@ -92,7 +92,7 @@ impl Worker {
         let address = Address { id, worker, name: name.into(), class: class.as_str().into() };
         let call =
             Call { slots: options.slots, ..Self::draft_call(actor, address.clone(), CallKind::Construct, class) };
-        self.send_call(call, &arguments, fetch, |call| ToCoordinator::Spawn(call, birth));
+        self.send_call(call, &arguments, fetch, |call| ToCoordinator::Spawn(call, naming));
         Ok(self.hand_actor(actor, address))
     }
 
@@ -119,7 +119,7 @@ impl Worker {
         let arguments = self.check_call(actor, &old.class, arguments)?;
         let address = Address { id: ActorId(self.mint.next()), ..old.clone() };
         let call = Self::draft_call(actor, address.clone(), CallKind::Construct, old.class.as_ref().into());
-        self.send_call(call, &arguments, fetch, |call| ToCoordinator::Spawn(call, Birth::Replacing(old.id)));
+        self.send_call(call, &arguments, fetch, |call| ToCoordinator::Spawn(call, Naming::Replacing(old.id)));
         Ok(self.hand_actor(actor, address))
     }
 
@@ -138,9 +138,9 @@ impl Worker {
         Ok(self.op_value(op)?.actors.first().map(|address| self.hand_actor(actor, address.clone())))
     }
 
-    pub fn inflict(&mut self, actor: ActorId, fault: Fault, index: u32) -> Result<OpId> {
-        let Some(crew) = self.config.crew else { refuse!(Invalid, "the workers have not been started") };
-        Ok(self.command(actor, Command::Fault(fault, index % crew.workers)))
+    pub fn inject_fault(&mut self, actor: ActorId, fault: Fault, index: u32) -> Result<OpId> {
+        let Some(spec) = self.config.spec else { refuse!(Invalid, "the workers have not been started") };
+        Ok(self.command(actor, Command::Fault(fault, index % spec.workers)))
     }
 
     fn command(&mut self, by: ActorId, command: Command) -> OpId {

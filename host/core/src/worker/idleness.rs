@@ -8,9 +8,9 @@ use super::handles::Item;
 use super::lifecycle::Actor;
 use super::ops::{About, Timer};
 use super::streams::Progress;
+use crate::actor_state::{ActorState, Awaited};
 use crate::id::{ActorId, ObjectId, OpId};
 use crate::message::ToCoordinator;
-use crate::stance::{Awaited, Stance};
 
 #[derive(Debug, Default)]
 pub(super) struct Idleness {
@@ -31,7 +31,7 @@ impl Idleness {
 
 impl Worker {
     /// Nothing has happened for a while. Saying so only then keeps it off the path of a busy run.
-    pub fn handle_lull(&mut self) {
+    pub fn handle_idle_timeout(&mut self) {
         if !self.idleness.told && !self.stopping && self.is_idle() {
             self.idleness.told = true;
             let exchanged = self.manual.exchanged.iter().map(|(&peer, &counts)| (peer, counts)).collect();
@@ -48,16 +48,16 @@ impl Worker {
             Timer::Wait(_) | Timer::Alarm(_) => true,
         };
         self.actions.is_empty()
-            && self.manual.stirred.is_empty()
+            && self.manual.dirty.is_empty()
             && self.actors.values().all(|actor| actor.mailbox.running.is_none() || actor.is_waiting())
             && !self.works.values().any(|queued| matches!(queued.progress, Progress::Submitted))
             && !self.timers.iter().any(|(_, timer)| matters(timer))
     }
 
-    pub(super) fn stances(&self) -> Vec<Stance> {
-        let stance = |actor: &Actor| {
+    pub(super) fn actor_states(&self) -> Vec<ActorState> {
+        let actor_state = |actor: &Actor| {
             let running = actor.mailbox.running.as_ref().map(|running| &running.call);
-            let stance = Stance {
+            let actor_state = ActorState {
                 actor: actor.address.id,
                 running: running.map(|call| call.label().into()),
                 awaits: self.awaited_by(actor),
@@ -66,21 +66,21 @@ impl Worker {
                 holds: self.refs_of(actor),
                 gated: actor.stream.is_gated(),
             };
-            (actor.address.id, stance)
+            (actor.address.id, actor_state)
         };
-        let mut stances: BTreeMap<ActorId, Stance> = self.actors.values().map(stance).collect();
+        let mut actor_states: BTreeMap<ActorId, ActorState> = self.actors.values().map(actor_state).collect();
         for incoming in self.calls.values() {
-            let stance = stances.get_mut(&incoming.call.target.id).expect("a dead actor has no calls");
-            stance.queued += 1;
-            stance.owes.extend(incoming.call.result.map(|result| (result, incoming.call.label().into())));
-            stance.holds.extend(incoming.call.needs().chain(incoming.call.passes().iter().copied()));
-            if stance.running.is_none() {
+            let actor_state = actor_states.get_mut(&incoming.call.target.id).expect("a dead actor has no calls");
+            actor_state.queued += 1;
+            actor_state.owes.extend(incoming.call.result.map(|result| (result, incoming.call.label().into())));
+            actor_state.holds.extend(incoming.call.needs().chain(incoming.call.passes().iter().copied()));
+            if actor_state.running.is_none() {
                 let missing = |object: &ObjectId| self.refs.get(object).is_some_and(|held| held.outcome.is_none());
-                stance.awaits.extend(incoming.call.needs().filter(missing).map(Awaited::Object));
-                stance.awaits.extend(incoming.fetches().filter_map(|op| self.awaited(op)));
+                actor_state.awaits.extend(incoming.call.needs().filter(missing).map(Awaited::Object));
+                actor_state.awaits.extend(incoming.fetches().filter_map(|op| self.awaited(op)));
             }
         }
-        stances.into_values().collect()
+        actor_states.into_values().collect()
     }
 
     fn awaited_by(&self, actor: &Actor) -> Vec<Awaited> {

@@ -85,7 +85,7 @@ impl Worker {
     }
 
     fn seat_actors(&mut self) {
-        let (slots, all) = (&mut self.slots, self.config.crew.map_or(0, |crew| crew.slots));
+        let (slots, all) = (&mut self.slots, self.config.spec.map_or(0, |spec| spec.slots));
         let dead = |id: &ActorId| !self.actors.contains_key(id);
         let mut seated = Vec::new();
         while let Some((id, count)) = slots.waiting.pop_front_if(|(id, count)| dead(id) || *count <= all - slots.taken)
@@ -100,7 +100,7 @@ impl Worker {
             let actor = self.actors.get_mut(&id).expect("the dead were skipped");
             actor.seated = true;
             actor.manual.clock.join(&self.slots.clock);
-            self.stirred.push(id);
+            self.dirty.push(id);
         }
     }
 
@@ -123,7 +123,7 @@ impl Worker {
         self.slots.connected.extend((self.slots.holders.contains_key(&id) && self.has_channels(id)).then_some(id));
         self.end_manual(id, &cause);
         self.allocator.note_free();
-        self.actions.push_back(Action::Dismiss(id));
+        self.actions.push_back(Action::Destroy(id));
 
         let actor = self.actors.remove(&id).expect("an actor ends once");
         if actor.works > 0 {

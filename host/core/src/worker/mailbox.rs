@@ -17,7 +17,7 @@ use super::refs::Waiter;
 use super::{Action, Worker};
 use crate::id::{ActorId, ObjectId, OpId};
 use crate::limits::Limit;
-use crate::message::{Arguments, Call, CallKind, Inline, Object, PutOptions, Standing, ToCoordinator, run_over};
+use crate::message::{Arguments, Call, CallKind, Inline, Object, PutOptions, RefStatus, ToCoordinator, run_over};
 use crate::order::Clock;
 use crate::trace::Note;
 use crate::{Error, Kind, Result};
@@ -91,15 +91,14 @@ pub(super) struct Mailbox {
 }
 
 impl Worker {
-    pub(super) fn receive_call(&mut self, call: Call, standings: Vec<Standing>) {
+    pub(super) fn receive_call(&mut self, call: Call, statuses: Vec<RefStatus>) {
         let (needs, mut error) = (call.needs().count(), None);
         let mut pins = BTreeSet::new();
-        for (position, (object, standing)) in
-            call.needs().chain(call.passes().iter().copied()).zip(standings).enumerate()
+        for (position, (object, status)) in call.needs().chain(call.passes().iter().copied()).zip(statuses).enumerate()
         {
             // The coordinator's order decides: a call that it saw before a free still gets its bytes.
-            let freed = if let Standing::Freed(cause) = &standing { Some(cause.clone()) } else { None };
-            self.receive_grant(object, standing);
+            let freed = if let RefStatus::Freed(cause) = &status { Some(cause.clone()) } else { None };
+            self.receive_grant(object, status);
             if position < needs {
                 if freed.is_some() {
                     error = freed;
@@ -159,14 +158,14 @@ impl Worker {
                 mailbox.by_caller.remove(&caller);
             }
         }
-        self.stirred.push(actor);
+        self.dirty.push(actor);
     }
 
     pub(super) fn argument_fetched(&mut self, id: CallId, error: Option<Error>) {
         let incoming = self.calls.get_mut(&id).expect("a call owns the ops of its arguments");
         incoming.missing -= 1;
         incoming.error = incoming.error.take().or(error);
-        self.stirred.push(incoming.call.target.id);
+        self.dirty.push(incoming.call.target.id);
     }
 
     /// Fetches arguments for the head of the line, and starts its first call if it can.
@@ -185,7 +184,7 @@ impl Worker {
         if let Some(id) = first.filter(|id| idle && startable(&self.calls[id])) {
             self.actor_mut(actor).mailbox.line.pop_front();
             self.start_call(id);
-            self.stirred.push(actor);
+            self.dirty.push(actor);
         }
     }
 
@@ -273,7 +272,7 @@ impl Worker {
     pub fn finish_call(&mut self, actor: ActorId, returned: Result<Handle>) {
         let call = self.actor_mut(actor).mailbox.running.take().expect("the guest was in a call").call;
         self.note(|_| Note::Returned { actor });
-        self.stirred.push(actor);
+        self.dirty.push(actor);
         self.send_usage();
         let ended = returned.and_then(|handle| {
             let value = self.value(actor, handle).clone();

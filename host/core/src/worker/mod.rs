@@ -42,9 +42,9 @@ pub use manual::Remote;
 
 use crate::Error;
 use crate::fabric::Fabric;
-use crate::id::{ActorId, BufferId, Mint, ObjectId, OpId, WorkId, WorkerId};
+use crate::id::{ActorId, BufferId, IdSource, ObjectId, OpId, WorkId, WorkerId};
 use crate::limits::{Limit, Limits, Queues};
-use crate::message::{Address, Crew, Report, ToCoordinator, ToWorker, Usage};
+use crate::message::{Address, Report, ToCoordinator, ToWorker, Usage, WorkerSpec};
 use crate::peer::ToPeer;
 use crate::trace::{Note, Probe};
 use crate::work::{Memory, StreamId, TransportId, Work};
@@ -53,7 +53,7 @@ use crate::work::{Memory, StreamId, TransportId, Work};
 pub struct Config {
     pub id: WorkerId,
     /// The driver has none until it starts the workers.
-    pub crew: Option<Crew>,
+    pub spec: Option<WorkerSpec>,
     /// The number of workers that the user has fixed, whatever the driver asks for.
     pub fixed_workers: Option<u32>,
     /// Each pool's kind and ceiling. The first is the device's own. The driver has none.
@@ -69,10 +69,10 @@ pub struct Config {
 pub enum Action {
     Send(ToCoordinator),
     /// Open a link to a peer, and give what comes over it to [`Worker::handle_peer_message`].
-    Meet(WorkerId),
-    Tell(WorkerId, ToPeer),
+    OpenLink(WorkerId),
+    SendToPeer(WorkerId, ToPeer),
     /// Close any link to a lost peer.
-    Part(WorkerId),
+    CloseLink(WorkerId),
     /// Queue work on the device, and report its end to [`Worker::handle_completion`].
     Submit(StreamId, WorkId, Work),
     /// The same, but the device must first have run all that has been submitted on `leader`.
@@ -87,11 +87,11 @@ pub enum Action {
     /// Let the actor's guest go on.
     Wake(ActorId),
     /// Destroy the actor's guest without running it again.
-    Dismiss(ActorId),
+    Destroy(ActorId),
     /// The stream will have no more work than it has.
     Close(StreamId),
     /// The run is ending, so all busy time may be cut short.
-    Hurry,
+    SkipBusyTime,
     /// Cut a transfer short if that can be done. It is still reported, once it touches no memory any more.
     /// A two-sided one is aborted only if its peer is lost, and that peer's `Unmap` follows.
     Abort(WorkId),
@@ -102,7 +102,7 @@ pub enum Action {
 #[derive(Debug)]
 pub struct Worker {
     config: Config,
-    mint: Mint,
+    mint: IdSource,
     actions: VecDeque<Action>,
     stopping: bool,
     idleness: idleness::Idleness,
@@ -136,7 +136,7 @@ pub struct Worker {
     works: BTreeMap<WorkId, streams::Queued>,
     barriers: VecDeque<(WorkId, streams::Barrier)>,
     /// Actors whose mailboxes may be able to move on.
-    stirred: Vec<ActorId>,
+    dirty: Vec<ActorId>,
     manual: manual::Manual,
     usage: Usage,
     usage_sent: Usage,
@@ -145,7 +145,7 @@ pub struct Worker {
 impl Worker {
     pub fn new(config: Config) -> Self {
         Self {
-            mint: Mint::new(config.id),
+            mint: IdSource::new(config.id),
             actions: VecDeque::new(),
             stopping: false,
             idleness: Default::default(),
@@ -171,7 +171,7 @@ impl Worker {
             allocator: Default::default(),
             works: BTreeMap::new(),
             barriers: VecDeque::new(),
-            stirred: Vec::new(),
+            dirty: Vec::new(),
             manual: Default::default(),
             usage: Usage {
                 traffic: alloc::vec![Default::default(); config.fabric.transports.len()],
@@ -196,7 +196,7 @@ impl Worker {
 
     /// The worker that an index stands for in a spawn.
     pub fn worker_at(&self, index: u32) -> WorkerId {
-        let workers = self.config.crew.map(|crew| crew.workers).or(self.config.fixed_workers);
+        let workers = self.config.spec.map(|spec| spec.workers).or(self.config.fixed_workers);
         WorkerId::new(index % workers.unwrap_or(self.config.limits[Limit::Workers] as u32))
     }
 
@@ -214,7 +214,7 @@ impl Worker {
             match self.actions.pop_front() {
                 Some(Action::Enter(actor, _) | Action::Wake(actor)) if !self.actors.contains_key(&actor) => {}
                 Some(action) => return Some(action),
-                None if let Some(actor) = self.stirred.pop() => self.advance_mailbox(actor),
+                None if let Some(actor) = self.dirty.pop() => self.advance_mailbox(actor),
                 None if self.advance_manual() || self.serve_allocation() => {}
                 None => return None,
             }
@@ -226,23 +226,23 @@ impl Worker {
             self.idleness.note_message();
         }
         match message {
-            ToWorker::Call(call, standings) => self.receive_call(call, standings),
+            ToWorker::Call(call, statuses) => self.receive_call(call, statuses),
             ToWorker::Answer { object, outcome, freed } => self.receive_outcome(object, outcome, freed),
             ToWorker::Revoke(object, cause) => self.revoke(object, cause),
             ToWorker::Send(object, passage) => self.send_half(object, passage),
             ToWorker::Receive(transfer) => self.receive_half(transfer),
             ToWorker::Source(transfer, replica) => self.sourced(transfer, replica.as_deref()),
-            ToWorker::Keep(transfer) => self.keep(transfer),
-            ToWorker::Relieve(transfer) => _ = self.count_replica_use(transfer, -1),
+            ToWorker::KeepReplica(transfer) => self.keep(transfer),
+            ToWorker::DropReplica(transfer) => _ = self.count_replica_use(transfer, -1),
             ToWorker::Cancel { actor, object, force, cause } => self.cancel_call(actor, object, force, cause),
             ToWorker::Kill(actor, cause) => self.end_actor(actor, cause),
             ToWorker::Deaths(deaths) => deaths.into_iter().for_each(|death| self.deaths.announce(death)),
             ToWorker::Evict(object) => self.evict_object(object),
-            ToWorker::Meet(peer) => self.actions.push_back(Action::Meet(peer)),
+            ToWorker::OpenLink(peer) => self.actions.push_back(Action::OpenLink(peer)),
             ToWorker::Route { actor, peer, route } => self.routed(actor, peer, route),
             ToWorker::Discard(object) => self.discard(object),
-            ToWorker::Settle(full) => self.after_all_work(streams::Barrier::Settled(full)),
-            ToWorker::Squeezed => self.after_all_work(streams::Barrier::Squeezed),
+            ToWorker::Flush(full) => self.after_all_work(streams::Barrier::Settled(full)),
+            ToWorker::Reclaimed => self.after_all_work(streams::Barrier::Reclaimed),
             ToWorker::Lost(peer, cause) => self.lose_peer(peer, cause),
             ToWorker::CutOff(peer, cause) => {
                 self.strand_targets(peer, &cause);
@@ -257,7 +257,7 @@ impl Worker {
             ToWorker::Stop { explain } => {
                 self.take_stock(explain);
                 self.stopping = true;
-                self.actions.push_back(Action::Hurry);
+                self.actions.push_back(Action::SkipBusyTime);
                 while let Some(&actor) = self.actors.keys().next() {
                     self.end_actor(actor, crate::message::run_over());
                 }

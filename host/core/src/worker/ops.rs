@@ -140,7 +140,7 @@ impl Worker {
     /// If an op that has ended is quiet, lets the streams that wait for it go on, and gives its `quiet` ops.
     fn quiets_of(&mut self, id: OpId) -> Vec<OpId> {
         let Some(op) = self.ops.get(&id).filter(|_| self.is_quiet(id)) else { return Vec::new() };
-        self.manual.stirred.extend(&op.streams);
+        self.manual.dirty.extend(&op.streams);
         let quiets = Vec::from_iter(self.quiets.remove(&id).unwrap_or_default());
         quiets.iter().for_each(|&quiet| self.pass_clock(id, quiet));
         quiets

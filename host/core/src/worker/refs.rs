@@ -10,7 +10,7 @@ use super::handles::Handle;
 use super::mailbox::CallId;
 use crate::Error;
 use crate::id::{ActorId, ObjectId, OpId};
-use crate::message::{Outcome, Standing, ToCoordinator, freed_error};
+use crate::message::{Outcome, RefStatus, ToCoordinator, freed_error};
 use crate::trace::Probe;
 
 #[derive(Debug)]
@@ -67,12 +67,12 @@ impl Worker {
     }
 
     /// Takes the grant of a ref that a call names. The caller owns one mention for it.
-    pub(super) fn receive_grant(&mut self, object: ObjectId, standing: Standing) {
+    pub(super) fn receive_grant(&mut self, object: ObjectId, status: RefStatus) {
         let held = self.take_grant(object);
-        match standing {
-            Standing::Pending => held.expected = true,
-            Standing::Known(outcome) => self.receive_outcome(object, outcome, None),
-            Standing::Freed(cause) => held.freed = Some(cause),
+        match status {
+            RefStatus::Pending => held.expected = true,
+            RefStatus::Known(outcome) => self.receive_outcome(object, outcome, None),
+            RefStatus::Freed(cause) => held.freed = Some(cause),
         }
     }
 

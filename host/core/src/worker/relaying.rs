@@ -9,18 +9,18 @@ use alloc::vec::Vec;
 
 use super::fetching::Goal;
 use super::streams::{Progress, Purpose};
-use super::transfers::{Batch, walks};
+use super::transfers::{Batch, copy_plans};
 use super::{Action, Worker};
 use crate::id::{ObjectId, OpId, WorkId, WorkerId};
-use crate::message::{Replica, ToCoordinator, Wish};
+use crate::message::{ObjectRequest, Replica, ToCoordinator};
 use crate::trace::Probe;
-use crate::work::{Output, Passage};
+use crate::work::{Output, Transfer};
 
 #[derive(Debug)]
 struct Seeking {
     op: OpId,
     /// From the maker, until it has a source.
-    passage: Option<Passage>,
+    passage: Option<Transfer>,
     relay: Option<WorkerId>,
     /// The relay was lost, so whatever the device says tells nothing of the bytes (rule 3).
     spoiled: bool,
@@ -51,17 +51,19 @@ impl Relaying {
 
 impl Worker {
     /// Asks for a source, now that the targets are ready, unless the transfer was abandoned while it waited.
-    pub(super) fn seek(&mut self, op: OpId, passage: Passage) {
-        let transfer = passage.transfer;
+    pub(super) fn seek(&mut self, op: OpId, passage: Transfer) {
+        let transfer = passage.id;
         let Some(queued) = self.works.get_mut(&transfer) else { return };
         queued.progress = Progress::Seeking;
         let fetch = &self.fetches[&op];
         let part = if let Goal::Bytes { part: Some(part), .. } = &fetch.goal { &part.tensors[..] } else { &[] };
-        let wish =
-            Wish { object: fetch.id, part: part.iter().map(|view| (view.memory, view.layout.clone())).collect() };
+        let request = ObjectRequest {
+            object: fetch.id,
+            part: part.iter().map(|view| (view.memory, view.layout.clone())).collect(),
+        };
         let seeking = Seeking { op, passage: Some(passage), relay: None, spoiled: false, wanted: false };
         self.relaying.seeking.insert(transfer, seeking);
-        self.send(ToCoordinator::Seek(transfer, wish));
+        self.send(ToCoordinator::RequestSource(transfer, request));
     }
 
     pub(super) fn sourced(&mut self, transfer: WorkId, replica: Option<&Replica>) {
@@ -72,8 +74,8 @@ impl Worker {
         let usable = replica.filter(|replica| replica.worker != own.0 || replica.memory == own.1);
         let relayed = usable.and_then(|replica| {
             let transport = fabric.route((replica.worker, replica.memory), own, fetch.made().transport).ok()?;
-            let walks = walks(fetch.pairs(&replica.layouts).map(|(source, target)| (source, &target.layout)));
-            let passage = Passage { peer: replica.worker, transport, from: replica.memory, walks, ..direct };
+            let copy_plans = copy_plans(fetch.pairs(&replica.layouts).map(|(source, target)| (source, &target.layout)));
+            let passage = Transfer { peer: replica.worker, transport, from: replica.memory, copy_plans, ..direct };
             Some((ObjectId(replica.transfer.0), passage))
         });
         seeking.relay = relayed.as_ref().map(|(_, passage)| passage.peer);
@@ -101,7 +103,7 @@ impl Worker {
             self.relaying.kept.insert(transfer, Kept { marker, uses: 1 });
             self.fetches.entry(op).and_modify(|fetch| fetch.transfers.push(marker));
         }
-        self.send(ToCoordinator::Sought(transfer, replica));
+        self.send(ToCoordinator::TransferEnded(transfer, replica));
         let again = relay.is_some() && !landed && goes_on;
         if again {
             self.probe(Probe::RelayFailed);

@@ -20,9 +20,9 @@ use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
 use crate::message::{Report, ToCoordinator};
-use crate::tensor::Walk;
+use crate::tensor::CopyPlan;
 use crate::trace::Probe;
-use crate::work::{Memory, Output, Passage, StreamId, TransportId, Work};
+use crate::work::{Memory, Output, StreamId, Transfer, TransportId, Work};
 use crate::{Error, Result};
 
 /// The weight of a piece of work apart from the bytes that it carries.
@@ -52,7 +52,7 @@ fn is_short(work: &Work) -> bool {
         Work::Zero(region) | Work::Fill(region, _) | Work::Write(region, _) => {
             region.memory == Memory::Cuda && region.gather.bytes() <= SHORT_WORK_BYTES
         }
-        Work::Copy(Memory::Cuda, walks) => walks.iter().map(Walk::bytes).sum::<u64>() <= SHORT_WORK_BYTES,
+        Work::Copy(Memory::Cuda, copy_plans) => copy_plans.iter().map(CopyPlan::bytes).sum::<u64>() <= SHORT_WORK_BYTES,
         _ => false,
     }
 }
@@ -143,14 +143,14 @@ pub(super) enum Progress {
     /// The coordinator is to give it a source.
     Seeking,
     /// The coordinator is to give it its place in the pair's order.
-    Requested(Box<Passage>),
+    Requested(Box<Transfer>),
     Submitted,
 }
 
 #[derive(Debug)]
 pub(super) enum Next {
-    Transfer(ObjectId, Passage),
-    Seek(OpId, Passage),
+    Transfer(ObjectId, Transfer),
+    Seek(OpId, Transfer),
     Deliver(Placed),
     Publish(Draft),
     Synchronized(ActorId, OpId),
@@ -167,8 +167,8 @@ pub(super) struct Queued {
 /// Something to do once all the work known so far has ended.
 #[derive(Debug)]
 pub(super) enum Barrier {
-    Squeeze,
-    Squeezed,
+    Reclaim,
+    Reclaimed,
     Settled(WorkerId),
     Stopped,
 }
@@ -229,8 +229,8 @@ impl Worker {
     }
 
     /// Starts a planned read behind the actor's queued work, with no trip through the worker in between.
-    pub(super) fn start_behind_compute(&mut self, actor: ActorId, passage: Passage) {
-        let (leader, stream, id) = (StreamId::Compute(actor), StreamId::Transfer(actor), passage.transfer);
+    pub(super) fn start_behind_compute(&mut self, actor: ActorId, passage: Transfer) {
+        let (leader, stream, id) = (StreamId::Compute(actor), StreamId::Transfer(actor), passage.id);
         self.works.get_mut(&id).expect("the read was just planned").progress = Progress::Submitted;
         self.actions.push_back(Action::SubmitBehind { leader, stream, id, work: Work::Pull(passage) });
     }
@@ -386,9 +386,9 @@ impl Worker {
                 && !(matches!(barrier, Barrier::Stopped) && (self.manual.is_busy() || !self.works.is_empty()))
         }) {
             match barrier {
-                Barrier::Squeeze => self.send(ToCoordinator::Squeeze),
-                Barrier::Squeezed => self.allocator.note_squeezed(),
-                Barrier::Settled(full) => self.send(ToCoordinator::Settled(full)),
+                Barrier::Reclaim => self.send(ToCoordinator::Reclaim),
+                Barrier::Reclaimed => self.allocator.note_squeezed(),
+                Barrier::Settled(full) => self.send(ToCoordinator::Flushed(full)),
                 Barrier::Stopped => {
                     self.send_usage();
                     self.send(ToCoordinator::Stopped { held_bytes: self.held_bytes() });

@@ -8,9 +8,9 @@ use super::handles::Tensor;
 use super::streams::{Next, Progress, Purpose};
 use crate::id::{ObjectId, OpId, WorkId, WorkerId};
 use crate::message::{Object, ToCoordinator, Usage};
-use crate::tensor::{Layout, Walk};
+use crate::tensor::{CopyPlan, Layout};
 use crate::trace::{Note, Probe};
-use crate::work::{Memory, Passage, StreamId, TransportId, Work};
+use crate::work::{Memory, StreamId, Transfer, TransportId, Work};
 use crate::{Error, Result};
 
 /// The source's worker, and the transport from it.
@@ -22,18 +22,18 @@ pub(super) struct Batch {
     transport: TransportId,
     from: Memory,
     to: Memory,
-    walks: Vec<Walk>,
+    copy_plans: Vec<CopyPlan>,
 }
 
-/// The fewest walks from each source to its target.
-pub(super) fn walks<'a>(pairs: impl Iterator<Item = (&'a Layout, &'a Layout)>) -> Vec<Walk> {
-    let mut walks = Vec::<Walk>::new();
-    for walk in pairs.map(|(source, target)| Walk::between(source, target)) {
-        if walk.run > 0 && !walks.last_mut().is_some_and(|last| last.absorb(&walk)) {
-            walks.push(walk);
+/// The fewest copy plans from each source to its target.
+pub(super) fn copy_plans<'a>(pairs: impl Iterator<Item = (&'a Layout, &'a Layout)>) -> Vec<CopyPlan> {
+    let mut copy_plans = Vec::<CopyPlan>::new();
+    for copy_plan in pairs.map(|(source, target)| CopyPlan::between(source, target)) {
+        if copy_plan.run > 0 && !copy_plans.last_mut().is_some_and(|last| last.absorb(&copy_plan)) {
+            copy_plans.push(copy_plan);
         }
     }
-    walks
+    copy_plans
 }
 
 impl Worker {
@@ -70,23 +70,28 @@ impl Worker {
                 let Object { maker, transport, .. } = fetch.made();
                 let transport = self.config.fabric.route((maker.worker, from), (self.config.id, to), *transport)?;
                 let alike = pairs().filter(|pair| kinds(pair) == (from, to));
-                let walks = walks(alike.map(|(source, target)| (&source.layout, &target.layout)));
-                batches.push(Batch { transport, from, to, walks });
+                let copy_plans = copy_plans(alike.map(|(source, target)| (&source.layout, &target.layout)));
+                batches.push(Batch { transport, from, to, copy_plans });
             }
         }
         Ok(batches)
     }
 
     /// With `shareable`, it may come from another receiver instead of the maker.
-    pub(super) fn plan_transfer(&mut self, op: OpId, Batch { transport, from, to, walks }: Batch, shareable: bool) {
+    pub(super) fn plan_transfer(
+        &mut self,
+        op: OpId,
+        Batch { transport, from, to, copy_plans }: Batch,
+        shareable: bool,
+    ) {
         let fetch = &self.fetches[&op];
         let (actor, object, peer) = (fetch.actor, fetch.id, fetch.made().maker.worker);
         let after = self.last_work(fetch.targets.iter().map(|claim| &claim.tensor));
-        let bytes = walks.iter().map(Walk::bytes).sum();
+        let bytes = copy_plans.iter().map(CopyPlan::bytes).sum();
         let transfer = self.plan(Purpose::Fetch { actor, op, peer, transport, two_sided: false, bytes });
         self.fetches.entry(op).and_modify(|fetch| fetch.transfers.push(transfer));
         self.note(|_| Note::Moving { fetch: op, work: transfer, actor, object });
-        let passage = Passage { transfer, peer, transport, from, to, walks };
+        let passage = Transfer { id: transfer, peer, transport, from, to, copy_plans };
         let relayed = peer != self.config.id && self.config.fabric.transport(transport).relayed;
         let seeks = shareable && relayed && bytes >= self.config.queues.relay_bytes;
         if seeks {
@@ -103,10 +108,10 @@ impl Worker {
     }
 
     /// Starts a fetch's transfer from an object or a replica, unless it was abandoned while it waited.
-    pub(super) fn begin_transfer(&mut self, source: ObjectId, passage: Passage) {
+    pub(super) fn begin_transfer(&mut self, source: ObjectId, passage: Transfer) {
         let sent = self.is_two_sided(&passage);
         if let Some(Purpose::Fetch { actor, peer, transport, two_sided, .. }) =
-            self.works.get_mut(&passage.transfer).map(|queued| &mut queued.purpose)
+            self.works.get_mut(&passage.id).map(|queued| &mut queued.purpose)
         {
             (*peer, *transport, *two_sided) = (passage.peer, passage.transport, sent);
             let stream = StreamId::Transfer(*actor);
@@ -114,25 +119,25 @@ impl Worker {
         }
     }
 
-    pub(super) fn is_two_sided(&self, passage: &Passage) -> bool {
+    pub(super) fn is_two_sided(&self, passage: &Transfer) -> bool {
         passage.peer != self.config.id && self.config.fabric.transport(passage.transport).two_sided
     }
 
-    fn note_link(&mut self, passage: &Passage) {
+    fn note_link(&mut self, passage: &Transfer) {
         if passage.peer != self.config.id {
             self.linked.insert((passage.peer, passage.transport));
         }
     }
 
     /// Both ends of the transfer are ready now, so a two-sided one cannot hold up the pair's later ones.
-    pub(super) fn pull_or_request(&mut self, stream: StreamId, source: ObjectId, passage: Passage) {
+    pub(super) fn pull_or_request(&mut self, stream: StreamId, source: ObjectId, passage: Transfer) {
         self.note_link(&passage);
         if self.is_two_sided(&passage) {
             let requested = Progress::Requested(passage.clone().into());
-            self.works.entry(passage.transfer).and_modify(|queued| queued.progress = requested);
+            self.works.entry(passage.id).and_modify(|queued| queued.progress = requested);
             self.send(ToCoordinator::Transfer(source, passage));
         } else {
-            self.start(stream, passage.transfer, Work::Pull(passage));
+            self.start(stream, passage.id, Work::Pull(passage));
         }
     }
 
@@ -145,7 +150,7 @@ impl Worker {
     }
 
     /// The worker sends by itself, whatever the object's maker is doing (rule 10).
-    pub(super) fn send_half(&mut self, object: ObjectId, passage: Passage) {
+    pub(super) fn send_half(&mut self, object: ObjectId, passage: Transfer) {
         if !self.expect_loan_send(object) && !self.count_replica_use(WorkId(object.0), 1) {
             self.made.get_mut(&object).expect("the receiver has pinned the object").uses += 1;
         }

@@ -40,7 +40,7 @@ pub(super) struct Standpoint {
 impl Standpoint {
     /// Opens the node's gateway.
     pub fn connect(&self, brief: &Brief, door: &Door, meeting: &Meeting) -> Result<Network> {
-        let ([own, leader], patience) = (self.ends, meeting.patience.fence);
+        let ([own, leader], timeouts) = (self.ends, meeting.timeouts.fence);
         let resolved =
             |door: &SocketAddr| if door.ip().is_unspecified() { (leader, door.port()).into() } else { *door };
         let doors = Vec::from_iter(brief.doors.iter().map(resolved));
@@ -52,7 +52,7 @@ impl Standpoint {
             false => *address == if self.bind.is_unspecified() { own } else { self.bind },
         };
         let interface = all.iter().find(leads_out).map_or_else(|| "lo".into(), |interface| interface.0.clone());
-        Gateway::open(door, brief.run, meeting.rank, doors, self.secret, patience).map_err(failed("open a socket"))?;
+        Gateway::open(door, brief.run, meeting.rank, doors, self.secret, timeouts).map_err(failed("open a socket"))?;
         let fabric = brief.hardware.fabric.clone();
         Ok(Network {
             run: brief.run,
@@ -61,7 +61,7 @@ impl Standpoint {
             hosts,
             bind: self.bind,
             interface,
-            patience,
+            timeouts,
             plaintext: meeting.plaintext,
         })
     }

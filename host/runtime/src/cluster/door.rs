@@ -94,7 +94,7 @@ impl Door {
         let listener = secure::listen(address).map_err(failed(&what))?;
         let address = listener.local_addr().map_err(failed(&what))?;
         tracing::info!("listening on {address}");
-        let (events, leads, silence) = (self.events.0.clone(), meeting.rank == 0, meeting.patience.fence);
+        let (events, leads, silence) = (self.events.0.clone(), meeting.rank == 0, meeting.timeouts.fence);
         let runs = self.runs.clone();
         let take = move |caller: io::Result<(Channel, Vec<u8>)>| match caller {
             Ok((channel, greeting)) => match serde_json::from_slice(&greeting) {

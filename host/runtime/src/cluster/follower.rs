@@ -50,7 +50,7 @@ pub fn follow(
     let address =
         door::own_address(meeting, joined.loopback(meeting)).and_then(|ip| door.open((ip, 0).into(), secret, meeting));
     // This node gives up a little sooner than node 0 does, so its workers are gone before others take their place.
-    let mut line = Line::new(joined.channel, &door, meeting.patience.fence / 10 * 9);
+    let mut line = Line::new(joined.channel, &door, meeting.timeouts.fence / 10 * 9);
     let offer = address.clone().and(offer).map(|it| postcard::to_stdvec(&it).expect("an offer can be encoded"));
     let address = address.unwrap_or((ends[0], 0).into());
     line.send_now(&ToLeader::Offer(address, offer));
@@ -83,7 +83,7 @@ impl Node<'_> {
             match (self.listener.requests(), &self.line.end) {
                 (2.., _) | (1, Some(_)) => return Err(interrupted()),
                 (_, Some(end)) if end.kind() == io::ErrorKind::TimedOut => {
-                    let fence = self.meeting.patience.fence;
+                    let fence = self.meeting.timeouts.fence;
                     refuse!(Device, "node 0 was silent for most of --fence-timeout {fence:?}, so this node has ended")
                 }
                 (_, Some(_)) => refuse!(Device, "node 0 has ended, or has put this node out of the run"),
@@ -121,7 +121,7 @@ impl Node<'_> {
 
     fn obey(&mut self, order: ToNode) -> Result<Option<Verdict>> {
         let answer = match (order, &mut self.processes, &self.briefed) {
-            (ToNode::Dismiss(verdict), ..) => return Ok(Some(verdict)),
+            (ToNode::Destroy(verdict), ..) => return Ok(Some(verdict)),
             (ToNode::Brief(brief), ..) => Some(ToLeader::Ready(self.prepare(*brief))),
             (ToNode::Hash(files), _, Some((_, outfit))) => {
                 // All that node 0 can say meanwhile is that the job has ended.
@@ -138,8 +138,8 @@ impl Node<'_> {
                 self.door.alarm.set(bell.clone());
                 None
             }
-            (ToNode::Start(worker, crew), Some(processes), _) => {
-                processes.start(worker, crew).err().map(|error| ToLeader::NotStarted(worker, error))
+            (ToNode::Start(worker, spec), Some(processes), _) => {
+                processes.start(worker, spec).err().map(|error| ToLeader::NotStarted(worker, error))
             }
             (ToNode::Pass(worker, message), Some(processes), _) => {
                 if processes.answers_for(worker, &message) {

@@ -25,7 +25,7 @@ struct Node {
 
 impl Node {
     fn open() -> Self {
-        let (place, join_timeout, patience) = (Place::Shared("unused".into()), Duration::MAX, Default::default());
+        let (place, join_timeout, timeouts) = (Place::Shared("unused".into()), Duration::MAX, Default::default());
         let meeting = Meeting {
             rank: 0,
             nodes: 2,
@@ -33,7 +33,7 @@ impl Node {
             interface: None,
             one_machine: true,
             join_timeout,
-            patience,
+            timeouts,
             plaintext: false,
         };
         let (door, secret) = (Door::new().unwrap(), Secret::random());

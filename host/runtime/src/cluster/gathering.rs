@@ -148,7 +148,7 @@ impl Leader {
                 let Ok([near, far]) = channel.ends() else { return Ok(()) };
                 let _ = self.door.reactor().block_on(answer(&mut channel, None));
                 let host = if near == far || far.is_loopback() { std::net::Ipv4Addr::UNSPECIFIED.into() } else { far };
-                let line = Line::new(channel, &self.door, self.meeting.patience.fence);
+                let line = Line::new(channel, &self.door, self.meeting.timeouts.fence);
                 self.members.insert(rank, Member { name, process, line, door: (host, 0).into(), near });
                 return Ok(());
             }
@@ -165,11 +165,11 @@ impl Leader {
     pub fn dismiss(mut self, verdict: &Verdict, listener: &Listener<'_>) {
         listener.wake_by(self.door.alarm.bell());
         let (start, signals) = (Instant::now(), listener.requests());
-        let patience = STRAGGLERS.min(self.meeting.join_timeout);
+        let timeouts = STRAGGLERS.min(self.meeting.join_timeout);
         let others = self.meeting.nodes as usize - 1;
         let mut come = self.come.take();
         while let Some(come) = come.as_mut().filter(|come| come.len() < others)
-            && start.elapsed() < patience
+            && start.elapsed() < timeouts
             && listener.requests() == 0
         {
             match self.door.events.1.try_recv() {
@@ -178,20 +178,20 @@ impl Leader {
                     self.turn_away(channel, verdict.clone());
                 }
                 Ok(_) => {}
-                Err(_) => self.door.alarm.wait(patience.saturating_sub(start.elapsed())),
+                Err(_) => self.door.alarm.wait(timeouts.saturating_sub(start.elapsed())),
             }
         }
         self.part(verdict, &|| listener.requests() > signals);
     }
 
     /// Tells the nodes that have come, and gives them a moment to leave.
-    pub fn part(mut self, verdict: &Verdict, is_hurried: &dyn Fn() -> bool) {
-        self.members.values_mut().for_each(|member| member.line.send_now(&ToNode::Dismiss(verdict.clone())));
+    pub fn part(mut self, verdict: &Verdict, skips_busy_time: &dyn Fn() -> bool) {
+        self.members.values_mut().for_each(|member| member.line.send_now(&ToNode::Destroy(verdict.clone())));
         let start = Instant::now();
         loop {
             self.members.values_mut().for_each(|member| member.line.fill());
             self.members.retain(|_, member| member.line.end.is_none());
-            if self.members.is_empty() || start.elapsed() >= PARTING || is_hurried() {
+            if self.members.is_empty() || start.elapsed() >= PARTING || skips_busy_time() {
                 return;
             }
             self.door.alarm.wait(PARTING.saturating_sub(start.elapsed()));

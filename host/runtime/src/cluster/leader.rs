@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use rdt_core::Error;
 use rdt_core::id::WorkerId;
-use rdt_core::message::{Crew, ToCoordinator, ToWorker};
+use rdt_core::message::{ToCoordinator, ToWorker, WorkerSpec};
 use rdt_transport::network::Network;
 use rdt_transport::secure::Secret;
 
@@ -35,7 +35,7 @@ impl Member {
     pub fn loss(&self, meeting: &Meeting) -> Option<String> {
         Some(match self.line.end.as_ref()?.kind() {
             io::ErrorKind::TimedOut => {
-                format!("{} was silent past --fence-timeout {:?}", self.name, meeting.patience.fence)
+                format!("{} was silent past --fence-timeout {:?}", self.name, meeting.timeouts.fence)
             }
             _ => format!("{} has ended, or lost its connection", self.name),
         })
@@ -86,12 +86,12 @@ impl Leader {
         self.members.values_mut().for_each(|member| member.line.send_now(&begin));
     }
 
-    pub(crate) fn start(&mut self, node: u32, worker: WorkerId, crew: Crew) {
+    pub(crate) fn start(&mut self, node: u32, worker: WorkerId, spec: WorkerSpec) {
         match self.lost.get(&node) {
             Some(cause) => self.heard.push_back(News::NodeLost(node, cause.clone())),
             None => drop(self.workers.insert(worker, node)),
         }
-        self.order(worker, ToNode::Start(worker, crew));
+        self.order(worker, ToNode::Start(worker, spec));
         self.door.alarm.ring();
     }
 
@@ -197,8 +197,8 @@ impl Leader {
         // A node of an earlier job with the same secret can bring complaints about any rank.
         let is_here = |node: &u32| self.members.contains_key(node) && !self.lost.contains_key(node);
         self.complaints.retain(|[first, second], _| (*first == 0 || is_here(first)) && is_here(second));
-        let patience = self.meeting.patience.stall.min(self.meeting.patience.fence);
-        let Some((&[first, second], _)) = self.complaints.iter().find(|(_, since)| since.elapsed() >= patience) else {
+        let timeouts = self.meeting.timeouts.stall.min(self.meeting.timeouts.fence);
+        let Some((&[first, second], _)) = self.complaints.iter().find(|(_, since)| since.elapsed() >= timeouts) else {
             return;
         };
         let count = |node| self.complaints.keys().filter(|pair| pair.contains(&node)).count();
@@ -208,7 +208,7 @@ impl Leader {
 
     fn expel(&mut self, node: u32, cause: String) {
         let verdict = Verdict { code: 3, message: Some(format!("this node was put out of the run: {cause}")) };
-        self.members.get_mut(&node).into_iter().for_each(|it| it.line.send_now(&ToNode::Dismiss(verdict.clone())));
+        self.members.get_mut(&node).into_iter().for_each(|it| it.line.send_now(&ToNode::Destroy(verdict.clone())));
         self.workers.retain(|_, home| *home != node);
         self.lost.insert(node, cause.clone());
         self.heard.push_back(News::NodeLost(node, cause));

@@ -25,7 +25,7 @@ pub use follower::{Follower, follow};
 pub use leader::Leader;
 pub(crate) use leader::News;
 pub use protocol::Verdict;
-use rdt_core::coordinator::Patience;
+use rdt_core::coordinator::Timeouts;
 use rdt_core::{Error, Kind};
 
 /// The kind of the error with which a signal ends a cluster's start.
@@ -42,7 +42,7 @@ pub struct Meeting {
     /// The launcher says that all the nodes are on one machine.
     pub one_machine: bool,
     pub join_timeout: Duration,
-    pub patience: Patience,
+    pub timeouts: Timeouts,
     /// Tensor bytes cross between nodes unencrypted.
     pub plaintext: bool,
 }

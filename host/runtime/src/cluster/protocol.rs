@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use rdt_core::id::WorkerId;
 use rdt_core::limits::Limits;
-use rdt_core::message::{Crew, ToCoordinator, ToWorker};
+use rdt_core::message::{ToCoordinator, ToWorker, WorkerSpec};
 use rdt_core::{Error, Result};
 use rdt_recording::Wanted;
 use rdt_sandbox::{Environment, Inventory, Member};
@@ -60,8 +60,8 @@ impl Applicant {
         let terms = [
             ("rdt-host", format!("{} (build {:08x})", env!("CARGO_PKG_VERSION"), sum.finalize())),
             ("--nodes", meeting.nodes.to_string()),
-            ("--stall-timeout", format!("{:?}", meeting.patience.stall)),
-            ("--fence-timeout", format!("{:?}", meeting.patience.fence)),
+            ("--stall-timeout", format!("{:?}", meeting.timeouts.stall)),
+            ("--fence-timeout", format!("{:?}", meeting.timeouts.fence)),
             ("--plaintext", if meeting.plaintext { "on" } else { "off" }.into()),
         ];
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
@@ -105,12 +105,12 @@ pub(super) enum ToNode {
     Hash(Vec<(String, Member)>),
     /// The run began this long ago.
     Begin(Wanted, Duration),
-    Start(WorkerId, Crew),
+    Start(WorkerId, WorkerSpec),
     Pass(WorkerId, ToWorker),
     Kill(WorkerId),
     Freeze(WorkerId),
     Resume(WorkerId),
-    Dismiss(Verdict),
+    Destroy(Verdict),
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -16,7 +16,7 @@ pub struct InvokeOptions {
 impl Host for State {
     fn start_workers(&mut self, count: u32, options: Option<Resource<WorkerOptions>>) -> Answer<u32> {
         let options = self.options(options)?;
-        self.ask(|worker, _| worker.start_workers(count, options).map(|crew| crew.workers))
+        self.ask(|worker, _| worker.start_workers(count, options).map(|spec| spec.workers))
     }
 
     async fn restart(

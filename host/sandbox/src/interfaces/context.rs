@@ -28,7 +28,7 @@ impl Host for State {
     }
 
     fn device_count(&mut self) -> Result<u32> {
-        self.tell(|worker, _| worker.fabric().stations.len() as u32)
+        self.tell(|worker, _| worker.fabric().device_slots.len() as u32)
     }
 
     fn node(&mut self) -> Result<u32> {

@@ -10,7 +10,7 @@ impl State {
     async fn end_worker(&mut self, fault: Fault, index: u32) -> Answer<Resource<Op>> {
         let target = self.core().worker_at(index);
         let is_own = self.core().id().index() == target.index();
-        unless_fatal(is_own, self.ask_op(|worker, actor| worker.inflict(actor, fault, index))).await
+        unless_fatal(is_own, self.ask_op(|worker, actor| worker.inject_fault(actor, fault, index))).await
     }
 }
 
@@ -20,11 +20,11 @@ impl Host for State {
     }
 
     fn freeze_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| worker.inflict(actor, Fault::Freeze, index))
+        self.ask_op(|worker, actor| worker.inject_fault(actor, Fault::Freeze, index))
     }
 
     fn resume_worker(&mut self, index: u32) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| worker.inflict(actor, Fault::Resume, index))
+        self.ask_op(|worker, actor| worker.inject_fault(actor, Fault::Resume, index))
     }
 
     async fn restart_worker(&mut self, index: u32) -> Answer<Resource<Op>> {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use rdt_core::id::{ObjectId, WorkId, WorkerId};
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::tensor::{ClaimId, Claims, Footprint, Walk};
+use rdt_core::tensor::{ClaimId, Claims, CopyPlan, Footprint};
 use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
 
@@ -29,31 +29,31 @@ impl Checker {
                 );
             }
             Event::Told(ToWorker::Discard(object)) => self.published.remove(scene.at, *object),
-            Event::Submitted(_, id, Work::Pull(passage) | Work::Receive(passage)) => {
-                let memory = passage.to;
+            Event::Submitted(_, id, Work::Pull(transfer) | Work::Receive(transfer)) => {
+                let memory = transfer.to;
                 self.incoming.add(
                     scene.at,
                     id,
-                    passage.walks.iter().map(|walk| (memory, Footprint::of_source(&walk.reversed()))),
+                    transfer.copy_plans.iter().map(|copy_plan| (memory, Footprint::of_source(&copy_plan.reversed()))),
                 );
             }
             Event::Completed(id) => self.incoming.remove(scene.at, id),
-            Event::Writes(memory, walk) => {
+            Event::Writes(memory, copy_plan) => {
                 require!(
-                    !self.published.meet(scene.at, memory, walk),
+                    !self.published.meet(scene.at, memory, copy_plan),
                     "work on {} wrote bytes of a live object",
                     scene.at
                 );
                 require!(
-                    !self.incoming.meet(scene.at, memory, walk),
+                    !self.incoming.meet(scene.at, memory, copy_plan),
                     "work on {} wrote the target of a transfer under way",
                     scene.at
                 );
             }
             Event::Noted(Note::Fetched { actor, maker, pairs, .. }) => {
                 for [(from, source), (to, target)] in pairs {
-                    let sent = scene.machines[*maker].pool(*from).read(&Walk::gather(source));
-                    let received = scene.machines[scene.at].pool(*to).read(&Walk::gather(target));
+                    let sent = scene.machines[*maker].pool(*from).read(&CopyPlan::gather(source));
+                    let received = scene.machines[scene.at].pool(*to).read(&CopyPlan::gather(target));
                     // A file that cannot be read is the workload's trouble, and fails its own work.
                     let equal = sent.and_then(|sent| sent.equals(&received?)).unwrap_or(true);
                     require!(
@@ -97,9 +97,9 @@ impl<K: Ord> Holds<K> {
         }
     }
 
-    fn meet(&self, at: WorkerId, memory: Memory, walk: &Walk) -> bool {
+    fn meet(&self, at: WorkerId, memory: Memory, copy_plan: &CopyPlan) -> bool {
         self.claims
             .get(&(at, memory))
-            .is_some_and(|claims| !claims.is_empty() && claims.meets(&Footprint::of_source(walk)))
+            .is_some_and(|claims| !claims.is_empty() && claims.meets(&Footprint::of_source(copy_plan)))
     }
 }

@@ -40,8 +40,8 @@ impl Checker {
             Event::Told(ToWorker::Stalled(peer, _)) => {
                 require!(scene.machines[*peer].was_silent, "{peer} was declared stalled, and had not been silent");
             }
-            Event::Said(ToCoordinator::Squeeze) => _ = self.squeezing.insert(scene.at),
-            Event::Told(ToWorker::Squeezed) | Event::Died => _ = self.squeezing.remove(&scene.at),
+            Event::Said(ToCoordinator::Reclaim) => _ = self.squeezing.insert(scene.at),
+            Event::Told(ToWorker::Reclaimed) | Event::Died => _ = self.squeezing.remove(&scene.at),
             Event::Finished(_) if let Some(worker) = self.squeezing.first() => {
                 return Err(format!("the pool of {worker} was full, and it never heard that its readers had settled"));
             }

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use rdt_core::fabric::Crossing;
 use rdt_core::id::{ActorId, ObjectId, WorkId, WorkerId};
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::trace::Note;
-use rdt_core::work::{Memory, Passage, Work};
+use rdt_core::work::{Memory, Transfer, Work};
 
 use crate::event::Event;
 use crate::world::Machines;
@@ -52,11 +52,12 @@ pub(crate) struct Ledger {
 /// The stretches of living workers' pools that work may touch.
 pub(super) fn stretches(machines: &Machines, at: WorkerId, work: &Work) -> Vec<(WorkerId, Memory, Range<u64>)> {
     let mut found = Vec::new();
-    let mut add = |worker: WorkerId, memory, walks: &[Walk], reading: bool| {
-        let ends =
-            |walk: &Walk| if reading { walk.from.offset..walk.reach().0 } else { walk.to.offset..walk.reach().1 };
-        let walks = walks.iter().filter(|walk| walk.bytes() > 0 && !machines[worker].is_dead());
-        found.extend(walks.map(|walk| (worker, memory, ends(walk))));
+    let mut add = |worker: WorkerId, memory, copy_plans: &[CopyPlan], reading: bool| {
+        let ends = |copy_plan: &CopyPlan| {
+            if reading { copy_plan.from.offset..copy_plan.reach().0 } else { copy_plan.to.offset..copy_plan.reach().1 }
+        };
+        let copy_plans = copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0 && !machines[worker].is_dead());
+        found.extend(copy_plans.map(|copy_plan| (worker, memory, ends(copy_plan))));
     };
     match work {
         Work::Zero(region)
@@ -67,18 +68,20 @@ pub(super) fn stretches(machines: &Machines, at: WorkerId, work: &Work) -> Vec<(
         | Work::Write(region, _)
         | Work::Load(region, _)
         | Work::Save(region, _) => add(at, region.memory, std::slice::from_ref(&region.gather), true),
-        Work::Copy(memory, walks) => [true, false].into_iter().for_each(|reading| add(at, *memory, walks, reading)),
+        Work::Copy(memory, copy_plans) => {
+            [true, false].into_iter().for_each(|reading| add(at, *memory, copy_plans, reading))
+        }
         Work::Cross { from, to } => {
             [from, to]
                 .into_iter()
                 .for_each(|region| add(at, region.memory, std::slice::from_ref(&region.gather), true));
         }
-        Work::Pull(passage) => {
-            add(passage.peer, passage.from, &passage.walks, true);
-            add(at, passage.to, &passage.walks, false);
+        Work::Pull(transfer) => {
+            add(transfer.peer, transfer.from, &transfer.copy_plans, true);
+            add(at, transfer.to, &transfer.copy_plans, false);
         }
-        Work::Send(passage) => add(at, passage.from, &passage.walks, true),
-        Work::Receive(passage) => add(at, passage.to, &passage.walks, false),
+        Work::Send(transfer) => add(at, transfer.from, &transfer.copy_plans, true),
+        Work::Receive(transfer) => add(at, transfer.to, &transfer.copy_plans, false),
         Work::Grow { .. } | Work::Unmap { .. } | Work::Busy { .. } => {}
     }
     found
@@ -150,9 +153,9 @@ impl Ledger {
             Event::Noted(&Note::Returned { actor }) | Event::Dismissed(actor) => _ = self.running.remove(&actor),
             Event::Told(&ToWorker::CutOff(peer, _)) => {
                 let pushed =
-                    |it: &&Passage| machines[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
-                for passage in machines[at].receiving(peer).filter(pushed) {
-                    for (_, memory, range) in stretches(machines, at, &Work::Receive(passage.clone())) {
+                    |it: &&Transfer| machines[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
+                for transfer in machines[at].receiving(peer).filter(pushed) {
+                    for (_, memory, range) in stretches(machines, at, &Work::Receive(transfer.clone())) {
                         for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
                             self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
                         }

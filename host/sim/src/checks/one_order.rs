@@ -14,7 +14,7 @@ impl Checker {
         match event {
             Event::Met(Work::Send(one), Work::Receive(other)) | Event::Met(Work::Receive(one), Work::Send(other)) => {
                 require!(
-                    one.transfer == other.transfer,
+                    one.id == other.id,
                     "between {} and {}, a send met another transfer's receive",
                     scene.at,
                     one.peer

@@ -24,7 +24,7 @@ impl Checker {
     #[inline]
     pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
         match event {
-            Event::Said(ToCoordinator::StartWorkers(crew)) => self.slots = crew.slots,
+            Event::Said(ToCoordinator::StartWorkers(spec)) => self.slots = spec.slots,
             Event::Told(ToWorker::Call(call, _)) if call.slots > 0 => {
                 _ = self.wanted.insert(call.target.id, call.slots)
             }

@@ -1,6 +1,6 @@
 //! A simulated pool: a map of extents, each of which says where its bytes came from.
 //!
-//! Every walk here is taken by its `from` end, which lies in the pool.
+//! Every copy plan here is taken by its `from` end, which lies in the pool.
 
 mod content;
 #[cfg(test)]
@@ -12,7 +12,7 @@ use std::ops::Range;
 pub use content::{Content, Piece, Source};
 use rdt_core::Result;
 use rdt_core::limits::check_fixed;
-use rdt_core::tensor::{Axis, Walk};
+use rdt_core::tensor::{Axis, CopyPlan};
 
 /// With this many runs, a view is worth keeping whole, or making real.
 const MANY_RUNS: u64 = 64;
@@ -39,106 +39,110 @@ pub struct Pool {
     bands: BTreeMap<u64, Band>,
 }
 
-fn span(walk: &Walk) -> Range<u64> {
-    walk.from.offset..walk.reach().0
+fn span(copy_plan: &CopyPlan) -> Range<u64> {
+    copy_plan.from.offset..copy_plan.reach().0
 }
 
 /// The stride and the number of rows, if the view is a block of columns.
-fn as_block(walk: &Walk) -> Option<(u64, u64)> {
-    match walk.axes[..] {
-        [Axis { len, from, .. }] if len >= MANY_RUNS && from > walk.run && walk.from.index.is_none() => {
+fn as_block(copy_plan: &CopyPlan) -> Option<(u64, u64)> {
+    match copy_plan.axes[..] {
+        [Axis { len, from, .. }] if len >= MANY_RUNS && from > copy_plan.run && copy_plan.from.index.is_none() => {
             Some((from, len))
         }
         _ => None,
     }
 }
 
-/// Its `from` end is one run if only the other end made it a strided walk.
-fn is_one_run(walk: &Walk) -> bool {
+/// Its `from` end is one run if only the other end made it a strided copy plan.
+fn is_one_run(copy_plan: &CopyPlan) -> bool {
     let step = |run: u64, axis: &Axis| (axis.from == run).then_some(run * axis.len);
-    walk.from.index.is_none() && walk.axes.iter().rev().try_fold(walk.run, step).is_some()
+    copy_plan.from.index.is_none() && copy_plan.axes.iter().rev().try_fold(copy_plan.run, step).is_some()
 }
 
-fn is_dense(walk: &Walk) -> bool {
-    let span = span(walk);
-    let (runs, len) = (walk.bytes() / walk.run, span.end - span.start);
-    let is_small = walk.bytes() <= LONGEST_DENSE && len <= LONGEST_DENSE.min(runs.saturating_mul(16 * SHORT_RUN));
-    walk.run < SHORT_RUN && runs >= MANY_RUNS && is_small
+fn is_dense(copy_plan: &CopyPlan) -> bool {
+    let span = span(copy_plan);
+    let (runs, len) = (copy_plan.bytes() / copy_plan.run, span.end - span.start);
+    let is_small = copy_plan.bytes() <= LONGEST_DENSE && len <= LONGEST_DENSE.min(runs.saturating_mul(16 * SHORT_RUN));
+    copy_plan.run < SHORT_RUN && runs >= MANY_RUNS && is_small
 }
 
 /// Refuses a view that would become too many extents.
-fn check_runs(walk: &Walk) -> Result<()> {
-    let runs = if is_one_run(walk) || is_dense(walk) { 1 } else { walk.bytes() / walk.run };
+fn check_runs(copy_plan: &CopyPlan) -> Result<()> {
+    let runs = if is_one_run(copy_plan) || is_dense(copy_plan) { 1 } else { copy_plan.bytes() / copy_plan.run };
     check_fixed("separate runs of bytes in one simulated view", runs, MOST_RUNS)
 }
 
 /// One block of a band.
-fn block(start: u64, width: u64, &Band { stride, rows, .. }: &Band) -> Walk {
-    let mut walk = Walk::contiguous(start, 0, width);
-    walk.axes.push(Axis { len: rows, from: stride, to: width });
-    walk
+fn block(start: u64, width: u64, &Band { stride, rows, .. }: &Band) -> CopyPlan {
+    let mut copy_plan = CopyPlan::contiguous(start, 0, width);
+    copy_plan.axes.push(Axis { len: rows, from: stride, to: width });
+    copy_plan
 }
 
 /// Calls `visit` with the start of each run.
-fn each_run(walk: &Walk, mut visit: impl FnMut(u64)) {
-    walk.for_each(0..walk.bytes(), |from, _, _| visit(from));
+fn each_run(copy_plan: &CopyPlan, mut visit: impl FnMut(u64)) {
+    copy_plan.for_each(0..copy_plan.bytes(), |from, _, _| visit(from));
 }
 
 impl Pool {
-    pub fn read(&mut self, walk: &Walk) -> Result<Content> {
+    pub fn read(&mut self, copy_plan: &CopyPlan) -> Result<Content> {
         let mut content = Content::default();
-        if walk.bytes() == 0 {
+        if copy_plan.bytes() == 0 {
             return Ok(content);
         }
-        let block = self.band_of(walk).and_then(|band| band.blocks.get(&walk.from.offset));
-        if let Some((_, content)) = block.filter(|block| block.0 == walk.run) {
+        let block = self.band_of(copy_plan).and_then(|band| band.blocks.get(&copy_plan.from.offset));
+        if let Some((_, content)) = block.filter(|block| block.0 == copy_plan.run) {
             return Ok(content.clone());
         }
-        let span = span(walk);
-        check_runs(walk).and_then(|()| self.dissolve(&span))?;
-        if is_one_run(walk) {
+        let span = span(copy_plan);
+        check_runs(copy_plan).and_then(|()| self.dissolve(&span))?;
+        if is_one_run(copy_plan) {
             self.gather(span, &mut content);
-        } else if is_dense(walk) {
-            let (all, mut bytes) = (self.real(span.clone())?, Vec::with_capacity(walk.bytes() as usize));
-            each_run(walk, |from| bytes.extend_from_slice(&all[(from - span.start) as usize..][..walk.run as usize]));
+        } else if is_dense(copy_plan) {
+            let (all, mut bytes) = (self.real(span.clone())?, Vec::with_capacity(copy_plan.bytes() as usize));
+            each_run(copy_plan, |from| {
+                bytes.extend_from_slice(&all[(from - span.start) as usize..][..copy_plan.run as usize])
+            });
             content = Content::bytes(bytes);
         } else {
-            each_run(walk, |from| self.gather(from..from + walk.run, &mut content));
+            each_run(copy_plan, |from| self.gather(from..from + copy_plan.run, &mut content));
         }
         Ok(content)
     }
 
-    /// `content` has as many bytes as the walk.
-    pub fn write(&mut self, walk: &Walk, content: Content) -> Result<()> {
-        if walk.bytes() == 0 {
+    /// `content` has as many bytes as the copy plan.
+    pub fn write(&mut self, copy_plan: &CopyPlan, content: Content) -> Result<()> {
+        if copy_plan.bytes() == 0 {
             return Ok(());
         }
-        let (start, span) = (walk.from.offset, span(walk));
-        if let Some(band) = self.band_of(walk) {
-            let before = band.blocks.range(..start + walk.run).next_back();
-            if before.is_none_or(|(&at, (width, _))| at + width <= start || (at, *width) == (start, walk.run)) {
-                band.blocks.insert(start, (walk.run, content));
+        let (start, span) = (copy_plan.from.offset, span(copy_plan));
+        if let Some(band) = self.band_of(copy_plan) {
+            let before = band.blocks.range(..start + copy_plan.run).next_back();
+            if before.is_none_or(|(&at, (width, _))| at + width <= start || (at, *width) == (start, copy_plan.run)) {
+                band.blocks.insert(start, (copy_plan.run, content));
                 return Ok(());
             }
         }
-        if let Some((stride, rows)) = as_block(walk) {
+        if let Some((stride, rows)) = as_block(copy_plan) {
             self.dissolve(&(start..start + stride * rows))?;
-            self.bands.insert(start, Band { stride, rows, blocks: BTreeMap::from([(start, (walk.run, content))]) });
+            self.bands
+                .insert(start, Band { stride, rows, blocks: BTreeMap::from([(start, (copy_plan.run, content))]) });
             return Ok(());
         }
-        check_runs(walk)?;
-        if is_one_run(walk) {
+        check_runs(copy_plan)?;
+        if is_one_run(copy_plan) {
             let covered = |at: &u64, band: &mut Band| at + band.stride * band.rows <= span.end;
             self.bands.extract_if(span.clone(), covered).for_each(drop);
         }
         self.dissolve(&span)?;
-        self.write_extents(walk, &content)
+        self.write_extents(copy_plan, &content)
     }
 
     /// The band of which a view is some whole columns.
-    fn band_of(&mut self, walk: &Walk) -> Option<&mut Band> {
-        let (&start, band) = self.bands.range_mut(..=walk.from.offset).next_back()?;
-        let fits = as_block(walk)? == (band.stride, band.rows) && walk.from.offset + walk.run <= start + band.stride;
+    fn band_of(&mut self, copy_plan: &CopyPlan) -> Option<&mut Band> {
+        let (&start, band) = self.bands.range_mut(..=copy_plan.from.offset).next_back()?;
+        let fits = as_block(copy_plan)? == (band.stride, band.rows)
+            && copy_plan.from.offset + copy_plan.run <= start + band.stride;
         fits.then_some(band)
     }
 
@@ -156,20 +160,20 @@ impl Pool {
         Ok(())
     }
 
-    fn write_extents(&mut self, walk: &Walk, content: &Content) -> Result<()> {
-        let (span, mut cursor) = (span(walk), content.cursor());
-        if is_one_run(walk) {
+    fn write_extents(&mut self, copy_plan: &CopyPlan, content: &Content) -> Result<()> {
+        let (span, mut cursor) = (span(copy_plan), content.cursor());
+        if is_one_run(copy_plan) {
             self.replace(span, content.0.iter().cloned());
-        } else if is_dense(walk) {
+        } else if is_dense(copy_plan) {
             let (mut all, bytes) = (self.real(span.clone())?, content.to_vec()?);
-            let mut runs = bytes.chunks(walk.run as usize);
-            each_run(walk, |from| {
+            let mut runs = bytes.chunks(copy_plan.run as usize);
+            each_run(copy_plan, |from| {
                 let run = runs.next().expect("the content is as long as the walk");
                 all[(from - span.start) as usize..][..run.len()].copy_from_slice(run);
             });
             self.replace(span, Content::bytes(all).0);
         } else {
-            each_run(walk, |from| self.replace(from..from + walk.run, cursor.take(walk.run)));
+            each_run(copy_plan, |from| self.replace(from..from + copy_plan.run, cursor.take(copy_plan.run)));
         }
         Ok(())
     }

@@ -8,7 +8,7 @@ const ROWS: u64 = 130;
 const COLUMNS: u64 = 150;
 
 /// A view of one matrix. Few choices of edges make equal and adjacent blocks likely.
-fn view() -> impl Strategy<Value = Walk> {
+fn view() -> impl Strategy<Value = CopyPlan> {
     let edges =
         |choices: &'static [u64]| proptest::sample::subsequence(choices, 2).prop_map(|edges| edges[0]..edges[1]);
     let listed = proptest::sample::subsequence(Vec::from_iter(0..60), 1..50).prop_shuffle();
@@ -16,7 +16,7 @@ fn view() -> impl Strategy<Value = Walk> {
         |(rows, columns, twist, listed)| {
             let matrix = Layout::contiguous("U8".parse().unwrap(), &[ROWS, COLUMNS]).unwrap().moved(256);
             let block = matrix.slice(1, columns.start, columns.end, if twist == 0 { 2 } else { 1 }).unwrap();
-            Walk::gather(&match twist {
+            CopyPlan::gather(&match twist {
                 1 => block.permute(&[1, 0]).unwrap(),
                 2 => block.take(&listed).unwrap(),
                 _ => block.slice(0, rows.start, rows.end, 1).unwrap(),
@@ -29,28 +29,28 @@ proptest! {
     #[test]
     fn a_pool_holds_what_real_memory_would(steps in proptest::collection::vec((view(), 0..5u64), 1..14)) {
         let (mut pool, mut real) = (Pool::default(), vec![0; (256 + ROWS * COLUMNS) as usize]);
-        for (number, (walk, action)) in (0..).zip(steps) {
+        for (number, (copy_plan, action)) in (0..).zip(steps) {
             let pattern = Pattern { seed: number, offset: number * 3 };
-            let mut bytes = vec![0; walk.bytes() as usize];
+            let mut bytes = vec![0; copy_plan.bytes() as usize];
             if action < 3 {
                 pattern.write(0, &mut bytes);
-                let content = if action == 0 { Content::bytes(bytes.clone()) } else { Content::pattern(pattern, walk.bytes()) };
-                pool.write(&walk, content).unwrap();
-                walk.for_each(0..walk.bytes(), |from, to, len| {
+                let content = if action == 0 { Content::bytes(bytes.clone()) } else { Content::pattern(pattern, copy_plan.bytes()) };
+                pool.write(&copy_plan, content).unwrap();
+                copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                     real[from as usize..][..len as usize].copy_from_slice(&bytes[to as usize..][..len as usize]);
                 });
             } else {
-                walk.for_each(0..walk.bytes(), |from, to, len| {
+                copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                     bytes[to as usize..][..len as usize].copy_from_slice(&real[from as usize..][..len as usize]);
                 });
-                let content = pool.read(&walk).unwrap();
-                prop_assert_eq!(content.checksum(|| Ok(())).unwrap(), pattern::checksum(pattern::checksum_part(0, &bytes), walk.bytes()));
+                let content = pool.read(&copy_plan).unwrap();
+                prop_assert_eq!(content.checksum(|| Ok(())).unwrap(), pattern::checksum(pattern::checksum_part(0, &bytes), copy_plan.bytes()));
                 prop_assert!(content.equals(&Content::bytes(bytes.clone())).unwrap());
                 *bytes.last_mut().unwrap() ^= 1;
                 prop_assert!(!content.equals(&Content::bytes(bytes)).unwrap());
             }
         }
-        let whole = pool.read(&Walk::contiguous(0, 0, real.len() as u64)).unwrap();
+        let whole = pool.read(&CopyPlan::contiguous(0, 0, real.len() as u64)).unwrap();
         prop_assert!(whole.to_vec().unwrap() == real);
     }
 }
@@ -58,12 +58,12 @@ proptest! {
 #[test]
 fn the_column_blocks_of_a_terabyte_take_one_entry_each() {
     let matrix = Layout::contiguous("U8".parse().unwrap(), &[1 << 30, 1 << 10]).unwrap();
-    let block = |number: u64| Walk::gather(&matrix.slice(1, number * 16, (number + 1) * 16, 1).unwrap());
+    let block = |number: u64| CopyPlan::gather(&matrix.slice(1, number * 16, (number + 1) * 16, 1).unwrap());
     let filling = |number| Content::pattern(Pattern { seed: number, offset: 0 }, 16 << 30);
     let mut pool = Pool::default();
     (0..64).for_each(|number| pool.write(&block(number), filling(number)).unwrap());
     assert!(pool.read(&block(5)).unwrap().equals(&filling(5)).unwrap());
     assert!(!pool.read(&block(6)).unwrap().equals(&filling(5)).unwrap());
-    pool.write(&Walk::gather(&matrix), Content::of(Source::Stale, 1 << 40)).unwrap();
+    pool.write(&CopyPlan::gather(&matrix), Content::of(Source::Stale, 1 << 40)).unwrap();
     assert_eq!((pool.bands.len(), pool.extents.len()), (0, 1));
 }

@@ -2,7 +2,7 @@
 
 use rdt_core::Error;
 use rdt_core::id::{ActorId, ObjectId, WorkerId};
-use rdt_core::message::{Birth, Call, CallKind, Command, Fault, Report, ToCoordinator, ToWorker};
+use rdt_core::message::{Call, CallKind, Command, Fault, Naming, Report, ToCoordinator, ToWorker};
 use rdt_core::order::Verb;
 use rdt_core::peer::ToPeer;
 use rdt_core::trace::Note;
@@ -80,9 +80,9 @@ impl Story {
         use Weight::{Action, Detail, Routine, Trouble};
         let acting = self.actor(self.acting.unwrap_or(ActorId::DRIVER));
         let (weight, subject) = match event {
-            Event::Said(ToCoordinator::Spawn(call, birth)) => {
+            Event::Said(ToCoordinator::Spawn(call, naming)) => {
                 let (verb, weight) =
-                    if let Birth::Replacing(_) = birth { ("restarts", Trouble) } else { ("spawns", Routine) };
+                    if let Naming::Replacing(_) = naming { ("restarts", Trouble) } else { ("spawns", Routine) };
                 (
                     weight,
                     about(
@@ -221,20 +221,20 @@ impl Story {
     pub fn of_across(&self, from: WorkerId, to: WorkerId, message: &ToPeer) -> Subject {
         match message {
             ToPeer::Offer(it, ..) => about([], format!("{}'s send to {}", self.actor(it.from), self.actor(it.to))),
-            ToPeer::Access(access) => about([], access.act.to_string()),
+            ToPeer::RemoteAccess(access) => about([], access.act.to_string()),
             _ => about([], format!("the link from {from} to {to}")),
         }
     }
 
     pub fn of_work(&self, at: WorkerId, stream: StreamId, work: &Work) -> Subject {
         match (stream, work) {
-            (_, Work::Pull(passage) | Work::Send(passage) | Work::Receive(passage))
-                if let Some(&actor) = self.borrowers.get(&passage.transfer) =>
+            (_, Work::Pull(transfer) | Work::Send(transfer) | Work::Receive(transfer))
+                if let Some(&actor) = self.borrowers.get(&transfer.id) =>
             {
                 about(self.running.get(&actor).copied(), format!("a transfer to {}", self.actor(actor)))
             }
-            (_, Work::Pull(passage) | Work::Send(passage) | Work::Receive(passage)) => {
-                let (actor, object) = self.transfers[&passage.transfer];
+            (_, Work::Pull(transfer) | Work::Send(transfer) | Work::Receive(transfer)) => {
+                let (actor, object) = self.transfers[&transfer.id];
                 about([object], format!("the transfer of {} to {}", self.object(object), self.actor(actor)))
             }
             _ if let Some(actor) = stream.actor() => {

@@ -7,8 +7,8 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 
 use rdt_core::id::WorkerId;
-use rdt_core::tensor::Walk;
-use rdt_core::work::{FileSpan, Memory, Output, Passage, Region, StreamId, Work};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{FileSpan, Memory, Output, Region, StreamId, Transfer, Work};
 use rdt_core::{Kind, Result, refuse};
 
 use super::World;
@@ -58,10 +58,10 @@ impl World<'_> {
             Work::Save(region, span) => {
                 return Ok(self.read(at, stream, &region)?.and_then(|it| save(&it, &span)).map(|()| Output::Nothing));
             }
-            Work::Copy(memory, walks) => {
-                for walk in walks {
+            Work::Copy(memory, copy_plans) => {
+                for copy_plan in copy_plans {
                     let (from, to) =
-                        (Region { memory, gather: walk.clone() }, Region { memory, gather: walk.reversed() });
+                        (Region { memory, gather: copy_plan.clone() }, Region { memory, gather: copy_plan.reversed() });
                     if let failure @ Err(_) = self.apply(at, stream, Work::Cross { from, to }, site)? {
                         return Ok(failure);
                     }
@@ -97,33 +97,37 @@ impl World<'_> {
         Err(kind.error(format!("the simulated device refused {what}")))
     }
 
-    /// Moves the bytes that `sent` reads into the passage's targets. Like a real transport, it checks no size.
+    /// Moves the bytes that `sent` reads into the transfer's targets. Like a real transport, it checks no size.
     pub(super) fn carry(
         &mut self,
         source: WorkerId,
-        sent: &[Walk],
+        sent: &[CopyPlan],
         receiver: WorkerId,
-        passage: &Passage,
+        transfer: &Transfer,
     ) -> Result<()> {
         let mut wire = Content::default();
-        for walk in sent {
-            self.machines[source].pool(passage.from).read(walk)?.0.into_iter().for_each(|piece| wire.push(piece));
+        for copy_plan in sent {
+            self.machines[source].pool(transfer.from).read(copy_plan)?.0.into_iter().for_each(|piece| wire.push(piece));
         }
         if wire.is_stale() {
             refuse!(Device, "its source had been given back");
         }
-        wire.push(Piece::of(Source::Junk, passage.walks.iter().map(Walk::bytes).sum()));
-        let (pool, mut cursor) = (self.machines[receiver].pool(passage.to), wire.cursor());
-        passage.walks.iter().try_for_each(|walk| pool.write(&walk.reversed(), cursor.take(walk.bytes()).collect()))
+        wire.push(Piece::of(Source::Junk, transfer.copy_plans.iter().map(CopyPlan::bytes).sum()));
+        let (pool, mut cursor) = (self.machines[receiver].pool(transfer.to), wire.cursor());
+        transfer
+            .copy_plans
+            .iter()
+            .try_for_each(|copy_plan| pool.write(&copy_plan.reversed(), cursor.take(copy_plan.bytes()).collect()))
     }
 
     /// Fills a transfer's targets with junk.
-    pub(super) fn scribble(&mut self, receiver: WorkerId, passage: &Passage) {
-        let memory = passage.to;
-        for walk in &passage.walks {
+    pub(super) fn scribble(&mut self, receiver: WorkerId, transfer: &Transfer) {
+        let memory = transfer.to;
+        for copy_plan in &transfer.copy_plans {
             // Only an unreadable file can make it fail, and then so does the transfer.
-            let _ =
-                self.machines[receiver].pool(memory).write(&walk.reversed(), Content::of(Source::Junk, walk.bytes()));
+            let _ = self.machines[receiver]
+                .pool(memory)
+                .write(&copy_plan.reversed(), Content::of(Source::Junk, copy_plan.bytes()));
         }
     }
 
@@ -132,6 +136,6 @@ impl World<'_> {
         let len = range.end - range.start;
         let _ = self.machines[at]
             .pool(memory)
-            .write(&Walk::contiguous(range.start, 0, len), Content::of(Source::Stale, len));
+            .write(&CopyPlan::contiguous(range.start, 0, len), Content::of(Source::Stale, len));
     }
 }

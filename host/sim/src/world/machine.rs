@@ -8,7 +8,7 @@ use parking_lot::MutexGuard;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::peer::ToPeer;
-use rdt_core::work::{Memory, Passage, StreamId, Work};
+use rdt_core::work::{Memory, StreamId, Transfer, Work};
 use rdt_core::worker::Worker;
 use rdt_sandbox::{Guests, Host};
 
@@ -68,13 +68,13 @@ pub(crate) struct Machine {
     /// When its link is next free for bytes to leave, and to come; then the same for its link within its node.
     pub(super) free_at: [[u64; 2]; 2],
     /// The run is ending, so busy time is skipped.
-    pub(super) hurried: bool,
+    pub(super) skips_busy_time: bool,
 }
 
 impl Machine {
     pub(super) fn new(id: WorkerId, host: Arc<Host>, guests: Guests) -> Self {
         let (parked, runnable, up, down, across, pools, streams, transfers, mapped, free_at) = Default::default();
-        let (guests, frozen, alarm, was_silent, hurried) = (Some(guests), None, None, false, false);
+        let (guests, frozen, alarm, was_silent, skips_busy_time) = (Some(guests), None, None, false, false);
         Self {
             id,
             host,
@@ -92,7 +92,7 @@ impl Machine {
             transfers,
             mapped,
             free_at,
-            hurried,
+            skips_busy_time,
         }
     }
 
@@ -114,9 +114,9 @@ impl Machine {
     }
 
     /// The transfers from a peer that have been given to the device.
-    pub fn receiving(&self, peer: WorkerId) -> impl Iterator<Item = &Passage> {
+    pub fn receiving(&self, peer: WorkerId) -> impl Iterator<Item = &Transfer> {
         self.streams.values().flatten().filter_map(move |job| match &job.work {
-            Work::Pull(passage) | Work::Receive(passage) if passage.peer == peer => Some(passage),
+            Work::Pull(transfer) | Work::Receive(transfer) if transfer.peer == peer => Some(transfer),
             _ => None,
         })
     }

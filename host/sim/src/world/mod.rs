@@ -51,8 +51,8 @@ struct World<'a> {
     /// How many the workload has started.
     workers: u32,
     nodes: Vec<nodes::Node>,
-    /// The workers to which something has happened since the last lull.
-    stirred: BTreeSet<WorkerId>,
+    /// The workers to which something has happened since the last idle timeout.
+    dirty: BTreeSet<WorkerId>,
     /// All processes share it. It bypasses their links, so that keeping it changes no schedule.
     journal: Arc<Mutex<Journal>>,
     transcripts: Transcripts,
@@ -82,9 +82,9 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         workers: 0,
         nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
         setup,
-        agenda: Agenda::new(chooser, nanoseconds(plan.patience.stall) / 2),
-        coordinator: Coordinator::new(plan.patience, plan.limits, true),
-        stirred: BTreeSet::new(),
+        agenda: Agenda::new(chooser, nanoseconds(plan.timeouts.stall) / 2),
+        coordinator: Coordinator::new(plan.timeouts, plan.limits, true),
+        dirty: BTreeSet::new(),
         journal: Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: watcher.keeps_journal() }))),
         transcripts: Transcripts::default(),
         checks: Checks::default(),
@@ -122,7 +122,7 @@ impl World<'_> {
                 self.watcher.cut_short().into_iter().for_each(|ending| self.coordinator.stop(ending));
                 // A guest that spins fills no journal, and a kill must not lose the steps that led there.
                 if self.watcher.keeps_journal() {
-                    self.hand_in();
+                    self.flush_journal();
                 }
             }
             if Some(self.steps) == self.plan.max_steps {
@@ -146,13 +146,13 @@ impl World<'_> {
             }
             self.coordinate()?;
             if self.journal.lock().is_full() {
-                self.hand_in();
+                self.flush_journal();
             }
         }
         Ok(())
     }
 
-    fn hand_in(&mut self) {
+    fn flush_journal(&mut self) {
         let Some(bytes) = self.journal.lock().take() else { return };
         entries(&bytes).for_each(|entry| self.transcripts.add(entry));
         if self.watcher.keeps_journal() {
@@ -172,7 +172,7 @@ impl World<'_> {
 
     fn finish(mut self, mut defect: Option<Error>) -> Outcome {
         self.agenda.close();
-        self.hand_in();
+        self.flush_journal();
         self.coordinator.stop(Ending::Passed);
         let (mut ending, mut tally) = self.coordinator.finish();
         if defect.is_none() {
@@ -247,7 +247,7 @@ impl World<'_> {
                 self.thaw(worker);
                 return Ok(());
             }
-            Agent::Lull => return self.lull(),
+            Agent::IdleTimeout => return self.idle_timeout(),
             Agent::Across(_, worker)
             | Agent::Down(worker)
             | Agent::Guest(worker, _)
@@ -272,21 +272,21 @@ impl World<'_> {
             Agent::Across(from, _) => self.deliver_across(from, worker),
             _ => self.deliver_down(worker)?,
         }
-        self.stir(worker);
+        self.mark_dirty(worker);
         self.settle(worker)
     }
 
-    fn stir(&mut self, worker: WorkerId) {
-        if self.stirred.insert(worker) && self.stirred.len() == 1 {
-            self.after(Agent::Lull, self.setup.lull);
+    fn mark_dirty(&mut self, worker: WorkerId) {
+        if self.dirty.insert(worker) && self.dirty.len() == 1 {
+            self.after(Agent::IdleTimeout, self.setup.idle_timeout);
         }
     }
 
-    fn lull(&mut self) -> Flow {
-        for worker in std::mem::take(&mut self.stirred) {
-            // A frozen worker is stirred again as it thaws.
+    fn idle_timeout(&mut self) -> Flow {
+        for worker in std::mem::take(&mut self.dirty) {
+            // A frozen worker is dirty again as it thaws.
             if !self.machines[worker].is_dead() && self.machines[worker].frozen.is_none() {
-                self.machines[worker].core().handle_lull();
+                self.machines[worker].core().handle_idle_timeout();
                 self.settle(worker)?;
             }
         }
@@ -315,9 +315,9 @@ impl World<'_> {
         use coordinator::Action;
         while let Some(action) = self.coordinator.poll_action() {
             match action {
-                Action::Start(worker, crew) => {
-                    self.workers = crew.workers;
-                    self.start(worker, Some(crew));
+                Action::Start(worker, spec) => {
+                    self.workers = spec.workers;
+                    self.start(worker, Some(spec));
                     self.report_loss(self.setup.fabric.node(worker))?;
                 }
                 Action::Send(worker, message) => self.send_down(worker, message),
@@ -325,7 +325,7 @@ impl World<'_> {
                 Action::Freeze(worker) => self.freeze(worker, u64::MAX),
                 Action::Resume(worker) => self.thaw(worker),
                 Action::Show(notice) => {
-                    self.hand_in();
+                    self.flush_journal();
                     self.watcher.show(notice);
                 }
                 Action::Probe(probe) => self.probes[probe as usize] += 1,
@@ -344,21 +344,21 @@ impl World<'_> {
             let guests = machine.guests.as_mut().expect("the worker lives");
             match action {
                 Action::Send(message) => self.send_up(worker, message)?,
-                Action::Tell(peer, message) => self.send_across(worker, peer, message),
+                Action::SendToPeer(peer, message) => self.send_across(worker, peer, message),
                 Action::Submit(stream, id, work) => self.submit(worker, stream, id, work, None)?,
                 Action::SubmitBehind { leader, stream, id, work } => {
                     let last = self.machines[worker].streams.get(&leader).and_then(|jobs| jobs.back());
                     self.submit(worker, stream, id, work, last.map(|job| job.id))?;
                 }
                 Action::Abort(id) => self.abort(worker, id)?,
-                Action::Hurry => self.hurry(worker),
+                Action::SkipBusyTime => self.skip_busy_time(worker),
                 Action::Enter(actor, call) => {
                     guests.enter(actor, call);
                     let object = machine.core().call(actor, call).result;
                     self.see(worker, Event::Entered(actor, object))?;
                 }
                 Action::Wake(actor) => guests.wake(actor),
-                Action::Dismiss(actor) => {
+                Action::Destroy(actor) => {
                     guests.dismiss(actor);
                     self.queue_guests(worker, TURN_NS);
                     self.machines[worker].runnable.remove(&actor);
@@ -372,10 +372,10 @@ impl World<'_> {
                         self.spoil(worker, memory, range);
                     }
                 }
-                Action::Meet(_) | Action::Part(_) | Action::Close(_) | Action::Exit => {}
+                Action::OpenLink(_) | Action::CloseLink(_) | Action::Close(_) | Action::Exit => {}
             }
         }
-        self.machines[worker].host.chart_memory();
+        self.machines[worker].host.trace_memory();
         self.queue_guests(worker, TURN_NS);
         let deadline = self.machines[worker].core().next_deadline();
         if std::mem::replace(&mut self.machines[worker].alarm, deadline) != deadline {

@@ -49,12 +49,12 @@ impl World<'_> {
 
     /// Gives the faults of nodes their chance, just before a worker's event.
     pub(super) fn strike_node(&mut self, worker: WorkerId, site: Site) -> Flow {
-        let (node, now, patience) = (self.node_of(worker), self.agenda.now(), self.plan.patience);
+        let (node, now, timeouts) = (self.node_of(worker), self.agenda.now(), self.plan.timeouts);
         let is_spared = node == 0 || self.spared().any(|index| index % self.plan.nodes == node);
         if is_spared || self.nodes[node as usize].cut.is_some() {
             return Ok(());
         }
-        let lengths = nanoseconds(patience.stall) / 8..=nanoseconds(patience.fence).saturating_mul(2);
+        let lengths = nanoseconds(timeouts.stall) / 8..=nanoseconds(timeouts.fence).saturating_mul(2);
         if self.agenda.chooser.fault(Choice::NodeLoss, site, 1..=1).is_some() {
             self.story.iter_mut().for_each(|story| story.fault(now, format!("node {node} dies")));
             self.nodes[node as usize].cut = Some(now);
@@ -65,7 +65,7 @@ impl World<'_> {
             self.story.iter_mut().for_each(|story| story.fault(now, text()));
             self.nodes[node as usize].cut = Some(now);
             self.after(Agent::Heal(node), length);
-            self.after(Agent::Outage(node), nanoseconds(patience.stall.min(patience.fence)));
+            self.after(Agent::Outage(node), nanoseconds(timeouts.stall.min(timeouts.fence)));
         }
         Ok(())
     }
@@ -78,7 +78,7 @@ impl World<'_> {
     /// The coordinator comes to notice: first the silence of the node's workers, and then its loss.
     pub(super) fn notice_outage(&mut self, node: u32) -> Flow {
         let Node { cut, dead, .. } = self.nodes[node as usize];
-        let (since, fence) = (cut.expect("a node that heals has no outage"), self.plan.patience.fence);
+        let (since, fence) = (cut.expect("a node that heals has no outage"), self.plan.timeouts.fence);
         let silence = Duration::from_nanos(self.agenda.now() - since);
         if !dead && silence < fence {
             for worker in self.workers_on(node) {

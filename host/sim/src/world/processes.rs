@@ -26,8 +26,8 @@ impl World<'_> {
         {
             return Ok(());
         }
-        let (now, patience) = (self.agenda.now(), self.plan.patience);
-        let lengths = nanoseconds(patience.stall) / 8..=nanoseconds(patience.fence).saturating_mul(2);
+        let (now, timeouts) = (self.agenda.now(), self.plan.timeouts);
+        let lengths = nanoseconds(timeouts.stall) / 8..=nanoseconds(timeouts.fence).saturating_mul(2);
         if let Some(value) = self.agenda.chooser.fault(Choice::Death, site, 1..=3) {
             self.story.iter_mut().for_each(|story| story.fault(now, format!("{worker} dies")));
             self.kill(worker, value as usize - 1)?;
@@ -46,7 +46,7 @@ impl World<'_> {
         }
         self.see(worker, Event::Died)?;
         let machine = &mut self.machines[worker];
-        machine.host.chart(|journal, now| journal.loss(now, worker));
+        machine.host.trace(|journal, now| journal.loss(now, worker));
         (machine.guests, machine.runnable, machine.down, machine.across, machine.streams) = Default::default();
         machine.up.truncate(machine.up.len().saturating_sub(unsent));
         if machine.up.is_empty() {
@@ -76,12 +76,12 @@ impl World<'_> {
         self.after(Agent::Thaw(worker), length);
         if self.machines[worker].frozen.is_none() {
             self.machines[worker].frozen = Some(self.agenda.now());
-            self.after(Agent::Silence(worker), nanoseconds(self.plan.patience.stall.min(self.plan.patience.fence)));
+            self.after(Agent::Silence(worker), nanoseconds(self.plan.timeouts.stall.min(self.plan.timeouts.fence)));
         }
     }
 
     pub(super) fn notice_silence(&mut self, worker: WorkerId) {
-        let (machine, fence) = (&mut self.machines[worker], self.plan.patience.fence);
+        let (machine, fence) = (&mut self.machines[worker], self.plan.timeouts.fence);
         let since = machine.frozen.expect("a thaw ends the silence");
         let silence = Duration::from_nanos(self.agenda.now() - since);
         machine.was_silent = true;

@@ -7,10 +7,10 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rand::RngExt;
 use rdt_core::error::Size;
-use rdt_core::fabric::{Fabric, Station, TransportInfo};
+use rdt_core::fabric::{DeviceSlot, Fabric, TransportInfo};
 use rdt_core::id::WorkerId;
 use rdt_core::limits::Queues;
-use rdt_core::message::Crew;
+use rdt_core::message::WorkerSpec;
 use rdt_core::work::Memory;
 use rdt_core::worker::{Config, Worker};
 use rdt_sandbox::{Environment, Guests, Host, Simulation};
@@ -27,7 +27,7 @@ use crate::schedule::Choice;
 const POOL_BYTES: u64 = 1 << 46;
 const FUEL: u64 = 30_000;
 /// As in a live run.
-const LULL_NS: u64 = 10_000_000;
+const IDLE_TIMEOUT_NS: u64 = 10_000_000;
 /// Wall clocks start on a day in the 30 years from 2020.
 const FIRST_EPOCH: Duration = Duration::from_secs(1_577_836_800);
 const EPOCH_SPAN_S: u64 = 30 * 365 * 86_400;
@@ -42,7 +42,7 @@ pub(super) struct Setup {
     pool_bytes: u64,
     queues: Queues,
     pub fuel: u64,
-    pub lull: u64,
+    pub idle_timeout: u64,
     /// The decisions above that were not the plain ones, for the story.
     remarks: Vec<String>,
 }
@@ -69,8 +69,8 @@ impl Setup {
         };
         let fuel = sometimes(Choice::Fuel, 2_000..=FUEL)
             .inspect(|fuel| remark(format!("guests are preempted every {fuel} instructions")));
-        let lull =
-            sometimes(Choice::Lull, 20_000..=LULL_NS).inspect(|_| remark("workers soon say that they are idle".into()));
+        let idle_timeout = sometimes(Choice::IdleTimeout, 20_000..=IDLE_TIMEOUT_NS)
+            .inspect(|_| remark("workers soon say that they are idle".into()));
         let tiny = chooser.fault(Choice::TinyPools, 0, 64 << 10..=4 << 20).map(|bytes| (bytes >> 12).max(1) << 12);
         tiny.inspect(|&bytes| remark(format!("each pool has only {}", Size(bytes))));
         let queues = chooser.fault(Choice::TinyQueues, 0, 1..=4096).map(|backlog_bytes| {
@@ -82,15 +82,15 @@ impl Setup {
         // A transport that the user names is for every pair, as in a live run.
         let is_local = |it: &TransportInfo| apart && plan.transport.is_none() && it.name == TRANSPORTS[0].name;
         transports.sort_by_key(|it| (!is_local(it), it.name != transport.name));
-        let stations = (0..plan.nodes).map(|node| Station { node, host: node, device: transport.memory }).collect();
+        let slots = (0..plan.nodes).map(|node| DeviceSlot { node, host: node, device: transport.memory }).collect();
         Self {
-            fabric: Arc::new(Fabric { transports, stations, gaps: Default::default() }),
+            fabric: Arc::new(Fabric { transports, device_slots: slots, gaps: Default::default() }),
             transport,
             link: plan.link.unwrap_or(transport.link),
             pool_bytes: plan.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
             queues: queues.unwrap_or_default(),
             fuel: fuel.unwrap_or(FUEL),
-            lull: lull.unwrap_or(LULL_NS),
+            idle_timeout: idle_timeout.unwrap_or(IDLE_TIMEOUT_NS),
             remarks,
         }
     }
@@ -103,14 +103,14 @@ impl World<'_> {
             .for_each(|story| self.setup.remarks.iter().for_each(|remark| story.fault(0, remark.clone())));
     }
 
-    /// Starts a worker or, with no crew, the driver's process.
-    pub(super) fn start(&mut self, id: WorkerId, crew: Option<Crew>) {
+    /// Starts a worker or, with no workers, the driver's process.
+    pub(super) fn start(&mut self, id: WorkerId, spec: Option<WorkerSpec>) {
         let (own, setup) = (self.setup.transport.memory, &self.setup);
-        let mut kinds = Vec::from_iter(crew.iter().flat_map(|_| [own, Memory::Host]));
+        let mut kinds = Vec::from_iter(spec.iter().flat_map(|_| [own, Memory::Host]));
         kinds.dedup();
         let config = Config {
             id,
-            crew,
+            spec,
             fixed_workers: self.plan.workers,
             pools: kinds.into_iter().map(|memory| (memory, setup.pool_bytes)).collect(),
             fabric: setup.fabric.clone(),
@@ -128,9 +128,9 @@ impl World<'_> {
             world: rdt_sandbox::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
             journal: Some(self.journal.clone()),
         });
-        host.chart(|journal, _| journal.process(id));
+        host.trace(|journal, _| journal.process(id));
         assert_eq!(id.serial(), self.machines.all.len(), "processes are numbered as they start");
         self.machines.all.push(Machine::new(id, host.clone(), Guests::new(host, self.plan.workload.clone())));
-        self.stir(id);
+        self.mark_dirty(id);
     }
 }

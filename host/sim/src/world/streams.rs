@@ -5,8 +5,8 @@
 
 use rdt_core::fabric::Crossing;
 use rdt_core::id::{WorkId, WorkerId};
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Output, Passage, StreamId, Work};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Output, StreamId, Transfer, Work};
 use rdt_core::{Kind, Result};
 
 use super::machine::{Job, Phase};
@@ -16,8 +16,8 @@ use crate::event::Event;
 use crate::hardware::{Link, TRANSPORTS, Transport, device_link};
 use crate::schedule::{Choice, Site};
 
-fn bytes(walks: &[Walk]) -> u64 {
-    walks.iter().map(Walk::bytes).sum()
+fn bytes(copy_plans: &[CopyPlan]) -> u64 {
+    copy_plans.iter().map(CopyPlan::bytes).sum()
 }
 
 impl World<'_> {
@@ -34,7 +34,7 @@ impl World<'_> {
             self.see(worker, Event::Submitted(stream, id, &work))?;
         }
         let machine = &mut self.machines[worker];
-        machine.host.chart_work(stream, id, &work);
+        machine.host.trace_work(stream, id, &work);
         if let Work::Pull(_) | Work::Send(_) | Work::Receive(_) = work {
             machine.transfers.insert(id, stream);
         }
@@ -65,7 +65,7 @@ impl World<'_> {
     /// Starts the work at the head of a stream, if there is any.
     fn begin_job(&mut self, worker: WorkerId, stream: StreamId) -> Flow {
         let (machine, own) = (&mut self.machines[worker], device_link(self.setup.transport.memory));
-        let hurried = machine.hurried;
+        let skips_busy_time = machine.skips_busy_time;
         let Some(job) = machine.head(stream).filter(|job| job.behind.is_none()) else { return Ok(()) };
         job.phase = Phase::Running;
         let time = match &job.work {
@@ -73,26 +73,26 @@ impl World<'_> {
                 job.phase = Phase::Stopping;
                 0
             }
-            Work::Send(passage) | Work::Receive(passage) if passage.walks.is_empty() => 0,
-            Work::Send(passage) | Work::Receive(passage) => {
+            Work::Send(transfer) | Work::Receive(transfer) if transfer.copy_plans.is_empty() => 0,
+            Work::Send(transfer) | Work::Receive(transfer) => {
                 job.phase = Phase::Waiting;
-                let (peer, theirs) = (passage.peer, StreamId::Link(worker, passage.transport));
+                let (peer, theirs) = (transfer.peer, StreamId::Link(worker, transfer.transport));
                 return self.meet((worker, stream), (peer, theirs));
             }
-            Work::Pull(passage) => {
-                let passage = passage.clone();
-                self.begin_transfer(worker, stream, &passage);
+            Work::Pull(transfer) => {
+                let transfer = transfer.clone();
+                self.begin_transfer(worker, stream, &transfer);
                 return Ok(());
             }
             Work::Busy { nanoseconds } => {
-                if hurried {
+                if skips_busy_time {
                     0
                 } else {
                     *nanoseconds
                 }
             }
             Work::Grow { .. } | Work::Unmap { .. } => 50_000,
-            Work::Copy(memory, walks) => device_link(*memory).time_for(bytes(walks)),
+            Work::Copy(memory, copy_plans) => device_link(*memory).time_for(bytes(copy_plans)),
             Work::Zero(region)
             | Work::Fill(region, _)
             | Work::Matches(region, _)
@@ -115,33 +115,34 @@ impl World<'_> {
         let (Some(ours), Some(theirs)) = (waiting(one), waiting(other)) else { return Ok(()) };
         self.see(one.0, Event::Met(&ours, &theirs))?;
         for ((worker, stream), work) in [(one, ours), (other, theirs)] {
-            if let Work::Receive(passage) = work {
+            if let Work::Receive(transfer) = work {
                 self.machines[worker].head(stream).into_iter().for_each(|job| job.phase = Phase::Running);
-                self.begin_transfer(worker, stream, &passage);
+                self.begin_transfer(worker, stream, &transfer);
             }
         }
         Ok(())
     }
 
     /// Takes the source's way out and the receiver's way in for as long as the bytes need.
-    fn begin_transfer(&mut self, worker: WorkerId, stream: StreamId, passage: &Passage) {
-        self.scribble(worker, passage);
-        let (now, size) = (self.agenda.now(), bytes(&passage.walks));
-        let end = if passage.peer == worker {
-            now + device_link(passage.to).time_for(size)
+    fn begin_transfer(&mut self, worker: WorkerId, stream: StreamId, transfer: &Transfer) {
+        self.scribble(worker, transfer);
+        let (now, size) = (self.agenda.now(), bytes(&transfer.copy_plans));
+        let end = if transfer.peer == worker {
+            now + device_link(transfer.to).time_for(size)
         } else {
-            let (way, link) = self.inner_link(passage).map_or((0, self.setup.link), |link| (1, link));
-            let start = now.max(self.machines[passage.peer].free_at[way][0]).max(self.machines[worker].free_at[way][1]);
+            let (way, link) = self.inner_link(transfer).map_or((0, self.setup.link), |link| (1, link));
+            let start =
+                now.max(self.machines[transfer.peer].free_at[way][0]).max(self.machines[worker].free_at[way][1]);
             let end = start.saturating_add(link.time_for(size));
-            (self.machines[passage.peer].free_at[way][0], self.machines[worker].free_at[way][1]) = (end, end);
+            (self.machines[transfer.peer].free_at[way][0], self.machines[worker].free_at[way][1]) = (end, end);
             end.saturating_add(link.latency_ns)
         };
         self.plan(Agent::Stream(worker, stream), end);
     }
 
     /// With several nodes, the run's link is the one between them, and a transport within a node has its own.
-    fn inner_link(&self, passage: &Passage) -> Option<Link> {
-        let name = &self.setup.fabric.transport(passage.transport).name;
+    fn inner_link(&self, transfer: &Transfer) -> Option<Link> {
+        let name = &self.setup.fabric.transport(transfer.transport).name;
         let inner = |it: &&Transport| self.plan.nodes > 1 && it.name == name && it.crossing == Crossing::None;
         TRANSPORTS.iter().find(inner).map(|transport| transport.link)
     }
@@ -161,7 +162,7 @@ impl World<'_> {
             story.straggle(self.agenda.now(), subject, late);
         }
         let agent = Agent::Stream(worker, stream);
-        if let Work::Pull(Passage { peer, .. }) | Work::Receive(Passage { peer, .. }) = job.work {
+        if let Work::Pull(Transfer { peer, .. }) | Work::Receive(Transfer { peer, .. }) = job.work {
             self.machines[peer].parked.retain(|parked| *parked != agent);
             self.nodes.iter_mut().for_each(|node| node.parked.retain(|parked| *parked != agent));
         }
@@ -170,9 +171,9 @@ impl World<'_> {
     }
 
     /// Cuts busy time short.
-    pub(super) fn hurry(&mut self, worker: WorkerId) {
+    pub(super) fn skip_busy_time(&mut self, worker: WorkerId) {
         let machine = &mut self.machines[worker];
-        machine.hurried = true;
+        machine.skips_busy_time = true;
         let busy = machine.streams.iter().filter(|(_, jobs)| matches!(jobs[0].work, Work::Busy { .. }));
         for stream in Vec::from_iter(busy.map(|(&stream, _)| stream)) {
             self.after(Agent::Stream(worker, stream), 0);
@@ -185,14 +186,14 @@ impl World<'_> {
         let (id, phase, work) = (job.id, job.phase, job.work.clone());
         let result = match (phase, &work) {
             (Phase::Stopping, _) => Err(Kind::Aborted.error("the transfer was aborted")),
-            (Phase::Straggling, Work::Pull(passage) | Work::Receive(passage)) => {
-                self.scribble(worker, passage);
+            (Phase::Straggling, Work::Pull(transfer) | Work::Receive(transfer)) => {
+                self.scribble(worker, transfer);
                 Ok(Output::Nothing)
             }
             (_, Work::Send(_)) => Ok(Output::Nothing),
-            (_, Work::Receive(passage)) if passage.walks.is_empty() => Ok(Output::Nothing),
-            (_, Work::Pull(passage) | Work::Receive(passage)) => {
-                match self.land(worker, stream, passage, matches!(work, Work::Receive(_))) {
+            (_, Work::Receive(transfer)) if transfer.copy_plans.is_empty() => Ok(Output::Nothing),
+            (_, Work::Pull(transfer) | Work::Receive(transfer)) => {
+                match self.land(worker, stream, transfer, matches!(work, Work::Receive(_))) {
                     Some(landed) => landed.map(|()| Output::Nothing),
                     None => return Ok(()),
                 }
@@ -200,7 +201,7 @@ impl World<'_> {
             _ => self.apply(worker, stream, work, site)?,
         };
         let machine = &mut self.machines[worker];
-        machine.host.chart(|journal, now| journal.finish(now, id.0, result.is_ok()));
+        machine.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
         machine.transfers.remove(&id);
         machine.streams.entry(stream).or_default().pop_front();
         if machine.streams[&stream].is_empty() {
@@ -213,8 +214,8 @@ impl World<'_> {
     }
 
     /// Moves a transfer's bytes. Returns `None` if it cannot end yet.
-    fn land(&mut self, worker: WorkerId, stream: StreamId, passage: &Passage, two_sided: bool) -> Option<Result<()>> {
-        let (peer, theirs) = (passage.peer, StreamId::Link(worker, passage.transport));
+    fn land(&mut self, worker: WorkerId, stream: StreamId, transfer: &Transfer, two_sided: bool) -> Option<Result<()>> {
+        let (peer, theirs) = (transfer.peer, StreamId::Link(worker, transfer.transport));
         if let Some(node) = self.barrier(worker, peer) {
             node.parked.push(Agent::Stream(worker, stream));
             return None;
@@ -230,12 +231,12 @@ impl World<'_> {
         }
         if !two_sided {
             self.machines[worker].mapped.insert(peer);
-            return Some(self.carry(peer, &passage.walks, worker, passage));
+            return Some(self.carry(peer, &transfer.copy_plans, worker, transfer));
         }
         let send = source.head(theirs).expect("a send stays until its bytes have gone");
         send.phase = Phase::Sent;
         let Work::Send(sent) = send.work.clone() else { unreachable!("a receive runs only against a send") };
         self.after(Agent::Stream(peer, theirs), self.setup.link.latency_ns);
-        Some(self.carry(peer, &sent.walks, worker, passage))
+        Some(self.carry(peer, &sent.copy_plans, worker, transfer))
     }
 }

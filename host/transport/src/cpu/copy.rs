@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::ptr;
 
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 
 /// How a copy treats the caches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,14 +14,14 @@ pub(super) enum Stores {
     Streaming,
 }
 
-/// Copies the logical bytes in `range` of a walk.
+/// Copies the logical bytes in `range` of a copy plan.
 ///
 /// # Safety
 /// Those runs must be readable from `from` and writable from `to`, and must not overlap.
-pub(super) unsafe fn copy(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8, stores: Stores) {
+pub(super) unsafe fn copy(copy_plan: &CopyPlan, range: Range<u64>, from: *const u8, to: *mut u8, stores: Stores) {
     /// A length that the compiler knows becomes one move, where a call would cost ten.
-    unsafe fn elements<const RUN: usize>(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8) {
-        walk.for_each(range, |source, target, len| {
+    unsafe fn elements<const RUN: usize>(copy_plan: &CopyPlan, range: Range<u64>, from: *const u8, to: *mut u8) {
+        copy_plan.for_each(range, |source, target, len| {
             let (source, target) = (from.wrapping_add(source as usize), to.wrapping_add(target as usize));
             // SAFETY: the caller's promise.
             unsafe {
@@ -36,16 +36,16 @@ pub(super) unsafe fn copy(walk: &Walk, range: Range<u64>, from: *const u8, to: *
 
     // SAFETY: the caller's promise, and each vector routine runs only where its instructions were detected.
     unsafe {
-        match walk.run {
-            1 => elements::<1>(walk, range, from, to),
-            2 => elements::<2>(walk, range, from, to),
-            4 => elements::<4>(walk, range, from, to),
-            8 => elements::<8>(walk, range, from, to),
+        match copy_plan.run {
+            1 => elements::<1>(copy_plan, range, from, to),
+            2 => elements::<2>(copy_plan, range, from, to),
+            4 => elements::<4>(copy_plan, range, from, to),
+            8 => elements::<8>(copy_plan, range, from, to),
             #[cfg(target_arch = "x86_64")]
             x86::SHORTEST_RUN.. if stores == Stores::Streaming && is_x86_feature_detected!("avx") => {
-                x86::stream(walk, range, from, to);
+                x86::stream(copy_plan, range, from, to);
             }
-            _ => elements::<16>(walk, range, from, to),
+            _ => elements::<16>(copy_plan, range, from, to),
         }
     }
 }
@@ -57,7 +57,7 @@ mod x86 {
     use std::ptr;
     use std::sync::LazyLock;
 
-    use rdt_core::tensor::Walk;
+    use rdt_core::tensor::CopyPlan;
 
     const LINE: usize = 64;
     /// Shorter runs are mostly partial lines, which streaming stores make slower.
@@ -87,24 +87,30 @@ mod x86 {
     /// # Safety
     /// As for [`super::copy`], and the CPU has AVX.
     #[target_feature(enable = "avx")]
-    pub unsafe fn stream(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8) {
+    pub unsafe fn stream(copy_plan: &CopyPlan, range: Range<u64>, from: *const u8, to: *mut u8) {
         // AMD's cores lose a fifth of their speed on whole pages in turns, so they take one page after another.
-        let turn = if walk.run >= LONGEST_PIECE as u64 && *IS_AMD { LONGEST_PIECE } else { TURN };
+        let turn = if copy_plan.run >= LONGEST_PIECE as u64 && *IS_AMD { LONGEST_PIECE } else { TURN };
         // SAFETY: the caller's promise.
         unsafe {
-            if *IS_AMD && SCATTERED_RUNS.contains(&walk.run) {
-                stream_with::<_MM_HINT_T1>(walk, range, from, to, turn);
+            if *IS_AMD && SCATTERED_RUNS.contains(&copy_plan.run) {
+                stream_with::<_MM_HINT_T1>(copy_plan, range, from, to, turn);
             } else {
-                stream_with::<_MM_HINT_T0>(walk, range, from, to, turn);
+                stream_with::<_MM_HINT_T0>(copy_plan, range, from, to, turn);
             }
         }
     }
 
     #[target_feature(enable = "avx")]
-    unsafe fn stream_with<const HINT: i32>(walk: &Walk, range: Range<u64>, from: *const u8, to: *mut u8, turn: usize) {
+    unsafe fn stream_with<const HINT: i32>(
+        copy_plan: &CopyPlan,
+        range: Range<u64>,
+        from: *const u8,
+        to: *mut u8,
+        turn: usize,
+    ) {
         // The hardware cannot guess where the next runs start, so each group is copied once the next is known.
         let (mut waiting, mut next, mut count) = (EMPTY, EMPTY, 0);
-        walk.for_each(range, |source, target, len| {
+        copy_plan.for_each(range, |source, target, len| {
             let (from, to, len) = (from.wrapping_add(source as usize), to.wrapping_add(target as usize), len as usize);
             let mut at = 0;
             while at < len {

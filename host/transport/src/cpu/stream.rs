@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::{Result, refuse};
 
 use super::copy::{Stores, copy};
@@ -31,11 +31,11 @@ pub(super) struct Immediate(pub Arc<Pool>);
 /// A view whose bytes have been found to lie in the backed part of the pool.
 struct View<'a> {
     pool: &'a Pool,
-    gather: &'a Walk,
+    gather: &'a CopyPlan,
 }
 
 impl Immediate {
-    fn view<'a>(&'a self, gather: &'a Walk) -> Result<View<'a>> {
+    fn view<'a>(&'a self, gather: &'a CopyPlan) -> Result<View<'a>> {
         within(gather.reach().0, self.0.backed.load(Ordering::Acquire))?;
         Ok(View { pool: &self.0, gather })
     }
@@ -54,27 +54,29 @@ fn whole(mapping: &Mapping) -> Extent<'_> {
 
 /// From `stream_from` bytes on, the batch is written with streaming stores.
 fn copy_batch(
-    walks: &[Walk],
+    copy_plans: &[CopyPlan],
     (source, readable): Extent<'_>,
     (target, writable): Extent<'_>,
     stream_from: u64,
 ) -> Result<()> {
     // The batch is cut into chunks as one string of bytes, so that small tensors share a chunk.
-    let mut starts = Vec::with_capacity(walks.len());
+    let mut starts = Vec::with_capacity(copy_plans.len());
     let mut total = 0;
-    for walk in walks {
-        let (reads, writes) = walk.reach();
+    for copy_plan in copy_plans {
+        let (reads, writes) = copy_plan.reach();
         within(reads, readable).and(within(writes, writable))?;
         starts.push(total);
-        total += walk.bytes();
+        total += copy_plan.bytes();
     }
     let stores = if total >= stream_from { Stores::Streaming } else { Stores::Cached };
     cores::share(total, (total / 16).next_power_of_two().clamp(COPY_CHUNKS[0], COPY_CHUNKS[1]), |chunk| {
         let first = starts.partition_point(|&start| start <= chunk.start) - 1;
-        for (walk, &start) in walks[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end) {
-            let range = chunk.start.saturating_sub(start)..walk.bytes().min(chunk.end - start);
-            // SAFETY: both ends of the walk were checked above, and no other thread was given this range.
-            unsafe { copy(walk, range, source.start(), target.start(), stores) };
+        for (copy_plan, &start) in
+            copy_plans[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end)
+        {
+            let range = chunk.start.saturating_sub(start)..copy_plan.bytes().min(chunk.end - start);
+            // SAFETY: both ends of the copy plan were checked above, and no other thread was given this range.
+            unsafe { copy(copy_plan, range, source.start(), target.start(), stores) };
         }
     });
     Ok(())
@@ -142,15 +144,15 @@ impl View<'_> {
 }
 
 impl Stream for Immediate {
-    fn zero(&mut self, gather: &Walk) -> Result<()> {
+    fn zero(&mut self, gather: &CopyPlan) -> Result<()> {
         self.view(gather).map(|view| view.produce(|_, bytes| bytes.fill(0)))
     }
 
-    fn fill(&mut self, gather: &Walk, pattern: Pattern) -> Result<()> {
+    fn fill(&mut self, gather: &CopyPlan, pattern: Pattern) -> Result<()> {
         self.view(gather).map(|view| view.produce(|at, bytes| pattern.write(at, bytes)))
     }
 
-    fn matches(&mut self, gather: &Walk, pattern: Pattern) -> Result<bool> {
+    fn matches(&mut self, gather: &CopyPlan, pattern: Pattern) -> Result<bool> {
         let equal = AtomicBool::new(true);
         self.view(gather)?.scan(|at, bytes| {
             let mut expected = vec![0; bytes.len()];
@@ -160,7 +162,7 @@ impl Stream for Immediate {
         Ok(equal.into_inner())
     }
 
-    fn checksum(&mut self, gather: &Walk) -> Result<u64> {
+    fn checksum(&mut self, gather: &CopyPlan) -> Result<u64> {
         let sum = AtomicU64::new(0);
         self.view(gather)?.scan(|at, bytes| {
             sum.fetch_add(pattern::checksum_part(at, bytes), Ordering::Relaxed);
@@ -168,15 +170,15 @@ impl Stream for Immediate {
         Ok(pattern::checksum(sum.into_inner(), gather.bytes()))
     }
 
-    fn read(&mut self, gather: &Walk, at: u64, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, gather: &CopyPlan, at: u64, into: &mut [u8]) -> Result<()> {
         self.view(gather)?.read(at, into)
     }
 
-    fn write(&mut self, gather: &Walk, at: u64, from: &[u8]) -> Result<()> {
+    fn write(&mut self, gather: &CopyPlan, at: u64, from: &[u8]) -> Result<()> {
         self.view(gather)?.write(at, from)
     }
 
-    fn copy(&mut self, source: Option<&Arc<dyn Window>>, walks: &[Walk]) -> Result<()> {
+    fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()> {
         let (target, backed) = self.backed();
         let (source, readable) = match source {
             Some(window) => {
@@ -185,16 +187,16 @@ impl Stream for Immediate {
             }
             None => (target, backed),
         };
-        copy_batch(walks, (source, readable), (target, backed), STREAM_FROM)
+        copy_batch(copy_plans, (source, readable), (target, backed), STREAM_FROM)
     }
 
-    fn download(&mut self, target: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()> {
+    fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
         // The bytes are about to be read again, so they are best left in the caches.
-        copy_batch(walks, self.backed(), whole(target.mapping()), u64::MAX)
+        copy_batch(copy_plans, self.backed(), whole(target.mapping()), u64::MAX)
     }
 
-    fn upload(&mut self, source: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()> {
-        copy_batch(walks, whole(source.mapping()), self.backed(), STREAM_FROM)
+    fn upload(&mut self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
+        copy_batch(copy_plans, whole(source.mapping()), self.backed(), STREAM_FROM)
     }
 
     fn busy(&mut self, time: Duration) -> Result<()> {

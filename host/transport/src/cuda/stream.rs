@@ -1,4 +1,4 @@
-//! Turns walks into copies and kernel launches, after checking them against what is mapped.
+//! Turns copy plans into copies and kernel launches, after checking them against what is mapped.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::{Result, refuse};
 
 use super::device::Shared;
@@ -56,7 +56,7 @@ impl CudaStream {
     }
 
     /// Begins work on `len` logical bytes of a view, from `at` on.
-    fn enter(&self, gather: &Walk, at: u64, len: u64) -> Result<()> {
+    fn enter(&self, gather: &CopyPlan, at: u64, len: u64) -> Result<()> {
         let bytes = gather.bytes();
         if at > bytes || len > bytes - at {
             refuse!(OutOfBounds, "{len} bytes from byte {at} on do not fit a view of {bytes}");
@@ -72,7 +72,7 @@ impl CudaStream {
     }
 
     /// The device address of a view that is one run.
-    fn run(&self, gather: &Walk) -> Option<u64> {
+    fn run(&self, gather: &CopyPlan) -> Option<u64> {
         gather.axes.is_empty().then(|| self.shared.pool.base + gather.from.offset)
     }
 
@@ -100,7 +100,7 @@ impl CudaStream {
     }
 
     /// Calls `launch` for each part of a view. Every part but the last ends on a whole word.
-    fn parts(&self, gather: &Walk, launch: impl Fn(&Part) -> Result<()>) -> Result<()> {
+    fn parts(&self, gather: &CopyPlan, launch: impl Fn(&Part) -> Result<()>) -> Result<()> {
         let job = Job::whole(gather, self.shared.pool.base, 0);
         if job.range.is_empty() {
             Ok(())
@@ -125,7 +125,8 @@ impl CudaStream {
         copy_run: impl Fn(&Job<'_>) -> Result<()>,
     ) -> Result<()> {
         let few = jobs.clone().nth(FEW_WALKS).is_none();
-        let by_driver = |job: &Job<'_>| job.walk.axes.is_empty() && (few || job.walk.run >= long * job.width());
+        let by_driver =
+            |job: &Job<'_>| job.copy_plan.axes.is_empty() && (few || job.copy_plan.run >= long * job.width());
         jobs.clone().filter(by_driver).try_for_each(|job| copy_run(&job))?;
         self.copy_by_kernel(jobs.filter(|job| !by_driver(job)))
     }
@@ -153,7 +154,7 @@ impl CudaStream {
     }
 
     /// The wrapping sum of what `launch` adds, for each part of a view, to the tally at the address that it is given.
-    fn tally(&self, gather: &Walk, launch: impl Fn(&Part, u64) -> Result<()>) -> Result<u64> {
+    fn tally(&self, gather: &CopyPlan, launch: impl Fn(&Part, u64) -> Result<()>) -> Result<u64> {
         self.enter(gather, 0, 0)?;
         let mut slots = [0; TALLY_BYTES];
         self.staging.lend(TALLY_BYTES, |loan| {
@@ -167,7 +168,7 @@ impl CudaStream {
 }
 
 impl Stream for CudaStream {
-    fn zero(&mut self, gather: &Walk) -> Result<()> {
+    fn zero(&mut self, gather: &CopyPlan) -> Result<()> {
         self.enter(gather, 0, 0)?;
         match self.run(gather) {
             Some(address) if gather.run > 0 => self.queue().zero(address, gather.run),
@@ -175,21 +176,21 @@ impl Stream for CudaStream {
         }
     }
 
-    fn fill(&mut self, gather: &Walk, pattern: Pattern) -> Result<()> {
+    fn fill(&mut self, gather: &CopyPlan, pattern: Pattern) -> Result<()> {
         self.enter(gather, 0, 0)?;
         self.parts(gather, |part| self.shared.kernels.fill(self.queue(), part, Some(pattern)))
     }
 
-    fn matches(&mut self, gather: &Walk, pattern: Pattern) -> Result<bool> {
+    fn matches(&mut self, gather: &CopyPlan, pattern: Pattern) -> Result<bool> {
         Ok(self.tally(gather, |part, tally| self.shared.kernels.mismatches(self.queue(), part, pattern, tally))? == 0)
     }
 
-    fn checksum(&mut self, gather: &Walk) -> Result<u64> {
+    fn checksum(&mut self, gather: &CopyPlan) -> Result<u64> {
         let sum = self.tally(gather, |part, tally| self.shared.kernels.checksum(self.queue(), part, tally))?;
         Ok(pattern::checksum(sum, gather.bytes()))
     }
 
-    fn read(&mut self, gather: &Walk, mut at: u64, mut into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, gather: &CopyPlan, mut at: u64, mut into: &mut [u8]) -> Result<()> {
         self.enter(gather, at, into.len() as u64)?;
         if into.is_empty() {
             return self.staging.finish();
@@ -201,7 +202,7 @@ impl Stream for CudaStream {
                     Some(address) => address + at,
                     None => {
                         let (from, to, range) = (self.shared.pool.base, scratch.wrapping_sub(at), at..at + len as u64);
-                        self.copy_by_kernel([Job { walk: gather, from, to, range }].into_iter())?;
+                        self.copy_by_kernel([Job { copy_plan: gather, from, to, range }].into_iter())?;
                         scratch
                     }
                 };
@@ -212,7 +213,7 @@ impl Stream for CudaStream {
         Ok(())
     }
 
-    fn write(&mut self, gather: &Walk, mut at: u64, mut from: &[u8]) -> Result<()> {
+    fn write(&mut self, gather: &CopyPlan, mut at: u64, mut from: &[u8]) -> Result<()> {
         self.enter(gather, at, from.len() as u64)?;
         let scatter = gather.reversed();
         while !from.is_empty() {
@@ -223,7 +224,7 @@ impl Stream for CudaStream {
                 } else {
                     loan.upload(&from[..len], scratch)?;
                     let (from, to, range) = (scratch.wrapping_sub(at), self.shared.pool.base, at..at + len as u64);
-                    self.copy_by_kernel([Job { walk: &scatter, from, to, range }].into_iter())?;
+                    self.copy_by_kernel([Job { copy_plan: &scatter, from, to, range }].into_iter())?;
                 }
                 Ok(len)
             })?;
@@ -232,38 +233,39 @@ impl Stream for CudaStream {
         Ok(())
     }
 
-    fn copy(&mut self, source: Option<&Arc<dyn Window>>, walks: &[Walk]) -> Result<()> {
+    fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()> {
         let pool = &self.shared.pool;
         let space = match source.map(|window| (&**window as &dyn Any).downcast_ref::<Space>()) {
             None => pool,
             Some(Some(space)) if space.is_in(&self.shared.context) => space,
             Some(_) => refuse!(Invalid, "a cuda stream cannot read a window that another device made"),
         };
-        let jobs = jobs(walks, space.base, pool.base);
+        let jobs = jobs(copy_plans, space.base, pool.base);
         for job in jobs.clone() {
-            let (reads, writes) = job.walk.reach();
+            let (reads, writes) = job.copy_plan.reach();
             space.check(reads).and(pool.check(writes))?;
         }
         self.shared.context.enter()?;
         source.into_iter().for_each(|window| hold(&mut self.held, window.clone()));
         self.copy_jobs(jobs, LONG_RUN, |job| {
-            self.queue().copy(job.from + job.walk.from.offset, job.to + job.walk.to.offset, job.walk.run)
+            self.queue().copy(job.from + job.copy_plan.from.offset, job.to + job.copy_plan.to.offset, job.copy_plan.run)
         })
     }
 
-    fn download(&mut self, target: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()> {
-        let host = self.enter_pinned(target, walks.iter().map(Walk::reach))?;
-        let jobs = jobs(walks, self.shared.pool.base, host.address);
-        self.copy_jobs(jobs, LONG_BUS_RUN, |&Job { walk, from, .. }| {
-            host.download(self.queue(), from + walk.from.offset, walk.to.offset, walk.run)
+    fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
+        let host = self.enter_pinned(target, copy_plans.iter().map(CopyPlan::reach))?;
+        let jobs = jobs(copy_plans, self.shared.pool.base, host.address);
+        self.copy_jobs(jobs, LONG_BUS_RUN, |&Job { copy_plan, from, .. }| {
+            host.download(self.queue(), from + copy_plan.from.offset, copy_plan.to.offset, copy_plan.run)
         })
     }
 
-    fn upload(&mut self, source: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()> {
-        let host = self.enter_pinned(source, walks.iter().map(Walk::reach).map(|(host, pool)| (pool, host)))?;
-        let jobs = jobs(walks, host.address, self.shared.pool.base);
-        self.copy_jobs(jobs, LONG_BUS_RUN, |&Job { walk, to, .. }| {
-            host.upload(self.queue(), walk.from.offset, to + walk.to.offset, walk.run)
+    fn upload(&mut self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
+        let host =
+            self.enter_pinned(source, copy_plans.iter().map(CopyPlan::reach).map(|(host, pool)| (pool, host)))?;
+        let jobs = jobs(copy_plans, host.address, self.shared.pool.base);
+        self.copy_jobs(jobs, LONG_BUS_RUN, |&Job { copy_plan, to, .. }| {
+            host.upload(self.queue(), copy_plan.from.offset, to + copy_plan.to.offset, copy_plan.run)
         })
     }
 
@@ -322,9 +324,9 @@ impl Drop for CudaStream {
     }
 }
 
-/// The walks that move any bytes, with the device addresses that their offsets count from.
-fn jobs(walks: &[Walk], from: u64, to: u64) -> impl Iterator<Item = Job<'_>> + Clone {
-    walks.iter().map(move |walk| Job::whole(walk, from, to)).filter(|job| !job.range.is_empty())
+/// The copy plans that move any bytes, with the device addresses that their offsets count from.
+fn jobs(copy_plans: &[CopyPlan], from: u64, to: u64) -> impl Iterator<Item = Job<'_>> + Clone {
+    copy_plans.iter().map(move |copy_plan| Job::whole(copy_plan, from, to)).filter(|job| !job.range.is_empty())
 }
 
 fn hold(held: &mut Vec<Held>, used: Held) {

@@ -1,9 +1,9 @@
-//! Walks in the form that the kernels read.
+//! Copy plans in the form that the kernels read.
 
 use std::iter::Peekable;
 use std::ops::Range;
 
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 
 /// The logical bytes that a block of threads takes at a time. `kernels.cu` has the same figure.
 const TILE: u64 = 32 << 10;
@@ -12,23 +12,23 @@ const WIDEST: u64 = 16;
 const WORD: usize = size_of::<u64>();
 const AXIS_BYTES: usize = 4 * WORD;
 
-/// Some logical bytes of a walk, at least one, and the device addresses that its offsets count from.
+/// Some logical bytes of a copy plan, at least one, and the device addresses that its offsets count from.
 #[derive(Clone)]
 pub(super) struct Job<'a> {
-    pub walk: &'a Walk,
+    pub copy_plan: &'a CopyPlan,
     pub from: u64,
     pub to: u64,
     pub range: Range<u64>,
 }
 
 impl<'a> Job<'a> {
-    pub fn whole(walk: &'a Walk, from: u64, to: u64) -> Self {
-        Self { walk, from, to, range: 0..walk.bytes() }
+    pub fn whole(copy_plan: &'a CopyPlan, from: u64, to: u64) -> Self {
+        Self { copy_plan, from, to, range: 0..copy_plan.bytes() }
     }
 
     /// The widest access that is aligned on both sides and never leaves a run. Kernels see to a ragged end.
     pub fn width(&self) -> u64 {
-        let steps = self.walk.axes.iter().fold(0, |bits, axis| bits | axis.from | axis.to | self.walk.run);
+        let steps = self.copy_plan.axes.iter().fold(0, |bits, axis| bits | axis.from | axis.to | self.copy_plan.run);
         let (from, to) = self.starts();
         1 << (from | to | self.range.start | steps | WIDEST).trailing_zeros()
     }
@@ -44,8 +44,8 @@ impl<'a> Job<'a> {
         Part {
             from,
             to,
-            run: self.walk.run,
-            run_inverse: u64::MAX / self.walk.run,
+            run: self.copy_plan.run,
+            run_inverse: u64::MAX / self.copy_plan.run,
             begin: self.range.start,
             end: self.range.end,
             width: self.width(),
@@ -55,20 +55,20 @@ impl<'a> Job<'a> {
 
     /// A base may lie before its buffer, even below 0, when the range does not start at 0.
     fn starts(&self) -> (u64, u64) {
-        (self.from.wrapping_add(self.walk.from.offset), self.to.wrapping_add(self.walk.to.offset))
+        (self.from.wrapping_add(self.copy_plan.from.offset), self.to.wrapping_add(self.copy_plan.to.offset))
     }
 
     fn fixed_bytes(&self) -> usize {
-        size_of::<Part>() + self.walk.axes.len() * AXIS_BYTES
+        size_of::<Part>() + self.copy_plan.axes.len() * AXIS_BYTES
     }
 
     fn lists(&self) -> usize {
-        usize::from(self.walk.from.index.is_some()) + usize::from(self.walk.to.index.is_some())
+        usize::from(self.copy_plan.from.index.is_some()) + usize::from(self.copy_plan.to.index.is_some())
     }
 
     /// The logical bytes under one position of the first axis.
     fn row(&self) -> u64 {
-        self.walk.run * self.walk.axes.iter().skip(1).map(|axis| axis.len).product::<u64>()
+        self.copy_plan.run * self.copy_plan.axes.iter().skip(1).map(|axis| axis.len).product::<u64>()
     }
 
     /// The positions of the first axis that the range touches.
@@ -148,14 +148,21 @@ impl Table {
     }
 
     fn add(&mut self, job: &Job<'_>) {
-        let (walk, positions) = (job.walk, job.positions());
-        let axes = self.push(walk.axes.iter().flat_map(|axis| [axis.len, u64::MAX / axis.len, axis.from, axis.to]));
-        let [from_index, to_index] = [&walk.from, &walk.to].map(|end| match &end.index {
+        let (copy_plan, positions) = (job.copy_plan, job.positions());
+        let axes =
+            self.push(copy_plan.axes.iter().flat_map(|axis| [axis.len, u64::MAX / axis.len, axis.from, axis.to]));
+        let [from_index, to_index] = [&copy_plan.from, &copy_plan.to].map(|end| match &end.index {
             Some(index) => self.push(index[positions.clone()].iter().copied()) - (positions.start * WORD) as u64,
             None => 0,
         });
-        let part =
-            Part { from_index, to_index, axes, rank: walk.axes.len() as u64, first_tile: self.tiles, ..job.part() };
+        let part = Part {
+            from_index,
+            to_index,
+            axes,
+            rank: copy_plan.axes.len() as u64,
+            first_tile: self.tiles,
+            ..job.part()
+        };
         self.tiles += part.tiles();
         self.parts.push(part);
     }

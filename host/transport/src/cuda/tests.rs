@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{env, io, process, thread};
 
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::SLAB_GRAIN;
 use rdt_core::{Kind, Result};
 use rustix::io::{FdFlags, fcntl_getfd};
@@ -115,7 +115,7 @@ fn work_on_random_views_equals_the_model() {
             let mut shape: Vec<u64> = (0..dice.below(4)).map(|_| 1 + dice.below(6)).collect();
             shape.push(dice.below(40).div_ceil(8) * width);
             let (view, other) = (dice.view(here, &shape, width), dice.view(there, &shape, width));
-            let (gather, len) = (Walk::gather(&view), view.bytes());
+            let (gather, len) = (CopyPlan::gather(&view), view.bytes());
             let mut stretch = || {
                 let at = dice.below(len + 1);
                 (at, dice.below(len - at + 1))
@@ -131,8 +131,8 @@ fn work_on_random_views_equals_the_model() {
                 assert!(!model.stream.matches(&gather, pattern).unwrap(), "byte {wrong} of {gather:?}");
             }
             model.write(&gather, at, &bytes_of(seeded(at), part));
-            model.copy(&[Walk::between(&view, &other)]);
-            model.check(&Walk::gather(&other), read_at, read_len);
+            model.copy(&[CopyPlan::between(&view, &other)]);
+            model.check(&CopyPlan::gather(&other), read_at, read_len);
             if dice.below(2) == 0 {
                 model.zero(&gather);
             }
@@ -150,8 +150,8 @@ fn a_view_may_have_32_axes_and_repeat_a_position() {
         let shape: Vec<u64> = (0..32).map(|axis| 1 + axis % 2).collect();
         let reversed = array(3, &shape).permute(&(0..32).rev().collect::<Vec<_>>()).unwrap();
         let repeated = reversed.take(&[1, 1, 0]).unwrap();
-        model.check(&Walk::gather(&repeated), 5, 90_000);
-        model.copy(&[Walk::between(&repeated, &repeated.packed().moved(MIB))]);
+        model.check(&CopyPlan::gather(&repeated), 5, 90_000);
+        model.copy(&[CopyPlan::between(&repeated, &repeated.packed().moved(MIB))]);
         model.check_pool(0, 2 * MIB);
     });
 }
@@ -165,10 +165,10 @@ fn tensors_larger_than_the_grid_and_the_staging_span_slabs() {
         model.fill(&whole, Pattern { seed: 7, offset: 3 });
         assert!(model.stream.matches(&whole, Pattern { seed: 7, offset: 3 }).unwrap());
         let columns = array(0, &[7600, 4112]).slice(1, 16, 4112, 1).unwrap();
-        model.write(&Walk::gather(&columns), 11, &bytes_of(seeded(8), 7 * MIB));
+        model.write(&CopyPlan::gather(&columns), 11, &bytes_of(seeded(8), 7 * MIB));
         model.write(&whole, 9 * MIB + 1, &bytes_of(seeded(9), 7 * MIB));
-        model.copy(&[Walk::between(&columns, &columns.packed().moved(33 * MIB))]);
-        model.check(&Walk::gather(&columns), 3, 5 * MIB);
+        model.copy(&[CopyPlan::between(&columns, &columns.packed().moved(33 * MIB))]);
+        model.check(&CopyPlan::gather(&columns), 3, 5 * MIB);
         model.check_pool(0, 66 * MIB);
     });
 }
@@ -180,43 +180,44 @@ fn an_index_list_may_be_longer_than_any_table() {
         let mut listed = |start, row| array(start, &[300_001, row]).take(&dice.shuffled(300_001)).unwrap();
         // Rows of 3 bytes in two axes, so that a full table ends inside a word.
         let (from, to) = (listed(1, 5).slice(1, 0, 5, 2).unwrap(), listed(2 * MIB, 3));
-        let gather = Walk::gather(&from);
+        let gather = CopyPlan::gather(&from);
         model.fill(&gather, Pattern { seed: 1, offset: 5 });
         assert!(model.stream.matches(&gather, Pattern { seed: 1, offset: 5 }).unwrap());
         model.write(&gather, 200_000, &bytes_of(seeded(2), 600_001));
-        model.copy(&[Walk::between(&from, &to)]);
+        model.copy(&[CopyPlan::between(&from, &to)]);
         model.check(&gather, 0, 9);
-        model.check(&Walk::gather(&to), 100_001, 800_000);
+        model.check(&CopyPlan::gather(&to), 100_001, 800_000);
         model.check_pool(0, 4 * MIB);
     });
 }
 
 #[test]
-fn a_batch_may_mix_every_kind_of_walk() {
+fn a_batch_may_mix_every_kind_of_copy_plan() {
     on_any_driver(|| {
         let (mut model, mut dice) = (Model::new(&[16 * MIB]), Dice(0));
         model.fill(&span(0, 8 * MIB), seeded(1));
-        let mut walks = vec![Walk::contiguous(1, 8 * MIB, MIB + 3), Walk::contiguous(16, 10 * MIB, MIB + 7)];
+        let mut copy_plans =
+            vec![CopyPlan::contiguous(1, 8 * MIB, MIB + 3), CopyPlan::contiguous(16, 10 * MIB, MIB + 7)];
         for slot in 0..25_000 {
             let (from, to) = (dice.below(MIB) << dice.below(3), 12 * MIB + slot * 160);
-            walks.push(match dice.below(8) {
-                0 => Walk::between(&array(from, &[9, 8]).take(&[4, 0, 8]).unwrap(), &array(to, &[3, 8])),
-                1 => Walk::between(&array(from, &[5, 7]).permute(&[1, 0]).unwrap(), &array(to, &[7, 5])),
-                _ => Walk::contiguous(from, to, dice.below(160)),
+            copy_plans.push(match dice.below(8) {
+                0 => CopyPlan::between(&array(from, &[9, 8]).take(&[4, 0, 8]).unwrap(), &array(to, &[3, 8])),
+                1 => CopyPlan::between(&array(from, &[5, 7]).permute(&[1, 0]).unwrap(), &array(to, &[7, 5])),
+                _ => CopyPlan::contiguous(from, to, dice.below(160)),
             });
         }
-        model.copy(&walks);
+        model.copy(&copy_plans);
         model.check_pool(0, 16 * MIB);
     });
 }
 
 #[test]
-fn a_batch_of_small_walks_takes_one_launch() {
+fn a_batch_of_small_copy_plans_takes_one_launch() {
     // Opening the device launches each of the five kernels once.
     on_stand_in(&[("FAIL", "cuLaunchKernel:7")], || {
         let mut model = Model::new(&[4 * MIB]);
         model.write(&span(0, 2 * MIB), 0, &bytes_of(seeded(1), 2 * MIB));
-        model.copy(&(0..5000).map(|n| Walk::contiguous(n * 400, 2 * MIB + n * 400, 300)).collect::<Vec<_>>());
+        model.copy(&(0..5000).map(|n| CopyPlan::contiguous(n * 400, 2 * MIB + n * 400, 300)).collect::<Vec<_>>());
         model.check_pool(0, 4 * MIB);
         let error = model.stream.fill(&span(0, 8), seeded(1)).unwrap_err();
         assert_eq!(error.message(), "cuLaunchKernel: CUDA_ERROR_UNKNOWN (the call was chosen to fail)");
@@ -231,7 +232,7 @@ fn offsets_and_lengths_may_pass_32_bits() {
         device.grow(4100 * MIB).unwrap();
         let mut stream = device.stream().unwrap();
         let (row, far) = (2049 * MIB, 4097 * MIB);
-        let swapped = Walk::gather(&array(0, &[2, row]).take(&[1, 0]).unwrap());
+        let swapped = CopyPlan::gather(&array(0, &[2, row]).take(&[1, 0]).unwrap());
         stream.fill(&swapped, seeded(1)).unwrap();
         let mut read = [0; 99];
         stream.read(&swapped, far, &mut read).unwrap();
@@ -250,7 +251,7 @@ fn a_busy_stream_holds_up_only_itself_and_queueing_behind_it_does_not_wait() {
         let start = Instant::now();
         busy.mark().unwrap();
         busy.busy(Duration::from_secs(2)).unwrap();
-        (0..20).for_each(|_| busy.copy(None, &[Walk::contiguous(2 * MIB, 4 * MIB, 2 * MIB)]).unwrap());
+        (0..20).for_each(|_| busy.copy(None, &[CopyPlan::contiguous(2 * MIB, 4 * MIB, 2 * MIB)]).unwrap());
         busy.mark().unwrap();
         while !busy.passed().unwrap() {}
         model.fill(&span(0, 64), seeded(1));
@@ -340,7 +341,7 @@ fn requests_past_what_is_mapped_are_refused_and_do_no_harm() {
         assert_refused(device.window(u64::MAX), Kind::OutOfMemory);
 
         let mut stream = device.stream().unwrap();
-        let listed = Walk::gather(&array(1, &[4, MIB]).take(&[3, 0]).unwrap());
+        let listed = CopyPlan::gather(&array(1, &[4, MIB]).take(&[3, 0]).unwrap());
         for past in [span(4 * MIB - 7, 8), listed] {
             assert_refused(stream.zero(&past), Kind::OutOfBounds);
             assert_refused(stream.fill(&past, seeded(1)), Kind::OutOfBounds);
@@ -352,8 +353,8 @@ fn requests_past_what_is_mapped_are_refused_and_do_no_harm() {
         }
         assert_refused(stream.read(&span(0, 8), 5, &mut [0; 4]), Kind::OutOfBounds);
         assert_refused(stream.write(&span(0, 8), u64::MAX, &[1]), Kind::OutOfBounds);
-        assert_refused(stream.write(&Walk::contiguous(0, 1, 8), 0, &[1]), Kind::Invalid);
-        assert_refused(stream.copy(None, &[Walk::contiguous(0, 4 * MIB, 1)]), Kind::OutOfBounds);
+        assert_refused(stream.write(&CopyPlan::contiguous(0, 1, 8), 0, &[1]), Kind::Invalid);
+        assert_refused(stream.copy(None, &[CopyPlan::contiguous(0, 4 * MIB, 1)]), Kind::OutOfBounds);
 
         let (window, foreign) = (window_on(&device, &device, MIB).unwrap(), window_on(&device, &other, MIB).unwrap());
         assert_refused(stream.copy(Some(&window), &[span(2 * MIB, 1)]), Kind::OutOfBounds);
@@ -379,7 +380,7 @@ fn a_window_on_another_card_stays_mapped_for_queued_copies_and_no_longer() {
             let rows = array(MIB + round, &[3, MIB]).slice(1, round % 2, MIB, 1).unwrap();
             let window = window_on(&model.device, &reader, 6 * MIB).unwrap();
             let weak = Arc::downgrade(&window);
-            stream.copy(Some(&window), &[Walk::gather(&rows)]).unwrap();
+            stream.copy(Some(&window), &[CopyPlan::gather(&rows)]).unwrap();
             drop(window);
             if round % 3 == 0 {
                 stream.drain().unwrap()
@@ -387,7 +388,7 @@ fn a_window_on_another_card_stays_mapped_for_queued_copies_and_no_longer() {
                 poll(&mut *stream).unwrap()
             }
             assert!(weak.upgrade().is_none());
-            assert!(stream.checksum(&span(0, rows.bytes())) == model.stream.checksum(&Walk::gather(&rows)));
+            assert!(stream.checksum(&span(0, rows.bytes())) == model.stream.checksum(&CopyPlan::gather(&rows)));
         }
     });
 }
@@ -444,12 +445,12 @@ fn whichever_call_fails_the_error_names_it_and_a_retry_gives_the_right_bytes() {
         let mut stream = retried(|| device.stream());
         let window = retried(|| window_on(&device, &device, MIB));
         let listed = array(0, &[9, 12]).take(&[7, 2, 4]).unwrap();
-        let (gather, bytes, mut read) = (Walk::gather(&listed), bytes_of(seeded(1), 36), [0xee; 37]);
+        let (gather, bytes, mut read) = (CopyPlan::gather(&listed), bytes_of(seeded(1), 36), [0xee; 37]);
         retried(|| stream.fill(&gather, seeded(2)));
         retried(|| stream.write(&gather, 0, &bytes));
-        let walks = [Walk::between(&listed, &listed.packed().moved(200)), Walk::contiguous(200, 300, 0)];
-        retried(|| stream.copy(Some(&window), &walks));
-        retried(|| stream.copy(None, &[Walk::contiguous(200, 300, 36)]));
+        let copy_plans = [CopyPlan::between(&listed, &listed.packed().moved(200)), CopyPlan::contiguous(200, 300, 0)];
+        retried(|| stream.copy(Some(&window), &copy_plans));
+        retried(|| stream.copy(None, &[CopyPlan::contiguous(200, 300, 36)]));
         retried(|| stream.zero(&span(200, 36)));
         retried(|| stream.busy(Duration::from_micros(1)));
         retried(|| stream.mark());

@@ -52,7 +52,7 @@ impl Executor {
             | Work::Save(region, _)
             | Work::Cross { to: region, .. } => region.memory,
             Work::Copy(memory, _) => *memory,
-            Work::Pull(passage) => passage.to,
+            Work::Pull(transfer) => transfer.to,
             Work::Busy { .. } => self.hardware.own,
         }
     }
@@ -75,15 +75,15 @@ impl Executor {
             Work::Write(region, bytes) => self.stream(memory)?.write(&region.gather, 0, &bytes),
             Work::Load(region, span) => self.load(&region, &span),
             Work::Save(region, span) => self.save(&region, &span),
-            Work::Copy(_, walks) => self.stream(memory)?.copy(None, &walks),
+            Work::Copy(_, copy_plans) => self.stream(memory)?.copy(None, &copy_plans),
             Work::Cross { from, to } => staged(&from, |at, stage| {
                 self.stream(from.memory)?.read(&from.gather, at, stage)?;
                 self.stream(to.memory)?.write(&to.gather, at, stage)
             }),
             Work::Pull(_) if aborted.load(Ordering::Relaxed) => Err(Kind::Aborted.error("the transfer was aborted")),
-            Work::Pull(passage) => match self.hardware.clone().puller(&passage) {
-                Some(transport) => transport.pull(self.stream(memory)?, &passage, aborted),
-                None => self.stream(memory)?.copy(None, &passage.walks),
+            Work::Pull(transfer) => match self.hardware.clone().puller(&transfer) {
+                Some(transport) => transport.pull(self.stream(memory)?, &transfer, aborted),
+                None => self.stream(memory)?.copy(None, &transfer.copy_plans),
             },
             Work::Send(_) | Work::Receive(_) => unreachable!("halves go to their transports"),
             Work::Unmap { peer, transport } => {

@@ -31,6 +31,7 @@ pub(super) struct Job {
     pub behind: Option<mpsc::Receiver<Fence>>,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
 enum Order {
     Run(Job),
     /// Sends a fence behind the lane's work so far, or hangs up once that has ended.
@@ -162,12 +163,12 @@ impl Runner {
             return self.report(Some(id), Err(error));
         }
         if let Work::Busy { nanoseconds } = &mut work {
-            while *nanoseconds > BUSY_SLICE && !self.hardware.hurried.load(Ordering::Relaxed) {
+            while *nanoseconds > BUSY_SLICE && !self.hardware.skips_busy_time.load(Ordering::Relaxed) {
                 *nanoseconds -= BUSY_SLICE;
                 self.enqueue(None, Work::Busy { nanoseconds: BUSY_SLICE }, &aborted);
                 self.settle();
             }
-            if self.hardware.hurried.load(Ordering::Relaxed) {
+            if self.hardware.skips_busy_time.load(Ordering::Relaxed) {
                 *nanoseconds = 0;
             }
         }

@@ -16,8 +16,8 @@ use executor::Executor;
 use lane::{Job, Lane};
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::path::Path;
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Output, Passage, SLAB_GRAIN, StreamId, TransportId, Work};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, Output, SLAB_GRAIN, StreamId, Transfer, TransportId, Work};
 use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
 use shared::{Runner, SharedLanes};
@@ -80,7 +80,7 @@ struct Hardware {
     /// `None` for one that moves no memory of this worker's.
     transports: Vec<Option<Opened>>,
     /// The run is ending, so busy time is skipped.
-    hurried: AtomicBool,
+    skips_busy_time: AtomicBool,
     has_spare_cores: bool,
 }
 
@@ -105,9 +105,9 @@ impl Hardware {
     }
 
     /// `None` for a pull that needs no transport.
-    fn puller(&self, passage: &Passage) -> Option<&dyn OneSided> {
-        match self.transport(passage.transport) {
-            Opened::OneSided(transport) if passage.peer != self.worker && !passage.walks.is_empty() => {
+    fn puller(&self, transfer: &Transfer) -> Option<&dyn OneSided> {
+        match self.transport(transfer.transport) {
+            Opened::OneSided(transport) if transfer.peer != self.worker && !transfer.copy_plans.is_empty() => {
                 Some(&**transport)
             }
             _ => None,
@@ -207,7 +207,8 @@ impl Engine {
             by_name[name].as_ref().expect("a peer asks about a transport that both have").either().answer(question)
         };
         desk::serve(run, worker, Arc::new(clerk)).map_err(no_socket)?;
-        let hardware = Arc::new(Hardware { worker, own, devices, transports, hurried: false.into(), has_spare_cores });
+        let hardware =
+            Arc::new(Hardware { worker, own, devices, transports, skips_busy_time: false.into(), has_spare_cores });
         Ok(Self {
             inline: Executor::new(hardware.clone()),
             inbound: shared_lanes("inbound", &hardware, &outlet),
@@ -228,8 +229,8 @@ impl Engine {
     pub fn submit(&mut self, stream: StreamId, id: WorkId, work: Work) {
         self.tell_path(&work);
         let work = match work {
-            Work::Send(passage) => return self.post(id, Side::Send, passage),
-            Work::Receive(passage) => return self.post(id, Side::Receive, passage),
+            Work::Send(transfer) => return self.post(id, Side::Send, transfer),
+            Work::Receive(transfer) => return self.post(id, Side::Receive, transfer),
             work => work,
         };
         let is_idle = self.lanes.get(&stream).is_none_or(Lane::is_idle) && !self.shared_counts.contains_key(&stream);
@@ -250,12 +251,12 @@ impl Engine {
     }
 
     fn tell_path(&mut self, work: &Work) {
-        let (Work::Pull(passage) | Work::Receive(passage)) = work else { return };
-        let &Passage { peer, transport, from, .. } = passage;
+        let (Work::Pull(transfer) | Work::Receive(transfer)) = work else { return };
+        let &Transfer { peer, transport, from, .. } = transfer;
         if peer != self.hardware.worker
-            && !passage.walks.is_empty()
+            && !transfer.copy_plans.is_empty()
             && self.told.insert((peer, transport, from))
-            && let Some(path) = self.hardware.transport(transport).either().path(passage)
+            && let Some(path) = self.hardware.transport(transport).either().path(transfer)
         {
             self.outlet.send(None, News::Path(transport, peer, path));
         }
@@ -302,17 +303,17 @@ impl Engine {
         }
     }
 
-    fn post(&mut self, id: WorkId, side: Side, passage: Passage) {
-        let Opened::TwoSided(transport) = self.hardware.transport(passage.transport) else {
+    fn post(&mut self, id: WorkId, side: Side, transfer: Transfer) {
+        let Opened::TwoSided(transport) = self.hardware.transport(transfer.transport) else {
             unreachable!("only a two-sided transport has halves");
         };
-        if passage.walks.is_empty() {
+        if transfer.copy_plans.is_empty() {
             return self.finished.push_back((id, Ok(Output::Nothing)));
         }
         let outlet = self.outlet.clone();
         let end = move |result: Result<()>| outlet.send(None, News::Ended(id, result.map(|()| Output::Nothing)));
         self.halves += 1;
-        transport.post(Half { side, passage, end: Box::new(end) });
+        transport.post(Half { side, transfer, end: Box::new(end) });
     }
 
     /// A pull that has not begun, or waits for its peer, ends soon. Bytes that are moving go on to their end.
@@ -355,8 +356,8 @@ impl Engine {
         self.hardware.own == Memory::Host
     }
 
-    pub fn hurry(&self) {
-        self.hardware.hurried.store(true, Ordering::Relaxed);
+    pub fn skip_busy_time(&self) {
+        self.hardware.skips_busy_time.store(true, Ordering::Relaxed);
     }
 
     /// Ends the lane of a stream that will have no more work, once it has drained.
@@ -367,10 +368,11 @@ impl Engine {
     }
 
     fn is_small(&self, work: &Work) -> bool {
-        let cheap = |walks: &[Walk]| {
-            let cost =
-                |walk: &Walk| walk.bytes().saturating_add((walk.bytes() / walk.run.max(1)).saturating_mul(RUN_COST));
-            walks.iter().map(cost).fold(0, u64::saturating_add) <= INLINE_COST
+        let cheap = |copy_plans: &[CopyPlan]| {
+            let cost = |copy_plan: &CopyPlan| {
+                copy_plan.bytes().saturating_add((copy_plan.bytes() / copy_plan.run.max(1)).saturating_mul(RUN_COST))
+            };
+            copy_plans.iter().map(cost).fold(0, u64::saturating_add) <= INLINE_COST
         };
         match work {
             Work::Zero(region)
@@ -379,10 +381,10 @@ impl Engine {
             | Work::Checksum(region)
             | Work::Read(region)
             | Work::Write(region, _) => region.memory == Memory::Host && cheap(std::slice::from_ref(&region.gather)),
-            Work::Copy(memory, walks) => *memory == Memory::Host && cheap(walks),
-            Work::Pull(passage) => {
-                let linked = || self.hardware.puller(passage).is_none_or(|transport| transport.is_linked(passage));
-                passage.to == Memory::Host && cheap(&passage.walks) && linked()
+            Work::Copy(memory, copy_plans) => *memory == Memory::Host && cheap(copy_plans),
+            Work::Pull(transfer) => {
+                let linked = || self.hardware.puller(transfer).is_none_or(|transport| transport.is_linked(transfer));
+                transfer.to == Memory::Host && cheap(&transfer.copy_plans) && linked()
             }
             _ => false,
         }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::{Axis, Walk};
+use rdt_core::tensor::{Axis, CopyPlan};
 use rdt_core::work::SLAB_GRAIN;
 
 use crate::device::{Device, Slab, Stream, Window};
@@ -31,7 +31,7 @@ impl Probe {
         let pool = device.sibling(SLAB_GRAIN)?;
         pool.grow(SLAB_GRAIN)?;
         let mut stream = pool.stream()?;
-        stream.fill(&Walk::contiguous(0, 0, BYTES), pattern(worker))?;
+        stream.fill(&CopyPlan::contiguous(0, 0, BYTES), pattern(worker))?;
         stream.drain().map(|()| Self { stream, pool })
     }
 
@@ -41,11 +41,12 @@ impl Probe {
 
     /// Whether a window on a peer's sample shows its pattern.
     pub fn reads(&mut self, sample: &Arc<dyn Window>, peer: WorkerId) -> Result<bool> {
-        let (half, landing) = (BYTES / 2, Walk::contiguous(BYTES, 0, BYTES));
+        let (half, landing) = (BYTES / 2, CopyPlan::contiguous(BYTES, 0, BYTES));
         let axes = [Axis { len: half / ROW, from: ROW, to: ROW }].into();
-        let walks = [Walk::contiguous(0, BYTES, half), Walk { axes, ..Walk::contiguous(half, BYTES + half, ROW) }];
+        let copy_plans =
+            [CopyPlan::contiguous(0, BYTES, half), CopyPlan { axes, ..CopyPlan::contiguous(half, BYTES + half, ROW) }];
         self.stream.zero(&landing)?;
-        self.stream.copy(Some(sample), &walks)?;
+        self.stream.copy(Some(sample), &copy_plans)?;
         let right = self.stream.matches(&landing, pattern(peer));
         self.stream.drain().and(right)
     }

@@ -8,7 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::Memory;
 use rdt_core::{Error, Kind, Result, refuse};
 
@@ -39,7 +39,7 @@ fn broken(error: impl std::fmt::Display) -> Error {
 fn serve(trial: &Trial, mut socket: &UnixStream) -> Result<()> {
     let pool = Trial { targets: 1, ..*trial }.pool()?;
     let mut stream = pool.stream()?;
-    stream.fill(&Walk::contiguous(0, 0, trial.bytes), PATTERN).and(stream.drain())?;
+    stream.fill(&CopyPlan::contiguous(0, 0, trial.bytes), PATTERN).and(stream.drain())?;
     let setup = Setup::new(Devices::from([(trial.memory, pool)]), &[], None);
     let mut agent = Agent::start(Role::Source, &setup)?;
     let offer = postcard::to_stdvec(&agent.offer(Area::Pool(trial.memory))?).map_err(broken)?;
@@ -76,7 +76,7 @@ fn time(trial: &Trial, mut socket: &UnixStream) -> Result<f64> {
     };
     span(trial.targets)?;
     let seconds = trial.median((0..trial.repeats).map(|_| span(trial.copies)).collect::<Result<_>>()?);
-    if !pool.stream()?.matches(&Walk::contiguous(trial.target(0), 0, trial.bytes), PATTERN)? {
+    if !pool.stream()?.matches(&CopyPlan::contiguous(trial.target(0), 0, trial.bytes), PATTERN)? {
         refuse!(Device, "a bare NIXL read of {} bytes gave wrong bytes", trial.bytes);
     }
     Ok(seconds)

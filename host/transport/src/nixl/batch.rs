@@ -1,9 +1,9 @@
-//! Walks as bounded batches of descriptors: straight into the pool, or by way of a buffer.
+//! Copy plans as bounded batches of descriptors: straight into the pool, or by way of a buffer.
 
 use std::ops::Range;
 
 use rdt_core::Result;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 
 use super::extent::Piece;
 use crate::device::Stream;
@@ -17,29 +17,31 @@ pub(super) const STAGE: u64 = 4 << 20;
 const GAP: u64 = 2048;
 /// The most runs that one batch picks out of the buffer.
 const MOST_RUNS: usize = 1 << 16;
-/// Walks are taken in steps of this many runs, and at most this many bytes.
+/// Copy plans are taken in steps of this many runs, and at most this many bytes.
 const STEP_RUNS: u64 = 256;
 const STEP_BYTES: u64 = 1 << 20;
 
-/// Whether a walk has so many short runs that the buffer is faster than a descriptor for each.
-pub(super) fn is_fine(walk: &Walk) -> bool {
-    walk.run < GAP && walk.bytes() > 64 * walk.run
+/// Whether a copy plan has so many short runs that the buffer is faster than a descriptor for each.
+pub(super) fn is_fine(copy_plan: &CopyPlan) -> bool {
+    copy_plan.run < GAP && copy_plan.bytes() > 64 * copy_plan.run
 }
 
-fn steps(walk: &Walk, most: u64) -> impl Iterator<Item = Range<u64>> + use<> {
-    let (bytes, step) = (walk.bytes(), walk.run.saturating_mul(STEP_RUNS).clamp(1, most));
+fn steps(copy_plan: &CopyPlan, most: u64) -> impl Iterator<Item = Range<u64>> + use<> {
+    let (bytes, step) = (copy_plan.bytes(), copy_plan.run.saturating_mul(STEP_RUNS).clamp(1, most));
     (0..bytes).step_by(step as usize).map(move |at| at..bytes.min(at + step))
 }
 
 /// Gives `read` the pieces that lead from the source's pool to the receiver's.
 pub(super) fn in_place<'a>(
-    walks: impl Iterator<Item = &'a Walk>,
+    copy_plans: impl Iterator<Item = &'a CopyPlan>,
     mut read: impl FnMut(&[Piece]) -> Result<()>,
 ) -> Result<()> {
     let (mut pieces, mut bytes) = (Vec::<Piece>::new(), 0);
-    for (walk, step) in walks.flat_map(|walk| steps(walk, MOST_BYTES).map(move |step| (walk, step))) {
+    for (copy_plan, step) in
+        copy_plans.flat_map(|copy_plan| steps(copy_plan, MOST_BYTES).map(move |step| (copy_plan, step)))
+    {
         bytes += step.end - step.start;
-        walk.for_each(step, |remote, local, len| match pieces.last_mut() {
+        copy_plan.for_each(step, |remote, local, len| match pieces.last_mut() {
             Some(last) if (last.remote + last.len, last.local + last.len) == (remote, local) => last.len += len,
             _ => pieces.push(Piece { remote, local, len }),
         });
@@ -58,14 +60,14 @@ pub(super) type Unload<'a> = &'a mut dyn FnMut(&[u8]) -> Result<()>;
 /// Gives `fetch` the pieces that lead from the source's pool to a buffer of [`STAGE`] bytes, packed from its start.
 /// The runs in them are then written on `stream`.
 pub(super) fn staged<'a>(
-    walks: impl Iterator<Item = &'a Walk>,
+    copy_plans: impl Iterator<Item = &'a CopyPlan>,
     stream: &mut dyn Stream,
     mut fetch: impl FnMut(&[Piece], Unload<'_>) -> Result<()>,
 ) -> Result<()> {
     let mut load = Load::default();
-    for walk in walks.map(in_source_order) {
-        let target = walk.reversed().packed_at(0);
-        for step in steps(&walk, STEP_BYTES) {
+    for copy_plan in copy_plans.map(in_source_order) {
+        let target = copy_plan.reversed().packed_at(0);
+        for step in steps(&copy_plan, STEP_BYTES) {
             if !load.has_room() {
                 load.deliver(stream, &mut fetch)?;
             }
@@ -73,17 +75,17 @@ pub(super) fn staged<'a>(
                 Some((_, part)) if step.start > 0 => part.end = step.end,
                 _ => load.parts.push((target.clone(), step.clone())),
             }
-            walk.for_each(step, |from, _, len| load.add(from, len));
+            copy_plan.for_each(step, |from, _, len| load.add(from, len));
         }
     }
     if load.parts.is_empty() { Ok(()) } else { load.deliver(stream, &mut fetch) }
 }
 
 /// The same runs, with the source's shortest stride innermost, so that a transposed view is read in long pieces.
-fn in_source_order(walk: &Walk) -> Walk {
-    let (mut walk, listed) = (walk.clone(), walk.from.index.is_some() || walk.to.index.is_some());
-    walk.axes[usize::from(listed)..].sort_by_key(|axis| std::cmp::Reverse(axis.from));
-    walk
+fn in_source_order(copy_plan: &CopyPlan) -> CopyPlan {
+    let (mut copy_plan, listed) = (copy_plan.clone(), copy_plan.from.index.is_some() || copy_plan.to.index.is_some());
+    copy_plan.axes[usize::from(listed)..].sort_by_key(|axis| std::cmp::Reverse(axis.from));
+    copy_plan
 }
 
 /// One filling of the buffer.
@@ -94,7 +96,7 @@ struct Load {
     runs: Vec<Range<usize>>,
     bytes: u64,
     /// The targets that they go to, each with a range of its logical bytes.
-    parts: Vec<(Walk, Range<u64>)>,
+    parts: Vec<(CopyPlan, Range<u64>)>,
     packed: Vec<u8>,
 }
 

@@ -6,8 +6,8 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{FairMutex, FairMutexGuard};
 use rdt_core::path::Path;
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Passage};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, Transfer};
 use rdt_core::{Error, Kind, Result};
 
 use super::agent::{Area, Offer};
@@ -45,7 +45,7 @@ pub(super) struct Turn<'a>(FairMutexGuard<'a, State>);
 /// One transfer's surroundings.
 pub(super) struct Errand<'a> {
     pub nixl: &'a Nixl,
-    pub passage: &'a Passage,
+    pub transfer: &'a Transfer,
     /// How far into the source's pool it reads.
     pub reach: u64,
     pub aborted: &'a AtomicBool,
@@ -53,7 +53,7 @@ pub(super) struct Errand<'a> {
 
 impl Errand<'_> {
     pub fn ask(&self, question: &Ask) -> Result<Answer> {
-        self.nixl.kit.desk.ask(self.passage.peer, question, self.aborted)
+        self.nixl.kit.desk.ask(self.transfer.peer, question, self.aborted)
     }
 
     /// NIXL gives one status for every failure, so this finds out whether the cause is the peer's death.
@@ -63,16 +63,16 @@ impl Errand<'_> {
 
     /// Notes why a faster route is given up. A lack of descriptors may pass, so it is an error and decides nothing.
     pub fn do_without(&self, cause: &Error) -> Result<()> {
-        tracing::info!(peer = %self.passage.peer, %cause, "nixl gives a route up");
+        tracing::info!(peer = %self.transfer.peer, %cause, "nixl gives a route up");
         super::require_descriptors(0)
     }
 
     pub fn is_on_other_host(&self) -> bool {
-        self.nixl.kit.desk.network.is_some_and(|network| network.is_on_other_host(self.passage.peer))
+        self.nixl.kit.desk.network.is_some_and(|network| network.is_on_other_host(self.transfer.peer))
     }
 
     pub fn tell(&self, path: Path) {
-        (self.nixl.kit.tell_path)(self.passage.peer, path);
+        (self.nixl.kit.tell_path)(self.transfer.peer, path);
     }
 }
 
@@ -85,7 +85,7 @@ impl Link {
     }
 
     pub fn route(&self, errand: &Errand<'_>, stream: &mut dyn Stream) -> Result<Route> {
-        let place = if errand.passage.to == Memory::Host { &self.host_route } else { &self.gpu_route };
+        let place = if errand.transfer.to == Memory::Host { &self.host_route } else { &self.gpu_route };
         if let Some(&route) = place.get() {
             return Ok(route);
         }
@@ -98,14 +98,14 @@ impl Link {
     }
 
     /// Reads from the source's pool straight into this worker's.
-    pub fn read<'a>(&self, errand: &Errand<'_>, walks: impl Iterator<Item = &'a Walk>) -> Result<()> {
-        let (readers, area) = (&errand.nixl.readers, Area::Pool(errand.passage.to));
+    pub fn read<'a>(&self, errand: &Errand<'_>, copy_plans: impl Iterator<Item = &'a CopyPlan>) -> Result<()> {
+        let (readers, area) = (&errand.nixl.readers, Area::Pool(errand.transfer.to));
         let finish = |reading: Option<(Pipeline, Turn<'_>)>| match reading {
             Some((pipeline, _turn)) => pipeline.finish(errand.aborted).map(|lease| readers.give_back(lease)),
             None => Ok(()),
         };
         let mut reading: Option<(Pipeline, Turn<'_>)> = None;
-        let posted = batch::in_place(walks, |pieces| {
+        let posted = batch::in_place(copy_plans, |pieces| {
             let has_had_its_turn = reading.as_ref().is_some_and(|(pipeline, _)| pipeline.posted >= DEPTH);
             if has_had_its_turn && self.waiting.load(Ordering::Relaxed) > 0 {
                 finish(reading.take())?;
@@ -138,7 +138,7 @@ impl Link {
     /// Has the source write pieces of its pool to a buffer, for `unload` to take. No other byte lands here, so an
     /// abort need only close the inbox.
     pub fn receive(&self, errand: &Errand<'_>, pieces: &[Piece], unload: Unload<'_>) -> Result<()> {
-        let (Nixl { inboxes, setup, .. }, &Passage { peer, to: memory, .. }) = (errand.nixl, errand.passage);
+        let (Nixl { inboxes, setup, .. }, &Transfer { peer, to: memory, .. }) = (errand.nixl, errand.transfer);
         let mut turn = self.turn(errand)?;
         let mut inbox = inboxes.take(peer, setup)?;
         turn.0.batches += 1;
@@ -173,7 +173,7 @@ impl Turn<'_> {
             });
             offers.insert(from, Arc::new(answer?.read()));
         }
-        let mut reader = agents.take(errand.passage.peer, setup)?;
+        let mut reader = agents.take(errand.transfer.peer, setup)?;
         reader.agent.cover(to)?;
         reader.agent.meet(&offers[&from]).map_err(|error| errand.explain(error))?;
         Ok(Pipeline::new(reader, to, offers[&from].clone()))

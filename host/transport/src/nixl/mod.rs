@@ -32,8 +32,8 @@ use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Passage};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, Transfer};
 use route::{Description, Route};
 use serde::{Deserialize, Serialize};
 use settings::{Role, Setup};
@@ -49,7 +49,7 @@ use crate::transport::{Kit, OneSided, Open, Registration, Transport};
 pub(crate) const NIXL: Registration = Registration {
     name: "nixl",
     reach: Reach::Alike,
-    crossing: Crossing::Drawn,
+    crossing: Crossing::Pulled,
     relayed: true,
     survey: api::survey,
     baseline: baseline::bare_reads,
@@ -81,7 +81,7 @@ fn require_descriptors(readers: usize) -> Result<()> {
 fn wait_for(stream: &mut dyn Stream, memory: Memory) -> Result<()> {
     match memory {
         Memory::Host => Ok(()),
-        Memory::Cuda => stream.read(&Walk::contiguous(0, 0, 1), 0, &mut [0]),
+        Memory::Cuda => stream.read(&CopyPlan::contiguous(0, 0, 1), 0, &mut [0]),
     }
 }
 
@@ -128,27 +128,27 @@ impl Nixl {
 }
 
 impl OneSided for Nixl {
-    fn pull(&self, stream: &mut dyn Stream, passage: &Passage, aborted: &AtomicBool) -> Result<()> {
-        let &Passage { peer, to: memory, ref walks, .. } = passage;
+    fn pull(&self, stream: &mut dyn Stream, transfer: &Transfer, aborted: &AtomicBool) -> Result<()> {
+        let &Transfer { peer, to: memory, ref copy_plans, .. } = transfer;
         let Some(link) = self.links.lock().entry(peer).or_insert_with(|| Some(Arc::default())).clone() else {
             return Err(lost(peer));
         };
-        let walks = || walks.iter().filter(|walk| walk.bytes() > 0);
-        let Some(reach) = walks().map(|walk| walk.reach().0).max() else { return Ok(()) };
-        let errand = Errand { nixl: self, passage, reach, aborted };
+        let copy_plans = || copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0);
+        let Some(reach) = copy_plans().map(|copy_plan| copy_plan.reach().0).max() else { return Ok(()) };
+        let errand = Errand { nixl: self, transfer, reach, aborted };
 
         let route = link.route(&errand, stream)?;
         match route {
-            Route::Mapped => return self.mapped().pull(stream, passage, aborted),
-            Route::Staged => return batch::staged(walks(), stream, |from, to| link.receive(&errand, from, to)),
+            Route::Mapped => return self.mapped().pull(stream, transfer, aborted),
+            Route::Staged => return batch::staged(copy_plans(), stream, |from, to| link.receive(&errand, from, to)),
             Route::Direct | Route::DirectAndMapped => {}
         }
         wait_for(stream, memory)?;
-        link.read(&errand, walks().filter(|walk| !batch::is_fine(walk)))?;
-        let fine = walks().filter(|walk| batch::is_fine(walk));
+        link.read(&errand, copy_plans().filter(|copy_plan| !batch::is_fine(copy_plan)))?;
+        let fine = copy_plans().filter(|copy_plan| batch::is_fine(copy_plan));
         if route == Route::DirectAndMapped {
-            let rest = Passage { walks: fine.cloned().collect(), ..*passage };
-            return if rest.walks.is_empty() { Ok(()) } else { self.mapped().pull(stream, &rest, aborted) };
+            let rest = Transfer { copy_plans: fine.cloned().collect(), ..*transfer };
+            return if rest.copy_plans.is_empty() { Ok(()) } else { self.mapped().pull(stream, &rest, aborted) };
         }
         batch::staged(fine, stream, |pieces, unload| match memory {
             Memory::Host => link.read_to_buffer(&errand, pieces, unload),

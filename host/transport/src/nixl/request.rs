@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::ptr::null_mut;
@@ -74,14 +75,14 @@ impl Requests {
 
     fn prepare(&mut self, key: &Key, local: &Extent, remote: &Extent) -> Result<Prepared> {
         let (api, agent, kinds) = (self.api, self.agent, (local.memory, remote.memory));
-        if !self.lists.contains_key(&kinds) {
+        if let Entry::Vacant(place) = self.lists.entry(kinds) {
             tracing::debug!(?kinds, "making NIXL descriptor lists");
             let list = |memory| {
                 // SAFETY: the pointer is to a local.
                 let create = |out| unsafe { (api.create_xfer_dlist)(api::segment(memory), out) };
                 Owned::new("make a list", create, api.destroy_xfer_dlist)
             };
-            self.lists.insert(kinds, [list(local.memory)?, list(remote.memory)?]);
+            place.insert([list(local.memory)?, list(remote.memory)?]);
         }
         let [near, far] = self.lists[&kinds].each_ref().map(Owned::handle);
         let operation = match key.operation {

@@ -1,8 +1,8 @@
 //! Which way a receiver gets at one of a source's pools. It is chosen at their first transfer, and kept.
 
 use rdt_core::path::{Path, Way};
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Passage};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, Transfer};
 use rdt_core::{Kind, Result, refuse};
 use serde::{Deserialize, Serialize};
 
@@ -50,7 +50,7 @@ impl Description {
 
 /// Also tells the path, unless the route is staged.
 pub(super) fn choose(errand: &Errand<'_>, turn: &mut Turn<'_>, stream: &mut dyn Stream) -> Result<Route> {
-    let (setup, &Passage { peer, to: memory, .. }) = (&errand.nixl.setup, errand.passage);
+    let (setup, &Transfer { peer, to: memory, .. }) = (&errand.nixl.setup, errand.transfer);
     let source: Description = errand.ask(&Ask::Describe(memory))?.read();
     if source.backend != setup.backend {
         let (worker, variable) = (errand.nixl.kit.desk.worker, backend::VARIABLE);
@@ -95,7 +95,7 @@ fn choose_for_gpu(
     }
 
     // This maps the first slab, after a test that the card reads right from the other. UCX makes no such test.
-    match errand.nixl.mapped().pull(stream, &Passage { walks: Vec::new(), ..*errand.passage }, errand.aborted) {
+    match errand.nixl.mapped().pull(stream, &Transfer { copy_plans: Vec::new(), ..*errand.transfer }, errand.aborted) {
         Err(error) if error.is(Kind::Device) => return errand.do_without(&error).map(|()| Route::Staged),
         outcome => outcome?,
     }
@@ -115,14 +115,16 @@ fn direct(way: Way) -> Path {
 
 /// Reads the transfer's first bytes into their place. A failure costs an agent, so it counts for the source's node.
 fn can_read(errand: &Errand<'_>, turn: &mut Turn<'_>, stream: &mut dyn Stream) -> Result<bool> {
-    let (nixl, &Passage { peer, to: memory, ref walks, .. }) = (errand.nixl, errand.passage);
+    let (nixl, &Transfer { peer, to: memory, ref copy_plans, .. }) = (errand.nixl, errand.transfer);
     let key = (nixl.kit.desk.network.map_or(0, |network| network.fabric.node(peer)), memory);
     if nixl.readable_nodes.lock().get(&key) == Some(&false) {
         return Ok(false);
     }
-    let walk: &Walk = walks.iter().find(|walk| walk.bytes() > 0).expect("an empty transfer takes no route");
+    let copy_plan: &CopyPlan =
+        copy_plans.iter().find(|copy_plan| copy_plan.bytes() > 0).expect("an empty transfer takes no route");
     let mut pieces = Vec::new();
-    walk.for_each(0..walk.run.min(TRIAL_BYTES), |remote, local, len| pieces.push(Piece { remote, local, len }));
+    copy_plan
+        .for_each(0..copy_plan.run.min(TRIAL_BYTES), |remote, local, len| pieces.push(Piece { remote, local, len }));
     wait_for(stream, memory)?;
     let area = Area::Pool(memory);
     let is_readable = try_read(errand, turn, &nixl.readers, [area, area], &pieces)?;
@@ -156,7 +158,7 @@ fn try_read(
 
 /// The way that the source's writes to a buffer take.
 pub(super) fn staged_path(errand: &Errand<'_>, turn: &mut Turn<'_>) -> Result<Path> {
-    let (nixl, memory) = (errand.nixl, errand.passage.to);
+    let (nixl, memory) = (errand.nixl, errand.transfer.to);
     // Host memory is staged only where it cannot be read. For a GPU's, a read of the source's buffer over the network
     // alone tells RDMA from TCP.
     let one_byte = [Piece { remote: 0, local: 0, len: 1 }];

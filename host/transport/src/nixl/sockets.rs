@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::Memory;
 use rdt_core::{Result, refuse};
 use serde::{Deserialize, Serialize};
@@ -116,7 +116,7 @@ impl Outboxes {
         for piece in &batch.pieces {
             len = piece.local + piece.len;
             let into = &mut stage[piece.local as usize..len as usize];
-            stream.read(&Walk::contiguous(piece.remote, 0, piece.len), 0, into)?;
+            stream.read(&CopyPlan::contiguous(piece.remote, 0, piece.len), 0, into)?;
         }
         self.streams.lock().entry(batch.memory).or_default().push(stream);
         let whole = [Piece { remote: 0, local: 0, len }];

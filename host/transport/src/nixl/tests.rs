@@ -3,7 +3,7 @@
 use proptest::prelude::*;
 use rdt_core::Kind;
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::{Dtype, Layout, Walk};
+use rdt_core::tensor::{CopyPlan, Dtype, Layout};
 use rdt_core::work::Memory;
 
 use super::batch::{self, STAGE};
@@ -16,34 +16,35 @@ const HALF: u64 = 24 << 20;
 
 fn bytes_at(stream: &mut dyn Stream, offset: u64, len: u64) -> Vec<u8> {
     let mut bytes = vec![0; len as usize];
-    stream.read(&Walk::contiguous(offset, 0, len), 0, &mut bytes).unwrap();
+    stream.read(&CopyPlan::contiguous(offset, 0, len), 0, &mut bytes).unwrap();
     bytes
 }
 
 /// Requires both kinds of batch to leave the targets, and the gaps in them, as a plain copy does. Gives the number of
 /// descriptors that the staged ones took.
-fn moves_as_a_copy_does(walks: &[Walk]) -> usize {
-    let reach = walks.iter().map(Walk::reach).fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
+fn moves_as_a_copy_does(copy_plans: &[CopyPlan]) -> usize {
+    let reach = copy_plans.iter().map(CopyPlan::reach).fold((0, 0), |all, one| (all.0.max(one.0), all.1.max(one.1)));
     let pool = Cpu::open(2 * HALF).unwrap();
     pool.grow(2 * HALF).unwrap();
     let mut stream = pool.stream().unwrap();
-    stream.fill(&Walk::contiguous(0, 0, reach.0), Pattern { seed: 1, offset: 0 }).unwrap();
+    stream.fill(&CopyPlan::contiguous(0, 0, reach.0), Pattern { seed: 1, offset: 0 }).unwrap();
     let source = bytes_at(&mut *stream, 0, reach.0);
     let mut after = |moving: &mut dyn FnMut(&mut dyn Stream)| {
-        stream.fill(&Walk::contiguous(HALF, 0, reach.1 - HALF), Pattern { seed: 2, offset: 0 }).unwrap();
+        stream.fill(&CopyPlan::contiguous(HALF, 0, reach.1 - HALF), Pattern { seed: 2, offset: 0 }).unwrap();
         moving(&mut *stream);
         bytes_at(&mut *stream, HALF, reach.1 - HALF)
     };
-    let expected = after(&mut |stream| stream.copy(None, walks).unwrap());
+    let expected = after(&mut |stream| stream.copy(None, copy_plans).unwrap());
 
     let in_place = after(&mut |stream| {
         let read = |pieces: &[Piece]| {
             assert!(pieces.len() < 2048);
-            stream.copy(None, &Vec::from_iter(pieces.iter().map(|it| Walk::contiguous(it.remote, it.local, it.len))))
+            stream
+                .copy(None, &Vec::from_iter(pieces.iter().map(|it| CopyPlan::contiguous(it.remote, it.local, it.len))))
         };
-        batch::in_place(walks.iter(), read).unwrap();
+        batch::in_place(copy_plans.iter(), read).unwrap();
     });
-    assert!(in_place == expected, "in place: {walks:?}");
+    assert!(in_place == expected, "in place: {copy_plans:?}");
 
     let (mut stage, mut descriptors) = (vec![0; STAGE as usize], 0);
     let staged = after(&mut |stream| {
@@ -55,9 +56,9 @@ fn moves_as_a_copy_does(walks: &[Walk]) -> usize {
             }
             unload(&stage)
         };
-        batch::staged(walks.iter(), stream, fetch).unwrap();
+        batch::staged(copy_plans.iter(), stream, fetch).unwrap();
     });
-    assert!(staged == expected, "staged: {walks:?}");
+    assert!(staged == expected, "staged: {copy_plans:?}");
     descriptors
 }
 
@@ -86,24 +87,24 @@ proptest! {
     fn any_two_views_move_as_a_copy_does(
         pairs in prop::collection::vec((1..40u64, 1..3000u64, prop::array::uniform2(any_form())), 1..4),
     ) {
-        let walk = |(place, (rows, columns, [from, to])): (u64, (_, _, [Form; 2]))| {
-            Walk::between(&view(rows, columns, from).moved(place), &view(rows, columns, to).moved(HALF + place))
+        let copy_plan = |(place, (rows, columns, [from, to])): (u64, (_, _, [Form; 2]))| {
+            CopyPlan::between(&view(rows, columns, from).moved(place), &view(rows, columns, to).moved(HALF + place))
         };
-        moves_as_a_copy_does(&Vec::from_iter((3..).step_by(250_000).zip(pairs).map(walk)));
+        moves_as_a_copy_does(&Vec::from_iter((3..).step_by(250_000).zip(pairs).map(copy_plan)));
     }
 }
 
 #[test]
 fn runs_longer_than_a_batch_and_gaps_that_fill_the_buffer_are_split() {
-    moves_as_a_copy_does(&[Walk::contiguous(1, HALF, 100), Walk::contiguous(500, HALF + 101, 20 << 20)]);
+    moves_as_a_copy_does(&[CopyPlan::contiguous(1, HALF, 100), CopyPlan::contiguous(500, HALF + 101, 20 << 20)]);
     let column = matrix(10_000, 2049).slice(1, 0, 1, 1).unwrap();
-    moves_as_a_copy_does(&[Walk::between(&column, &matrix(10_000, 1).moved(HALF))]);
+    moves_as_a_copy_does(&[CopyPlan::between(&column, &matrix(10_000, 1).moved(HALF))]);
 }
 
 #[test]
 fn a_transposed_source_takes_few_descriptors() {
-    let walk = Walk::between(&view(4096, 256, (true, 1, false)), &matrix(4096, 256).moved(HALF));
-    assert!(moves_as_a_copy_does(&[walk]) <= 4);
+    let copy_plan = CopyPlan::between(&view(4096, 256, (true, 1, false)), &matrix(4096, 256).moved(HALF));
+    assert!(moves_as_a_copy_does(&[copy_plan]) <= 4);
 }
 
 #[test]

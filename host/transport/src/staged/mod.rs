@@ -18,7 +18,7 @@ use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
-use rdt_core::work::{Memory, Passage};
+use rdt_core::work::{Memory, Transfer};
 use rdt_core::{Error, Kind, Result};
 use tokio::task::JoinHandle;
 
@@ -111,7 +111,7 @@ impl Staged {
 
 impl TwoSided for Staged {
     fn post(&self, half: Half) {
-        let peer = half.passage.peer;
+        let peer = half.transfer.peer;
         if let Err(half) = self.deliver(peer, half.side, half, |end, half| end.halves.push(half)) {
             (half.end)(Err(lost(peer)));
         }
@@ -119,8 +119,8 @@ impl TwoSided for Staged {
 }
 
 impl Transport for Staged {
-    fn path(&self, passage: &Passage) -> Option<Path> {
-        let is_on_host = passage.from == Memory::Host && passage.to == Memory::Host;
+    fn path(&self, transfer: &Transfer) -> Option<Path> {
+        let is_on_host = transfer.from == Memory::Host && transfer.to == Memory::Host;
         Some(if is_on_host { Way::SharedMemory } else { Way::ThroughHost }.into())
     }
 

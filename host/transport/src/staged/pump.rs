@@ -7,7 +7,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::Memory;
 use rdt_core::{Error, Result};
 
@@ -23,7 +23,7 @@ use crate::transport::{Half, Side};
 const EAGER: Duration = Duration::from_millis(10);
 const INTERVAL: Duration = Duration::from_millis(1);
 
-struct Transfer {
+struct OpenTransfer {
     end: Box<dyn FnOnce(Result<()>) + Send>,
     /// The first that either end has had.
     failure: Option<Error>,
@@ -32,7 +32,7 @@ struct Transfer {
 struct Chunk {
     slots: Range<u64>,
     /// Its transfer's number on this link.
-    transfer: u64,
+    number: u64,
     is_last: bool,
     /// The memory whose stream has an event for it.
     pending: Option<Memory>,
@@ -49,7 +49,7 @@ pub(super) struct Pump {
     ring: Ring,
     movers: BTreeMap<Memory, Mover>,
     /// Those that have begun and not ended, oldest first, and how many came before them.
-    transfers: VecDeque<Transfer>,
+    transfers: VecDeque<OpenTransfer>,
     ended: u64,
     /// The rest of the newest transfer, and this end's memory in it.
     cutting: Option<(Cutter, Memory)>,
@@ -108,14 +108,14 @@ impl Pump {
     pub fn close(mut self) {
         // Their memory is released as soon as they end (rule 4), and how the copies went no longer matters.
         self.movers.values_mut().for_each(|mover| _ = mover.stream.drain());
-        self.transfers.into_iter().for_each(|transfer| (transfer.end)(Err(lost(self.end.peer))));
+        self.transfers.into_iter().for_each(|number| (number.end)(Err(lost(self.end.peer))));
     }
 
-    async fn begin(&mut self, Half { side, passage, end }: Half) {
-        let memory = if side == Side::Send { passage.from } else { passage.to };
+    async fn begin(&mut self, Half { side, transfer, end }: Half) {
+        let memory = if side == Side::Send { transfer.from } else { transfer.to };
         let failure = self.prepare(memory).await.err();
-        self.cutting = Some((Cutter::new(side, &passage.walks, self.next_slot, self.ring.slot_bytes), memory));
-        self.transfers.push_back(Transfer { end, failure });
+        self.cutting = Some((Cutter::new(side, &transfer.copy_plans, self.next_slot, self.ring.slot_bytes), memory));
+        self.transfers.push_back(OpenTransfer { end, failure });
     }
 
     /// Sees to it that the memory has a mover.
@@ -134,14 +134,14 @@ impl Pump {
         Ok(())
     }
 
-    fn failure(&mut self, transfer: u64) -> &mut Option<Error> {
-        &mut self.transfers[(transfer - self.ended) as usize].failure
+    fn failure(&mut self, number: u64) -> &mut Option<Error> {
+        &mut self.transfers[(number - self.ended) as usize].failure
     }
 
     /// Takes over the peer's failure, if a chunk came with one.
     fn read_note(&mut self, chunk: &Chunk) {
         if let Some(error) = self.ring.failure(&chunk.slots).map(|message| failed_by(self.end.peer, &message)) {
-            self.failure(chunk.transfer).get_or_insert(error);
+            self.failure(chunk.number).get_or_insert(error);
         }
     }
 
@@ -168,44 +168,44 @@ impl Pump {
         else {
             return false;
         };
-        let (memory, slots, walks, is_last) = (*memory, cutter.next_slots(), cutter.cut(), cutter.is_done());
+        let (memory, slots, copy_plans, is_last) = (*memory, cutter.next_slots(), cutter.cut(), cutter.is_done());
         self.cutting.take_if(|_| is_last);
         self.next_slot = slots.end;
-        let mut chunk = Chunk { slots, transfer: self.ended + self.transfers.len() as u64 - 1, is_last, pending: None };
+        let mut chunk = Chunk { slots, number: self.ended + self.transfers.len() as u64 - 1, is_last, pending: None };
         if self.end.side == Side::Receive {
             self.read_note(&chunk);
         }
-        if self.failure(chunk.transfer).is_none() {
-            match self.copy(memory, &walks) {
+        if self.failure(chunk.number).is_none() {
+            match self.copy(memory, &copy_plans) {
                 Ok(()) => chunk.pending = Some(memory),
-                Err(error) => self.fail(chunk.transfer, memory, error),
+                Err(error) => self.fail(chunk.number, memory, error),
             }
         }
         self.copying.push_back(chunk);
         true
     }
 
-    fn copy(&mut self, memory: Memory, walks: &[Walk]) -> Result<()> {
+    fn copy(&mut self, memory: Memory, copy_plans: &[CopyPlan]) -> Result<()> {
         let Mover { stream, ring } = self.movers.get_mut(&memory).expect("a transfer without one has failed");
         match self.end.side {
-            Side::Send => stream.download(ring, walks)?,
-            Side::Receive => stream.upload(ring, &Vec::from_iter(walks.iter().map(Walk::reversed)))?,
+            Side::Send => stream.download(ring, copy_plans)?,
+            Side::Receive => stream.upload(ring, &Vec::from_iter(copy_plans.iter().map(CopyPlan::reversed)))?,
         }
         stream.mark()
     }
 
     /// Hands the oldest chunk to the peer, if its copy has run.
     fn hand_over(&mut self) -> bool {
-        let Some(&Chunk { transfer, pending, .. }) = self.copying.front() else { return false };
+        let Some(&Chunk { number, pending, .. }) = self.copying.front() else { return false };
         if let Some((memory, mover)) = pending.and_then(|memory| Some((memory, self.movers.get_mut(&memory)?))) {
             match mover.stream.passed() {
                 Ok(true) => {}
                 Ok(false) => return false,
-                Err(error) => self.fail(transfer, memory, error),
+                Err(error) => self.fail(number, memory, error),
             }
         }
         let chunk = self.copying.pop_front().expect("it was just looked at");
-        let failure = self.failure(transfer).clone();
+        let failure = self.failure(number).clone();
         self.ring.hand_over(&chunk.slots, failure.as_ref());
         match self.end.side {
             Side::Send => self.sent.push_back(chunk),
@@ -215,20 +215,20 @@ impl Pump {
     }
 
     /// Part of the failed copy may have been queued, so the stream is drained. That ends its other chunks' copies too.
-    fn fail(&mut self, transfer: u64, memory: Memory, error: Error) {
-        self.failure(transfer).get_or_insert(error);
+    fn fail(&mut self, number: u64, memory: Memory, error: Error) {
+        self.failure(number).get_or_insert(error);
         let drained = self.movers.get_mut(&memory).map_or(Ok(()), |mover| mover.stream.drain());
         for chunk in self.copying.iter_mut().filter(|chunk| chunk.pending == Some(memory)) {
             chunk.pending = None;
             if let Err(error) = &drained {
-                self.transfers[(chunk.transfer - self.ended) as usize].failure.get_or_insert_with(|| error.clone());
+                self.transfers[(chunk.number - self.ended) as usize].failure.get_or_insert_with(|| error.clone());
             }
         }
     }
 
     /// Both ends are done with a chunk.
     fn retire(&mut self, chunk: &Chunk) {
-        if let Some(Transfer { end, failure }) = self.transfers.pop_front_if(|_| chunk.is_last) {
+        if let Some(OpenTransfer { end, failure }) = self.transfers.pop_front_if(|_| chunk.is_last) {
             self.ended += 1;
             end(failure.map_or(Ok(()), Err));
         }

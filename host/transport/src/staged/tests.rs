@@ -6,8 +6,8 @@ use std::sync::{Arc, mpsc};
 use proptest::prelude::*;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::{Dtype, Layout, Walk};
-use rdt_core::work::{Memory, Passage, TransportId};
+use rdt_core::tensor::{CopyPlan, Dtype, Layout};
+use rdt_core::work::{Memory, Transfer, TransportId};
 use rdt_core::{Kind, Result};
 
 use super::Staged;
@@ -54,16 +54,16 @@ fn pair(sizes: [u64; 2]) -> [Worker; 2] {
     pair
 }
 
-fn span(len: u64) -> Walk {
-    Walk::contiguous(0, 0, len)
+fn span(len: u64) -> CopyPlan {
+    CopyPlan::contiguous(0, 0, len)
 }
 
 impl Worker {
-    fn post(&self, side: Side, peer: &Self, walks: &[Walk]) -> mpsc::Receiver<Result<()>> {
+    fn post(&self, side: Side, peer: &Self, copy_plans: &[CopyPlan]) -> mpsc::Receiver<Result<()>> {
         let (ending, ended) = mpsc::channel();
-        let (from, to, walks) = (Memory::Host, Memory::Host, walks.to_vec());
-        let passage = Passage { transfer: WorkId(0), peer: peer.id, transport: TransportId(0), from, to, walks };
-        self.transport.post(Half { side, passage, end: Box::new(move |result| ending.send(result).unwrap()) });
+        let (from, to, copy_plans) = (Memory::Host, Memory::Host, copy_plans.to_vec());
+        let transfer = Transfer { id: WorkId(0), peer: peer.id, transport: TransportId(0), from, to, copy_plans };
+        self.transport.post(Half { side, transfer, end: Box::new(move |result| ending.send(result).unwrap()) });
         ended
     }
 
@@ -75,9 +75,10 @@ impl Worker {
 }
 
 /// Posts all the transfers at once, and gives each one's results at the sender and at the receiver.
-fn transfer([sender, receiver]: &[Worker; 2], transfers: &[&[Walk]]) -> Vec<[Result<()>; 2]> {
-    let post =
-        |walks: &&[Walk]| [sender.post(Side::Send, receiver, walks), receiver.post(Side::Receive, sender, walks)];
+fn exchange([sender, receiver]: &[Worker; 2], transfers: &[&[CopyPlan]]) -> Vec<[Result<()>; 2]> {
+    let post = |copy_plans: &&[CopyPlan]| {
+        [sender.post(Side::Send, receiver, copy_plans), receiver.post(Side::Receive, sender, copy_plans)]
+    };
     let posted = Vec::from_iter(transfers.iter().map(post));
     posted.into_iter().map(|halves| halves.map(|ended| ended.recv().unwrap())).collect()
 }
@@ -103,17 +104,17 @@ fn any_views_arrive_in_any_others_wherever_the_chunks_cut_them() {
     let form = || ([0..2u64, 0..2u64, 0..2u64], any::<bool>(), any::<bool>());
     let tensors = prop::collection::vec((shape, form(), form(), 0..64u64), 1..=3);
     proptest!(ProptestConfig::with_cases(100), |(tensors in tensors)| {
-        let walks = Vec::from_iter((0..).zip(tensors).map(|(part, (shape, from, to, shift))| {
-            Walk::between(&view(part * PART + shift, shape, from), &view(part * PART + 3, shape, to))
+        let copy_plans = Vec::from_iter((0..).zip(tensors).map(|(part, (shape, from, to, shift))| {
+            CopyPlan::between(&view(part * PART + shift, shape, from), &view(part * PART + 3, shape, to))
         }));
         let pair = &mut *pair.borrow_mut();
         let [source, mut expected] = pair.each_mut().map(|worker| worker.bytes(3 * PART));
-        for walk in &walks {
-            walk.for_each(0..walk.bytes(), |from, to, len| {
+        for copy_plan in &copy_plans {
+            copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                 expected[to as usize..][..len as usize].copy_from_slice(&source[from as usize..][..len as usize]);
             });
         }
-        prop_assert_eq!(transfer(pair, &[&walks]), [[Ok(()), Ok(())]]);
+        prop_assert_eq!(exchange(pair, &[&copy_plans]), [[Ok(()), Ok(())]]);
         prop_assert!(pair[1].bytes(3 * PART) == expected);
     });
 }
@@ -126,7 +127,7 @@ fn a_sender_with_many_peers_makes_small_rings_which_carry_any_size() {
     let mut others = Vec::from_iter((0..LARGE_RINGS).map(|_| create()));
     assert!(others.iter().all(|ring| ring.slot_bytes == LARGE_SLOT));
     assert_eq!(create().slot_bytes, SMALL_SLOT);
-    let results = transfer(&pair, &[&[span(5)], &[Walk::contiguous(5, 5, 2 * RING - 5)]]);
+    let results = exchange(&pair, &[&[span(5)], &[CopyPlan::contiguous(5, 5, 2 * RING - 5)]]);
     assert_eq!(results, [[Ok(()), Ok(())], [Ok(()), Ok(())]]);
     others.pop();
     assert_eq!(create().slot_bytes, LARGE_SLOT);
@@ -136,11 +137,11 @@ fn a_sender_with_many_peers_makes_small_rings_which_carry_any_size() {
 #[test]
 fn a_transfer_that_waits_for_its_peer_holds_up_no_other_link() {
     let [stuck, healthy] = [(); 2].map(|()| pair([2 * RING; 2]));
-    transfer(&stuck, &[&[span(1)]]);
+    exchange(&stuck, &[&[span(1)]]);
     // All links of a process share its two threads.
     let send = stuck[0].post(Side::Send, &stuck[1], &[span(2 * RING)]);
     let receive = stuck[0].post(Side::Receive, &stuck[1], &[span(2 * RING)]);
-    assert_eq!(transfer(&healthy, &[&[span(2 * RING)]]), [[Ok(()), Ok(())]]);
+    assert_eq!(exchange(&healthy, &[&[span(2 * RING)]]), [[Ok(()), Ok(())]]);
     assert!(send.try_recv().is_err() && receive.try_recv().is_err());
     stuck[0].transport.forget(stuck[1].id);
 }
@@ -149,8 +150,8 @@ fn a_transfer_that_waits_for_its_peer_holds_up_no_other_link() {
 fn a_failure_in_mid_transfer_fails_both_halves_and_no_other_transfer() {
     for (sizes, failing) in [([2 * RING, 4 * RING], 0), ([4 * RING, 2 * RING], 1)] {
         let mut pair = pair(sizes);
-        let too_long = Walk::contiguous(RING / 2, RING / 2, 3 * RING);
-        let results = transfer(&pair, &[&[span(5)], &[too_long], &[Walk::contiguous(5, 5, 2 * RING - 5)]]);
+        let too_long = CopyPlan::contiguous(RING / 2, RING / 2, 3 * RING);
+        let results = exchange(&pair, &[&[span(5)], &[too_long], &[CopyPlan::contiguous(5, 5, 2 * RING - 5)]]);
         assert_eq!([&results[0], &results[2]], [&[Ok(()), Ok(())]; 2]);
         let [own, other] = [failing, 1 - failing].map(|end| results[1][end].clone().unwrap_err());
         assert_eq!(other.message(), format!("worker {failing} failed its half: {}", own.message()));
@@ -163,7 +164,7 @@ fn a_link_that_cannot_be_set_up_fails_one_transfer_and_is_tried_again() {
     let mut pair = pair([2 << 20; 2]);
     // The request for a ring, and the first two attempts to say that there is none.
     pair[0].refusals.store(3, Ordering::Relaxed);
-    let results = transfer(&pair, &[&[span(9)], &[span(1000)]]);
+    let results = exchange(&pair, &[&[span(9)], &[span(1000)]]);
     let messages = results[0].clone().map(|result| result.unwrap_err().message().to_owned());
     assert_eq!(messages, ["worker 1 failed its half: no room", "no room"]);
     assert_eq!(results[1], [Ok(()), Ok(())]);
@@ -175,7 +176,7 @@ fn forgetting_a_silent_peer_ends_its_halves_and_frees_the_link() {
     for (side, linked) in [Side::Send, Side::Receive].into_iter().flat_map(|side| [(side, false), (side, true)]) {
         let pair = pair([2 * RING; 2]);
         if linked {
-            transfer(&pair, &[&[span(1)]]);
+            exchange(&pair, &[&[span(1)]]);
         }
         let (worker, silent) = if side == Side::Send { (&pair[0], &pair[1]) } else { (&pair[1], &pair[0]) };
         let posted = [2 * RING, 1].map(|len| worker.post(side, silent, &[span(len)]));

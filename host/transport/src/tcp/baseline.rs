@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use std::{ptr, slice};
 
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::Memory;
 use rdt_core::{Error, Kind, Result, refuse};
 
@@ -66,7 +66,7 @@ pub fn send(trial: &Trial, sockets: [TcpStream; 2]) -> Result<()> {
     let trial = &shortened(trial);
     sockets.iter().zip([false, true]).try_for_each(|(socket, tuned)| socket.set_nodelay(tuned)).map_err(failed)?;
     let pool = Trial { targets: 1, ..*trial }.pool()?;
-    pool.stream()?.fill(&Walk::contiguous(0, 0, trial.bytes), PATTERN)?;
+    pool.stream()?.fill(&CopyPlan::contiguous(0, 0, trial.bytes), PATTERN)?;
     let start = ptr::with_exposed_provenance(pool.address() as usize);
     // SAFETY: the pool is backed that far, outlives the slice, and is not written again.
     let source = unsafe { slice::from_raw_parts(start, trial.bytes as usize) };
@@ -101,7 +101,7 @@ pub fn receive(trial: &Trial, sockets: [TcpStream; 2]) -> Result<f64> {
             times.push(span(socket).map_err(failed)?);
         }
     }
-    if !pool.stream()?.matches(&Walk::contiguous(trial.target(0), 0, trial.bytes), PATTERN)? {
+    if !pool.stream()?.matches(&CopyPlan::contiguous(trial.target(0), 0, trial.bytes), PATTERN)? {
         refuse!(Device, "a plain socket copy of {} bytes gave wrong bytes", trial.bytes);
     }
     Ok(times.map(|times| trial.median(times[1..].to_vec())).into_iter().fold(f64::INFINITY, f64::min))

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::Memory;
 
 use super::lost;
@@ -26,7 +26,7 @@ pub(super) struct Body {
     pub memory: Memory,
     pub device: Arc<dyn Device>,
     /// Each leads from the pool to the next part of the string. None is empty.
-    pub gathers: Vec<Walk>,
+    pub gathers: Vec<CopyPlan>,
     ending: Mutex<Option<Ending>>,
 }
 
@@ -43,18 +43,18 @@ impl Stretch {
 }
 
 impl Body {
-    pub fn new(Half { side, passage, end }: Half, devices: &BTreeMap<Memory, Arc<dyn Device>>) -> Self {
-        let (bytes, memory) = (passage.bytes(), if side == Side::Send { passage.from } else { passage.to });
-        let mut gathers = Vec::<Walk>::new();
-        for walk in passage.walks.into_iter().filter(|walk| walk.bytes() > 0) {
-            let next = if side == Side::Send { walk } else { walk.reversed() }.source();
+    pub fn new(Half { side, transfer, end }: Half, devices: &BTreeMap<Memory, Arc<dyn Device>>) -> Self {
+        let (bytes, memory) = (transfer.bytes(), if side == Side::Send { transfer.from } else { transfer.to });
+        let mut gathers = Vec::<CopyPlan>::new();
+        for copy_plan in transfer.copy_plans.into_iter().filter(|copy_plan| copy_plan.bytes() > 0) {
+            let next = if side == Side::Send { copy_plan } else { copy_plan.reversed() }.source();
             match gathers.last_mut() {
                 Some(last) if adjoins(last, &next) => last.run += next.run,
                 _ => gathers.push(next),
             }
         }
         let (device, ending) = (devices[&memory].clone(), Mutex::new(Some((end, None))));
-        Self { transfer: passage.transfer.0, peer: passage.peer, bytes, memory, device, gathers, ending }
+        Self { transfer: transfer.id.0, peer: transfer.peer, bytes, memory, device, gathers, ending }
     }
 
     pub fn header(&self) -> Header {
@@ -77,7 +77,7 @@ impl Body {
         let (mut gather, mut at) = (0, 0);
         std::iter::from_fn(move || {
             let (mut batch, mut room) = (Vec::new(), size);
-            while let Some(bytes) = self.gathers.get(gather).filter(|_| room > 0).map(Walk::bytes) {
+            while let Some(bytes) = self.gathers.get(gather).filter(|_| room > 0).map(CopyPlan::bytes) {
                 let end = bytes.min(at + room);
                 batch.push(Stretch { gather, range: at..end });
                 room -= end - at;
@@ -96,6 +96,6 @@ impl Drop for Body {
     }
 }
 
-fn adjoins(first: &Walk, second: &Walk) -> bool {
+fn adjoins(first: &CopyPlan, second: &CopyPlan) -> bool {
     first.axes.is_empty() && second.axes.is_empty() && first.from.offset + first.run == second.from.offset
 }

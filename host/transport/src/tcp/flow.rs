@@ -65,12 +65,12 @@ async fn connect(link: &Link, desk: Desk) -> Result<Connection> {
     let mut redials = 0..REDIALS;
     loop {
         let address = address::locate(desk, link.peer).await?;
-        let patience = desk.network.map_or(Duration::MAX, |network| network.patience);
-        match tokio::time::timeout(patience, address.call(desk.worker, link.class, link.passed())).await {
+        let timeouts = desk.network.map_or(Duration::MAX, |network| network.timeouts);
+        match tokio::time::timeout(timeouts, address.call(desk.worker, link.class, link.passed())).await {
             Ok(Err(_)) if redials.next().is_some() => {}
             // The sender needs no such watch, since the receiver's next call takes its connection's place.
             Ok(outcome) => {
-                let watched = outcome.and_then(|call| keepalive::while_reading(&call.socket, patience).map(|()| call));
+                let watched = outcome.and_then(|call| keepalive::while_reading(&call.socket, timeouts).map(|()| call));
                 return watched.map_err(|error| broken(link.peer, &error));
             }
             Err(_) => {

@@ -16,28 +16,28 @@ use crate::loopback::{dribble, pair, pieces, run};
 const TAKEN: u64 = 6000;
 
 #[derive(Clone, Debug, PartialEq)]
-struct Transfer {
+struct Case {
     id: u64,
     bytes: Vec<u8>,
     failure: Option<Error>,
 }
 
-fn transfers() -> impl Strategy<Value = Vec<Transfer>> {
+fn transfers() -> impl Strategy<Value = Vec<Case>> {
     let len = prop_oneof![8 => 0..40usize, 4 => 4050..4120usize, 1 => 0..80_000usize];
     let transfer = (any::<u64>(), len, prop::option::weighted(0.2, "\\PC{0,40}")).prop_map(|(id, len, failure)| {
         let byte = |at: usize| if failure.is_some() { 0 } else { (at % 251) as u8 ^ id as u8 };
-        Transfer { id, bytes: (0..len).map(byte).collect(), failure: failure.map(|it| Kind::Device.error(it)) }
+        Case { id, bytes: (0..len).map(byte).collect(), failure: failure.map(|it| Kind::Device.error(it)) }
     });
     vec(transfer, 1..6)
 }
 
-async fn encoded(transfers: Vec<Transfer>, key: Option<Key>) -> Vec<u8> {
+async fn encoded(transfers: Vec<Case>, key: Option<Key>) -> Vec<u8> {
     let ([near, mut far], mut bytes) = (pair().await, Vec::new());
     // An orderly end, so that no byte is lost.
     rustix::net::sockopt::set_socket_linger(&near, None).unwrap();
     tokio::spawn(async move {
         let mut writer = Writer::new(near, key);
-        for Transfer { id, bytes, failure } in transfers {
+        for Case { id, bytes, failure } in transfers {
             writer.begin(Header { transfer: id, bytes: bytes.len() as u64 });
             if failure.is_none() && !bytes.is_empty() {
                 writer.write(&[IoSlice::new(&bytes)]).await.unwrap();
@@ -48,16 +48,16 @@ async fn encoded(transfers: Vec<Transfer>, key: Option<Key>) -> Vec<u8> {
     far.read_to_end(&mut bytes).await.map(|_| bytes).unwrap()
 }
 
-async fn next(reader: &mut Reader, cut: Index) -> io::Result<Transfer> {
+async fn next(reader: &mut Reader, cut: Index) -> io::Result<Case> {
     let header = reader.begin().await?;
     let mut bytes = vec![0; header.bytes.min(TAKEN) as usize];
     let cut = cut.index(bytes.len() + 1);
     let (front, back) = bytes.split_at_mut(cut);
     reader.read(&mut [IoSliceMut::new(front), IoSliceMut::new(back)]).await?;
-    Ok(Transfer { id: header.transfer, bytes, failure: reader.finish().await?.err() })
+    Ok(Case { id: header.transfer, bytes, failure: reader.finish().await?.err() })
 }
 
-async fn decoded(bytes: Vec<u8>, pieces: Vec<usize>, cut: Index, key: Option<Key>) -> Vec<Transfer> {
+async fn decoded(bytes: Vec<u8>, pieces: Vec<usize>, cut: Index, key: Option<Key>) -> Vec<Case> {
     let [near, far] = pair().await;
     let (_sender, mut reader, mut transfers) =
         (tokio::spawn(dribble(near, bytes, pieces)), Reader::new(far, key), vec![]);

@@ -24,7 +24,7 @@ use parking_lot::Mutex;
 use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
-use rdt_core::work::Passage;
+use rdt_core::work::Transfer;
 use rdt_core::{Error, Result};
 
 use self::address::{Address, Call};
@@ -41,7 +41,7 @@ use crate::transport::{Half, Kit, Open, Registration, Side, Transport, TwoSided}
 pub(crate) const TCP: Registration = Registration {
     name: "tcp",
     reach: Reach::Any,
-    crossing: Crossing::Drawn,
+    crossing: Crossing::Pulled,
     relayed: true,
     survey: || Ok("sockets, within a node and between nodes".into()),
     baseline: baseline::plain_socket_copy,
@@ -116,7 +116,7 @@ impl Tcp {
 
 impl TwoSided for Tcp {
     fn post(&self, half: Half) {
-        let (peer, side) = (half.passage.peer, half.side);
+        let (peer, side) = (half.transfer.peer, half.side);
         let body = Body::new(half, &self.kit.devices);
         let Some(link) = self.link(peer, side, Class::of(body.bytes)) else { return body.end(Err(lost(peer))) };
         if side == Side::Receive && !link.is_driven() {
@@ -127,8 +127,8 @@ impl TwoSided for Tcp {
 }
 
 impl Transport for Tcp {
-    fn path(&self, passage: &Passage) -> Option<Path> {
-        let network = self.kit.desk.network.filter(|network| network.is_on_other_host(passage.peer));
+    fn path(&self, transfer: &Transfer) -> Option<Path> {
+        let network = self.kit.desk.network.filter(|network| network.is_on_other_host(transfer.peer));
         Some(Path { interface: Some(network.map_or("lo", |it| &it.interface).into()), ..Way::Sockets.into() })
     }
 

@@ -201,8 +201,8 @@ impl<'a> Plan<'a> {
         let (largest, shown) = (Size(self.largest()), |bytes| Size(u64::try_from(bytes).unwrap_or(u64::MAX)));
         let mut devices = BTreeMap::<_, u128>::new();
         for worker in 0..self.workers {
-            let station = machine.hardware.fabric.station(WorkerId::new(worker));
-            let (need, limit) = (self.memory_of(worker), machine.hardware.pools[station][0].limit);
+            let slot = machine.hardware.fabric.device_slot(WorkerId::new(worker));
+            let (need, limit) = (self.memory_of(worker), machine.hardware.pools[slot][0].limit);
             if need > limit.into() {
                 // In nccl-tests, `--memory 1` asks for a report.
                 let advice =
@@ -210,7 +210,7 @@ impl<'a> Plan<'a> {
                 let (need, limit) = (format!("{need} bytes ({})", shown(need)), Size(limit));
                 refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {advice}");
             }
-            let card = machine.cards[station].as_ref().map(|card| (card.ordinal, card.memory_bytes));
+            let card = machine.cards[slot].as_ref().map(|card| (card.ordinal, card.memory_bytes));
             let node = machine.hardware.fabric.node(WorkerId::new(worker));
             // Of another node's host memory, only the ceiling on each worker is known.
             *devices.entry((node, card)).or_default() += if node == 0 || card.is_some() { need } else { 0 };

@@ -9,9 +9,9 @@ use alloc::vec::Vec;
 use core::task::Poll;
 
 use super::loans::Borrower;
-use super::running::{Deed, Head, Step};
+use super::running::{Command, Head, Step};
 use crate::id::{ActorId, StreamKey, WorkerId};
-use crate::message::{Ends, Report, ToCoordinator};
+use crate::message::{ChannelCounts, Report, ToCoordinator};
 use crate::order::{Clock, Defect};
 use crate::peer::{Envelope, Loan, Refusal, ToPeer};
 use crate::tensor::Layout;
@@ -87,7 +87,7 @@ impl Worker {
     pub(in crate::worker) fn routed(&mut self, actor: ActorId, peer: ActorId, route: Result<WorkerId>) {
         if let Some(channel) = self.manual.channels.get_mut(&(actor, peer)) {
             channel.route = Some(route);
-            self.manual.stirred.append(&mut channel.waiters);
+            self.manual.dirty.append(&mut channel.waiters);
         }
     }
 
@@ -118,7 +118,7 @@ impl Worker {
     pub(super) fn offered(&mut self, worker: WorkerId, envelope: Envelope, loan: Result<Loan>, clock: Clock) {
         let refusal = self.dead.get(&envelope.to).cloned().or_else(|| {
             let channel = self.manual.channels.entry((envelope.to, envelope.from)).or_default();
-            self.manual.stirred.append(&mut channel.waiters);
+            self.manual.dirty.append(&mut channel.waiters);
             match channel.messages.remove(&envelope.number) {
                 Some(Message::Refused(error)) => Some(error),
                 _ => None,
@@ -221,7 +221,7 @@ impl Worker {
         let sending =
             self.manual.streams.values().filter(|stream| stream.actor == actor && stream.head == Head::Moving);
         let sends = sending.filter_map(|stream| match stream.steps[0].deed {
-            Deed::Send(to, number) => Some((self.route(actor, to)?.ok()?, Envelope { from: actor, to, number })),
+            Command::Send(to, number) => Some((self.route(actor, to)?.ok()?, Envelope { from: actor, to, number })),
             _ => None,
         });
         for (worker, envelope) in Vec::from_iter(sends) {
@@ -252,7 +252,7 @@ impl Worker {
                     *loan = Err(cause.clone());
                 }
             }
-            self.manual.stirred.append(&mut channel.waiters);
+            self.manual.dirty.append(&mut channel.waiters);
         }
     }
 
@@ -261,13 +261,16 @@ impl Worker {
         let living = self.manual.channels.iter().filter(|((actor, _), _)| self.actors.contains_key(actor));
         let mut ends: BTreeMap<_, _> = living
             .map(|(&(actor, peer), channel)| {
-                ((actor, peer), Ends { actor, peer, counts: [channel.sends, channel.recvs], last: [None, None] })
+                (
+                    (actor, peer),
+                    ChannelCounts { actor, peer, counts: [channel.sends, channel.recvs], last: [None, None] },
+                )
             })
             .collect();
         for step in self.manual.streams.values().flat_map(|stream| &stream.steps) {
             let (side, peer, number) = match step.deed {
-                Deed::Send(peer, number) => (0, peer, number),
-                Deed::Recv(peer, number) => (1, peer, number),
+                Command::Send(peer, number) => (0, peer, number),
+                Command::Recv(peer, number) => (1, peer, number),
                 _ => continue,
             };
             let pair = (step.act.site.actor, peer);
@@ -277,7 +280,7 @@ impl Worker {
             }
         }
         if !ends.is_empty() {
-            self.send(ToCoordinator::Report(Report::Ends(ends.into_values().collect())));
+            self.send(ToCoordinator::Report(Report::ChannelCounts(ends.into_values().collect())));
         }
     }
 }

@@ -11,12 +11,12 @@ use core::task::Poll;
 
 use super::channels::in_words;
 use super::loans::{Borrower, Lender};
-use super::memory::Touch;
-use super::running::{Deed, Head};
+use super::memory::Access;
+use super::running::{Command, Head};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
-use crate::order::{Act, Clock, Defect, Mode, Verb};
-use crate::peer::{Access, Loan, Refusal, ToPeer};
+use crate::order::{Clock, Defect, Mode, Operation, Verb};
+use crate::peer::{Loan, Refusal, RemoteAccess, ToPeer};
 use crate::trace::Note;
 use crate::work::Memory;
 use crate::worker::Worker;
@@ -31,7 +31,7 @@ const REMEMBERED: usize = 1 << 16;
 /// It holds its allocation.
 #[derive(Debug)]
 struct Exposure {
-    act: Act,
+    act: Operation,
     buffer: BufferId,
     memory: Memory,
     /// From the allocation's start.
@@ -42,7 +42,7 @@ struct Exposure {
 pub(super) struct Exposures {
     open: BTreeMap<u64, Exposure>,
     /// The free that ended each, and where it began.
-    freed: BTreeMap<u64, (Act, u64)>,
+    freed: BTreeMap<u64, (Operation, u64)>,
 }
 
 impl Worker {
@@ -68,7 +68,7 @@ impl Worker {
         Ok(key)
     }
 
-    pub(super) fn conceal(&mut self, key: u64, free: Option<Act>) {
+    pub(super) fn conceal(&mut self, key: u64, free: Option<Operation>) {
         let Exposures { open, freed } = &mut self.manual.exposures;
         let exposure = open.remove(&key).expect("an exposure ends once");
         freed.extend(free.map(|free| (key, (free, exposure.bytes.start))));
@@ -86,21 +86,21 @@ impl Worker {
     pub(super) fn begin_access(&mut self, stream: StreamKey, actor: ActorId, owner: ActorId) -> Poll<Result<()>> {
         let worker = core::task::ready!(self.await_route(stream, actor, owner))?;
         let step = &mut self.manual_stream(stream).steps[0];
-        let Deed::Access { key, offset, ref mut notification, .. } = step.deed else {
+        let Command::RemoteAccess { key, offset, ref mut notification, .. } = step.deed else {
             unreachable!("the step is an access")
         };
         let (act, notification, write) = (step.act.clone(), notification.take(), step.act.verb == Verb::RemoteWrite);
         let (view, clock) = if write {
             self.lend_head(stream, worker)
         } else {
-            let Touch { memory, layout, .. } = &step.touches[0];
+            let Access { memory, layout, .. } = &step.touches[0];
             let asked = (Loan { id: ObjectId(0), memory: *memory, layout: layout.packed() }, step.clock.clone());
             self.manual_stream(stream).head = Head::Asked(worker);
             asked
         };
         self.tell(
             worker,
-            ToPeer::Access(Box::new(Access { owner, key, offset, act, clock, view, write, notification })),
+            ToPeer::RemoteAccess(Box::new(RemoteAccess { owner, key, offset, act, clock, view, write, notification })),
         );
         Poll::Pending
     }
@@ -113,19 +113,19 @@ impl Worker {
             }
             Err(error) => {
                 self.end_head(stream, Err(error));
-                self.manual.stirred.push(stream);
+                self.manual.dirty.push(stream);
             }
         }
     }
 
-    pub(super) fn serve(&mut self, peer: WorkerId, access: Access) {
+    pub(super) fn serve(&mut self, peer: WorkerId, access: RemoteAccess) {
         let touch = match self.locate(peer, &access) {
             Ok(touch) if self.must_wait(&touch, &access.clock) => return self.manual.deferred.push((peer, access)),
             located => located.and_then(|touch| {
                 self.admit(core::slice::from_ref(&touch), &access.act, &access.clock).map(|()| touch)
             }),
         };
-        let Access { owner, act, clock, view, write, notification, .. } = access;
+        let RemoteAccess { owner, act, clock, view, write, notification, .. } = access;
         match touch {
             Err(error) if write => self.tell(peer, ToPeer::refusal(view.id, Refusal::Failed(error))),
             Ok(target) if write => {
@@ -138,7 +138,7 @@ impl Worker {
                 self.allocation(buffer).inbound.push((transfer, writer));
             }
             touch => {
-                let loan = touch.map(|Touch { buffer, memory, layout, .. }| {
+                let loan = touch.map(|Access { buffer, memory, layout, .. }| {
                     let lender = Lender::Exposure(self.plan(Purpose::Loan));
                     Loan { id: self.lend(buffer, peer, lender), memory, layout }
                 });
@@ -148,8 +148,8 @@ impl Worker {
     }
 
     /// The bytes of an access, once its key and bounds have been checked (rule 9).
-    fn locate(&mut self, peer: WorkerId, access: &Access) -> Result<Touch> {
-        let Access { owner, key, offset, act, view, .. } = access;
+    fn locate(&mut self, peer: WorkerId, access: &RemoteAccess) -> Result<Access> {
+        let RemoteAccess { owner, key, offset, act, view, .. } = access;
         if let Some(cause) = self.dead.get(owner) {
             return Err(cause.clone());
         }
@@ -202,7 +202,7 @@ impl Worker {
         id: WorkId,
         owner: ActorId,
         writer: ActorId,
-        target: &Touch,
+        target: &Access,
         notification: Option<(Arc<Value>, Clock)>,
     ) {
         self.allocation(target.buffer).inbound.retain(|inbound| *inbound != (id, writer));

@@ -4,17 +4,17 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::channels::{aligned, in_words};
-use super::memory::Touch;
+use super::memory::Access;
 use super::running::Head;
 use crate::id::{ActorId, BufferId, ObjectId, StreamKey, WorkId, WorkerId};
 use crate::order::{Clock, Defect, Verb};
 use crate::peer::{Loan, Refusal, ToPeer};
 use crate::tensor::Layout;
 use crate::trace::Note;
-use crate::work::{Output, Passage, StreamId, TransportId};
+use crate::work::{Output, StreamId, Transfer, TransportId};
 use crate::worker::handles::Value;
 use crate::worker::streams::{Progress, Purpose};
-use crate::worker::transfers::walks;
+use crate::worker::transfers::copy_plans;
 use crate::worker::{Action, Worker};
 use crate::{Error, Result};
 
@@ -51,7 +51,7 @@ pub(super) enum Borrower {
     /// The first step of this stream.
     Stream(StreamKey),
     /// A one-sided write by `writer` into the memory of `owner`.
-    Exposure { owner: ActorId, writer: ActorId, target: Touch, notification: Option<(Arc<Value>, Clock)> },
+    Exposure { owner: ActorId, writer: ActorId, target: Access, notification: Option<(Arc<Value>, Clock)> },
 }
 
 #[derive(Debug)]
@@ -76,7 +76,7 @@ impl Worker {
     pub(super) fn lend_head(&mut self, key: StreamKey, borrower: WorkerId) -> (Loan, Clock) {
         let stream = self.manual_stream(key);
         stream.head = Head::Moving;
-        let (Touch { buffer, memory, layout, .. }, clock) =
+        let (Access { buffer, memory, layout, .. }, clock) =
             (&stream.steps[0].touches[0], stream.steps[0].clock.clone());
         let (buffer, memory, layout) = (*buffer, *memory, layout.clone());
         (Loan { id: self.lend(buffer, borrower, Lender::Stream(key)), memory, layout }, clock)
@@ -92,7 +92,7 @@ impl Worker {
                 let outcome = outcome.map(|clock| self.manual_stream(key).clock.join(&clock));
                 let outcome = outcome.map_err(|refusal| self.refused(key, refusal));
                 self.end_head(key, outcome);
-                self.manual.stirred.push(key);
+                self.manual.dirty.push(key);
             }
         }
         self.settle_loan(id);
@@ -134,7 +134,7 @@ impl Worker {
         true
     }
 
-    fn landing_of<'a>(&'a self, peer: WorkerId, by: &'a Borrower) -> (ActorId, StreamId, &'a Touch) {
+    fn landing_of<'a>(&'a self, peer: WorkerId, by: &'a Borrower) -> (ActorId, StreamId, &'a Access) {
         match by {
             Borrower::Stream(key) => {
                 let stream = &self.manual.streams[key];
@@ -155,13 +155,13 @@ impl Worker {
         let (from, to) = (loan.memory, target.memory);
         let (source, target) = aligned(&loan.layout, &target.layout).expect("the views were compared");
         let transport = self.config.fabric.best((peer, from), (self.config.id, to));
-        let walks = walks([(&source, &target)].into_iter());
-        let passage = Passage { transfer: WorkId(0), peer, transport, from, to, walks };
+        let copy_plans = copy_plans([(&source, &target)].into_iter());
+        let passage = Transfer { id: WorkId(0), peer, transport, from, to, copy_plans };
         let two_sided = self.is_two_sided(&passage);
         let borrowing = Borrowing { peer, two_sided, loan: loan.id, transport, bytes: source.bytes(), by };
         let transfer = self.plan(Purpose::Borrow(borrowing));
         self.note(|_| Note::Borrowing { work: transfer, actor });
-        self.pull_or_request(stream, loan.id, Passage { transfer, ..passage });
+        self.pull_or_request(stream, loan.id, Transfer { id: transfer, ..passage });
         transfer
     }
 
@@ -177,7 +177,7 @@ impl Worker {
         match by {
             Borrower::Stream(key) => {
                 self.end_head(key, result);
-                self.manual.stirred.push(key);
+                self.manual.dirty.push(key);
             }
             Borrower::Exposure { owner, writer, target, notification } => {
                 self.landed(id, owner, writer, &target, notification.filter(|_| result.is_ok()));

@@ -8,8 +8,8 @@ use smallvec::SmallVec;
 
 use crate::id::{ActorId, BufferId, OpId, WorkId};
 use crate::limits::Limit;
-use crate::order::{Act, Clock, Defect, Mode, Shadow, Verb};
-use crate::tensor::{Footprint, Layout, Walk};
+use crate::order::{Clock, Defect, Mode, Operation, Shadow, Verb};
+use crate::tensor::{CopyPlan, Footprint, Layout};
 use crate::trace::Note;
 use crate::work::{Memory, Region, StreamId, Work};
 use crate::worker::Worker;
@@ -26,7 +26,7 @@ pub(super) struct Allocation {
     holds: u64,
     pub start: u64,
     size: u64,
-    pub freed: Option<Act>,
+    pub freed: Option<Operation>,
     shadow: Shadow,
     /// Queued steps that the shadow does not have yet.
     pub unchecked: u64,
@@ -39,7 +39,7 @@ pub(super) struct Allocation {
 
 /// One use of one view. It keeps the allocation and its memory.
 #[derive(Debug)]
-pub(in crate::worker) struct Touch {
+pub(in crate::worker) struct Access {
     pub(super) buffer: BufferId,
     pub(super) memory: Memory,
     pub(super) layout: Layout,
@@ -48,7 +48,7 @@ pub(in crate::worker) struct Touch {
     runs: SmallVec<[Range<u64>; 1]>,
 }
 
-impl Touch {
+impl Access {
     pub(super) fn region(&self) -> Region {
         Region::of(self.memory, &self.layout)
     }
@@ -85,7 +85,7 @@ impl Worker {
         let (freed, shadow, keys, inbound, stopped) = Default::default();
         let allocation = Allocation { holds: 1, start, size, freed, shadow, unchecked: 0, keys, inbound, stopped };
         self.manual.allocations.insert(buffer, allocation);
-        let zero = Work::Zero(Region { memory: tensor.memory, gather: Walk::gather(&tensor.layout) });
+        let zero = Work::Zero(Region { memory: tensor.memory, gather: CopyPlan::gather(&tensor.layout) });
         let value = Arc::new(Value { tensors, ..Value::default() });
         if reused {
             self.submit(StreamId::Pool, zero, Purpose::Scrub(op, value));
@@ -122,7 +122,7 @@ impl Worker {
     }
 
     /// A use of one of the guest's views. It holds nothing until [`Self::hold_touch`].
-    pub(super) fn touch(&mut self, actor: ActorId, view: Handle, mode: Mode, act: &Act) -> Result<Touch> {
+    pub(super) fn touch(&mut self, actor: ActorId, view: Handle, mode: Mode, act: &Operation) -> Result<Access> {
         let (buffer, tensor) = self.manual_buffer(actor, view)?;
         if mode == Mode::Write {
             tensor.check_distinct()?;
@@ -134,33 +134,33 @@ impl Worker {
         }
     }
 
-    pub(super) fn touch_of(&self, buffer: BufferId, memory: Memory, layout: Layout, mode: Mode) -> Result<Touch> {
+    pub(super) fn touch_of(&self, buffer: BufferId, memory: Memory, layout: Layout, mode: Mode) -> Result<Access> {
         self.check_not_stranded(buffer, &layout)?;
         let (footprint, start) = (Footprint::of(&layout), self.manual.allocations[&buffer].start);
         self.config.limits.check(Limit::Runs, "separate runs in one manual view", footprint.run_count())?;
         let mut runs = footprint.runs();
         runs.iter_mut().for_each(|run| *run = run.start - start..run.end - start);
-        Ok(Touch { buffer, memory, layout, mode, runs })
+        Ok(Access { buffer, memory, layout, mode, runs })
     }
 
-    pub(super) fn hold_touch(&mut self, touch: &Touch) {
+    pub(super) fn hold_touch(&mut self, touch: &Access) {
         self.hold_allocation(touch.buffer);
         self.buffer_mut(touch.buffer).uses += 1;
     }
 
-    pub(in crate::worker) fn release_touch(&mut self, touch: &Touch) {
+    pub(in crate::worker) fn release_touch(&mut self, touch: &Access) {
         self.release_buffer(touch.buffer);
         self.release_allocation(touch.buffer);
     }
 
     /// Whether a writer that the clock takes to have stopped still has bytes landing here. Its worker was lost,
     /// and this one has yet to see that transfer end (rule 4).
-    pub(super) fn must_wait(&self, touch: &Touch, clock: &Clock) -> bool {
+    pub(super) fn must_wait(&self, touch: &Access, clock: &Clock) -> bool {
         self.manual.allocations[&touch.buffer].inbound.iter().any(|&(_, writer)| clock.has_stopped(writer))
     }
 
     /// Checks the uses of one operation, and records all of them or none.
-    pub(super) fn admit(&mut self, touches: &[Touch], act: &Act, clock: &Clock) -> Result<()> {
+    pub(super) fn admit(&mut self, touches: &[Access], act: &Operation, clock: &Clock) -> Result<()> {
         let checked = touches.iter().try_for_each(|touch| {
             let shadow = &self.manual.allocations[&touch.buffer].shadow;
             touch.runs.iter().try_for_each(|run| shadow.check(run.clone(), touch.mode, act, clock))

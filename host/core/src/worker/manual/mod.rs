@@ -25,8 +25,8 @@ use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkerId};
 use crate::limits::Limit;
 use crate::message::{Report, ToCoordinator};
-use crate::order::{Act, Clock, Defect, Site, Verb};
-use crate::peer::{Access, ToPeer};
+use crate::order::{Clock, Defect, Operation, Site, Verb};
+use crate::peer::{RemoteAccess, ToPeer};
 use crate::{Error, Result, refuse};
 
 /// The messages that have gone to a peer, and come from it.
@@ -42,9 +42,9 @@ pub(super) struct Manual {
     loans: BTreeMap<ObjectId, loans::Lent>,
     exposures: exposure::Exposures,
     /// Accesses that wait for a lost writer's last bytes.
-    deferred: Vec<(WorkerId, Access)>,
+    deferred: Vec<(WorkerId, RemoteAccess)>,
     /// Streams that may be able to move on.
-    pub stirred: Vec<StreamKey>,
+    pub dirty: Vec<StreamKey>,
     /// Messages from this worker to itself.
     loopback: VecDeque<ToPeer>,
     pub exchanged: BTreeMap<WorkerId, Exchanged>,
@@ -89,7 +89,7 @@ impl Worker {
     }
 
     /// Something that the guest does at a site. A stream gives it its number.
-    fn act(&self, actor: ActorId, verb: Verb, site: u32) -> Result<Act> {
+    fn act(&self, actor: ActorId, verb: Verb, site: u32) -> Result<Operation> {
         let state = self.actor(actor);
         let site = match site.checked_sub(1).map(|place| state.manual.sites.get(place as usize)) {
             Some(Some(site)) => site.clone(),
@@ -99,7 +99,7 @@ impl Worker {
                 Site { actor, name: state.address.name.clone(), place: format!("in {call}").into() }.into()
             }
         };
-        Ok(Act { verb, site, stream: StreamKey(0), step: 0 })
+        Ok(Operation { verb, site, stream: StreamKey(0), step: 0 })
     }
 
     /// Reports a finding, and returns the error with which its operation is refused.
@@ -125,7 +125,7 @@ impl Worker {
                 self.tell(peer, ToPeer::Deaths(deaths));
             }
             self.manual.exchanged.entry(peer).or_default()[0] += 1;
-            self.actions.push_back(Action::Tell(peer, message));
+            self.actions.push_back(Action::SendToPeer(peer, message));
         }
     }
 
@@ -142,7 +142,7 @@ impl Worker {
         match message {
             ToPeer::Offer(envelope, loan, clock) => self.offered(peer, envelope, loan, clock),
             ToPeer::Withdraw(envelope, cause) => self.withdrawn(envelope, cause),
-            ToPeer::Access(access) => self.serve(peer, *access),
+            ToPeer::RemoteAccess(access) => self.serve(peer, *access),
             ToPeer::Lend(stream, loan) => self.lent(peer, stream, loan),
             ToPeer::Return { loan, outcome, two_sided } => {
                 two_sided.then(|| self.expect_loan_send(loan));
@@ -158,7 +158,7 @@ impl Worker {
         if self.manual.ending.is_none() {
             self.manual.ending = Some((explain, BTreeSet::new()));
             if explain {
-                self.send(ToCoordinator::Stances(self.stances()));
+                self.send(ToCoordinator::ActorStates(self.actor_states()));
             }
             self.report_ends();
         }
@@ -166,7 +166,7 @@ impl Worker {
 
     /// Takes one step that needs no input. Returns whether there was one.
     pub(super) fn advance_manual(&mut self) -> bool {
-        match self.manual.stirred.pop() {
+        match self.manual.dirty.pop() {
             Some(stream) => self.advance_stream(stream),
             None if let Some(message) = self.manual.loopback.pop_front() => self.hear(self.config.id, message),
             None => return false,

@@ -5,11 +5,11 @@ use alloc::vec::Vec;
 
 use smallvec::smallvec;
 
-use super::running::{Deed, Step, Stream, Touches};
+use super::running::{Command, Step, Stream, Touches};
 use crate::Result;
 use crate::id::{ActorId, OpId, StreamKey, WorkId};
 use crate::limits::Limit;
-use crate::order::{Act, Mode, Verb};
+use crate::order::{Mode, Operation, Verb};
 use crate::pattern::Pattern;
 use crate::trace::Note;
 use crate::work::{Region, Work};
@@ -46,21 +46,21 @@ impl Worker {
 
     pub(in crate::worker) fn drop_stream(&mut self, key: StreamKey) {
         self.manual_stream(key).dropped = true;
-        self.manual.stirred.push(key);
+        self.manual.dirty.push(key);
     }
 
     /// The next operation of a stream.
-    fn next_act(&self, actor: ActorId, stream: Handle, verb: Verb, site: u32) -> Result<Act> {
+    fn next_act(&self, actor: ActorId, stream: Handle, verb: Verb, site: u32) -> Result<Operation> {
         let key = *self.stream_key(actor, stream);
-        Ok(Act { stream: key, step: self.manual.streams[&key].numbered + 1, ..self.act(actor, verb, site)? })
+        Ok(Operation { stream: key, step: self.manual.streams[&key].numbered + 1, ..self.act(actor, verb, site)? })
     }
 
     /// For a step that no finding can name.
-    fn next_formality(&self, actor: ActorId, stream: Handle, verb: Verb) -> Result<Act> {
+    fn next_formality(&self, actor: ActorId, stream: Handle, verb: Verb) -> Result<Operation> {
         self.next_act(actor, stream, verb, u32::from(!self.actor(actor).manual.sites.is_empty()))
     }
 
-    fn enqueue(&mut self, act: Act, touches: Touches, deed: Deed) -> Result<()> {
+    fn enqueue(&mut self, act: Operation, touches: Touches, deed: Command) -> Result<()> {
         let (key, actor) = (act.stream, act.site.actor);
         let step = Step { act, clock: self.actor(actor).manual.clock.clone(), touches, deed, refusal: None };
         let stream = &self.manual.streams[&key];
@@ -73,7 +73,7 @@ impl Worker {
 
     fn queue_on(
         &mut self,
-        act: Act,
+        act: Operation,
         view: Handle,
         mode: Mode,
         op: Option<OpId>,
@@ -81,7 +81,7 @@ impl Worker {
     ) -> Result<()> {
         let touch = self.touch(act.site.actor, view, mode, &act)?;
         let work = work(touch.region())?;
-        self.enqueue(act, smallvec![touch], Deed::Work(work, op))
+        self.enqueue(act, smallvec![touch], Command::Work(work, op))
     }
 
     pub fn stream_fill(
@@ -122,12 +122,12 @@ impl Worker {
         let (from, to) = (self.touch(actor, source, Mode::Read, &act)?, self.touch(actor, target, Mode::Write, &act)?);
         check_copy(&from.layout, &to.layout, from.buffer == to.buffer)?;
         let work = Work::copy((from.memory, &from.layout), (to.memory, &to.layout));
-        self.enqueue(act, smallvec![from, to], Deed::Work(work, None))
+        self.enqueue(act, smallvec![from, to], Command::Work(work, None))
     }
 
     pub fn stream_compute(&mut self, actor: ActorId, stream: Handle, nanoseconds: u64) -> Result<()> {
         let act = self.next_formality(actor, stream, Verb::Compute)?;
-        self.enqueue(act, Touches::new(), Deed::Work(Work::Busy { nanoseconds }, None))
+        self.enqueue(act, Touches::new(), Command::Work(Work::Busy { nanoseconds }, None))
     }
 
     pub fn stream_matches(
@@ -151,13 +151,13 @@ impl Worker {
         self.inspect_on(self.next_act(actor, stream, Verb::Read, site)?, view, Work::Read)
     }
 
-    fn inspect_on(&mut self, act: Act, view: Handle, work: impl FnOnce(Region) -> Work) -> Result<OpId> {
+    fn inspect_on(&mut self, act: Operation, view: Handle, work: impl FnOnce(Region) -> Work) -> Result<OpId> {
         let op = self.new_event(&act);
         let queued = self.queue_on(act, view, Mode::Read, Some(op), |region| Ok(work(region)));
         queued.map(|()| op).inspect_err(|_| self.forget_op(op))
     }
 
-    fn new_event(&mut self, act: &Act) -> OpId {
+    fn new_event(&mut self, act: &Operation) -> OpId {
         let op = self.new_op(act.site.actor, About::Event(act.stream));
         self.ops.entry(op).and_modify(|op| op.lingers = true);
         op
@@ -166,7 +166,7 @@ impl Worker {
     pub fn stream_record(&mut self, actor: ActorId, stream: Handle) -> Result<OpId> {
         let act = self.next_formality(actor, stream, Verb::Event)?;
         let op = self.new_event(&act);
-        self.enqueue(act, Touches::new(), Deed::Event(op)).map(|()| op).inspect_err(|_| self.forget_op(op))
+        self.enqueue(act, Touches::new(), Command::Event(op)).map(|()| op).inspect_err(|_| self.forget_op(op))
     }
 
     /// If the guest has run far ahead of a stream that only waits for its device: the work to wait for first.
@@ -179,7 +179,7 @@ impl Worker {
     pub fn stream_wait(&mut self, actor: ActorId, stream: Handle, op: OpId) -> Result<()> {
         let act = self.next_formality(actor, stream, Verb::Wait)?;
         let key = act.stream;
-        self.enqueue(act, Touches::new(), Deed::Wait(op))?;
+        self.enqueue(act, Touches::new(), Command::Wait(op))?;
         let op = self.ops.get_mut(&op).expect("the guest holds the op");
         op.holders += 1;
         op.streams.push(key);
@@ -197,14 +197,14 @@ impl Worker {
         let (act, peer) = (self.next_act(actor, stream, Verb::Send, site)?, self.actor_address(actor, to).id);
         let touch = self.touch(actor, view, Mode::Read, &act)?;
         let number = self.open_channel(actor, to).sends;
-        self.enqueue(act, smallvec![touch], Deed::Send(peer, number)).map(|()| self.channel(actor, peer).sends += 1)
+        self.enqueue(act, smallvec![touch], Command::Send(peer, number)).map(|()| self.channel(actor, peer).sends += 1)
     }
 
     pub fn stream_recv(&mut self, actor: ActorId, stream: Handle, view: Handle, from: Handle, site: u32) -> Result<()> {
         let (act, peer) = (self.next_act(actor, stream, Verb::Recv, site)?, self.actor_address(actor, from).id);
         let touch = self.touch(actor, view, Mode::Write, &act)?;
         let number = self.open_channel(actor, from).recvs;
-        self.enqueue(act, smallvec![touch], Deed::Recv(peer, number)).map(|()| self.channel(actor, peer).recvs += 1)
+        self.enqueue(act, smallvec![touch], Command::Recv(peer, number)).map(|()| self.channel(actor, peer).recvs += 1)
     }
 
     pub fn stream_read_remote(
@@ -238,7 +238,7 @@ impl Worker {
 
     fn queue_access(
         &mut self,
-        act: Act,
+        act: Operation,
         view: Handle,
         mode: Mode,
         remote: Remote,
@@ -249,7 +249,7 @@ impl Worker {
         self.open_channel(actor, remote.owner);
         let (owner, notification) =
             (self.actor_address(actor, remote.owner).id, note.map(|it| (it, self.address(actor).clone())));
-        let deed = Deed::Access { owner, key: remote.key, offset: remote.offset, notification };
+        let deed = Command::RemoteAccess { owner, key: remote.key, offset: remote.offset, notification };
         self.enqueue(act, smallvec![touch], deed)
     }
 }

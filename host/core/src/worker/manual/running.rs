@@ -14,22 +14,22 @@ use core::task::Poll;
 
 use smallvec::SmallVec;
 
-use super::memory::Touch;
+use super::memory::Access;
+use crate::actor_state::Awaited;
 use crate::id::{ActorId, BufferId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
 use crate::message::Address;
-use crate::order::{Act, Clock};
-use crate::stance::Awaited;
+use crate::order::{Clock, Operation};
 use crate::work::{Output, StreamId, Work};
 use crate::worker::ops::{About, Product};
 use crate::worker::streams::{Purpose, weight_of};
 use crate::worker::{Action, Worker};
 use crate::{Error, Result};
 
-pub(in crate::worker) type Touches = SmallVec<[Touch; 1]>;
+pub(in crate::worker) type Touches = SmallVec<[Access; 1]>;
 
 #[derive(Debug)]
-pub(super) enum Deed {
+pub(super) enum Command {
     /// With the op that gets its output.
     Work(Work, Option<OpId>),
     Event(OpId),
@@ -38,7 +38,7 @@ pub(super) enum Deed {
     /// With the peer, and its number among the messages to it.
     Send(ActorId, u64),
     Recv(ActorId, u64),
-    Access {
+    RemoteAccess {
         owner: ActorId,
         key: u64,
         offset: u64,
@@ -46,10 +46,10 @@ pub(super) enum Deed {
     },
 }
 
-impl Deed {
+impl Command {
     pub fn peer(&self) -> Option<ActorId> {
         match *self {
-            Self::Send(peer, _) | Self::Recv(peer, _) | Self::Access { owner: peer, .. } => Some(peer),
+            Self::Send(peer, _) | Self::Recv(peer, _) | Self::RemoteAccess { owner: peer, .. } => Some(peer),
             Self::Work(..) | Self::Event(_) | Self::Wait(_) => None,
         }
     }
@@ -65,11 +65,11 @@ impl Deed {
 
 #[derive(Debug)]
 pub(super) struct Step {
-    pub act: Act,
+    pub act: Operation,
     /// The guest's as it queued the step and, once it is checked, the step's own.
     pub clock: Clock,
     pub touches: Touches,
-    pub deed: Deed,
+    pub deed: Command,
     /// It will fail when its turn comes.
     pub refusal: Option<Error>,
 }
@@ -138,7 +138,7 @@ impl Worker {
         let key = step.act.stream;
         let stream = &self.manual.streams[&key];
         // A receive takes its number whatever it meets, so its refusal is always its stream's.
-        let now = stream.checked == stream.steps.len() && !matches!(step.deed, Deed::Recv(..));
+        let now = stream.checked == stream.steps.len() && !matches!(step.deed, Command::Recv(..));
         let checked = now && self.check_step(&mut step).is_ready();
         if let Some(refusal) = step.refusal.take_if(|_| !step.touches.is_empty()) {
             return Err(refusal);
@@ -154,8 +154,8 @@ impl Worker {
         if checked {
             stream.note_checked();
         }
-        if self.manual.stirred.last() != Some(&key) {
-            self.manual.stirred.push(key);
+        if self.manual.dirty.last() != Some(&key) {
+            self.manual.dirty.push(key);
         }
         Ok(())
     }
@@ -166,15 +166,15 @@ impl Worker {
         let doomed = stream.doomed;
         // A send ends after its receive, whose clock comes back with the loan.
         let earlier = stream.checked.checked_sub(1).map(|place| &stream.steps[place].deed);
-        if !doomed && matches!(earlier, Some(Deed::Send(..))) {
+        if !doomed && matches!(earlier, Some(Command::Send(..))) {
             return Poll::Pending;
         }
         step.clock.join(&stream.clock);
         step.clock.pass(&step.act);
         if !doomed {
             match step.deed {
-                Deed::Wait(op) => core::task::ready!(self.join_awaited(op, &mut step.clock)),
-                Deed::Recv(peer, number) => {
+                Command::Wait(op) => core::task::ready!(self.join_awaited(op, &mut step.clock)),
+                Command::Recv(peer, number) => {
                     step.refusal = core::task::ready!(self.meet_offer(step, peer, number)).err()
                 }
                 _ => {}
@@ -188,7 +188,7 @@ impl Worker {
         }
         if let Some(op) = step.deed.event().and_then(|op| self.ops.get_mut(&op)) {
             op.clock.clone_from(&step.clock);
-            self.manual.stirred.extend(&op.streams);
+            self.manual.dirty.extend(&op.streams);
         }
         Poll::Ready(())
     }
@@ -247,18 +247,18 @@ impl Worker {
         let (step, actor) = (&stream.steps[0], stream.actor);
         let fault = stream.fault.as_ref().or(step.refusal.as_ref()).cloned();
         let outcome = match (&step.deed, fault) {
-            (Deed::Work(..), None) => return self.hand_to_device(key),
+            (Command::Work(..), None) => return self.hand_to_device(key),
             _ if stream.on_device > 0 => return false,
-            (&Deed::Send(peer, number), fault) => self.begin_send(key, actor, peer, number, fault),
-            (&Deed::Recv(peer, number), fault) => self.begin_recv(key, actor, peer, number, fault),
+            (&Command::Send(peer, number), fault) => self.begin_send(key, actor, peer, number, fault),
+            (&Command::Recv(peer, number), fault) => self.begin_recv(key, actor, peer, number, fault),
             // Later steps have been checked as coming after the op, so even a failed stream waits for an event.
-            (&Deed::Wait(op), fault) if fault.is_none() || self.ops[&op].lingers => match self.is_quiet(op) {
+            (&Command::Wait(op), fault) if fault.is_none() || self.ops[&op].lingers => match self.is_quiet(op) {
                 true => Poll::Ready(self.op_value(op).map(drop)),
                 false => Poll::Pending,
             },
             (_, Some(fault)) => Poll::Ready(Err(fault)),
-            (&Deed::Access { owner, .. }, None) => self.begin_access(key, actor, owner),
-            (Deed::Event(_) | Deed::Wait(_), None) => Poll::Ready(Ok(())),
+            (&Command::RemoteAccess { owner, .. }, None) => self.begin_access(key, actor, owner),
+            (Command::Event(_) | Command::Wait(_), None) => Poll::Ready(Ok(())),
         };
         outcome.map(|outcome| self.end_head(key, outcome)).is_ready()
     }
@@ -272,7 +272,7 @@ impl Worker {
     fn hand_to_device(&mut self, key: StreamKey) -> bool {
         let Step { act, touches, deed, .. } = *self.pop_step(key);
         let weight = deed.weight();
-        let Deed::Work(work, op) = deed else { unreachable!("only work goes to the device") };
+        let Command::Work(work, op) = deed else { unreachable!("only work goes to the device") };
         let purpose = Purpose::Step { stream: key, touches, weight, op };
         let id = self.submit(StreamId::Manual(act.site.actor, key), work, purpose);
         let stream = self.manual_stream(key);
@@ -295,7 +295,7 @@ impl Worker {
         result.as_ref().err().into_iter().for_each(|error| stream.fail(error.clone()));
         let result = stream.fault.clone().map_or(result, Err);
         op.into_iter().for_each(|op| self.end_event(op, result.clone().map(Product::Output)));
-        self.manual.stirred.push(key);
+        self.manual.dirty.push(key);
     }
 
     /// Ends the first step, which is not on the device.
@@ -307,7 +307,7 @@ impl Worker {
         outcome.err().into_iter().for_each(|error| stream.fail(error));
         let outcome = stream.fault.clone().map_or(Ok(Product::Nothing), Err);
         match step.deed {
-            Deed::Wait(op) => {
+            Command::Wait(op) => {
                 let waiters = &mut self.ops.get_mut(&op).expect("the step holds the op").streams;
                 waiters.iter().position(|&waiter| waiter == key).map(|place| waiters.swap_remove(place));
                 self.forget_op(op);
@@ -322,21 +322,22 @@ impl Worker {
     }
 
     /// A queued use of an allocation that its shadow does not have yet.
-    pub(super) fn unchecked_use(&self, buffer: BufferId) -> Option<(Range<u64>, &Act)> {
+    pub(super) fn unchecked_use(&self, buffer: BufferId) -> Option<(Range<u64>, &Operation)> {
         let mut steps = self.manual.streams.values().flat_map(|stream| stream.steps.range(stream.checked..));
         steps.find_map(|step| Some((step.touches.iter().find(|touch| touch.buffer == buffer)?.span(), &step.act)))
     }
 
     pub(super) fn stir_streams(&mut self, which: impl Fn(&Stream) -> bool) {
         let streams = self.manual.streams.iter().filter(|(_, stream)| which(stream));
-        self.manual.stirred.extend(streams.map(|(&key, _)| key));
+        self.manual.dirty.extend(streams.map(|(&key, _)| key));
     }
 
     /// Nobody is left to end the ops that a dead actor's streams wait for, apart from events and gates.
     pub(super) fn orphan_streams(&mut self, actor: ActorId, cause: &Error) {
         let steps =
             self.manual.streams.values().filter(|stream| stream.actor == actor).flat_map(|stream| &stream.steps);
-        for op in Vec::from_iter(steps.filter_map(|step| if let Deed::Wait(op) = step.deed { Some(op) } else { None }))
+        for op in
+            Vec::from_iter(steps.filter_map(|step| if let Command::Wait(op) = step.deed { Some(op) } else { None }))
         {
             if !matches!(self.ops[&op].about, About::Event(_) | About::Gate) {
                 self.cut_short(op, cause.clone());
@@ -361,11 +362,11 @@ impl Worker {
         let stream = self.manual.streams.get(&key).filter(|stream| stream.on_device == 0).ok_or(Awaited::Stream)?;
         let step = stream.steps.front().ok_or(Awaited::Stream)?;
         match step.deed {
-            Deed::Wait(op) => Ok(op),
-            Deed::Send(peer, _) => Err(Awaited::Send(peer, step.act.site.place.to_string())),
-            Deed::Recv(peer, _) => Err(Awaited::Recv(peer, step.act.site.place.to_string())),
-            Deed::Access { owner, .. } => Err(Awaited::Transfer(owner)),
-            Deed::Work(..) | Deed::Event(_) => Err(Awaited::Stream),
+            Command::Wait(op) => Ok(op),
+            Command::Send(peer, _) => Err(Awaited::Send(peer, step.act.site.place.to_string())),
+            Command::Recv(peer, _) => Err(Awaited::Recv(peer, step.act.site.place.to_string())),
+            Command::RemoteAccess { owner, .. } => Err(Awaited::Transfer(owner)),
+            Command::Work(..) | Command::Event(_) => Err(Awaited::Stream),
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 use rdt_core::work::SLAB_GRAIN;
 use rdt_core::{Error, Kind, Result, refuse};
 
@@ -44,7 +44,7 @@ fn read<const N: usize>(socket: &mut UnixStream) -> Result<[u8; N]> {
 
 fn send(trial: &Trial, crowded: bool, mut socket: UnixStream) -> Result<()> {
     let mut end = End::open(trial, Side::Send, crowded)?;
-    end.stream.fill(&Walk::contiguous(0, 0, trial.bytes), PATTERN)?;
+    end.stream.fill(&CopyPlan::contiguous(0, 0, trial.bytes), PATTERN)?;
     let id = communicator::new_id()?;
     socket.write_all(&id).map_err(cut_off)?;
     end.join(&id)?;
@@ -74,7 +74,7 @@ fn receive(trial: &Trial, crowded: bool, mut socket: UnixStream) -> Result<f64> 
     };
     time()?;
     let seconds = trial.median((0..trial.repeats).map(|_| time()).collect::<Result<_>>()?);
-    if !end.stream.matches(&Walk::contiguous(trial.target(0), 0, trial.bytes), PATTERN)? {
+    if !end.stream.matches(&CopyPlan::contiguous(trial.target(0), 0, trial.bytes), PATTERN)? {
         refuse!(Device, "a bare NCCL loop of {} bytes gave wrong bytes", trial.bytes);
     }
     Ok(seconds)

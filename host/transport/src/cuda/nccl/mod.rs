@@ -118,7 +118,7 @@ impl Nccl {
 
 impl TwoSided for Nccl {
     fn post(&self, half: Half) {
-        match self.pair(half.passage.peer) {
+        match self.pair(half.transfer.peer) {
             Ok(pair) => self.tell(Note::Half(pair, half)),
             Err(lost) => (half.end)(Err(lost)),
         }

@@ -3,7 +3,7 @@
 
 use std::ops::Range;
 
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 
 use crate::cuda::staging;
 use crate::cuda::table::Job;
@@ -14,20 +14,20 @@ pub(super) const STAGE_BYTES: u64 = 16 << 20;
 const LONG_RUN: u64 = 1 << 20;
 /// So few runs, of any length, are not worth the launch that would pack them.
 const FEW_RUNS: u64 = 3;
-/// Pieces start at multiples of the copy kernel's widest access, in their walks and in the stage.
+/// Pieces start at multiples of the copy kernel's widest access, in their copy plans and in the stage.
 const ALIGNMENT: u64 = 16;
 
-/// Some logical bytes of a walk, and their place in the stage.
+/// Some logical bytes of a copy plan, and their place in the stage.
 #[derive(Debug)]
 pub(super) struct Piece {
-    pub walk: usize,
+    pub copy_plan: usize,
     pub range: Range<u64>,
     pub at: u64,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Round {
-    /// The walks whose runs go straight from tensor to tensor.
+    /// The copy plans whose runs go straight from tensor to tensor.
     pub direct: Vec<usize>,
     pub pieces: Vec<Piece>,
     /// How much of the stage is sent.
@@ -36,18 +36,18 @@ pub(super) struct Round {
     table: usize,
 }
 
-pub(super) fn rounds(walks: &[Walk]) -> Vec<Round> {
-    let moving = || walks.iter().enumerate().filter(|(_, walk)| walk.bytes() > 0);
-    let few = moving().map(|(_, walk)| walk.bytes() / walk.run).sum::<u64>() <= FEW_RUNS;
+pub(super) fn rounds(copy_plans: &[CopyPlan]) -> Vec<Round> {
+    let moving = || copy_plans.iter().enumerate().filter(|(_, copy_plan)| copy_plan.bytes() > 0);
+    let few = moving().map(|(_, copy_plan)| copy_plan.bytes() / copy_plan.run).sum::<u64>() <= FEW_RUNS;
     let (mut rounds, mut round) = (Vec::new(), Round::default());
-    for (number, walk) in moving() {
-        if few || walk.run >= LONG_RUN {
+    for (number, copy_plan) in moving() {
+        if few || copy_plan.run >= LONG_RUN {
             round.direct.push(number);
             continue;
         }
-        let mut rest = 0..walk.bytes();
+        let mut rest = 0..copy_plan.bytes();
         while !rest.is_empty() {
-            match round.stage(number, walk, &rest) {
+            match round.stage(number, copy_plan, &rest) {
                 Some(end) => rest.start = end,
                 None => rounds.push(std::mem::take(&mut round)),
             }
@@ -61,15 +61,15 @@ impl Round {
     /// Takes the start of `rest`, and says where that ends. An empty round always has room for some.
     ///
     /// A round's table must fit the smallest pinned buffer: the stream would wait for the card to free a second.
-    fn stage(&mut self, number: usize, walk: &Walk, rest: &Range<u64>) -> Option<u64> {
+    fn stage(&mut self, number: usize, copy_plan: &CopyPlan, rest: &Range<u64>) -> Option<u64> {
         let at = self.staged.next_multiple_of(ALIGNMENT);
         let mut len = (rest.end - rest.start).min(STAGE_BYTES - at);
         while len > 0 {
             let range = rest.start..rest.start + len;
-            let table = self.table + Job { walk, from: 0, to: 0, range: range.clone() }.table_bytes();
+            let table = self.table + Job { copy_plan, from: 0, to: 0, range: range.clone() }.table_bytes();
             if table <= staging::SMALL {
                 (self.staged, self.table) = (at + len, table);
-                self.pieces.push(Piece { walk: number, range, at });
+                self.pieces.push(Piece { copy_plan: number, range, at });
                 return Some(rest.start + len);
             }
             len = len / 2 / ALIGNMENT * ALIGNMENT;
@@ -84,15 +84,15 @@ mod tests {
 
     use super::*;
 
-    fn rows(len: u64, run: u64) -> Walk {
-        Walk { axes: [Axis { len, from: 2 * run, to: 3 * run }].into(), ..Walk::contiguous(0, 0, run) }
+    fn rows(len: u64, run: u64) -> CopyPlan {
+        CopyPlan { axes: [Axis { len, from: 2 * run, to: 3 * run }].into(), ..CopyPlan::contiguous(0, 0, run) }
     }
 
     #[test]
     fn long_runs_and_few_runs_are_not_staged() {
-        for walks in [vec![rows(100, LONG_RUN), Walk::contiguous(0, 0, 1 << 40)], vec![rows(FEW_RUNS, 1)]] {
-            let [round] = &rounds(&walks)[..] else { panic!("more than one group") };
-            assert_eq!((round.direct.len(), round.staged), (walks.len(), 0));
+        for copy_plans in [vec![rows(100, LONG_RUN), CopyPlan::contiguous(0, 0, 1 << 40)], vec![rows(FEW_RUNS, 1)]] {
+            let [round] = &rounds(&copy_plans)[..] else { panic!("more than one group") };
+            assert_eq!((round.direct.len(), round.staged), (copy_plans.len(), 0));
         }
     }
 
@@ -100,18 +100,18 @@ mod tests {
     fn short_runs_are_staged_once_each_in_rounds_that_fit_the_stage_and_one_table() {
         let mut listed = rows(50_000, 3);
         listed.to.index = Some((0..50_000).collect());
-        let mut walks = vec![rows(7, 5), rows(1000, 40_001), listed];
-        walks.extend((1..2000).map(|run| Walk::contiguous(0, 0, run)));
-        let mut sent = vec![0; walks.len()];
-        for round in rounds(&walks) {
+        let mut copy_plans = vec![rows(7, 5), rows(1000, 40_001), listed];
+        copy_plans.extend((1..2000).map(|run| CopyPlan::contiguous(0, 0, run)));
+        let mut sent = vec![0; copy_plans.len()];
+        for round in rounds(&copy_plans) {
             let (mut end, mut table) = (0, 0);
-            for Piece { walk, range, at } in round.pieces {
-                assert!(range.start == sent[walk] && at >= end);
-                (sent[walk], end) = (range.end, at + range.end - range.start);
-                table += Job { walk: &walks[walk], from: 0, to: 0, range }.table_bytes();
+            for Piece { copy_plan, range, at } in round.pieces {
+                assert!(range.start == sent[copy_plan] && at >= end);
+                (sent[copy_plan], end) = (range.end, at + range.end - range.start);
+                table += Job { copy_plan: &copy_plans[copy_plan], from: 0, to: 0, range }.table_bytes();
             }
             assert!(end == round.staged && end <= STAGE_BYTES && table <= staging::SMALL);
         }
-        assert_eq!(sent, Vec::from_iter(walks.iter().map(Walk::bytes)));
+        assert_eq!(sent, Vec::from_iter(copy_plans.iter().map(CopyPlan::bytes)));
     }
 }

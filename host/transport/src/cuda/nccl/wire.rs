@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use rdt_core::Result;
-use rdt_core::tensor::Walk;
+use rdt_core::tensor::CopyPlan;
 
 use super::communicator::{self, Communicator, Message};
 use super::pair::Pair;
@@ -103,22 +103,22 @@ impl Wire {
 
     /// Takes one step with a half, and never waits. It must be given the same half until that is done.
     pub fn launch(&mut self, pair: &Pair, half: &Half) -> Result<Launch> {
-        let (side, walks) = (half.side, &half.passage.walks[..]);
+        let (side, copy_plans) = (half.side, &half.transfer.copy_plans[..]);
         if self.issued.is_some() && !pair.with(Communicator::is_ready)? {
             return Ok(Launch::Waiting);
         }
         if let Some(round) = self.issued.take() {
             if side == Side::Receive {
-                self.copy(&round, side, walks)?;
+                self.copy(&round, side, copy_plans)?;
             }
             self.stream.mark()?;
             self.queued.push_back(Queued { staged: round.staged > 0, ends_half: self.rounds.is_empty() });
             return Ok(if self.rounds.is_empty() { Launch::Done } else { Launch::Moved });
         }
         if self.rounds.is_empty() {
-            let reaches = walks.iter().filter(|walk| walk.bytes() > 0).map(Walk::reach);
+            let reaches = copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0).map(CopyPlan::reach);
             self.stage.card.pool.check(reaches.map(|reach| own(side, reach)).max().unwrap_or(0))?;
-            self.rounds = plan::rounds(walks).into();
+            self.rounds = plan::rounds(copy_plans).into();
         }
         // With all its pinned buffers in flight, the stream would wait for the oldest.
         let has_table = self.queued.iter().filter(|round| round.staged).count() < staging::DEPTH;
@@ -127,9 +127,9 @@ impl Wire {
             return Ok(Launch::Waiting);
         };
         if side == Side::Send {
-            self.copy(&round, side, walks)?;
+            self.copy(&round, side, copy_plans)?;
         }
-        let messages = self.messages(&round, side, walks);
+        let messages = self.messages(&round, side, copy_plans);
         pair.with(|it| it.group(&messages, self.stream.queue()))?;
         self.issued = Some(round);
         Ok(Launch::Moved)
@@ -144,10 +144,10 @@ impl Wire {
         Ok(halves)
     }
 
-    fn messages(&self, round: &Round, side: Side, walks: &[Walk]) -> Vec<Message> {
+    fn messages(&self, round: &Round, side: Side, copy_plans: &[CopyPlan]) -> Vec<Message> {
         let (mut messages, pool) = (Vec::new(), self.stage.card.pool.base);
-        for walk in round.direct.iter().map(|&number| &walks[number]) {
-            walk.for_each(0..walk.bytes(), |from, to, len| {
+        for copy_plan in round.direct.iter().map(|&number| &copy_plans[number]) {
+            copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                 messages.push(Message { side, address: pool + own(side, (from, to)), len });
             });
         }
@@ -156,17 +156,17 @@ impl Wire {
     }
 
     /// Packs a round's pieces into the stage for a send, or unpacks them for a receive.
-    fn copy(&self, round: &Round, side: Side, walks: &[Walk]) -> Result<()> {
+    fn copy(&self, round: &Round, side: Side, copy_plans: &[CopyPlan]) -> Result<()> {
         let copy = |piece: &Piece| match side {
-            Side::Send => walks[piece.walk].clone().packed_at(0),
-            Side::Receive => walks[piece.walk].reversed().packed_at(0).reversed(),
+            Side::Send => copy_plans[piece.copy_plan].clone().packed_at(0),
+            Side::Receive => copy_plans[piece.copy_plan].reversed().packed_at(0).reversed(),
         };
         let (copies, pool) = (Vec::from_iter(round.pieces.iter().map(copy)), self.stage.card.pool.base);
         self.stage.card.context.enter()?;
-        self.stream.copy_by_kernel(round.pieces.iter().zip(&copies).map(|(Piece { range, at, .. }, walk)| {
+        self.stream.copy_by_kernel(round.pieces.iter().zip(&copies).map(|(Piece { range, at, .. }, copy_plan)| {
             let stage = (self.stage.address + at).wrapping_sub(range.start);
             let (from, to) = own(side, ((pool, stage), (stage, pool)));
-            Job { walk, from, to, range: range.clone() }
+            Job { copy_plan, from, to, range: range.clone() }
         }))
     }
 }

@@ -1,7 +1,7 @@
 //! A pool beside a plain copy of its bytes. Each method acts on both, or checks one against the other.
 
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::{Dtype, Layout, Walk};
+use rdt_core::tensor::{CopyPlan, Dtype, Layout};
 
 use crate::cuda::Cuda;
 use crate::device::{Device, Stream};
@@ -21,45 +21,45 @@ impl Model {
         Self { stream: device.stream().unwrap(), device, bytes: vec![0; capacity as usize] }
     }
 
-    pub fn logical(&self, gather: &Walk) -> Vec<u8> {
+    pub fn logical(&self, gather: &CopyPlan) -> Vec<u8> {
         let mut bytes = Vec::new();
         gather.for_each(0..gather.bytes(), |from, _, len| bytes.extend(&self.bytes[from as usize..][..len as usize]));
         bytes
     }
 
-    fn scatter(&mut self, gather: &Walk, at: u64, bytes: &[u8]) {
+    fn scatter(&mut self, gather: &CopyPlan, at: u64, bytes: &[u8]) {
         gather.for_each(at..at + bytes.len() as u64, |pool, logical, len| {
             let len = len as usize;
             self.bytes[pool as usize..][..len].copy_from_slice(&bytes[(logical - at) as usize..][..len]);
         });
     }
 
-    pub fn zero(&mut self, gather: &Walk) {
+    pub fn zero(&mut self, gather: &CopyPlan) {
         self.stream.zero(gather).unwrap();
         self.scatter(gather, 0, &vec![0; gather.bytes() as usize]);
     }
 
-    pub fn fill(&mut self, gather: &Walk, pattern: Pattern) {
+    pub fn fill(&mut self, gather: &CopyPlan, pattern: Pattern) {
         self.stream.fill(gather, pattern).unwrap();
         self.scatter(gather, 0, &bytes_of(pattern, gather.bytes()));
     }
 
-    pub fn write(&mut self, gather: &Walk, at: u64, bytes: &[u8]) {
+    pub fn write(&mut self, gather: &CopyPlan, at: u64, bytes: &[u8]) {
         self.stream.write(gather, at, bytes).unwrap();
         self.scatter(gather, at, bytes);
     }
 
-    pub fn copy(&mut self, walks: &[Walk]) {
-        self.stream.copy(None, walks).unwrap();
-        for walk in walks {
-            walk.for_each(0..walk.bytes(), |from, to, len| {
+    pub fn copy(&mut self, copy_plans: &[CopyPlan]) {
+        self.stream.copy(None, copy_plans).unwrap();
+        for copy_plan in copy_plans {
+            copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                 self.bytes.copy_within(from as usize..(from + len) as usize, to as usize);
             });
         }
     }
 
     /// Checks the view's checksum, and a read of `len` bytes from `at` on.
-    pub fn check(&mut self, gather: &Walk, at: u64, len: u64) {
+    pub fn check(&mut self, gather: &CopyPlan, at: u64, len: u64) {
         let (expected, mut read) = (self.logical(gather), vec![0xee; len as usize]);
         self.stream.read(gather, at, &mut read).unwrap();
         assert!(read == expected[at as usize..][..len as usize], "{len} bytes from {at} on differ");
@@ -78,8 +78,8 @@ impl Model {
     }
 }
 
-pub fn span(start: u64, len: u64) -> Walk {
-    Walk::contiguous(start, 0, len)
+pub fn span(start: u64, len: u64) -> CopyPlan {
+    CopyPlan::contiguous(start, 0, len)
 }
 
 pub fn seeded(seed: u64) -> Pattern {

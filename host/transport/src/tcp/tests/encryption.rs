@@ -8,12 +8,12 @@ use std::thread;
 
 use parking_lot::Mutex;
 use rdt_core::Kind;
-use rdt_core::fabric::{Fabric, Station};
+use rdt_core::fabric::{DeviceSlot, Fabric};
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::{Axis, Walk};
+use rdt_core::tensor::{Axis, CopyPlan};
 use rdt_core::work::Memory::{Cuda, Host};
 
-use super::workers::{PATIENCE, Transfer, Worker};
+use super::workers::{Case, PATIENCE, Worker};
 use super::{MIB, SMALL_POOL, fails};
 use crate::network::{self, Destination, Network, TAKEN};
 use crate::tcp::address::INTERFACE;
@@ -78,12 +78,12 @@ fn untouched(_: usize, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()
 impl Tapped {
     fn new(nodes: u32, plaintext: bool, size: u64, meddle: Meddler) -> Self {
         let (run, host) = (rand::random(), Ipv4Addr::LOCALHOST.into());
-        let stations = Vec::from_iter((0..nodes).map(|node| Station { node, host: node, device: Host }));
-        let fabric = Arc::new(Fabric { stations, ..Fabric::default() });
+        let slots = Vec::from_iter((0..nodes).map(|node| DeviceSlot { node, host: node, device: Host }));
+        let fabric = Arc::new(Fabric { slots, ..Fabric::default() });
         (0..nodes).for_each(|node| open_gateway(run, node));
         let [sender, receiver] = [0, 1].map(|index| {
             let (node, fabric, hosts, interface) = (index % nodes, fabric.clone(), vec![host; 2], "lo".into());
-            let network = Network { run, node, fabric, hosts, bind: host, interface, patience: PATIENCE, plaintext };
+            let network = Network { run, node, fabric, hosts, bind: host, interface, timeouts: PATIENCE, plaintext };
             Worker::in_network(run, index, size, Some(Box::leak(network.into())))
         });
         sender.open_desk();
@@ -125,14 +125,15 @@ impl Tapped {
 fn a_tap_sees_no_tensor_bytes_between_nodes_unless_plaintext_is_asked_for() {
     for (nodes, plaintext, shown) in [(2, false, false), (2, true, true), (1, false, true)] {
         let pair = Tapped::new(nodes, plaintext, SMALL_POOL, untouched);
-        let strided = Walk { axes: [Axis { len: 99, from: 64, to: 64 }].into(), ..Walk::contiguous(8192, 8192, 32) };
-        for transfer in [
-            Transfer::run(0, 64),
-            Transfer::of([strided]),
-            Transfer::run(MIB, MIB),
-            Transfer::run(2 * MIB, 3 * MIB).between(Cuda, Cuda),
+        let strided =
+            CopyPlan { axes: [Axis { len: 99, from: 64, to: 64 }].into(), ..CopyPlan::contiguous(8192, 8192, 32) };
+        for case in [
+            Case::run(0, 64),
+            Case::of([strided]),
+            Case::run(MIB, MIB),
+            Case::run(2 * MIB, 3 * MIB).between(Cuda, Cuda),
         ] {
-            pair.sender.delivers(&pair.receiver, &transfer);
+            pair.sender.delivers(&pair.receiver, &case);
         }
         for offset in [0, 8192, MIB, 2 * MIB - 16, 4 * MIB] {
             assert_eq!(pair.has_shown(offset), shown, "{nodes} nodes, byte {offset}");
@@ -147,11 +148,11 @@ fn sizes_around_a_record_arrive_encrypted_between_any_memories() {
         let (pair, mut at) = (Tapped::new(2, false, 32 * MIB, untouched), 1);
         let transfers = Vec::from_iter(edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]).map(|len| {
             at += len;
-            Transfer::run(at - len, len).between(from, to)
+            Case::run(at - len, len).between(from, to)
         }));
-        let halves = Vec::from_iter(transfers.iter().map(|transfer| pair.sender.send(&pair.receiver, transfer)));
-        for (transfer, halves) in transfers.iter().zip(&halves) {
-            pair.sender.has_delivered(&pair.receiver, transfer, halves);
+        let halves = Vec::from_iter(transfers.iter().map(|case| pair.sender.send(&pair.receiver, case)));
+        for (case, halves) in transfers.iter().zip(&halves) {
+            pair.sender.has_delivered(&pair.receiver, case, halves);
         }
     }
 }
@@ -183,19 +184,19 @@ fn a_flipped_replayed_dropped_or_swapped_record_fails_its_transfer_and_the_next_
     ];
     for meddle in meddlers {
         let Tapped { sender, receiver, .. } = Tapped::new(2, false, SMALL_POOL, meddle);
-        let [_, receive] = sender.send(&receiver, &Transfer::run(0, THREE_RECORDS));
+        let [_, receive] = sender.send(&receiver, &Case::run(0, THREE_RECORDS));
         assert!(fails(Kind::Device, receive.wait()).contains("changed, repeated or lost on the way"));
         let (mut stream, record) = (receiver.tcp.kit.devices[&Host].stream().unwrap(), RECORD as u64);
         for offset in [record, 2 * record] {
-            let (place, mut bytes) = (Walk::contiguous(offset, 0, record), vec![0; RECORD]);
+            let (place, mut bytes) = (CopyPlan::contiguous(offset, 0, record), vec![0; RECORD]);
             stream.read(&place, 0, &mut bytes).unwrap();
             let as_before = stream.matches(&place, Pattern { seed: 1, offset }).unwrap();
             assert!(as_before || bytes == [0; RECORD], "bytes that failed their check are in the target");
         }
         // One that is sent before the receiver has called again is cut off too.
-        let cut_off = sender.send(&receiver, &Transfer::run(MIB, MIB));
+        let cut_off = sender.send(&receiver, &Case::run(MIB, MIB));
         cut_off.iter().for_each(|half| drop(half.wait()));
-        sender.delivers(&receiver, &Transfer::run(0, THREE_RECORDS));
+        sender.delivers(&receiver, &Case::run(0, THREE_RECORDS));
     }
 }
 
@@ -216,11 +217,11 @@ fn a_new_connection_has_a_new_key_and_refuses_the_records_of_the_last() {
     };
     let Tapped { sender, receiver, handshakes, .. } = Tapped::new(2, false, SMALL_POOL, replay);
     // The very same transfer each time, so that only the key can tell them apart.
-    let transfer = Transfer::run(0, 64);
-    sender.delivers(&receiver, &transfer);
+    let case = Case::run(0, 64);
+    sender.delivers(&receiver, &case);
     for _connection in 0..2 {
         handshakes.recv_timeout(PATIENCE).unwrap();
-        let [_, receive] = sender.send(&receiver, &transfer);
+        let [_, receive] = sender.send(&receiver, &case);
         assert!(fails(Kind::Device, receive.wait()).contains("changed, repeated or lost on the way"));
     }
 }

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::Walk;
-use rdt_core::work::{Memory, Passage, TransportId};
+use rdt_core::tensor::CopyPlan;
+use rdt_core::work::{Memory, Transfer, TransportId};
 
 use crate::cpu::Cpu;
 use crate::desk::{self, Desk, Question};
@@ -60,24 +60,24 @@ impl Device for Card {
 
 impl Stream for Hooked {
     forward! {
-        fn zero(&mut Self, gather: &Walk) -> Result<()>;
-        fn fill(&mut Self, gather: &Walk, pattern: Pattern) -> Result<()>;
-        fn matches(&mut Self, gather: &Walk, pattern: Pattern) -> Result<bool>;
-        fn checksum(&mut Self, gather: &Walk) -> Result<u64>;
-        fn copy(&mut Self, source: Option<&Arc<dyn Window>>, walks: &[Walk]) -> Result<()>;
-        fn download(&mut Self, target: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()>;
-        fn upload(&mut Self, source: &Arc<dyn Pinned>, walks: &[Walk]) -> Result<()>;
+        fn zero(&mut Self, gather: &CopyPlan) -> Result<()>;
+        fn fill(&mut Self, gather: &CopyPlan, pattern: Pattern) -> Result<()>;
+        fn matches(&mut Self, gather: &CopyPlan, pattern: Pattern) -> Result<bool>;
+        fn checksum(&mut Self, gather: &CopyPlan) -> Result<u64>;
+        fn copy(&mut Self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()>;
+        fn download(&mut Self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;
+        fn upload(&mut Self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;
         fn busy(&mut Self, time: Duration) -> Result<()>;
         fn mark(&mut Self) -> Result<()>;
         fn passed(&mut Self) -> Result<bool>;
         fn drain(&mut Self) -> Result<()>;
     }
 
-    fn read(&mut self, gather: &Walk, at: u64, into: &mut [u8]) -> Result<()> {
+    fn read(&mut self, gather: &CopyPlan, at: u64, into: &mut [u8]) -> Result<()> {
         self.1.lock()(at).and_then(|()| self.0.read(gather, at, into))
     }
 
-    fn write(&mut self, gather: &Walk, at: u64, from: &[u8]) -> Result<()> {
+    fn write(&mut self, gather: &CopyPlan, at: u64, from: &[u8]) -> Result<()> {
         self.1.lock()(at).and_then(|()| self.0.write(gather, at, from))
     }
 }
@@ -133,7 +133,7 @@ impl Worker {
             pool.grow(size).unwrap();
             pool.stream()
                 .unwrap()
-                .fill(&Walk::contiguous(0, 0, size), Pattern { seed: index.into(), offset: 0 })
+                .fill(&CopyPlan::contiguous(0, 0, size), Pattern { seed: index.into(), offset: 0 })
                 .unwrap();
             pool
         });
@@ -164,33 +164,33 @@ impl Worker {
         Gate { reached, _closed: closed }
     }
 
-    pub fn post(&self, side: Side, peer: &Self, transfer: &Transfer) -> Ending {
-        let Transfer { id, from, to, walks } = transfer.clone();
-        let passage = Passage { transfer: id, peer: peer.id, transport: TransportId(0), from, to, walks };
+    pub fn post(&self, side: Side, peer: &Self, case: &Case) -> Ending {
+        let Case { id, from, to, copy_plans } = case.clone();
+        let transfer = Transfer { id: id, peer: peer.id, transport: TransportId(0), from, to, copy_plans };
         let (end, ending) = mpsc::channel();
-        self.tcp.post(Half { side, passage, end: Box::new(move |outcome| drop(end.send(outcome))) });
+        self.tcp.post(Half { side, transfer, end: Box::new(move |outcome| drop(end.send(outcome))) });
         Ending(ending)
     }
 
     /// Gives the send's ending and the receive's.
-    pub fn send(&self, receiver: &Self, transfer: &Transfer) -> [Ending; 2] {
-        [self.post(Side::Send, receiver, transfer), receiver.post(Side::Receive, self, transfer)]
+    pub fn send(&self, receiver: &Self, case: &Case) -> [Ending; 2] {
+        [self.post(Side::Send, receiver, case), receiver.post(Side::Receive, self, case)]
     }
 
     /// Requires both halves to succeed, and the targets to hold this worker's bytes.
     #[track_caller]
-    pub fn delivers(&self, receiver: &Self, transfer: &Transfer) {
-        self.has_delivered(receiver, transfer, &self.send(receiver, transfer));
+    pub fn delivers(&self, receiver: &Self, case: &Case) {
+        self.has_delivered(receiver, case, &self.send(receiver, case));
     }
 
     #[track_caller]
-    pub fn has_delivered(&self, receiver: &Self, transfer: &Transfer, endings: &[Ending; 2]) {
+    pub fn has_delivered(&self, receiver: &Self, case: &Case, endings: &[Ending; 2]) {
         endings.iter().for_each(|ending| ending.wait().unwrap());
         let pattern = Pattern { seed: self.id.index().unwrap().into(), offset: 0 };
-        let mut stream = receiver.tcp.kit.devices[&transfer.to].stream().unwrap();
-        for walk in &transfer.walks {
-            walk.for_each(0..walk.bytes(), |offset, to, len| {
-                let arrived = stream.matches(&Walk::contiguous(to, 0, len), Pattern { offset, ..pattern });
+        let mut stream = receiver.tcp.kit.devices[&case.to].stream().unwrap();
+        for copy_plan in &case.copy_plans {
+            copy_plan.for_each(0..copy_plan.bytes(), |offset, to, len| {
+                let arrived = stream.matches(&CopyPlan::contiguous(to, 0, len), Pattern { offset, ..pattern });
                 assert!(arrived.unwrap(), "{len} bytes from {offset} did not arrive at {to}");
             });
         }
@@ -206,23 +206,23 @@ impl Drop for Worker {
 }
 
 #[derive(Clone)]
-pub struct Transfer {
+pub struct Case {
     id: WorkId,
     from: Memory,
     to: Memory,
-    pub walks: Vec<Walk>,
+    pub copy_plans: Vec<CopyPlan>,
 }
 
-impl Transfer {
-    pub fn of(walks: impl IntoIterator<Item = Walk>) -> Self {
+impl Case {
+    pub fn of(copy_plans: impl IntoIterator<Item = CopyPlan>) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let id = WorkId(IDS.fetch_add(1, Ordering::Relaxed));
-        Self { id, from: Memory::Host, to: Memory::Host, walks: Vec::from_iter(walks) }
+        Self { id, from: Memory::Host, to: Memory::Host, copy_plans: Vec::from_iter(copy_plans) }
     }
 
     /// To the same place in the other pool.
     pub fn run(at: u64, len: u64) -> Self {
-        Self::of([Walk::contiguous(at, at, len)])
+        Self::of([CopyPlan::contiguous(at, at, len)])
     }
 
     pub fn between(self, from: Memory, to: Memory) -> Self {

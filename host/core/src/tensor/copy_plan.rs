@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use super::Layout;
 
-/// One side of a walk.
+/// One side of a copy plan.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {
     pub offset: u64,
@@ -26,14 +26,14 @@ pub struct Axis {
 
 /// Runs of `run` bytes, one for each position of `axes`, outermost first. They come in logical order.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Walk {
+pub struct CopyPlan {
     pub run: u64,
     pub axes: SmallVec<[Axis; 1]>,
     pub from: End,
     pub to: End,
 }
 
-impl Walk {
+impl CopyPlan {
     /// One run.
     pub fn contiguous(from: u64, to: u64, run: u64) -> Self {
         Self {
@@ -85,7 +85,7 @@ impl Walk {
         Self { run: self.run, axes, from: self.to.clone(), to: self.from.clone() }
     }
 
-    /// The walk from the same source to its logical bytes, which lie one after another from `place` on.
+    /// The copy plan from the same source to its logical bytes, which lie one after another from `place` on.
     pub fn packed_at(mut self, place: u64) -> Self {
         let mut stride = self.run;
         for axis in self.axes.iter_mut().rev() {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::id::{ActorId, ObjectId};
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Stance {
+pub struct ActorState {
     pub actor: ActorId,
     /// The call that it was in.
     pub running: Option<String>,
