@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 
 use rdt_build::{Cache, Component, LANGUAGES, Language, Progress, Project};
-use rdt_core::message::Channel;
+use rdt_core::report::Channel;
 use rdt_core::{Error, Kind, Result};
 
 use crate::console::{Console, say};

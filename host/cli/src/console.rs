@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rdt_core::id::ActorId;
-use rdt_core::message::{Channel, Notice};
+use rdt_core::report::{Channel, Notice};
 
 use crate::blocked_output;
 

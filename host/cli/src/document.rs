@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use rdt_core::Finding;
 use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::fabric::TransportInfo;
-use rdt_core::message::{Channel, Traffic};
+use rdt_core::report::{Channel, Traffic};
 use rdt_core::{Error, Kind, Result, refuse};
 use rdt_runtime::cluster::{self, INTERRUPTED};
 use serde::{Deserialize, Serialize};

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Ending, Tally, Timeouts};
 use rdt_core::limits::{Limit, Limits};
-use rdt_core::message::{Channel, Notice};
+use rdt_core::report::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::{Listener, Plan};
 use rdt_sandbox::{Environment, Input, Pacing, Workload};

@@ -5,7 +5,7 @@ use std::io;
 
 use rdt_core::Result;
 use rdt_core::limits::check_fixed;
-use rdt_core::message::Notice;
+use rdt_core::report::Notice;
 use rdt_recording::overview::Overview;
 use rdt_recording::{LONGEST_ENTRY, Scribe, Tag, push};
 use serde::{Deserialize, Serialize};

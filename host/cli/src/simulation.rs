@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::Ending;
-use rdt_core::message::Notice;
+use rdt_core::report::Notice;
 use rdt_core::{Kind, Result, refuse};
 use rdt_sim::{Choice, Course, Outcome, Plan, Schedule, Step, TRANSPORTS, Transport, Watcher};
 use serde_json::{Map, Value, json};

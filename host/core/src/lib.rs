@@ -22,7 +22,7 @@ pub mod message;
 pub mod order;
 pub mod path;
 pub mod pattern;
-pub mod peer;
+pub mod report;
 pub mod tensor;
 pub mod trace;
 pub mod work;

@@ -4,7 +4,8 @@ use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::{Action, Coordinator, Ending, Tally};
 use rdt_core::id::WorkerId;
-use rdt_core::message::{Notice, ToCoordinator, WorkerSpec};
+use rdt_core::message::{ToCoordinator, WorkerSpec};
+use rdt_core::report::Notice;
 use rdt_core::worker::Config;
 use rdt_core::{Error, Result};
 use rustix::process::Signal;

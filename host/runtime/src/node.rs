@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Mutex, MutexGuard};
 use rdt_core::id::WorkerId;
-use rdt_core::message::{Notice, ToCoordinator, ToWorker};
-use rdt_core::peer::ToPeer;
+use rdt_core::message::peer::ToPeer;
+use rdt_core::message::{ToCoordinator, ToWorker};
+use rdt_core::report::Notice;
 use rdt_core::worker::{Action, Config, Worker};
 use rdt_recording::{Journal, Wanted};
 use rdt_sandbox::{Environment, Guests, Host, Workload, World};

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::mpsc;
 
 use rdt_core::id::WorkerId;
-use rdt_core::peer::ToPeer;
+use rdt_core::message::peer::ToPeer;
 use rdt_transport::network::{Courier, Network, Service};
 
 use crate::bell::Bell;

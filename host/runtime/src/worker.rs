@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use rdt_core::id::WorkerId;
 use rdt_core::limits::Limits;
+use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, WorkerSpec};
-use rdt_core::peer::ToPeer;
 use rdt_core::worker::Config;
 use rdt_core::{Kind, Result};
 use rdt_sandbox::{Environment, Workload};

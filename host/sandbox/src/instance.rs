@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use rdt_core::id::ActorId;
 use rdt_core::limits::Limit;
-use rdt_core::message::{Address, Channel};
+use rdt_core::message::Address;
+use rdt_core::report::Channel;
 use rdt_core::worker::Handle;
 use rdt_core::{Error, Kind, Result};
 use rdt_recording::Tag;

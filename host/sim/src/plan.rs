@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdt_core::coordinator::{Ending, Tally, Timeouts};
 use rdt_core::fabric::Fabric;
 use rdt_core::limits::Limits;
-use rdt_core::message::Notice;
+use rdt_core::report::Notice;
 use rdt_core::trace::Probe;
 use rdt_sandbox::{Environment, Workload};
 

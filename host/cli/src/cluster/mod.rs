@@ -14,7 +14,7 @@ pub use machines::check_crosses;
 use parking_lot::{Mutex, MutexGuard};
 use rdt_core::Result;
 use rdt_core::coordinator::{Ending, Timeouts};
-use rdt_core::message::Channel;
+use rdt_core::report::Channel;
 use rdt_runtime::cluster::{Follower, Leader, Verdict, follow};
 
 use crate::arguments::{Cluster, Hardware};

@@ -23,8 +23,9 @@ pub use workers::Timeouts;
 
 use crate::id::{ObjectId, WorkerId};
 use crate::limits::{Limit, Limits};
-use crate::message::{Address, Command, Notice, Object, ToCoordinator, ToWorker, WorkerSpec, freed_error};
+use crate::message::{Address, Command, Object, ToCoordinator, ToWorker, WorkerSpec, freed_error};
 use crate::order::Clock;
+use crate::report::Notice;
 use crate::trace::Probe;
 use crate::work::Transfer;
 use crate::{Error, Finding, Result};

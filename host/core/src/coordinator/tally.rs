@@ -11,8 +11,8 @@ use sketches_ddsketch::{Config, DDSketch};
 
 use super::Waiting;
 use crate::id::{ActorId, WorkerId};
-use crate::message::{ChannelCounts, Report, Usage};
 use crate::path::Path;
+use crate::report::{ChannelCounts, Report, Usage};
 use crate::work::TransportId;
 use crate::{Error, Finding};
 

@@ -44,8 +44,9 @@ use crate::Error;
 use crate::fabric::Fabric;
 use crate::id::{ActorId, BufferId, IdSource, ObjectId, OpId, WorkId, WorkerId};
 use crate::limits::{Limit, Limits, Queues};
-use crate::message::{Address, Report, ToCoordinator, ToWorker, Usage, WorkerSpec};
-use crate::peer::ToPeer;
+use crate::message::peer::ToPeer;
+use crate::message::{Address, ToCoordinator, ToWorker, WorkerSpec};
+use crate::report::{Report, Usage};
 use crate::trace::{Note, Probe};
 use crate::work::{Memory, StreamId, TransportId, Work};
 

@@ -7,7 +7,8 @@ use alloc::string::String;
 use super::Worker;
 use crate::id::ActorId;
 use crate::limits::Limit;
-use crate::message::{Channel, Notice, Report, ToCoordinator};
+use crate::message::ToCoordinator;
+use crate::report::{Channel, Notice, Report};
 use crate::{Result, refuse};
 
 /// What an actor has reported, to bound it.

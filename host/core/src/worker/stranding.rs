@@ -9,7 +9,8 @@ use super::streams::{Progress, Purpose};
 use crate::error::Size;
 use crate::fabric::Crossing;
 use crate::id::{BufferId, WorkerId};
-use crate::message::{Report, ToCoordinator};
+use crate::message::ToCoordinator;
+use crate::report::Report;
 use crate::tensor::{Footprint, Layout};
 use crate::{Error, Result, refuse};
 

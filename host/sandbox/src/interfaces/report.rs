@@ -1,5 +1,5 @@
 use rdt_core::limits::{Limit, Limits};
-use rdt_core::message::Notice;
+use rdt_core::report::Notice;
 use rdt_core::{Kind, refuse};
 use serde_json::Value;
 

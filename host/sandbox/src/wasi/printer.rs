@@ -7,7 +7,8 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rdt_core::message::{Address, Channel};
+use rdt_core::message::Address;
+use rdt_core::report::Channel;
 use rdt_recording::Tag;
 use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};

@@ -2,9 +2,10 @@
 
 use rdt_core::Error;
 use rdt_core::id::{ActorId, ObjectId, WorkerId};
-use rdt_core::message::{Call, CallKind, Command, Fault, Naming, Report, ToCoordinator, ToWorker};
+use rdt_core::message::peer::ToPeer;
+use rdt_core::message::{Call, CallKind, Command, Fault, Naming, ToCoordinator, ToWorker};
 use rdt_core::order::Verb;
-use rdt_core::peer::ToPeer;
+use rdt_core::report::Report;
 use rdt_core::trace::Note;
 use rdt_core::work::{StreamId, Work};
 

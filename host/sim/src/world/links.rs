@@ -2,8 +2,8 @@
 
 use rdt_core::coordinator::Ending;
 use rdt_core::id::WorkerId;
+use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::peer::ToPeer;
 
 use super::{Flow, World};
 use crate::agenda::Agent;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
+use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::peer::ToPeer;
 use rdt_core::work::{Memory, StreamId, Transfer, Work};
 use rdt_core::worker::Worker;
 use rdt_sandbox::{Guests, Host};

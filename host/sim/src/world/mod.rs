@@ -19,7 +19,7 @@ use rdt_core::Error;
 use rdt_core::Finding;
 use rdt_core::coordinator::{self, Coordinator, Ending};
 use rdt_core::id::{ActorId, WorkerId};
-use rdt_core::message::Notice;
+use rdt_core::report::Notice;
 use rdt_core::trace::{Note, Probe};
 use rdt_core::worker;
 use rdt_recording::{Journal, Transcripts, Wanted, entries};

@@ -6,7 +6,7 @@ use std::time::Instant;
 use rdt_core::coordinator::Ending;
 use rdt_core::error::Size;
 use rdt_core::id::WorkerId;
-use rdt_core::message::Channel;
+use rdt_core::report::Channel;
 use rdt_core::work::Memory;
 use rdt_core::{Kind, Result};
 use rdt_transport::baseline::Trial;

@@ -24,9 +24,10 @@ use super::handles::Value;
 use super::{Action, Worker};
 use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, WorkerId};
 use crate::limits::Limit;
-use crate::message::{Report, ToCoordinator};
+use crate::message::ToCoordinator;
+use crate::message::peer::{RemoteAccess, ToPeer};
 use crate::order::{Clock, Defect, Operation, Site, Verb};
-use crate::peer::{RemoteAccess, ToPeer};
+use crate::report::Report;
 use crate::{Error, Result, refuse};
 
 /// The messages that have gone to a peer, and come from it.

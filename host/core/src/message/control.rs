@@ -1,0 +1,212 @@
+//! What workers and the coordinator tell each other, one way, over ordered links.
+//!
+//! Counting works without increments from workers. The coordinator counts each *grant*: each mention of a ref
+//! in a message to a worker. A worker that has no more use for the ref returns the number that it received.
+//! A grant still on its way keeps the count above zero, and a worker passes a ref on before it releases it.
+
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Call, Death, Outcome, RefStatus};
+use crate::actor_state::ActorState;
+use crate::id::{ActorId, ObjectId, WorkId, WorkerId};
+use crate::report::{Notice, Report};
+use crate::tensor::Layout;
+use crate::work::{Memory, Transfer};
+use crate::{Error, Result};
+
+/// What a transfer is to bring: these views of an object or, with none, all of it.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct ObjectRequest {
+    pub object: ObjectId,
+    pub part: Vec<(Memory, Layout)>,
+}
+
+/// A receiver's copy of what it wished for, which others may read.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Replica {
+    pub worker: WorkerId,
+    /// The transfer that brought it. Its number stands for an object's in a `Transfer`.
+    pub transfer: WorkId,
+    pub memory: Memory,
+    pub layouts: Vec<Layout>,
+}
+
+/// What the driver asks of a run's workers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkerSpec {
+    pub workers: u32,
+    /// Of each worker.
+    pub slots: u32,
+}
+
+/// How a new actor gets its name.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Naming {
+    /// The name was made up, and only shows in messages.
+    Nameless,
+    Named,
+    /// It takes the name and slots of this actor, which is killed.
+    Replacing(ActorId),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Fault {
+    Kill,
+    Freeze,
+    Resume,
+    Restart,
+}
+
+/// Something that the coordinator does for a guest, and answers with an object of its own.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Command {
+    Kill(ActorId),
+    Lookup(String),
+    /// Is answered once the asker's calls to this actor leave room for more.
+    AwaitRoom(ActorId),
+    /// For the worker of this index.
+    Fault(Fault, u32),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ToCoordinator {
+    StartWorkers(WorkerSpec),
+    /// The sender will make this object, and holds one grant of it.
+    Promise(ObjectId),
+    Made(ObjectId, Outcome),
+    Spawn(Call, Naming),
+    Call(Call),
+    /// The sender holds one grant of `result` from the start.
+    Command {
+        by: ActorId,
+        result: ObjectId,
+        command: Command,
+    },
+    Cancel {
+        by: ActorId,
+        object: ObjectId,
+        force: bool,
+    },
+    /// An actor's guest has ended, and so must these objects of its making.
+    Died {
+        actor: ActorId,
+        cause: Error,
+        objects: Vec<ObjectId>,
+    },
+    /// A peer has told the sender of this death.
+    HeardOf(Death),
+    /// A dead actor's device work has ended.
+    Drained(ActorId),
+    /// The sender's targets are ready for a two-sided transfer from the transfer's peer.
+    Transfer(ObjectId, Transfer),
+    /// The sender's targets are ready for a large transfer, and it wants a source.
+    RequestSource(WorkId, ObjectRequest),
+    /// That transfer has ended.
+    TransferEnded(WorkId, Option<Arc<Replica>>),
+    /// Wants to be told where `peer` is, and when it dies.
+    Connect {
+        actor: ActorId,
+        peer: ActorId,
+    },
+    /// The sender can do nothing until it gets a message. It has handled `seen` from the coordinator, apart from
+    /// pings, and has sent and handled these many for each peer.
+    Idle {
+        seen: u64,
+        exchanged: Vec<(WorkerId, [u64; 2])>,
+    },
+    /// Answers `Ping`.
+    Pong,
+    Release {
+        object: ObjectId,
+        grants: u64,
+    },
+    /// Wants the outcome of a ref that was granted nested in another object.
+    Ask(ObjectId),
+    Free(ObjectId),
+    /// The sender keeps a copy of this object without holding it, and wants `Evict` at its end.
+    Cached(ObjectId),
+    /// Answers `Revoke`: this worker reads the object no more.
+    Revoked(ObjectId),
+    /// The sender's pool is full. It wants every free that is under way to reach it.
+    Reclaim,
+    /// Answers `Flush`.
+    Flushed(WorkerId),
+    Notice(Notice),
+    Report(Report),
+    /// The driver has returned.
+    Finished(Result<()>),
+    /// Answers a `Stop` that asks to explain.
+    ActorStates(Vec<ActorState>),
+    /// Answers `Stop`, with the bytes that are still allocated.
+    Stopped {
+        held_bytes: u64,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
+pub enum ToWorker {
+    /// Grants each ref in `needs`, then each in `passes`, with one status for each.
+    Call(Call, Vec<RefStatus>),
+    /// With `freed`, the outcome is only for the fetches that a `Revoke` is still waiting for.
+    Answer {
+        object: ObjectId,
+        outcome: Outcome,
+        freed: Option<Error>,
+    },
+    /// The object was freed: give later fetches this error.
+    Revoke(ObjectId, Error),
+    /// Queue the sending half of a two-sided transfer of this object of yours.
+    Send(ObjectId, Transfer),
+    /// Queue the receiving half of the transfer that you asked for.
+    Receive(WorkId),
+    /// Answers `RequestSource`, with `None` for the maker.
+    Source(WorkId, Option<Arc<Replica>>),
+    /// Others wait, so offer a replica when this transfer ends.
+    KeepReplica(WorkId),
+    /// Nobody can read this replica of yours any more.
+    DropReplica(WorkId),
+    /// Cancel the call that makes this object. With `force`, the cause is that of its actor's death.
+    Cancel {
+        actor: ActorId,
+        object: ObjectId,
+        force: bool,
+        cause: Error,
+    },
+    Kill(ActorId, Error),
+    /// The deaths since the last such message. It comes before any other that could tell of them.
+    Deaths(Vec<Death>),
+    /// Answers `Cached`: nobody can fetch the object any more.
+    Evict(ObjectId),
+    /// Open a link to this worker.
+    OpenLink(WorkerId),
+    /// Answers `Connect`, and comes again when the peer dies.
+    Route {
+        actor: ActorId,
+        peer: ActorId,
+        route: Result<WorkerId>,
+    },
+    /// Nobody can read this object of yours any more.
+    Discard(ObjectId),
+    /// Finish the transfers under way and release what they held, for the sake of this worker's full pool.
+    Flush(WorkerId),
+    /// Answers `Reclaim`.
+    Reclaimed,
+    /// A worker's process is gone for certain.
+    Lost(WorkerId, Error),
+    /// A worker's node is out of the run. Nothing more of it will be heard, but its process may live.
+    CutOff(WorkerId, Error),
+    /// A worker has been silent past the stall timeout, and may yet read or write.
+    Stalled(WorkerId, Error),
+    Resumed(WorkerId),
+    Ping,
+    /// End every actor and drain the device. With `explain`, first say what each was doing.
+    Stop {
+        explain: bool,
+    },
+    Exit,
+}

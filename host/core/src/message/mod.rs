@@ -1,0 +1,26 @@
+//! The wire protocol: what the processes of a run tell each other. What is meant for people is in [`crate::report`].
+
+mod call;
+mod control;
+mod object;
+pub mod peer;
+
+pub use call::{Arguments, Call, CallKind, Inline, PutOptions};
+pub use control::{Command, Fault, Naming, ObjectRequest, Replica, ToCoordinator, ToWorker, WorkerSpec};
+pub(crate) use object::run_over;
+pub use object::{Address, Death, Object, Outcome, RefStatus, freed_error};
+
+/// A payload as one run of bytes. Serde's own way takes them one at a time.
+pub(crate) mod payload {
+    use alloc::sync::Arc;
+
+    use serde::{Deserialize, Deserializer, Serializer};
+
+    pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_bytes(bytes)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<[u8]>, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(Arc::from)
+    }
+}

@@ -1,0 +1,72 @@
+//! Actors and objects, as other processes know them.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use serde::{Deserialize, Serialize};
+
+use super::payload;
+use crate::id::{ActorId, ObjectId, WorkerId};
+use crate::order::Clock;
+use crate::tensor::Layout;
+use crate::work::{Memory, TransportId};
+use crate::{Error, Kind, Result};
+
+/// An actor's address.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Address {
+    pub id: ActorId,
+    pub worker: WorkerId,
+    pub name: Arc<str>,
+    pub class: Arc<str>,
+}
+
+impl Address {
+    pub fn driver() -> Self {
+        Self { id: ActorId::DRIVER, worker: WorkerId::DRIVER, name: "driver".into(), class: Arc::default() }
+    }
+}
+
+/// All of an object but its tensors' bytes, which stay in the maker's pool.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Object {
+    pub maker: Address,
+    pub transport: Option<TransportId>,
+    #[serde(with = "payload")]
+    pub payload: Arc<[u8]>,
+    pub tensors: Vec<(Memory, Layout)>,
+    pub refs: Vec<ObjectId>,
+    pub actors: Vec<Address>,
+    /// What its maker knew to have ended.
+    pub clock: Clock,
+}
+
+/// What became of a ref. Sending one to a worker grants it each ref nested in the object.
+pub type Outcome = Result<Arc<Object>>;
+
+/// The error for a use of an object that came after its `free`.
+pub fn freed_error() -> Error {
+    Kind::Freed.error("the object was freed")
+}
+
+/// The error of all that is still under way when the run ends.
+pub(crate) fn run_over() -> Error {
+    Kind::Killed.error("the run is over")
+}
+
+/// News that an actor is dead, or certain to die.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Death {
+    pub actor: ActorId,
+    pub cause: Error,
+}
+
+/// What a worker is told of a ref along with its grant, so that it can fetch without asking.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum RefStatus {
+    /// An `Answer` will follow.
+    Pending,
+    Known(Outcome),
+    /// With the error that fetches get from now on.
+    Freed(Error),
+}
