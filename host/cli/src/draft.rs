@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use rdt_sandbox::is_mounted;
+use rdt_guest::storage::is_mounted;
 use rustix::fs::{Access, AtFlags, CWD, OFlags};
 use tempfile::TempPath;
 

@@ -8,8 +8,10 @@ use rdt_core::coordinator::{Ending, Tally, Timeouts};
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::report::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
+use rdt_guest::Environment;
+use rdt_guest::storage::Input;
 use rdt_runtime::{Listener, Plan};
-use rdt_sandbox::{Environment, Input, Pacing, Workload};
+use rdt_sandbox::{Pacing, Workload};
 use serde_json::{Value, json};
 
 use crate::arguments::Job;

@@ -6,7 +6,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use rdt_core::{Kind, Result, refuse};
-use rdt_sandbox::{Input, Output, Staging};
+use rdt_guest::storage::{Input, Output, Staging};
 
 use crate::draft::folder_of;
 use crate::overlap::Location;

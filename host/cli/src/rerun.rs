@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::limits::{Limit, Limits};
-use rdt_sandbox::{Environment, Workload};
+use rdt_guest::Environment;
+use rdt_sandbox::Workload;
 use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
 use serde::{Deserialize, Serialize};
 
@@ -69,7 +70,7 @@ impl Rerun {
         is_late: &(dyn Fn() -> bool + Sync),
     ) -> Option<Kept> {
         let plan = Plan {
-            workload,
+            workload: std::sync::Arc::new(workload),
             environment: Environment { arguments, ..Environment::default() },
             workers: self.workers.filter(|workers| (1..=limits[Limit::Workers]).contains(&u64::from(*workers))),
             nodes: self.nodes.unwrap_or(1).clamp(1, MOST_NODES),

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use rdt_core::error::Size;
 use rdt_core::{Kind, Result, refuse};
-use rdt_sandbox::Input;
+use rdt_guest::storage::Input;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 

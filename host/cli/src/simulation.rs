@@ -41,7 +41,7 @@ pub fn transport_for(name: Option<&str>, nodes: u32, simulator: &Simulator) -> R
 /// With the seed's own transport and the largest pools.
 pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) -> Plan {
     Plan {
-        workload: stage.workload.clone(),
+        workload: std::sync::Arc::new(stage.workload.clone()),
         environment: stage.environment.clone(),
         workers: request.workers,
         nodes,

@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 use rdt_build::{Progress, Project};
 use rdt_core::limits::Limits;
 use rdt_core::{Result, refuse};
-use rdt_sandbox::{Input, Pacing, Workload};
+use rdt_guest::storage::Input;
+use rdt_sandbox::{Pacing, Workload};
 
 use crate::building::{self, refusal};
 use crate::compiling::{self, Component};

@@ -10,8 +10,9 @@ use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::report::Notice;
 use rdt_core::worker::{Action, Config, Worker};
+use rdt_guest::{Environment, Guests, Host, World};
 use rdt_recording::{Journal, Wanted};
-use rdt_sandbox::{Environment, Guests, Host, Workload, World};
+use rdt_sandbox::Workload;
 use rdt_transport::{Engine, News};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
@@ -89,7 +90,7 @@ impl Node {
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
         host.trace(|journal, _| journal.process(id));
         let ticker = Ticker::start(workload.clone())?;
-        let guests = Guests::new(host.clone(), workload);
+        let guests = Guests::new(host.clone(), Arc::new(workload));
         Ok(Self { guests, host, engine, ticker, dirty: true, preempted: false, idle_timeout: None, exited: false })
     }
 
@@ -128,7 +129,7 @@ impl Node {
                 (Some(Action::CloseLink(peer)), _) => post.part(peer),
                 (Some(Action::Enter(actor, call)), _) => self.guests.enter(actor, call),
                 (Some(Action::Wake(actor)), _) => self.guests.wake(actor),
-                (Some(Action::Destroy(actor)), _) => self.guests.dismiss(actor),
+                (Some(Action::Destroy(actor)), _) => self.guests.destroy(actor),
                 (Some(Action::Close(stream)), engine) => engine.iter_mut().for_each(|engine| engine.close(stream)),
                 (Some(Action::Abort(id)), engine) => engine.iter().for_each(|engine| engine.abort(id)),
                 (Some(Action::SkipBusyTime), engine) => engine.iter().for_each(Engine::skip_busy_time),

@@ -50,10 +50,10 @@ wasmtime::component::bindgen!({
         "rdt:host/actors.spawn-options": rdt_core::worker::SpawnOptions,
         "rdt:host/actors.worker-options": rdt_core::worker::WorkerOptions,
         "rdt:host/actors.invoke-options": crate::interfaces::InvokeOptions,
-        "rdt:host/files.input": crate::storage::Input,
-        "rdt:host/files.output": crate::storage::Output,
-        "rdt:host/files.output-file": crate::storage::OutputFile,
-        "rdt:host/safetensors.model": crate::storage::Model,
+        "rdt:host/files.input": rdt_guest::storage::Input,
+        "rdt:host/files.output": rdt_guest::storage::Output,
+        "rdt:host/files.output-file": rdt_guest::storage::OutputFile,
+        "rdt:host/safetensors.model": rdt_guest::storage::Model,
     },
 });
 

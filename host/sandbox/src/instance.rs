@@ -9,6 +9,7 @@ use rdt_core::message::Address;
 use rdt_core::report::Channel;
 use rdt_core::worker::Handle;
 use rdt_core::{Error, Kind, Result};
+use rdt_guest::{CallEnd, CallFuture, Guest, Program};
 use rdt_recording::Tag;
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime::{Store, Trap, WasmBacktrace};
@@ -16,10 +17,11 @@ use wasmtime_wasi::I32Exit;
 
 use crate::bindings::wit::objects::Value;
 use crate::growth::Growth;
-use crate::state::{Host, State, World, handle, own};
+use crate::state::{State, handle, own};
 use crate::wasi::Printer;
 use crate::wire::Wire;
 use crate::{Workload, bindings};
+use rdt_guest::{Host, World};
 
 /// About a millisecond of a guest that is replayed.
 const REPLAY_FUEL: u64 = 3_000_000;
@@ -30,9 +32,6 @@ pub(crate) struct Instance {
     store: Store<State>,
     exports: Option<bindings::Workload>,
 }
-
-/// What the guest returned, or the trap that ended it.
-pub(crate) type Ending = Result<Result<Handle>>;
 
 type Returned = Result<Resource<Value>, Resource<Error>>;
 
@@ -102,25 +101,35 @@ impl Instance {
         }
         ended
     }
+}
 
-    /// A call for the worker. The driver's `exit(0)` is no failure, and stands for returning an empty value.
-    pub async fn run(&mut self, workload: &Workload, call: Handle) -> Ending {
-        let state = self.store.data();
-        let (actor, returns) = (state.actor, state.core().call(state.actor, call).returns);
-        let returned = self.call(workload, call).await;
-        let state = self.store.data_mut();
-        Ok(match returned {
-            Ok(Ok(value)) if returns.copy => {
-                let copy = state.snapshot(handle(&value)).await;
-                state.core().drop_handle(actor, handle(&value));
-                copy
+/// An actor's instance as the worker's guest.
+struct WasmGuest {
+    instance: Box<Instance>,
+    workload: Workload,
+}
+
+impl Program for Workload {
+    fn instantiate(&self, host: &Arc<Host>, actor: &Address) -> Box<dyn Guest> {
+        Box::new(WasmGuest { instance: Instance::new(host, self, actor), workload: self.clone() })
+    }
+}
+
+impl Guest for WasmGuest {
+    /// The driver's `exit(0)` is no failure, and stands for returning an empty value.
+    fn run(&mut self, call: Handle) -> CallFuture<'_> {
+        Box::pin(async move {
+            let returned = self.instance.call(&self.workload, call).await;
+            let state = self.instance.store.data_mut();
+            match returned {
+                Ok(Ok(value)) => CallEnd::Returned(handle(&value)),
+                Ok(Err(error)) => CallEnd::Failed(state.table.delete(error).expect("Wasmtime has checked the handle")),
+                Err(Trapped { exited_well: true, .. }) if state.actor == ActorId::DRIVER => {
+                    let nothing = state.core().pack(state.actor, Vec::new(), &[], &[], &[]);
+                    nothing.map_or_else(CallEnd::Trapped, CallEnd::Returned)
+                }
+                Err(Trapped { message, .. }) => CallEnd::Trapped(Kind::Trap.error(message)),
             }
-            Ok(Ok(value)) => Ok(handle(&value)),
-            Ok(Err(error)) => Err(state.table.delete(error).expect("Wasmtime has checked the handle")),
-            Err(Trapped { exited_well: true, .. }) if actor == ActorId::DRIVER => {
-                Ok(state.core().pack(actor, Vec::new(), &[], &[], &[])?)
-            }
-            Err(Trapped { message, .. }) => return Err(Kind::Trap.error(message)),
         })
     }
 }

@@ -23,7 +23,7 @@ use serde::Serialize;
 use crate::Workload;
 use crate::instance::Instance;
 use crate::linker::SET_RESULT;
-use crate::state::{Environment, Host, World};
+use rdt_guest::{Environment, Host, World};
 
 /// The kind of error for a guest that does not do what was recorded.
 pub const DIVERGED: &str = "diverged";

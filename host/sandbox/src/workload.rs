@@ -13,7 +13,7 @@ use crate::bindings::{self, WorkloadPre};
 use crate::compiled::{Cache, Compiled, Unmappable};
 use crate::linker::Linker;
 use crate::state::State;
-use crate::storage::refuse_lfs_pointer;
+use rdt_guest::storage::refuse_lfs_pointer;
 
 const EXPORT: &str = "rdt:host/guest@";
 const INTERFACE: &str = "rdt:host@1.1.0";

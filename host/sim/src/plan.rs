@@ -8,7 +8,8 @@ use rdt_core::fabric::Fabric;
 use rdt_core::limits::Limits;
 use rdt_core::report::Notice;
 use rdt_core::trace::Probe;
-use rdt_sandbox::{Environment, Workload};
+use rdt_guest::Environment;
+use rdt_guest::Program;
 
 use crate::hardware::{Link, Transport};
 use crate::schedule::{Choice, Schedule};
@@ -17,8 +18,8 @@ use crate::story::Step;
 /// All that the runs of one exploration share.
 #[derive(Clone)]
 pub struct Plan {
-    /// Paced by fuel.
-    pub workload: Workload,
+    /// A Wasm one is paced by fuel.
+    pub workload: Arc<dyn Program>,
     /// Each run sets the seed.
     pub environment: Environment,
     /// Overrides the number that the driver asks for.

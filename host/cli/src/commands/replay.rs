@@ -10,9 +10,10 @@ use rdt_core::limits::{Limit, Limits};
 use rdt_core::message::Address;
 use rdt_core::report::{Channel, Notice};
 use rdt_core::{Error, Kind, Result, refuse};
+use rdt_guest::storage::Input;
 use rdt_recording::overview::Overview;
 use rdt_recording::{Entry, Perfetto, Reader, Stop, Tag, Transcripts};
-use rdt_sandbox::{DIVERGED, Input, Pacing, Workload};
+use rdt_sandbox::{DIVERGED, Pacing, Workload};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 

@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use rdt_core::message::ToCoordinator;
 use rdt_core::{Kind, Result, refuse};
-use rdt_sandbox::{Input, Pacing, Workload};
+use rdt_guest::storage::Input;
+use rdt_sandbox::{Pacing, Workload};
 use rustix::process::Signal;
 use serde::Serialize;
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdt_core::{Error, Kind, Result};
-use rdt_sandbox::{Input, Member};
+use rdt_guest::storage::{Input, Member};
 
 use super::protocol::Inventories;
 

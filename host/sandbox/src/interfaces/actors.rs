@@ -31,7 +31,7 @@ impl Host for State {
     }
 
     async fn lookup(&mut self, name: String) -> Answer<Option<Resource<Actor>>> {
-        let found = self.complete(|worker, actor| worker.lookup(actor, name), Worker::looked_up).await;
+        let found = self.host.complete(self.actor, |worker, actor| worker.lookup(actor, name), Worker::looked_up).await;
         self.answer(found.map(|found| found.map(own)))
     }
 
@@ -58,7 +58,8 @@ impl Host for State {
         let (target, arguments, fetch) = (handle(&target), handle(&arguments), handles(&fetch));
         let needs_room = self.core().needs_room(self.actor, target, arguments, &fetch);
         if needs_room {
-            if let Err(error) = self.finish(|worker, actor| Ok(worker.await_room(actor, target))).await {
+            if let Err(error) = self.host.finish(self.actor, |worker, actor| Ok(worker.await_room(actor, target))).await
+            {
                 return self.answer(Err(error));
             }
             self.core().take_room(self.actor, target);

@@ -6,7 +6,7 @@ use wasmtime::component::Resource;
 use crate::bindings::wit::files::{Host, HostInput, HostOutput, HostOutputFile};
 use crate::bindings::wit::tensors::Tensor;
 use crate::state::{Answer, State, handle};
-use crate::storage::{Input, Output, OutputFile};
+use rdt_guest::storage::{Input, Output, OutputFile};
 
 impl State {
     pub(super) fn view_bytes(&self, view: &Resource<Tensor>) -> u64 {
@@ -15,7 +15,7 @@ impl State {
 
     pub(super) async fn load_span(&mut self, span: rdt_core::Result<FileSpan>, view: &Resource<Tensor>) -> Answer<()> {
         let view = handle(view);
-        let loaded = self.finish(|worker, actor| worker.load(actor, view, span?)).await;
+        let loaded = self.host.finish(self.actor, |worker, actor| worker.load(actor, view, span?)).await;
         self.answer(loaded)
     }
 }
@@ -100,7 +100,7 @@ impl HostOutputFile for State {
 
     async fn save(&mut self, file: Resource<OutputFile>, offset: u64, view: Resource<Tensor>) -> Answer<()> {
         let (span, view) = (self.table.get(&file)?.span(offset, self.view_bytes(&view)), handle(&view));
-        let saved = self.finish_shielded(|worker, actor| worker.save(actor, view, span?)).await;
+        let saved = self.host.finish_shielded(self.actor, |worker, actor| worker.save(actor, view, span?)).await;
         self.answer(saved)
     }
 

@@ -21,7 +21,7 @@ impl State {
         let backlog = self.core().stream_backlog(self.actor, stream);
         if let Some(last) = backlog {
             // If that work fails, the stream says so.
-            let _ = self.finish_shielded(|worker, actor| Ok(worker.after_work(actor, last))).await;
+            let _ = self.host.finish_shielded(self.actor, |worker, actor| Ok(worker.after_work(actor, last))).await;
         }
         self.ask(|worker, actor| work(worker, actor, stream))
     }
@@ -40,7 +40,7 @@ impl Host for State {
     ) -> Answer<Resource<Tensor>> {
         let memory = self.options(options)?.memory;
         let begin = |worker: &mut Worker, actor| worker.allocate_manual(actor, &dtype, &shape, memory.as_deref());
-        let tensor = self.complete(begin, Worker::allocated).await;
+        let tensor = self.host.complete(self.actor, begin, Worker::allocated).await;
         self.answer(tensor.map(own))
     }
 
@@ -164,7 +164,7 @@ impl HostStream for State {
     }
 
     async fn synchronize(&mut self, stream: Resource<Stream>) -> Answer<()> {
-        let ended = self.finish(|worker, actor| worker.stream_record(actor, handle(&stream))).await;
+        let ended = self.host.finish(self.actor, |worker, actor| worker.stream_record(actor, handle(&stream))).await;
         self.answer(ended)
     }
 

@@ -32,7 +32,7 @@ impl PutOptions {
 impl State {
     async fn put_value(&mut self, value: Handle, options: PutOptions) -> rdt_core::Result<Handle> {
         let options = options.resolve(&self.core())?;
-        let copy = if options.copy { Some(self.snapshot(value).await?) } else { None };
+        let copy = if options.copy { Some(self.host.snapshot(self.actor, value).await?) } else { None };
         let mut worker = self.core();
         let object = worker.put(self.actor, copy.unwrap_or(value), options.transport);
         copy.into_iter().for_each(|copy| worker.drop_handle(self.actor, copy));

@@ -13,7 +13,7 @@ impl Host for State {
         })? {
             return Ok(Err(error));
         }
-        let ended = self.waited().await;
+        let ended = self.host.waited(self.actor).await;
         self.answer(ended)
     }
 

@@ -5,7 +5,7 @@ use crate::bindings::wit::files::HostOutputFile;
 use crate::bindings::wit::safetensors::{Host, HostModel};
 use crate::bindings::wit::tensors::Tensor;
 use crate::state::{Answer, State, handle};
-use crate::storage::{Input, Model, OutputFile, plan_safetensors};
+use rdt_guest::storage::{Input, Model, OutputFile, plan_safetensors};
 
 impl Host for State {
     async fn save(

@@ -32,7 +32,7 @@ impl State {
     async fn queue(&mut self, work: impl FnOnce(&mut Worker, ActorId) -> rdt_core::Result<()>) -> Answer<()> {
         let backlogged = self.core().is_backlogged(self.actor);
         let drained = match backlogged {
-            Ok(true) => self.finish_shielded(|worker, actor| Ok(worker.synchronize(actor))).await,
+            Ok(true) => self.host.finish_shielded(self.actor, |worker, actor| Ok(worker.synchronize(actor))).await,
             other => other.map(drop),
         };
         self.ask(|worker, actor| drained.and_then(|()| work(worker, actor)))
@@ -43,7 +43,7 @@ impl State {
         &mut self,
         begin: impl FnOnce(&mut Worker, ActorId) -> rdt_core::Result<OpId>,
     ) -> Answer<T> {
-        let output = self.complete(begin, |worker, _, op| worker.take_output(op)).await;
+        let output = self.host.complete(self.actor, begin, |worker, _, op| worker.take_output(op)).await;
         self.answer(output.map(|output| T::of(output).expect("each kind of work gives its own kind of output")))
     }
 }
@@ -80,7 +80,7 @@ impl Host for State {
     ) -> Answer<Resource<Tensor>> {
         let memory = self.options(options)?.memory;
         let begin = |worker: &mut Worker, actor| worker.allocate(actor, &dtype, &shape, memory.as_deref());
-        let tensor = self.complete(begin, Worker::allocated).await;
+        let tensor = self.host.complete(self.actor, begin, Worker::allocated).await;
         self.answer(tensor.map(own))
     }
 

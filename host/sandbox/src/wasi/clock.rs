@@ -14,7 +14,8 @@ use wasmtime_wasi::p2::{DynPollable, Pollable, subscribe};
 
 use super::VERSION;
 use crate::linker::Linker;
-use crate::state::{Host, State, World};
+use crate::state::State;
+use rdt_guest::{Host, World};
 
 struct Sleep {
     host: Arc<Host>,

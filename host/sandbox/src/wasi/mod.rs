@@ -8,7 +8,8 @@ pub(crate) use printer::Printer;
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use crate::linker::Linker;
-use crate::state::{Host, State};
+use crate::state::State;
+use rdt_guest::Host;
 
 /// That of Wasmtime's WASI, whose clocks and randomness ours replace.
 const VERSION: &str = "0.2.12";

@@ -14,7 +14,7 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
-use crate::state::{Host, World};
+use rdt_guest::{Host, World};
 
 /// A longer line is shown in pieces.
 const LONGEST_LINE: usize = 64 << 10;

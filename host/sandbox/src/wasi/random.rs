@@ -7,7 +7,8 @@ use wasmtime::Result;
 
 use super::VERSION;
 use crate::linker::Linker;
-use crate::state::{State, World};
+use crate::state::State;
+use rdt_guest::World;
 
 impl State {
     fn generator(&mut self) -> &mut StdRng {

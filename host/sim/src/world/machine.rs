@@ -10,7 +10,7 @@ use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::work::{Memory, StreamId, Transfer, Work};
 use rdt_core::worker::Worker;
-use rdt_sandbox::{Guests, Host};
+use rdt_guest::{Guests, Host};
 
 use crate::agenda::Agent;
 use crate::memory::Pool;

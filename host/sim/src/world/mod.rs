@@ -359,7 +359,7 @@ impl World<'_> {
                 }
                 Action::Wake(actor) => guests.wake(actor),
                 Action::Destroy(actor) => {
-                    guests.dismiss(actor);
+                    guests.destroy(actor);
                     self.queue_guests(worker, TURN_NS);
                     self.machines[worker].runnable.remove(&actor);
                     self.agenda.cancel(Agent::Guest(worker, actor));

@@ -13,7 +13,7 @@ use rdt_core::limits::Queues;
 use rdt_core::message::WorkerSpec;
 use rdt_core::work::Memory;
 use rdt_core::worker::{Config, Worker};
-use rdt_sandbox::{Environment, Guests, Host, Simulation};
+use rdt_guest::{Environment, Guests, Host, Simulation};
 
 use super::World;
 use super::machine::Machine;
@@ -125,7 +125,7 @@ impl World<'_> {
             worker: Mutex::new(Worker::new(config)),
             environment: Environment { seed: self.seed, ..self.plan.environment.clone() },
             clock: Box::new(move || clock.load(Ordering::Relaxed)),
-            world: rdt_sandbox::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
+            world: rdt_guest::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
             journal: Some(self.journal.clone()),
         });
         host.trace(|journal, _| journal.process(id));

@@ -79,7 +79,7 @@ impl Tapped {
     fn new(nodes: u32, plaintext: bool, size: u64, meddle: Meddler) -> Self {
         let (run, host) = (rand::random(), Ipv4Addr::LOCALHOST.into());
         let slots = Vec::from_iter((0..nodes).map(|node| DeviceSlot { node, host: node, device: Host }));
-        let fabric = Arc::new(Fabric { slots, ..Fabric::default() });
+        let fabric = Arc::new(Fabric { device_slots: slots, ..Fabric::default() });
         (0..nodes).for_each(|node| open_gateway(run, node));
         let [sender, receiver] = [0, 1].map(|index| {
             let (node, fabric, hosts, interface) = (index % nodes, fabric.clone(), vec![host; 2], "lo".into());

@@ -55,7 +55,7 @@ impl Input {
         self.size
     }
 
-    pub(crate) fn bad(&self, cause: impl Into<String>) -> Error {
+    pub fn bad(&self, cause: impl Into<String>) -> Error {
         Kind::BadInput.error(cause).about(self.shown())
     }
 
@@ -66,7 +66,7 @@ impl Input {
         }
     }
 
-    pub(crate) fn entries(&self) -> Result<Vec<String>> {
+    pub fn entries(&self) -> Result<Vec<String>> {
         let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into());
         let names = fs::read_dir(self.path()).and_then(|entries| entries.map(name).collect());
         let mut names: Vec<String> = names.map_err(|error| self.unreadable(&error))?;
@@ -74,7 +74,7 @@ impl Input {
         Ok(names)
     }
 
-    pub(crate) fn child(&self, name: &str) -> Result<Self> {
+    pub fn child(&self, name: &str) -> Result<Self> {
         Self::open(&self.path().join(super::inside(name)?))
     }
 
@@ -90,7 +90,7 @@ impl Input {
         self.size.ok_or_else(|| self.bad("this is a folder, not a file"))
     }
 
-    pub(crate) fn span(&self, offset: u64, length: u64) -> Result<FileSpan> {
+    pub fn span(&self, offset: u64, length: u64) -> Result<FileSpan> {
         let size = self.file_size()?;
         if offset.checked_add(length).is_none_or(|end| end > size) {
             refuse!(OutOfBounds, "{}: {length} bytes from offset {offset} reach past its {size} bytes", self.shown());

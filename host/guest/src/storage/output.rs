@@ -162,7 +162,7 @@ impl Output {
         Path::new(&self.folder).is_dir()
     }
 
-    pub(crate) fn shown(&self) -> String {
+    pub fn shown(&self) -> String {
         self.target.display().to_string()
     }
 
@@ -187,7 +187,7 @@ impl Output {
         Ok(target)
     }
 
-    pub(crate) fn create(&self, name: Option<&str>) -> Result<OutputFile> {
+    pub fn create(&self, name: Option<&str>) -> Result<OutputFile> {
         let target = self.check(name)?;
         let mut whole = Path::new(&self.folder).join(WHOLE);
         whole.extend(name);
@@ -210,7 +210,7 @@ impl OutputFile {
         self.draft.as_deref().ok_or_else(|| Kind::Invalid.error("the file is finished").about(self.target.display()))
     }
 
-    pub(crate) fn span(&self, offset: u64, length: u64) -> Result<FileSpan> {
+    pub fn span(&self, offset: u64, length: u64) -> Result<FileSpan> {
         let shown = self.target.display().to_string();
         if offset.checked_add(length).is_none_or(|end| end > i64::MAX as u64) {
             refuse!(OutOfBounds, "{shown}: no file can hold {length} bytes from offset {offset}");
@@ -218,13 +218,13 @@ impl OutputFile {
         Ok(FileSpan { path: self.draft()?.as_os_str().as_bytes().into(), shown, offset })
     }
 
-    pub(crate) fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
         self.span(offset, bytes.len() as u64)?;
         let file = File::options().write(true).open(self.draft()?);
         file.and_then(|file| file.write_all_at(bytes, offset)).map_err(|error| failed(&self.target, &error))
     }
 
-    pub(crate) fn finish(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         self.draft()?;
         let draft = self.draft.take().expect("the file was not finished");
         // Which of two files of one name survived would depend on timing.

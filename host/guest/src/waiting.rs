@@ -1,0 +1,76 @@
+//! The host calls that suspend their guest. The worker itself never blocks: it gives an op, and wakes the guest later.
+
+use std::future::poll_fn;
+use std::task::Poll;
+
+use rdt_core::Result;
+use rdt_core::id::{ActorId, OpId};
+use rdt_core::worker::{Handle, Worker};
+
+use crate::Host;
+
+impl Host {
+    /// Suspends the guest until the wait that it has begun is over.
+    pub async fn waited(&self, actor: ActorId) -> Result<Vec<u32>> {
+        poll_fn(|_| self.worker.lock().poll_wait(actor).map_or(Poll::Pending, Poll::Ready)).await
+    }
+
+    /// Begins an op, suspends the guest until it has ended, and takes what it gave.
+    pub async fn complete<T>(
+        &self,
+        actor: ActorId,
+        begin: impl FnOnce(&mut Worker, ActorId) -> Result<OpId>,
+        take: impl FnOnce(&mut Worker, ActorId, OpId) -> Result<T>,
+    ) -> Result<T> {
+        let begun = self.begin(actor, begin)?;
+        self.conclude(actor, begun, take).await
+    }
+
+    /// [`Self::complete`] for an op that gives nothing.
+    pub async fn finish(&self, actor: ActorId, begin: impl FnOnce(&mut Worker, ActorId) -> Result<OpId>) -> Result<()> {
+        self.complete(actor, begin, |worker, _, op| worker.take_output(op).map(drop)).await
+    }
+
+    /// [`Self::finish`] for a wait that a cancel must not cut short.
+    pub async fn finish_shielded(
+        &self,
+        actor: ActorId,
+        begin: impl FnOnce(&mut Worker, ActorId) -> Result<OpId>,
+    ) -> Result<()> {
+        let begun = self.begin(actor, begin)?;
+        self.worker.lock().shield_wait(actor);
+        self.conclude(actor, begun, |worker, _, op| worker.take_output(op).map(drop)).await
+    }
+
+    /// A new handle to a value that has copies of this one's tensors.
+    pub async fn snapshot(&self, actor: ActorId, value: Handle) -> Result<Handle> {
+        let take = |worker: &mut Worker, actor, op| worker.hand_value(actor, worker.op_value(op)?);
+        self.complete(actor, |worker, actor| worker.snapshot(actor, value), take).await
+    }
+
+    /// As a handle, the op is released even if the actor dies while it waits.
+    fn begin(
+        &self,
+        actor: ActorId,
+        begin: impl FnOnce(&mut Worker, ActorId) -> Result<OpId>,
+    ) -> Result<(Handle, OpId)> {
+        let mut worker = self.worker.lock();
+        let held = worker.hand_op(actor, |worker| begin(worker, actor))?;
+        let op = *worker.op_id(actor, held);
+        worker.begin_wait(actor, vec![op], 1, None)?;
+        Ok((held, op))
+    }
+
+    async fn conclude<T>(
+        &self,
+        actor: ActorId,
+        (held, op): (Handle, OpId),
+        take: impl FnOnce(&mut Worker, ActorId, OpId) -> Result<T>,
+    ) -> Result<T> {
+        let waited = self.waited(actor).await;
+        let mut worker = self.worker.lock();
+        let taken = waited.and_then(|_| take(&mut worker, actor, op));
+        worker.drop_handle(actor, held);
+        taken
+    }
+}
