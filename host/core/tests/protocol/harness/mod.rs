@@ -1,0 +1,125 @@
+//! Runs a script as the driver of a simulated run, once for each of some seeds.
+//!
+//! ```ignore
+//! Test::default().passes(|| async {
+//!     let [maker, reader] = actors()?;
+//!     let object = maker.make(1, SMALL)?;
+//!     reader.check(&object, 1)?.wait().await
+//! });
+//! ```
+//!
+//! The seed chooses the schedule, the faults, and a one-sided or a two-sided transport. The simulator's checker of each
+//! rule watches every run, so a test asserts only what is particular to it.
+
+mod api;
+mod manual;
+mod script;
+mod steps;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use api::*;
+pub use manual::*;
+use rdt_core::coordinator::{Ending, Timeouts};
+use rdt_core::limits::Limits;
+pub use rdt_core::message::Fault;
+pub use rdt_core::trace::Probe;
+pub use rdt_core::{Error, Kind, Result};
+use rdt_guest::Environment;
+pub use rdt_sim::Choice;
+use rdt_sim::{Course, Outcome, Plan, TRANSPORTS, Watcher};
+use script::Scripts;
+pub use script::{keep, kept, seed};
+pub use steps::*;
+
+pub const MICROSECOND: Duration = Duration::from_micros(1);
+pub const MILLISECOND: Duration = Duration::from_millis(1);
+pub const SECOND: Duration = Duration::from_secs(1);
+
+#[derive(Clone)]
+pub struct Test {
+    pub seeds: u64,
+    pub transport: Option<&'static str>,
+    pub nodes: u32,
+    /// The ceiling of each pool.
+    pub memory: Option<u64>,
+    pub faults: &'static [Choice],
+    /// Each must be reached by some run, or the test has missed what it is about.
+    pub probes: &'static [Probe],
+}
+
+impl Default for Test {
+    fn default() -> Self {
+        Self { seeds: 40, transport: None, nodes: 1, memory: None, faults: &[], probes: &[] }
+    }
+}
+
+struct Unwatched;
+
+impl Watcher for Unwatched {
+    fn cut_short(&self) -> Option<Ending> {
+        None
+    }
+}
+
+impl Test {
+    pub fn over(transport: &'static str) -> Self {
+        Self { transport: Some(transport), ..Self::default() }
+    }
+
+    pub fn reaching(self, probes: &'static [Probe]) -> Self {
+        Self { probes, ..self }
+    }
+
+    pub fn run<F: Script<()>>(&self, seed: u64, driver: fn() -> F) -> Outcome {
+        let plan = Plan {
+            workload: Arc::new(Scripts::new(driver)),
+            environment: Environment::default(),
+            workers: None,
+            nodes: self.nodes,
+            memory: self.memory,
+            transport: self.transport.map(|name| TRANSPORTS.iter().find(|it| it.name == name).unwrap()),
+            link: None,
+            faults: self.faults.into(),
+            spared: Vec::new(),
+            limits: Limits::default(),
+            timeouts: Timeouts::default(),
+            max_steps: Some(1_000_000),
+            fail_fast: false,
+        };
+        rdt_sim::run(&plan, seed, Course::Seeded, &Unwatched)
+    }
+
+    /// Gives the outcome of each seed.
+    #[track_caller]
+    pub fn passes<F: Script<()>>(&self, driver: fn() -> F) -> Vec<Outcome> {
+        self.ends(driver, |ending| *ending == Ending::Passed)
+    }
+
+    /// Requires every run to fail with an error of this kind, whose message has this text.
+    #[track_caller]
+    pub fn fails<F: Script<()>>(&self, kind: Kind, text: &str, driver: fn() -> F) {
+        self.ends(driver, |ending| matches!(ending, Ending::Failed(it) if it.is(kind) && it.message().contains(text)));
+    }
+
+    #[track_caller]
+    fn ends<F: Script<()>>(&self, driver: fn() -> F, is_right: impl Fn(&Ending) -> bool) -> Vec<Outcome> {
+        let mut outcomes = Vec::new();
+        for seed in 0..self.seeds {
+            let outcome = self.run(seed, driver);
+            assert!(is_right(&outcome.ending), "seed {seed} ended with {:?}", outcome.ending);
+            outcomes.push(outcome);
+        }
+        for &probe in self.probes {
+            assert!(outcomes.iter().any(|it| it.probes[probe as usize] > 0), "no run reached {}", probe.name());
+        }
+        outcomes
+    }
+}
+
+/// Requires an error of this kind.
+#[track_caller]
+pub fn fails_with<T>(kind: Kind, result: Result<T>) {
+    assert_eq!(result.err().as_ref().map(Error::kind), Some(kind.name()));
+}

@@ -1,0 +1,131 @@
+//! A kind of guest whose calls are Rust closures. A call's payload is its closure's place in a table.
+
+use std::cell::RefCell;
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::{Arc, Mutex};
+
+use rdt_core::Result;
+use rdt_core::id::ActorId;
+use rdt_core::message::{Address, CallKind};
+use rdt_core::worker::{Handle, Worker};
+use rdt_guest::{CallEnd, CallFuture, Guest, Host, Program};
+
+use super::api::{Script, Tensor, Value};
+
+type Body = Box<dyn FnOnce(Value) -> Pin<Box<dyn Script<Value>>> + Send>;
+
+/// The driver's is the first.
+#[derive(Clone)]
+pub struct Scripts(Arc<Mutex<Vec<Option<Body>>>>);
+
+impl Scripts {
+    pub fn new<F: Script<()>>(driver: fn() -> F) -> Self {
+        let main: Body = Box::new(move |_| Box::pin(async move { driver().await.map(|()| Value::default()) }));
+        Self(Arc::new(Mutex::new(vec![Some(main)])))
+    }
+}
+
+impl Program for Scripts {
+    fn instantiate(&self, host: &Arc<Host>, actor: &Address) -> Box<dyn Guest> {
+        Box::new(Scripted { host: host.clone(), actor: actor.id, scripts: self.clone(), kept: Arc::default() })
+    }
+}
+
+#[derive(Clone)]
+pub struct Scripted {
+    pub host: Arc<Host>,
+    pub actor: ActorId,
+    scripts: Scripts,
+    kept: Arc<Mutex<Vec<Tensor>>>,
+}
+
+thread_local! {
+    /// The guest that is being polled.
+    static RUNNING: RefCell<Option<Scripted>> = const { RefCell::new(None) };
+}
+
+pub fn running() -> Scripted {
+    RUNNING.with_borrow(|guest| guest.clone().expect("only a script calls the host"))
+}
+
+/// Calls the running guest's worker.
+pub fn host<T>(call: impl FnOnce(&mut Worker, ActorId) -> T) -> T {
+    let guest = running();
+    call(&mut guest.host.worker.lock(), guest.actor)
+}
+
+/// A guest that is destroyed, or panics, releases nothing itself.
+pub fn release(handle: Handle) {
+    if RUNNING.with_borrow(Option::is_some) && !std::thread::panicking() {
+        host(|worker, actor| worker.drop_handle(actor, handle));
+    }
+}
+
+/// The payload of a call that is to run `body`.
+pub fn register<F: Script<Value>>(body: impl FnOnce(Value) -> F + Send + 'static) -> Vec<u8> {
+    let scripts = running().scripts;
+    let mut bodies = scripts.0.lock().unwrap();
+    bodies.push(Some(Box::new(|arguments| Box::pin(body(arguments)))));
+    (bodies.len() - 1).to_le_bytes().into()
+}
+
+/// The run's seed.
+pub fn seed() -> u64 {
+    running().host.environment.seed
+}
+
+/// Holds a tensor beyond the end of the call.
+pub fn keep(tensor: Tensor) {
+    running().kept.lock().unwrap().push(tensor);
+}
+
+/// Takes back the tensor that this actor has kept last.
+pub fn kept() -> Tensor {
+    running().kept.lock().unwrap().pop().expect("an earlier call has kept a tensor")
+}
+
+/// Ends a guest's turn, even by a panic.
+struct Turn;
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        RUNNING.take();
+    }
+}
+
+impl Scripted {
+    async fn call(&self, call: Handle) -> Result<Handle> {
+        let (kind, given, fetched) = host(|worker, actor| {
+            let call = worker.call(actor, call);
+            (call.kind, call.arguments.clone(), call.fetched.clone())
+        });
+        let place = match kind {
+            CallKind::Method => Some(usize::from_le_bytes(given.payload[..].try_into().unwrap())),
+            CallKind::Main => Some(0),
+            CallKind::Construct | CallKind::Ready => None,
+        };
+        let mut arguments = Value::default();
+        for value in [given].into_iter().chain(fetched) {
+            arguments.take_in(host(|worker, actor| worker.hand_value(actor, value))?)?;
+        }
+        release(call);
+        let body = place.map(|place| self.scripts.0.lock().unwrap()[place].take().expect("a call runs once"));
+        match body {
+            Some(body) => body(arguments).await?.pack(Vec::new()),
+            None => Value::default().pack(Vec::new()),
+        }
+    }
+}
+
+impl Guest for Scripted {
+    fn run(&mut self, call: Handle) -> CallFuture<'_> {
+        let guest = &*self;
+        let mut call = Box::pin(guest.call(call));
+        Box::pin(poll_fn(move |context| {
+            RUNNING.set(Some(guest.clone()));
+            let _turn = Turn;
+            call.as_mut().poll(context).map(|end| end.map_or_else(CallEnd::Failed, CallEnd::Returned))
+        }))
+    }
+}

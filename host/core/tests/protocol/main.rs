@@ -1,0 +1,16 @@
+//! Tests of `Worker` and `Coordinator` together, in virtual time, with scripted guests and no Wasm.
+//!
+//! `cargo test --release -p rdt-core` runs them. `harness/mod.rs` shows how to write one.
+
+mod harness;
+
+mod aborts;
+mod calls;
+mod deaths;
+mod fetches;
+mod manual;
+mod memory;
+mod objects;
+mod random;
+mod relays;
+mod waits;

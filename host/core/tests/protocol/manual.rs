@@ -1,0 +1,111 @@
+//! The manual level: sends, one-sided reads and writes, and the findings for a guest's mistakes.
+
+use std::sync::{Arc, OnceLock};
+
+use crate::harness::*;
+
+const MESSAGES: u64 = 4;
+
+async fn send(peer: Value) -> Result<()> {
+    let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+    for seed in 0..MESSAGES {
+        stream.fill(&tensor, seed)?;
+        stream.send(&tensor, &peer.actors[0])?;
+    }
+    stream.synchronize().await
+}
+
+async fn receive(peer: Value) -> Result<()> {
+    let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+    for seed in 0..MESSAGES {
+        stream.recv(&tensor, &peer.actors[0])?;
+        stream.check(&tensor, seed).await?;
+    }
+    Ok(())
+}
+
+/// Has the first actor expose pattern 1, and the second read that and write pattern 2 over it.
+async fn read_and_write(owner: &Actor, other: &Actor) -> Result<()> {
+    let key = Arc::new(OnceLock::new());
+    let told = key.clone();
+    let exposed = owner.call((), async move |_| {
+        let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+        stream.fill(&tensor, 1)?;
+        stream.synchronize().await?;
+        told.set(tensor.expose()?).unwrap();
+        keep(tensor);
+        Ok(())
+    })?;
+    exposed.wait().await?;
+    let key = *key.get().unwrap();
+    let written = other.call(owner, async move |owner| {
+        let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+        stream.read_remote(&tensor, &owner.actors[0], key)?;
+        stream.check(&tensor, 1).await?;
+        stream.fill(&tensor, 2)?;
+        stream.write_remote(&tensor, &owner.actors[0], key)?;
+        stream.synchronize().await
+    })?;
+    written.wait().await?;
+    let checked = owner.call((), async |_| {
+        notification()?.wait().await?;
+        Stream::new()?.check(&kept(), 2).await
+    })?;
+    checked.wait().await
+}
+
+async fn exchange(one: &Actor, other: &Actor) -> Result<()> {
+    let calls = [one.call(other, send)?, other.call(one, receive)?];
+    let sent = calls[0].wait().await;
+    sent.and(calls[1].wait().await)?;
+    read_and_write(one, other).await
+}
+
+#[test]
+fn sends_reads_and_writes_arrive_between_workers_and_within_one() {
+    Test::default().passes(|| async {
+        let [one, other] = actors()?;
+        exchange(&one, &other).await?;
+        exchange(&one, &spawn(0, 0)?).await
+    });
+}
+
+#[test]
+fn a_worker_or_node_lost_at_any_moment_leaves_nobody_waiting() {
+    let faults = &[Choice::Death, Choice::NodeLoss, Choice::LateBytes, Choice::Delay, Choice::Reorder];
+    for transport in ["nixl", "nccl", "tcp"] {
+        Test { seeds: 200, nodes: 2, faults, ..Test::over(transport) }.passes(|| async {
+            let [one, other] = actors()?;
+            if let failed @ Err(_) = exchange(&one, &other).await {
+                fails_with(Kind::PeerLost, failed);
+            }
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_free_under_a_send_is_found_in_every_schedule() {
+    Test::default().fails(Kind::UseAfterFree, "send", || async {
+        let [one, other] = actors()?;
+        let _received = other.call(&one, receive)?;
+        let sent = one.call(&other, async |peer| {
+            let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+            stream.fill(&tensor, 0)?;
+            stream.synchronize().await?;
+            stream.send(&tensor, &peer.actors[0])?;
+            sleep(SECOND).await?;
+            tensor.free_now()
+        })?;
+        sent.wait().await
+    });
+}
+
+#[test]
+fn two_actors_that_both_send_first_are_a_deadlock() {
+    Test::default().fails(Kind::Deadlock, "Actor-0 -> Actor-1", || async {
+        let [one, other] = actors()?;
+        let _sent = other.call(&one, send)?;
+        one.call(&other, send)?.wait().await
+    });
+}

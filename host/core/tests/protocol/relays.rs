@@ -1,0 +1,40 @@
+//! Receivers of one large object pass it on to each other.
+
+use crate::harness::*;
+
+#[test]
+fn seven_receivers_take_three_rounds_and_not_seven() {
+    for transport in ["nixl", "tcp"] {
+        Test { seeds: 10, ..Test::over(transport) }.reaching(&[Probe::Relayed]).passes(|| async {
+            let [maker, readers @ ..] = actors::<8>()?;
+            // So that the object lies elsewhere in the maker's pool than in any reader's.
+            let (_before, object) = (maker.made(2, SMALL).await?, maker.made(1, LARGE).await?);
+            let fetch = |reader: &Actor| reader.call_on(&object, async |_| Ok(()));
+            let start = now();
+            fetch(&readers[0])?.wait().await?;
+            let (one, start) = (now() - start, now());
+            for fetched in readers.iter().map(fetch).collect::<Result<Vec<_>>>()? {
+                fetched.wait().await?;
+            }
+            assert!(now() - start < 4 * one);
+            Ok(())
+        });
+    }
+}
+
+#[test]
+fn a_receiver_lost_in_any_round_fails_no_other() {
+    for transport in ["nixl", "tcp"] {
+        Test::over(transport).reaching(&[Probe::RelayFailed]).passes(|| async {
+            let [maker, readers @ ..] = actors::<6>()?;
+            let object = maker.made(1, LARGE).await?;
+            let checks = readers.iter().map(|reader| reader.check(&object, 1)).collect::<Result<Vec<_>>>()?;
+            sleep(100 * MILLISECOND * (seed() % 10) as u32).await?;
+            inject(Fault::Kill, 1).await?;
+            for checked in &checks[1..] {
+                checked.wait().await?;
+            }
+            Ok(())
+        });
+    }
+}
