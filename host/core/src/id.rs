@@ -83,6 +83,10 @@ ids! {
     OpId,
     /// A piece of device work.
     WorkId,
+    /// One movement of bytes between two pools, at both its ends.
+    TransferId,
+    /// A gate on an actor's compute stream.
+    GateId,
     /// A manual stream. One that has ended may pass its key, and its count of steps, to another of its actor.
     StreamKey,
 }
@@ -90,4 +94,12 @@ ids! {
 impl ActorId {
     /// The first actor.
     pub const DRIVER: Self = Self(0);
+}
+
+/// A call at the worker of its callee.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum CallId {
+    /// An actor's constructor, or the driver's `main`, which make no object.
+    First(ActorId),
+    Making(ObjectId),
 }

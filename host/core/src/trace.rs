@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::Error;
-use crate::id::{ActorId, ObjectId, OpId, WorkId, WorkerId};
+use crate::id::{ActorId, ObjectId, OpId, TransferId, WorkId, WorkerId};
 use crate::order::Operation;
 use crate::tensor::Layout;
 use crate::work::Memory;
@@ -29,6 +29,7 @@ pub enum Note {
     /// This work is to move bytes for a fetch.
     Moving {
         fetch: OpId,
+        transfer: TransferId,
         work: WorkId,
         actor: ActorId,
         object: ObjectId,
@@ -51,13 +52,13 @@ pub enum Note {
         fetch: OpId,
     },
     /// A guest asks for an operation of the manual level, perhaps with a peer.
-    Acted {
-        act: Operation,
+    Requested {
+        operation: Operation,
         peer: Option<ActorId>,
     },
-    /// This work is to move the bytes of a manual transfer into the actor's memory.
+    /// This manual transfer is to move bytes into the actor's memory.
     Borrowing {
-        work: WorkId,
+        transfer: TransferId,
         actor: ActorId,
     },
     /// The actor's guest has left its call.

@@ -6,7 +6,7 @@ use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{ActorId, StreamKey, WorkId, WorkerId};
+use crate::id::{ActorId, StreamKey, TransferId, WorkerId};
 use crate::pattern::Pattern;
 use crate::tensor::{CopyPlan, Layout};
 
@@ -93,8 +93,7 @@ pub struct FileSpan {
 /// One end's view of a transfer.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Transfer {
-    /// The receiver's work, which names the transfer at both ends.
-    pub id: WorkId,
+    pub id: TransferId,
     pub peer: WorkerId,
     pub transport: TransportId,
     /// The source's kind of memory, and the receiver's.

@@ -23,7 +23,7 @@ pub use workers::Timeouts;
 
 use crate::id::{ObjectId, WorkerId};
 use crate::limits::{Limit, Limits};
-use crate::message::{Address, Command, Object, ToCoordinator, ToWorker, WorkerSpec, freed_error};
+use crate::message::{Address, Command, Object, Source, ToCoordinator, ToWorker, WorkerSpec, freed_error};
 use crate::order::Clock;
 use crate::report::Notice;
 use crate::trace::Probe;
@@ -31,6 +31,7 @@ use crate::work::Transfer;
 use crate::{Error, Finding, Result};
 
 #[derive(Debug)]
+#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
 pub enum Action {
     /// Start a worker. Messages to it follow at once.
     Start(WorkerId, WorkerSpec),
@@ -205,7 +206,7 @@ impl Coordinator {
             Message::Died { actor, cause, objects } => self.died(actor, cause, objects),
             Message::HeardOf(death) => self.hear_of_death(death.actor, &death.cause),
             Message::Drained(actor) => self.drained(actor),
-            Message::Transfer(object, transfer) => self.order(from, object, transfer),
+            Message::Transfer(source, transfer) => self.order(from, source, transfer),
             Message::RequestSource(transfer, request) => self.relays.request_source(from, transfer, request, out),
             Message::TransferEnded(transfer, replica) => self.relays.transfer_ended(transfer, replica, out),
             Message::Connect { actor, peer } => self.connect(from, actor, peer),
@@ -277,10 +278,10 @@ impl Coordinator {
 
     /// Gives a two-sided transfer its send and its receive in one step, so both ends see one order (rule 1).
     /// If its source is lost, the receiver has been told so already.
-    fn order(&mut self, receiver: WorkerId, object: ObjectId, transfer: Transfer) {
+    fn order(&mut self, receiver: WorkerId, source: Source, transfer: Transfer) {
         if self.out.is_open(transfer.peer) {
             self.out.send(receiver, ToWorker::Receive(transfer.id));
-            self.out.send(transfer.peer, ToWorker::Send(object, Transfer { peer: receiver, ..transfer }));
+            self.out.send(transfer.peer, ToWorker::Send(source, Transfer { peer: receiver, ..transfer }));
         }
     }
 

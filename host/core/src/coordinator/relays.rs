@@ -8,12 +8,12 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::outbox::Outbox;
-use crate::id::{WorkId, WorkerId};
+use crate::id::{TransferId, WorkerId};
 use crate::message::{ObjectRequest, Replica, ToWorker};
 use crate::trace::Probe;
 
 /// The transfer that made a replica, or `None` for the maker.
-type SourceId = Option<WorkId>;
+type SourceId = Option<TransferId>;
 
 #[derive(Debug, Default)]
 struct Source {
@@ -27,14 +27,14 @@ struct Source {
 /// The transfers for one request.
 #[derive(Debug, Default)]
 struct BroadcastGroup {
-    waiting: VecDeque<WorkId>,
+    waiting: VecDeque<TransferId>,
     sources: BTreeMap<SourceId, Source>,
     /// The sources with no active transfer.
     idle: BTreeSet<SourceId>,
     /// The worker that the maker sends to, or did last.
     makers_receiver: Option<WorkerId>,
     /// The transfers under way that have not been asked to keep their copies.
-    unasked: BTreeSet<WorkId>,
+    unasked: BTreeSet<TransferId>,
     receivers: usize,
 }
 
@@ -49,7 +49,7 @@ struct Receiver {
 #[derive(Debug, Default)]
 pub(super) struct Relays {
     groups: BTreeMap<Arc<ObjectRequest>, BroadcastGroup>,
-    receivers: BTreeMap<WorkId, Receiver>,
+    receivers: BTreeMap<TransferId, Receiver>,
     /// The workers that are stalled or lost. They get no new work, and hold up nobody else's.
     silent: BTreeSet<WorkerId>,
 }
@@ -59,7 +59,7 @@ impl Relays {
         self.groups.len()
     }
 
-    pub fn request_source(&mut self, worker: WorkerId, transfer: WorkId, request: ObjectRequest, out: &mut Outbox) {
+    pub fn request_source(&mut self, worker: WorkerId, transfer: TransferId, request: ObjectRequest, out: &mut Outbox) {
         let request = self.groups.get_key_value(&request).map_or_else(|| Arc::new(request), |(known, _)| known.clone());
         let group = self.groups.entry(request.clone()).or_insert_with(|| BroadcastGroup {
             sources: [(None, Source::default())].into(),
@@ -78,7 +78,7 @@ impl Relays {
     }
 
     /// A transfer has ended or been given up. With a replica, its worker keeps that until it is relieved.
-    pub fn transfer_ended(&mut self, transfer: WorkId, replica: Option<Arc<Replica>>, out: &mut Outbox) {
+    pub fn transfer_ended(&mut self, transfer: TransferId, replica: Option<Arc<Replica>>, out: &mut Outbox) {
         self.deactivate(transfer);
         let Receiver { request, source, .. } = self.receivers.remove(&transfer).expect("a transfer ends once");
         let group = self.groups.get_mut(&request).expect("a crowd outlives its transfers");
@@ -116,12 +116,12 @@ impl Relays {
         self.transfers_of(worker).into_iter().for_each(|transfer| self.transfer_ended(transfer, None, out));
     }
 
-    fn transfers_of(&self, worker: WorkerId) -> Vec<WorkId> {
+    fn transfers_of(&self, worker: WorkerId) -> Vec<TransferId> {
         self.receivers.iter().filter(|(_, receiver)| receiver.worker == worker).map(|(&transfer, _)| transfer).collect()
     }
 
     /// Lets a transfer's source serve others.
-    fn deactivate(&mut self, transfer: WorkId) {
+    fn deactivate(&mut self, transfer: TransferId) {
         if let Some(Receiver { request, source: Some((source, active @ true)), .. }) = self.receivers.get_mut(&transfer)
         {
             let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
@@ -162,7 +162,7 @@ impl Relays {
         }
     }
 
-    fn assign(&mut self, transfer: WorkId, id: SourceId, out: &mut Outbox) {
+    fn assign(&mut self, transfer: TransferId, id: SourceId, out: &mut Outbox) {
         let receiver = self.receivers.get_mut(&transfer).expect("a transfer that waits has not ended");
         let group = self.groups.get_mut(&receiver.request).expect("a crowd outlives its transfers");
         let active = !self.silent.contains(&receiver.worker);

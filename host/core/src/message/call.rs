@@ -64,6 +64,24 @@ pub struct Call {
 }
 
 impl Call {
+    /// One with no arguments and no result.
+    pub(crate) fn new(caller: ActorId, target: Address, kind: CallKind, name: String) -> Self {
+        Self {
+            caller,
+            target,
+            kind,
+            name,
+            arguments: Arguments::Inline(Inline::default()),
+            fetch: Vec::new(),
+            result: None,
+            returns: PutOptions::default(),
+            slots: 0,
+            weight: 0,
+            deaths: 0,
+            clock: Clock::default(),
+        }
+    }
+
     /// The call's name in the origin of an error.
     pub fn label(&self) -> &str {
         if self.kind == CallKind::Construct { "new" } else { &self.name }

@@ -12,11 +12,21 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Death, Outcome, RefStatus};
 use crate::actor_state::ActorState;
-use crate::id::{ActorId, ObjectId, WorkId, WorkerId};
+use crate::id::{ActorId, ObjectId, TransferId, WorkerId};
 use crate::report::{Notice, Report};
 use crate::tensor::Layout;
 use crate::work::{Memory, Transfer};
 use crate::{Error, Result};
+
+/// What a transfer reads. The sender of a two-sided one holds it until its send has ended (rule 2).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    Object(ObjectId),
+    /// The copy that this earlier transfer has left at a relay.
+    Replica(TransferId),
+    /// Manual memory that has been lent for this very transfer.
+    Loan(TransferId),
+}
 
 /// What a transfer is to bring: these views of an object or, with none, all of it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -25,12 +35,12 @@ pub struct ObjectRequest {
     pub part: Vec<(Memory, Layout)>,
 }
 
-/// A receiver's copy of what it wished for, which others may read.
+/// A receiver's copy of what it asked for, which others may read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replica {
     pub worker: WorkerId,
-    /// The transfer that brought it. Its number stands for an object's in a `Transfer`.
-    pub transfer: WorkId,
+    /// The transfer that brought it.
+    pub transfer: TransferId,
     pub memory: Memory,
     pub layouts: Vec<Layout>,
 }
@@ -102,11 +112,11 @@ pub enum ToCoordinator {
     /// A dead actor's device work has ended.
     Drained(ActorId),
     /// The sender's targets are ready for a two-sided transfer from the transfer's peer.
-    Transfer(ObjectId, Transfer),
+    Transfer(Source, Transfer),
     /// The sender's targets are ready for a large transfer, and it wants a source.
-    RequestSource(WorkId, ObjectRequest),
+    RequestSource(TransferId, ObjectRequest),
     /// That transfer has ended.
-    TransferEnded(WorkId, Option<Arc<Replica>>),
+    TransferEnded(TransferId, Option<Arc<Replica>>),
     /// Wants to be told where `peer` is, and when it dies.
     Connect {
         actor: ActorId,
@@ -160,16 +170,16 @@ pub enum ToWorker {
     },
     /// The object was freed: give later fetches this error.
     Revoke(ObjectId, Error),
-    /// Queue the sending half of a two-sided transfer of this object of yours.
-    Send(ObjectId, Transfer),
+    /// Queue the sending half of a two-sided transfer from this source of yours.
+    Send(Source, Transfer),
     /// Queue the receiving half of the transfer that you asked for.
-    Receive(WorkId),
+    Receive(TransferId),
     /// Answers `RequestSource`, with `None` for the maker.
-    Source(WorkId, Option<Arc<Replica>>),
+    Source(TransferId, Option<Arc<Replica>>),
     /// Others wait, so offer a replica when this transfer ends.
-    KeepReplica(WorkId),
+    KeepReplica(TransferId),
     /// Nobody can read this replica of yours any more.
-    DropReplica(WorkId),
+    DropReplica(TransferId),
     /// Cancel the call that makes this object. With `force`, the cause is that of its actor's death.
     Cancel {
         actor: ActorId,

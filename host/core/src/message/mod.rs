@@ -6,7 +6,7 @@ mod object;
 pub mod peer;
 
 pub use call::{Arguments, Call, CallKind, Inline, PutOptions};
-pub use control::{Command, Fault, Naming, ObjectRequest, Replica, ToCoordinator, ToWorker, WorkerSpec};
+pub use control::{Command, Fault, Naming, ObjectRequest, Replica, Source, ToCoordinator, ToWorker, WorkerSpec};
 pub(crate) use object::run_over;
 pub use object::{Address, Death, Object, Outcome, RefStatus, freed_error};
 

@@ -1,8 +1,8 @@
 //! What workers tell each other directly, over ordered links, for the manual level.
 //!
-//! Every transfer is a *loan*: its source's worker holds the memory and says where it lies, the target's worker
-//! pulls the bytes, and then returns the loan. So only a pool's own worker ever writes to it, and no mistake of
-//! a guest can make a transfer outlive its memory.
+//! The source of each manual transfer is a *loan*: its worker holds the memory and says where it lies, the target's
+//! worker runs the transfer, and then returns the loan. So only a pool's own worker ever writes to it, and no mistake
+//! of a guest can make a transfer outlive its memory.
 
 use alloc::boxed::Box;
 use alloc::string::String;
@@ -11,7 +11,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{ActorId, ObjectId, StreamKey};
+use crate::id::{ActorId, StreamKey, TransferId};
 use crate::message::{Address, Death};
 use crate::order::{Clock, Operation};
 use crate::tensor::Layout;
@@ -20,7 +20,7 @@ use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loan {
-    pub id: ObjectId,
+    pub id: TransferId,
     pub memory: Memory,
     pub layout: Layout,
 }
@@ -39,11 +39,13 @@ pub struct RemoteAccess {
     pub owner: ActorId,
     pub key: u64,
     pub offset: u64,
-    pub act: Operation,
+    pub operation: Operation,
     pub clock: Clock,
     /// The view at the asking end. For a read, only its shape and kind of memory matter.
-    pub view: Loan,
-    pub write: bool,
+    pub memory: Memory,
+    pub layout: Layout,
+    /// For a write, the loan of that view.
+    pub write: Option<TransferId>,
     /// With the writer.
     pub notification: Option<(Arc<[u8]>, Address)>,
 }
@@ -65,7 +67,7 @@ pub enum ToPeer {
     /// Answers the `RemoteAccess` of a read.
     Lend(StreamKey, Result<Loan>),
     Return {
-        loan: ObjectId,
+        loan: TransferId,
         /// With the clock of the receive that took it, if one did.
         outcome: Result<Clock, Refusal>,
         /// Whether the coordinator has ordered a send of it.
@@ -81,7 +83,7 @@ pub enum ToPeer {
 
 impl ToPeer {
     /// Returns a loan that was never pulled.
-    pub(crate) fn refusal(loan: ObjectId, refusal: Refusal) -> Self {
+    pub(crate) fn refusal(loan: TransferId, refusal: Refusal) -> Self {
         Self::Return { loan, outcome: Err(refusal), two_sided: false }
     }
 }

@@ -1,6 +1,7 @@
 //! A copy between two views, reduced to the fewest and longest contiguous runs.
 
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
@@ -72,6 +73,19 @@ impl CopyPlan {
             from: end(from),
             to: end(to),
         }
+    }
+
+    /// As few as lead from each source to its target.
+    pub(crate) fn fewest<'a>(pairs: impl Iterator<Item = (&'a Layout, &'a Layout)>) -> Vec<Self> {
+        let mut plans = Vec::<Self>::new();
+        for (source, target) in pairs {
+            let plan = Self::between(source, target);
+            let is_covered = plan.run == 0 || plans.last_mut().is_some_and(|last| last.absorb(&plan));
+            if !is_covered {
+                plans.push(plan);
+            }
+        }
+        plans
     }
 
     /// The copy from a layout to its logical bytes, packed from 0.

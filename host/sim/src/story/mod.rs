@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use rdt_core::Error;
 use rdt_core::coordinator::Ending;
-use rdt_core::id::{ActorId, ObjectId, WorkId};
+use rdt_core::id::{ActorId, ObjectId, TransferId};
 use serde::Serialize;
 
 /// With the failure as the last.
@@ -59,9 +59,9 @@ pub(crate) struct Story {
     /// How many have had each of those names.
     namesakes: BTreeMap<String, u64>,
     running: BTreeMap<ActorId, ObjectId>,
-    transfers: BTreeMap<WorkId, (ActorId, ObjectId)>,
+    transfers: BTreeMap<TransferId, (ActorId, ObjectId)>,
     /// The receiver of each manual transfer.
-    borrowers: BTreeMap<WorkId, ActorId>,
+    borrowers: BTreeMap<TransferId, ActorId>,
     /// The run has begun to stop. What follows from that is no part of the story.
     over: bool,
 }

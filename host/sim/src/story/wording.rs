@@ -3,7 +3,7 @@
 use rdt_core::Error;
 use rdt_core::id::{ActorId, ObjectId, WorkerId};
 use rdt_core::message::peer::ToPeer;
-use rdt_core::message::{Call, CallKind, Command, Fault, Naming, ToCoordinator, ToWorker};
+use rdt_core::message::{Call, CallKind, Command, Fault, Naming, Source, ToCoordinator, ToWorker};
 use rdt_core::order::Verb;
 use rdt_core::report::Report;
 use rdt_core::trace::Note;
@@ -69,8 +69,10 @@ impl Story {
             Event::Said(ToCoordinator::Promise(object)) => {
                 self.christen(*object, format!("{}'s put", self.actor(self.acting.unwrap_or(ActorId::DRIVER))));
             }
-            Event::Noted(&Note::Moving { work, actor, object, .. }) => _ = self.transfers.insert(work, (actor, object)),
-            Event::Noted(&Note::Borrowing { work, actor }) => _ = self.borrowers.insert(work, actor),
+            Event::Noted(&Note::Moving { transfer, actor, object, .. }) => {
+                _ = self.transfers.insert(transfer, (actor, object))
+            }
+            Event::Noted(&Note::Borrowing { transfer, actor }) => _ = self.borrowers.insert(transfer, actor),
             Event::Entered(actor, Some(object)) => _ = self.running.insert(actor, object),
             Event::Told(ToWorker::Stop { .. }) => self.over = true,
             _ => {}
@@ -159,7 +161,7 @@ impl Story {
                 );
                 (Action, about([*object], text))
             }
-            Event::Noted(Note::Acted { act, peer }) => {
+            Event::Noted(Note::Requested { operation: act, peer }) => {
                 let peer = peer.map_or("", |peer| self.actor(peer));
                 let (weight, deed) = match act.verb {
                     Verb::Free => (Action, "frees a tensor".into()),
@@ -191,7 +193,7 @@ impl Story {
             ToCoordinator::Made(object, _) => about([*object], format!("the result of {}", self.maker(*object))),
             ToCoordinator::Cancel { object, .. } => about([*object], format!("the cancel of {}", self.maker(*object))),
             ToCoordinator::Free(object) => about([*object], format!("the free of {}", self.object(*object))),
-            ToCoordinator::Transfer(object, _) => {
+            ToCoordinator::Transfer(Source::Object(object), _) => {
                 about([*object], format!("{from}'s request for {}", self.object(*object)))
             }
             ToCoordinator::Release { object, .. } | ToCoordinator::Revoked(object) => {
@@ -213,7 +215,9 @@ impl Story {
             ToWorker::Revoke(object, _) | ToWorker::Discard(object) => {
                 about([*object], format!("the word to {to} that {} has ended", self.object(*object)))
             }
-            ToWorker::Send(object, _) => about([*object], format!("the order to send {}", self.object(*object))),
+            ToWorker::Send(Source::Object(object), _) => {
+                about([*object], format!("the order to send {}", self.object(*object)))
+            }
             ToWorker::Kill(actor, _) => about([], format!("the kill of {}", self.actor(*actor))),
             _ => about([], format!("the link to {to}")),
         }
@@ -222,7 +226,7 @@ impl Story {
     pub fn of_across(&self, from: WorkerId, to: WorkerId, message: &ToPeer) -> Subject {
         match message {
             ToPeer::Offer(it, ..) => about([], format!("{}'s send to {}", self.actor(it.from), self.actor(it.to))),
-            ToPeer::RemoteAccess(access) => about([], access.act.to_string()),
+            ToPeer::RemoteAccess(access) => about([], access.operation.to_string()),
             _ => about([], format!("the link from {from} to {to}")),
         }
     }

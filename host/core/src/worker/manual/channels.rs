@@ -8,8 +8,8 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::task::Poll;
 
-use super::loans::Borrower;
-use super::running::{Command, Head, Step};
+use super::Manual;
+use super::streams::{Command, Head, Step};
 use crate::id::{ActorId, StreamKey, WorkerId};
 use crate::message::ToCoordinator;
 use crate::message::peer::{Envelope, Loan, Refusal, ToPeer};
@@ -18,7 +18,7 @@ use crate::report::{ChannelCounts, Report};
 use crate::tensor::Layout;
 use crate::work::Memory;
 use crate::worker::Worker;
-use crate::worker::handles::Handle;
+use crate::worker::value::Handle;
 use crate::{Error, Kind, Result};
 
 #[derive(Debug)]
@@ -39,11 +39,11 @@ pub(super) struct Channel {
     pub recvs: u64,
     /// From the peer, by number.
     messages: BTreeMap<u64, Message>,
-    /// The streams to stir when any of this changes.
+    /// The streams to advance when any of this changes.
     waiters: Vec<StreamKey>,
 }
 
-pub(super) fn in_words(memory: Memory, layout: &Layout) -> String {
+pub(super) fn describe_view(memory: Memory, layout: &Layout) -> String {
     format!("a {layout} in {memory} memory")
 }
 
@@ -57,6 +57,17 @@ pub(super) fn aligned(source: &Layout, target: &Layout) -> Option<(Layout, Layou
     by_source().or_else(by_target).filter(|_| source.dtype() == target.dtype())
 }
 
+impl Manual {
+    pub fn has_channels(&self, actor: ActorId) -> bool {
+        self.channels_of(actor).next().is_some()
+    }
+
+    fn channels_of(&self, actor: ActorId) -> impl Iterator<Item = (ActorId, &Channel)> {
+        let channels = self.channels.range((actor, ActorId(0))..=(actor, ActorId(u64::MAX)));
+        channels.map(|(&(_, peer), channel)| (peer, channel))
+    }
+}
+
 impl Worker {
     pub(super) fn channel(&mut self, actor: ActorId, peer: ActorId) -> &mut Channel {
         self.manual.channels.entry((actor, peer)).or_default()
@@ -67,18 +78,9 @@ impl Worker {
         let id = self.actor_address(actor, peer).id;
         if self.channel(actor, id).name.is_none() {
             self.channel(actor, id).name = Some(self.actor_address(actor, peer).name.clone());
-            self.send(ToCoordinator::Connect { actor, peer: id });
+            self.cx.send(ToCoordinator::Connect { actor, peer: id });
         }
         self.channel(actor, id)
-    }
-
-    pub(in crate::worker) fn has_channels(&self, actor: ActorId) -> bool {
-        self.channels_of(actor).next().is_some()
-    }
-
-    fn channels_of(&self, actor: ActorId) -> impl Iterator<Item = (ActorId, &Channel)> {
-        let channels = self.manual.channels.range((actor, ActorId(0))..=(actor, ActorId(u64::MAX)));
-        channels.map(|(&(_, peer), channel)| (peer, channel))
     }
 
     pub(super) fn route(&self, actor: ActorId, peer: ActorId) -> Option<Result<WorkerId>> {
@@ -107,47 +109,40 @@ impl Worker {
         fault: Option<Error>,
     ) -> Poll<Result<()>> {
         let (worker, envelope) = (core::task::ready!(self.await_route(key, from, to))?, Envelope { from, to, number });
-        if let Some(error) = fault.or_else(|| self.dead.get(&from).cloned()) {
-            self.tell(worker, ToPeer::Offer(envelope, Err(error.clone()), Clock::default()));
+        if let Some(error) = fault.or_else(|| self.actors.cause_of_death(from).cloned()) {
+            self.send_to_peer(worker, ToPeer::Offer(envelope, Err(error.clone()), Clock::default()));
             return Poll::Ready(Err(error));
         }
-        let (loan, clock) = self.lend_head(key, worker);
-        self.tell(worker, ToPeer::Offer(envelope, Ok(loan), clock));
+        let loan = self.lend_head(key, worker);
+        let clock = self.manual.streams[&key].steps[0].clock.clone();
+        self.send_to_peer(worker, ToPeer::Offer(envelope, Ok(loan), clock));
         Poll::Pending
     }
 
     pub(super) fn offered(&mut self, worker: WorkerId, envelope: Envelope, loan: Result<Loan>, clock: Clock) {
-        let refusal = self.dead.get(&envelope.to).cloned().or_else(|| {
-            let channel = self.manual.channels.entry((envelope.to, envelope.from)).or_default();
-            self.manual.dirty.append(&mut channel.waiters);
-            match channel.messages.remove(&envelope.number) {
-                Some(Message::Refused(error)) => Some(error),
-                _ => None,
-            }
-        });
-        match refusal {
-            Some(error) => self.refuse_loan(worker, loan, Refusal::Failed(error)),
-            None => {
-                _ = self
-                    .channel(envelope.to, envelope.from)
-                    .messages
-                    .insert(envelope.number, Message::Offered(worker, loan, clock))
-            }
+        if let Some(cause) = self.actors.cause_of_death(envelope.to) {
+            return self.refuse_loan(worker, loan, Refusal::Failed(cause.clone()));
         }
+        let channel = self.manual.channels.entry((envelope.to, envelope.from)).or_default();
+        self.manual.dirty.append(&mut channel.waiters);
+        if let Some(Message::Refused(error)) = channel.messages.remove(&envelope.number) {
+            return self.refuse_loan(worker, loan, Refusal::Failed(error));
+        }
+        channel.messages.insert(envelope.number, Message::Offered(worker, loan, clock));
     }
 
     fn refuse_loan(&mut self, worker: WorkerId, loan: Result<Loan>, refusal: Refusal) {
         if let Ok(loan) = loan {
-            self.tell(worker, ToPeer::refusal(loan.id, refusal));
+            self.send_to_peer(worker, ToPeer::refusal(loan.id, refusal));
         }
     }
 
     pub(super) fn withdrawn(&mut self, envelope: Envelope, cause: Error) {
-        self.spoil_offer(envelope, cause.clone(), Refusal::Failed(cause));
+        self.fail_offer(envelope, cause.clone(), Refusal::Failed(cause));
     }
 
     /// Returns an offer that has not been taken up, and leaves `error` for its receive.
-    fn spoil_offer(&mut self, Envelope { from, to, number }: Envelope, error: Error, refusal: Refusal) {
+    fn fail_offer(&mut self, Envelope { from, to, number }: Envelope, error: Error, refusal: Refusal) {
         let message = self.manual.channels.get_mut(&(to, from)).and_then(|channel| channel.messages.get_mut(&number));
         if let Some(Message::Offered(worker, loan @ Ok(_), _)) = message {
             let (worker, loan) = (*worker, core::mem::replace(loan, Err(error)));
@@ -156,18 +151,17 @@ impl Worker {
     }
 
     /// Joins a receive's clock with its send's, and compares their views, before any byte moves.
-    pub(super) fn meet_offer(&mut self, step: &mut Step, from: ActorId, number: u64) -> Poll<Result<()>> {
-        let (to, target) = (step.act.site.actor, &step.touches[0]);
-        if let Some(cause) = self.dead.get(&to) {
+    pub(super) fn match_offer(&mut self, step: &mut Step, from: ActorId, number: u64) -> Poll<Result<()>> {
+        let (to, target) = (step.operation.site.actor, &step.accesses[0]);
+        if let Some(cause) = self.actors.cause_of_death(to) {
             return Poll::Ready(Err(cause.clone()));
         }
         let channel = self.manual.channels.entry((to, from)).or_default();
         let Some(Message::Offered(worker, loan, clock)) = channel.messages.get(&number) else {
-            return channel
-                .route
-                .clone()
-                .and_then(Result::err)
-                .map_or_else(|| channel.park(step.act.stream), |it| Poll::Ready(Err(it)));
+            return match &channel.route {
+                Some(Err(death)) => Poll::Ready(Err(death.clone())),
+                _ => channel.park(step.operation.stream),
+            };
         };
         let loan = loan.as_ref().map_err(Error::clone)?;
         step.clock.join(clock);
@@ -176,12 +170,13 @@ impl Worker {
         {
             return Poll::Ready(Ok(()));
         }
-        let (room, sender) = (in_words(target.memory, &target.layout), channel.name.as_deref().unwrap_or_default());
-        let sent = in_words(loan.memory, &loan.layout);
-        let error =
-            Kind::Mismatch.error(format!("{} has {room}, and meets a send of {sender} that has {sent}", step.act));
-        let refusal = Refusal::Mismatch(Box::new((step.act.clone(), room, target.layout.bytes())));
-        self.spoil_offer(Envelope { from, to, number }, error.clone(), refusal);
+        let (room, sender) =
+            (describe_view(target.memory, &target.layout), channel.name.as_deref().unwrap_or_default());
+        let sent = describe_view(loan.memory, &loan.layout);
+        let error = Kind::Mismatch
+            .error(format!("{} has {room}, and meets a send of {sender} that has {sent}", step.operation));
+        let refusal = Refusal::Mismatch(Box::new((step.operation.clone(), room, target.layout.bytes())));
+        self.fail_offer(Envelope { from, to, number }, error.clone(), refusal);
         Poll::Ready(Err(error))
     }
 
@@ -193,12 +188,11 @@ impl Worker {
         number: u64,
         fault: Option<Error>,
     ) -> Poll<Result<()>> {
-        let fault = fault.or_else(|| self.dead.get(&to).cloned());
+        let fault = fault.or_else(|| self.actors.cause_of_death(to).cloned());
         let messages = &mut self.channel(to, from).messages;
         match (messages.remove(&number), fault) {
             (Some(Message::Offered(worker, loan, _)), None) => {
-                self.manual_stream(key).head = Head::Moving;
-                self.borrow(worker, loan?, Borrower::Stream(key));
+                self.borrow_for_head(worker, &loan?, key);
                 Poll::Pending
             }
             (Some(Message::Offered(worker, loan, _)), Some(error)) => {
@@ -215,18 +209,20 @@ impl Worker {
 
     /// Returns every offer to a dead actor, and asks for its own back.
     pub(in crate::worker) fn close_channels(&mut self, actor: ActorId, cause: &Error) {
-        let offers = self.channels_of(actor).flat_map(|(from, channel)| {
+        let offers = self.manual.channels_of(actor).flat_map(|(from, channel)| {
             channel.messages.keys().map(move |&number| Envelope { from, to: actor, number })
         });
-        Vec::from_iter(offers).into_iter().for_each(|envelope| self.withdrawn(envelope, cause.clone()));
+        for envelope in Vec::from_iter(offers) {
+            self.withdrawn(envelope, cause.clone());
+        }
         let sending =
             self.manual.streams.values().filter(|stream| stream.actor == actor && stream.head == Head::Moving);
-        let sends = sending.filter_map(|stream| match stream.steps[0].deed {
+        let sends = sending.filter_map(|stream| match stream.steps[0].command {
             Command::Send(to, number) => Some((self.route(actor, to)?.ok()?, Envelope { from: actor, to, number })),
             _ => None,
         });
         for (worker, envelope) in Vec::from_iter(sends) {
-            self.tell(worker, ToPeer::Withdraw(envelope, cause.clone()));
+            self.send_to_peer(worker, ToPeer::Withdraw(envelope, cause.clone()));
         }
         self.forget_channels(actor);
     }
@@ -258,9 +254,9 @@ impl Worker {
     }
 
     /// Tells the coordinator, at the end of a run, what it needs to find the sends and receives with no partner.
-    pub(in crate::worker) fn report_ends(&mut self) {
-        let living = self.manual.channels.iter().filter(|((actor, _), _)| self.actors.contains_key(actor));
-        let mut ends: BTreeMap<_, _> = living
+    pub(in crate::worker) fn report_channel_counts(&mut self) {
+        let living = self.manual.channels.iter().filter(|((actor, _), _)| self.actors.is_alive(*actor));
+        let mut counted: BTreeMap<_, _> = living
             .map(|(&(actor, peer), channel)| {
                 (
                     (actor, peer),
@@ -269,19 +265,20 @@ impl Worker {
             })
             .collect();
         for step in self.manual.streams.values().flat_map(|stream| &stream.steps) {
-            let (side, peer, number) = match step.deed {
+            let (side, peer, number) = match step.command {
                 Command::Send(peer, number) => (0, peer, number),
                 Command::Recv(peer, number) => (1, peer, number),
                 _ => continue,
             };
-            let pair = (step.act.site.actor, peer);
-            if let Some(ends) = ends.get_mut(&pair).filter(|ends| ends.counts[side] == number + 1) {
+            let pair = (step.operation.site.actor, peer);
+            if let Some(counted) = counted.get_mut(&pair).filter(|counted| counted.counts[side] == number + 1) {
                 let name = self.manual.channels[&pair].name.as_deref().unwrap_or_default().to_string();
-                ends.last[side] = Some(Defect::Unmatched(step.act.clone(), name, step.touches[0].span()).finding());
+                counted.last[side] =
+                    Some(Defect::Unmatched(step.operation.clone(), name, step.accesses[0].span()).finding());
             }
         }
-        if !ends.is_empty() {
-            self.send(ToCoordinator::Report(Report::ChannelCounts(ends.into_values().collect())));
+        if !counted.is_empty() {
+            self.cx.report(Report::ChannelCounts(counted.into_values().collect()));
         }
     }
 }

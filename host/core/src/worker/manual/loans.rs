@@ -1,21 +1,19 @@
-//! The two ends of a manual transfer: lending a view to a peer, and pulling one that a peer has lent.
+//! The manual front end to transfers: lending a view to a peer, and fetching one that a peer has lent.
 
-use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use super::channels::{aligned, in_words};
-use super::memory::Access;
-use super::running::Head;
-use crate::id::{ActorId, BufferId, ObjectId, StreamKey, WorkId, WorkerId};
+use super::allocations::Access;
+use super::channels::{aligned, describe_view};
+use super::streams::Head;
+use crate::id::{ActorId, BufferId, StreamKey, TransferId, WorkId, WorkerId};
+use crate::message::Source;
 use crate::message::peer::{Loan, Refusal, ToPeer};
 use crate::order::{Clock, Defect, Verb};
-use crate::tensor::Layout;
+use crate::tensor::CopyPlan;
 use crate::trace::Note;
-use crate::work::{Output, StreamId, Transfer, TransportId};
-use crate::worker::handles::Value;
-use crate::worker::streams::{Progress, Purpose};
-use crate::worker::transfers::copy_plans;
-use crate::worker::{Action, Worker};
+use crate::work::{Output, StreamId, Transfer};
+use crate::worker::Worker;
+use crate::worker::state::transfers::{Closed, NewTransfer, Owner};
 use crate::{Error, Result};
 
 /// Who waits for a loan to be returned.
@@ -46,56 +44,44 @@ enum Sending {
     Ended,
 }
 
-#[derive(Debug)]
-pub(super) enum Borrower {
-    /// The first step of this stream.
-    Stream(StreamKey),
-    /// A one-sided write by `writer` into the memory of `owner`.
-    Exposure { owner: ActorId, writer: ActorId, target: Access, notification: Option<(Arc<Value>, Clock)> },
-}
-
-#[derive(Debug)]
-pub(in crate::worker) struct Borrowing {
-    pub peer: WorkerId,
-    pub two_sided: bool,
-    loan: ObjectId,
-    pub transport: TransportId,
-    bytes: u64,
-    by: Borrower,
-}
-
 impl Worker {
-    pub(super) fn lend(&mut self, buffer: BufferId, borrower: WorkerId, lender: Lender) -> ObjectId {
-        let id = ObjectId(self.mint.next());
-        self.buffer_mut(buffer).uses += 1;
+    /// Holds a buffer for a transfer, and names that.
+    pub(super) fn lend(&mut self, buffer: BufferId, borrower: WorkerId, lender: Lender) -> TransferId {
+        let id = self.transfers.new_id();
+        self.pools.retain(buffer);
         self.manual.loans.insert(id, Lent { buffer, borrower, lender: Some(lender), send: Sending::NoneKnown });
         id
     }
 
-    /// Lends the view of a stream's first step, which ends when the loan is returned. Also gives the step's clock.
-    pub(super) fn lend_head(&mut self, key: StreamKey, borrower: WorkerId) -> (Loan, Clock) {
-        let stream = self.manual_stream(key);
+    /// Lends the view of a stream's first step, which ends when the loan is returned.
+    pub(super) fn lend_head(&mut self, key: StreamKey, borrower: WorkerId) -> Loan {
+        let stream = self.manual.stream_mut(key);
         stream.head = Head::Moving;
-        let (Access { buffer, memory, layout, .. }, clock) =
-            (&stream.steps[0].touches[0], stream.steps[0].clock.clone());
-        let (buffer, memory, layout) = (*buffer, *memory, layout.clone());
-        (Loan { id: self.lend(buffer, borrower, Lender::Stream(key)), memory, layout }, clock)
+        let Access { buffer, memory, ref layout, .. } = stream.steps[0].accesses[0];
+        let layout = layout.clone();
+        Loan { id: self.lend(buffer, borrower, Lender::Stream(key)), memory, layout }
     }
 
-    pub(super) fn returned(&mut self, id: ObjectId, outcome: Result<Clock, Refusal>) {
-        match self.manual.loans.get_mut(&id).and_then(|lent| lent.lender.take()).expect("a loan is returned once") {
-            Lender::Exposure(marker) => {
-                self.settle_loan(id);
-                return self.handle_completion(marker, Ok(Output::Nothing));
+    fn loan_mut(&mut self, id: TransferId) -> &mut Lent {
+        self.manual.loans.get_mut(&id).expect("a loan lasts until it has been returned and sent")
+    }
+
+    pub(super) fn returned(&mut self, id: TransferId, outcome: Result<Clock, Refusal>) {
+        match self.loan_mut(id).lender.take().expect("a loan is returned once") {
+            Lender::Exposure(work) => {
+                self.review_loan(id);
+                self.handle_completion(work, Ok(Output::Nothing));
             }
             Lender::Stream(key) => {
-                let outcome = outcome.map(|clock| self.manual_stream(key).clock.join(&clock));
-                let outcome = outcome.map_err(|refusal| self.refused(key, refusal));
+                if let Ok(clock) = &outcome {
+                    self.manual.stream_mut(key).clock.join(clock);
+                }
+                let outcome = outcome.map(drop).map_err(|refusal| self.refused(key, refusal));
                 self.end_head(key, outcome);
                 self.manual.dirty.push(key);
+                self.review_loan(id);
             }
         }
-        self.settle_loan(id);
     }
 
     fn refused(&mut self, key: StreamKey, refusal: Refusal) -> Error {
@@ -104,12 +90,15 @@ impl Worker {
             Refusal::Mismatch(details) => *details,
         };
         let step = &self.manual.streams[&key].steps[0];
-        let (sent, view) = (step.touches[0].layout.bytes(), &step.touches[0]);
+        let view = &step.accesses[0];
+        let sent = view.layout.bytes();
         let bytes = if sent == size { 0..size } else { sent.min(size)..sent.max(size) };
-        self.report(Defect::Mismatch(step.act.clone(), recv, [in_words(view.memory, &view.layout), room], bytes))
+        let views = [describe_view(view.memory, &view.layout), room];
+        self.report(Defect::Mismatch(step.operation.clone(), recv, views, bytes))
     }
 
-    fn settle_loan(&mut self, id: ObjectId) {
+    /// Ends a loan that has been returned, unless its send is still to end.
+    fn review_loan(&mut self, id: TransferId) {
         if let Lent { buffer, lender: None, send: Sending::NoneKnown | Sending::Ended, .. } = self.manual.loans[&id] {
             self.manual.loans.remove(&id);
             self.release_buffer(buffer);
@@ -117,72 +106,58 @@ impl Worker {
         }
     }
 
-    /// Keeps a loan until its send has ended. Returns false if `id` is not a loan's.
-    pub(in crate::worker) fn expect_loan_send(&mut self, id: ObjectId) -> bool {
-        let Some(lent) = self.manual.loans.get_mut(&id) else { return false };
+    /// Keeps a loan until its send has ended.
+    pub(in crate::worker) fn expect_loan_send(&mut self, id: TransferId) {
+        let lent = self.loan_mut(id);
         if lent.send == Sending::NoneKnown {
             lent.send = Sending::Due;
         }
-        true
     }
 
-    /// Returns false if `id` is not a loan's.
-    pub(in crate::worker) fn end_loan_send(&mut self, id: ObjectId) -> bool {
-        let Some(lent) = self.manual.loans.get_mut(&id) else { return false };
-        lent.send = Sending::Ended;
-        self.settle_loan(id);
-        true
+    pub(in crate::worker) fn end_loan_send(&mut self, id: TransferId) {
+        self.loan_mut(id).send = Sending::Ended;
+        self.review_loan(id);
     }
 
-    fn landing_of<'a>(&'a self, peer: WorkerId, by: &'a Borrower) -> (ActorId, StreamId, &'a Access) {
-        match by {
-            Borrower::Stream(key) => {
-                let stream = &self.manual.streams[key];
-                (stream.actor, StreamId::Manual(stream.actor, *key), &stream.steps[0].touches[0])
-            }
-            Borrower::Exposure { owner, target, .. } => (*owner, StreamId::Inbound(peer), target),
-        }
-    }
-
-    pub(in crate::worker) fn target_of(&self, borrowing: &Borrowing) -> (BufferId, Layout) {
-        let (_, _, target) = self.landing_of(borrowing.peer, &borrowing.by);
-        (target.buffer, target.layout.clone())
-    }
-
-    /// Pulls a loan, whose view has been found to fit the borrower's, and then returns it.
-    pub(super) fn borrow(&mut self, peer: WorkerId, loan: Loan, by: Borrower) -> WorkId {
-        let (actor, stream, target) = self.landing_of(peer, &by);
+    /// The transfer of a peer's loan to a view that has been found to fit it.
+    pub(super) fn route_loan(&self, peer: WorkerId, loan: &Loan, target: &Access) -> Transfer {
         let (from, to) = (loan.memory, target.memory);
-        let (source, target) = aligned(&loan.layout, &target.layout).expect("the views were compared");
         let transport = self.config.fabric.best((peer, from), (self.config.id, to));
-        let copy_plans = copy_plans([(&source, &target)].into_iter());
-        let passage = Transfer { id: WorkId(0), peer, transport, from, to, copy_plans };
-        let two_sided = self.is_two_sided(&passage);
-        let borrowing = Borrowing { peer, two_sided, loan: loan.id, transport, bytes: source.bytes(), by };
-        let transfer = self.plan(Purpose::Borrow(borrowing));
-        self.note(|_| Note::Borrowing { work: transfer, actor });
-        self.pull_or_request(stream, loan.id, Transfer { id: transfer, ..passage });
-        transfer
+        let (source, target) = aligned(&loan.layout, &target.layout).expect("the views were compared");
+        let copy_plans = CopyPlan::fewest([(&source, &target)].into_iter());
+        Transfer { id: loan.id, peer, transport, from, to, copy_plans }
     }
 
-    pub(in crate::worker) fn borrowed(&mut self, id: WorkId, borrowing: Borrowing, result: Result<()>) {
-        let Borrowing { peer, two_sided, loan, transport, bytes, by } = borrowing;
-        // What a device says of work that was cut short tells nothing of the bytes (rule 3).
-        let result = self.manual.lost.get(&peer).cloned().map_or(result, Err);
-        self.count_transfer((peer, transport), bytes, result.is_ok());
-        let receive = if let Borrower::Stream(key) = &by { Some(&self.manual.streams[key].steps[0]) } else { None };
-        let clock = receive.filter(|step| step.act.verb == Verb::Recv).map(|step| step.clock.clone());
-        let outcome = result.clone().map(|()| clock.unwrap_or_default()).map_err(Refusal::Failed);
-        self.tell(peer, ToPeer::Return { loan, outcome, two_sided });
-        match by {
-            Borrower::Stream(key) => {
-                self.end_head(key, result);
-                self.manual.dirty.push(key);
-            }
-            Borrower::Exposure { owner, writer, target, notification } => {
-                self.landed(id, owner, writer, &target, notification.filter(|_| result.is_ok()));
-            }
-        }
+    /// Opens the transfer of a loan into this actor's memory. All earlier work on its target has ended.
+    pub(super) fn borrow(&mut self, transfer: Transfer, owner: Owner, actor: ActorId, stream: StreamId) {
+        self.cx.note(|| Note::Borrowing { transfer: transfer.id, actor });
+        let source = Source::Loan(transfer.id);
+        self.open_transfer(
+            NewTransfer { owner, source, transfer, stream, relay_request: None, is_traffic: true },
+            None,
+        );
+    }
+
+    /// Brings a loan to the view of a stream's first step.
+    pub(super) fn borrow_for_head(&mut self, peer: WorkerId, loan: &Loan, key: StreamKey) {
+        self.manual.stream_mut(key).head = Head::Moving;
+        let stream = &self.manual.streams[&key];
+        let transfer = self.route_loan(peer, loan, &stream.steps[0].accesses[0]);
+        self.borrow(transfer, Owner::Stream(key), stream.actor, StreamId::Manual(stream.actor, key));
+    }
+
+    pub(in crate::worker) fn end_stream_transfer(&mut self, key: StreamKey, id: TransferId, closed: Closed) {
+        let step = &self.manual.streams[&key].steps[0];
+        let clock = if step.operation.verb == Verb::Recv { step.clock.clone() } else { Clock::default() };
+        self.return_loan(id, &closed, clock);
+        self.end_head(key, closed.result);
+        self.manual.dirty.push(key);
+    }
+
+    /// `clock` is that of the receive that took it, if one did.
+    pub(super) fn return_loan(&mut self, loan: TransferId, closed: &Closed, clock: Clock) {
+        let outcome = closed.result.clone().map(|()| clock).map_err(Refusal::Failed);
+        self.send_to_peer(closed.peer, ToPeer::Return { loan, outcome, two_sided: closed.was_two_sided });
     }
 
     pub(super) fn lose_loans(&mut self, lost: WorkerId, cause: &Error) {
@@ -193,14 +168,6 @@ impl Worker {
         let asking = self.manual.streams.iter().filter(|(_, stream)| stream.head == Head::Asked(lost));
         for key in Vec::from_iter(asking.map(|(&key, _)| key)) {
             self.lent(lost, key, Err(cause.clone()));
-        }
-        for (&id, queued) in &self.works {
-            if let (Purpose::Borrow(Borrowing { peer, two_sided: false, .. }), Progress::Submitted) =
-                (&queued.purpose, &queued.progress)
-                && *peer == lost
-            {
-                self.actions.push_back(Action::Abort(id));
-            }
         }
     }
 }

@@ -1,0 +1,42 @@
+//! What a worker asks of whoever runs it.
+
+use super::Handle;
+use crate::id::{ActorId, WorkId, WorkerId};
+use crate::message::ToCoordinator;
+use crate::message::peer::ToPeer;
+use crate::trace::Note;
+use crate::work::{StreamId, Work};
+
+#[derive(Debug)]
+pub enum Action {
+    Send(ToCoordinator),
+    /// Open a link to a peer, and give what comes over it to [`super::Worker::handle_peer_message`].
+    OpenLink(WorkerId),
+    SendToPeer(WorkerId, ToPeer),
+    /// Close any link to a lost peer.
+    CloseLink(WorkerId),
+    /// Queue work on the device, and report its end to [`super::Worker::handle_completion`].
+    Submit(StreamId, WorkId, Work),
+    /// The same, but the device must first have run all that has been submitted on `leader`.
+    SubmitBehind {
+        leader: StreamId,
+        stream: StreamId,
+        id: WorkId,
+        work: Work,
+    },
+    /// Run a call in the actor's guest, and report its end to [`super::Worker::finish_call`] or [`super::Worker::handle_trap`].
+    Enter(ActorId, Handle),
+    /// Let the actor's guest go on.
+    Wake(ActorId),
+    /// Destroy the actor's guest without running it again.
+    Destroy(ActorId),
+    /// The stream will have no more work than it has.
+    Close(StreamId),
+    /// The run is ending, so all busy time may be cut short.
+    SkipBusyTime,
+    /// Cut a transfer short if that can be done. It is still reported, once it touches no memory any more.
+    /// A two-sided one is aborted only if its peer is lost, and that peer's `Unmap` follows.
+    Abort(WorkId),
+    Note(Note),
+    Exit,
+}

@@ -1,0 +1,289 @@
+//! The callee's side of a call: the fetching of its arguments, its start, its cancel, and its one end (rule 8).
+
+use alloc::boxed::Box;
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::id::{ActorId, CallId, ObjectId, OpId};
+use crate::message::{Arguments, Call, CallKind, Inline, Object, RefStatus, ToCoordinator};
+use crate::trace::{Note, Probe};
+use crate::worker::state::calls::{Needs, QueuedCall};
+use crate::worker::state::fetches::{Fetch, Goal};
+use crate::worker::state::ops::About;
+use crate::worker::state::store::Waiter;
+use crate::worker::value::{Handle, Item, RunningCall, Value};
+use crate::worker::{Action, Worker};
+use crate::{Error, Kind, Result};
+
+impl Worker {
+    pub(in crate::worker) fn receive_call(&mut self, call: Call, statuses: Vec<RefStatus>) {
+        let (pins, error) = self.receive_grants(&call, statuses);
+        let actor = call.target.id;
+        let kind = call.kind;
+        if kind == CallKind::Construct {
+            self.construct(&call);
+        }
+        let id = self.calls.add(call, pins.clone(), error);
+        if let Some(cause) = self.actors.cause_of_death(actor).cloned() {
+            let call = self.withdraw(id);
+            return self.answer_error(&call, cause);
+        }
+        if kind == CallKind::Ready && self.calls.constructed(actor).is_some() {
+            return self.answer_ready(id);
+        }
+        self.calls.enqueue(id);
+        for object in pins {
+            self.await_outcome(object, Waiter::Call(id));
+        }
+        self.calls.argument_known(id);
+    }
+
+    /// Pins the objects that a call needs. If one has been freed, this also gives the call's error.
+    fn receive_grants(&mut self, call: &Call, statuses: Vec<RefStatus>) -> (BTreeSet<ObjectId>, Option<Error>) {
+        let needed = call.needs().count();
+        let named = call.needs().chain(call.passes().iter().copied());
+        let mut pins = BTreeSet::new();
+        let mut error = None;
+        for (position, (object, status)) in named.zip(statuses).enumerate() {
+            // The coordinator's order decides: a call that it saw before a free still gets its bytes.
+            let freed = if let RefStatus::Freed(cause) = &status { Some(cause.clone()) } else { None };
+            if let Some(outcome) = self.store.receive_grant(object, status) {
+                self.receive_outcome(object, outcome, None);
+            }
+            if position < needed {
+                if freed.is_some() {
+                    error = freed;
+                } else if pins.insert(object) {
+                    self.store.pin(object);
+                }
+                self.store.release(object, &mut self.cx);
+            }
+        }
+        (pins, error)
+    }
+
+    /// Fetches arguments for the head of the actor's queue, and starts its first call if it can.
+    pub(in crate::worker) fn advance_mailbox(&mut self, actor: ActorId) {
+        if !self.actors.has_slots(actor) {
+            return;
+        }
+        self.calls.skip_cancelled(actor);
+        let is_idle = self.calls.running(actor).is_none();
+        for position in 0..self.config.queues.fetch_ahead {
+            let Some(id) = self.calls.in_queue(actor, position) else { break };
+            let has_begun = self.fetch_arguments(id, is_idle && position == 0);
+            if !has_begun {
+                break;
+            }
+        }
+        if let Some(id) = self.calls.next_to_start(actor) {
+            self.start_call(id);
+            self.calls.mark_dirty(actor);
+        }
+    }
+
+    /// Returns whether the call's fetches have begun. Unless it is `due`, they begin only with memory to spare.
+    fn fetch_arguments(&mut self, id: CallId, due: bool) -> bool {
+        let Some(queued @ QueuedCall { needs: Needs::Pinned(pins), .. }) = self.calls.get(id) else { return true };
+        let actor = queued.call.target.id;
+        let outcomes = pins.iter().filter_map(|&object| self.store.outcome(object));
+        if queued.missing > 0 || !due && !self.may_fetch_ahead(actor, outcomes.clone().flatten()) {
+            return false;
+        }
+        // No byte moves for a call that is certain to fail.
+        let error = queued.error.clone().or_else(|| outcomes.clone().find_map(|outcome| outcome.clone().err()));
+        let deaths = queued.deaths;
+        let pins = pins.clone();
+        let mut ops = BTreeMap::new();
+        if error.is_none() {
+            for &object in &pins {
+                ops.insert(object, self.new_op(actor, About::Argument(id)));
+            }
+        }
+        self.calls.begin_fetching(id, ops.clone(), error);
+        for (object, op) in ops {
+            self.begin_fetch(op, Fetch::new(actor, object, Goal::Bytes { part: None, in_place: false }, deaths));
+        }
+        for object in pins {
+            self.store.unpin(object, &mut self.cx);
+        }
+        true
+    }
+
+    fn may_fetch_ahead<'a>(&self, actor: ActorId, objects: impl Iterator<Item = &'a Arc<Object>> + Clone) -> bool {
+        // A maker gets its own tensors and no copy, so only the call's pin keeps its running call from changing them.
+        let takes_own = objects.clone().any(|object| object.maker.id == actor && !object.tensors.is_empty());
+        !takes_own && self.pools.has_room_to_spare(objects.flat_map(|object| &object.tensors))
+    }
+
+    fn start_call(&mut self, id: CallId) {
+        let QueuedCall { call, needs, error, .. } = self.calls.get(id).expect("the call is queued");
+        let actor = call.target.id;
+        if let Some(error) = error.clone() {
+            let call = self.withdraw(id);
+            return self.call_failed(&call, error);
+        }
+        if call.kind == CallKind::Ready {
+            return self.answer_ready(id);
+        }
+        let Needs::Fetching(ops) = needs else { unreachable!("a call starts after its fetches") };
+        self.actors.join_clock(actor, &call.clock);
+        for &op in ops.values() {
+            self.actors.join_clock(actor, &self.ops[op].clock);
+        }
+        let running = self.for_guest(call, ops);
+        for value in running.held() {
+            self.retain_value(value);
+        }
+        let call = self.withdraw(id);
+        self.calls.start(call);
+        let handle = self.actors.give(actor, Item::Call(Box::new(running)));
+        self.cx.push(Action::Enter(actor, handle));
+    }
+
+    fn for_guest(&self, call: &Call, fetches: &BTreeMap<ObjectId, OpId>) -> RunningCall {
+        let fetched = |object| self.op_value(fetches[object]).expect("every fetch succeeded");
+        let arguments = match &call.arguments {
+            Arguments::Stored(object) => fetched(object),
+            Arguments::Inline(Inline { payload, refs, actors }) => Arc::new(Value {
+                payload: payload.clone(),
+                tensors: Vec::new(),
+                refs: refs.clone(),
+                actors: actors.clone(),
+            }),
+        };
+        RunningCall {
+            kind: call.kind,
+            name: call.name.clone(),
+            result: call.result,
+            returns: call.returns,
+            arguments,
+            fetched: call.fetch.iter().map(fetched).collect(),
+        }
+    }
+
+    /// Takes a call out of its queue, and gives up all that it held there.
+    pub(super) fn withdraw(&mut self, id: CallId) -> Call {
+        let QueuedCall { call, needs, .. } = self.calls.remove(id);
+        match needs {
+            Needs::Pinned(pins) => {
+                for object in pins {
+                    self.store.unpin(object, &mut self.cx);
+                }
+            }
+            Needs::Fetching(ops) => {
+                for op in ops.into_values() {
+                    self.release_op(op);
+                    if self.fetches.get(op).is_some() {
+                        self.abandon_fetch(op, &Kind::Cancelled.error("the call that needed it has ended"));
+                    }
+                }
+            }
+        }
+        self.store.release_all(call.passes(), &mut self.cx);
+        call
+    }
+
+    /// A cancel names its call by the object that it makes, so it can hit no other (rule 6).
+    pub(in crate::worker) fn cancel_call(&mut self, actor: ActorId, object: ObjectId, force: bool, cause: Error) {
+        if !self.actors.is_alive(actor) {
+            return;
+        }
+        let running = self.calls.running(actor).map(|running| running.call.result);
+        let is_running = running == Some(Some(object));
+        let is_queued = self.calls.get(CallId::Making(object)).is_some();
+        if is_running && force {
+            self.cx.probe(Probe::CancelForced);
+            self.end_actor(actor, cause);
+        } else if is_running {
+            self.calls.cancel_running(actor, cause);
+            self.cx.probe(Probe::CancelRunning);
+            self.cx.push(Action::Wake(actor));
+        } else if is_queued {
+            self.cx.probe(Probe::CancelQueued);
+            let queued = self.withdraw(CallId::Making(object));
+            self.calls.admit(actor, queued.caller);
+            self.answer_error(&queued, cause);
+        } else {
+            self.cx.probe(if running.is_some() { Probe::CancelBeforeNextCall } else { Probe::CancelTooLate });
+        }
+    }
+
+    /// Whether this is the ref of the call that the actor is running.
+    pub fn is_own_call(&self, actor: ActorId, handle: Handle) -> bool {
+        self.calls.running(actor).is_some_and(|running| running.call.result == Some(*self.ref_id(actor, handle)))
+    }
+
+    /// Why the actor's running call was cancelled, if it was.
+    pub fn cancellation(&mut self, actor: ActorId) -> Option<Error> {
+        let cause = self.calls.running(actor)?.cancelled.clone()?;
+        self.cx.note(|| Note::Cancelled { actor });
+        Some(cause)
+    }
+
+    /// The guest has returned a value, which is consumed, or an error.
+    pub fn finish_call(&mut self, actor: ActorId, returned: Result<Handle>) {
+        let call = self.calls.finish(actor);
+        self.cx.note(|| Note::Returned { actor });
+        self.calls.mark_dirty(actor);
+        self.cx.report_usage();
+        if let Err(error) = returned.and_then(|value| self.make_result(&call, value)) {
+            return self.call_failed(&call, error.after(self.actors.clock(actor)));
+        }
+        match call.kind {
+            CallKind::Main => self.cx.send(ToCoordinator::Finished(Ok(()))),
+            CallKind::Construct => self.calls.set_constructed(actor, self.actors.clock(actor).clone()),
+            CallKind::Method | CallKind::Ready => {}
+        }
+    }
+
+    fn make_result(&mut self, call: &Call, returned: Handle) -> Result<()> {
+        let actor = call.target.id;
+        let mut made = Ok(());
+        if let Some(result) = call.result {
+            let value = self.value(actor, returned).clone();
+            made = self.check_sharable(&value, call.returns.transport);
+            if made.is_ok() {
+                self.make(actor, result, &value, call.returns.transport);
+            }
+        }
+        self.drop_handle(actor, returned);
+        made
+    }
+
+    /// The guest has trapped, and cannot be entered again.
+    pub fn handle_trap(&mut self, actor: ActorId, error: Error) {
+        let call = self.calls.finish(actor);
+        self.die_in(&call, error);
+    }
+
+    fn call_failed(&mut self, call: &Call, error: Error) {
+        match call.kind {
+            CallKind::Main | CallKind::Construct => self.die_in(call, error),
+            CallKind::Method | CallKind::Ready => self.answer_error(call, error),
+        }
+    }
+
+    fn die_in(&mut self, call: &Call, error: Error) {
+        let error = error.from_call(&call.target.name, call.label());
+        if call.kind == CallKind::Main {
+            self.cx.send(ToCoordinator::Finished(Err(error.clone())));
+        }
+        self.end_actor(call.target.id, error.clone());
+        self.answer_error(call, error);
+    }
+
+    fn answer_ready(&mut self, id: CallId) {
+        let call = self.withdraw(id);
+        let clock = self.calls.constructed(call.target.id).expect("the constructor has returned").clone();
+        let object = self.describe(call.target.id, &Value::default(), None, clock);
+        self.cx.send(ToCoordinator::Made(call.result.expect("somebody waits for readiness"), Ok(object)));
+    }
+
+    pub(super) fn answer_error(&mut self, call: &Call, error: Error) {
+        if let Some(result) = call.result {
+            self.cx.send(ToCoordinator::Made(result, Err(error.from_call(&call.target.name, call.label()))));
+        }
+    }
+}

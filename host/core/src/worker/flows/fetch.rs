@@ -1,0 +1,306 @@
+//! Getting an actor its own copy of an object: wait for it, check the views, find memory, and open the transfers.
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use super::poll::Resumed;
+use crate::id::{ActorId, ObjectId, OpId, TransferId};
+use crate::limits::Limit;
+use crate::message::{Object, ObjectRequest, Outcome, Source};
+use crate::tensor::CopyPlan;
+use crate::trace::Note;
+use crate::work::{Memory, StreamId, Transfer};
+use crate::worker::Worker;
+use crate::worker::state::fetches::{Fetch, Goal};
+use crate::worker::state::ops::{About, Product};
+use crate::worker::state::pools::Need;
+use crate::worker::state::store::Waiter;
+use crate::worker::state::transfers::{NewTransfer, Owner};
+use crate::worker::value::{Handle, Storage, Tensor, Value};
+use crate::{Error, Result, refuse};
+
+/// Each handle is a value that lists the tensors.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FetchOptions {
+    pub part: Option<Handle>,
+    pub targets: Option<Handle>,
+}
+
+impl Worker {
+    pub fn meta(&mut self, actor: ActorId, handle: Handle) -> Result<OpId> {
+        self.room_for_fetch()?;
+        Ok(self.guest_fetch(Fetch::new(actor, *self.ref_id(actor, handle), Goal::Description, self.deaths.heard())))
+    }
+
+    pub fn fetch(&mut self, actor: ActorId, handle: Handle, options: FetchOptions) -> Result<OpId> {
+        self.room_for_fetch()?;
+        let id = *self.ref_id(actor, handle);
+        let part = options.part.map(|list| self.value(actor, list).clone());
+        let targets = options.targets.map(|list| self.value(actor, list).clone());
+        if part.iter().flat_map(|part| &part.tensors).any(|view| view.storage != Storage::Object(id)) {
+            refuse!(Invalid, "a part must be made of the tensors that this ref's `meta` describes");
+        }
+        let mut fetch = Fetch::new(actor, id, Goal::Bytes { part, in_place: targets.is_some() }, self.deaths.heard());
+        let targets = targets.as_ref().map(|targets| &targets.tensors[..]);
+        let resumed = self.resume(&fetch, targets);
+        fetch.has_bytes = resumed.is_some();
+        fetch.targets = match resumed {
+            Some(Resumed::Running(op)) => return Ok(op),
+            Some(Resumed::Failed(cause)) => {
+                let op = self.new_op(actor, About::Fetch);
+                self.finish_op(op, Err(cause));
+                return Ok(op);
+            }
+            Some(Resumed::Copied(tensors)) => self.claim_new_targets(&tensors),
+            Some(Resumed::Landed) | None => self.claim_targets(targets.unwrap_or_default())?,
+        };
+        Ok(self.guest_fetch(fetch))
+    }
+
+    fn room_for_fetch(&self) -> Result<()> {
+        self.config.limits.check(Limit::PendingOps, "unfinished fetches on one worker", self.fetches.len() + 1)
+    }
+
+    pub(super) fn guest_fetch(&mut self, fetch: Fetch) -> OpId {
+        let op = self.new_op(fetch.actor, About::Fetch);
+        if let Some(cause) = self.store.freed(fetch.id).cloned() {
+            self.release_claims(fetch.targets);
+            self.finish_op(op, Err(cause));
+        } else {
+            self.begin_fetch(op, fetch);
+        }
+        op
+    }
+
+    pub(super) fn begin_fetch(&mut self, op: OpId, fetch: Fetch) {
+        let object = fetch.id;
+        self.store.pin(object);
+        self.ops.set_active(op, true);
+        self.fetches.insert(op, fetch);
+        self.await_outcome(object, Waiter::Fetch(op));
+    }
+
+    /// Notifies the waiter, which has pinned the object, when its outcome is here.
+    pub(super) fn await_outcome(&mut self, object: ObjectId, waiter: Waiter) {
+        let is_here = self.store.await_outcome(object, waiter, &mut self.cx);
+        if is_here {
+            self.notify(waiter);
+        }
+    }
+
+    pub(in crate::worker) fn receive_outcome(&mut self, object: ObjectId, outcome: Outcome, freed: Option<Error>) {
+        let (waiters, dropped) = self.store.receive_outcome(object, outcome, freed, &mut self.cx);
+        for waiter in waiters {
+            self.notify(waiter);
+        }
+        if let Some(dropped) = dropped {
+            self.store.drop_outcome(&dropped, &mut self.cx);
+        }
+    }
+
+    fn notify(&mut self, waiter: Waiter) {
+        match waiter {
+            Waiter::Call(call) => self.calls.argument_known(call),
+            // It may have been abandoned while an earlier waiter went on.
+            Waiter::Fetch(op) if self.fetches.get(op).is_none() => {}
+            Waiter::Fetch(op) => {
+                if let Err(error) = self.take_outcome(op) {
+                    self.end_fetch(op, Err(error));
+                }
+            }
+        }
+    }
+
+    /// Goes on with a fetch whose object's outcome is here. After an error, the caller must end it.
+    fn take_outcome(&mut self, op: OpId) -> Result<()> {
+        let &Fetch { id, deaths, .. } = &self.fetches[op];
+        let object = self.store.outcome(id).cloned().expect("the outcome is here")?;
+        if let Some(cause) = self.deaths.of_maker(&object, deaths) {
+            return Err(cause);
+        }
+        self.store.retain_all(&object.refs);
+        self.fetches.set_object(op, object.clone());
+
+        let fetch = &self.fetches[op];
+        match fetch.goal {
+            Goal::Existence | Goal::Readiness(_) => self.end_fetch(op, Ok(Vec::new())),
+            Goal::Description => self.end_fetch(op, Ok(fetch.sources())),
+            Goal::Bytes { .. } if fetch.has_bytes => self.end_with_targets(op),
+            Goal::Bytes { in_place, .. } => self.get_bytes(op, &object, in_place)?,
+        }
+        Ok(())
+    }
+
+    fn get_bytes(&mut self, op: OpId, object: &Object, in_place: bool) -> Result<()> {
+        let fetch = &self.fetches[op];
+        let sources = fetch.sources();
+        let maker = object.maker.worker;
+        if !sources.is_empty() {
+            self.check_reachable(op, object)?;
+        }
+        if in_place {
+            self.check_targets(maker, &sources, &fetch.targets)?;
+            self.open_transfers(op, &sources);
+        } else if sources.is_empty() {
+            self.end_fetch(op, Ok(sources));
+        } else if object.maker.id == fetch.actor {
+            self.end_fetch(op, Ok(self.own_views(fetch.id, sources)));
+        } else {
+            self.pools.require_device()?;
+            let landing = |memory| self.config.fabric.landing((maker, memory), self.config.id);
+            let layouts = sources.iter().map(|source| (landing(source.memory), source.layout.packed())).collect();
+            self.pools.request(fetch.actor, op, Need::Fetch, layouts);
+        }
+        Ok(())
+    }
+
+    fn check_reachable(&self, op: OpId, object: &Object) -> Result<()> {
+        if let Some(cause) = self.peers.why_unreachable(object.maker.worker) {
+            return Err(self.about_transfer(op, cause.clone()));
+        }
+        let actor = self.fetches[op].actor;
+        match object.transport {
+            Some(transport) if actor != ActorId::DRIVER && self.actors.is_alive(actor) => {
+                self.config.fabric.require(transport, self.address(actor))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Takes new tensors as a fetch's targets. The bytes that they hold now are never shown to the guest.
+    pub(super) fn deliver_targets(&mut self, op: OpId, tensors: &[Tensor]) {
+        let targets = self.claim_new_targets(tensors);
+        self.fetches.set_targets(op, targets);
+        self.open_transfers(op, &self.fetches[op].sources());
+    }
+
+    fn open_transfers(&mut self, op: OpId, sources: &[Tensor]) {
+        let transfers = match self.route_fetch(op, sources) {
+            Ok(transfers) if transfers.is_empty() => return self.end_fetch(op, Ok(Vec::new())),
+            Ok(transfers) => transfers,
+            Err(error) => return self.end_fetch(op, Err(self.about_transfer(op, error))),
+        };
+        let is_whole = transfers.len() == 1;
+        for transfer in transfers {
+            self.fetches.add_transfer(op, transfer.id);
+            let fetch = &self.fetches[op];
+            let new = NewTransfer {
+                owner: Owner::Fetch(op),
+                source: Source::Object(fetch.id),
+                stream: StreamId::Transfer(fetch.actor),
+                relay_request: (is_whole && self.is_worth_relaying(&transfer)).then(|| request_of(fetch)),
+                is_traffic: fetch.made().maker.id != fetch.actor,
+                transfer,
+            };
+            self.open_transfer(new, self.pools.last_work(fetch.target_tensors()));
+        }
+    }
+
+    /// One transfer for each pair of kinds of memory that the fetch's tensors go between.
+    fn route_fetch(&mut self, op: OpId, sources: &[Tensor]) -> Result<Vec<Transfer>> {
+        let fetch = &self.fetches[op];
+        let &Object { ref maker, transport: named, .. } = fetch.made();
+        let mut transfers = Vec::<Transfer>::new();
+        for (source, target) in fetch.pairs(sources) {
+            let (from, to) = (source.memory, target.memory);
+            if transfers.iter().any(|transfer| (transfer.from, transfer.to) == (from, to)) {
+                continue;
+            }
+            let transport = self.config.fabric.route((maker.worker, from), (self.config.id, to), named)?;
+            let alike = fetch.pairs(sources).filter(|(source, target)| (source.memory, target.memory) == (from, to));
+            let copy_plans = CopyPlan::fewest(alike.map(|(source, target)| (&source.layout, &target.layout)));
+            transfers.push(Transfer {
+                id: self.transfers.new_id(),
+                peer: maker.worker,
+                transport,
+                from,
+                to,
+                copy_plans,
+            });
+        }
+        Ok(transfers)
+    }
+
+    fn is_worth_relaying(&self, transfer: &Transfer) -> bool {
+        transfer.peer != self.config.id
+            && self.config.fabric.transport(transfer.transport).relayed
+            && transfer.bytes() >= self.config.queues.relay_bytes
+    }
+
+    /// Puts the name of a fetch's transfer in front of an error.
+    pub(super) fn about_transfer(&self, op: OpId, error: Error) -> Error {
+        let fetch = &self.fetches[op];
+        let object = fetch.made();
+        let fabric = &self.config.fabric;
+        let from = (object.maker.worker, object.tensors.first().map_or(Memory::Host, |tensor| tensor.0));
+        let to = fetch.targets.first().map_or(fabric.landing(from, self.config.id), |claim| claim.tensor.memory);
+        let transport = object.transport.unwrap_or_else(|| fabric.best(from, (self.config.id, to)));
+        let receiver = self.actors.name(fetch.actor).unwrap_or("a dead actor");
+        error.about(format!("transfer {} -> {receiver} ({})", object.maker.name, fabric.transport(transport).name))
+    }
+
+    pub(super) fn end_fetch_transfer(&mut self, op: OpId, transfer: TransferId, result: Result<()>) {
+        let error = result.err().map(|error| self.about_transfer(op, error));
+        let was_last = self.fetches.end_transfer(op, transfer, error);
+        if was_last {
+            self.end_with_targets(op);
+        }
+    }
+
+    /// Ends a fetch whose targets nothing writes any more.
+    fn end_with_targets(&mut self, op: OpId) {
+        let fetch = &self.fetches[op];
+        if fetch.abandoned {
+            self.cx.usage.withheld_bytes -= fetch.bytes();
+        } else if fetch.has_bytes {
+            self.cx.note(|| note_of(fetch));
+        }
+        let result = fetch.error.clone().map_or_else(|| Ok(fetch.target_tensors().cloned().collect()), Err);
+        self.end_fetch(op, result);
+    }
+
+    /// Gives the fetch's op a value with these tensors, or an error, and lets go of the object.
+    pub(super) fn end_fetch(&mut self, op: OpId, result: Result<Vec<Tensor>>) {
+        let fetch = self.fetches.remove(op);
+        self.ops.set_active(op, false);
+        self.cx.note(|| Note::Quiet { fetch: op });
+        self.end_parked(op, &fetch, &result);
+        let Fetch { id, goal, object, targets, has_bytes, .. } = fetch;
+        match &object {
+            Some(object) => self.ops.join_clock(op, &object.clock),
+            None => self.store.stop_awaiting_outcome(id, op),
+        }
+        if has_bytes
+            && object.is_some()
+            && let Goal::Bytes { part, in_place: false } = goal
+        {
+            self.ops.set_unread_copy(op, Some((id, part)));
+        }
+        let value = result.map(|tensors| Value::holding(object.as_ref().expect("the object is known"), tensors));
+        if let Ok(value) = &value {
+            self.retain_value(value);
+        }
+        self.release_claims(targets);
+        if let Some(object) = object {
+            self.store.release_all(&object.refs, &mut self.cx);
+        }
+        self.store.unpin(id, &mut self.cx);
+        self.finish_op(op, value.map(|value| Product::Value(Arc::new(value))));
+    }
+}
+
+fn request_of(fetch: &Fetch) -> ObjectRequest {
+    let views = fetch.part().unwrap_or_default().iter();
+    ObjectRequest { object: fetch.id, part: views.map(|view| (view.memory, view.layout.clone())).collect() }
+}
+
+fn note_of(fetch: &Fetch) -> Note {
+    let pairs = fetch.sources().into_iter().zip(fetch.target_tensors());
+    Note::Fetched {
+        actor: fetch.actor,
+        object: fetch.id,
+        maker: fetch.made().maker.worker,
+        pairs: pairs.map(|(from, to)| [(from.memory, from.layout), (to.memory, to.layout.clone())]).collect(),
+    }
+}

@@ -1,0 +1,95 @@
+//! The targets of a fetch. No two may share a byte, unless they are tied. Their sources must then be tied too, and the
+//! bytes move once.
+
+use alloc::collections::BTreeMap;
+use alloc::vec::Vec;
+
+use crate::id::{ObjectId, WorkerId};
+use crate::worker::Worker;
+use crate::worker::state::pools::{Claim, Reason};
+use crate::worker::value::{Tensor, ties};
+use crate::{Result, refuse};
+
+impl Worker {
+    /// For tensors that were allocated for the fetch. The claims take over the caller's uses.
+    pub(super) fn claim_new_targets(&mut self, tensors: &[Tensor]) -> Vec<Claim> {
+        let claims = tensors.iter().map(|tensor| self.pools.claim(tensor, Reason::Incoming)).collect();
+        self.release_tensors(tensors);
+        claims
+    }
+
+    /// For the guest's own tensors.
+    pub(super) fn claim_targets(&mut self, targets: &[Tensor]) -> Result<Vec<Claim>> {
+        for target in targets {
+            self.prepare_write(target)?;
+        }
+        let mut claims = Vec::with_capacity(targets.len());
+        let mut known_ties = None;
+        for (position, target) in targets.iter().enumerate() {
+            let mut tied_to = None;
+            // Each passed alone, so what is in the way now is an earlier target of this fetch.
+            if position > 0 && self.pools.check_readable(target).is_err() {
+                tied_to = known_ties.get_or_insert_with(|| ties(targets))[position];
+                if tied_to.is_none() {
+                    self.release_claims(claims);
+                    refuse!(Overlap, "target {position}, a {}, shares bytes with an earlier target", target.layout);
+                }
+            }
+            let mut claim = self.pools.claim(target, Reason::Incoming);
+            claim.tied_to = tied_to;
+            claims.push(claim);
+        }
+        Ok(claims)
+    }
+
+    pub(super) fn check_targets(&self, maker: WorkerId, sources: &[Tensor], targets: &[Claim]) -> Result<()> {
+        if sources.len() != targets.len() {
+            refuse!(
+                Mismatch,
+                "the fetch has {} tensors but {} targets; each tensor needs one, in order",
+                sources.len(),
+                targets.len()
+            );
+        }
+        for (position, (source, Claim { tensor: target, tied_to, .. })) in sources.iter().zip(targets).enumerate() {
+            if let Some(earlier) = *tied_to
+                && (sources[earlier].memory, &sources[earlier].layout) != (source.memory, &source.layout)
+            {
+                refuse!(
+                    Overlap,
+                    "targets {earlier} and {position} are one {}, but the object has two different tensors for them",
+                    target.layout
+                );
+            }
+            if !source.layout.fits(&target.layout)
+                || !self.config.fabric.agree((maker, source.memory), (self.config.id, target.memory))
+            {
+                refuse!(
+                    Mismatch,
+                    "tensor {position} is a {} in {} memory, but its target is a {} in {} memory",
+                    source.layout,
+                    source.memory,
+                    target.layout,
+                    target.memory
+                );
+            }
+        }
+        Ok(())
+    }
+
+    /// A maker needs no targets. This turns descriptions of its object into views of the buffers that they lie in.
+    pub(super) fn own_views(&self, object: ObjectId, mut views: Vec<Tensor>) -> Vec<Tensor> {
+        let claims = self.store.claims(object);
+        let mut by_start = BTreeMap::new();
+        for Claim { tensor, .. } in claims.iter().filter(|claim| claim.tensor.layout.bytes() > 0) {
+            let buffer = tensor.buffer().expect("only local tensors are claimed");
+            by_start.insert((tensor.memory, self.pools.start_of(buffer)), tensor.storage);
+        }
+        for view in &mut views {
+            let holder = by_start.range(..=(view.memory, view.layout.start())).next_back();
+            // An empty view covers no byte, so any of the object's buffers will do.
+            view.storage = holder.map_or(claims[0].tensor.storage, |(_, &storage)| storage);
+        }
+        views
+    }
+}

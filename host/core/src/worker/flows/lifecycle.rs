@@ -1,0 +1,137 @@
+//! An actor from its first call to the end of its device work (rule 5), and the end of the run.
+
+use alloc::vec::Vec;
+
+use crate::Error;
+use crate::id::{ActorId, ObjectId};
+use crate::limits::Limit;
+use crate::message::{Address, Call, CallKind, Death, ToCoordinator, run_over};
+use crate::trace::Probe;
+use crate::worker::state::streams::Barrier;
+use crate::worker::{Action, Worker};
+
+impl Worker {
+    /// Makes the driver and enters it.
+    pub fn start_driver(&mut self) {
+        let driver = Address::driver();
+        self.add_actor(driver.clone(), 0);
+        self.receive_call(Call::new(driver.id, driver, CallKind::Main, "main".into()), Vec::new());
+    }
+
+    /// Makes the actor of a constructor's call. It is dead from the start if the worker can take no more.
+    pub(super) fn construct(&mut self, call: &Call) {
+        let actor = call.target.id;
+        let room = self.config.limits.check(Limit::Actors, "actors on one worker", self.actors.len() + 1);
+        let Some(refusal) = room.err().or_else(|| self.idleness.is_stopping().then(run_over)) else {
+            return self.add_actor(call.target.clone(), call.slots);
+        };
+        self.mark_dead(actor, refusal.clone(), Vec::new());
+        self.close_channels(actor, &refusal);
+        self.cx.send(ToCoordinator::Drained(actor));
+    }
+
+    fn add_actor(&mut self, address: Address, slots: u32) {
+        let actor = address.id;
+        self.actors.add(address, slots);
+        self.calls.open_mailbox(actor);
+        self.streams.add_actor(actor);
+        if slots > 0 {
+            self.grant_slots();
+            if !self.actors.has_slots(actor) {
+                self.cx.probe(Probe::SlotAwaited);
+            }
+        }
+    }
+
+    fn grant_slots(&mut self) {
+        for actor in self.actors.grant_slots(self.config.spec.map_or(0, |spec| spec.slots)) {
+            self.calls.mark_dirty(actor);
+        }
+    }
+
+    /// Gives up all that an actor holds, unless it is dead. Its queued work keeps its buffers until that work has run.
+    pub(in crate::worker) fn end_actor(&mut self, actor: ActorId, cause: Error) {
+        if !self.actors.is_alive(actor) {
+            return;
+        }
+        // This comes first, so that whoever sees a call fail finds the actor's name free and its objects gone.
+        let objects = self.store.take_objects_of(actor);
+        self.mark_dead(actor, cause.clone(), objects);
+        self.ops.end_wait(actor);
+        self.ops.clear_alarm(actor);
+        self.fail_calls(actor, &cause);
+        for (_, item) in self.actors.take_all(actor) {
+            self.release_item(item);
+        }
+        for op in self.fetches.select(|fetch| fetch.actor == actor) {
+            self.abandon_fetch(op, &cause);
+        }
+        self.fetches.forget_actor(actor);
+        self.evict_actor(actor);
+        if self.manual.has_channels(actor) {
+            self.actors.note_connected(actor);
+        }
+        self.end_manual(actor, &cause);
+        self.pools.retry_requests();
+        self.cx.push(Action::Destroy(actor));
+
+        self.actors.remove(actor);
+        let has_work = self.streams.mark_dead(actor);
+        if has_work {
+            self.cx.probe(Probe::DeathWithWorkQueued);
+        }
+        self.release_actor(actor);
+    }
+
+    fn mark_dead(&mut self, actor: ActorId, cause: Error, objects: Vec<ObjectId>) {
+        self.cx.send(ToCoordinator::Died { actor, cause: cause.clone(), objects });
+        if !self.idleness.is_stopping() {
+            self.deaths.hear(Death { actor, cause: cause.clone() });
+        }
+        self.actors.mark_dead(actor, cause);
+    }
+
+    fn fail_calls(&mut self, actor: ActorId, cause: &Error) {
+        let (running, queued) = self.calls.close_mailbox(actor);
+        if let Some(call) = running {
+            self.answer_error(&call, cause.clone());
+        }
+        for id in queued {
+            let call = self.withdraw(id);
+            self.answer_error(&call, cause.clone());
+        }
+    }
+
+    /// One of the things that hold an actor's resources has ended. After a dead actor's last, its slots pass on.
+    pub(in crate::worker) fn release_actor(&mut self, actor: ActorId) {
+        let is_drained = self.streams.release_actor(actor, &mut self.cx);
+        if is_drained {
+            self.actors.release_slots(actor);
+            self.grant_slots();
+            self.cx.send(ToCoordinator::Drained(actor));
+        }
+    }
+
+    /// Ends every actor, and answers once the device has drained.
+    pub(in crate::worker) fn stop(&mut self, explain: bool) {
+        self.report_final_state(explain);
+        self.idleness.note_stop();
+        self.cx.push(Action::SkipBusyTime);
+        for actor in Vec::from_iter(self.actors.ids()) {
+            self.end_actor(actor, run_over());
+        }
+        self.after_all_work(Barrier::Stopped);
+    }
+
+    /// Says, once, how things stand as the run ends, before the end itself has changed them.
+    pub(in crate::worker) fn report_final_state(&mut self, explain: bool) {
+        let is_news = self.peers.note_stop(explain);
+        if !is_news {
+            return;
+        }
+        if explain {
+            self.cx.send(ToCoordinator::ActorStates(self.actor_states()));
+        }
+        self.report_channel_counts();
+    }
+}

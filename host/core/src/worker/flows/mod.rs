@@ -1,0 +1,22 @@
+//! What happens on each guest call, message and completion, as steps through the worker's parts. No flow has state.
+
+mod abort;
+mod allocate;
+mod call;
+mod callee;
+mod device_work;
+mod fetch;
+mod fetch_targets;
+mod handles;
+mod idle;
+mod lifecycle;
+mod peer_loss;
+mod poll;
+mod put;
+mod report;
+mod tensors;
+mod transfer;
+mod wait;
+
+pub use call::{SpawnOptions, WorkerOptions};
+pub use fetch::FetchOptions;

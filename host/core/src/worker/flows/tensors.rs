@@ -1,0 +1,118 @@
+//! A guest's calls on tensors: each is checked against the claims on its bytes, then queued as work.
+
+use alloc::vec::Vec;
+
+use crate::id::{ActorId, BufferId, OpId};
+use crate::limits::{Limit, Limits};
+use crate::pattern::Pattern;
+use crate::tensor::Layout;
+use crate::work::{FileSpan, Region, Work};
+use crate::worker::Worker;
+use crate::worker::state::ops::About;
+use crate::worker::value::{Handle, Tensor, check_copy};
+use crate::{Result, refuse};
+
+impl Worker {
+    /// The caller is about to write the tensor, unless this refuses.
+    pub(super) fn prepare_write(&mut self, tensor: &Tensor) -> Result<BufferId> {
+        self.unpark_targets(tensor);
+        self.pools.check_writable(tensor)
+    }
+
+    /// Another view of a tensor's bytes. `change` may only use the view methods of [`Layout`].
+    pub fn view(
+        &mut self,
+        actor: ActorId,
+        tensor: Handle,
+        change: impl FnOnce(&Layout, &Limits) -> Result<Layout>,
+    ) -> Result<Handle> {
+        self.room_for_handles(actor, 1)?;
+        let &Tensor { storage, memory, ref layout } = self.tensor(actor, tensor);
+        let layout = change(layout, &self.config.limits)?;
+        Ok(self.hand_tensor(actor, Tensor { storage, memory, layout }))
+    }
+
+    pub fn fill(&mut self, actor: ActorId, tensor: Handle, pattern: Pattern) -> Result<()> {
+        let tensor = self.tensor(actor, tensor).clone();
+        tensor.check_pattern(pattern)?;
+        let buffer = self.prepare_write(&tensor)?;
+        self.queue(actor, Work::Fill(tensor.region(), pattern), &[buffer], None);
+        Ok(())
+    }
+
+    pub(in crate::worker) fn check_write(&self, actor: ActorId, tensor: Handle, bytes: &[u8]) -> Result<()> {
+        self.config.limits.check(Limit::PayloadBytes, "bytes in one write", bytes.len())?;
+        let layout = &self.tensor(actor, tensor).layout;
+        if bytes.len() as u64 != layout.bytes() {
+            refuse!(Mismatch, "a {layout} has {} bytes, not {}", layout.bytes(), bytes.len());
+        }
+        Ok(())
+    }
+
+    pub fn write(&mut self, actor: ActorId, tensor: Handle, bytes: Vec<u8>) -> Result<()> {
+        self.check_write(actor, tensor, &bytes)?;
+        let tensor = self.tensor(actor, tensor).clone();
+        let buffer = self.prepare_write(&tensor)?;
+        self.queue(actor, Work::Write(tensor.region(), bytes), &[buffer], None);
+        Ok(())
+    }
+
+    pub fn copy(&mut self, actor: ActorId, source: Handle, target: Handle) -> Result<()> {
+        let source = self.tensor(actor, source).clone();
+        let target = self.tensor(actor, target).clone();
+        let source_buffer = self.pools.check_readable(&source)?;
+        let target_buffer = self.prepare_write(&target)?;
+        check_copy(&source.layout, &target.layout, source_buffer == target_buffer)?;
+        self.queue_copy(actor, &source, &target);
+        Ok(())
+    }
+
+    pub(super) fn queue_copy(&mut self, actor: ActorId, source: &Tensor, target: &Tensor) {
+        let work = Work::copy((source.memory, &source.layout), (target.memory, &target.layout));
+        let buffers = [source, target].map(|tensor| tensor.buffer().expect("both were checked"));
+        self.queue(actor, work, &buffers, None);
+    }
+
+    pub fn compute(&mut self, actor: ActorId, nanoseconds: u64) -> Result<()> {
+        self.pools.require_device()?;
+        self.queue(actor, Work::Busy { nanoseconds }, &[], None);
+        Ok(())
+    }
+
+    pub fn matches(&mut self, actor: ActorId, tensor: Handle, pattern: Pattern) -> Result<OpId> {
+        self.tensor(actor, tensor).check_pattern(pattern)?;
+        self.inspect(actor, tensor, |region| Work::Matches(region, pattern))
+    }
+
+    pub fn checksum(&mut self, actor: ActorId, tensor: Handle) -> Result<OpId> {
+        self.inspect(actor, tensor, Work::Checksum)
+    }
+
+    pub fn read(&mut self, actor: ActorId, tensor: Handle) -> Result<OpId> {
+        self.config.limits.check(
+            Limit::PayloadBytes,
+            "bytes in one read",
+            self.tensor(actor, tensor).layout.bytes(),
+        )?;
+        self.inspect(actor, tensor, Work::Read)
+    }
+
+    pub fn save(&mut self, actor: ActorId, tensor: Handle, file: FileSpan) -> Result<OpId> {
+        self.inspect(actor, tensor, |region| Work::Save(region, file))
+    }
+
+    pub fn load(&mut self, actor: ActorId, tensor: Handle, file: FileSpan) -> Result<OpId> {
+        self.prepare_write(&self.tensor(actor, tensor).clone())?;
+        self.inspect(actor, tensor, |region| Work::Load(region, file))
+    }
+
+    /// Queues work on a tensor whose end the guest waits for.
+    fn inspect(&mut self, actor: ActorId, tensor: Handle, work: impl FnOnce(Region) -> Work) -> Result<OpId> {
+        let tensor = self.tensor(actor, tensor);
+        let buffer = self.pools.check_readable(tensor)?;
+        let work = work(tensor.region());
+        let op = self.new_op(actor, About::Stream);
+        self.queue(actor, work, &[buffer], Some(op));
+        Ok(op)
+    }
+}

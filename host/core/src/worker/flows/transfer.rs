@@ -1,0 +1,145 @@
+//! Takes a transfer through its stages, for every front end. `state/transfers` has the stages.
+
+use crate::Result;
+use crate::id::{OpId, TransferId, WorkId};
+use crate::message::{Replica, Source};
+use crate::tensor::CopyPlan;
+use crate::trace::{Note, Probe};
+use crate::work::{Memory, Output, Transfer};
+use crate::worker::Worker;
+use crate::worker::state::streams::{Next, Purpose};
+use crate::worker::state::transfers::{NewTransfer, Owner, Progress, Submission};
+
+impl Worker {
+    /// Opens a transfer, which begins once `after` has run (rule 3).
+    pub(in crate::worker) fn open_transfer(&mut self, new: NewTransfer, after: Option<WorkId>) {
+        let Transfer { id, peer, transport, to, .. } = new.transfer;
+        let work = self.reserve_attempt(id, new.owner);
+        let is_gpu_read =
+            to == Memory::Cuda && new.relay_request.is_none() && !self.transfers.is_two_sided(peer, transport);
+        let actor = new.stream.actor();
+        self.transfers.open(new, work);
+
+        if is_gpu_read
+            && let (Some(actor), Some(after)) = (actor, after)
+            && self.streams.can_follow(actor, after)
+        {
+            let read = self.transfers.begin(id, &mut self.cx).expect("a one-sided read waits for no message");
+            self.streams.start_behind_compute(actor, read.id, read.work, &mut self.cx);
+        } else {
+            self.after(after, Next::BeginTransfer(id));
+        }
+    }
+
+    fn reserve_attempt(&mut self, transfer: TransferId, owner: Owner) -> WorkId {
+        let Owner::Fetch(op) = owner else {
+            // What waits for a manual one, its stream or its allocation, holds all that it needs.
+            return self.streams.reserve(Purpose::Transfer(transfer), None, &mut self.cx);
+        };
+        let fetch = &self.fetches[op];
+        let work = self.streams.reserve(Purpose::Transfer(transfer), Some(fetch.actor), &mut self.cx);
+        self.cx.note(|| Note::Moving { fetch: op, transfer, work, actor: fetch.actor, object: fetch.id });
+        work
+    }
+
+    pub(super) fn begin_transfer(&mut self, id: TransferId) {
+        if let Some(read) = self.transfers.begin(id, &mut self.cx) {
+            self.submit(read);
+        }
+    }
+
+    fn submit(&mut self, Submission { stream, id, work }: Submission) {
+        self.streams.start(stream, id, work, &mut self.cx);
+    }
+
+    /// The coordinator has chosen a replica for a transfer, or else the maker.
+    pub(in crate::worker) fn take_source(&mut self, id: TransferId, replica: Option<&Replica>) {
+        let Some((op, direct)) = self.transfers.awaiting_source(id) else { return };
+        let relayed = replica.and_then(|replica| Some((replica.transfer, self.route_from(replica, op, direct)?)));
+        if let Some(read) = self.transfers.take_source(id, relayed, &mut self.cx) {
+            self.submit(read);
+        }
+    }
+
+    /// Two workers that both reach the maker need not reach each other, so there may be no way.
+    fn route_from(&self, replica: &Replica, op: OpId, direct: &Transfer) -> Option<Transfer> {
+        if replica.worker == self.config.id && replica.memory != direct.to {
+            return None;
+        }
+        let fetch = &self.fetches[op];
+        let named = fetch.made().transport;
+        let transport =
+            self.config.fabric.route((replica.worker, replica.memory), (self.config.id, direct.to), named).ok()?;
+        let copy_plans =
+            CopyPlan::fewest(fetch.pairs(&replica.layouts).map(|(source, target)| (source, &target.layout)));
+        Some(Transfer {
+            id: direct.id,
+            peer: replica.worker,
+            transport,
+            from: replica.memory,
+            to: direct.to,
+            copy_plans,
+        })
+    }
+
+    pub(in crate::worker) fn start_receive(&mut self, id: TransferId) {
+        let receive = self.transfers.receive(id);
+        self.submit(receive);
+    }
+
+    /// The worker sends by itself, whatever the source's actor is doing (rule 10).
+    pub(in crate::worker) fn start_send(&mut self, source: Source, transfer: Transfer) {
+        match source {
+            Source::Object(object) => self.store.hold_object(object),
+            Source::Replica(replica) => self.transfers.hold_replica(replica),
+            Source::Loan(loan) => self.expect_loan_send(loan),
+        }
+        let work = self.streams.reserve(Purpose::Send, None, &mut self.cx);
+        let send = self.transfers.send(source, transfer, work);
+        self.submit(send);
+    }
+
+    pub(super) fn end_send(&mut self, work: WorkId) {
+        match self.transfers.end_send(work) {
+            Source::Object(object) => self.release_object(object),
+            Source::Replica(replica) => self.release_replica(replica),
+            Source::Loan(loan) => self.end_loan_send(loan),
+        }
+    }
+
+    pub(super) fn end_transfer_work(&mut self, id: TransferId, result: Result<()>) {
+        match self.transfers.end_work(id, result, &mut self.cx) {
+            Progress::Retry(op) => {
+                self.cx.probe(Probe::RelayFailed);
+                let work = self.reserve_attempt(id, Owner::Fetch(op));
+                self.transfers.retry(id, work);
+                self.begin_transfer(id);
+            }
+            Progress::Serve(op) => self.serve_replica(id, op),
+            Progress::Closed(closed) => match closed.owner {
+                Owner::Fetch(op) => self.end_fetch_transfer(op, id, closed.result),
+                Owner::Stream(stream) => self.end_stream_transfer(stream, id, closed),
+                Owner::RemoteWrite => self.end_remote_write(id, closed),
+            },
+        }
+    }
+
+    /// The fetch does not end while others read its copy, so its guest cannot change those bytes.
+    fn serve_replica(&mut self, transfer: TransferId, op: OpId) {
+        let fetch = &self.fetches[op];
+        let replica = Replica {
+            worker: self.config.id,
+            transfer,
+            memory: fetch.targets[0].tensor.memory,
+            layouts: fetch.target_tensors().map(|target| target.layout.clone()).collect(),
+        };
+        let work = self.streams.reserve(Purpose::Transfer(transfer), Some(fetch.actor), &mut self.cx);
+        self.transfers.serve(replica, work, &mut self.cx);
+    }
+
+    pub(in crate::worker) fn release_replica(&mut self, id: TransferId) {
+        if let Some(work) = self.transfers.release_replica(id) {
+            self.handle_completion(work, Ok(Output::Nothing));
+        }
+    }
+}

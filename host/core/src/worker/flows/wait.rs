@@ -1,0 +1,159 @@
+//! Ending ops, and a guest's waits for them.
+
+use alloc::format;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::id::{ActorId, OpId};
+use crate::trace::Note;
+use crate::work::Output;
+use crate::worker::Worker;
+use crate::worker::state::ops::{About, Delivery, Product, WaitEnd};
+use crate::worker::value::{Handle, Item, Value};
+use crate::{Error, Kind, Result};
+
+impl Worker {
+    pub(in crate::worker) fn new_op(&mut self, actor: ActorId, about: About) -> OpId {
+        self.ops.begin(actor, about, &mut self.cx)
+    }
+
+    /// Gives the actor a handle to the op that `begin` starts.
+    pub fn hand_op(&mut self, actor: ActorId, begin: impl FnOnce(&mut Self) -> Result<OpId>) -> Result<Handle> {
+        self.room_for_handles(actor, 1)?;
+        let op = begin(self)?;
+        Ok(self.actors.give(actor, Item::Op(op)))
+    }
+
+    /// Gives an op its one end (rule 8). If nobody wants it any more, its product is released.
+    pub(in crate::worker) fn finish_op(&mut self, id: OpId, end: Result<Product>) {
+        match self.ops.end(id, end, &mut self.cx) {
+            Delivery::Kept => {}
+            Delivery::Unwanted(value) => self.release_value(&value),
+            Delivery::Argument(call, error) => self.calls.argument_fetched(call, error),
+        }
+        let streams = self.ops.pass_on_quiet(id, &mut self.cx);
+        self.manual.mark_dirty(&streams);
+    }
+
+    /// Ends an op ahead of what it began, unless it has ended.
+    pub(in crate::worker) fn cut_short(&mut self, id: OpId, cause: Error) {
+        if self.ops.is_wanted(id) {
+            self.finish_op(id, Err(cause));
+            self.ops.mark_cut_short(id);
+        }
+    }
+
+    /// Lets go of an op. Once nothing holds it, nobody will ask for its end. What it began goes on.
+    pub(in crate::worker) fn release_op(&mut self, mut id: OpId) {
+        // A guest can chain `quiet` ops to any length, so this loops rather than recurses.
+        while let Some(op) = self.ops.release(id) {
+            match op.about {
+                About::Fetch => self.drop_fetch(id, &op),
+                About::Notification => self.manual.stop_listening(op.actor, id),
+                About::Freed(buffer) => self.pools.stop_watching(buffer, id),
+                _ => {}
+            }
+            if let Some(value) = op.value() {
+                self.release_value(value);
+            }
+            let About::Quiet(Some(watched)) = op.about else { return };
+            id = watched;
+        }
+    }
+
+    /// The op's guest looks at it. If it has ended, all that came before is ordered before what the guest does next.
+    pub fn observe_op(&mut self, id: OpId) -> OpId {
+        let op = &self.ops[id];
+        if let Some(clock) = op.observed_clock() {
+            self.actors.join_clock(op.actor, clock);
+        }
+        id
+    }
+
+    pub fn op_done(&self, op: OpId) -> bool {
+        self.ops[op].has_ended()
+    }
+
+    /// The op's value, which stays the op's.
+    pub fn op_value(&self, op: OpId) -> Result<Arc<Value>> {
+        self.ops.value(op)
+    }
+
+    /// Gives the actor a handle to the op's value.
+    pub fn hand_op_value(&mut self, actor: ActorId, op: OpId) -> Result<Handle> {
+        let value = self.ops.value(op)?;
+        self.ops.set_unread_copy(op, None);
+        self.hand_value(actor, value)
+    }
+
+    /// Moves out what the device gave for an op that has ended.
+    pub fn take_output(&mut self, op: OpId) -> Result<Output> {
+        self.ops.take_output(op)
+    }
+
+    pub fn timer(&mut self, actor: ActorId, now: u64, nanoseconds: u64) -> OpId {
+        self.new_op(actor, About::Timer(now.saturating_add(nanoseconds)))
+    }
+
+    /// Starts a wait for `count` of `ops`. The guest then asks [`Self::poll_wait`] each time that it runs.
+    /// `timeout` has the time now, and its length.
+    pub fn begin_wait(
+        &mut self,
+        actor: ActorId,
+        ops: Vec<OpId>,
+        count: usize,
+        timeout: Option<(u64, u64)>,
+    ) -> Result<()> {
+        self.ops.begin_wait(actor, ops, count, timeout)
+    }
+
+    /// Lets the wait that has just begun outlast a cancel, where leaving it early would not be safe.
+    pub fn shield_wait(&mut self, actor: ActorId) {
+        self.ops.shield_wait(actor);
+    }
+
+    /// The ops that the guest waits for, unless it is in no wait or that is over.
+    pub(super) fn awaited_ops(&self, actor: ActorId) -> Option<&[OpId]> {
+        self.ops.awaited_by(actor, self.calls.is_cancelled(actor))
+    }
+
+    /// If the wait is over: the positions of the ops that have ended, the cancel or the timeout.
+    pub fn poll_wait(&mut self, actor: ActorId) -> Option<Result<Vec<u32>>> {
+        if self.awaited_ops(actor).is_some() {
+            return None;
+        }
+        let WaitEnd { ops, is_complete, timeout } = self.ops.end_wait(actor)?;
+        let ended = Vec::from_iter((0..ops.len() as u32).filter(|&position| self.op_done(ops[position as usize])));
+        if is_complete {
+            for &position in &ended {
+                self.observe_op(ops[position as usize]);
+            }
+            return Some(Ok(ended));
+        }
+        if let Some(cause) = self.cancellation(actor) {
+            return Some(Err(cause));
+        }
+        let (deadline, length) = timeout.expect("only a cancel or a timeout cuts a wait short");
+        self.cx.note(|| Note::TimedOut { actor, deadline });
+        let message = format!("the wait timed out after {length:?}, with {} of {} ops ended", ended.len(), ops.len());
+        Some(Err(Kind::Timeout.error(message)))
+    }
+
+    /// Wakes a guest that sleeps by its own means at `deadline`, unless an earlier alarm will.
+    pub fn wake_by(&mut self, actor: ActorId, deadline: u64) {
+        if self.ops.alarm(actor).is_none_or(|alarm| deadline < alarm) {
+            self.ops.set_alarm(actor, deadline);
+        }
+    }
+
+    /// When [`Self::handle_time`] next has something to do, in nanoseconds.
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.ops.next_deadline()
+    }
+
+    pub fn handle_time(&mut self, now: u64) {
+        while let Some(op) = self.ops.next_due(now, &mut self.cx) {
+            self.finish_op(op, Ok(Product::Nothing));
+        }
+    }
+}

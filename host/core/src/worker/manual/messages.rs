@@ -1,0 +1,50 @@
+//! The messages that go straight from worker to worker.
+
+use alloc::vec::Vec;
+
+use crate::id::WorkerId;
+use crate::message::peer::ToPeer;
+use crate::message::{Death, ToCoordinator};
+use crate::worker::Worker;
+
+impl Worker {
+    pub(super) fn send_to_peer(&mut self, peer: WorkerId, message: ToPeer) {
+        self.peers.send(peer, message, || self.deaths.take_news_for(peer), &mut self.cx);
+    }
+
+    /// What a lost peer had still to say is dropped: all that waited for it has failed.
+    pub fn handle_peer_message(&mut self, peer: WorkerId, message: ToPeer) {
+        let is_accepted = self.peers.accept(peer);
+        if is_accepted {
+            self.idleness.note_peer_message();
+            self.receive_from_peer(peer, message);
+        }
+    }
+
+    pub(super) fn receive_from_peer(&mut self, peer: WorkerId, message: ToPeer) {
+        match message {
+            ToPeer::Offer(envelope, loan, clock) => self.offered(peer, envelope, loan, clock),
+            ToPeer::Withdraw(envelope, cause) => self.withdrawn(envelope, cause),
+            ToPeer::RemoteAccess(request) => self.serve(peer, *request),
+            ToPeer::Lend(stream, loan) => self.lent(peer, stream, loan),
+            ToPeer::Return { loan, outcome, two_sided } => {
+                if two_sided {
+                    self.expect_loan_send(loan);
+                }
+                self.returned(loan, outcome);
+            }
+            ToPeer::Deaths(deaths) => self.hear_of_deaths(deaths),
+            ToPeer::Stop { explain } => self.report_final_state(explain),
+        }
+    }
+
+    /// The dead actor's own worker has told the coordinator, but what this one says next could get there first.
+    fn hear_of_deaths(&mut self, deaths: Vec<Death>) {
+        for death in deaths {
+            let is_news = self.deaths.hear(death.clone());
+            if is_news {
+                self.cx.send(ToCoordinator::HeardOf(death));
+            }
+        }
+    }
+}

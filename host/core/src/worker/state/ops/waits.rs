@@ -1,0 +1,151 @@
+//! Guests' waits for ops, and the timers that end waits, ops and sleeps.
+
+use alloc::vec::Vec;
+use core::time::Duration;
+
+use super::Ops;
+use crate::id::{ActorId, OpId};
+use crate::worker::Action;
+use crate::worker::context::Context;
+use crate::{Result, refuse};
+
+#[derive(Debug)]
+pub(super) struct Wait {
+    ops: Vec<OpId>,
+    /// How many more must end.
+    missing: usize,
+    /// The deadline, and the length that the guest gave.
+    timeout: Option<(u64, Duration)>,
+    expired: bool,
+    cancellable: bool,
+}
+
+impl Wait {
+    pub fn count_ended(&mut self, actor: ActorId, count: usize, cx: &mut Context) {
+        self.missing = self.missing.saturating_sub(count);
+        if self.missing == 0 {
+            cx.push(Action::Wake(actor));
+        }
+    }
+}
+
+/// A wait that is over.
+pub struct WaitEnd {
+    pub ops: Vec<OpId>,
+    /// Enough of them have ended.
+    pub is_complete: bool,
+    pub timeout: Option<(u64, Duration)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Timer {
+    Op(OpId),
+    Wait(ActorId),
+    Alarm(ActorId),
+}
+
+impl Ops {
+    /// `timeout` has the time now, and its length.
+    pub fn begin_wait(
+        &mut self,
+        actor: ActorId,
+        ops: Vec<OpId>,
+        count: usize,
+        timeout: Option<(u64, u64)>,
+    ) -> Result<()> {
+        if count > ops.len() {
+            refuse!(Invalid, "a wait for {count} of {} ops could never end", ops.len());
+        }
+        let mut missing = count;
+        for op in &ops {
+            let op = self.ops.get_mut(op).expect("the guest holds the ops that it waits for");
+            op.listed += 1;
+            missing = missing.saturating_sub(usize::from(op.has_ended()));
+        }
+        let timeout = timeout.map(|(now, length)| (now.saturating_add(length), Duration::from_nanos(length)));
+        if let Some((deadline, _)) = timeout {
+            self.timers.insert((deadline, Timer::Wait(actor)));
+        }
+        self.waits.insert(actor, Wait { ops, missing, timeout, expired: false, cancellable: true });
+        Ok(())
+    }
+
+    pub fn shield_wait(&mut self, actor: ActorId) {
+        if let Some(wait) = self.waits.get_mut(&actor) {
+            wait.cancellable = false;
+        }
+    }
+
+    /// The ops of the actor's wait, unless it has none or that is over.
+    pub fn awaited_by(&self, actor: ActorId, is_cancelled: bool) -> Option<&[OpId]> {
+        let wait = self.waits.get(&actor)?;
+        let is_over = wait.missing == 0 || wait.expired || is_cancelled && wait.cancellable;
+        (!is_over).then_some(&wait.ops)
+    }
+
+    pub fn end_wait(&mut self, actor: ActorId) -> Option<WaitEnd> {
+        let Wait { ops, missing, timeout, .. } = self.waits.remove(&actor)?;
+        for &op in &ops {
+            self.change(op, |op| op.listed = 0);
+        }
+        if let Some((deadline, _)) = timeout {
+            self.timers.remove(&(deadline, Timer::Wait(actor)));
+        }
+        Some(WaitEnd { ops, is_complete: missing == 0, timeout })
+    }
+
+    pub fn alarm(&self, actor: ActorId) -> Option<u64> {
+        self.alarms.get(&actor).copied()
+    }
+
+    pub fn set_alarm(&mut self, actor: ActorId, deadline: u64) {
+        self.clear_alarm(actor);
+        self.alarms.insert(actor, deadline);
+        self.timers.insert((deadline, Timer::Alarm(actor)));
+    }
+
+    pub fn clear_alarm(&mut self, actor: ActorId) {
+        if let Some(deadline) = self.alarms.remove(&actor) {
+            self.timers.remove(&(deadline, Timer::Alarm(actor)));
+        }
+    }
+
+    pub fn timer_count(&self) -> usize {
+        self.timers.len()
+    }
+
+    pub fn next_deadline(&self) -> Option<u64> {
+        self.timers.first().map(|timer| timer.0)
+    }
+
+    /// Wakes the guests whose time has come, up to the next op that is due. The caller must end that one.
+    pub fn next_due(&mut self, now: u64, cx: &mut Context) -> Option<OpId> {
+        while self.next_deadline().is_some_and(|deadline| deadline <= now) {
+            let actor = match self.timers.pop_first()?.1 {
+                Timer::Op(op) => return Some(op),
+                Timer::Wait(actor) => {
+                    if let Some(wait) = self.waits.get_mut(&actor) {
+                        wait.expired = true;
+                    }
+                    actor
+                }
+                Timer::Alarm(actor) => {
+                    self.alarms.remove(&actor);
+                    actor
+                }
+            };
+            cx.push(Action::Wake(actor));
+        }
+        None
+    }
+
+    /// Whether a timer is set whose end would let anything go on.
+    pub fn has_awaited_timer(&self) -> bool {
+        self.timers.iter().any(|&(_, timer)| match timer {
+            Timer::Op(id) => {
+                self.quiets.contains_key(&id) || self.get(id).is_some_and(|op| op.listed > 0 || !op.streams.is_empty())
+            }
+            Timer::Wait(_) | Timer::Alarm(_) => true,
+        })
+    }
+}

@@ -1,0 +1,139 @@
+//! What an actor can hold. Each handle owns its counts on buffers and refs, so an actor's death releases them all.
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::string::String;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use crate::id::{ActorId, BufferId, GateId, ObjectId, OpId, StreamKey};
+use crate::message::{Address, CallKind, Object, PutOptions};
+use crate::pattern::Pattern;
+use crate::tensor::Layout;
+use crate::work::{Memory, Region};
+use crate::{Result, refuse};
+
+/// A place in one actor's table. A guest passes only live handles, each for what it was made as.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Handle(pub u32);
+
+#[derive(Debug)]
+pub enum Item {
+    Tensor(Tensor),
+    Value(Arc<Value>),
+    Ref(ObjectId),
+    Op(OpId),
+    Actor(Address),
+    Call(Box<RunningCall>),
+    Gate(Gate),
+    Stream(StreamKey),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Gate {
+    Managed(ActorId, GateId),
+    /// An op that a manual stream waits for.
+    Manual(OpId),
+}
+
+/// What a tensor is a view of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Storage {
+    Buffer(BufferId),
+    /// A manual allocation, whose buffer may have been given back.
+    Manual(BufferId),
+    /// Only a description of a tensor in this object.
+    Object(ObjectId),
+}
+
+#[derive(Clone, Debug)]
+pub struct Tensor {
+    pub(super) storage: Storage,
+    pub memory: Memory,
+    pub layout: Layout,
+}
+
+impl Tensor {
+    pub(super) fn buffer(&self) -> Result<BufferId> {
+        let layout = &self.layout;
+        match self.storage {
+            Storage::Buffer(buffer) => Ok(buffer),
+            Storage::Manual(_) => {
+                refuse!(Invalid, "this {layout} is a manual tensor, whose bytes are reached only through a stream")
+            }
+            Storage::Object(_) => refuse!(Remote, "{layout} only describes a tensor of an object; fetch it first"),
+        }
+    }
+
+    pub(super) fn region(&self) -> Region {
+        Region::of(self.memory, &self.layout)
+    }
+
+    pub(super) fn check_distinct(&self) -> Result<()> {
+        if self.layout.repeats() {
+            refuse!(Overlap, "this {} lists an index twice, so it cannot be written", self.layout);
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_pattern(&self, pattern: Pattern) -> Result<()> {
+        if pattern.offset.checked_add(self.layout.bytes()).is_none() {
+            refuse!(OutOfBounds, "{} at offset {} reaches past the end of the pattern", self.layout, pattern.offset);
+        }
+        Ok(())
+    }
+}
+
+pub fn check_copy(source: &Layout, target: &Layout, in_one_buffer: bool) -> Result<()> {
+    if !source.fits(target) {
+        refuse!(Mismatch, "a {source} cannot be copied to a {target}");
+    }
+    if in_one_buffer && source.overlaps(target) {
+        refuse!(Overlap, "the source and the target of a copy share bytes");
+    }
+    Ok(())
+}
+
+/// For each tensor, the position of an earlier one to which it is *tied*: the very same view, as an embedding and a
+/// model's head often are.
+pub fn ties(tensors: &[Tensor]) -> Vec<Option<usize>> {
+    let mut firsts = BTreeMap::new();
+    let mut ties = Vec::with_capacity(tensors.len());
+    for (position, tensor) in tensors.iter().enumerate() {
+        let first = *firsts.entry((tensor.storage, &tensor.layout)).or_insert(position);
+        ties.push((first < position).then_some(first));
+    }
+    ties
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Value {
+    pub payload: Arc<[u8]>,
+    pub tensors: Vec<Tensor>,
+    pub(super) refs: Vec<ObjectId>,
+    pub(super) actors: Vec<Address>,
+}
+
+impl Value {
+    /// An object's payload and side lists, with these tensors in place of its own.
+    pub(super) fn holding(object: &Object, tensors: Vec<Tensor>) -> Self {
+        Self { payload: object.payload.clone(), tensors, refs: object.refs.clone(), actors: object.actors.clone() }
+    }
+}
+
+/// A call as its guest sees it. It owns the counts of its values.
+#[derive(Debug)]
+pub struct RunningCall {
+    pub kind: CallKind,
+    pub name: String,
+    pub result: Option<ObjectId>,
+    pub returns: PutOptions,
+    pub arguments: Arc<Value>,
+    pub fetched: Vec<Arc<Value>>,
+}
+
+impl RunningCall {
+    pub(super) fn held(&self) -> impl Iterator<Item = &Arc<Value>> {
+        core::iter::once(&self.arguments).chain(&self.fetched)
+    }
+}
