@@ -133,7 +133,8 @@ impl Fabric {
     pub fn require(&self, transport: TransportId, actor: &Address) -> Result<()> {
         let Address { name, worker, .. } = actor;
         if !self.transports_of(*worker).any(|id| id == transport) {
-            let (lacking, choices) = (&self.transport(transport).name, self.list(self.transports_of(*worker)));
+            let lacking = &self.transport(transport).name;
+            let choices = self.list(self.transports_of(*worker));
             refuse!(Invalid, "{name} is on {worker}, which has no transport {lacking}; it has {choices}");
         }
         Ok(())
@@ -169,7 +170,8 @@ impl Fabric {
     pub fn route(&self, from: End, to: End, named: Option<TransportId>) -> Result<TransportId> {
         let Some(named) = named else { return Ok(self.best(from, to)) };
         if !self.joining(from, to).any(|id| id == named) {
-            let (name, choices) = (&self.transport(named).name, self.list(self.joining(from, to)));
+            let name = &self.transport(named).name;
+            let choices = self.list(self.joining(from, to));
             let apart = self.node(from.0) != self.node(to.0);
             let node = |worker| if apart { format!(" of node {}", self.node(worker)) } else { String::new() };
             let [from, to] = [from, to].map(|(worker, memory)| format!("{memory} memory on {worker}{}", node(worker)));

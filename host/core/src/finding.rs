@@ -21,7 +21,12 @@ pub struct Finding {
 impl Finding {
     /// One that is no actor's in particular.
     pub fn of(error: &Error) -> Self {
-        let (actors, operations, bytes) = Default::default();
-        Self { kind: error.kind().into(), message: error.message().into(), actors, operations, bytes }
+        Self {
+            kind: error.kind().into(),
+            message: error.message().into(),
+            actors: Vec::new(),
+            operations: Vec::new(),
+            bytes: None,
+        }
     }
 }

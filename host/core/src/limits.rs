@@ -98,7 +98,9 @@ impl Limit {
 impl Limits {
     /// Each value is brought within its limit's range.
     pub fn with(mut self, changes: impl IntoIterator<Item = (Limit, u64)>) -> Self {
-        changes.into_iter().for_each(|(limit, value)| self.0[limit as usize] = value.clamp(1, limit.most()));
+        for (limit, value) in changes {
+            self.0[limit as usize] = value.clamp(1, limit.most());
+        }
         self
     }
 

@@ -130,7 +130,7 @@ probes! {
     LossDuringShutdown "loss-during-shutdown",
     Relayed "relayed",
     RelayFailed "relay-failed",
-    AbortWhileSeeking "abort-while-seeking",
+    AbortAwaitingSource "abort-while-seeking",
     AbortWhileRelaying "abort-while-relaying",
     IdleCrossedMessage "idle-crossed-message",
 }

@@ -88,13 +88,14 @@ impl Coordinator {
             Naming::Named => true,
             Naming::Replacing(old) => {
                 self.kill(old, call.caller, "restarted");
-                self.revive(index);
+                self.restart_worker(index);
                 call.slots = self.actors.members[&old].slots;
                 self.actors.members[&old].named
             }
         };
         let place = self.worker_at(index);
-        let (id, name) = (call.target.id, call.target.name.clone());
+        let id = call.target.id;
+        let name = call.target.name.clone();
         let death = match &place {
             Err(error) => Some(error.clone()),
             Ok(_) if named && self.actors.names.contains_key(&name) => {
@@ -117,7 +118,8 @@ impl Coordinator {
         if let Err(error) = self.limits.check(Limit::PendingOps, "unfinished calls", self.directory.owed + 1)
             && self.is_running()
         {
-            let (caller, callee) = (self.actors.name(call.caller), &call.target.name);
+            let caller = self.actors.name(call.caller);
+            let callee = &call.target.name;
             self.stop(Ending::Failed(error.about(format_args!("{caller} called {callee}"))));
         }
         let Member { address, death, .. } = &self.actors.members[&call.target.id];
@@ -214,7 +216,7 @@ impl Coordinator {
         members.filter(|it| it.address.worker == worker && it.waiters.is_some()).map(|it| it.address.id).collect()
     }
 
-    /// They have been condemned.
+    /// They have been marked as dying.
     pub(super) fn lose_actors(&mut self, worker: WorkerId) {
         for actor in self.actors_on(worker) {
             self.tell_readers(actor);

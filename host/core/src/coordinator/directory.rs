@@ -59,8 +59,17 @@ impl Directory {
     /// A new ref, which `holder` minted.
     pub fn promise(&mut self, object: ObjectId, maker: WorkerId, holder: WorkerId, subscribed: bool) {
         let holders = BTreeMap::from([(holder, Holder { grants: 1, subscribed, revoking: false })]);
-        let (callee, outcome, freed, caches) = Default::default();
-        let entry = Entry { maker, callee, owed: true, outcome, holders, parents: 0, freed, revoking: 0, caches };
+        let entry = Entry {
+            maker,
+            callee: None,
+            owed: true,
+            outcome: None,
+            holders,
+            parents: 0,
+            freed: None,
+            revoking: 0,
+            caches: BTreeSet::new(),
+        };
         self.entries.insert(object, entry);
         self.owed += 1;
     }
@@ -70,7 +79,7 @@ impl Directory {
     }
 
     /// The objects that have yet to be made, and by whom.
-    pub fn debts(&self) -> impl Iterator<Item = (ObjectId, WorkerId)> {
+    pub fn unmade(&self) -> impl Iterator<Item = (ObjectId, WorkerId)> {
         self.entries.iter().filter(|(_, entry)| entry.owed).map(|(&object, entry)| (object, entry.maker))
     }
 
@@ -110,18 +119,18 @@ impl Directory {
             return RefStatus::Freed(cause.clone());
         }
         holder.subscribed = true;
-        self.disclose(object, to).map_or(RefStatus::Pending, RefStatus::Known)
+        self.outcome_for(object, to).map_or(RefStatus::Pending, RefStatus::Known)
     }
 
     pub fn ask(&mut self, object: ObjectId, from: WorkerId, out: &mut Outbox) {
         self.entry(object).holders.entry(from).or_default().subscribed = true;
-        if let Some(outcome) = self.disclose(object, from) {
+        if let Some(outcome) = self.outcome_for(object, from) {
             out.send(from, ToWorker::Answer { object, outcome, freed: self.entry(object).freed.clone() });
         }
     }
 
     /// The outcome as `to` may know it, with the grants of the refs inside it counted.
-    fn disclose(&mut self, object: ObjectId, to: WorkerId) -> Option<Outcome> {
+    fn outcome_for(&mut self, object: ObjectId, to: WorkerId) -> Option<Outcome> {
         let entry = self.entry(object);
         if let Some(cause) = entry.freed.as_ref().filter(|_| !entry.holders[&to].revoking) {
             return Some(Err(cause.clone()));
@@ -149,7 +158,7 @@ impl Directory {
         let holder = entry.holders.get_mut(&from).expect("a worker releases only what it was granted");
         holder.grants -= grants;
         if holder.grants == 0 {
-            entry.dismiss(from);
+            entry.remove_holder(from);
             self.review(vec![object], out);
         }
     }
@@ -173,7 +182,10 @@ impl Directory {
     pub fn revoked(&mut self, object: ObjectId, from: WorkerId, out: &mut Outbox) {
         // The worker's release may have crossed the `Revoke`, and ended the object.
         let Some(entry) = self.entries.get_mut(&object) else { return };
-        if entry.holders.get_mut(&from).is_some_and(|holder| core::mem::take(&mut holder.revoking)) {
+        if let Some(holder) = entry.holders.get_mut(&from)
+            && holder.revoking
+        {
+            holder.revoking = false;
             entry.revoking -= 1;
             self.review(vec![object], out);
         }
@@ -199,11 +211,17 @@ impl Directory {
 
     /// Drops a dead worker's grants, and fails what it had yet to make or held the bytes of.
     pub fn lose(&mut self, worker: WorkerId, error: &Error, out: &mut Outbox) {
-        let (mut changed, mut failed) = (Vec::new(), Vec::new());
+        let mut changed = Vec::new();
+        let mut failed = Vec::new();
         for (&object, entry) in &mut self.entries {
             let unmade = entry.owed && entry.outcome.is_none();
-            self.owed -= u64::from(entry.owed && entry.maker == worker);
-            if entry.dismiss(worker) | (entry.maker == worker && core::mem::take(&mut entry.owed)) {
+            let was_holder = entry.remove_holder(worker);
+            let was_owed = entry.owed && entry.maker == worker;
+            if was_owed {
+                entry.owed = false;
+                self.owed -= 1;
+            }
+            if was_holder || was_owed {
                 changed.push(object);
             }
             if entry.maker == worker && (unmade || entry.has_tensors()) {
@@ -267,7 +285,7 @@ impl Entry {
     }
 
     /// Returns whether the worker was a holder.
-    fn dismiss(&mut self, worker: WorkerId) -> bool {
+    fn remove_holder(&mut self, worker: WorkerId) -> bool {
         let holder = self.holders.remove(&worker);
         self.revoking -= u64::from(holder.as_ref().is_some_and(|holder| holder.revoking));
         holder.is_some()

@@ -2,23 +2,24 @@
 //! one order. It never sees tensor bytes.
 
 mod actors;
-mod backlog;
+mod backpressure;
+mod deadlock;
 mod directory;
+mod manual;
 mod outbox;
 mod relays;
-mod routes;
+mod shutdown;
 mod tally;
-mod waits;
 mod workers;
 
 use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::time::Duration;
 
+pub use deadlock::Waiting;
+use shutdown::Phase;
 pub use tally::{Metric, Tally};
-pub use waits::Waiting;
 pub use workers::Timeouts;
 
 use crate::id::{ObjectId, WorkerId};
@@ -60,19 +61,6 @@ pub enum Ending {
 }
 
 #[derive(Debug)]
-enum Phase {
-    Running,
-    /// Releases and discards cause each other, so `Stop` goes round until a round brings nothing else.
-    /// Whatever is allocated then has leaked.
-    Stopping {
-        awaited: BTreeSet<WorkerId>,
-        quiet: bool,
-        held_bytes: u64,
-    },
-    Done,
-}
-
-#[derive(Debug)]
 pub struct Coordinator {
     timeouts: Timeouts,
     limits: Limits,
@@ -82,12 +70,12 @@ pub struct Coordinator {
     actors: actors::ActorTable,
     directory: directory::Directory,
     relays: relays::Relays,
-    backlog: backlog::Backlog,
-    /// For each worker with a full pool, the workers that have yet to settle.
+    backlog: backpressure::Backlog,
+    /// For each worker with a full pool, the workers that have yet to flush.
     reclaims: BTreeMap<WorkerId, BTreeSet<WorkerId>>,
     /// The pairs of workers that have a link of their own, the lesser first.
-    met: BTreeSet<(WorkerId, WorkerId)>,
-    snapshot: Option<waits::Snapshot>,
+    linked: BTreeSet<(WorkerId, WorkerId)>,
+    snapshot: Option<deadlock::Snapshot>,
     tally: Tally,
     out: outbox::Outbox,
 }
@@ -95,7 +83,6 @@ pub struct Coordinator {
 impl Coordinator {
     /// With `traced`, it reports the probes that it reaches.
     pub fn new(timeouts: Timeouts, limits: Limits, traced: bool) -> Self {
-        let (ending, workers, actors, directory, relays, reclaims, met, snapshot, tally) = Default::default();
         let mut out = outbox::Outbox::default();
         out.traced = traced;
         out.open(WorkerId::DRIVER);
@@ -103,16 +90,16 @@ impl Coordinator {
             timeouts,
             limits,
             phase: Phase::Running,
-            ending,
-            workers,
-            actors,
-            directory,
-            relays,
-            backlog: backlog::Backlog::new(limits[Limit::CallBytes]),
-            reclaims,
-            met,
-            snapshot,
-            tally,
+            ending: None,
+            workers: workers::Workers::default(),
+            actors: actors::ActorTable::default(),
+            directory: directory::Directory::default(),
+            relays: relays::Relays::default(),
+            backlog: backpressure::Backlog::new(limits[Limit::CallBytes]),
+            reclaims: BTreeMap::new(),
+            linked: BTreeSet::new(),
+            snapshot: None,
+            tally: Tally::default(),
             out,
         }
     }
@@ -137,31 +124,6 @@ impl Coordinator {
 
     fn is_done(&self) -> bool {
         matches!(self.phase, Phase::Done)
-    }
-
-    /// How the run ended, and what it reported.
-    pub fn finish(mut self) -> (Ending, Tally) {
-        let mut ending = self.ending.take().expect("the run has been stopped");
-        if let Some(snapshot) = self.snapshot.take() {
-            let deadlock;
-            (self.tally.waiting, deadlock) = self.explain(&snapshot);
-            self.tally.findings.extend((ending == Ending::Deadlock).then_some(deadlock));
-        }
-        if ending == Ending::Passed && self.tally.findings.is_empty() {
-            self.find_unmatched();
-        }
-        // The first finding is the likeliest cause of whatever else went wrong.
-        if let Some(first) = self.tally.findings.first().filter(|_| ending != Ending::Interrupted) {
-            ending = Ending::Failed(Error::new(&first.kind, &first.message));
-        }
-        if let bytes @ 1.. = self.tally.leaked_bytes {
-            let leak = Error::new("leak", format!("{bytes} bytes were never released; this is a bug in rdt-host"));
-            self.tally.find(Finding::of(&leak));
-            if ending == Ending::Passed {
-                ending = Ending::Failed(leak);
-            }
-        }
-        (ending, self.tally)
     }
 
     pub fn handle_message(&mut self, from: WorkerId, message: ToCoordinator) {
@@ -219,7 +181,9 @@ impl Coordinator {
             Message::Revoked(object) => self.directory.revoked(object, from, out),
             Message::Reclaim => {
                 let readers = self.directory.readers_of(from);
-                readers.iter().for_each(|&reader| out.send(reader, ToWorker::Flush(from)));
+                for &reader in &readers {
+                    out.send(reader, ToWorker::Flush(from));
+                }
                 self.reclaims.insert(from, readers);
                 self.flushed(from, None);
             }
@@ -245,19 +209,6 @@ impl Coordinator {
         }
     }
 
-    /// Ends the run. The first ending given is the one that counts.
-    pub fn stop(&mut self, ending: Ending) {
-        if self.is_running() {
-            let explain = !matches!(ending, Ending::Passed | Ending::Failed(_));
-            if explain {
-                self.begin_snapshot();
-            }
-            self.ending = Some(ending);
-            self.thaw();
-            self.stop_round(false, explain);
-        }
-    }
-
     /// Lets callers go on that have waited for room.
     fn give_room(&mut self, commands: impl IntoIterator<Item = ObjectId>) {
         for command in commands {
@@ -271,8 +222,17 @@ impl Coordinator {
     }
 
     fn answer_after(&mut self, result: ObjectId, actors: Result<Vec<Address>>, clock: Clock) {
-        let (maker, (transport, payload, tensors, refs)) = (Address::driver(), Default::default());
-        let object = |actors| Arc::new(Object { maker, transport, payload, tensors, refs, actors, clock });
+        let object = |actors| {
+            Arc::new(Object {
+                maker: Address::driver(),
+                transport: None,
+                payload: Arc::default(),
+                tensors: Vec::new(),
+                refs: Vec::new(),
+                actors,
+                clock,
+            })
+        };
         self.directory.made(result, actors.map(object), &mut self.out);
     }
 
@@ -287,14 +247,16 @@ impl Coordinator {
 
     fn flushed(&mut self, full: WorkerId, reader: Option<WorkerId>) {
         let Some(awaited) = self.reclaims.get_mut(&full) else { return };
-        reader.map(|reader| awaited.remove(&reader));
+        if let Some(reader) = reader {
+            awaited.remove(&reader);
+        }
         if awaited.is_empty() {
             self.reclaims.remove(&full);
             self.out.send(full, ToWorker::Reclaimed);
         }
     }
 
-    /// Waits no longer for a lost worker to settle or to stop.
+    /// Waits no longer for a lost worker to flush or to stop.
     fn stop_awaiting(&mut self, worker: WorkerId) {
         self.reclaims.remove(&worker);
         for full in Vec::from_iter(self.reclaims.keys().copied()) {
@@ -306,27 +268,5 @@ impl Coordinator {
             self.out.probe(Probe::LossDuringShutdown);
             self.stopped(worker, 0);
         }
-    }
-
-    fn stop_round(&mut self, quiet: bool, explain: bool) {
-        self.out.broadcast(None, || ToWorker::Stop { explain });
-        self.phase = Phase::Stopping { awaited: self.out.workers().collect(), quiet, held_bytes: 0 };
-    }
-
-    fn stopped(&mut self, worker: WorkerId, bytes: u64) {
-        let Phase::Stopping { awaited, quiet, held_bytes } = &mut self.phase else { return };
-        *held_bytes += bytes;
-        if !awaited.remove(&worker) || !awaited.is_empty() {
-            return;
-        }
-        if !*quiet || self.workers.are_changing() {
-            self.directory.end_all(&mut self.out);
-            return self.stop_round(true, false);
-        }
-        self.tally.leaked_bytes = *held_bytes;
-        self.tally.leaked_objects = self.directory.len() + self.relays.len();
-        self.phase = Phase::Done;
-        self.out.broadcast(None, || ToWorker::Exit);
-        self.out.actions.push_back(Action::Done);
     }
 }

@@ -12,7 +12,7 @@ use crate::message::{Death, ToWorker};
 use crate::trace::Probe;
 
 #[derive(Debug, Default)]
-struct Link {
+struct Destination {
     sent: u64,
     idle: bool,
     /// How many of the deaths it has been sent.
@@ -25,7 +25,7 @@ struct Link {
 pub(super) struct Outbox {
     pub actions: VecDeque<Action>,
     pub traced: bool,
-    links: BTreeMap<WorkerId, Link>,
+    destinations: BTreeMap<WorkerId, Destination>,
     idle: usize,
     /// A worker gets the new ones ahead of its next message.
     pub deaths: Vec<Death>,
@@ -33,20 +33,20 @@ pub(super) struct Outbox {
 
 impl Outbox {
     pub fn open(&mut self, worker: WorkerId) {
-        self.links.insert(worker, Link::default());
+        self.destinations.insert(worker, Destination::default());
     }
 
     /// Returns whether the link was open.
     pub fn close(&mut self, worker: WorkerId) -> bool {
-        self.links.remove(&worker).inspect(|link| self.idle -= usize::from(link.idle)).is_some()
+        self.destinations.remove(&worker).inspect(|destination| self.idle -= usize::from(destination.idle)).is_some()
     }
 
     pub fn is_open(&self, worker: WorkerId) -> bool {
-        self.links.contains_key(&worker)
+        self.destinations.contains_key(&worker)
     }
 
     pub fn workers(&self) -> impl Iterator<Item = WorkerId> {
-        self.links.keys().copied()
+        self.destinations.keys().copied()
     }
 
     /// A message to a lost worker is dropped.
@@ -59,17 +59,17 @@ impl Outbox {
         if self.deaths.is_empty() {
             return;
         }
-        let Some(link) = self.links.get_mut(&to) else { return };
-        let news = &self.deaths[core::mem::replace(&mut link.deaths_sent, self.deaths.len())..];
+        let Some(destination) = self.destinations.get_mut(&to) else { return };
+        let news = &self.deaths[core::mem::replace(&mut destination.deaths_sent, self.deaths.len())..];
         if !news.is_empty() {
             self.push(to, ToWorker::Deaths(news.to_vec()));
         }
     }
 
     fn push(&mut self, to: WorkerId, message: ToWorker) {
-        let Some(link) = self.links.get_mut(&to) else { return };
-        link.sent += 1;
-        self.idle -= usize::from(core::mem::take(&mut link.idle));
+        let Some(destination) = self.destinations.get_mut(&to) else { return };
+        destination.sent += 1;
+        self.idle -= usize::from(core::mem::take(&mut destination.idle));
         self.actions.push_back(Action::Send(to, message));
     }
 
@@ -81,19 +81,24 @@ impl Outbox {
     }
 
     pub fn note_idle(&mut self, worker: WorkerId, seen: u64, exchanged: Vec<(WorkerId, [u64; 2])>) {
-        let Some(link) = self.links.get_mut(&worker).filter(|link| link.sent == seen) else {
+        let Some(destination) = self.destinations.get_mut(&worker).filter(|destination| destination.sent == seen)
+        else {
             return self.probe(Probe::IdleCrossedMessage);
         };
-        link.exchanged = exchanged.into_iter().collect();
-        self.idle += usize::from(!core::mem::replace(&mut link.idle, true));
+        destination.exchanged = exchanged.into_iter().collect();
+        self.idle += usize::from(!core::mem::replace(&mut destination.idle, true));
     }
 
     pub fn all_idle(&self) -> bool {
         let agree = |worker: &WorkerId, peer, &[sent, handled]: &[u64; 2]| {
-            self.links.get(peer).and_then(|link| link.exchanged.get(worker)) == Some(&[handled, sent])
+            self.destinations.get(peer).and_then(|destination| destination.exchanged.get(worker))
+                == Some(&[handled, sent])
         };
-        self.idle == self.links.len()
-            && self.links.iter().all(|(worker, link)| link.exchanged.iter().all(|(peer, it)| agree(worker, peer, it)))
+        self.idle == self.destinations.len()
+            && self
+                .destinations
+                .iter()
+                .all(|(worker, destination)| destination.exchanged.iter().all(|(peer, it)| agree(worker, peer, it)))
     }
 
     pub fn probe(&mut self, probe: Probe) {

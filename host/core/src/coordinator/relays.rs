@@ -16,7 +16,7 @@ use crate::trace::Probe;
 type SourceId = Option<TransferId>;
 
 #[derive(Debug, Default)]
-struct Source {
+struct SourceState {
     replica: Option<Arc<Replica>>,
     /// The transfers from it that have not ended.
     readers: usize,
@@ -28,7 +28,7 @@ struct Source {
 #[derive(Debug, Default)]
 struct BroadcastGroup {
     waiting: VecDeque<TransferId>,
-    sources: BTreeMap<SourceId, Source>,
+    sources: BTreeMap<SourceId, SourceState>,
     /// The sources with no active transfer.
     idle: BTreeSet<SourceId>,
     /// The worker that the maker sends to, or did last.
@@ -62,7 +62,7 @@ impl Relays {
     pub fn request_source(&mut self, worker: WorkerId, transfer: TransferId, request: ObjectRequest, out: &mut Outbox) {
         let request = self.groups.get_key_value(&request).map_or_else(|| Arc::new(request), |(known, _)| known.clone());
         let group = self.groups.entry(request.clone()).or_insert_with(|| BroadcastGroup {
-            sources: [(None, Source::default())].into(),
+            sources: [(None, SourceState::default())].into(),
             idle: [None].into(),
             ..BroadcastGroup::default()
         });
@@ -77,22 +77,22 @@ impl Relays {
         }
     }
 
-    /// A transfer has ended or been given up. With a replica, its worker keeps that until it is relieved.
+    /// A transfer has ended or been given up. With a replica, its worker keeps that until it is told to drop it.
     pub fn transfer_ended(&mut self, transfer: TransferId, replica: Option<Arc<Replica>>, out: &mut Outbox) {
         self.deactivate(transfer);
         let Receiver { request, source, .. } = self.receivers.remove(&transfer).expect("a transfer ends once");
-        let group = self.groups.get_mut(&request).expect("a crowd outlives its transfers");
+        let group = self.groups.get_mut(&request).expect("a group outlives its transfers");
         group.receivers -= 1;
         group.unasked.remove(&transfer);
         match source {
             Some((source, _)) => {
                 group.source(source).readers -= 1;
-                group.idle.extend(Some(source).filter(|source| group.sources[source].active == 0));
+                group.review(source);
             }
             None => group.waiting.retain(|waiting| *waiting != transfer),
         }
         if replica.is_some() {
-            group.sources.insert(Some(transfer), Source { replica, ..Source::default() });
+            group.sources.insert(Some(transfer), SourceState { replica, ..SourceState::default() });
             group.idle.insert(Some(transfer));
         }
         self.dispatch(&request, out);
@@ -113,7 +113,9 @@ impl Relays {
     /// The readers of its replicas end their transfers by themselves.
     pub fn lose(&mut self, worker: WorkerId, out: &mut Outbox) {
         self.silent.insert(worker);
-        self.transfers_of(worker).into_iter().for_each(|transfer| self.transfer_ended(transfer, None, out));
+        for transfer in self.transfers_of(worker) {
+            self.transfer_ended(transfer, None, out);
+        }
     }
 
     fn transfers_of(&self, worker: WorkerId) -> Vec<TransferId> {
@@ -124,10 +126,10 @@ impl Relays {
     fn deactivate(&mut self, transfer: TransferId) {
         if let Some(Receiver { request, source: Some((source, active @ true)), .. }) = self.receivers.get_mut(&transfer)
         {
-            let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
+            let group = self.groups.get_mut(request).expect("a group outlives its transfers");
             *active = false;
             group.source(*source).active -= 1;
-            group.idle.extend(Some(*source).filter(|source| group.sources[source].active == 0));
+            group.review(*source);
         }
     }
 
@@ -135,7 +137,7 @@ impl Relays {
     fn dispatch(&mut self, request: &ObjectRequest, out: &mut Outbox) {
         let mut maker_is_idle = false;
         loop {
-            let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
+            let group = self.groups.get_mut(request).expect("a group outlives its transfers");
             let Some(id) = group.idle.pop_first() else { break };
             let source = &group.sources[&id];
             let holder = source.replica.as_ref().map(|replica| replica.worker);
@@ -151,8 +153,10 @@ impl Relays {
                 (None, Some(_)) => {}
             }
         }
-        let group = self.groups.get_mut(request).expect("a crowd outlives its transfers");
-        group.idle.extend(maker_is_idle.then_some(None));
+        let group = self.groups.get_mut(request).expect("a group outlives its transfers");
+        if maker_is_idle {
+            group.idle.insert(None);
+        }
         if !group.waiting.is_empty() {
             for transfer in core::mem::take(&mut group.unasked) {
                 out.send(self.receivers[&transfer].worker, ToWorker::KeepReplica(transfer));
@@ -164,14 +168,18 @@ impl Relays {
 
     fn assign(&mut self, transfer: TransferId, id: SourceId, out: &mut Outbox) {
         let receiver = self.receivers.get_mut(&transfer).expect("a transfer that waits has not ended");
-        let group = self.groups.get_mut(&receiver.request).expect("a crowd outlives its transfers");
+        let group = self.groups.get_mut(&receiver.request).expect("a group outlives its transfers");
         let active = !self.silent.contains(&receiver.worker);
         // A replica's own fetch would have to wait for a stalled reader, and the maker need not.
-        group.idle.extend((!active).then_some(id));
+        if !active {
+            group.idle.insert(id);
+        }
         let id = id.filter(|_| active);
         receiver.source = Some((id, active));
         group.unasked.insert(transfer);
-        group.makers_receiver = if id.is_none() && active { Some(receiver.worker) } else { group.makers_receiver };
+        if id.is_none() && active {
+            group.makers_receiver = Some(receiver.worker);
+        }
         let source = group.source(id);
         source.readers += 1;
         source.active += usize::from(active);
@@ -181,12 +189,20 @@ impl Relays {
         } else {
             group.idle.remove(&id);
         }
-        id.into_iter().for_each(|_| out.probe(Probe::Relayed));
+        if id.is_some() {
+            out.probe(Probe::Relayed);
+        }
     }
 }
 
 impl BroadcastGroup {
-    fn source(&mut self, id: SourceId) -> &mut Source {
+    fn review(&mut self, id: SourceId) {
+        if self.sources[&id].active == 0 {
+            self.idle.insert(id);
+        }
+    }
+
+    fn source(&mut self, id: SourceId) -> &mut SourceState {
         self.sources.get_mut(&id).expect("a source outlives its readers")
     }
 }

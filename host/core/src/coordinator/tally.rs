@@ -85,7 +85,7 @@ pub struct Tally {
     pub leaked_objects: usize,
     /// For a result that several actors have set, one of them besides the last.
     earlier_setters: BTreeMap<String, Arc<str>>,
-    pub(super) ends: BTreeMap<(ActorId, ActorId), ChannelCounts>,
+    pub(super) channel_counts: BTreeMap<(ActorId, ActorId), ChannelCounts>,
 }
 
 impl Tally {
@@ -108,9 +108,11 @@ impl Tally {
                 None => self.metrics.entry(name).or_insert(Metric::new(unit)).add(amount),
             },
             Report::Finding(finding) => self.find(finding),
-            Report::ChannelCounts(ends) => {
-                self.ends.extend(ends.into_iter().map(|ends| ((ends.actor, ends.peer), ends)))
-            }
+            Report::ChannelCounts(channel_counts) => self.channel_counts.extend(
+                channel_counts
+                    .into_iter()
+                    .map(|channel_counts| ((channel_counts.actor, channel_counts.peer), channel_counts)),
+            ),
             Report::Warning { kind, message } => self.warn(&kind, &message, &[]),
             Report::Opened(flag) if self.opened.len() < Self::MOST_OPENED => drop(self.opened.insert(flag)),
             Report::Opened(_) => {}

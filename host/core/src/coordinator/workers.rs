@@ -90,7 +90,7 @@ impl Coordinator {
     }
 
     /// Starts a worker in the place of one that was lost.
-    pub(super) fn revive(&mut self, index: u32) {
+    pub(super) fn restart_worker(&mut self, index: u32) {
         let running = self.is_running() && !self.workers.on_lost_nodes.contains(&index);
         let Some((worker, loss @ Some(_))) = self.workers.places.get_mut(index as usize).filter(|_| running) else {
             return;
@@ -130,7 +130,7 @@ impl Coordinator {
 
     fn answer_after_loss(&mut self, index: u32, result: ObjectId, fault: Fault, loss: &Error) {
         if fault == Fault::Restart {
-            self.revive(index);
+            self.restart_worker(index);
         }
         let failure = self.worker_at(index).err().filter(|_| fault == Fault::Restart);
         self.answer_after(result, failure.map_or(Ok(Vec::new()), Err), loss.clock().clone());
@@ -144,7 +144,7 @@ impl Coordinator {
     }
 
     /// Lets the workers that guests have frozen go on, so that they can drain.
-    pub(super) fn thaw(&mut self) {
+    pub(super) fn resume_frozen(&mut self) {
         self.out.actions.extend(core::mem::take(&mut self.workers.frozen).into_iter().map(Action::Resume));
     }
 
@@ -195,7 +195,9 @@ impl Coordinator {
         self.workers.on_lost_nodes.extend(indices.clone());
         for index in indices {
             let Ok(worker) = self.worker_at(index) else { continue };
-            self.workers.pending_kills.entry(worker).and_modify(|kill| kill.cause = cause.into());
+            if let Some(kill) = self.workers.pending_kills.get_mut(&worker) {
+                kill.cause = cause.into();
+            }
             self.lose(worker, cause, ToWorker::CutOff);
         }
     }
@@ -204,14 +206,17 @@ impl Coordinator {
         if self.is_done() || !self.out.close(worker) {
             return;
         }
-        let (index, kill) =
-            (worker.index().expect("the driver is never lost"), self.workers.pending_kills.remove(&worker));
+        let index = worker.index().expect("the driver is never lost");
+        let kill = self.workers.pending_kills.remove(&worker);
         let error = Kind::PeerLost.error(format!("{worker} was lost: {}", kill.as_ref().map_or(cause, |it| &it.cause)));
         let error = error.after(&self.stop_clock(self.actors_on(worker)));
         if kill.as_ref().is_none_or(|kill| !kill.asked) {
             self.tally.warn(error.kind(), error.message(), &[]);
         }
-        self.tally.usage.entry(worker).and_modify(|usage| (usage.withheld_bytes, usage.stranded_bytes) = (0, 0));
+        if let Some(usage) = self.tally.usage.get_mut(&worker) {
+            usage.withheld_bytes = 0;
+            usage.stranded_bytes = 0;
+        }
         self.workers.places[index as usize].1 = Some(error.clone());
         self.workers.stalled.remove(&worker);
         self.workers.frozen.remove(&worker);

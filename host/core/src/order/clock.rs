@@ -48,19 +48,21 @@ impl Clock {
             ours.1 = ours.1.max(theirs.1);
             alike += 1;
         }
-        other.0[alike..].iter().for_each(|&(key, step)| self.raise(key, step));
+        for &(key, step) in &other.0[alike..] {
+            self.raise(key, step);
+        }
     }
 
-    pub fn pass(&mut self, act: &Operation) {
-        self.raise(act.stream.0, act.step);
+    pub fn pass(&mut self, operation: &Operation) {
+        self.raise(operation.stream.0, operation.step);
     }
 
     pub fn has_passed(&self, stream: StreamKey, step: u64) -> bool {
         self.get(stream.0) >= step
     }
 
-    pub fn covers(&self, act: &Operation) -> bool {
-        self.has_passed(act.stream, act.step) || self.has_stopped(act.site.actor)
+    pub fn covers(&self, operation: &Operation) -> bool {
+        self.has_passed(operation.stream, operation.step) || self.has_stopped(operation.site.actor)
     }
 
     pub fn stop(&mut self, actor: ActorId) {
@@ -73,6 +75,8 @@ impl Clock {
 
     /// Takes from another clock only which actors have stopped.
     pub fn join_stops(&mut self, other: &Self) {
-        other.0.iter().filter(|entry| entry.1 == STOPPED).for_each(|&(key, step)| self.raise(key, step));
+        for &(key, step) in other.0.iter().filter(|entry| entry.1 == STOPPED) {
+            self.raise(key, step);
+        }
     }
 }

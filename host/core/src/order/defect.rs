@@ -75,9 +75,9 @@ impl Defect {
                 access,
                 bytes,
             ),
-            Self::Unmatched(act, peer, bytes) => {
-                let message = format!("{act} of bytes {bytes:?} had no partner in {peer} when the run ended");
-                let finding = Self::assemble(Kind::Unmatched, message, None, act, bytes);
+            Self::Unmatched(operation, peer, bytes) => {
+                let message = format!("{operation} of bytes {bytes:?} had no partner in {peer} when the run ended");
+                let finding = Self::assemble(Kind::Unmatched, message, None, operation, bytes);
                 return Finding { actors: finding.actors.into_iter().chain([peer]).collect(), ..finding };
             }
         };
@@ -91,10 +91,10 @@ impl Defect {
         later: Operation,
         bytes: Range<u64>,
     ) -> Finding {
-        let acts = Vec::from_iter(earlier.into_iter().chain([later]));
-        let mut actors = Vec::from_iter(acts.iter().map(|act| act.site.name.to_string()));
+        let operations = Vec::from_iter(earlier.into_iter().chain([later]));
+        let mut actors = Vec::from_iter(operations.iter().map(|operation| operation.site.name.to_string()));
         actors.dedup();
-        let operations = acts.iter().map(ToString::to_string).collect();
+        let operations = operations.iter().map(ToString::to_string).collect();
         Finding { kind: kind.name().into(), message, actors, operations, bytes: Some(bytes) }
     }
 }

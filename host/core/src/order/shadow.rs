@@ -52,17 +52,26 @@ impl Shadow {
         Some((bytes, earlier))
     }
 
-    /// `clock` has passed `act` itself.
-    pub fn check(&self, range: Range<u64>, mode: Mode, act: &Operation, clock: &Clock) -> Result<(), Box<Defect>> {
+    /// `clock` has passed `operation` itself.
+    pub fn check(
+        &self,
+        range: Range<u64>,
+        mode: Mode,
+        operation: &Operation,
+        clock: &Clock,
+    ) -> Result<(), Box<Defect>> {
         if let Some((bytes, earlier)) = self.unordered(range.clone(), mode, clock) {
-            return Err(Defect::Race(earlier.clone(), act.clone(), bytes).into());
+            return Err(Defect::Race(earlier.clone(), operation.clone(), bytes).into());
         }
         if mode == Mode::Read {
-            let (mut written, mut last) = (range.start, None);
+            let mut written = range.start;
+            let mut last = None;
             let starts = self.over(range.clone()).map(|(bytes, cell)| (bytes, Some(&cell.write)));
             for (bytes, write) in starts.chain([(range.end..range.end, None)]) {
                 if bytes.start > written {
-                    return Err(Defect::Unwritten(last.or(write).cloned(), act.clone(), written..bytes.start).into());
+                    return Err(
+                        Defect::Unwritten(last.or(write).cloned(), operation.clone(), written..bytes.start).into()
+                    );
                 }
                 (written, last) = (bytes.end, write);
             }
@@ -71,21 +80,21 @@ impl Shadow {
     }
 
     /// Enters a use that has passed [`Self::check`].
-    pub fn record(&mut self, range: Range<u64>, mode: Mode, act: &Operation, clock: &Clock) {
+    pub fn record(&mut self, range: Range<u64>, mode: Mode, operation: &Operation, clock: &Clock) {
         if self.0.get(&range.start).is_none_or(|cell| cell.end != range.end) {
             self.split(range.start);
             self.split(range.end);
             if mode == Mode::Write {
                 self.0.extract_if(range.clone(), |_, _| true).for_each(drop);
-                self.0.insert(range.start, Cell { end: range.end, write: act.clone(), reads: Vec::new() });
+                self.0.insert(range.start, Cell { end: range.end, write: operation.clone(), reads: Vec::new() });
                 return;
             }
         }
         for (_, cell) in self.0.range_mut(range) {
             cell.reads.retain(|earlier| !clock.covers(earlier));
             match mode {
-                Mode::Read => cell.reads.push(act.clone()),
-                Mode::Write => cell.write = act.clone(),
+                Mode::Read => cell.reads.push(operation.clone()),
+                Mode::Write => cell.write = operation.clone(),
             }
         }
     }

@@ -131,7 +131,8 @@ impl Claims {
     /// Puts side by side the pieces that have a tight hull: those of about one span and place, then those of equal
     /// strides, and among these the neighbouring columns.
     fn order(&self, one: Entry, other: Entry) -> Ordering {
-        let (ours, theirs) = (self.piece(one), self.piece(other));
+        let ours = self.piece(one);
+        let theirs = self.piece(other);
         let place = |piece: Piece<'_>| {
             let class = piece.span().next_power_of_two().ilog2();
             (class, piece.start >> class)

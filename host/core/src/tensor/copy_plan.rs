@@ -152,7 +152,8 @@ impl CopyPlan {
     pub fn for_each(&self, range: Range<u64>, mut visit: impl FnMut(u64, u64, u64)) {
         let mut at = range.start;
         while at < range.end {
-            let (number, skip) = (at / self.run, at % self.run);
+            let number = at / self.run;
+            let skip = at % self.run;
             let (from, to) = self.locate(number);
             let whole = (range.end - at) / self.run;
             match self.axes.last() {

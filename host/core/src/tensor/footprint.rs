@@ -46,7 +46,8 @@ impl Footprint {
         if run == 0 {
             return Self { run, dims: SmallVec::new(), starts: SmallVec::new(), pitch: 1 };
         }
-        let (mut starts, mut pitch) = (smallvec![offset], 1);
+        let mut starts = smallvec![offset];
+        let mut pitch = 1;
         if let Some(index) = index {
             pitch = dims.remove(0).stride;
             starts = SmallVec::<[u64; 1]>::from_iter(index.iter().map(|position| offset + position * pitch));

@@ -56,7 +56,8 @@ const FAMILIES: [(&str, Family); 12] = [
 #[test]
 fn strides_between_the_entries_of_one_long_list_cost_no_more_for_its_length() {
     let cost = |n: u64| {
-        let (buffer, mut claims) = (bytes(&[2 * n * n]), Claims::default());
+        let buffer = bytes(&[2 * n * n]);
+        let mut claims = Claims::default();
         claims.add(Footprint::of(&buffer.take(&Vec::from_iter((0..n).map(|i| 2 * n * i))).unwrap()));
         let stride = |i| Footprint::of(&buffer.slice(0, 2 * i + 1, 2 * n * n, 2).unwrap());
         steps(|| (0..n).for_each(|i| assert!(!claims.meets(&stride(i)))))
@@ -66,7 +67,9 @@ fn strides_between_the_entries_of_one_long_list_cost_no_more_for_its_length() {
 
 /// Claims and watches each view, beside some watchers of the whole buffer, and ends the claims in the order of `rank`.
 fn claim_and_free(family: Family, n: u64, rank: fn(u64) -> u64) {
-    let (mut claims, mut watchers, mut held) = (Claims::default(), Watchers::default(), Vec::new());
+    let mut claims = Claims::default();
+    let mut watchers = Watchers::default();
+    let mut held = Vec::new();
     for i in 0..n {
         let footprint = Footprint::of(&family(i, n));
         assert!(!claims.meets(&footprint));
@@ -99,7 +102,9 @@ fn ten_times_the_views_take_under_thirty_times_the_steps() {
 #[test]
 fn a_watcher_of_a_long_list_does_not_read_it_again_after_each_free() {
     let [few, many] = [500, 5000].map(|n| {
-        let (matrix, mut claims, mut watchers) = (bytes(&[2 * n, 64]), Claims::default(), Watchers::default());
+        let matrix = bytes(&[2 * n, 64]);
+        let mut claims = Claims::default();
+        let mut watchers = Watchers::default();
         let rows = Vec::from_iter((0..n).map(|i| 2 * i));
         let held = Vec::from_iter(rows.iter().map(|&row| claims.add(Footprint::of(&part(&matrix, 0, row..row + 1)))));
         steps(|| {
@@ -128,7 +133,8 @@ fn two_long_lists_are_compared_in_under_twenty_times_the_steps_at_ten_times_the_
 #[test]
 fn one_overlap_test_takes_a_few_steps_however_many_elements_there_are() {
     for side in [1 << 10, 10 << 10, 1 << 25] {
-        let (flat, matrix) = (bytes(&[side * side]), bytes(&[side, side]));
+        let flat = bytes(&[side * side]);
+        let matrix = bytes(&[side, side]);
         let every = |step, from| flat.slice(0, from, side * side, step).unwrap();
         let grid = |rows: (u64, u64), columns: (u64, u64, u64)| {
             matrix.slice(0, rows.0, side, rows.1).unwrap().slice(1, columns.0, columns.1, columns.2).unwrap()

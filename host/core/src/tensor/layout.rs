@@ -207,11 +207,14 @@ impl Layout {
 
     pub fn reinterpret(&self, dtype: Dtype) -> Result<Self> {
         let mut view = Self { dtype, ..self.clone() };
-        let (old, new) = (self.dtype.bits(), dtype.bits());
+        let old = self.dtype.bits();
+        let new = dtype.bits();
         if old != new {
             let listed = self.index.is_some() && self.dims.len() == 1;
             match view.dims.last_mut() {
-                Some(last) if !listed && (last.stride == old || last.len <= 1) && (last.len * old) % new == 0 => {
+                Some(last)
+                    if !listed && (last.stride == old || last.len <= 1) && (last.len * old).is_multiple_of(new) =>
+                {
                     *last = Dim { len: last.len * old / new, stride: new };
                 }
                 _ => refuse!(Invalid, "the last axis of {self} is not a contiguous, whole number of {dtype} elements"),

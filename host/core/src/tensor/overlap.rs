@@ -87,7 +87,9 @@ fn can_sum(mut terms: Terms, low: i64, high: i64) -> bool {
     if low > high {
         return false;
     }
-    terms.iter_mut().for_each(|term| term.step /= unit);
+    for term in terms.iter_mut() {
+        term.step /= unit;
+    }
     terms.sort_unstable_by_key(|term| Reverse(term.step));
     // A term that fills the gaps of a wider one makes one term with it.
     terms.dedup_by(|narrow, wide| {
@@ -169,7 +171,8 @@ fn two_can_sum(wide: Term, narrow: Term, low: i64, high: i64) -> bool {
     if counts.is_empty() {
         return false;
     }
-    let (cases, left) = (counts.end() - counts.start() + 1, high - wide.step * counts.end() + narrow.step);
+    let cases = counts.end() - counts.start() + 1;
+    let left = high - wide.step * counts.end() + narrow.step;
     let up_to = |first: i64| sum_of_quotients(cases as u128, first as u128, wide.step as u128, narrow.step as u128);
     up_to(left) > up_to(left - (high - low + 1))
 }

@@ -105,7 +105,8 @@ proptest! {
     fn a_copy_plan_visits_the_logical_bytes_in_order_however_it_is_cut((layout, model) in views(), cut: u64) {
         let copy_plan = CopyPlan::gather(&layout);
         let cut = cut % (layout.bytes() + 1);
-        let (mut sources, mut targets) = (Vec::new(), Vec::new());
+        let mut sources = Vec::new();
+        let mut targets = Vec::new();
         for range in [0..cut, cut..copy_plan.bytes()] {
             copy_plan.for_each(range, |from, to, len| {
                 sources.extend(from..from + len);

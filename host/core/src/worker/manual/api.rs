@@ -64,7 +64,8 @@ impl Worker {
     }
 
     fn enqueue(&mut self, operation: Operation, accesses: Accesses, command: Command) -> Result<()> {
-        let (key, actor) = (operation.stream, operation.site.actor);
+        let key = operation.stream;
+        let actor = operation.site.actor;
         let step = Step { operation, clock: self.actors.clock(actor).clone(), accesses, command, refusal: None };
         let stream = &self.manual.streams[&key];
         self.config.limits.check(Limit::QueuedBytes, "bytes of work on one stream", stream.backlog)?;
@@ -196,8 +197,8 @@ impl Worker {
     }
 
     pub fn stream_send(&mut self, actor: ActorId, stream: Handle, view: Handle, to: Handle, site: u32) -> Result<()> {
-        let (operation, peer) =
-            (self.next_operation(actor, stream, Verb::Send, site)?, self.actor_address(actor, to).id);
+        let operation = self.next_operation(actor, stream, Verb::Send, site)?;
+        let peer = self.actor_address(actor, to).id;
         let access = self.access(actor, view, Mode::Read, &operation)?;
         let number = self.open_channel(actor, to).sends;
         self.enqueue(operation, smallvec![access], Command::Send(peer, number))
@@ -205,8 +206,8 @@ impl Worker {
     }
 
     pub fn stream_recv(&mut self, actor: ActorId, stream: Handle, view: Handle, from: Handle, site: u32) -> Result<()> {
-        let (operation, peer) =
-            (self.next_operation(actor, stream, Verb::Recv, site)?, self.actor_address(actor, from).id);
+        let operation = self.next_operation(actor, stream, Verb::Recv, site)?;
+        let peer = self.actor_address(actor, from).id;
         let access = self.access(actor, view, Mode::Write, &operation)?;
         let number = self.open_channel(actor, from).recvs;
         self.enqueue(operation, smallvec![access], Command::Recv(peer, number))
@@ -253,8 +254,8 @@ impl Worker {
         let actor = operation.site.actor;
         let access = self.access(actor, view, mode, &operation)?;
         self.open_channel(actor, remote.owner);
-        let (owner, notification) =
-            (self.actor_address(actor, remote.owner).id, note.map(|it| (it, self.address(actor).clone())));
+        let owner = self.actor_address(actor, remote.owner).id;
+        let notification = note.map(|it| (it, self.address(actor).clone()));
         let command = Command::RemoteAccess { owner, key: remote.key, offset: remote.offset, notification };
         self.enqueue(operation, smallvec![access], command)
     }

@@ -108,7 +108,8 @@ impl Worker {
         number: u64,
         fault: Option<Error>,
     ) -> Poll<Result<()>> {
-        let (worker, envelope) = (core::task::ready!(self.await_route(key, from, to))?, Envelope { from, to, number });
+        let worker = core::task::ready!(self.await_route(key, from, to))?;
+        let envelope = Envelope { from, to, number };
         if let Some(error) = fault.or_else(|| self.actors.cause_of_death(from).cloned()) {
             self.send_to_peer(worker, ToPeer::Offer(envelope, Err(error.clone()), Clock::default()));
             return Poll::Ready(Err(error));
@@ -145,14 +146,16 @@ impl Worker {
     fn fail_offer(&mut self, Envelope { from, to, number }: Envelope, error: Error, refusal: Refusal) {
         let message = self.manual.channels.get_mut(&(to, from)).and_then(|channel| channel.messages.get_mut(&number));
         if let Some(Message::Offered(worker, loan @ Ok(_), _)) = message {
-            let (worker, loan) = (*worker, core::mem::replace(loan, Err(error)));
+            let worker = *worker;
+            let loan = core::mem::replace(loan, Err(error));
             self.refuse_loan(worker, loan, refusal);
         }
     }
 
     /// Joins a receive's clock with its send's, and compares their views, before any byte moves.
     pub(super) fn match_offer(&mut self, step: &mut Step, from: ActorId, number: u64) -> Poll<Result<()>> {
-        let (to, target) = (step.operation.site.actor, &step.accesses[0]);
+        let to = step.operation.site.actor;
+        let target = &step.accesses[0];
         if let Some(cause) = self.actors.cause_of_death(to) {
             return Poll::Ready(Err(cause.clone()));
         }
@@ -170,8 +173,8 @@ impl Worker {
         {
             return Poll::Ready(Ok(()));
         }
-        let (room, sender) =
-            (describe_view(target.memory, &target.layout), channel.name.as_deref().unwrap_or_default());
+        let room = describe_view(target.memory, &target.layout);
+        let sender = channel.name.as_deref().unwrap_or_default();
         let sent = describe_view(loan.memory, &loan.layout);
         let error = Kind::Mismatch
             .error(format!("{} has {room}, and meets a send of {sender} that has {sent}", step.operation));

@@ -237,7 +237,7 @@ impl Transfers {
                 return Some(incoming.work);
             }
             Stage::AwaitingSource(_) => {
-                cx.probe(Probe::AbortWhileSeeking);
+                cx.probe(Probe::AbortAwaitingSource);
                 return Some(incoming.work);
             }
             Stage::AwaitingOrder(_) | Stage::Running => {

@@ -15,7 +15,7 @@ impl Coordinator {
         let route = member.death.clone().map_or(Ok(member.address.worker), Err);
         if let Ok(to) = route {
             member.followers.push((from, actor));
-            if to != from && self.met.insert((from.min(to), from.max(to))) {
+            if to != from && self.linked.insert((from.min(to), from.max(to))) {
                 self.out.send(to, ToWorker::OpenLink(from));
                 self.out.send(from, ToWorker::OpenLink(to));
             }
@@ -34,21 +34,32 @@ impl Coordinator {
     /// A clock by which these actors have stopped. Those that never reached another's memory need no entry.
     pub(super) fn stop_clock(&self, actors: impl IntoIterator<Item = ActorId>) -> Clock {
         let mut clock = Clock::default();
-        actors.into_iter().filter(|actor| self.actors.members[actor].connected).for_each(|actor| clock.stop(actor));
+        for actor in actors.into_iter().filter(|actor| self.actors.members[actor].connected) {
+            clock.stop(actor);
+        }
         clock
     }
 
     pub(super) fn find_unmatched(&mut self) {
         let mut unmatched = Vec::new();
-        for (&(actor, peer), ends) in &self.tally.ends {
-            let theirs = self.tally.ends.get(&(peer, actor)).map_or([0; 2], |ends| ends.counts);
+        for (&(actor, peer), own) in &self.tally.channel_counts {
             // A peer that died has an excuse.
-            if self.actors.members[&peer].death == Some(run_over()) {
-                let lacking = [ends.counts[0] > theirs[1], ends.counts[1] > theirs[0]];
-                unmatched
-                    .extend(ends.last.iter().zip(lacking).filter_map(|(last, lacks)| last.clone().filter(|_| lacks)));
+            if self.actors.members[&peer].death != Some(run_over()) {
+                continue;
+            }
+            let [sends, recvs] = own.counts;
+            let [their_sends, their_recvs] =
+                self.tally.channel_counts.get(&(peer, actor)).map_or([0; 2], |it| it.counts);
+            let [last_send, last_recv] = &own.last;
+            if sends > their_recvs {
+                unmatched.extend(last_send.clone());
+            }
+            if recvs > their_sends {
+                unmatched.extend(last_recv.clone());
             }
         }
-        unmatched.into_iter().for_each(|finding| self.tally.find(finding));
+        for finding in unmatched {
+            self.tally.find(finding);
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The payloads of calls that have not ended, so that a caller waits before it buries a slow actor in them.
+//! The payloads of calls that have not ended, so that a caller waits before they pile up at a slow actor.
 //!
 //! A caller asks for room only now and then, so most calls cost no message. The wait must not cause a deadlock: if the
 //! whole run stands still, every caller that waits goes on, and may queue twice as much.
@@ -70,7 +70,9 @@ impl Backlog {
     pub fn lose(&mut self, callee: ActorId) -> Vec<ObjectId> {
         let mut waiters = Vec::new();
         for (_, queue) in self.queues.extract_if((callee, ActorId(0))..=(callee, ActorId(u64::MAX)), |_, _| true) {
-            queue.calls.keys().for_each(|call| _ = self.pairs.remove(call));
+            for call in queue.calls.keys() {
+                self.pairs.remove(call);
+            }
             waiters.extend(queue.waiter);
         }
         waiters

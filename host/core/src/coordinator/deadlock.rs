@@ -1,4 +1,4 @@
-//! From the stances of all actors to sentences, and to the cycle of a deadlock.
+//! From the states of all actors to sentences, and to the cycle of a deadlock.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
@@ -30,10 +30,10 @@ pub struct Waiting {
 /// What is known when a run is cut short, before its actors are ended.
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
-    /// Those that lived. An actor whose worker does not answer has no stance.
+    /// Those that lived. An actor whose worker does not answer has no state.
     actors: BTreeMap<ActorId, Option<ActorState>>,
     /// The worker that had yet to make each awaited object.
-    debtors: BTreeMap<ObjectId, WorkerId>,
+    makers: BTreeMap<ObjectId, WorkerId>,
 }
 
 struct Explainer<'a> {
@@ -47,25 +47,24 @@ impl Coordinator {
     pub(super) fn begin_snapshot(&mut self) {
         let living = self.actors.members.iter().filter(|(_, member)| member.death.is_none());
         let actors = living.map(|(&actor, _)| (actor, None)).collect();
-        self.snapshot = Some(Snapshot { actors, debtors: self.directory.debts().collect() });
+        self.snapshot = Some(Snapshot { actors, makers: self.directory.unmade().collect() });
     }
 
-    pub(super) fn add_actor_states(&mut self, actor_states: Vec<ActorState>) {
-        let snapshot = self.snapshot.as_mut().expect("stances come only when asked for");
-        snapshot.actors.extend(actor_states.into_iter().map(|actor_state| (actor_state.actor, Some(actor_state))));
+    pub(super) fn add_actor_states(&mut self, states: Vec<ActorState>) {
+        let snapshot = self.snapshot.as_mut().expect("states come only when asked for");
+        snapshot.actors.extend(states.into_iter().map(|state| (state.actor, Some(state))));
     }
 
     /// A sentence for each actor, and the finding that a deadlock makes of them.
     pub(super) fn explain(&self, snapshot: &Snapshot) -> (Vec<Waiting>, Finding) {
         let mut explainer = Explainer { coordinator: self, snapshot, calls: BTreeMap::new(), holders: BTreeMap::new() };
-        for actor_state in snapshot.actors.values().flatten() {
-            explainer
-                .calls
-                .extend(actor_state.owes.iter().map(|(object, call)| (*object, (actor_state.actor, call.as_str()))));
-            actor_state
-                .holds
-                .iter()
-                .for_each(|&object| explainer.holders.entry(object).or_default().push(actor_state.actor));
+        for state in snapshot.actors.values().flatten() {
+            for (object, call) in &state.owes {
+                explainer.calls.insert(*object, (state.actor, call));
+            }
+            for &object in &state.holds {
+                explainer.holders.entry(object).or_default().push(state.actor);
+            }
         }
         (snapshot.actors.keys().map(|&actor| explainer.waiting(actor)).collect(), explainer.deadlock())
     }
@@ -107,7 +106,7 @@ impl Explainer<'_> {
     fn phrase(&self, waiter: ActorId, awaited: &Awaited) -> String {
         let causes = || listed(self.causes(waiter, awaited).into_iter().map(|actor| self.name(actor)));
         match awaited {
-            Awaited::Object(object) => match (self.calls.get(object), self.snapshot.debtors.get(object)) {
+            Awaited::Object(object) => match (self.calls.get(object), self.snapshot.makers.get(object)) {
                 (Some(&(actor, call)), _) => format!("{}.{call}", self.name(actor)),
                 (None, Some(&worker)) if worker != WorkerId::DRIVER => format!("an object on its way from {worker}"),
                 (None, _) => "an answer from the coordinator".into(),
@@ -128,50 +127,46 @@ impl Explainer<'_> {
 
     fn waiting(&self, actor: ActorId) -> Waiting {
         let name = self.name(actor);
-        let Some(Some(actor_state)) = self.snapshot.actors.get(&actor) else {
+        let Some(Some(state)) = self.snapshot.actors.get(&actor) else {
             let message = format!(
                 "{name} is on {}, which does not answer",
                 self.coordinator.actors.members[&actor].address.worker
             );
             return Waiting { actor: name, call: None, message, idle: false };
         };
-        let awaited = || listed(actor_state.awaits.iter().map(|awaited| self.phrase(actor, awaited)));
-        let queued = format!("{} call{} queued", actor_state.queued, if actor_state.queued == 1 { "" } else { "s" });
-        let mut message = match (&actor_state.running, actor_state.awaits.is_empty()) {
+        let awaited = || listed(state.awaits.iter().map(|awaited| self.phrase(actor, awaited)));
+        let queued = format!("{} call{} queued", state.queued, if state.queued == 1 { "" } else { "s" });
+        let mut message = match (&state.running, state.awaits.is_empty()) {
             (Some(call), true) => format!("{name}.{call} is running"),
             (Some(call), false) => format!("{name}.{call} waits for {}", awaited()),
-            (None, true) if actor_state.queued == 0 => format!("{name} is idle"),
-            (None, false) if actor_state.queued == 0 => {
+            (None, true) if state.queued == 0 => format!("{name} is idle"),
+            (None, false) if state.queued == 0 => {
                 format!("{name} is idle, and its streams wait for {}", awaited())
             }
             (None, true) => format!("{name} has {queued}"),
-            (None, false) if matches!(actor_state.awaits[0], Awaited::Slots(_)) => {
+            (None, false) if matches!(state.awaits[0], Awaited::Slots(_)) => {
                 format!("{name} waits to start, for {}", awaited())
             }
             (None, false) => format!("{name} has {queued}, waiting for {}", awaited()),
         };
-        if actor_state.running.is_some() && actor_state.queued > 0 {
+        if state.running.is_some() && state.queued > 0 {
             message += &format!(", with {queued} behind it");
         }
-        if actor_state.gated {
+        if state.gated {
             message += if message.ends_with("its stream") {
                 ", behind a closed gate"
             } else {
                 "; its stream has a closed gate"
             };
         }
-        let idle = actor_state.running.is_none()
-            && actor_state.queued == 0
-            && actor_state.awaits.is_empty()
-            && !actor_state.gated;
-        Waiting { actor: name, call: actor_state.running.clone(), message, idle }
+        let idle = state.running.is_none() && state.queued == 0 && state.awaits.is_empty() && !state.gated;
+        Waiting { actor: name, call: state.running.clone(), message, idle }
     }
 
     /// Follows the waits from the driver. Returns the first cycle, or else every actor on the way.
     fn cycle(&self) -> Result<Vec<ActorId>, Vec<ActorId>> {
         let edges = |actor: ActorId| -> Vec<ActorId> {
-            let awaits =
-                self.snapshot.actors.get(&actor).into_iter().flatten().flat_map(|actor_state| &actor_state.awaits);
+            let awaits = self.snapshot.actors.get(&actor).into_iter().flatten().flat_map(|state| &state.awaits);
             awaits.flat_map(|awaited| self.causes(actor, awaited)).rev().collect()
         };
         let mut path = Vec::from([(ActorId::DRIVER, edges(ActorId::DRIVER))]);
