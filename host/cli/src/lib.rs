@@ -10,42 +10,23 @@
 //! ```
 
 mod arguments;
-mod blocked_output;
-mod building;
 mod cluster;
 mod commands;
-mod compiling;
-mod console;
-mod corpus;
-mod document;
-mod draft;
-mod host_id;
-mod keep;
-mod launch;
+mod dispatch;
+mod files;
 mod machine;
-mod outputs;
-mod overlap;
-mod paths;
-mod program;
-mod record;
-mod recorder;
+mod recording;
 mod report;
-mod rerun;
-mod result_file;
+mod results;
+mod run;
 mod runner;
-mod self_test;
-mod simulation;
-mod subprocess;
-mod summary;
-mod survey;
-mod values;
-mod words;
-mod workloads;
+mod terminal;
+mod workload;
 
-use program::STOPPER;
+use dispatch::STOPPER;
 /// For the binary alone.
 #[doc(hidden)]
-pub use program::main;
+pub use dispatch::main;
 pub use runner::{Failure, Finding, Outcome, Replayed, Runner, Status, Step};
 /// For the values in an [`Outcome`].
 pub use serde_json;

@@ -7,7 +7,7 @@ use rdt_core::tensor::Dtype;
 
 use super::Hardware;
 use super::nccl_tests::Unused;
-use crate::values::{size, time};
+use crate::arguments::values::{size, time};
 
 pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 1M -e 256M -f 4

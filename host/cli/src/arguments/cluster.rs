@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use clap::{Args, value_parser};
 
-use crate::values::positive_time;
+use crate::arguments::values::positive_time;
 
 /// Each node needs a worker to be of use.
 pub const MOST_NODES: u32 = 4096;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rdt_core::{Result, refuse};
 use rdt_transport::cuda::Card;
 
+use crate::machine::paths::UNHIDING;
 use crate::machine::{Machine, Node, PEER_TO_PEER, distinct};
-use crate::paths::UNHIDING;
 
 /// For each node, the first that is on its host.
 pub fn of(nodes: &[Node]) -> Vec<u32> {

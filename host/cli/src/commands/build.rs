@@ -1,3 +1,5 @@
+//! `build`: builds a project or a script, and writes the component.
+
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -11,11 +13,11 @@ use serde_json::json;
 
 use crate::STOPPER;
 use crate::arguments::Build;
-use crate::building::{self, refusal};
-use crate::console::Console;
-use crate::document::{Document, Verdict};
-use crate::draft::destination;
-use crate::overlap::Location;
+use crate::files::overlap::Location;
+use crate::files::pending::destination;
+use crate::results::document::{Document, Verdict};
+use crate::terminal::console::Console;
+use crate::workload::building::{self, refusal};
 
 pub fn build(build: Build, json: bool) -> Result<Document> {
     let start = Instant::now();

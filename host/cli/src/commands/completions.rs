@@ -1,10 +1,12 @@
+//! `completions`: a script that completes commands and flags in a shell.
+
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use rdt_core::coordinator::Ending;
 use serde_json::json;
 
 use crate::arguments::Cli;
-use crate::document::{Document, Verdict};
+use crate::results::document::{Document, Verdict};
 
 pub fn completions(shell: Shell, json: bool) -> Document {
     let (all, mut script) = (Cli::command(), Vec::new());

@@ -1,9 +1,11 @@
+//! `list`: the bundled workloads.
+
 use rdt_core::coordinator::Ending;
 use serde_json::json;
 
-use crate::document::{Document, Verdict};
-use crate::summary::table;
-use crate::workloads::LISTED;
+use crate::results::document::{Document, Verdict};
+use crate::results::summary::table;
+use crate::workload::source::LISTED;
 
 pub fn list() -> Document {
     let rows = table(LISTED.iter().map(|it| vec![it.name.into(), it.summary.into()]), 2);

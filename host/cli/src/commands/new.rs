@@ -1,3 +1,5 @@
+//! `new`: writes a language's template into a folder.
+
 use std::path::{Component, Path};
 
 use rdt_core::Result;
@@ -6,9 +8,9 @@ use serde_json::json;
 
 use crate::STOPPER;
 use crate::arguments::New;
-use crate::building::{language_named, refusal};
-use crate::console::quoted;
-use crate::document::{Document, Verdict};
+use crate::results::document::{Document, Verdict};
+use crate::terminal::console::quoted;
+use crate::workload::building::{language_named, refusal};
 
 pub fn new(new: &New) -> Result<Document> {
     // This takes a moment, and a signal that came in between would leave half a project.

@@ -1,3 +1,5 @@
+//! `replay`: runs a recording's guests again, or simulates its schedule again.
+
 use std::fs::File;
 use std::io::BufReader;
 use std::path::Path;
@@ -19,14 +21,14 @@ use serde_json::{Value, json};
 
 use crate::STOPPER;
 use crate::arguments::Replay;
-use crate::compiling::{Component, compile};
-use crate::console::Console;
-use crate::document::Document;
-use crate::draft::Draft;
-use crate::keep::Keep;
-use crate::recorder::{End, RELEASE, Start};
+use crate::files::pending::Draft;
+use crate::recording::artifacts::Keep;
+use crate::recording::recorder::{End, RELEASE, Start};
 use crate::report::Report;
-use crate::rerun::Rerun;
+use crate::results::document::Document;
+use crate::run::rerun::Rerun;
+use crate::terminal::console::Console;
+use crate::workload::compiling::{Component, compile};
 
 const PARTIAL: &str = "partial-recording";
 /// The kind of error that stands for `--timeout` until it is reported.

@@ -1,3 +1,5 @@
+//! `run`: one run of a workload, live or with `--sim`.
+
 use rdt_core::{Result, refuse};
 use rdt_sandbox::Pacing;
 use rdt_sim::Plan;
@@ -5,11 +7,11 @@ use serde_json::Value;
 
 use crate::arguments::{Cluster, Run, Simulator};
 use crate::cluster::{self, Own};
-use crate::document::Document;
-use crate::keep::Keep;
-use crate::launch::{Request, Stage, perform};
-use crate::simulation;
-use crate::summary::summary;
+use crate::recording::artifacts::Keep;
+use crate::results::document::Document;
+use crate::results::summary::summary;
+use crate::run::prepared::{Request, Stage, perform};
+use crate::run::simulated;
 
 pub fn run(run: Run, json: bool) -> Result<Document> {
     if run.sim {
@@ -50,11 +52,11 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
         refuse!(Usage, "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes");
     }
     let nodes = nodes.unwrap_or(1);
-    let transport = simulation::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
+    let transport = simulated::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
     let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
     let (source, request) = Request::of(run.job, run.outputs, keep)?;
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
     let plan =
-        Plan { transport, memory: run.hardware.memory, ..simulation::plan(&stage, &request, nodes, run.simulator) };
-    simulation::perform(&mut stage, &request, &plan, request.seed, run.schedule, true)
+        Plan { transport, memory: run.hardware.memory, ..simulated::plan(&stage, &request, nodes, run.simulator) };
+    simulated::perform(&mut stage, &request, &plan, request.seed, run.schedule, true)
 }

@@ -28,10 +28,10 @@ use sha2::{Digest, Sha256};
 use self::facts::Facts;
 pub use self::story::Story;
 use crate::STOPPER;
-use crate::document::Document;
-use crate::draft::Draft;
-use crate::keep::{Keep, unwritable};
-use crate::recorder::RELEASE;
+use crate::files::pending::Draft;
+use crate::recording::artifacts::{Keep, unwritable};
+use crate::recording::recorder::RELEASE;
+use crate::results::document::Document;
 
 /// How each page begins.
 pub const OPENING: &str = r#"<!DOCTYPE html><html lang="en" data-generator="rdt-host">"#;

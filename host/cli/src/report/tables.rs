@@ -8,7 +8,7 @@ use super::chart::pixels;
 use super::facts::{Facts, Metric};
 use super::words::{clipped, figure, grouped, left_out, time};
 use super::{section, timeline};
-use crate::console::harmless;
+use crate::terminal::console::harmless;
 
 const MOST_ROWS: usize = 200;
 const MOST_TOTALS: usize = 15;

@@ -11,7 +11,7 @@ const MARK: &str = "RDT_HOST_EMBEDDED";
 pub fn command() -> Command {
     // Keeps the linker from leaving the hook out.
     std::hint::black_box(&BEFORE_MAIN);
-    let mut command = Command::new(crate::subprocess::SELF);
+    let mut command = Command::new(crate::machine::subprocess::SELF);
     command.env(MARK, "1");
     command
 }

@@ -1,5 +1,7 @@
-mod plan;
+//! `bench`: runs the bundled benchmark, and times a plain copy of each size as its baseline.
+
 mod rows;
+mod spec;
 
 use std::time::Instant;
 
@@ -12,16 +14,16 @@ use rdt_core::{Kind, Result};
 use rdt_transport::baseline::Trial;
 use serde_json::json;
 
-use self::plan::Plan;
 use self::rows::Row;
+use self::spec::Plan;
 use crate::arguments::bench::Bench;
-use crate::console::{Console, say};
-use crate::document::{self, Document};
-use crate::launch::{Request, launch};
-use crate::machine::Machine;
-use crate::subprocess::Visible;
-use crate::workloads::{BENCH, Source};
-use crate::{cluster, paths, subprocess};
+use crate::cluster;
+use crate::machine::subprocess::{self, Visible};
+use crate::machine::{Machine, paths};
+use crate::results::document::{self, Document};
+use crate::run::prepared::{Request, launch};
+use crate::terminal::console::{Console, say};
+use crate::workload::source::{BENCH, Source};
 
 /// As many as the workload has.
 const REPEATS: usize = 5;
@@ -29,13 +31,13 @@ const REPEATS: usize = 5;
 pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let mut notes = flags.unused.notes()?;
     // Only -g and -t need the nodes to have gathered. Any other mistake is refused before that wait.
-    if plan::ranks(flags, 1).is_none() || cluster::leader().is_none() {
+    if spec::ranks(flags, 1).is_none() || cluster::leader().is_none() {
         Plan::of(flags, 1)?;
     }
     let machine = cluster::machine(&flags.hardware, flags.timeout)?;
     let nodes = machine.hardware.fabric.nodes();
     let plan = Plan::of(flags, nodes)?;
-    if plan::ranks(flags, nodes) == Some(1) {
+    if spec::ranks(flags, nodes) == Some(1) {
         notes.push("-g and -t give one worker, and a transfer needs two, so there are two".into());
     }
     for note in notes {

@@ -4,9 +4,9 @@ use rdt_core::coordinator::Tally;
 use rdt_core::error::Size;
 use serde::Serialize;
 
-use super::plan::Plan;
+use super::spec::Plan;
 use crate::arguments::bench::{Operation, Pattern, name};
-use crate::summary::{count, table};
+use crate::results::summary::{count, table};
 
 #[derive(Debug, Serialize)]
 pub struct Row {

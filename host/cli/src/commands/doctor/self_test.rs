@@ -1,0 +1,117 @@
+//! `doctor --self-test`: the `self-test` workload, over every device and transport that the machine has.
+
+use std::time::Duration;
+
+use rdt_core::coordinator::{Ending, Timeouts};
+use rdt_core::work::Memory;
+use rdt_transport::{REGISTRY, Registration};
+use serde::Serialize;
+
+use crate::machine::Machine;
+use crate::machine::survey::{Gpus, Survey};
+use crate::results::document;
+use crate::run::prepared::{Request, launch};
+use crate::workload::source::{SELF_TEST, Source};
+
+/// A broken driver must not make the self-test hang.
+const PATIENCE: Duration = Duration::from_secs(240);
+/// The transport whose port asks no caller who it is. As in a run, it is used only by name.
+pub const OPEN_TO_ALL: &str = "nixl";
+
+#[derive(Debug, Serialize)]
+pub struct Check {
+    device: String,
+    transport: &'static str,
+    name: String,
+    pub passed: bool,
+    detail: String,
+}
+
+impl Check {
+    pub fn row(&self) -> Vec<String> {
+        let word = if self.passed { "pass" } else { "FAIL" };
+        [&self.device, self.transport, word, &self.name, &self.detail].map(String::from).to_vec()
+    }
+}
+
+/// One run, from a first worker to a second.
+struct Trial {
+    survey: Survey,
+    devices: Vec<Memory>,
+    transport: Option<&'static Registration>,
+    label: String,
+    /// It only checks that NCCL recovers from an error, which cannot be provoked from outside.
+    drill: bool,
+}
+
+fn trials(survey: &Survey, kinds: &[Memory]) -> Vec<Trial> {
+    let trial = |devices: &[Memory], transport| {
+        let label = Vec::from_iter(devices.iter().map(|memory| memory.device())).join(",");
+        Trial { survey: survey.clone(), devices: devices.into(), transport, label, drill: false }
+    };
+    let mut trials = Vec::new();
+    for (transport, _) in REGISTRY.iter().zip(&survey.transports).filter(|(_, found)| found.is_ok()) {
+        let alike = kinds.iter().filter(|&&memory| transport.reach.joins(memory, memory));
+        trials.extend(alike.map(|&memory| trial(&[memory], Some(transport))));
+        // Workers that share a card take other paths than those that do not.
+        if let Gpus::Present { cards, driver } = &survey.gpus
+            && cards.len() > 1
+            && !transport.reach.suits(Memory::Host)
+        {
+            let gpus = Gpus::Present { cards: cards[..1].into(), driver: driver.clone() };
+            let (survey, label) = (Survey { gpus, ..survey.clone() }, "cuda, one card".into());
+            let shared = Trial { survey, label, ..trial(&[Memory::Cuda], Some(transport)) };
+            // A transport that does not join the cards is no fault of theirs.
+            trials.pop_if(|both| Machine::of(&both.survey, both.devices.clone(), both.transport, None).is_err());
+            trials.push(shared);
+        }
+        trials.extend(
+            (transport.name == "nccl").then(|| Trial { drill: true, ..trial(&[Memory::Cuda], Some(transport)) }),
+        );
+    }
+    // A driver that is there but cannot be used is tried too, so that it fails the test.
+    if !matches!(survey.gpus, Gpus::Absent { fault: false, .. }) {
+        trials.extend([[Memory::Host, Memory::Cuda], [Memory::Cuda, Memory::Host]].map(|kinds| trial(&kinds, None)));
+    }
+    trials
+}
+
+/// Checks only the `named` transport, if there is one. Returns `None` if the user interrupted it.
+pub fn run(survey: &Survey, kinds: &[Memory], named: Option<&str>) -> Option<Vec<Check>> {
+    let is_wanted = |trial: &Trial| {
+        let name = trial.transport.map(|it| it.name);
+        if named.is_some() { name == named } else { name != Some(OPEN_TO_ALL) }
+    };
+    let mut checks = Vec::new();
+    trials(survey, kinds).into_iter().filter(is_wanted).all(|trial| test(trial, &mut checks)).then_some(checks)
+}
+
+/// Adds the checks of one trial. Returns false if the user interrupted it.
+fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut Vec<Check>) -> bool {
+    let mut add = |name: &str, result: &str| {
+        let remark = result.strip_prefix("ok: ").or((result == "ok").then_some(""));
+        let (device, transport, passed) = (label.clone(), transport.map_or("auto", |it| it.name), remark.is_some());
+        checks.push(Check { device, transport, name: name.into(), passed, detail: remark.unwrap_or(result).into() });
+    };
+    let machine = Machine::of(&survey, devices, transport, None);
+    // Some checks freeze a worker, and must not be rescued by its fencing.
+    let timeouts = Timeouts { stall: PATIENCE, fence: PATIENCE };
+    let arguments = Vec::from_iter(drill.then(|| "--drill".into()));
+    let request = Request { timeout: Some(PATIENCE), timeouts, drill, arguments, ..Request::default() };
+    let failure = match machine.and_then(|machine| launch(&Source::Bundled(&SELF_TEST), &machine, request, true)) {
+        Ok(record) => {
+            for (name, result) in document::results(&record.tally) {
+                add(&name, result.as_str().expect("each result is text"));
+            }
+            match (record.ending, record.tally.warnings.first()) {
+                (Ending::Interrupted, _) => return false,
+                (Ending::Failed(error) | Ending::Hung(error), _) => Some(error.to_string()),
+                (Ending::TimedOut(limit), _) => Some(format!("it did not end within {limit:?}")),
+                (_, warning) => warning.map(|warning| warning.message.clone()),
+            }
+        }
+        Err(error) => Some(error.to_string()),
+    };
+    add(if drill { "clean-end-after-rebuild" } else { "clean-end" }, failure.as_deref().unwrap_or("ok"));
+    true
+}

@@ -1,0 +1,111 @@
+//! From the command line to the exit code.
+
+use std::ffi::OsString;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use clap::Parser;
+use rdt_core::Kind;
+use rdt_core::coordinator::Ending;
+use rdt_runtime::Stopper;
+use serde_json::json;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use tracing_subscriber::EnvFilter;
+
+use crate::arguments::{Cli, Command};
+use crate::cluster::{self, Own};
+use crate::machine::subprocess;
+use crate::results::document::{Document, Verdict};
+use crate::terminal::{blocked_output, console};
+use crate::{commands, report};
+
+pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
+
+pub fn main() -> u8 {
+    // A write past `ulimit -f` then fails like any other, and is reported with its cause.
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).expect("this signal can be caught");
+    let filter = EnvFilter::builder().with_default_directive(tracing_subscriber::filter::LevelFilter::WARN.into());
+    tracing_subscriber::fmt()
+        .with_env_filter(filter.with_env_var("RDT_LOG").from_env_lossy())
+        .with_writer(std::io::stderr)
+        // It would say so with `eprintln!`, which panics when stderr is what has failed.
+        .log_internal_errors(false)
+        .init();
+
+    let Cli { json, command } = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse_arguments(&error),
+    };
+    let document = match command {
+        Command::Helper(task) => subprocess::perform(task),
+        _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
+        Command::Run(arguments) => commands::run(*arguments, json),
+        Command::Explore(arguments) => commands::explore(arguments, json),
+        Command::Replay(arguments) => commands::replay(&arguments, json),
+        Command::New(arguments) => commands::new(&arguments),
+        Command::Build(arguments) => commands::build(arguments, json),
+        Command::Bench { bench, page, cluster } => {
+            let own =
+                Own { hardware: &bench.hardware, inputs: &[], timeouts: Default::default(), timeout: bench.timeout };
+            let lead = || report::of_bench(page.report, || commands::bench(&bench, json));
+            cluster::enter(&cluster, &own).and_then(|followed| followed.map_or_else(lead, Ok))
+        }
+        Command::Compare(arguments) => commands::compare(&arguments),
+        Command::Doctor { self_test } => commands::doctor(self_test),
+        Command::Completions { shell } => Ok(commands::completions(shell, json)),
+        Command::List => Ok(commands::list()),
+    };
+    let document = document.unwrap_or_else(|error| cut_off(&Ending::Failed(error)));
+    let (verdict, code) = (document.verdict(), document.print(json));
+    cluster::dismiss(&verdict);
+    code
+}
+
+fn own_words() -> impl Iterator<Item = OsString> {
+    std::env::args_os().skip(1).take_while(|word| word != "--")
+}
+
+/// For a command that has made no document of its own, and whose words may not even have been understood.
+fn cut_off(ending: &Ending) -> Document {
+    let command = own_words().find(|word| word != "--json").unwrap_or_default();
+    let simulated = command == "explore" || own_words().any(|word| word == "--sim");
+    match command.to_str() {
+        Some("run" | "explore" | "replay" | "bench") => {
+            Document::unstarted(ending).with(json!({"simulated": simulated}))
+        }
+        _ => Document::new(Verdict::of(ending), String::new()),
+    }
+}
+
+/// clap's own help and errors, and with `--json` a document too.
+fn refuse_arguments(error: &clap::Error) -> u8 {
+    let json = own_words().any(|word| word == "--json");
+    if !json {
+        console::printed(error.print().or_else(|failure| if error.use_stderr() { Ok(()) } else { Err(failure) }));
+        return console::unless_lost(error.exit_code() as u8);
+    }
+    let text = error.render().to_string();
+    if error.use_stderr() {
+        let cause = Kind::Usage.error(text.trim_start_matches("error: ").trim_end());
+        return cut_off(&Ending::Failed(cause)).print(true);
+    }
+    Document::new(Verdict::of(&Ending::Passed), text).print(true)
+}
+
+fn catch_signals(json: bool) -> std::io::Result<()> {
+    let mut signals = signal_hook::iterator::Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        for _ in &mut signals {
+            blocked_output::give_up_after(Duration::ZERO);
+            STOPPER.stop(|| {
+                rdt_build::stop_tools();
+                console::clear_line();
+                let document = cut_off(&Ending::Interrupted);
+                let (verdict, code) = (document.verdict(), document.print(json));
+                cluster::abandon(&verdict);
+                std::process::exit(code.into())
+            });
+        }
+    })?;
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! Writing files without losing one that was there before.
+
+pub mod outputs;
+pub mod overlap;
+pub mod pending;

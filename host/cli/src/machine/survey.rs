@@ -1,0 +1,94 @@
+//! Finding this machine's GPUs and the transports' libraries, in a process that they cannot take down with them.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdt_core::work::Memory;
+use rdt_core::{Result, refuse};
+use rdt_transport::cuda::{self, Card};
+use rdt_transport::rdma::Rdma;
+use rdt_transport::{REGISTRY, Registration};
+use serde::{Deserialize, Serialize};
+
+use crate::machine::subprocess::{Silence, VISIBLE_VARIABLE, Visible, ask, begin_step};
+
+/// The least and the most, between which `--timeout` decides. A driver can take half a minute to start eight cards.
+const SURVEY_PATIENCE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(90));
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Gpus {
+    Present {
+        cards: Vec<Card>,
+        driver: String,
+    },
+    /// With `fault`, there are GPUs, or a driver, that cannot be used.
+    Absent {
+        cause: String,
+        fault: bool,
+    },
+}
+
+/// What this machine has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub gpus: Gpus,
+    /// For each transport of the registry, a line about it or what it lacks.
+    pub transports: Vec<Result<String, String>>,
+    pub rdma: Rdma,
+}
+
+impl Survey {
+    pub fn take(with_gpus: bool, skipped: &[String]) -> Self {
+        let gpus = match with_gpus.then(cuda::cards) {
+            Some(Ok(cards)) => Gpus::Present { cards, driver: cuda::driver_version().unwrap_or_default() },
+            Some(Err(absent)) => Gpus::Absent { cause: absent.to_string(), fault: absent.is_fault() },
+            None => Gpus::Absent { cause: "it was not asked for".into(), fault: false },
+        };
+        let device = if let Gpus::Present { .. } = gpus { Memory::Cuda } else { Memory::Host };
+        let survey = |it: &Registration| {
+            if skipped.iter().any(|name| name == it.name) || !it.reach.suits(device) {
+                return Err("it needs device cuda".into());
+            }
+            begin_step(it.name);
+            (it.survey)()
+        };
+        Self { gpus, transports: REGISTRY.iter().map(survey).collect(), rdma: Rdma::survey() }
+    }
+}
+
+fn patience(timeout: Option<Duration>) -> Duration {
+    timeout.map_or(SURVEY_PATIENCE.1, |it| it.clamp(SURVEY_PATIENCE.0, SURVEY_PATIENCE.1))
+}
+
+/// The cards that this process could see if `CUDA_VISIBLE_DEVICES` hid none. It makes no context on any. There are none
+/// if the variable names no card, or if the search fails.
+pub fn cards_behind_variable(timeout: Option<Duration>) -> Vec<Card> {
+    if std::env::var_os(VISIBLE_VARIABLE).is_none_or(|cards| cards.is_empty()) {
+        return Vec::new();
+    }
+    ask(&["cards"], &Visible::All, patience(timeout)).unwrap_or_default()
+}
+
+/// Without `gpus`, no GPU driver is loaded. A library that crashes or hangs makes only its own transport unavailable.
+pub fn survey(gpus: bool, timeout: Option<Duration>) -> Result<Survey> {
+    let mut broken = BTreeMap::<String, String>::new();
+    loop {
+        let words = ["survey"].into_iter().chain(gpus.then_some("--gpus")).chain(broken.keys().map(String::as_str));
+        match ask::<Survey>(&Vec::from_iter(words), &Visible::AsHere, patience(timeout)) {
+            Ok(mut survey) => {
+                for (transport, found) in REGISTRY.iter().zip(&mut survey.transports) {
+                    if let Some(cause) = broken.get(transport.name) {
+                        *found =
+                            Err(format!("its library is broken, so install it again: when it was loaded, {cause}"));
+                    }
+                }
+                return Ok(survey);
+            }
+            Err(Silence { cause, step: Some(transport) }) => drop(broken.insert(transport, cause)),
+            Err(Silence { cause, .. }) if gpus => {
+                refuse!(Device, "the search for GPUs failed: {cause}. To run without them, use --device cpu")
+            }
+            Err(Silence { cause, .. }) => refuse!(Device, "the search for libraries failed: {cause}"),
+        }
+    }
+}

@@ -1,0 +1,4 @@
+//! Writing a run's recording, timeline and report while it goes on.
+
+pub mod artifacts;
+pub mod recorder;

@@ -1,0 +1,97 @@
+//! Takes a run's journal to the files that keep it, between the first and last entries of a recording.
+
+use std::collections::BTreeMap;
+use std::io;
+
+use rdt_core::Result;
+use rdt_core::limits::check_fixed;
+use rdt_core::report::Notice;
+use rdt_recording::overview::Overview;
+use rdt_recording::{LONGEST_ENTRY, Scribe, Tag, push};
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::files::pending::Draft;
+use crate::recording::artifacts::{Keep, unwritable};
+use crate::report::Report;
+use crate::results::document::{Document, Kept};
+
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Start {
+    pub release: String,
+    pub simulated: bool,
+    /// The workload's name first.
+    pub arguments: Vec<String>,
+    pub seed: u64,
+    pub functions: Vec<String>,
+    /// By name. One that is missing has its default.
+    #[serde(default)]
+    pub limits: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct End {
+    #[serde(flatten)]
+    pub document: Kept,
+    /// A [`Rerun`](crate::run::rerun::Rerun), which only the same release reads, or null.
+    pub schedule: Value,
+}
+
+pub struct Recorder {
+    keep: Keep,
+    scribe: Scribe,
+    trace: Option<Draft>,
+    pub report: Option<Report>,
+}
+
+impl Recorder {
+    /// `None` if nothing is to be kept.
+    pub fn begin(keep: &Keep, start: &Start, component: &[u8]) -> Result<Option<Self>> {
+        let Some(path) = keep.any() else { return Ok(None) };
+        let (timeline, trace) = keep.open_trace()?.unzip();
+        let (recording, draft) = keep.open_recording()?.unzip();
+        let mut first = Vec::new();
+        if recording.is_some() {
+            push(&mut first, Tag::Start, |body| body.bytes().extend(json!(start).to_string().as_bytes()));
+            push(&mut first, Tag::Component, |body| body.bytes().extend(component));
+        }
+        let report = keep.report_of(start);
+        let overview = report.is_some().then(Overview::default);
+        let scribe = Scribe::start(recording, timeline, overview, &first).map_err(|error| unwritable(path, &error))?;
+        // Now, because a run that is killed must leave what it has recorded.
+        draft.map_or(Ok(()), Draft::place).map_err(|error| unwritable(path, &error))?;
+        Ok(Some(Self { keep: keep.clone(), scribe, trace, report }))
+    }
+
+    pub fn take(&self, notice: &Notice) {
+        match notice {
+            Notice::Journal(entries) => self.scribe.add(|bytes| bytes.extend_from_slice(entries)),
+            Notice::Line { actor, channel, text } => self.scribe.add(|bytes| {
+                push(bytes, Tag::Line, |body| body.put((actor.id.0, &*actor.name, channel.descriptor(), text)));
+            }),
+            Notice::Progress { .. } | Notice::Finding(_) => {}
+        }
+    }
+
+    /// Ends the recording with the run's document, to which it adds the `transcript_digest`.
+    pub fn end(self, mut document: Document, schedule: Value) -> Document {
+        let mut written = self.scribe.finish();
+        if self.keep.record.is_some() {
+            document = document.with(json!({"transcript_digest": hex::encode(written.transcripts.digest())}));
+        }
+        let (mut last, end) = (Vec::new(), End { document: document.kept(), schedule });
+        let end = json!(end).to_string();
+        let fits = check_fixed("bytes of results and findings", end.len(), LONGEST_ENTRY as u64);
+        if fits.is_ok() {
+            push(&mut last, Tag::End, |body| body.bytes().extend(end.as_bytes()));
+        }
+        let report = self.report.zip(written.overview.take());
+        let [recording, trace] = written.close(&last);
+        let recording = recording.and(fits.map_err(|error| io::Error::other(error.message())));
+        let trace = trace.and_then(|()| self.trace.map_or(Ok(()), Draft::place));
+        let document = self.keep.settle(document, [recording, trace]);
+        report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview))
+    }
+}

@@ -1,0 +1,95 @@
+//! What a recording keeps of a simulated run so that the same release can simulate it again.
+
+use std::time::Duration;
+
+use rdt_core::coordinator::{Ending, Timeouts};
+use rdt_core::limits::{Limit, Limits};
+use rdt_guest::Environment;
+use rdt_sandbox::Workload;
+use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
+use serde::{Deserialize, Serialize};
+
+use crate::arguments::MOST_NODES;
+use crate::results::document::{Document, Kept};
+use crate::run::simulated;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Rerun {
+    seed: u64,
+    /// The decisions, where they are not the seed's.
+    deviations: Option<String>,
+    faults: Vec<String>,
+    transport: Option<String>,
+    link: Option<(u64, f64)>,
+    workers: Option<u32>,
+    nodes: Option<u32>,
+    memory: Option<u64>,
+    #[serde(rename = "patience")]
+    timeouts: (Duration, Duration),
+    max_steps: u64,
+    #[serde(default)]
+    spared: Vec<u32>,
+    #[serde(default)]
+    fail_fast: bool,
+}
+
+struct Deadline<'a>(&'a (dyn Fn() -> bool + Sync));
+
+impl Watcher for Deadline<'_> {
+    fn cut_short(&self) -> Option<Ending> {
+        self.0().then_some(Ending::Interrupted)
+    }
+}
+
+impl Rerun {
+    /// `None` for a run that took something from outside: files, or the moment of its end.
+    pub fn of(plan: &Plan, outcome: &Outcome, schedule: Option<&Schedule>) -> Option<Self> {
+        let Environment { inputs, outputs, .. } = &plan.environment;
+        (inputs.is_empty() && outputs.is_empty() && !outcome.was_cut_short()).then(|| Self {
+            seed: outcome.seed,
+            deviations: schedule.map(Schedule::to_string),
+            faults: plan.faults.iter().map(|fault| fault.name().into()).collect(),
+            transport: plan.transport.map(|transport| transport.name.into()),
+            link: plan.link.map(|link| (link.latency_ns, link.gb_per_s)),
+            workers: plan.workers,
+            nodes: Some(plan.nodes),
+            memory: plan.memory,
+            timeouts: (plan.timeouts.stall, plan.timeouts.fence),
+            spared: plan.spared.clone(),
+            fail_fast: plan.fail_fast,
+            max_steps: plan.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
+        })
+    }
+
+    /// `None` if this build cannot make sense of it.
+    pub fn perform(
+        self,
+        workload: Workload,
+        arguments: Vec<String>,
+        limits: Limits,
+        is_late: &(dyn Fn() -> bool + Sync),
+    ) -> Option<Kept> {
+        let plan = Plan {
+            workload: std::sync::Arc::new(workload),
+            environment: Environment { arguments, ..Environment::default() },
+            workers: self.workers.filter(|workers| (1..=limits[Limit::Workers]).contains(&u64::from(*workers))),
+            nodes: self.nodes.unwrap_or(1).clamp(1, MOST_NODES),
+            memory: self.memory,
+            transport: simulated::transport_named(self.transport.as_deref()).ok()?,
+            link: self.link.map(|(latency_ns, gb_per_s)| Link { latency_ns, gb_per_s }),
+            faults: Choice::FAULTS
+                .iter()
+                .copied()
+                .filter(|it| self.faults.iter().any(|name| name == it.name()))
+                .collect(),
+            spared: self.spared,
+            limits,
+            timeouts: Timeouts { stall: self.timeouts.0, fence: self.timeouts.1 },
+            max_steps: Some(self.max_steps),
+            fail_fast: self.fail_fast,
+        };
+        let course = self.deviations.map_or(Some(Course::Seeded), |text| text.parse().ok().map(Course::Scripted))?;
+        let outcome = rdt_sim::run(&plan, self.seed, course, &Deadline(is_late));
+        Some(Document::of_run(&simulated::record(&plan, outcome), String::new()).kept())
+    }
+}

@@ -1,0 +1,5 @@
+//! What the user sees and does at a terminal: text, the progress bar, and Ctrl-C.
+
+pub mod blocked_output;
+pub mod console;
+pub mod text;

@@ -1,0 +1,5 @@
+//! From the name of a workload to its machine code: finding, building and compiling it.
+
+pub mod building;
+pub mod compiling;
+pub mod source;

@@ -1,0 +1,145 @@
+//! Finding a workload: among those built into the binary, in a file, or in source that has to be built.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use rdt_build::{Progress, Project};
+use rdt_core::limits::Limits;
+use rdt_core::{Result, refuse};
+use rdt_guest::storage::Input;
+use rdt_sandbox::{Pacing, Workload};
+
+use crate::terminal::console::Console;
+use crate::workload::building::{self, refusal};
+use crate::workload::compiling::{self, Component};
+
+#[derive(Debug)]
+pub struct Bundled {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub inputs: &'static [&'static str],
+    pub outputs: &'static [&'static str],
+    component: &'static [u8],
+}
+
+macro_rules! bundled {
+    ($name:literal, $summary:literal, $inputs:expr, $outputs:expr) => {
+        Bundled {
+            name: $name,
+            summary: $summary,
+            inputs: &$inputs,
+            outputs: &$outputs,
+            component: include_bytes!(concat!("../../bundled/", $name, ".wasm")),
+        }
+    };
+}
+
+/// Those that `run` knows by name.
+pub static LISTED: [Bundled; 9] = [
+    bundled!("weight-sync", "Trainers send a model to rollouts, whole or resharded", ["model"], ["shards"]),
+    bundled!("kv-handoff", "An LLM trace's paged KV blocks go from prefill to decode actors", ["trace"], []),
+    bundled!("pipeline", "Activations go forward and gradients back, overlapped with compute", [], []),
+    bundled!("ping-pong", "One tensor goes from one actor to another, round after round", [], []),
+    bundled!("chaos", "Random calls, transfers, frees, cancels, aborts and kills, checked against a model", [], []),
+    bundled!("free-under-send", "A buffer's free and its running send; --buggy frees too soon", [], []),
+    bundled!("crossed-sends", "Two actors order transfers on one pair; --buggy swaps their payloads", [], []),
+    bundled!("early-release", "A killed actor's slot passes on; --buggy passes it before its work has drained", [], []),
+    bundled!("late-cancel", "A cancel meets the end of its call; --buggy takes two locks in both orders", [], []),
+];
+pub static BENCH: Bundled = bundled!("bench", "What `bench` runs", [], []);
+pub static SELF_TEST: Bundled = bundled!("self-test", "What `doctor --self-test` runs", [], []);
+
+pub enum Source {
+    Bundled(&'static Bundled),
+    File(PathBuf),
+    Project(PathBuf, Project),
+}
+
+impl Source {
+    pub fn named(word: &Path) -> Result<Self> {
+        let text = word.to_string_lossy();
+        if let Some(workload) = LISTED.iter().find(|workload| workload.name == text) {
+            if word.is_dir() && Project::at(word).is_ok() {
+                refuse!(
+                    Usage,
+                    "{text} is both a bundled workload and a project here; for the project, write ./{text}, \
+                     and for the bundled one, run from another folder"
+                );
+            }
+            return Ok(Self::Bundled(workload));
+        }
+        if Project::is_meant_by(word) {
+            return Ok(Self::Project(word.into(), Project::at(word).map_err(refusal)?));
+        }
+        if text.contains('/') || text.ends_with(".wasm") {
+            return Ok(Self::File(word.into()));
+        }
+        let known = Vec::from_iter(LISTED.iter().map(|workload| workload.name)).join(", ");
+        refuse!(
+            Usage,
+            "there is no bundled workload or folder {text:?}; the bundled ones are {known}. For a file, write ./{text}"
+        )
+    }
+
+    pub fn name(&self) -> String {
+        match self {
+            Self::Bundled(workload) => workload.name.into(),
+            Self::File(path) | Self::Project(path, _) => path.display().to_string(),
+        }
+    }
+
+    pub fn path(&self) -> Option<&Path> {
+        match self {
+            Self::Bundled(_) => None,
+            Self::File(path) | Self::Project(path, _) => Some(path),
+        }
+    }
+
+    /// The files that it will write in an output folder, where its arguments tell.
+    pub fn planned_files(&self, output: &str, arguments: &[String]) -> Vec<String> {
+        match (self, output) {
+            (Self::Bundled(Bundled { name: "weight-sync", .. }), "shards") => {
+                (0..rollouts(arguments).unwrap_or(0)).map(|rank| format!("rollout-{rank}.safetensors")).collect()
+            }
+            _ => Vec::new(),
+        }
+    }
+
+    /// Gives the component too, and the files that it came from.
+    pub fn compile(
+        &self,
+        pacing: Pacing,
+        limits: Limits,
+        console: &Console,
+    ) -> Result<(Workload, Component, Vec<PathBuf>)> {
+        let (bytes, sources) = match self {
+            Self::Bundled(workload) => (Cow::Borrowed(workload.component), Vec::new()),
+            Self::File(path) => (Cow::Owned(read(&Input::open(path)?, &limits)?), vec![path.clone()]),
+            Self::Project(_, project) => {
+                let component = building::component(project, console)?;
+                component.warnings.iter().for_each(|warning| console.warn(warning));
+                (Cow::Owned(component.bytes), component.sources)
+            }
+        };
+        console.stage("compiling");
+        let component = Component::new(bytes);
+        let workload = compiling::compile(&component, &limits, move |bytes, cache| {
+            Workload::compile(bytes, cache, pacing, &limits)
+        });
+        Ok((workload.map_err(|error| error.about(self.name()))?, component, sources))
+    }
+}
+
+/// The `--rollouts` of `weight-sync`. `None` for a value that it will refuse itself.
+fn rollouts(arguments: &[String]) -> Option<u16> {
+    const DEFAULT: u16 = 3;
+    let mut words = arguments.iter().flat_map(|word| word.splitn(2, '='));
+    if words.any(|word| word == "--rollouts") { words.next()?.parse().ok() } else { Some(DEFAULT) }
+}
+
+fn read(file: &Input, limits: &Limits) -> Result<Vec<u8>> {
+    let size = file.file_size()?;
+    Workload::check_start(&file.read(0, size.min(64))?).map_err(|error| error.about(file.shown()))?;
+    compiling::check_size(size, limits).map_err(|error| error.about(file.shown()))?;
+    file.read(0, size)
+}
