@@ -42,6 +42,7 @@ mod heavy_use;
 mod js;
 mod kv_handoff;
 mod languages;
+mod layers;
 mod limits;
 mod manual;
 mod manual_random;

@@ -1,25 +1,23 @@
 //! From the command line to the exit code.
 
 use std::ffi::OsString;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
 use rdt_core::Kind;
 use rdt_core::coordinator::Ending;
-use rdt_runtime::Stopper;
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
 use crate::cluster::{self, Own};
-use crate::machine::subprocess;
-use crate::results::document::{Document, Verdict};
-use crate::terminal::{blocked_output, console};
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
+use crate::terminal::interrupt::STOPPER;
+use crate::terminal::{blocked_output, streams};
 use crate::{commands, report};
-
-pub static STOPPER: LazyLock<Stopper> = LazyLock::new(Stopper::default);
 
 pub fn main() -> u8 {
     // A write past `ulimit -f` then fails like any other, and is reported with its cause.
@@ -37,7 +35,7 @@ pub fn main() -> u8 {
         Err(error) => return refuse_arguments(&error),
     };
     let document = match command {
-        Command::Helper(task) => subprocess::perform(task),
+        Command::Helper(task) => commands::helper(task),
         _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
         Command::Run(arguments) => commands::run(*arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),
@@ -81,8 +79,8 @@ fn cut_off(ending: &Ending) -> Document {
 fn refuse_arguments(error: &clap::Error) -> u8 {
     let json = own_words().any(|word| word == "--json");
     if !json {
-        console::printed(error.print().or_else(|failure| if error.use_stderr() { Ok(()) } else { Err(failure) }));
-        return console::unless_lost(error.exit_code() as u8);
+        streams::printed(error.print().or_else(|failure| if error.use_stderr() { Ok(()) } else { Err(failure) }));
+        return streams::unless_lost(error.exit_code() as u8);
     }
     let text = error.render().to_string();
     if error.use_stderr() {
@@ -99,7 +97,7 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
             blocked_output::give_up_after(Duration::ZERO);
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
-                console::clear_line();
+                streams::clear_line();
                 let document = cut_off(&Ending::Interrupted);
                 let (verdict, code) = (document.verdict(), document.print(json));
                 cluster::abandon(&verdict);

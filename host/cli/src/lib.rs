@@ -23,7 +23,6 @@ mod runner;
 mod terminal;
 mod workload;
 
-use dispatch::STOPPER;
 /// For the binary alone.
 #[doc(hidden)]
 pub use dispatch::main;

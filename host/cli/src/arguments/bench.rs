@@ -5,7 +5,7 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 use rdt_core::tensor::Dtype;
 
-use super::Hardware;
+use super::hardware::Hardware;
 use super::nccl_tests::Unused;
 use crate::arguments::values::{size, time};
 

@@ -2,6 +2,8 @@
 
 pub mod bench;
 mod cluster;
+mod hardware;
+mod helper;
 mod nccl_tests;
 mod values;
 
@@ -9,7 +11,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::builder::PossibleValuesParser;
-use clap::{Args, Parser, Subcommand, ValueEnum, value_parser};
+use clap::{Args, Parser, Subcommand, value_parser};
 
 use rdt_build::LANGUAGES;
 use rdt_core::coordinator::Timeouts;
@@ -19,8 +21,9 @@ use rdt_transport::REGISTRY;
 
 use self::bench::Bench;
 pub use self::cluster::{Cluster, MOST_NODES};
+pub use self::hardware::{Device, Hardware};
+pub use self::helper::Task;
 use crate::arguments::values::{Faults, faults, limit, link, named_path, percent, positive_time, size, time};
-use crate::machine::subprocess::Task;
 
 /// Seeds lie below this, so that JSON keeps them.
 pub const SEEDS: u64 = 1 << 53;
@@ -299,25 +302,4 @@ pub struct Compare {
     /// How far a time may grow, beyond its spread, before it counts
     #[arg(long, value_name = "PERCENT", default_value = "10", value_parser = percent)]
     pub threshold: f64,
-}
-
-#[derive(Clone, Debug, Default, Args)]
-pub struct Hardware {
-    /// What holds the tensors; `auto`, the default, takes the GPUs if there are any, and workers take a list such as
-    /// cpu,cuda in turn
-    #[arg(long, value_enum, value_delimiter = ',')]
-    pub device: Vec<Device>,
-    /// What moves them: shm, cuda-ipc, nccl, host, nixl or tcp [default: the fastest that each pair has]
-    #[arg(long, value_name = "NAME")]
-    pub transport: Option<String>,
-    /// The ceiling on each worker's tensors, such as 8G [default: most of the device's memory]
-    #[arg(long, value_name = "SIZE", value_parser = size)]
-    pub memory: Option<u64>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
-pub enum Device {
-    Auto,
-    Cpu,
-    Cuda,
 }

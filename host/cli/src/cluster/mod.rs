@@ -17,11 +17,11 @@ use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::report::Channel;
 use rdt_runtime::cluster::{Follower, Leader, Verdict, follow};
 
-use crate::STOPPER;
 use crate::arguments::{Cluster, Hardware};
 use crate::machine::{Machine, subprocess, survey};
 use crate::results::document::Document;
-use crate::terminal::console::say;
+use crate::terminal::interrupt::STOPPER;
+use crate::terminal::streams::say;
 use crate::workload::compiling;
 
 /// A process leads at most one job, from before its command until after its last output.

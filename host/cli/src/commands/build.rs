@@ -11,12 +11,13 @@ use rdt_core::error::Size;
 use rdt_core::{Result, refuse};
 use serde_json::json;
 
-use crate::STOPPER;
 use crate::arguments::Build;
 use crate::files::overlap::Location;
 use crate::files::pending::destination;
-use crate::results::document::{Document, Verdict};
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
 use crate::terminal::console::Console;
+use crate::terminal::interrupt::STOPPER;
 use crate::workload::building::{self, refusal};
 
 pub fn build(build: Build, json: bool) -> Result<Document> {

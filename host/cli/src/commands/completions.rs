@@ -6,7 +6,8 @@ use rdt_core::coordinator::Ending;
 use serde_json::json;
 
 use crate::arguments::Cli;
-use crate::results::document::{Document, Verdict};
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
 
 pub fn completions(shell: Shell, json: bool) -> Document {
     let (all, mut script) = (Cli::command(), Vec::new());

@@ -3,9 +3,10 @@
 use rdt_core::coordinator::Ending;
 use serde_json::json;
 
-use crate::results::document::{Document, Verdict};
-use crate::results::summary::table;
-use crate::workload::source::LISTED;
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
+use crate::terminal::text::table;
+use crate::workload::bundled::LISTED;
 
 pub fn list() -> Document {
     let rows = table(LISTED.iter().map(|it| vec![it.name.into(), it.summary.into()]), 2);

@@ -6,10 +6,11 @@ use rdt_core::Result;
 use rdt_core::coordinator::Ending;
 use serde_json::json;
 
-use crate::STOPPER;
 use crate::arguments::New;
-use crate::results::document::{Document, Verdict};
-use crate::terminal::console::quoted;
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
+use crate::terminal::escape::quoted;
+use crate::terminal::interrupt::STOPPER;
 use crate::workload::building::{language_named, refusal};
 
 pub fn new(new: &New) -> Result<Document> {

@@ -19,15 +19,15 @@ use rdt_sandbox::{DIVERGED, Pacing, Workload};
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::STOPPER;
 use crate::arguments::Replay;
 use crate::files::pending::Draft;
 use crate::recording::artifacts::Keep;
-use crate::recording::recorder::{End, RELEASE, Start};
+use crate::recording::entries::{End, Start};
 use crate::report::Report;
-use crate::results::document::Document;
+use crate::results::document::{Document, RELEASE};
 use crate::run::rerun::Rerun;
 use crate::terminal::console::Console;
+use crate::terminal::interrupt::STOPPER;
 use crate::workload::compiling::{Component, compile};
 
 const PARTIAL: &str = "partial-recording";

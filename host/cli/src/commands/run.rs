@@ -10,8 +10,10 @@ use crate::cluster::{self, Own};
 use crate::recording::artifacts::Keep;
 use crate::results::document::Document;
 use crate::results::summary::summary;
-use crate::run::prepared::{Request, Stage, perform};
-use crate::run::simulated;
+use crate::run::live::perform;
+use crate::run::prepared::Stage;
+use crate::run::request::Request;
+use crate::run::{sim_transport, simulated};
 
 pub fn run(run: Run, json: bool) -> Result<Document> {
     if run.sim {
@@ -52,7 +54,7 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
         refuse!(Usage, "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes");
     }
     let nodes = nodes.unwrap_or(1);
-    let transport = simulated::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
+    let transport = sim_transport::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
     let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
     let (source, request) = Request::of(run.job, run.outputs, keep)?;
     let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;

@@ -3,3 +3,4 @@
 pub mod outputs;
 pub mod overlap;
 pub mod pending;
+pub mod target;

@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 use crate::arguments::{self, Device};
 use crate::machine::host_id::host_id;
 use crate::machine::survey::{Gpus, Survey};
-use crate::results::summary::count;
+use crate::terminal::text::count;
 
 /// It needs one card to be able to read the other's memory.
 pub const PEER_TO_PEER: &str = "cuda-ipc";

@@ -9,7 +9,7 @@ use rdt_core::work::Memory;
 use serde::Serialize;
 
 use crate::machine::{Machine, PEER_TO_PEER};
-use crate::results::summary::count;
+use crate::terminal::text::count;
 
 /// The kind of the warnings.
 pub const SLOW_PATH: &str = "slow-path";

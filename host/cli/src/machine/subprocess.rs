@@ -1,5 +1,5 @@
-//! What this binary does in processes of its own: being a worker, and all else that needs a GPU driver or a
-//! transport's library, which are kept out of the coordinator. None of it is part of the command line's contract.
+//! Asking a helper process for anything that needs a GPU driver or a transport's library, which are kept out of the
+//! coordinator. `commands/helper.rs` is the other end.
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -9,18 +9,13 @@ use std::process::{Command, Stdio};
 use std::sync::mpsc;
 use std::time::Duration;
 
-use clap::Subcommand;
 use rdt_core::{Kind, Result};
 use rdt_transport::baseline::Trial;
-use rdt_transport::cuda;
 use rdt_transport::mapping::memory_file;
-use rdt_transport::registration;
 use rustix::io::retry_on_intr;
-use rustix::process::{Pid, Signal, WaitId, WaitIdOptions, waitid};
+use rustix::process::{Pid, WaitId, WaitIdOptions, waitid};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-
-use crate::machine::survey::Survey;
 
 /// Still this very binary if its file is replaced during the run.
 pub const SELF: &str = "/proc/self/exe";
@@ -29,49 +24,8 @@ const REPLY: &str = "rdt-host: ";
 const STEP: &str = "rdt-host begins: ";
 const BASELINE_PATIENCE: Duration = Duration::from_secs(3600);
 
-#[derive(Debug, Subcommand)]
-pub enum Task {
-    Worker {
-        /// Break the first NCCL communicator on purpose.
-        #[arg(long)]
-        drill: bool,
-    },
-    Survey {
-        #[arg(long)]
-        gpus: bool,
-        /// Transports whose libraries are not to be looked at.
-        skipped: Vec<String>,
-    },
-    Cards,
-    Baseline {
-        transport: String,
-        trial: String,
-    },
-}
-
-pub fn perform(task: Task) -> ! {
-    let performed =
-        rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(Into::into).and_then(|()| {
-            match task {
-                Task::Worker { drill } => {
-                    drill.then(cuda::nccl::arm_drill);
-                    rdt_runtime::serve()
-                }
-                Task::Survey { gpus, skipped } => reply(&Survey::take(gpus, &skipped)),
-                Task::Cards => reply(&cuda::usable_cards().unwrap_or_default()),
-                Task::Baseline { transport, trial } => {
-                    let transport = registration(&transport).ok_or(std::io::ErrorKind::InvalidInput)?;
-                    reply(&(transport.baseline)(&serde_json::from_str(&trial)?))
-                }
-            }
-        });
-    let code = performed.inspect_err(|error| tracing::error!(%error, "a helper process failed")).map_or(3, |()| 0);
-    // No exit handler runs: the CUDA driver's would take it down under the threads that still use it.
-    signal_hook::low_level::exit(code)
-}
-
 /// On a line of its own, since libraries print to stdout as well.
-fn reply(answer: &impl Serialize) -> std::io::Result<()> {
+pub fn reply(answer: &impl Serialize) -> std::io::Result<()> {
     writeln!(std::io::stdout(), "\n{REPLY}{}", serde_json::json!(answer))
 }
 

@@ -1,6 +1,5 @@
 //! Takes a run's journal to the files that keep it, between the first and last entries of a recording.
 
-use std::collections::BTreeMap;
 use std::io;
 
 use rdt_core::Result;
@@ -8,36 +7,14 @@ use rdt_core::limits::check_fixed;
 use rdt_core::report::Notice;
 use rdt_recording::overview::Overview;
 use rdt_recording::{LONGEST_ENTRY, Scribe, Tag, push};
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::files::pending::Draft;
-use crate::recording::artifacts::{Keep, unwritable};
+use crate::files::target::unwritable;
+use crate::recording::artifacts::Keep;
+use crate::recording::entries::{End, Start};
 use crate::report::Report;
-use crate::results::document::{Document, Kept};
-
-pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Start {
-    pub release: String,
-    pub simulated: bool,
-    /// The workload's name first.
-    pub arguments: Vec<String>,
-    pub seed: u64,
-    pub functions: Vec<String>,
-    /// By name. One that is missing has its default.
-    #[serde(default)]
-    pub limits: BTreeMap<String, u64>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct End {
-    #[serde(flatten)]
-    pub document: Kept,
-    /// A [`Rerun`](crate::run::rerun::Rerun), which only the same release reads, or null.
-    pub schedule: Value,
-}
+use crate::results::document::Document;
 
 pub struct Recorder {
     keep: Keep,

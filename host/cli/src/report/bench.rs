@@ -6,7 +6,7 @@ use rdt_core::error::Size;
 use super::axis::Axis;
 use super::chart::{COLOURS, Chart, Series, Stroke, hex, legend};
 use super::facts::{Facts, Row};
-use super::section;
+use super::layout::section;
 use super::tables::numbers;
 use super::verdict::tile;
 use super::words::{figure, grouped, time};

@@ -22,7 +22,7 @@ pub fn section(overview: &mut Overview, facts: &Facts) -> Markup {
         }
         false => html! { p.note { "No worker held a tensor." } },
     };
-    super::section("memory", "Memory over time", facts, body)
+    super::layout::section("memory", "Memory over time", facts, body)
 }
 
 fn stack(overview: &Overview) -> Markup {

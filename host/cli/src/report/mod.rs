@@ -7,6 +7,7 @@ mod axis;
 mod bench;
 mod chart;
 mod facts;
+mod layout;
 mod memory;
 mod story;
 mod tables;
@@ -18,24 +19,18 @@ mod words;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{Markup, PreEscaped, html};
+use maud::{Markup, html};
 use rdt_core::Result;
 use rdt_recording::overview::Overview;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
 use self::facts::Facts;
+use self::layout::{OPENING, page};
 pub use self::story::Story;
-use crate::STOPPER;
 use crate::files::pending::Draft;
-use crate::recording::artifacts::{Keep, unwritable};
-use crate::recording::recorder::RELEASE;
+use crate::files::target::{check_replaceable, check_target, unwritable};
 use crate::results::document::Document;
-
-/// How each page begins.
-pub const OPENING: &str = r#"<!DOCTYPE html><html lang="en" data-generator="rdt-host">"#;
-const STYLE: &str = include_str!("page.css");
+use crate::terminal::interrupt::STOPPER;
 
 /// The page of a run, which is written when the run has ended.
 pub struct Report {
@@ -68,12 +63,17 @@ impl Report {
     }
 }
 
+/// Refuses a path for `--report` that is among the `used` ones, or that holds anything but an earlier page.
+pub fn check_path<'a>(path: &Path, used: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    check_target("--report", path, used)?;
+    check_replaceable("--report", path, "report", OPENING.as_bytes())
+}
+
 /// Checks the file, performs a `bench`, and writes its page.
 pub fn of_bench(path: Option<PathBuf>, perform: impl FnOnce() -> Result<Document>) -> Result<Document> {
-    let keep = Keep { report: path, ..Keep::default() };
-    keep.check(std::iter::empty())?;
+    let Some(path) = path else { return perform() };
+    check_path(&path, [])?;
     let document = perform()?;
-    let Some(path) = keep.report else { return Ok(document) };
     let _listener = STOPPER.listen();
     Ok(write(&path, document, |facts| {
         let body = html! {
@@ -95,35 +95,5 @@ fn write(path: &Path, document: Document, draw: impl FnOnce(&Facts) -> Markup) -
     match facts.and_then(save) {
         Ok(()) => document,
         Err(error) => document.also_failing(unwritable(path, &error)),
-    }
-}
-
-fn page(title: &str, facts: &Facts, body: &Markup) -> Markup {
-    let style = BASE64_STANDARD.encode(Sha256::digest(STYLE));
-    let policy = format!("default-src 'none'; style-src 'sha256-{style}'; base-uri 'none'; form-action 'none'");
-    html! {
-        (PreEscaped(OPENING))
-        head {
-            meta charset="utf-8";
-            meta http-equiv="Content-Security-Policy" content=(policy);
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            title { (title) ": " (facts.status) @if facts.simulated { " (simulated)" } }
-            style { (PreEscaped(STYLE)) }
-        }
-        body {
-            main { (body) }
-            footer { "Written by rdt-host " (RELEASE) "." }
-        }
-        (PreEscaped("</html>\n"))
-    }
-}
-
-/// A part of the page. Each part of a simulated run says that it is, because people share screenshots.
-fn section(id: &str, title: &str, facts: &Facts, body: Markup) -> Markup {
-    html! {
-        section id=(id) {
-            h2 { (title) @if facts.simulated { " " span.badge.simulated { "simulated" } } }
-            (body)
-        }
     }
 }

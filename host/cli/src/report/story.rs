@@ -6,7 +6,7 @@ use rdt_sim::{Outcome, Plan, Watcher};
 
 use super::facts::{Facts, Step};
 use super::words::{clipped, counted, time};
-use crate::results::document::Verdict;
+use crate::results::verdict::Verdict;
 
 /// A story takes memory for each step of its run, and shrinking takes many runs.
 const LONGEST_RUN: u64 = 200_000;

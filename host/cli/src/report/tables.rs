@@ -6,9 +6,10 @@ use rdt_recording::overview::{Activity, Overview};
 use super::axis::Axis;
 use super::chart::pixels;
 use super::facts::{Facts, Metric};
+use super::layout::section;
+use super::timeline;
 use super::words::{clipped, figure, grouped, left_out, time};
-use super::{section, timeline};
-use crate::terminal::console::harmless;
+use crate::terminal::escape::harmless;
 
 const MOST_ROWS: usize = 200;
 const MOST_TOTALS: usize = 15;

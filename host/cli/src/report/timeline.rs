@@ -101,7 +101,7 @@ impl Rows {
 
 pub fn section(overview: &mut Overview, facts: &Facts) -> Markup {
     if overview.slice_count == 0 {
-        return super::section("timeline", "Timeline", facts, html! { p.note { "No call began." } });
+        return super::layout::section("timeline", "Timeline", facts, html! { p.note { "No call began." } });
     }
     let (end, cells) = (overview.end, MOST_CELLS / overview.lanes.busy.len() as u64);
     overview.lanes.busy.iter_mut().for_each(|bins| bins.fit(end, cells.min(256)));
@@ -138,7 +138,7 @@ pub fn section(overview: &mut Overview, facts: &Facts) -> Markup {
         }
         (chart.draw("The timeline of the run", &[], marks))
     };
-    super::section("timeline", "Timeline", facts, body)
+    super::layout::section("timeline", "Timeline", facts, body)
 }
 
 fn notes(overview: &Overview, is_whole: bool) -> Markup {

@@ -19,7 +19,7 @@ pub fn section(overview: &Overview, facts: &Facts) -> Markup {
     } else {
         matrix(overview, facts)
     };
-    super::section("traffic", "Who sent what", facts, body)
+    super::layout::section("traffic", "Who sent what", facts, body)
 }
 
 fn matrix(overview: &Overview, facts: &Facts) -> Markup {

@@ -5,7 +5,7 @@ use rdt_core::Finding;
 use rdt_core::error::Size;
 
 use super::facts::Facts;
-use super::section;
+use super::layout::section;
 use super::story::Story;
 use super::words::{clipped, counted, figure, grouped, left_out, time};
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 use maud::{Markup, html};
 use rdt_recording::overview::Overview;
 
-pub use crate::terminal::console::clipped;
+pub use crate::terminal::escape::clipped;
 
 /// The units of time, with their nanoseconds.
 const TIMES: [(&str, f64); 7] =

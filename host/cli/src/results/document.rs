@@ -6,63 +6,25 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use rdt_core::Finding;
 use rdt_core::coordinator::{Ending, Tally};
-use rdt_core::fabric::TransportInfo;
-use rdt_core::report::{Channel, Traffic};
-use rdt_core::{Error, Kind, Result, refuse};
-use rdt_runtime::cluster::{self, INTERRUPTED};
+use rdt_core::report::Channel;
+use rdt_core::{Error, Result, refuse};
+use rdt_runtime::cluster;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use sha2::{Digest, Sha256};
 
 use crate::results::run_result::Record;
-use crate::results::summary::count;
-use crate::terminal::console::{harmless_json, printed, say, unless_lost};
-use crate::workload::building::TOOLCHAIN;
+use crate::results::tally::tally_keys;
+use crate::results::verdict::Verdict;
+use crate::terminal::escape::harmless_json;
+use crate::terminal::streams::{printed, say, unless_lost};
+use crate::terminal::text::count;
 
+pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
 pub const FORMAT: u32 = 1;
-/// Stands among the transports for copies within one worker.
-pub const LOCAL: &str = "local";
 /// The kind of warning for a file that a command that had failed anyway could not write.
 pub const UNWRITTEN: &str = "unwritten-file";
 /// The rest are in `--json`.
 const MOST_WAITS: usize = 20;
-
-#[derive(Debug)]
-pub struct Verdict {
-    pub status: &'static str,
-    code: u8,
-    /// Its kind and message.
-    error: Option<(String, String)>,
-}
-
-impl Verdict {
-    pub fn of(ending: &Ending) -> Self {
-        let (status, code, kind, message) = match ending {
-            Ending::Passed => return Self { status: "passed", code: 0, error: None },
-            Ending::Deadlock => unreachable!("the coordinator makes a finding of it"),
-            Ending::Failed(error) | Ending::Hung(error) => {
-                let is = |kinds: [Kind; 2]| kinds.into_iter().any(|kind| error.is(kind));
-                match () {
-                    () if error.kind() == INTERRUPTED && error.origin().is_none() => {
-                        return Self::of(&Ending::Interrupted);
-                    }
-                    // The user's mistake is the same whichever call came upon it.
-                    () if is([Kind::Usage, Kind::BadInput]) => ("error", 2, error.kind(), error.message().into()),
-                    () if is([Kind::Device, Kind::Io]) => ("error", 3, error.kind(), error.to_string()),
-                    () if error.kind() == TOOLCHAIN && error.origin().is_none() => {
-                        ("error", 3, TOOLCHAIN, error.to_string())
-                    }
-                    () => ("failed", 1, error.kind(), error.to_string()),
-                }
-            }
-            Ending::TimedOut(limit) => {
-                ("timed-out", 1, "deadline", format!("the run did not end within --timeout {limit:?}"))
-            }
-            Ending::Interrupted => ("interrupted", 130, "interrupted", "the run was interrupted".into()),
-        };
-        Self { status, code, error: Some((kind.into(), message)) }
-    }
-}
 
 #[derive(Debug)]
 pub struct Document {
@@ -224,82 +186,4 @@ fn waits(tally: &Tally) -> String {
     let more = waits.len().checked_sub(MOST_WAITS + 1).map(|more| format!("and {} more; see --json", more + 1));
     let lines = waits.iter().take(MOST_WAITS).map(|wait| wait.message.clone()).chain(more);
     lines.flat_map(|line| ["\n  ".into(), line]).collect()
-}
-
-pub fn results(tally: &Tally) -> Map<String, Value> {
-    let parse = |json| serde_json::from_str(json).expect("the sandbox has checked each result");
-    tally.results.iter().map(|(key, (json, _))| (key.clone(), parse(json))).collect()
-}
-
-/// SHA-256 over RFC 8785 JSON.
-pub fn digest(results: &Map<String, Value>) -> String {
-    hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(results).expect("parsed JSON has a canonical form")))
-}
-
-/// What one transport has carried.
-#[derive(Debug, Serialize)]
-pub struct Carried<'a> {
-    pub completed: u64,
-    pub bytes: u64,
-    /// The methods that its library chose.
-    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
-    pub paths: BTreeSet<&'a str>,
-}
-
-/// For each transport that carried anything.
-pub fn traffic<'a>(tally: &'a Tally, transports: &'a [TransportInfo]) -> Vec<(&'a str, Carried<'a>)> {
-    let carried = |position: usize| {
-        let each = || tally.usage.values().map(|usage| usage.traffic[position]);
-        let paths = tally.paths.keys().filter(|(id, _)| usize::from(id.0) == position);
-        Carried {
-            completed: each().map(|traffic| traffic.completed).sum(),
-            bytes: each().map(|traffic| traffic.bytes).sum(),
-            paths: paths.filter_map(|(_, path)| path.method.as_deref()).collect(),
-        }
-    };
-    let all = transports.iter().enumerate().map(|(position, transport)| (transport.name.as_str(), carried(position)));
-    let local = |count: fn(&Traffic) -> u64| tally.usage.values().map(|usage| count(&usage.local)).sum();
-    let local = Carried { completed: local(|it| it.completed), bytes: local(|it| it.bytes), paths: BTreeSet::new() };
-    all.chain([(LOCAL, local)]).filter(|(_, carried)| carried.completed > 0).collect()
-}
-
-pub fn peak_bytes(tally: &Tally) -> u64 {
-    tally.usage.values().map(|usage| usage.peak_bytes).sum()
-}
-
-fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
-    let (results, traffic) = (results(tally), traffic(tally, transports));
-    let metrics = tally.metrics.iter().map(|(name, metric)| {
-        let [min, p25, p50, p75, p99, max] = [0.0, 0.25, 0.5, 0.75, 0.99, 1.0].map(|share| metric.quantile(share));
-        (
-            name.clone(),
-            json!({
-                "unit": metric.unit, "count": metric.count(),
-                "min": min, "p25": p25, "p50": p50, "p75": p75, "p99": p99, "max": max,
-            }),
-        )
-    });
-    json!({
-        "simulated": false,
-        "workers": tally.workers,
-        "digest": digest(&results),
-        "results": results,
-        "transfers": {
-            "completed": traffic.iter().map(|(_, traffic)| traffic.completed).sum::<u64>(),
-            "failed": tally.usage.values().map(|usage| usage.failed_transfers).sum::<u64>(),
-            "bytes": traffic.iter().map(|(_, traffic)| traffic.bytes).sum::<u64>(),
-            "by_transport": std::collections::BTreeMap::from_iter(traffic),
-        },
-        "paths": [],
-        "memory": {
-            "peak_bytes": peak_bytes(tally),
-            "withheld_bytes": tally.usage.values().map(|usage| usage.withheld_bytes + usage.stranded_bytes).sum::<u64>(),
-            "peak_withheld_bytes": tally.usage.values().map(|it| it.peak_withheld_bytes.max(it.stranded_bytes)).sum::<u64>(),
-            "leaked_bytes": tally.leaked_bytes,
-        },
-        "findings": tally.findings,
-        "waiting": tally.waiting,
-        "warnings": tally.warnings,
-        "metrics": Map::from_iter(metrics),
-    })
 }

@@ -3,3 +3,5 @@
 pub mod document;
 pub mod run_result;
 pub mod summary;
+pub mod tally;
+pub mod verdict;

@@ -1,94 +1,37 @@
-//! From a choice of workload to its record: what every run needs around it, and the live run itself.
+//! What every run needs around it, live or simulated: the compiled workload, its files, and the console.
 
-use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::path::PathBuf;
+use std::time::Instant;
 
-use rdt_core::coordinator::{Ending, Tally, Timeouts};
+use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::limits::{Limit, Limits};
-use rdt_core::report::{Channel, Notice};
+use rdt_core::report::Notice;
 use rdt_core::{Kind, Result, refuse};
 use rdt_guest::Environment;
 use rdt_guest::storage::Input;
-use rdt_runtime::{Listener, Plan};
+use rdt_runtime::Listener;
 use rdt_sandbox::{Pacing, Workload};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::arguments::Job;
-use crate::files::outputs::{self, Outputs};
-use crate::machine::{Machine, paths, subprocess};
+use crate::cluster;
+use crate::files::outputs::Outputs;
 use crate::recording::artifacts::Keep;
-use crate::recording::recorder::{RELEASE, Recorder, Start};
-use crate::results::document::Document;
+use crate::recording::entries::Start;
+use crate::recording::recorder::Recorder;
+use crate::results::document::{Document, RELEASE};
 use crate::results::run_result::Record;
+use crate::run::request::Request;
 use crate::terminal::blocked_output;
-use crate::terminal::console::{Console, say};
+use crate::terminal::console::Console;
+use crate::terminal::interrupt::STOPPER;
 use crate::workload::compiling::Component;
 use crate::workload::source::Source;
-use crate::{STOPPER, cluster};
-
-#[derive(Debug, Default)]
-pub struct Request {
-    /// Workers break their first NCCL communicator on purpose.
-    pub drill: bool,
-    pub arguments: Vec<String>,
-    pub inputs: BTreeMap<String, PathBuf>,
-    pub outputs: BTreeMap<String, PathBuf>,
-    pub workers: Option<u32>,
-    pub seed: u64,
-    pub timeout: Option<Duration>,
-    pub timeouts: Timeouts,
-    pub limits: Limits,
-    pub keep: Keep,
-}
-
-impl Request {
-    pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, keep: Keep) -> Result<(Source, Self)> {
-        let (source, timeouts) = (Source::named(&job.workload)?, job.timeouts());
-        let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
-        let request = Self {
-            drill: false,
-            arguments: job.arguments,
-            inputs: by_name("input", job.inputs, bundled.map(|workload| workload.inputs))?,
-            outputs: by_name("output", outputs, bundled.map(|workload| workload.outputs))?,
-            workers: job.workers,
-            seed: job.seed,
-            timeout: job.timeout,
-            timeouts,
-            limits: Limits::default().with(job.bounds.limits),
-            keep,
-        };
-        request.keep.check(request.paths(&source))?;
-        outputs::check_apart(&request.inputs, &request.outputs)?;
-        Ok((source, request))
-    }
-
-    /// Those of the workload, its inputs and its outputs.
-    pub fn paths<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Path> + Clone {
-        self.inputs.values().chain(self.outputs.values()).map(PathBuf::as_path).chain(source.path())
-    }
-}
-
-/// A mistyped name would let a bundled workload pass on made-up data, so where the names are `known` it is refused.
-fn by_name(flag: &str, given: Vec<(String, PathBuf)>, known: Option<&[&str]>) -> Result<BTreeMap<String, PathBuf>> {
-    let mut paths = BTreeMap::new();
-    for (name, path) in given {
-        if let Some(known) = known.filter(|known| !known.contains(&name.as_str())) {
-            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
-            refuse!(Usage, "this workload has no {flag} {name:?}; it has {known}");
-        }
-        if paths.insert(name.clone(), path).is_some() {
-            refuse!(Usage, "--{flag} {name} is given twice");
-        }
-    }
-    Ok(paths)
-}
 
 /// A run that is ready to begin. While it lives, a signal ends the run in order.
 pub struct Stage {
     pub workload: Workload,
     /// Kept only for a recording, or for other nodes.
-    component: Component,
+    pub(super) component: Component,
     /// The files that the workload came from.
     pub sources: Vec<PathBuf>,
     pub recorder: Option<Recorder>,
@@ -210,52 +153,4 @@ impl Stage {
         }
         self.outputs.publish()
     }
-}
-
-/// One live run.
-pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) -> Result<Record> {
-    perform(&mut Stage::set(source, &request, Pacing::Epochs, json)?, source, machine, &request)
-}
-
-/// The same, on a stage that has been set.
-pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &Request) -> Result<Record> {
-    let plan = Plan {
-        workload: stage.workload.clone(),
-        environment: stage.environment.clone(),
-        hardware: machine.hardware.clone(),
-        journal: request.keep.wanted(),
-        workers: request.workers,
-        limits: stage.limits,
-        timeout: request.timeout,
-        timeouts: request.timeouts,
-        worker_command: subprocess::worker_command(request.drill),
-    };
-    let mut leader = cluster::leader();
-    if let Some(leader) = &mut *leader {
-        leader.brief(&plan, &stage.component, &stage.listener, &|name| stage.console.stage(name))?;
-        stage.console.stage("running");
-    }
-    stage.keep(&request.keep, request.seed, false)?;
-    let (ending, mut tally) =
-        rdt_runtime::run(plan, leader.as_mut(), &stage.listener, &mut |notice| stage.show(notice, true))?;
-    let nodes = machine.hardware.fabric.nodes();
-    if (1..nodes).contains(&tally.workers) {
-        say(Channel::Stderr, &format!("note: the workload had workers on only {} of {nodes} nodes", tally.workers));
-    }
-    for warning in paths::warnings(machine, &tally) {
-        tally.warn(paths::SLOW_PATH, &warning, &[]);
-    }
-    let cards = Vec::from_iter(machine.cards_of(tally.workers).into_iter().map(|card| &card.name));
-    Ok(stage.close(Record {
-        workload: source.name(),
-        seed: request.seed,
-        elapsed: Duration::ZERO,
-        fabric: machine.hardware.fabric.clone(),
-        venue: machine.describe(tally.workers),
-        venue_keys: json!({"device": machine.device(), "cards": cards}),
-        paths: paths::taken(machine, &tally),
-        virtual_time: None,
-        ending,
-        tally,
-    }))
 }

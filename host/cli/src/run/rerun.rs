@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::arguments::MOST_NODES;
 use crate::results::document::{Document, Kept};
-use crate::run::simulated;
+use crate::run::{sim_result, sim_transport};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Rerun {
@@ -75,7 +75,7 @@ impl Rerun {
             workers: self.workers.filter(|workers| (1..=limits[Limit::Workers]).contains(&u64::from(*workers))),
             nodes: self.nodes.unwrap_or(1).clamp(1, MOST_NODES),
             memory: self.memory,
-            transport: simulated::transport_named(self.transport.as_deref()).ok()?,
+            transport: sim_transport::transport_named(self.transport.as_deref()).ok()?,
             link: self.link.map(|(latency_ns, gb_per_s)| Link { latency_ns, gb_per_s }),
             faults: Choice::FAULTS
                 .iter()
@@ -90,6 +90,6 @@ impl Rerun {
         };
         let course = self.deviations.map_or(Some(Course::Seeded), |text| text.parse().ok().map(Course::Scripted))?;
         let outcome = rdt_sim::run(&plan, self.seed, course, &Deadline(is_late));
-        Some(Document::of_run(&simulated::record(&plan, outcome), String::new()).kept())
+        Some(Document::of_run(&sim_result::record(&plan, outcome), String::new()).kept())
     }
 }

@@ -1,42 +1,21 @@
-//! What `run --sim` and `explore` share: the plan of a simulated run, its ties to the terminal, and its record.
+//! A run in the simulator, as `run --sim` and `explore` make it.
 
-use std::fmt::Write;
 use std::time::{Duration, Instant};
 
 use rdt_core::coordinator::Ending;
 use rdt_core::report::Notice;
-use rdt_core::{Kind, Result, refuse};
-use rdt_sim::{Choice, Course, Outcome, Plan, Schedule, Step, TRANSPORTS, Transport, Watcher};
-use serde_json::{Map, Value, json};
+use rdt_core::{Kind, Result};
+use rdt_sim::{Course, Outcome, Plan, Schedule, Watcher};
+use serde_json::json;
 
 use crate::arguments::Simulator;
-use crate::cluster::check_crosses;
 use crate::report::Story;
 use crate::results::document::Document;
-use crate::results::run_result::Record;
 use crate::results::summary::summary;
-use crate::run::prepared::{Request, Stage};
+use crate::run::prepared::Stage;
+use crate::run::request::Request;
 use crate::run::rerun::Rerun;
-
-pub fn transport_named(name: Option<&str>) -> Result<Option<&'static Transport>> {
-    let find = |name| {
-        TRANSPORTS.iter().find(|transport| transport.name == name).ok_or_else(|| {
-            let known = Vec::from_iter(TRANSPORTS.iter().map(|transport| transport.name)).join(", ");
-            Kind::Usage.error(format!("the simulator has no transport {name:?}; it has {known}"))
-        })
-    };
-    name.map(find).transpose()
-}
-
-/// Also refuses what does not suit this number of nodes.
-pub fn transport_for(name: Option<&str>, nodes: u32, simulator: &Simulator) -> Result<Option<&'static Transport>> {
-    if let Some(fault) = simulator.faults.named.iter().find(|fault| fault.needs_nodes() && nodes == 1) {
-        refuse!(Usage, "the fault {} needs --nodes 2 or more", fault.name());
-    }
-    let transport = transport_named(name)?;
-    transport.filter(|_| nodes > 1).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
-    Ok(transport)
-}
+use crate::run::sim_result::{numbered, record};
 
 /// With the seed's own transport and the largest pools.
 pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) -> Plan {
@@ -135,50 +114,4 @@ fn add_story(stage: &mut Stage, request: &Request, plan: &Plan, outcome: &Outcom
         report.story = story;
     }
     stage.start += begun.elapsed();
-}
-
-/// How often each fault struck, for those that were allowed.
-pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
-    let all = Choice::FAULTS.iter().zip(counts).filter(|(fault, count)| plan.faults.contains(fault) || **count > 0);
-    all.map(|(fault, &count)| (fault.name().into(), count.into())).collect()
-}
-
-pub fn record(plan: &Plan, outcome: Outcome) -> Record {
-    let (transport, link) = (outcome.transport, outcome.link);
-    let (device, latency) = (transport.memory.device(), Duration::from_nanos(link.latency_ns));
-    let across = if plan.nodes > 1 { format!(" across {} nodes", plan.nodes) } else { String::new() };
-    Record {
-        workload: plan.environment.arguments.first().cloned().unwrap_or_default(),
-        seed: outcome.seed,
-        elapsed: Duration::ZERO,
-        fabric: outcome.fabric,
-        paths: Vec::new(),
-        venue: format!("a simulated {device}{across} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
-        venue_keys: json!({
-            "simulated": true,
-            "device": "sim",
-            "virtual_s": outcome.virtual_time.as_secs_f64(),
-            "transcript_digest": hex::encode(outcome.transcript),
-            "simulation": {
-                "device": device,
-                "transport": transport.name,
-                "latency_s": latency.as_secs_f64(),
-                "gb_per_s": link.gb_per_s,
-                "style": outcome.style,
-                "steps": outcome.steps,
-                "faults": fault_counts(plan, &outcome.faults),
-            },
-        }),
-        virtual_time: Some(outcome.virtual_time),
-        ending: outcome.ending,
-        tally: outcome.tally,
-    }
-}
-
-pub fn numbered(story: &[Step]) -> String {
-    let mut text = String::new();
-    for (number, step) in (1..).zip(story) {
-        let _ = writeln!(text, "{number:>4}. {}", step.text);
-    }
-    text
 }

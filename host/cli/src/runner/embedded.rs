@@ -26,6 +26,6 @@ extern "C" fn act_as_host() {
     if std::env::var_os(MARK).is_some() {
         // SAFETY: no other thread runs yet. Rust's runtime, which never starts here, would do the same.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-        std::process::exit(crate::main().into());
+        std::process::exit(crate::dispatch::main().into());
     }
 }

@@ -2,4 +2,7 @@
 
 pub mod blocked_output;
 pub mod console;
+pub mod escape;
+pub mod interrupt;
+pub mod streams;
 pub mod text;

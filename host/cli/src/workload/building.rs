@@ -6,10 +6,9 @@ use rdt_build::{Cache, Component, LANGUAGES, Language, Progress, Project};
 use rdt_core::report::Channel;
 use rdt_core::{Error, Kind, Result};
 
-use crate::terminal::console::{Console, say};
-
-/// The kind of error for a tool that is missing or broken.
-pub const TOOLCHAIN: &str = "toolchain";
+use crate::results::verdict::TOOLCHAIN;
+use crate::terminal::console::Console;
+use crate::terminal::streams::say;
 
 pub fn language_named(name: &str) -> &'static dyn Language {
     LANGUAGES.into_iter().find(|language| language.name() == name).expect("clap takes only these names")

@@ -20,10 +20,14 @@ use crate::arguments::bench::Bench;
 use crate::cluster;
 use crate::machine::subprocess::{self, Visible};
 use crate::machine::{Machine, paths};
-use crate::results::document::{self, Document};
-use crate::run::prepared::{Request, launch};
-use crate::terminal::console::{Console, say};
-use crate::workload::source::{BENCH, Source};
+use crate::results::document::Document;
+use crate::results::tally;
+use crate::run::live::launch;
+use crate::run::request::Request;
+use crate::terminal::console::Console;
+use crate::terminal::streams::say;
+use crate::workload::bundled::BENCH;
+use crate::workload::source::Source;
 
 /// As many as the workload has.
 const REPEATS: usize = 5;
@@ -79,7 +83,7 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
         record.ending =
             Ending::Failed(Kind::Mismatch.error(format!("transfers of {} gave wrong bytes", Size(row.bytes))));
     }
-    let used = document::traffic(&record.tally, &record.fabric.transports).into_iter().map(|(name, _)| name);
+    let used = tally::traffic(&record.tally, &record.fabric.transports).into_iter().map(|(name, _)| name);
     let mut text = rows::text(&plan, &Vec::from_iter(used).join(" and "), &record.venue, &rows);
     text.extend(paths::rows(&record.paths).iter().map(|path| format!("\nPath: {path}")));
     let figures = json!({"transport": transport, "avg_busbw_gb_per_s": rows::average_busbw(&rows), "rows": rows});

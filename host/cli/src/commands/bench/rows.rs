@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::spec::Plan;
 use crate::arguments::bench::{Operation, Pattern, name};
-use crate::results::summary::{count, table};
+use crate::terminal::text::{count, table};
 
 #[derive(Debug, Serialize)]
 pub struct Row {

@@ -13,9 +13,9 @@ use serde_json::json;
 
 use crate::arguments::Compare;
 use crate::commands::compare::result_file::Run;
-use crate::results::document::{Document, Verdict};
-use crate::results::summary::{amount, cell, count, table};
-use crate::terminal::text::listed;
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
+use crate::terminal::text::{amount, cell, count, listed, table};
 
 const REGRESSION: &str = "regression";
 /// The rest are in `--json`.

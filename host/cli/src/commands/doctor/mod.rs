@@ -19,9 +19,10 @@ use crate::arguments::SelfTest;
 use crate::commands::doctor::self_test::{Check, OPEN_TO_ALL};
 use crate::machine::survey::{self, Gpus, Survey};
 use crate::machine::{Machine, paths};
-use crate::results::document::{Document, Verdict};
-use crate::results::summary::{count, table};
-use crate::terminal::console::harmless;
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
+use crate::terminal::escape::harmless;
+use crate::terminal::text::{count, table};
 use crate::workload::building;
 
 #[derive(Debug, Serialize)]

@@ -9,9 +9,11 @@ use serde::Serialize;
 
 use crate::machine::Machine;
 use crate::machine::survey::{Gpus, Survey};
-use crate::results::document;
-use crate::run::prepared::{Request, launch};
-use crate::workload::source::{SELF_TEST, Source};
+use crate::results::tally;
+use crate::run::live::launch;
+use crate::run::request::Request;
+use crate::workload::bundled::SELF_TEST;
+use crate::workload::source::Source;
 
 /// A broken driver must not make the self-test hang.
 const PATIENCE: Duration = Duration::from_secs(240);
@@ -100,7 +102,7 @@ fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut 
     let request = Request { timeout: Some(PATIENCE), timeouts, drill, arguments, ..Request::default() };
     let failure = match machine.and_then(|machine| launch(&Source::Bundled(&SELF_TEST), &machine, request, true)) {
         Ok(record) => {
-            for (name, result) in document::results(&record.tally) {
+            for (name, result) in tally::results(&record.tally) {
                 add(&name, result.as_str().expect("each result is text"));
             }
             match (record.ending, record.tally.warnings.first()) {

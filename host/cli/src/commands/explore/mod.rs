@@ -1,37 +1,34 @@
 //! `explore`: many simulated schedules, and the shrinking of the first that fails.
 
 mod corpus;
+mod text;
 
 use std::path::PathBuf;
-use std::time::Duration;
 
-use clap::CommandFactory;
-use clap::parser::ValueSource;
 use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
 use rdt_core::{Error, Finding, Kind, Result, refuse};
 use rdt_sandbox::Pacing;
-use rdt_sim::{Choice, Course, Exploration, Failure, Outcome, Plan, Search};
+use rdt_sim::{Choice, Course, Failure, Outcome, Plan, Search};
 use serde_json::{Map, Value, json};
 
-use crate::arguments::{Cli, Explore, SEEDS};
+use crate::arguments::{Explore, SEEDS};
 use crate::commands::explore::corpus::Corpus;
-use crate::recording::artifacts::{Keep, check_target};
+use crate::commands::explore::text::{MAX_STEPS, command, overview, tell};
+use crate::files::target::check_target;
+use crate::recording::artifacts::Keep;
 use crate::results::document::{Document, UNWRITTEN};
-use crate::results::summary::{count, table};
-use crate::run::prepared::{Request, Stage};
+use crate::run::prepared::Stage;
+use crate::run::request::Request;
 use crate::run::simulated::{self, Terminal};
-use crate::terminal::console::quoted;
+use crate::run::{sim_result, sim_transport};
+use crate::terminal::escape::quoted;
+use crate::terminal::text::count;
 
-/// Hundreds of times what `chaos` takes, and a few seconds of a guest that spins.
-const MAX_STEPS: u64 = 2_000_000;
-/// A schedule with more deviations than this is not worth pasting into a shell.
-const LONGEST_SHOWN: usize = 50;
-const MOST_MISSED: usize = 9;
 const RESULTS_DIFFER: &str = "results-differ";
 
 pub fn explore(explore: Explore, json: bool) -> Result<Document> {
-    let transport = simulated::transport_for(explore.transport.as_deref(), explore.nodes, &explore.simulator)?;
+    let transport = sim_transport::transport_for(explore.transport.as_deref(), explore.nodes, &explore.simulator)?;
     let (source, request) = Request::of(explore.job, Vec::new(), Keep { record: explore.record, ..Keep::default() })?;
     if let Some(path) = &explore.corpus {
         check_target("--corpus", path, request.paths(&source).chain(request.keep.record.as_deref()))?;
@@ -73,7 +70,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             "repeated": found.repeated,
             "steps": found.steps,
             "styles": found.styles,
-            "faults": simulated::fault_counts(&plan, &found.faults),
+            "faults": sim_result::fault_counts(&plan, &found.faults),
             "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
         },
     });
@@ -116,7 +113,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         rdt_sim::run(&plan, request.seed, Course::Seeded, &Terminal::new(&stage, &request, true));
         text.clear();
     }
-    let mut record = simulated::record(&plan, *outcome);
+    let mut record = sim_result::record(&plan, *outcome);
     // One run's injected faults are nothing to warn of.
     record.tally.warnings.clear();
     if let Some((other, key)) = found.differing {
@@ -169,87 +166,4 @@ fn record(stage: &mut Stage, request: &Request, plan: &Plan, shrunk: Outcome) ->
 
 fn is_refusal(outcome: &Outcome) -> bool {
     matches!(&outcome.ending, Ending::Failed(error) if error.is(Kind::Usage) || error.is(Kind::BadInput))
-}
-
-fn overview(workload: &str, plan: &Plan, found: &Exploration, elapsed: Duration) -> String {
-    let runs = count(found.runs, "simulated run");
-    let title = match &found.failure {
-        Some(Failure::Run(run) | Failure::Unsteady(run)) => format!("seed {} failed, after {runs}", run.seed),
-        None => format!("{runs} passed"),
-    };
-    let listed = |items: Vec<(&str, u64)>| Vec::from_iter(items.iter().map(|(name, times)| format!("{name} {times}")));
-    let faults = simulated::fault_counts(plan, &found.faults);
-    let probes = Probe::ALL.iter().map(|probe| probe.name()).zip(found.probes);
-    let (reached, missed): (Vec<_>, Vec<_>) = probes.partition(|probe| probe.1 > 0);
-    let rows = [
-        ("schedules", listed(found.styles.iter().map(|(&style, &runs)| (style, runs)).collect())),
-        ("faults", Vec::from_iter(faults.iter().map(|(name, times)| format!("{name} {times}")))),
-        ("repeated", vec![count(found.repeated, "run") + ", to check that each seed decides its run"]),
-        ("reached", listed(reached)),
-        match missed.len() {
-            ..=MOST_MISSED => ("not reached", missed.iter().map(|probe| probe.0.into()).collect()),
-            many => ("not reached", vec![format!("{many} other rare branches of the host; see --json")]),
-        },
-    ];
-    // After a failure, the story is what matters.
-    let rows =
-        rows.into_iter().take(if found.failure.is_some() { 0 } else { usize::MAX }).filter(|row| !row.1.is_empty());
-    let rows = rows.map(|(name, items)| {
-        vec![name.into(), Vec::from_iter(items.chunks(3).map(|line| line.join(", "))).join(",\n")]
-    });
-    format!("{workload}: {title} in {elapsed:.2?}\n{}", table(rows, 2)).trim_end().into()
-}
-
-/// The story of a failure, and the commands that bring it back.
-fn tell(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
-    let (whole, schedule) = (command(failure, None), shrunk.schedule.to_string());
-    let least = command(shrunk, Some(&schedule));
-    let heading = match shrunk.schedule.deviations() {
-        0 => "It fails even on the undisturbed schedule".into(),
-        deviations => format!("Shrunk to {} from the undisturbed schedule", count(deviations, "deviation")),
-    };
-    let mut text = format!("\n\n{heading}:\n{}\nTo run it again:\n  {whole}\n", simulated::numbered(&shrunk.story));
-    if shrunk.schedule.deviations() <= LONGEST_SHOWN {
-        text += &format!("To run the shrunk case:\n  {least}\n");
-    }
-    keys["command"] = whole.into();
-    keys["story"] = json!(shrunk.story);
-    keys["shrunk"] = json!({"deviations": shrunk.schedule.deviations(), "schedule": schedule, "command": least});
-    text
-}
-
-/// This process's own command line, as a `run` of one seed.
-fn command(run: &Outcome, schedule: Option<&str>) -> String {
-    let (seed, hung) = (run.seed, matches!(run.ending, Ending::Hung(_)));
-    let matches = Cli::command().get_matches();
-    let given = matches.subcommand_matches("explore").expect("this is the command that is running");
-    let values = |id: &str| {
-        let typed = given.value_source(id) == Some(ValueSource::CommandLine);
-        given.get_raw(id).into_iter().flatten().filter(move |_| typed).map(quoted)
-    };
-    let mut words = vec!["rdt-host run".into()];
-    words.extend(values("workload").chain([format!("--sim --seed {seed}")]));
-    for id in [
-        "faults",
-        "spare",
-        "transport",
-        "link",
-        "workers",
-        "nodes",
-        "memory",
-        "stall_timeout",
-        "fence_timeout",
-        "max_steps",
-        "inputs",
-        "limits",
-    ] {
-        let flag =
-            if matches!(id, "inputs" | "limits") { id.trim_end_matches('s').into() } else { id.replace('_', "-") };
-        words.extend(values(id).map(|value| format!("--{flag} {value}")));
-    }
-    words.extend((hung && values("max_steps").next().is_none()).then(|| format!("--max-steps {MAX_STEPS}")));
-    words.extend(run.failed_fast.then(|| "--fail-fast".into()));
-    words.extend(schedule.map(|schedule| format!("--schedule {schedule}")));
-    words.extend(values("arguments").next().map(|_| "--".into()).into_iter().chain(values("arguments")));
-    words.join(" ")
 }

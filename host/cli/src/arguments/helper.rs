@@ -1,0 +1,23 @@
+//! The hidden command `helper`, with which the binary starts itself. It is no part of the command line's contract.
+
+use clap::Subcommand;
+
+#[derive(Debug, Subcommand)]
+pub enum Task {
+    Worker {
+        /// Break the first NCCL communicator on purpose.
+        #[arg(long)]
+        drill: bool,
+    },
+    Survey {
+        #[arg(long)]
+        gpus: bool,
+        /// Transports whose libraries are not to be looked at.
+        skipped: Vec<String>,
+    },
+    Cards,
+    Baseline {
+        transport: String,
+        trial: String,
+    },
+}

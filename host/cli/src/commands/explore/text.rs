@@ -1,0 +1,104 @@
+//! What `explore` prints: its overview, the story of a failure, and the commands that repeat it.
+
+use std::time::Duration;
+
+use clap::CommandFactory;
+use clap::parser::ValueSource;
+use rdt_core::coordinator::Ending;
+use rdt_core::trace::Probe;
+use rdt_sim::{Exploration, Failure, Outcome, Plan};
+use serde_json::{Value, json};
+
+use crate::arguments::Cli;
+use crate::run::sim_result;
+use crate::terminal::escape::quoted;
+use crate::terminal::text::{count, table};
+
+/// Hundreds of times what `chaos` takes, and a few seconds of a guest that spins.
+pub const MAX_STEPS: u64 = 2_000_000;
+/// A schedule with more deviations than this is not worth pasting into a shell.
+const LONGEST_SHOWN: usize = 50;
+const MOST_MISSED: usize = 9;
+
+pub fn overview(workload: &str, plan: &Plan, found: &Exploration, elapsed: Duration) -> String {
+    let runs = count(found.runs, "simulated run");
+    let title = match &found.failure {
+        Some(Failure::Run(run) | Failure::Unsteady(run)) => format!("seed {} failed, after {runs}", run.seed),
+        None => format!("{runs} passed"),
+    };
+    let listed = |items: Vec<(&str, u64)>| Vec::from_iter(items.iter().map(|(name, times)| format!("{name} {times}")));
+    let faults = sim_result::fault_counts(plan, &found.faults);
+    let probes = Probe::ALL.iter().map(|probe| probe.name()).zip(found.probes);
+    let (reached, missed): (Vec<_>, Vec<_>) = probes.partition(|probe| probe.1 > 0);
+    let rows = [
+        ("schedules", listed(found.styles.iter().map(|(&style, &runs)| (style, runs)).collect())),
+        ("faults", Vec::from_iter(faults.iter().map(|(name, times)| format!("{name} {times}")))),
+        ("repeated", vec![count(found.repeated, "run") + ", to check that each seed decides its run"]),
+        ("reached", listed(reached)),
+        match missed.len() {
+            ..=MOST_MISSED => ("not reached", missed.iter().map(|probe| probe.0.into()).collect()),
+            many => ("not reached", vec![format!("{many} other rare branches of the host; see --json")]),
+        },
+    ];
+    // After a failure, the story is what matters.
+    let rows =
+        rows.into_iter().take(if found.failure.is_some() { 0 } else { usize::MAX }).filter(|row| !row.1.is_empty());
+    let rows = rows.map(|(name, items)| {
+        vec![name.into(), Vec::from_iter(items.chunks(3).map(|line| line.join(", "))).join(",\n")]
+    });
+    format!("{workload}: {title} in {elapsed:.2?}\n{}", table(rows, 2)).trim_end().into()
+}
+
+/// The story of a failure, and the commands that bring it back.
+pub fn tell(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
+    let (whole, schedule) = (command(failure, None), shrunk.schedule.to_string());
+    let least = command(shrunk, Some(&schedule));
+    let heading = match shrunk.schedule.deviations() {
+        0 => "It fails even on the undisturbed schedule".into(),
+        deviations => format!("Shrunk to {} from the undisturbed schedule", count(deviations, "deviation")),
+    };
+    let mut text = format!("\n\n{heading}:\n{}\nTo run it again:\n  {whole}\n", sim_result::numbered(&shrunk.story));
+    if shrunk.schedule.deviations() <= LONGEST_SHOWN {
+        text += &format!("To run the shrunk case:\n  {least}\n");
+    }
+    keys["command"] = whole.into();
+    keys["story"] = json!(shrunk.story);
+    keys["shrunk"] = json!({"deviations": shrunk.schedule.deviations(), "schedule": schedule, "command": least});
+    text
+}
+
+/// This process's own command line, as a `run` of one seed.
+pub fn command(run: &Outcome, schedule: Option<&str>) -> String {
+    let (seed, hung) = (run.seed, matches!(run.ending, Ending::Hung(_)));
+    let matches = Cli::command().get_matches();
+    let given = matches.subcommand_matches("explore").expect("this is the command that is running");
+    let values = |id: &str| {
+        let typed = given.value_source(id) == Some(ValueSource::CommandLine);
+        given.get_raw(id).into_iter().flatten().filter(move |_| typed).map(quoted)
+    };
+    let mut words = vec!["rdt-host run".into()];
+    words.extend(values("workload").chain([format!("--sim --seed {seed}")]));
+    for id in [
+        "faults",
+        "spare",
+        "transport",
+        "link",
+        "workers",
+        "nodes",
+        "memory",
+        "stall_timeout",
+        "fence_timeout",
+        "max_steps",
+        "inputs",
+        "limits",
+    ] {
+        let flag =
+            if matches!(id, "inputs" | "limits") { id.trim_end_matches('s').into() } else { id.replace('_', "-") };
+        words.extend(values(id).map(|value| format!("--{flag} {value}")));
+    }
+    words.extend((hung && values("max_steps").next().is_none()).then(|| format!("--max-steps {MAX_STEPS}")));
+    words.extend(run.failed_fast.then(|| "--fail-fast".into()));
+    words.extend(schedule.map(|schedule| format!("--schedule {schedule}")));
+    words.extend(values("arguments").next().map(|_| "--".into()).into_iter().chain(values("arguments")));
+    words.join(" ")
+}

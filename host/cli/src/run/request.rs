@@ -1,0 +1,71 @@
+//! What the user asks of one run, checked before anything is built or started.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use rdt_core::coordinator::Timeouts;
+use rdt_core::limits::Limits;
+use rdt_core::{Result, refuse};
+
+use crate::arguments::Job;
+use crate::files::outputs;
+use crate::recording::artifacts::Keep;
+use crate::workload::source::Source;
+
+#[derive(Debug, Default)]
+pub struct Request {
+    /// Workers break their first NCCL communicator on purpose.
+    pub drill: bool,
+    pub arguments: Vec<String>,
+    pub inputs: BTreeMap<String, PathBuf>,
+    pub outputs: BTreeMap<String, PathBuf>,
+    pub workers: Option<u32>,
+    pub seed: u64,
+    pub timeout: Option<Duration>,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+    pub keep: Keep,
+}
+
+impl Request {
+    pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, keep: Keep) -> Result<(Source, Self)> {
+        let (source, timeouts) = (Source::named(&job.workload)?, job.timeouts());
+        let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
+        let request = Self {
+            drill: false,
+            arguments: job.arguments,
+            inputs: by_name("input", job.inputs, bundled.map(|workload| workload.inputs))?,
+            outputs: by_name("output", outputs, bundled.map(|workload| workload.outputs))?,
+            workers: job.workers,
+            seed: job.seed,
+            timeout: job.timeout,
+            timeouts,
+            limits: Limits::default().with(job.bounds.limits),
+            keep,
+        };
+        request.keep.check(request.paths(&source))?;
+        outputs::check_apart(&request.inputs, &request.outputs)?;
+        Ok((source, request))
+    }
+
+    /// Those of the workload, its inputs and its outputs.
+    pub fn paths<'a>(&'a self, source: &'a Source) -> impl Iterator<Item = &'a Path> + Clone {
+        self.inputs.values().chain(self.outputs.values()).map(PathBuf::as_path).chain(source.path())
+    }
+}
+
+/// A mistyped name would let a bundled workload pass on made-up data, so where the names are `known` it is refused.
+fn by_name(flag: &str, given: Vec<(String, PathBuf)>, known: Option<&[&str]>) -> Result<BTreeMap<String, PathBuf>> {
+    let mut paths = BTreeMap::new();
+    for (name, path) in given {
+        if let Some(known) = known.filter(|known| !known.contains(&name.as_str())) {
+            let known = if known.is_empty() { "none".into() } else { known.join(", ") };
+            refuse!(Usage, "this workload has no {flag} {name:?}; it has {known}");
+        }
+        if paths.insert(name.clone(), path).is_some() {
+            refuse!(Usage, "--{flag} {name} is given twice");
+        }
+    }
+    Ok(paths)
+}

@@ -1,0 +1,44 @@
+//! Writing to stdout and stderr, and the exit code when a write has failed.
+
+use std::io::{self, IsTerminal, Write, stderr, stdout};
+use std::sync::OnceLock;
+
+use rdt_core::report::Channel;
+
+use crate::terminal::blocked_output;
+use crate::terminal::escape::harmless;
+
+/// The first failure of a write to stdout.
+static LOSS: OnceLock<io::Error> = OnceLock::new();
+
+/// Takes the outcome of a write to stdout. A reader that has gone away is no reason to fail the run.
+pub fn printed(outcome: io::Result<()>) {
+    outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(|error| LOSS.set(error));
+}
+
+/// The exit code of a command that has printed all that it had to.
+pub fn unless_lost(code: u8) -> u8 {
+    if blocked_output::stdout_was_cut() {
+        say(Channel::Stderr, "error: nothing was reading standard output, so the rest of it was dropped");
+        return if code == 0 { 3 } else { code };
+    }
+    let Some(error) = LOSS.get() else { return code };
+    say(Channel::Stderr, &format!("error: cannot write to standard output: {error}"));
+    3
+}
+
+/// Writes a line.
+pub fn say(channel: Channel, text: &str) {
+    let line = harmless(text) + "\n";
+    match channel {
+        Channel::Stdout => printed(stdout().write_all(line.as_bytes())),
+        Channel::Stderr => drop(stderr().write_all(line.as_bytes())),
+    }
+}
+
+/// Erases the bar, for a process that exits while one is drawn.
+pub fn clear_line() {
+    if stderr().is_terminal() {
+        let _ = stderr().write_all(b"\r\x1b[2K");
+    }
+}

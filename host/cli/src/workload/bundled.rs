@@ -1,0 +1,38 @@
+//! The workloads that are built into the binary.
+
+#[derive(Debug)]
+pub struct Bundled {
+    pub name: &'static str,
+    pub summary: &'static str,
+    pub inputs: &'static [&'static str],
+    pub outputs: &'static [&'static str],
+    pub(super) component: &'static [u8],
+}
+
+macro_rules! bundled {
+    ($name:literal, $summary:literal, $inputs:expr, $outputs:expr) => {
+        Bundled {
+            name: $name,
+            summary: $summary,
+            inputs: &$inputs,
+            outputs: &$outputs,
+            component: include_bytes!(concat!("../../bundled/", $name, ".wasm")),
+        }
+    };
+}
+
+/// Those that `run` knows by name.
+pub static LISTED: [Bundled; 9] = [
+    bundled!("weight-sync", "Trainers send a model to rollouts, whole or resharded", ["model"], ["shards"]),
+    bundled!("kv-handoff", "An LLM trace's paged KV blocks go from prefill to decode actors", ["trace"], []),
+    bundled!("pipeline", "Activations go forward and gradients back, overlapped with compute", [], []),
+    bundled!("ping-pong", "One tensor goes from one actor to another, round after round", [], []),
+    bundled!("chaos", "Random calls, transfers, frees, cancels, aborts and kills, checked against a model", [], []),
+    bundled!("free-under-send", "A buffer's free and its running send; --buggy frees too soon", [], []),
+    bundled!("crossed-sends", "Two actors order transfers on one pair; --buggy swaps their payloads", [], []),
+    bundled!("early-release", "A killed actor's slot passes on; --buggy passes it before its work has drained", [], []),
+    bundled!("late-cancel", "A cancel meets the end of its call; --buggy takes two locks in both orders", [], []),
+];
+
+pub static BENCH: Bundled = bundled!("bench", "What `bench` runs", [], []);
+pub static SELF_TEST: Bundled = bundled!("self-test", "What `doctor --self-test` runs", [], []);
