@@ -7,7 +7,7 @@ use std::time::Instant;
 use tempfile::TempDir;
 
 use crate::binary::{Document, command};
-use crate::lab::Lab;
+use crate::network::Network;
 use crate::row::{Row, Sample, Target, repeat};
 use crate::{Result, Settings};
 
@@ -16,12 +16,12 @@ const FEW: usize = 4;
 const MANY: usize = 32;
 
 pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
-    let lab = match Lab::new(MANY) {
-        Ok(lab) => lab,
+    let network = match Network::new(MANY) {
+        Ok(network) => network,
         Err(cause) => return Ok(vec![Row::unmeasured("jobs on several hosts", &cause)]),
     };
     let home = TempDir::new()?;
-    let job = |hosts, words: &str| job(&lab, home.path(), hosts, words);
+    let job = |hosts, words: &str| job(&network, home.path(), hosts, words);
 
     let mut rows = Vec::new();
     for (how, flag, target) in [("encrypted", "", 0.6), ("with --plaintext", "--plaintext", 0.9)] {
@@ -59,12 +59,12 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
 }
 
 /// Starts a node on each of the first `hosts`, and returns once all have exited. `words` begin with the command.
-fn job(lab: &Lab, home: &Path, hosts: usize, words: &str) -> Result<Document> {
+fn job(network: &Network, home: &Path, hosts: usize, words: &str) -> Result<Document> {
     let (verb, rest) = words.split_once(' ').ok_or("a job needs a command and its arguments")?;
     let start = |rank| {
         let flags = format!("--json --device cpu --nodes {hosts} --rank {rank} --join-timeout 60s");
         let plain = command(&format!("{verb} {flags} {rest}"));
-        let mut node = lab.command(rank, plain.get_program());
+        let mut node = network.command(rank, plain.get_program());
         node.args(plain.get_args()).env("HOME", home).env("XDG_CACHE_HOME", home.join("cache"));
         node.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()
     };

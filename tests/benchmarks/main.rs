@@ -13,15 +13,15 @@ mod explore;
 mod footprint;
 mod futex;
 mod growth;
-#[path = "../e2e/cluster/lab.rs"]
-#[allow(dead_code, reason = "the benchmark cuts no links")]
-mod lab;
 mod languages;
 mod load;
 mod loss;
 mod manual;
 mod memory;
 mod model;
+#[path = "../e2e/cluster/network.rs"]
+#[allow(dead_code, reason = "the benchmark cuts no links")]
+mod network;
 mod ping_pong;
 mod recording;
 mod row;

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::artifacts::ROOT;
 use crate::cluster::job::Job;
-use crate::host::{Device, Host, Venue};
+use crate::host::{Backend, Device, Host};
 
 /// Each with its number of links among four workers.
 const PATTERNS: [(&str, u64); 4] = [("one-to-one", 2), ("both-ways", 4), ("one-to-many", 3), ("many-to-one", 3)];
@@ -86,21 +86,21 @@ fn the_rate_of_several_links_is_over_the_time_that_they_share() {
 
 #[test]
 fn segments_arrive_with_every_pattern_and_operation_on_every_transport() {
-    let venues = [
-        Venue::Live(Device::Cpu),
-        Venue::Over(Device::Cpu, "tcp"),
-        Venue::Over(Device::Cpu, "host"),
-        Venue::Over(Device::Cpu, "nixl"),
-        Venue::Live(Device::Cuda(3)),
-        Venue::Over(Device::Cuda(3), "nccl"),
+    let backends = [
+        Backend::Live(Device::Cpu),
+        Backend::Over(Device::Cpu, "tcp"),
+        Backend::Over(Device::Cpu, "host"),
+        Backend::Over(Device::Cpu, "nixl"),
+        Backend::Live(Device::Cuda(3)),
+        Backend::Over(Device::Cuda(3), "nccl"),
     ];
-    for venue in venues {
+    for backend in backends {
         for (pattern, operation, _) in traffic() {
             let workers = if pattern.contains("many") { "--workers 3 --root 1" } else { "" };
             let flags =
                 format!("--pattern {pattern} --operation {operation} {workers} --segment 12001 -b 36003 -e 40K");
-            let report = bench(&flags).flags("-n 2 -w 0 --depth 2").at(venue).passes().report;
-            assert_eq!(report["transport"], venue.transport());
+            let report = bench(&flags).flags("-n 2 -w 0 --depth 2").at(backend).passes().report;
+            assert_eq!(report["transport"], backend.transport());
             assert_eq!(report["segment_bytes"], 12001);
             assert_eq!(column(&report, "wrong"), json!([0]));
         }

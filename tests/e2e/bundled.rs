@@ -7,10 +7,10 @@ use std::path::Path;
 use sha2::{Digest, Sha256};
 
 use crate::artifacts::ROOT;
-use crate::host::{Device, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Device, Host, SIMULATED_TRANSPORTS};
 
 /// Arguments for a short run that takes the same paths as a long one.
-pub fn briefly(workload: &str) -> &'static str {
+pub fn short_arguments(workload: &str) -> &'static str {
     match workload {
         "weight-sync" => "--size 3M --rounds 2 --trainers 2 --split columns",
         "kv-handoff" => "--requests 12 --prefill 2 --decode 2",
@@ -38,13 +38,13 @@ fn each_listed_workload_has_one_digest_live_and_simulated() {
     let workloads = list.each("workloads", "name");
     assert!(workloads.len() >= 3);
     for workload in workloads {
-        let arguments = briefly(workload);
+        let arguments = short_arguments(workload);
         for seed in 0..3 {
-            let run = |venue| Host::run(workload).at(venue).seed(seed).arguments(arguments).passes().report;
-            let live = run(Venue::Live(Device::Cpu));
+            let run = |backend| Host::run(workload).at(backend).seed(seed).arguments(arguments).passes().report;
+            let live = run(Backend::Live(Device::Cpu));
             assert!(!live["results"].as_object().unwrap().is_empty());
             for transport in SIMULATED_TRANSPORTS {
-                assert_eq!(run(Venue::Simulated(transport))["digest"], live["digest"]);
+                assert_eq!(run(Backend::Simulated(transport))["digest"], live["digest"]);
             }
         }
     }

@@ -8,12 +8,12 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::written;
 
-const VENUES: [Venue; 2] = [Venue::Live(Device::Cpu), Venue::Simulated("tcp")];
+const BACKENDS: [Backend; 2] = [Backend::Live(Device::Cpu), Backend::Simulated("tcp")];
 
 /// No warning is allowed, and undefined behaviour traps.
 pub const STRICT: &str = "-Wall -Wextra -Werror -fsanitize=undefined -fsanitize-trap=all";
@@ -67,8 +67,8 @@ fn values_arrive_as_they_were_sent_with_handles_nested_in_them() {
         "bytes": [0, 255], "empty": ["", [], {}, [], [], null], "checksum": "0000000000000abc",
     });
     let nested = json!(["first", "maker", [true, true], "behind a ref"]);
-    for venue in VENUES {
-        let report = program("payloads").at(venue).passes().report;
+    for backend in BACKENDS {
+        let report = program("payloads").at(backend).passes().report;
         assert_eq!(
             report["results"],
             json!({"plain": plain, "nested": nested, "part": [[24], true], "many": [1, "two"]})

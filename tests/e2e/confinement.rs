@@ -10,11 +10,11 @@ use std::path::Path;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::projects::{built, written};
-use crate::recordings::Tape;
+use crate::recordings::Recording;
 
-const LIVE_AND_SIMULATED: [Venue; 2] = [Venue::Live(Device::Cpu), Venue::Simulated("shm")];
+const LIVE_AND_SIMULATED: [Backend; 2] = [Backend::Live(Device::Cpu), Backend::Simulated("shm")];
 
 /// Runs a program of `tests/guests/hostile`.
 pub fn hostile(words: &str) -> Host {
@@ -28,16 +28,19 @@ pub fn names_in(folder: &Path) -> Vec<String> {
 
 #[test]
 fn a_guest_reaches_no_file_socket_or_variable_live_simulated_or_replayed() {
-    let (folder, tape, own) = (written(&[("secret", "mine")]), Tape::new(), (Ipv4Addr::LOCALHOST, 0));
+    let (folder, recording, own) = (written(&[("secret", "mine")]), Recording::new(), (Ipv4Addr::LOCALHOST, 0));
     let (listener, receiver) = (TcpListener::bind(own).unwrap(), UdpSocket::bind(own).unwrap());
     listener.set_nonblocking(true).and_then(|()| receiver.set_nonblocking(true)).unwrap();
     let ports = [listener.local_addr(), receiver.local_addr()].map(|address| address.unwrap().port().to_string());
-    let tempted = |host: Host| host.within(folder.path()).behind(&["sh", "-c", r#"exec "$0" "$@" <secret"#]);
-    for venue in LIVE_AND_SIMULATED {
+    let with_secret = |host: Host| host.within(folder.path()).behind(&["sh", "-c", r#"exec "$0" "$@" <secret"#]);
+    for backend in LIVE_AND_SIMULATED {
         // To be given the folder as an input opens it to nothing else.
-        let run = hostile("reach").at(venue).input("data", folder.path()).argument(folder.path().to_str().unwrap());
-        for host in [tape.of(run.arguments(&ports.join(" "))), tape.replay()] {
-            assert_eq!(tempted(host).passes().report["results"], json!({"the driver could": "", "an actor could": ""}));
+        let run = hostile("reach").at(backend).input("data", folder.path()).argument(folder.path().to_str().unwrap());
+        for host in [recording.of(run.arguments(&ports.join(" "))), recording.replay()] {
+            assert_eq!(
+                with_secret(host).passes().report["results"],
+                json!({"the driver could": "", "an actor could": ""})
+            );
         }
     }
     assert_eq!(listener.accept().unwrap_err().kind(), WouldBlock);
@@ -46,9 +49,9 @@ fn a_guest_reaches_no_file_socket_or_variable_live_simulated_or_replayed() {
 }
 
 /// The folder `out` for an output, beside the folder `private`.
-struct Yard(TempDir);
+struct Folders(TempDir);
 
-impl Yard {
+impl Folders {
     fn new() -> Self {
         Self(written(&[("out/notes", "mine"), ("private/secret", "mine")]))
     }
@@ -71,56 +74,56 @@ impl Yard {
 
 #[test]
 fn no_name_leads_out_of_an_output_folder() {
-    let yard = Yard::new();
-    let absolute = yard.0.path().join("private/secret");
+    let folders = Folders::new();
+    let absolute = folders.0.path().join("private/secret");
     for name in ["..", ".", "./", "./../private/secret", "new/../../private/new", absolute.to_str().unwrap()] {
-        yard.write(name).finish().exited(1, "failed").of_kind("invalid").saying("stays inside");
+        folders.write(name).finish().exited(1, "failed").of_kind("invalid").saying("stays inside");
     }
-    yard.has_kept_the_guest_in();
-    assert_eq!(names_in(&yard.0.path().join("out")), ["notes"]);
+    folders.has_kept_the_guest_in();
+    assert_eq!(names_in(&folders.0.path().join("out")), ["notes"]);
 }
 
 #[test]
 fn a_link_to_a_folder_within_an_output_is_not_followed() {
-    let yard = Yard::new();
-    yard.link("out/link", "../private");
-    yard.link("out/dangling", "../absent");
+    let folders = Folders::new();
+    folders.link("out/link", "../private");
+    folders.link("out/dangling", "../absent");
     for name in ["link/secret", "link/new", "link/deeper/new", "./link//new", "dangling/new"] {
-        let ended = yard.write(name).finish().exited(2, "error").saying("this is a link");
+        let ended = folders.write(name).finish().exited(2, "error").saying("this is a link");
         assert!(!ended.stderr.contains("checkpoint"), "it was refused only after it had written");
     }
-    yard.has_kept_the_guest_in();
+    folders.has_kept_the_guest_in();
 }
 
 #[test]
 fn a_link_that_appears_during_the_run_is_not_followed() {
-    let yard = Yard::new();
-    let mut running = yard.write("link/secret").with_checkpoints().start();
+    let folders = Folders::new();
+    let mut running = folders.write("link/secret").with_checkpoints().start();
     running.reach("written");
-    yard.link("out/link", "../private");
+    folders.link("out/link", "../private");
     running.release("written");
     running.finish().exited(3, "error").saying("out/link is in the way");
-    yard.has_kept_the_guest_in();
+    folders.has_kept_the_guest_in();
 }
 
 #[test]
 fn a_link_to_a_file_within_an_output_is_replaced_and_not_written_through() {
-    let yard = Yard::new();
-    yard.link("out/soft", "../private/secret");
-    yard.link("out/dangling", "../private/new");
-    fs::hard_link(yard.0.path().join("private/secret"), yard.0.path().join("out/hard")).unwrap();
+    let folders = Folders::new();
+    folders.link("out/soft", "../private/secret");
+    folders.link("out/dangling", "../private/new");
+    fs::hard_link(folders.0.path().join("private/secret"), folders.0.path().join("out/hard")).unwrap();
     for name in ["soft", "dangling", "hard"] {
-        yard.write(name).passes();
-        assert_eq!(fs::read(yard.0.path().join("out").join(name)).unwrap(), b"the guest's");
+        folders.write(name).passes();
+        assert_eq!(fs::read(folders.0.path().join("out").join(name)).unwrap(), b"the guest's");
     }
-    yard.has_kept_the_guest_in();
+    folders.has_kept_the_guest_in();
 }
 
 /// Requires that each attempt was refused with one of these kinds, and that the owner, if it lives, is unharmed.
 #[track_caller]
-fn thwarted(attempt: &str, attempts: usize, kinds: &[&str]) {
-    for venue in Venue::EACH_KIND {
-        let mut ended = hostile("trespass").arguments(attempt).at(venue).flags("--memory 2M").finish();
+fn is_refused(attempt: &str, attempts: usize, kinds: &[&str]) {
+    for backend in Backend::EACH_KIND {
+        let mut ended = hostile("trespass").arguments(attempt).at(backend).flags("--memory 2M").finish();
         let results = ended.report["results"].as_object_mut().unwrap();
         assert_eq!(results.remove("intact"), (attempt != "inherit").then(|| "true".into()));
         assert_eq!(results.len(), attempts);
@@ -132,22 +135,22 @@ fn thwarted(attempt: &str, attempts: usize, kinds: &[&str]) {
 
 #[test]
 fn a_forged_handle_ends_its_actor_and_shows_nothing() {
-    thwarted("forge", 26, &["trap"]);
+    is_refused("forge", 26, &["trap"]);
 }
 
 #[test]
 fn a_ref_gives_no_byte_beside_its_objects() {
-    thwarted("widen", 10, &["out-of-bounds", "limit", "invalid"]);
+    is_refused("widen", 10, &["out-of-bounds", "limit", "invalid"]);
 }
 
 #[test]
 fn a_key_gives_no_byte_beside_what_was_exposed() {
-    thwarted("stray", 40, &["out-of-bounds", "invalid", "use-after-free"]);
+    is_refused("stray", 40, &["out-of-bounds", "invalid", "use-after-free"]);
 }
 
 #[test]
 fn fresh_manual_memory_shows_nothing_of_a_dead_actor() {
-    thwarted("inherit", 5, &["uninitialized-read"]);
+    is_refused("inherit", 5, &["uninitialized-read"]);
 }
 
 /// Requires that the text of the guest was shown, with nothing in it that a terminal obeys.
@@ -165,10 +168,10 @@ fn no_control_character_of_a_guest_reaches_the_terminal() {
     let endings =
         [("warning", 0), ("error", 1), ("panic", 1), ("refusal", 1), ("finding", 1), ("deadlock", 1), ("usage", 2)];
     for (ending, code) in endings {
-        let (tape, babble) = (Tape::new(), || hostile("babble").arguments(ending));
+        let (recording, babble) = (Recording::new(), || hostile("babble").arguments(ending));
         let hosts = [
-            tape.of(babble().on(Device::Cpu)).env("RDT_LOG", "rdt=trace"),
-            tape.replay(),
+            recording.of(babble().on(Device::Cpu)).env("RDT_LOG", "rdt=trace"),
+            recording.replay(),
             babble().flags("--sim --schedule plain"),
         ];
         let explore = Host::explore(built("hostile", "rust")).flags("--runs 1").arguments("babble").arguments(ending);

@@ -7,7 +7,7 @@ use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::artifacts::GUEST;
-use crate::host::{Device, Ended, Host, Running, Venue, eventually};
+use crate::host::{Backend, Device, Ended, Host, Running, eventually};
 use crate::processes::Process;
 
 /// What the actors of the program `stuck` are doing. They are on workers 0, 1 and 2.
@@ -20,11 +20,11 @@ fn stop_workers(running: &Running, stopped: usize) -> Vec<Process> {
     workers
 }
 
-fn time_out(venue: Venue, stopped: usize) -> Ended {
+fn time_out(backend: Backend, stopped: usize) -> Ended {
     // A slow machine may not get stuck in time, and then gets longer.
     for (time, seconds) in [("1s", 1), ("4s", 4), ("16s", 16), ("64s", 64)] {
         let start = Instant::now();
-        let mut running = Host::guest("stuck").at(venue).timeout(time).start();
+        let mut running = Host::guest("stuck").at(backend).timeout(time).start();
         if running.reaches("stuck") {
             let workers = stop_workers(&running, stopped);
             if start.elapsed() < Duration::from_secs(seconds) {
@@ -35,8 +35,8 @@ fn time_out(venue: Venue, stopped: usize) -> Ended {
     panic!("the run never got stuck");
 }
 
-fn interrupt(venue: Venue, stopped: usize) -> Ended {
-    let mut running = Host::guest("stuck").at(venue).start();
+fn interrupt(backend: Backend, stopped: usize) -> Ended {
+    let mut running = Host::guest("stuck").at(backend).start();
     running.reach("stuck");
     let workers = stop_workers(&running, stopped);
     kill_process(running.pid(), Signal::INT).unwrap();
@@ -64,32 +64,32 @@ fn tells_each_wait(ended: Ended, stopped: usize) {
 
 #[test]
 fn the_timeout_says_what_each_actor_was_waiting_for() {
-    for venue in Venue::EACH_KIND {
-        tells_each_wait(time_out(venue, 0), 0);
+    for backend in Backend::EACH_KIND {
+        tells_each_wait(time_out(backend, 0), 0);
     }
 }
 
 #[test]
 fn an_interrupt_says_what_each_actor_was_waiting_for() {
-    for venue in Venue::EACH_KIND {
-        tells_each_wait(interrupt(venue, 0), 0);
+    for backend in Backend::EACH_KIND {
+        tells_each_wait(interrupt(backend, 0), 0);
     }
 }
 
 #[test]
 fn the_timeout_ends_a_run_with_a_stopped_worker_and_names_its_actors() {
-    tells_each_wait(time_out(Venue::Live(Device::Cpu), 1), 1);
+    tells_each_wait(time_out(Backend::Live(Device::Cpu), 1), 1);
 }
 
 #[test]
 fn an_interrupt_ends_a_run_with_a_stopped_worker_and_names_its_actors() {
-    tells_each_wait(interrupt(Venue::Live(Device::Cpu), 1), 1);
+    tells_each_wait(interrupt(Backend::Live(Device::Cpu), 1), 1);
 }
 
 #[test]
 fn the_timeout_stops_a_spinning_driver() {
-    for venue in [Venue::Live(Device::Cpu), Venue::Simulated("shm")] {
-        let ended = Host::guest("spin-in-driver").at(venue).timeout("1s").finish().exited(1, "timed-out");
+    for backend in [Backend::Live(Device::Cpu), Backend::Simulated("shm")] {
+        let ended = Host::guest("spin-in-driver").at(backend).timeout("1s").finish().exited(1, "timed-out");
         assert_eq!(ended.each("waiting", "message"), ["driver.main is running"]);
     }
 }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use rdt_recording::{Reader, Scribe, Tag, push};
+use rdt_recording::{Reader, Tag, Writer, push};
 
 use crate::artifacts::{GUEST, ROOT};
 use crate::host::{Device, Ended, Host};
-use crate::recordings::{Tape, replay};
+use crate::recordings::{Recording, replay};
 
 /// A sound copy, with a change to the body of each entry of one kind.
-pub fn rewritten(path: &Path, tag: Tag, change: impl Fn(&[u8]) -> Vec<u8>) -> Tape {
+pub fn rewritten(path: &Path, tag: Tag, change: impl Fn(&[u8]) -> Vec<u8>) -> Recording {
     let (mut reader, mut entries) = (Reader::new(File::open(path).unwrap()).unwrap(), Vec::new());
     while let Ok(entry) = reader.entry().unwrap() {
         if entry.tag == tag {
@@ -21,21 +21,21 @@ pub fn rewritten(path: &Path, tag: Tag, change: impl Fn(&[u8]) -> Vec<u8>) -> Ta
             entries.extend(entry.whole);
         }
     }
-    let tape = Tape::new();
-    Scribe::start(Some(File::create(&tape.path).unwrap()), None, None, &entries).unwrap();
-    tape
+    let recording = Recording::new();
+    Writer::start(Some(File::create(&recording.path).unwrap()), None, None, &entries).unwrap();
+    recording
 }
 
-fn recorded(rounds: u32) -> Tape {
-    let tape = Tape::new();
-    tape.of(Host::run("ping-pong").on(Device::Cpu).arguments(&format!("--bytes 8 --rounds {rounds}"))).passes();
-    tape
+fn recorded(rounds: u32) -> Recording {
+    let recording = Recording::new();
+    recording.of(Host::run("ping-pong").on(Device::Cpu).arguments(&format!("--bytes 8 --rounds {rounds}"))).passes();
+    recording
 }
 
 fn replay_of(bytes: &[u8]) -> Ended {
-    let tape = Tape::new();
-    fs::write(&tape.path, bytes).unwrap();
-    tape.replay().finish()
+    let recording = Recording::new();
+    fs::write(&recording.path, bytes).unwrap();
+    recording.replay().finish()
 }
 
 #[test]

@@ -2,13 +2,13 @@
 
 use serde_json::json;
 
-use crate::host::{Host, Venue};
+use crate::host::{Backend, Host};
 
 #[track_caller]
 fn is_found(program: &str, headline: &str, waits: &[(&str, &str)]) {
-    for venue in Venue::EACH_KIND {
+    for backend in Backend::EACH_KIND {
         // No timer of the host can be what ends the run.
-        let host = Host::guest(program).at(venue).flags("--stall-timeout 1h --fence-timeout 2h");
+        let host = Host::guest(program).at(backend).flags("--stall-timeout 1h --fence-timeout 2h");
         let mut ended = host.finish().exited(1, "failed").of_kind("deadlock").saying(headline);
         assert_eq!(ended.each("findings", "kind"), ["deadlock"]);
         let (actors, operations): (Vec<_>, Vec<_>) = waits.iter().copied().unzip();

@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::cluster::lab::{is_root, skip};
+use crate::cluster::network::{is_root, skip};
 use crate::host::Host;
 
 pub struct Disk {

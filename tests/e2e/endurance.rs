@@ -1,18 +1,18 @@
 //! A long run holds no more than a short one.
 
-use crate::host::{Device, Host, Venue};
-use crate::processes::{Holdings, Process};
+use crate::host::{Backend, Device, Host};
+use crate::processes::{Process, Resources};
 
-fn ten_thousand_rounds_stay_flat(venue: Venue) {
+fn ten_thousand_rounds_stay_flat(backend: Backend) {
     // In huge pages, a heap that does not grow can still gain 2 MiB at a stroke.
     let mut running =
-        Host::guest("many-rounds").env("MIMALLOC_ALLOW_THP", "0").at(venue).timeout("10m").with_checkpoints().start();
+        Host::guest("many-rounds").env("MIMALLOC_ALLOW_THP", "0").at(backend).timeout("10m").with_checkpoints().start();
     let [warm, done] = ["warm", "done"].map(|checkpoint| {
         running.reach(checkpoint);
         let workers = Process::children_of(running.pid());
-        let holdings = [running.pid(), workers[0].pid, workers[1].pid].map(Holdings::of);
+        let resources = [running.pid(), workers[0].pid, workers[1].pid].map(Resources::of);
         running.release(checkpoint);
-        holdings
+        resources
     });
     let report = running.finish().passed().report;
     assert_eq!(report["transfers"]["completed"], 11_000);
@@ -28,14 +28,14 @@ fn ten_thousand_rounds_stay_flat(venue: Venue) {
 
 #[test]
 fn ten_thousand_rounds_keep_memory_mappings_and_descriptors_flat_on_each_device() {
-    Device::BOTH.map(Venue::Live).into_iter().for_each(ten_thousand_rounds_stay_flat);
+    Device::BOTH.map(Backend::Live).into_iter().for_each(ten_thousand_rounds_stay_flat);
 }
 
 #[test]
 fn ten_thousand_rounds_stay_flat_over_every_other_transport() {
     ["tcp", "host", "nixl", "example"]
-        .map(|name| Venue::Over(Device::Cpu, name))
+        .map(|name| Backend::Over(Device::Cpu, name))
         .into_iter()
         .for_each(ten_thousand_rounds_stay_flat);
-    ten_thousand_rounds_stay_flat(Venue::Over(Device::Cuda(1), "nccl"));
+    ten_thousand_rounds_stay_flat(Backend::Over(Device::Cuda(1), "nccl"));
 }

@@ -6,10 +6,10 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::confinement::names_in;
+use crate::constrained::{SHARDS, every_command, sync};
 use crate::disk::Disk;
-use crate::hardship::{SHARDS, every_command, sync};
 use crate::host::Host;
-use crate::recordings::{Tape, replay};
+use crate::recordings::{Recording, replay};
 
 const NO_SPACE: &str = "No space left";
 /// No room at all, and room for a file's start.
@@ -51,13 +51,13 @@ fn an_output_that_does_not_fit_leaves_the_old_one() {
 #[test]
 fn a_recording_timeline_or_page_that_does_not_fit_leaves_the_old_one() {
     on_a_small_disk(|disk| {
-        let tape = Tape::new();
-        tape.of(sync()).passes();
+        let recording = Recording::new();
+        recording.of(sync()).passes();
         for flag in ["record", "trace", "report"] {
             spares(disk, &[flag], || sync().word(format!("--{flag}")).word(disk.inner(flag)));
         }
         for flag in ["trace", "report"] {
-            spares(disk, &[flag], || tape.replay().word(format!("--{flag}")).word(disk.inner(flag)));
+            spares(disk, &[flag], || recording.replay().word(format!("--{flag}")).word(disk.inner(flag)));
         }
     });
 }

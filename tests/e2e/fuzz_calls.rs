@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::confinement::hostile;
-use crate::host::{Device, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Device, Host, SIMULATED_TRANSPORTS};
 use crate::projects::built;
 
 /// `E2E_FUZZ` multiplies the number of cases.
@@ -39,8 +39,9 @@ fn simulated_misuse_under_faults_breaks_no_rule_of_the_host() {
 fn live_misuse_meets_each_kind_of_error_and_costs_no_worker() {
     let (mut outcomes, mut transfers) = (BTreeSet::new(), 0);
     for seed in 0..cases(15) {
-        let venues = [Venue::Live(Device::Cpu), Venue::Over(Device::Cpu, "tcp"), Venue::Live(Device::Cuda(seed))];
-        let ended = hostile("fuzz").at(venues[seed as usize % 3]).flags("--memory 4M").seed(seed).passes();
+        let backends =
+            [Backend::Live(Device::Cpu), Backend::Over(Device::Cpu, "tcp"), Backend::Live(Device::Cuda(seed))];
+        let ended = hostile("fuzz").at(backends[seed as usize % 3]).flags("--memory 4M").seed(seed).passes();
         assert_eq!(ended.report["results"]["ended"], true);
         assert!(!ended.stderr.contains("panicked at host/"));
         for (kind, message) in ended.each("warnings", "kind").into_iter().zip(ended.each("warnings", "message")) {

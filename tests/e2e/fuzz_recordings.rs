@@ -5,13 +5,13 @@ use std::fs::{self, File};
 
 use fastrand::Rng;
 use minicbor::data::Token;
-use rdt_recording::{Reader, Scribe};
+use rdt_recording::{Reader, Writer};
 use serde_json::{Value, json};
 
 use crate::confinement::hostile;
 use crate::fuzz_calls::cases;
 use crate::host::{Device, Ended, Host};
-use crate::recordings::Tape;
+use crate::recordings::Recording;
 
 const START: u8 = 1;
 const END: u8 = 3;
@@ -23,25 +23,25 @@ const TIMELINE: &[u8] = &[32, 33, 34, 128, 129];
 type Entry = (u8, Vec<u8>);
 
 fn entries_of(host: Host) -> Vec<Entry> {
-    let tape = Tape::new();
-    tape.of(host).finish();
-    let mut reader = Reader::new(File::open(&tape.path).unwrap()).unwrap();
+    let recording = Recording::new();
+    recording.of(host).finish();
+    let mut reader = Reader::new(File::open(&recording.path).unwrap()).unwrap();
     std::iter::from_fn(|| reader.entry().unwrap().ok().map(|entry| (entry.tag as u8, entry.body.into()))).collect()
 }
 
 /// Requires an end in time and in bounded memory, with a document, no panic, and a timeline that is JSON.
 fn replay(entries: &[Entry]) -> Ended {
-    let (tape, mut bytes) = (Tape::new(), Vec::new());
+    let (recording, mut bytes) = (Recording::new(), Vec::new());
     for (tag, body) in entries {
         bytes.extend([*tag].iter().chain(&(body.len() as u32).to_le_bytes()).chain(body));
     }
-    Scribe::start(Some(File::create(&tape.path).unwrap()), None, None, &bytes).unwrap();
-    let host = tape.replay().timeout("60s").within(tape.folder.path()).flags("--trace trace --report page");
+    Writer::start(Some(File::create(&recording.path).unwrap()), None, None, &bytes).unwrap();
+    let host = recording.replay().timeout("60s").within(recording.folder.path()).flags("--trace trace --report page");
     let ended = host.behind(&["prlimit", "--data=1000000000", "--cpu=100", "--core=0"]).finish();
     assert!(matches!(ended.status.code(), Some(0..=4)) && ended.report["error"]["kind"] != "deadline");
     // A guest may panic at a changed answer, and says so without a thread.
     assert!(!ended.stderr.lines().any(|line| line.starts_with("thread ") && line.contains("panicked")));
-    if let Ok(trace) = fs::read(tape.folder.path().join("trace")) {
+    if let Ok(trace) = fs::read(recording.folder.path().join("trace")) {
         assert!(serde_json::from_slice::<Value>(&trace).unwrap()["traceEvents"].is_array());
     }
     ended

@@ -16,7 +16,7 @@ use crate::artifacts::{GUEST, NIXL, ROOT, STAND_IN};
 use crate::processes::Process;
 
 /// Longer than the `--timeout` of a run, so that it is reached only when the host itself hangs.
-const PATIENCE: Duration = Duration::from_secs(660);
+const TIMEOUT: Duration = Duration::from_secs(660);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Device {
@@ -45,7 +45,7 @@ impl Device {
 
 /// Where a workload runs.
 #[derive(Clone, Copy, Debug)]
-pub enum Venue {
+pub enum Backend {
     Live(Device),
     /// Live, with this transport.
     Over(Device, &'static str),
@@ -53,7 +53,7 @@ pub enum Venue {
     Simulated(&'static str),
 }
 
-impl Venue {
+impl Backend {
     /// Each device, and a one-sided and a two-sided simulation.
     pub const EACH_KIND: [Self; 4] =
         [Self::Live(Device::Cpu), Self::Live(Device::Cuda(3)), Self::Simulated("shm"), Self::Simulated("tcp")];
@@ -199,11 +199,11 @@ impl Host {
         }
     }
 
-    pub fn at(self, venue: Venue) -> Self {
-        match venue {
-            Venue::Live(device) => self.on(device),
-            Venue::Over(device, transport) => self.on(device).over(transport),
-            Venue::Simulated(transport) => self.flags("--sim --transport").flags(transport),
+    pub fn at(self, backend: Backend) -> Self {
+        match backend {
+            Backend::Live(device) => self.on(device),
+            Backend::Over(device, transport) => self.on(device).over(transport),
+            Backend::Simulated(transport) => self.flags("--sim --transport").flags(transport),
         }
     }
 
@@ -382,7 +382,7 @@ impl Ended {
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(3));
     }
 }

@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::{built, written};
@@ -17,8 +17,8 @@ fn program(words: &str) -> Host {
 }
 
 fn passes_its_own_checks(name: &str) {
-    for venue in [Venue::Live(Device::Cpu), Venue::Simulated("nccl")] {
-        program(name).at(venue).flags("--memory 8M").passes();
+    for backend in [Backend::Live(Device::Cpu), Backend::Simulated("nccl")] {
+        program(name).at(backend).flags("--memory 8M").passes();
     }
 }
 

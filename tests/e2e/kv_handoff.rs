@@ -5,7 +5,7 @@ use std::fs;
 use serde_json::{Value, json};
 use tempfile::NamedTempFile;
 
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 
 /// At the default scale.
 const BLOCK: u64 = 16 << 10;
@@ -36,9 +36,9 @@ fn with_room(blocks: u64) -> Host {
 
 #[test]
 fn each_distinct_block_is_sent_once_layer_by_layer() {
-    for venue in Venue::EACH_KIND {
+    for backend in Backend::EACH_KIND {
         let requests: [&[u64]; 5] = [&[0, 1, 2], &[0, 1, 3, 4], &[0, 1], &[], &[7, 7, u64::MAX]];
-        let ended = replay(Host::run("kv-handoff").at(venue), &requests).passed();
+        let ended = replay(Host::run("kv-handoff").at(backend), &requests).passed();
         assert_eq!(ended.report["transfers"]["completed"], 3 * 32);
         assert_eq!(ended.report["metrics"]["handoff"]["count"], 3);
         assert_eq!(ended.report["results"]["requests"], 5);
@@ -50,10 +50,10 @@ fn each_distinct_block_is_sent_once_layer_by_layer() {
 
 #[test]
 fn a_full_cache_evicts_the_oldest_block_and_a_prefix_last() {
-    for venue in Venue::EACH_KIND {
+    for backend in Backend::EACH_KIND {
         // 3 evicts 2; then 2 evicts 3; then 9 evicts 2, and not the older 0 that its own request needs.
         let requests: [&[u64]; 6] = [&[0, 1, 2], &[3], &[0, 1], &[0, 1, 2], &[2, 1], &[9, 0, 1]];
-        assert_eq!(blocks(replay(with_room(3).at(venue), &requests)), [6, 8, 3]);
+        assert_eq!(blocks(replay(with_room(3).at(backend), &requests)), [6, 8, 3]);
     }
 }
 

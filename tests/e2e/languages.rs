@@ -13,10 +13,10 @@ use tempfile::TempDir;
 use wit_parser::SourceMap;
 
 use crate::artifacts::ROOT;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::projects::built;
 
-const SIMULATED: Venue = Venue::Simulated("shm");
+const SIMULATED: Backend = Backend::Simulated("shm");
 
 fn specification() -> PathBuf {
     ROOT.join("tests/guests/conformance")
@@ -32,11 +32,11 @@ fn conformance(language: &str) -> (Host, TempDir) {
 fn gives_the_specified_results(language: &str) {
     let results: Value = serde_json::from_slice(&fs::read(specification().join("results.json")).unwrap()).unwrap();
     let digest = hex::encode(Sha256::digest(serde_json_canonicalizer::to_vec(&results).unwrap()));
-    for venue in Venue::EACH_KIND {
+    for backend in Backend::EACH_KIND {
         let (host, folder) = conformance(language);
-        let report = host.at(venue).passes().report;
-        assert_eq!(report["results"], results, "{venue:?}");
-        assert_eq!(report["digest"], digest, "{venue:?}");
+        let report = host.at(backend).passes().report;
+        assert_eq!(report["results"], results, "{backend:?}");
+        assert_eq!(report["digest"], digest, "{backend:?}");
         let half = &report["metrics"]["half"];
         assert!(half["unit"] == "things" && half["count"] == 1 && half["p50"] == 0.5, "{half}");
         check_outputs(&folder.path().join("out"));
@@ -56,30 +56,31 @@ fn check_outputs(out: &Path) {
 fn is_decided_by_the_seed(language: &str) {
     // A guest is told its output's path, so every run has the same one.
     let folder = TempDir::new().unwrap();
-    let course = |seed| {
+    let transcript_of = |seed| {
         let host = Host::run(built("conformance", language)).input("data", &specification().join("input"));
         let host = host.output("out", &folder.path().join("out")).flags("--sim --faults delay,reorder");
         let report = host.seed(seed).passes().report;
         (report["transcript_digest"].as_str().unwrap().to_owned(), report["virtual_s"].as_f64().unwrap())
     };
-    let courses = [1, 2, 3].map(course);
-    assert_eq!([1, 2, 3].map(course), courses);
-    assert_eq!(BTreeSet::from_iter(courses.map(|(transcript, _)| transcript)).len(), 3);
+    let transcripts = [1, 2, 3].map(transcript_of);
+    assert_eq!([1, 2, 3].map(transcript_of), transcripts);
+    assert_eq!(BTreeSet::from_iter(transcripts.map(|(transcript, _)| transcript)).len(), 3);
 }
 
 fn prints_under_the_name_of_its_actor(language: &str) {
-    for venue in [Venue::Live(Device::Cpu), SIMULATED] {
+    for backend in [Backend::Live(Device::Cpu), SIMULATED] {
         let (host, _folder) = conformance(language);
-        let ended = host.at(venue).seed(41).without_json().finish();
+        let ended = host.at(backend).seed(41).without_json().finish();
         assert!(ended.status.success());
         assert_eq!(ended.stdout.lines().next(), Some("[b] the seed is 41"));
     }
 }
 
 fn fails_with_the_actor_and_call_that_an_error_came_from(language: &str) {
-    for venue in [Venue::Live(Device::Cpu), SIMULATED] {
+    for backend in [Backend::Live(Device::Cpu), SIMULATED] {
         let (host, _folder) = conformance(language);
-        let ended = host.at(venue).argument("fail").finish().exited(1, "failed").of_kind("custom").saying("on purpose");
+        let ended =
+            host.at(backend).argument("fail").finish().exited(1, "failed").of_kind("custom").saying("on purpose");
         assert!(ended.report["error"]["message"].as_str().unwrap().starts_with("a.fail: "));
     }
 }
@@ -177,10 +178,10 @@ fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
     assert!(built.status.success(), "tests/run installs Zig\n{}", String::from_utf8_lossy(&built.stderr));
 
     let checksum = checksum_of_fill(7, 1 << 20);
-    for venue in Venue::EACH_KIND {
-        let report = Host::run(&component).at(venue).passes().report;
+    for backend in Backend::EACH_KIND {
+        let report = Host::run(&component).at(backend).passes().report;
         assert_eq!(report["results"]["checksum"], checksum);
-        assert_eq!(report["transfers"]["by_transport"][venue.transport()]["bytes"], 1 << 20);
+        assert_eq!(report["transfers"]["by_transport"][backend.transport()]["bytes"], 1 << 20);
     }
 }
 

@@ -5,7 +5,7 @@ use rdt_core::limits::{Limit, Limits};
 
 use crate::artifacts::ROOT;
 use crate::host::{Device, Ended, Host};
-use crate::recordings::Tape;
+use crate::recordings::Recording;
 
 fn exceeding(what: &str, limit: &str, lowered: &str) -> Host {
     let (flag, cap) = match std::env::var_os("E2E_LIMITS") {
@@ -106,9 +106,9 @@ fn a_limit_can_be_raised() {
 #[test]
 fn a_replay_and_the_command_that_explore_prints_keep_the_limits() {
     let limit = "--limit guest-memory-bytes=16M";
-    for venue in ["--sim", "--device cpu"] {
-        let file = Tape::new();
-        file.of(Host::guest("exceed guest-memory-bytes").flags(limit).flags(venue)).finish().exited(1, "failed");
+    for backend in ["--sim", "--device cpu"] {
+        let file = Recording::new();
+        file.of(Host::guest("exceed guest-memory-bytes").flags(limit).flags(backend)).finish().exited(1, "failed");
         file.replay().finish().exited(1, "failed").saying("more memory than 16 MiB");
     }
     let found = Host::explore(&*crate::artifacts::GUEST).flags(limit).arguments("exceed guest-memory-bytes").finish();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::artifacts::{GUEST, ROOT};
 use crate::cluster::job::{self, Job};
-use crate::host::{Ended, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Ended, Host, SIMULATED_TRANSPORTS};
 
 struct Program {
     name: &'static str,
@@ -22,13 +22,13 @@ struct Finding {
 }
 
 impl Program {
-    fn run(&self, venue: Venue, seed: u64) {
-        self.finishes(self.command(Host::run(&*GUEST).at(venue).seed(seed)).finish());
+    fn run(&self, backend: Backend, seed: u64) {
+        self.finishes(self.command(Host::run(&*GUEST).at(backend).seed(seed)).finish());
     }
 
     fn across_nodes(&self) {
-        for venue in job::venues() {
-            self.finishes(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue))));
+        for backend in job::backends() {
+            self.finishes(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(backend))));
         }
     }
 
@@ -50,7 +50,7 @@ impl Program {
         // The search ends with its first run, so the other schedules are tried one by one.
         assert_eq!(report["runs"], 1);
         for (seed, transport) in (2..).zip(SIMULATED_TRANSPORTS) {
-            self.run(Venue::Simulated(transport), seed);
+            self.run(Backend::Simulated(transport), seed);
         }
     }
 
@@ -116,9 +116,9 @@ macro_rules! programs {
 
         $(mod $topic {
             $(pub mod $name {
-                use crate::host::Venue;
+                use crate::host::Backend;
                 use crate::manual::Program;
-                use crate::scenarios::{on_each_venue, with_venues};
+                use crate::scenarios::{on_each_backend, with_backends};
 
                 pub(in crate::manual) const PROGRAM: Program = Program {
                     name: concat!(stringify!($topic), "::", stringify!($name)),
@@ -129,11 +129,11 @@ macro_rules! programs {
                     })?),
                 };
 
-                fn check(venue: Venue) {
-                    PROGRAM.run(venue, 0);
+                fn check(backend: Backend) {
+                    PROGRAM.run(backend, 0);
                 }
 
-                with_venues!(on_each_venue);
+                with_backends!(on_each_backend);
 
                 #[test]
                 fn across_nodes() {

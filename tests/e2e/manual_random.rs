@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use serde_json::{Value, json};
 
-use crate::host::{Device, Ended, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Device, Ended, Host, SIMULATED_TRANSPORTS};
 
 /// The defects that the oracle knows.
 const OF_MEMORY: [&str; 4] = ["race", "use-after-free", "double-free", "uninitialized-read"];
@@ -32,8 +32,8 @@ fn agreed(ended: Ended) -> Value {
 }
 
 /// Compares 100 programs for each seed, and requires that they were of every sort.
-fn the_checker_agrees_with_the_oracle(venue: Venue, seeds: Range<u64>) {
-    let run = |seed| with_findings_among(&OF_MEMORY, Host::guest("manual oracle 100").at(venue).seed(seed));
+fn the_checker_agrees_with_the_oracle(backend: Backend, seeds: Range<u64>) {
+    let run = |seed| with_findings_among(&OF_MEMORY, Host::guest("manual oracle 100").at(backend).seed(seed));
     let tallies = Vec::from_iter(seeds.map(run).map(agreed));
     let total = |path: &str| tallies.iter().filter_map(|tally| tally.pointer(path)?.as_u64()).sum::<u64>();
 
@@ -51,29 +51,29 @@ fn the_checker_agrees_with_the_oracle(venue: Venue, seeds: Range<u64>) {
 
 #[test]
 fn the_checker_agrees_with_the_oracle_on_a_one_sided_transport() {
-    the_checker_agrees_with_the_oracle(Venue::Simulated("shm"), 0..10);
+    the_checker_agrees_with_the_oracle(Backend::Simulated("shm"), 0..10);
 }
 
 #[test]
 fn the_checker_agrees_with_the_oracle_on_a_two_sided_transport() {
-    the_checker_agrees_with_the_oracle(Venue::Simulated("tcp"), 100..110);
+    the_checker_agrees_with_the_oracle(Backend::Simulated("tcp"), 100..110);
 }
 
 #[test]
 fn the_checker_agrees_with_the_oracle_on_cpu() {
-    the_checker_agrees_with_the_oracle(Venue::Live(Device::Cpu), 200..205);
+    the_checker_agrees_with_the_oracle(Backend::Live(Device::Cpu), 200..205);
 }
 
 #[test]
 fn the_checker_agrees_with_the_oracle_on_cuda() {
-    the_checker_agrees_with_the_oracle(Venue::Live(Device::Cuda(1)), 300..305);
+    the_checker_agrees_with_the_oracle(Backend::Live(Device::Cuda(1)), 300..305);
 }
 
 /// The guest sees only errors, so it would not notice a finding that refused nothing.
 #[test]
 fn programs_that_are_correct_in_every_order_leave_no_finding() {
-    for (seed, venue) in (400..).zip(Venue::EACH_KIND) {
-        let tally = agreed(Host::guest("manual oracle 100 correct").at(venue).seed(seed).passes());
+    for (seed, backend) in (400..).zip(Backend::EACH_KIND) {
+        let tally = agreed(Host::guest("manual oracle 100 correct").at(backend).seed(seed).passes());
         assert!(tally["programs"].as_u64().unwrap() >= 100);
     }
 }
@@ -93,8 +93,8 @@ fn harmless(ended: Ended) -> Vec<String> {
 
 #[test]
 fn simulated_misuse_harms_nobody_else() {
-    let venues = SIMULATED_TRANSPORTS.map(Venue::Simulated).into_iter().cycle();
-    let runs = (0..200).zip(venues).map(|(seed, venue)| misuse(Host::guest("manual fuzz").at(venue).seed(seed)));
+    let backends = SIMULATED_TRANSPORTS.map(Backend::Simulated).into_iter().cycle();
+    let runs = (0..200).zip(backends).map(|(seed, backend)| misuse(Host::guest("manual fuzz").at(backend).seed(seed)));
     let found = Vec::from_iter(runs.flat_map(harmless));
     for kind in OF_MEMORY.into_iter().chain(OF_TRANSFERS) {
         assert!(found.iter().any(|found| found == kind), "no run had a {kind}");

@@ -51,8 +51,8 @@ fn over_sockets_a_frozen_or_dead_end_harms_neither_the_other_nor_its_bytes() {
         "losses::a_receiver_lost_in_mid_transfer_gives_the_sender_its_memory_back",
         "views::transposed_sliced_and_listed_views_arrive_in_each_other",
     ] {
-        let patience = if scenario.starts_with("stalls::") { "--stall-timeout 2s" } else { "" };
-        let ended = Host::guest(scenario).flags("--memory 16M").flags(patience).over_nixl_sockets().passes();
+        let timeouts = if scenario.starts_with("stalls::") { "--stall-timeout 2s" } else { "" };
+        let ended = Host::guest(scenario).flags("--memory 16M").flags(timeouts).over_nixl_sockets().passes();
         assert_eq!(paths(&ended.report), &json!(["sockets"]));
         assert!(!ended.stderr.contains("UCX") && !ended.stderr.contains("SIGABRT"));
     }

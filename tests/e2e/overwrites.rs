@@ -94,8 +94,8 @@ fn an_output_that_overlaps_an_input_is_refused_by_any_path() {
         ("snapshot", "out", "could overwrite snapshot/model.safetensors"),
         (&index, &shard, "which is part of --input"),
     ] {
-        for venue in ["--device cpu", "--sim"] {
-            let flags = format!("{venue} --input model={input} --output shards={output}");
+        for backend in ["--device cpu", "--sim"] {
+            let flags = format!("{backend} --input model={input} --output shards={output}");
             folder.refuses(Host::run("weight-sync").flags(&flags).within(folder.0.path()), cause);
         }
     }

@@ -9,12 +9,12 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::browser::Browser;
-use crate::host::{Device, Ended, Host, Venue};
-use crate::recordings::{Tape, replay};
+use crate::host::{Backend, Device, Ended, Host};
+use crate::recordings::{Recording, replay};
 
-const CPU: Venue = Venue::Live(Device::Cpu);
-const TCP: Venue = Venue::Over(Device::Cpu, "tcp");
-const SIMULATED: Venue = Venue::Simulated("shm");
+const CPU: Backend = Backend::Live(Device::Cpu);
+const TCP: Backend = Backend::Over(Device::Cpu, "tcp");
+const SIMULATED: Backend = Backend::Simulated("shm");
 
 /// A file that each run replaces, and a browser for it.
 struct Page {
@@ -53,8 +53,8 @@ fn notes(browser: &mut Browser) -> String {
 #[test]
 fn a_run_has_its_timeline_traffic_and_results() {
     let mut page = Page::new();
-    for venue in [CPU, TCP, SIMULATED, Venue::Simulated("nccl")] {
-        let (ended, browser) = page.show(Host::run("ping-pong").at(venue).arguments("--bytes 65536 --rounds 5"));
+    for backend in [CPU, TCP, SIMULATED, Backend::Simulated("nccl")] {
+        let (ended, browser) = page.show(Host::run("ping-pong").at(backend).arguments("--bytes 65536 --rounds 5"));
         let report = ended.passed().report;
         assert_eq!(browser.texts("#figures strong")[1..3], ["320 KiB", "5"]);
         assert_eq!(browser.texts("#timeline .heading"), ["coordinator", "worker 0", "worker 1"]);
@@ -74,8 +74,8 @@ fn a_run_has_its_timeline_traffic_and_results() {
 fn a_run_has_its_memory_with_the_workers_stacked() {
     let mut page = Page::new();
     // A live sender may learn late that its send has ended, and so hold one round's tensor into the next.
-    for (venue, rounds) in [(CPU, 1), (TCP, 1), (SIMULATED, 5), (Venue::Simulated("nccl"), 5)] {
-        let run = Host::run("ping-pong").at(venue).arguments(&format!("--bytes 65536 --rounds {rounds}"));
+    for (backend, rounds) in [(CPU, 1), (TCP, 1), (SIMULATED, 5), (Backend::Simulated("nccl"), 5)] {
+        let run = Host::run("ping-pong").at(backend).arguments(&format!("--bytes 65536 --rounds {rounds}"));
         let (ended, browser) = page.show(run);
         ended.passed();
         assert_eq!(browser.texts("#figures strong")[3..], ["128 KiB"]);
@@ -131,8 +131,8 @@ fn a_finding_has_its_operations_and_in_the_simulator_its_story() {
     let story = Vec::from_iter(explored["story"].as_array().unwrap().iter().map(|step| step["text"].as_str().unwrap()));
     let story = Vec::from_iter(story.into_iter().map(String::from));
     let seed = explored["seed"].take().as_u64().unwrap();
-    for (venue, story) in [(CPU, Vec::new()), (SIMULATED, story)] {
-        let (ended, browser) = page.show(buggy(Host::run("early-release").at(venue).seed(seed)));
+    for (backend, story) in [(CPU, Vec::new()), (SIMULATED, story)] {
+        let (ended, browser) = page.show(buggy(Host::run("early-release").at(backend).seed(seed)));
         let finding = &ended.exited(1, "failed").report["findings"][0];
         assert_eq!(browser.texts("#findings h3"), ["race"]);
         assert_eq!(browser.texts("#findings pre"), [finding["message"].as_str().unwrap()]);
@@ -159,8 +159,8 @@ fn a_run_that_is_cut_short_or_loses_a_worker_has_a_page() {
     let browser = page.show(Host::guest("spin-in-driver").at(CPU).timeout("300ms")).1;
     assert_eq!(browser.texts("#status, #error h3"), ["timed-out", "deadline"]);
     assert!(browser.texts("rect.unsuccessful")[0].starts_with("main: "));
-    for venue in [CPU, SIMULATED] {
-        let mut running = page.of(Host::guest("stuck").at(venue)).start();
+    for backend in [CPU, SIMULATED] {
+        let mut running = page.of(Host::guest("stuck").at(backend)).start();
         running.reach("stuck");
         kill_process(running.pid(), Signal::INT).unwrap();
         running.finish().exited(130, "interrupted");
@@ -168,7 +168,7 @@ fn a_run_that_is_cut_short_or_loses_a_worker_has_a_page() {
         assert_eq!(page.browser.texts("#status"), ["interrupted"]);
         assert!(page.browser.texts("#error pre")[0].contains("b.block waits for c.spin"));
 
-        let browser = page.show(Host::guest("kill-latency").at(venue)).1;
+        let browser = page.show(Host::guest("kill-latency").at(backend)).1;
         assert!(browser.texts("line.loss")[0].starts_with("worker 0 was lost at "));
         assert!(browser.texts("#timeline .heading").contains(&"worker 0, restarted".into()));
     }
@@ -230,11 +230,11 @@ fn a_huge_run_has_a_small_page_that_says_what_it_summarised() {
 
 #[test]
 fn a_replay_draws_the_page_of_its_run() {
-    let (mut page, tape) = (Page::new(), Tape::new());
+    let (mut page, recording) = (Page::new(), Recording::new());
     let sections = |browser: &mut Browser| browser.each::<String>("#figures, section", "it.outerHTML");
-    let live = sections(page.show(tape.of(Host::run("ping-pong").at(CPU).arguments("--rounds 3"))).1);
+    let live = sections(page.show(recording.of(Host::run("ping-pong").at(CPU).arguments("--rounds 3"))).1);
     assert_eq!(live.len(), 7);
-    assert_eq!(sections(page.show(tape.replay()).1), live);
+    assert_eq!(sections(page.show(recording.replay()).1), live);
 
     let browser = page.show(replay(&ROOT.join("tests/recordings/1-rust-live.rdt"))).1;
     assert!(!browser.texts("#timeline rect.call").is_empty());
@@ -279,10 +279,10 @@ fn bench_has_its_figures_in_two_charts_and_a_table() {
 
 #[test]
 fn a_page_replaces_no_other_file_of_its_command_and_no_page_of_the_users() {
-    let tape = Tape::new();
-    let run = tape.of(Host::run("ping-pong")).flags("--report").word(&tape.path);
+    let recording = Recording::new();
+    let run = recording.of(Host::run("ping-pong")).flags("--report").word(&recording.path);
     run.finish().exited(2, "error").saying("which this command also uses");
-    fs::write(&tape.path, "<!DOCTYPE html><html>mine").unwrap();
-    Host::command("bench --report").word(&tape.path).finish().exited(2, "error").saying("that is not a report");
-    assert_eq!(fs::read(&tape.path).unwrap(), b"<!DOCTYPE html><html>mine");
+    fs::write(&recording.path, "<!DOCTYPE html><html>mine").unwrap();
+    Host::command("bench --report").word(&recording.path).finish().exited(2, "error").saying("that is not a report");
+    assert_eq!(fs::read(&recording.path).unwrap(), b"<!DOCTYPE html><html>mine");
 }

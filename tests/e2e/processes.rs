@@ -86,14 +86,14 @@ pub fn listening(pid: Pid) -> Vec<(String, u16)> {
 
 /// What a process holds of the kernel's.
 #[derive(Debug)]
-pub struct Holdings {
+pub struct Resources {
     pub descriptors: usize,
     pub mappings: usize,
     /// Without the pages of files, which the kernel takes and brings back as it likes.
     pub resident_kib: usize,
 }
 
-impl Holdings {
+impl Resources {
     pub fn of(pid: Pid) -> Self {
         let folder = format!("/proc/{}", pid.as_raw_nonzero());
         let status = fs::read_to_string(format!("{folder}/status")).unwrap();

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::artifacts::ROOT;
 use crate::docs::page::Page;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::{built, written};
@@ -35,8 +35,8 @@ fn refused(files: &[(&str, &str)]) -> Ended {
 }
 
 fn passes_its_own_checks(name: &str) {
-    for venue in [Venue::Live(Device::Cpu), Venue::Simulated("nccl")] {
-        program(name).at(venue).flags("--memory 64M").passes();
+    for backend in [Backend::Live(Device::Cpu), Backend::Simulated("nccl")] {
+        program(name).at(backend).flags("--memory 64M").passes();
     }
 }
 

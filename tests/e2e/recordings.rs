@@ -10,21 +10,21 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 use crate::artifacts::{GUEST, ROOT};
-use crate::bundled::briefly;
-use crate::host::{Device, Ended, Host, Venue, eventually};
+use crate::bundled::short_arguments;
+use crate::host::{Backend, Device, Ended, Host, eventually};
 use crate::processes::Process;
 use crate::projects::built;
 
-const CPU: Venue = Venue::Live(Device::Cpu);
-const LIVE: [Venue; 3] = [CPU, Venue::Over(Device::Cpu, "tcp"), Venue::Live(Device::Cuda(3))];
+const CPU: Backend = Backend::Live(Device::Cpu);
+const LIVE: [Backend; 3] = [CPU, Backend::Over(Device::Cpu, "tcp"), Backend::Live(Device::Cuda(3))];
 
 /// A place for a recording.
-pub struct Tape {
+pub struct Recording {
     pub path: PathBuf,
     pub folder: TempDir,
 }
 
-impl Tape {
+impl Recording {
     pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         Self { path: folder.path().join("run.rdt"), folder }
@@ -64,18 +64,18 @@ fn printed(text: &str) -> Vec<&str> {
 
 #[track_caller]
 fn round_trip(host: Host, mode: &str) -> Ended {
-    let tape = Tape::new();
-    let original = tape.of(host).finish();
-    tape.replays_as(&original, mode);
+    let recording = Recording::new();
+    let original = recording.of(host).finish();
+    recording.replays_as(&original, mode);
     original
 }
 
 #[test]
 fn each_bundled_workload_replays_from_each_live_transport() {
     for workload in Host::command("list").passes().each("workloads", "name") {
-        let arguments = briefly(workload);
-        for venue in LIVE {
-            round_trip(Host::run(workload).at(venue).arguments(arguments), "transcript").passed();
+        let arguments = short_arguments(workload);
+        for backend in LIVE {
+            round_trip(Host::run(workload).at(backend).arguments(arguments), "transcript").passed();
         }
     }
 }
@@ -84,11 +84,11 @@ fn each_bundled_workload_replays_from_each_live_transport() {
 fn each_language_replays() {
     for language in ["rust", "python", "js", "c"] {
         let run = Host::run(built("conformance", language)).at(CPU);
-        let (tape, inputs) = (Tape::new(), ROOT.join("tests/guests/conformance/input"));
-        let output = tape.folder.path().join("out");
-        let original = tape.of(run).input("data", &inputs).output("out", &output).passes();
+        let (recording, inputs) = (Recording::new(), ROOT.join("tests/guests/conformance/input"));
+        let output = recording.folder.path().join("out");
+        let original = recording.of(run).input("data", &inputs).output("out", &output).passes();
         fs::remove_dir_all(&output).unwrap();
-        tape.replays_as(&original, "transcript");
+        recording.replays_as(&original, "transcript");
         assert!(!output.exists());
     }
 }
@@ -122,30 +122,30 @@ fn a_run_that_failed_replays_as_that_failure() {
 
 #[test]
 fn a_run_whose_worker_was_killed_from_outside_replays() {
-    let tape = Tape::new();
-    let mut running = tape.of(Host::guest("lose-a-worker").at(CPU).with_checkpoints()).start();
+    let recording = Recording::new();
+    let mut running = recording.of(Host::guest("lose-a-worker").at(CPU).with_checkpoints()).start();
     running.reach("waiting");
     Process::children_of(running.pid())[0].signal(Signal::KILL);
     running.release("waiting");
     let original = running.finish().of_kind("peer-lost");
     assert_eq!(original.report["results"]["survived"], true);
-    tape.replays_as(&original, "transcript");
+    recording.replays_as(&original, "transcript");
 }
 
 #[test]
 fn an_interrupted_run_replays() {
-    let tape = Tape::new();
-    let mut running = tape.of(Host::guest("stuck").at(CPU)).start();
+    let recording = Recording::new();
+    let mut running = recording.of(Host::guest("stuck").at(CPU)).start();
     running.reach("stuck");
     kill_process(running.pid(), Signal::INT).unwrap();
-    tape.replays_as(&running.finish().exited(130, "interrupted"), "transcript");
+    recording.replays_as(&running.finish().exited(130, "interrupted"), "transcript");
 }
 
 #[test]
 fn each_stream_gets_the_text_that_it_got() {
-    let tape = Tape::new();
-    let original = tape.of(Host::guest("print").at(CPU)).without_json().finish();
-    let again = tape.replay().without_json().finish();
+    let recording = Recording::new();
+    let original = recording.of(Host::guest("print").at(CPU)).without_json().finish();
+    let again = recording.replay().without_json().finish();
     assert!(original.stdout.contains("[a] one line in two pieces") && original.stderr.contains("error stream"));
     assert_eq!((&again.stdout, printed(&again.stderr)), (&original.stdout, printed(&original.stderr)));
 }
@@ -162,50 +162,51 @@ fn a_simulated_run_replays_by_its_schedule() {
 
 #[test]
 fn a_replay_needs_neither_the_workload_nor_the_input() {
-    for venue in [CPU, Venue::Simulated("nccl")] {
-        let tape = Tape::new();
-        let [workload, model, shards] = ["w.wasm", "m.safetensors", "shards"].map(|it| tape.folder.path().join(it));
+    for backend in [CPU, Backend::Simulated("nccl")] {
+        let recording = Recording::new();
+        let [workload, model, shards] =
+            ["w.wasm", "m.safetensors", "shards"].map(|it| recording.folder.path().join(it));
         fs::copy(ROOT.join("host/cli/bundled/weight-sync.wasm"), &workload).unwrap();
         fs::copy(ROOT.join("tests/guests/conformance/input/model.safetensors"), &model).unwrap();
         let original =
-            tape.of(Host::run(&workload).at(venue)).input("model", &model).output("shards", &shards).passes();
+            recording.of(Host::run(&workload).at(backend)).input("model", &model).output("shards", &shards).passes();
         fs::remove_file(workload).and(fs::remove_file(model)).and(fs::remove_dir_all(shards)).unwrap();
-        tape.replays_as(&original, "transcript");
-        assert_eq!(fs::read_dir(tape.folder.path()).unwrap().count(), 1);
+        recording.replays_as(&original, "transcript");
+        assert_eq!(fs::read_dir(recording.folder.path()).unwrap().count(), 1);
     }
 }
 
 #[test]
 fn a_killed_host_leaves_what_it_had_recorded() {
-    let tape = Tape::new();
-    let mut running = tape.of(Host::guest("stuck").at(CPU)).start();
+    let recording = Recording::new();
+    let mut running = recording.of(Host::guest("stuck").at(CPU)).start();
     running.reach("stuck");
-    eventually("the line in the recording", || tape.replay().finish().stderr.contains("checkpoint stuck"));
+    eventually("the line in the recording", || recording.replay().finish().stderr.contains("checkpoint stuck"));
     kill_process(running.pid(), Signal::KILL).unwrap();
     running.finish();
-    let partial = tape.replay().finish().exited(1, "failed").of_kind("partial-recording").saying("cut off");
+    let partial = recording.replay().finish().exited(1, "failed").of_kind("partial-recording").saying("cut off");
     assert_eq!(partial.report["replay"]["partial"], true);
     assert!(partial.stderr.contains("checkpoint stuck") && partial.report["replay"]["steps"].as_u64() > Some(20));
 }
 
 #[test]
 fn a_killed_simulation_leaves_the_steps_before_a_guest_began_to_spin() {
-    let tape = Tape::new();
-    let running = tape.of(Host::guest("spin-in-actor").flags("--sim")).start();
-    eventually("steps in the recording", || tape.replay().finish().report["replay"]["steps"].as_u64() > Some(20));
+    let recording = Recording::new();
+    let running = recording.of(Host::guest("spin-in-actor").flags("--sim")).start();
+    eventually("steps in the recording", || recording.replay().finish().report["replay"]["steps"].as_u64() > Some(20));
     kill_process(running.pid(), Signal::KILL).unwrap();
     running.finish();
-    tape.replay().finish().of_kind("partial-recording");
+    recording.replay().finish().of_kind("partial-recording");
 }
 
 #[test]
 fn explore_records_the_shrunk_failure_and_nothing_else() {
-    let tape = Tape::new();
-    tape.of(Host::explore("crossed-sends").flags("--runs 5")).passes();
-    assert!(!tape.path.exists());
+    let recording = Recording::new();
+    recording.of(Host::explore("crossed-sends").flags("--runs 5")).passes();
+    assert!(!recording.path.exists());
 
-    let found = tape.of(Host::explore("crossed-sends").arguments("--buggy")).finish().exited(1, "failed");
-    let again = tape.replay().finish().exited(1, "failed").report;
+    let found = recording.of(Host::explore("crossed-sends").arguments("--buggy")).finish().exited(1, "failed");
+    let again = recording.replay().finish().exited(1, "failed").report;
     assert_eq!((&again["story"], &again["error"]["kind"]), (&found.report["story"], &found.report["error"]["kind"]));
     assert_eq!(again["transcript_digest"], found.report["shrunk"]["transcript_digest"]);
     assert_eq!(again["replay"]["mode"], "schedule");
@@ -213,9 +214,9 @@ fn explore_records_the_shrunk_failure_and_nothing_else() {
 
 #[test]
 fn a_file_that_the_run_needs_or_that_cannot_be_written_is_refused() {
-    let tape = Tape::new();
-    let workload = tape.folder.path().join("w.wasm");
-    let [notes, pipe, link] = ["notes.txt", "pipe", "link"].map(|name| tape.folder.path().join(name));
+    let recording = Recording::new();
+    let workload = recording.folder.path().join("w.wasm");
+    let [notes, pipe, link] = ["notes.txt", "pipe", "link"].map(|name| recording.folder.path().join(name));
     fs::copy(&*GUEST, &workload).unwrap();
     fs::write(&notes, "mine").unwrap();
     mkfifoat(CWD, &pipe, Mode::RWXU).unwrap();
@@ -224,14 +225,14 @@ fn a_file_that_the_run_needs_or_that_cannot_be_written_is_refused() {
         run(&workload).exited(2, "error").saying("would overwrite");
         run(&notes).exited(2, "error").saying("would overwrite a file that is not a");
         run(&pipe).exited(2, "error").saying("is a pipe");
-        run(tape.folder.path()).exited(2, "error").saying("is a folder");
-        run(&tape.path.join("deeper")).exited(2, "error").saying("there is no folder");
+        run(recording.folder.path()).exited(2, "error").saying("is a folder");
+        run(&recording.path.join("deeper")).exited(2, "error").saying("there is no folder");
         run(Path::new("/dev/full")).exited(3, "error").saying("No space left");
     }
     assert_eq!(fs::read(&workload).unwrap(), fs::read(&*GUEST).unwrap());
     assert_eq!(fs::read(&notes).unwrap(), b"mine");
 
-    let both = |trace: &Path| tape.of(Host::guest("report")).flags("--trace").word(trace).finish();
+    let both = |trace: &Path| recording.of(Host::guest("report")).flags("--trace").word(trace).finish();
     std::os::unix::fs::symlink("run.rdt", &link).unwrap();
     both(&link).exited(2, "error").saying("would overwrite");
     for _first_and_then_over_its_own_files in 0..2 {

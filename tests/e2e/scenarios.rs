@@ -4,10 +4,10 @@ use serde_json::{Value, json};
 
 use crate::artifacts::GUEST;
 use crate::cluster::job::{self, Job};
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 
-/// Hands the list of venues to a macro. Each line gives every scenario a test of that name.
-macro_rules! with_venues {
+/// Hands the list of backends to a macro. Each line gives every scenario a test of that name.
+macro_rules! with_backends {
     ($macro:ident) => {
         $macro! {
             on_cpu: Live(Cpu);
@@ -22,29 +22,29 @@ macro_rules! with_venues {
         }
     };
 }
-pub(crate) use with_venues;
+pub(crate) use with_backends;
 
 macro_rules! list {
-    ($($test:ident: $($venue:expr),+;)*) => {{
-        use crate::host::{Device::*, Venue::*};
-        &[$($($venue),+),*]
+    ($($test:ident: $($backend:expr),+;)*) => {{
+        use crate::host::{Device::*, Backend::*};
+        &[$($($backend),+),*]
     }};
 }
 
-pub const CONFORMING: &[Venue] = with_venues!(list);
+pub const CONFORMING: &[Backend] = with_backends!(list);
 
-/// Tests that call `check` with each venue.
-macro_rules! on_each_venue {
-    ($($test:ident: $($venue:expr),+;)*) => {
+/// Tests that call `check` with each backend.
+macro_rules! on_each_backend {
+    ($($test:ident: $($backend:expr),+;)*) => {
         $(#[test]
         fn $test() {
             #[allow(unused_imports)]
-            use crate::host::{Device::*, Venue::*};
-            $(check($venue);)+
+            use crate::host::{Device::*, Backend::*};
+            $(check($backend);)+
         })*
     };
 }
-pub(crate) use on_each_venue;
+pub(crate) use on_each_backend;
 
 struct Scenario {
     name: &'static str,
@@ -54,8 +54,8 @@ struct Scenario {
 
 impl Scenario {
     fn command(&self, host: Host) -> Host {
-        let patience = if self.name.starts_with("stalls::") { "--stall-timeout 500ms --fence-timeout 3s" } else { "" };
-        host.flags("--memory 16M").flags(patience).arguments(self.name)
+        let timeouts = if self.name.starts_with("stalls::") { "--stall-timeout 500ms --fence-timeout 3s" } else { "" };
+        host.flags("--memory 16M").flags(timeouts).arguments(self.name)
     }
 
     fn passes(&self, host: Host) -> Value {
@@ -70,23 +70,23 @@ impl Scenario {
         report
     }
 
-    fn run(&self, venue: Venue) {
-        let report = self.passes(Host::run(&*GUEST).at(venue));
-        let device = match venue {
-            Venue::Live(device) | Venue::Over(device, _) => device.name(),
-            Venue::Simulated(_) => "sim",
+    fn run(&self, backend: Backend) {
+        let report = self.passes(Host::run(&*GUEST).at(backend));
+        let device = match backend {
+            Backend::Live(device) | Backend::Over(device, _) => device.name(),
+            Backend::Simulated(_) => "sim",
         };
         assert_eq!(report["device"], device);
         let used = report["transfers"]["by_transport"].as_object().unwrap();
         match report["results"]["named"].as_array() {
             Some(named) => assert!(named.iter().all(|name| used.contains_key(name.as_str().unwrap()))),
-            None => assert!(used.keys().all(|name| name == venue.transport() || name == "local")),
+            None => assert!(used.keys().all(|name| name == backend.transport() || name == "local")),
         }
     }
 
     fn across_nodes(&self) {
-        for venue in job::venues() {
-            let ended = Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue)));
+        for backend in job::backends() {
+            let ended = Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(backend)));
             if self.name.ends_with("any_transport_that_it_names") {
                 ended.exited(1, "failed").of_kind("invalid").saying("of node 2 to");
             } else {
@@ -115,11 +115,11 @@ macro_rules! scenarios {
                     allows: |completed, failed| matches!((completed, failed), $transfers),
                 };
 
-                fn check(venue: crate::host::Venue) {
-                    SCENARIO.run(venue);
+                fn check(backend: crate::host::Backend) {
+                    SCENARIO.run(backend);
                 }
 
-                with_venues!(on_each_venue);
+                with_backends!(on_each_backend);
 
                 #[test]
                 fn across_nodes() {

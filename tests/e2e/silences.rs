@@ -6,18 +6,18 @@ use std::time::Duration;
 use rustix::process::{Signal, kill_process_group};
 use serde_json::json;
 
-use crate::host::{Device, Host, Venue};
+use crate::host::{Backend, Device, Host};
 use crate::processes::Process;
 
 #[test]
 fn a_dead_peer_a_stalled_peer_a_timeout_and_the_deadline_are_four_errors() {
-    for venue in Venue::EACH_KIND {
-        let give_up = |peer| Host::guest("give-up").arguments(peer).at(venue);
+    for backend in Backend::EACH_KIND {
+        let give_up = |peer| Host::guest("give-up").arguments(peer).at(backend);
         give_up("dead").finish().exited(1, "failed").of_kind("peer-lost").saying("worker 0 was lost");
         let stalled = give_up("frozen").flags("--stall-timeout 500ms").finish().exited(1, "failed");
         stalled.of_kind("stalled").saying("worker 0").saying("--stall-timeout 500ms");
         give_up("slow").finish().exited(1, "failed").of_kind("timeout");
-        let late = Host::guest("spin-in-actor").at(venue).timeout("200ms").finish().exited(1, "timed-out");
+        let late = Host::guest("spin-in-actor").at(backend).timeout("200ms").finish().exited(1, "timed-out");
         late.of_kind("deadline").saying("--timeout 200ms");
     }
 }
@@ -57,15 +57,15 @@ fn a_coordinator_stopped_past_the_fence_timeout_fences_nobody() {
 
 #[test]
 fn faults_are_refused_before_there_are_workers() {
-    for venue in Venue::EACH_KIND {
-        assert_eq!(Host::guest("faults-before-workers").at(venue).passes().report["workers"], 0);
+    for backend in Backend::EACH_KIND {
+        assert_eq!(Host::guest("faults-before-workers").at(backend).passes().report["workers"], 0);
     }
 }
 
 #[test]
 fn the_waiter_of_a_killed_worker_hears_of_it_with_no_timeout() {
-    for venue in Venue::EACH_KIND {
-        let host = Host::guest("kill-latency").at(venue).flags("--stall-timeout 1h --fence-timeout 2h");
+    for backend in Backend::EACH_KIND {
+        let host = Host::guest("kill-latency").at(backend).flags("--stall-timeout 1h --fence-timeout 2h");
         assert_eq!(host.passes().report["metrics"]["notice"]["count"], 20);
     }
 }

@@ -1,6 +1,6 @@
 //! Virtual time, and the flags of `run --sim`.
 
-use crate::host::{Ended, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Ended, Host, SIMULATED_TRANSPORTS};
 
 pub const FAULTS: [&str; 9] = [
     "death",
@@ -16,7 +16,7 @@ pub const FAULTS: [&str; 9] = [
 
 /// Of four rounds that each move 10 MB, on the undisturbed schedule.
 fn virtual_seconds(transport: &'static str, link: &str) -> f64 {
-    let host = Host::run("ping-pong").at(Venue::Simulated(transport)).flags("--link").flags(link);
+    let host = Host::run("ping-pong").at(Backend::Simulated(transport)).flags("--link").flags(link);
     host.arguments("--bytes 10000000 --rounds 4").passes().report["virtual_s"].as_f64().unwrap()
 }
 
@@ -47,7 +47,7 @@ fn a_round_takes_the_links_latency_once_for_each_hop() {
     // To a and back, to b, the bytes, and b's answer. A two-sided transfer is also asked for and then ordered.
     for (transport, hops) in [("shm", 5.0), ("tcp", 7.0)] {
         let round = |link| {
-            let host = Host::run("ping-pong").at(Venue::Simulated(transport)).flags("--link").flags(link);
+            let host = Host::run("ping-pong").at(Backend::Simulated(transport)).flags("--link").flags(link);
             host.arguments("--rounds 1").passes().report["metrics"]["round"]["max"].as_f64().unwrap()
         };
         let added = round("30ms,1GB/s") - round("10ms,1GB/s");

@@ -3,8 +3,8 @@
 use std::fs;
 
 use crate::cluster::job::Job;
-use crate::host::{Device, Host, Running, Venue, eventually};
-use crate::processes::{Holdings, Process};
+use crate::host::{Backend, Device, Host, Running, eventually};
+use crate::processes::{Process, Resources};
 use crate::scenarios::CONFORMING;
 
 const FEW: usize = 2;
@@ -38,7 +38,7 @@ fn watch(nodes: &mut [Running]) -> Most {
         is_over
     });
     nodes[0].reach("exchanged");
-    let descriptors = workers.iter().map(|worker| Holdings::of(worker.pid).descriptors).max().unwrap();
+    let descriptors = workers.iter().map(|worker| Resources::of(worker.pid).descriptors).max().unwrap();
     nodes[0].release("exchanged");
     Most { threads, descriptors }
 }
@@ -65,10 +65,10 @@ fn on_one_node(host: Host) -> Most {
 
 #[test]
 fn in_an_all_to_all_on_any_transport() {
-    for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
+    for &backend in CONFORMING.iter().filter(|backend| !matches!(backend, Backend::Simulated(_))) {
         // The stand-in's 380 communicators would take gigabytes.
-        let how = if venue.transport() == "nccl" { "gather" } else { "" };
-        does_not_grow(&format!("{venue:?}"), |workers| on_one_node(all_to_all(workers, how).at(venue)));
+        let how = if backend.transport() == "nccl" { "gather" } else { "" };
+        does_not_grow(&format!("{backend:?}"), |workers| on_one_node(all_to_all(workers, how).at(backend)));
     }
 }
 
@@ -87,12 +87,12 @@ fn when_all_peers_write_to_it() {
 
 #[test]
 fn with_peers_on_another_node() {
-    let tcp = Venue::Over(Device::Cpu, "tcp");
-    for (venue, how) in [(tcp, ""), (tcp, "writes"), (Venue::Over(Device::Cuda(1), "nccl"), "gather")] {
-        does_not_grow(&format!("{venue:?} {how}"), |workers| {
+    let tcp = Backend::Over(Device::Cpu, "tcp");
+    for (backend, how) in [(tcp, ""), (tcp, "writes"), (Backend::Over(Device::Cuda(1), "nccl"), "gather")] {
+        does_not_grow(&format!("{backend:?} {how}"), |workers| {
             let job = Job::on_loopback(2);
             let mut nodes = job.start(|rank| {
-                let host = all_to_all(workers, how).at(venue);
+                let host = all_to_all(workers, how).at(backend);
                 if rank == 0 { host.with_checkpoints() } else { host }
             });
             let most = watch(&mut nodes);

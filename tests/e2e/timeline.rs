@@ -6,8 +6,8 @@ use std::path::Path;
 
 use serde_json::Value;
 
-use crate::host::{Device, Host, Venue};
-use crate::recordings::Tape;
+use crate::host::{Backend, Device, Host};
+use crate::recordings::Recording;
 
 fn events(file: &Path, phase: &str) -> Vec<Value> {
     let trace: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
@@ -20,11 +20,11 @@ fn nanoseconds(event: &Value, key: &str) -> u64 {
 
 #[test]
 fn each_transfer_is_an_arrow_between_slices_and_a_replay_draws_the_same() {
-    for venue in Venue::EACH_KIND.into_iter().chain([Venue::Over(Device::Cpu, "tcp")]) {
-        let tape = Tape::new();
-        let [trace, replayed] = ["run.json", "replay.json"].map(|name| tape.folder.path().join(name));
-        tape.of(Host::run("ping-pong").at(venue).arguments("--rounds 5")).flags("--trace").word(&trace).passes();
-        tape.replay().flags("--trace").word(&replayed).passes();
+    for backend in Backend::EACH_KIND.into_iter().chain([Backend::Over(Device::Cpu, "tcp")]) {
+        let recording = Recording::new();
+        let [trace, replayed] = ["run.json", "replay.json"].map(|name| recording.folder.path().join(name));
+        recording.of(Host::run("ping-pong").at(backend).arguments("--rounds 5")).flags("--trace").word(&trace).passes();
+        recording.replay().flags("--trace").word(&replayed).passes();
         assert_eq!(fs::read(&trace).unwrap(), fs::read(&replayed).unwrap());
 
         let mut tracks = BTreeMap::<_, Vec<_>>::new();
@@ -44,11 +44,11 @@ fn each_transfer_is_an_arrow_between_slices_and_a_replay_draws_the_same() {
 
 #[test]
 fn actors_and_their_streams_have_tracks_even_in_a_run_that_fails() {
-    let tape = Tape::new();
-    let run = Host::run("early-release").on(Device::Cpu).arguments("--buggy").flags("--trace").word(&tape.path);
+    let recording = Recording::new();
+    let run = Host::run("early-release").on(Device::Cpu).arguments("--buggy").flags("--trace").word(&recording.path);
     let finding = run.finish().of_kind("race").report["findings"][0].take();
     let names =
-        Vec::from_iter(events(&tape.path, "M").iter().map(|it| it["args"]["name"].as_str().unwrap().to_owned()));
+        Vec::from_iter(events(&recording.path, "M").iter().map(|it| it["args"]["name"].as_str().unwrap().to_owned()));
     for actor in finding["actors"].as_array().unwrap().iter().map(|actor| actor.as_str().unwrap()).chain(["driver"]) {
         assert!(names.iter().any(|name| name == actor), "{actor} is not in {names:?}");
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::artifacts::STAND_IN;
-use crate::host::{Device, Host, Venue};
+use crate::host::{Backend, Device, Host};
 use crate::scenarios::CONFORMING;
 
 const WORKLOADS: [(&str, &str); 4] = [
@@ -26,9 +26,9 @@ fn every_transport_gives_the_same_digest() {
     for (workload, arguments) in WORKLOADS {
         let run = || Host::run(workload).arguments(arguments);
         let digest = run().on(Device::Cpu).passes().report["digest"].take();
-        for &venue in CONFORMING {
-            let report = run().at(venue).passes().report;
-            assert_eq!((&report["digest"], used(&report)), (&digest, vec![venue.transport()]), "{venue:?}");
+        for &backend in CONFORMING {
+            let report = run().at(backend).passes().report;
+            assert_eq!((&report["digest"], used(&report)), (&digest, vec![backend.transport()]), "{backend:?}");
         }
     }
 }
@@ -36,7 +36,7 @@ fn every_transport_gives_the_same_digest() {
 #[test]
 fn every_transport_that_doctor_knows_is_in_the_conformance_suite() {
     for name in Host::command("doctor").passes().each("transports", "name") {
-        let live = |venue: &Venue| !matches!(venue, Venue::Simulated(_)) && venue.transport() == name;
+        let live = |backend: &Backend| !matches!(backend, Backend::Simulated(_)) && backend.transport() == name;
         assert!(CONFORMING.iter().any(live), "{name} has no line in tests/e2e/scenarios.rs");
     }
 }
@@ -97,7 +97,7 @@ fn doctor_shows_what_joins_each_pair() {
 fn fifteen_receivers_take_the_time_of_four_transfers() {
     for transport in ["tcp", "nccl", "nixl"] {
         let sync = |rollouts| {
-            let host = Host::run("weight-sync").at(Venue::Simulated(transport));
+            let host = Host::run("weight-sync").at(Backend::Simulated(transport));
             let report = host.arguments(&format!("--size 8G --rounds 1 --rollouts {rollouts}")).passes().report;
             report["metrics"]["sync"]["max"].as_f64().unwrap()
         };
@@ -108,7 +108,8 @@ fn fifteen_receivers_take_the_time_of_four_transfers() {
 
 #[test]
 fn a_copy_within_one_worker_is_no_transports() {
-    let host = Host::run("ping-pong").at(Venue::Over(Device::Cpu, "tcp")).flags("--workers 1").arguments("--rounds 3");
+    let host =
+        Host::run("ping-pong").at(Backend::Over(Device::Cpu, "tcp")).flags("--workers 1").arguments("--rounds 3");
     assert_eq!(host.passes().report["transfers"]["by_transport"], json!({"local": {"completed": 3, "bytes": 24}}));
 }
 
@@ -135,31 +136,31 @@ fn a_driver_that_hangs_as_it_loads_is_an_error() {
 /// Each limit runs out at a later step of linking the workers, from the least with which they all start.
 #[test]
 fn a_lack_of_descriptors_is_an_error_that_names_it_on_any_transport() {
-    let run = |venue, workers, limit| {
-        let host = Host::guest(&format!("all-to-all {workers}")).at(venue).flags("--memory 16M");
+    let run = |backend, workers, limit| {
+        let host = Host::guest(&format!("all-to-all {workers}")).at(backend).flags("--memory 16M");
         host.behind(&["/bin/sh", "-c", &format!("ulimit -c 0; ulimit -n {limit}; exec \"$@\""), "sh"]).finish()
     };
-    let check = |venue: Venue| {
-        let least = (10..100).find(|&limit| run(venue, 1, limit).status.success()).expect("one worker can run");
+    let check = |backend: Backend| {
+        let least = (10..100).find(|&limit| run(backend, 1, limit).status.success()).expect("one worker can run");
         let mut limits = (0..10).map(|step| least + step * step * (1 + step) / 2);
         let passed = limits.any(|limit| {
-            let ended = run(venue, 3, limit);
+            let ended = run(backend, 3, limit);
             if ended.status.success() {
                 return true;
             }
             assert!(!ended.stderr.contains("panicked"));
             let message = ended.report["error"]["message"].as_str().unwrap();
-            assert!(message.contains("ulimit -n") || message.contains("Too many open files"), "{venue:?}, {limit}");
+            assert!(message.contains("ulimit -n") || message.contains("Too many open files"), "{backend:?}, {limit}");
             assert_eq!(ended.status.code(), Some(3));
             ended.of_kind("device");
             false
         });
-        assert!(passed, "{venue:?}");
+        assert!(passed, "{backend:?}");
     };
     // Most of the time goes in waiting for a descriptor to come free.
     std::thread::scope(|scope| {
-        for &venue in CONFORMING.iter().filter(|venue| !matches!(venue, Venue::Simulated(_))) {
-            scope.spawn(move || check(venue));
+        for &backend in CONFORMING.iter().filter(|backend| !matches!(backend, Backend::Simulated(_))) {
+            scope.spawn(move || check(backend));
         }
     });
 }

@@ -2,9 +2,9 @@
 
 use serde_json::json;
 
-use crate::host::{Host, Venue};
+use crate::host::{Backend, Host};
 
-struct Lesson {
+struct Case {
     workload: &'static str,
     /// The kind of the error with `--buggy`, and a part of its message.
     kind: &'static str,
@@ -13,7 +13,7 @@ struct Lesson {
     can_hide: bool,
 }
 
-impl Lesson {
+impl Case {
     fn is_found(&self) {
         for seed in [0, 1000, 2000, 3000] {
             let host = Host::explore(self.workload).flags("--runs 100").seed(seed).arguments("--buggy");
@@ -44,7 +44,7 @@ impl Lesson {
     }
 
     fn has_one_digest(&self) {
-        let reports = Venue::EACH_KIND.map(|venue| Host::run(self.workload).at(venue).seed(7).passes().report);
+        let reports = Backend::EACH_KIND.map(|backend| Host::run(self.workload).at(backend).seed(7).passes().report);
         assert_ne!(reports[0]["results"], json!({}));
         assert!(reports.iter().all(|report| report["digest"] == reports[0]["digest"]));
     }
@@ -55,44 +55,44 @@ impl Lesson {
     }
 }
 
-macro_rules! lessons {
-    ($($name:ident: $lesson:expr,)*) => {
+macro_rules! cases {
+    ($($name:ident: $case:expr,)*) => {
         $(mod $name {
-            use super::Lesson;
+            use super::Case;
 
-            const LESSON: Lesson = $lesson;
+            const CASE: Case = $case;
 
             #[test]
             fn the_bug_is_found_told_shortly_and_reproduced() {
-                LESSON.is_found();
+                CASE.is_found();
             }
 
             #[test]
             fn the_bug_passes_on_some_seeds_only_if_it_is_a_matter_of_timing() {
-                LESSON.hides_only_if_it_can();
+                CASE.hides_only_if_it_can();
             }
 
             #[test]
             fn the_fix_passes_every_schedule() {
-                LESSON.is_fixed();
+                CASE.is_fixed();
             }
 
             #[test]
             fn the_fix_has_one_digest_live_and_simulated() {
-                LESSON.has_one_digest();
+                CASE.has_one_digest();
             }
 
             #[test]
             fn help_names_the_flag() {
-                LESSON.answers_help();
+                CASE.answers_help();
             }
         })*
     };
 }
 
-lessons! {
-    free_under_send: Lesson { workload: "free-under-send", kind: "use-after-free", symptom: "a's free", can_hide: false },
-    crossed_sends: Lesson { workload: "crossed-sends", kind: "failed", symptom: "got the payload of", can_hide: true },
-    early_release: Lesson { workload: "early-release", kind: "race", symptom: "races with", can_hide: false },
-    late_cancel: Lesson { workload: "late-cancel", kind: "deadlock", symptom: "every actor waits", can_hide: true },
+cases! {
+    free_under_send: Case { workload: "free-under-send", kind: "use-after-free", symptom: "a's free", can_hide: false },
+    crossed_sends: Case { workload: "crossed-sends", kind: "failed", symptom: "got the payload of", can_hide: true },
+    early_release: Case { workload: "early-release", kind: "race", symptom: "races with", can_hide: false },
+    late_cancel: Case { workload: "late-cancel", kind: "deadlock", symptom: "every actor waits", can_hide: true },
 }

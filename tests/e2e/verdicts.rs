@@ -4,11 +4,11 @@ use std::fs;
 
 use serde_json::json;
 
-use crate::host::{Device, Host, Venue};
+use crate::host::{Backend, Device, Host};
 use crate::projects::{built, written};
-use crate::recordings::Tape;
+use crate::recordings::Recording;
 
-const VENUES: [Venue; 2] = [Venue::Live(Device::Cpu), Venue::Simulated("shm")];
+const BACKENDS: [Backend; 2] = [Backend::Live(Device::Cpu), Backend::Simulated("shm")];
 
 fn run(words: &str) -> Host {
     Host::run(built("verdicts", "c")).arguments(words)
@@ -26,13 +26,14 @@ fn two_values_for_one_result_or_two_units_for_one_metric_fail_the_run_and_publis
         ("a1 b1 b2", "result-conflict"),
         ("as bms", "unit-conflict"),
     ] {
-        for venue in VENUES {
-            let (folder, tape) = (written(&[("out", "old")]), Tape::new());
+        for backend in BACKENDS {
+            let (folder, recording) = (written(&[("out", "old")]), Recording::new());
             let out = folder.path().join("out");
-            let ended = tape.of(run(words)).at(venue).output("out", &out).finish().exited(1, "failed").of_kind(kind);
+            let ended =
+                recording.of(run(words)).at(backend).output("out", &out).finish().exited(1, "failed").of_kind(kind);
             assert_eq!(ended.each("findings", "kind"), [kind]);
             assert_eq!(fs::read(out).unwrap(), b"old");
-            tape.replay().finish().exited(1, "failed").of_kind(kind);
+            recording.replay().finish().exited(1, "failed").of_kind(kind);
         }
         assert!(explore(words).finish().exited(1, "failed").of_kind(kind).report["shrunk"].is_object());
     }
@@ -40,8 +41,8 @@ fn two_values_for_one_result_or_two_units_for_one_metric_fail_the_run_and_publis
 
 #[test]
 fn actors_may_agree_on_a_result_and_one_may_change_its_own() {
-    for venue in VENUES {
-        assert_eq!(run("a1 a2 b2 a2").at(venue).passes().report["results"], json!({"answer": 2}));
+    for backend in BACKENDS {
+        assert_eq!(run("a1 a2 b2 a2").at(backend).passes().report["results"], json!({"answer": 2}));
     }
 }
 

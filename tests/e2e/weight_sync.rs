@@ -7,7 +7,7 @@ use std::path::Path;
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::host::{Device, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Device, Host, SIMULATED_TRANSPORTS};
 use crate::model::{INDEX, Model};
 
 const ROUNDS: usize = 2;
@@ -115,16 +115,16 @@ fn simulated_shards_equal_live_ones_byte_for_byte() {
     let path = folder.path().join("model.safetensors");
     fs::write(&path, Model::awkward().to_misaligned_bytes()).unwrap();
     for split in ["none", "rows", "columns"] {
-        let shards = |venue| {
+        let shards = |backend| {
             let out = TempDir::new().unwrap();
             let shards = out.path().join("shards");
-            let host = Host::run("weight-sync").at(venue).seed(5).input("model", &path).output("shards", &shards);
+            let host = Host::run("weight-sync").at(backend).seed(5).input("model", &path).output("shards", &shards);
             host.arguments("--trainers 2 --rollouts 3 --rounds 2 --split").arguments(split).passes();
             [0, 1, 2].map(|rollout| fs::read(shards.join(format!("rollout-{rollout}.safetensors"))).unwrap())
         };
-        let live = shards(Venue::Live(Device::Cpu));
+        let live = shards(Backend::Live(Device::Cpu));
         for transport in SIMULATED_TRANSPORTS {
-            assert!(shards(Venue::Simulated(transport)) == live, "split by {split} over {transport}");
+            assert!(shards(Backend::Simulated(transport)) == live, "split by {split} over {transport}");
         }
     }
 }

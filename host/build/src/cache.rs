@@ -22,7 +22,7 @@ pub struct Cache {
     /// It may be read-only, as in a container whose image has the toolchains.
     home: Option<PathBuf>,
     /// Takes what `home` cannot.
-    spare: PathBuf,
+    fallback: PathBuf,
     /// Why the user's own cache is not `home`: others can change this part of its path.
     exposed: Option<PathBuf>,
 }
@@ -31,16 +31,16 @@ impl Cache {
     pub fn of_user() -> Self {
         let home =
             directories_next::BaseDirs::new().and_then(|it| path::absolute(it.cache_dir().join("rdt-host")).ok());
-        let spare = std::env::temp_dir().join(format!("rdt-host-{}", rustix::process::geteuid().as_raw()));
-        Self::at(home, path::absolute(&spare).unwrap_or(spare))
+        let fallback = std::env::temp_dir().join(format!("rdt-host-{}", rustix::process::geteuid().as_raw()));
+        Self::at(home, path::absolute(&fallback).unwrap_or(fallback))
     }
 
-    pub(crate) fn at(home: Option<PathBuf>, spare: PathBuf) -> Self {
+    pub(crate) fn at(home: Option<PathBuf>, fallback: PathBuf) -> Self {
         let exposed = home.as_ref().and_then(|home| {
             let in_part = |part: &&str| exposed_part(&home.join(part));
             exposed_part(home).or_else(|| [TOOLCHAINS, BUILDS, COMPILED].iter().find_map(in_part))
         });
-        Self { home: home.filter(|_| exposed.is_none()), spare, exposed }
+        Self { home: home.filter(|_| exposed.is_none()), fallback, exposed }
     }
 
     /// What to tell a user whose own cache is passed over.
@@ -54,7 +54,11 @@ impl Cache {
 
     /// The folder for machine code, which no other user can change. It may be read-only.
     pub fn compiled(&self) -> Option<PathBuf> {
-        if self.exposed.is_some() { self.spare_part(COMPILED) } else { trusted_folder(self.home.as_ref()?, COMPILED) }
+        if self.exposed.is_some() {
+            self.fallback_part(COMPILED)
+        } else {
+            trusted_folder(self.home.as_ref()?, COMPILED)
+        }
     }
 
     /// The package's folder, if it has been fetched.
@@ -101,7 +105,7 @@ impl Cache {
     }
 
     pub(crate) fn holds_toolchain(&self, file: &Path) -> bool {
-        self.home.iter().chain([&self.spare]).any(|root| file.starts_with(root.join(TOOLCHAINS)))
+        self.home.iter().chain([&self.fallback]).any(|root| file.starts_with(root.join(TOOLCHAINS)))
     }
 
     /// Stands in for the `.rdt/` of a folder that has none.
@@ -119,27 +123,27 @@ impl Cache {
     }
 
     fn kept(&self, name: &str) -> Option<PathBuf> {
-        let mut folders = self.home.iter().chain([&self.spare]).map(|root| root.join(TOOLCHAINS).join(name));
+        let mut folders = self.home.iter().chain([&self.fallback]).map(|root| root.join(TOOLCHAINS).join(name));
         let is_trusted = |folder: &Path| folder.ancestors().take(3).all(|part| exposed_part(part).is_none());
         folders.find(|folder| folder.is_dir() && is_trusted(folder) && exposed_within(folder).is_none())
     }
 
     fn writable(&self, part: &str) -> Result<PathBuf> {
         let own = self.home.as_ref().and_then(|home| trusted_folder(home, part));
-        let folder = own.filter(|folder| disk::is_writable(folder)).or_else(|| self.spare_part(part));
+        let folder = own.filter(|folder| disk::is_writable(folder)).or_else(|| self.fallback_part(part));
         folder.filter(|folder| disk::is_writable(folder)).ok_or_else(|| {
             Error::Toolchain(format!(
                 "a build needs a cache that you can write and others cannot, and neither {} nor {} is one; \
                  set XDG_CACHE_HOME to a folder that is",
                 self.home.as_deref().or(self.exposed.as_deref()).unwrap_or(Path::new("a home folder")).display(),
-                self.spare.display()
+                self.fallback.display()
             ))
         })
     }
 
-    fn spare_part(&self, part: &str) -> Option<PathBuf> {
-        let _ = DirBuilder::new().mode(0o700).create(&self.spare);
-        trusted_folder(&self.spare, part)
+    fn fallback_part(&self, part: &str) -> Option<PathBuf> {
+        let _ = DirBuilder::new().mode(0o700).create(&self.fallback);
+        trusted_folder(&self.fallback, part)
     }
 }
 

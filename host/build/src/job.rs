@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use crate::Cache;
 
-/// Hears how a build is going.
+/// Is told how a build is going.
 pub trait Progress: Sync {
     /// A step that takes a while has begun, such as "fetching componentize-py 0.25.1".
     fn step(&self, name: &str);

@@ -37,7 +37,7 @@ impl Package {
         Err(Error::Toolchain(format!(
             "cannot fetch {}; check the network and {client}'s settings, and build again. {client} said:{}",
             self.title(),
-            output.last_words()
+            output.tail()
         )))
     }
 }

@@ -44,33 +44,33 @@ impl Language for Python {
 
     fn build(&self, job: &Job) -> Result<Sources> {
         interpreter()?;
-        let (mut survey, mut packages, mut refusal) = (stage(job, None)?, None, None);
+        let (mut staged, mut packages, mut refusal) = (stage(job, None)?, None, None);
         // A script may lie beside the requirements of a whole project, so they count only if it needs a package.
-        if survey.wants_packages {
+        if staged.wants_packages {
             let lists = requirement_lists(job.folder.join(REQUIREMENTS));
             match lists[0].1.is_some().then(|| requirements(job, &lists)).transpose() {
                 Ok(None) => {}
-                Ok(Some(folder)) => survey = stage(job, Some(packages.insert(folder)))?,
+                Ok(Some(folder)) => staged = stage(job, Some(packages.insert(folder)))?,
                 Err(Error::Source(cause)) => refusal = Some(cause),
                 Err(error) => return Err(error),
             }
-            survey.files.extend(lists.into_iter().map(|(file, _)| file));
+            staged.files.extend(lists.into_iter().map(|(file, _)| file));
         }
-        let surveyed = survey.problem.map_or(Ok(()), |problem| Err(Error::Source(problem)));
-        match (surveyed.and_then(|()| componentize(job, packages.as_deref())), refusal) {
+        let checked = staged.problem.map_or(Ok(()), |problem| Err(Error::Source(problem)));
+        match (checked.and_then(|()| componentize(job, packages.as_deref())), refusal) {
             (Err(Error::Source(problem)), Some(cause)) => return Err(Error::Source(format!("{problem}\n{cause}"))),
             (Ok(()), Some(cause)) => {
                 job.progress.warn(&format!("built with no package, as no import needs one: {cause}"))
             }
             (outcome, _) => outcome?,
         }
-        Ok(Sources::Files(survey.files))
+        Ok(Sources::Files(staged.files))
     }
 }
 
 /// What `rdt_build/stage.py` prints.
 #[derive(Deserialize)]
-struct Survey {
+struct Staged {
     problem: Option<String>,
     files: Vec<PathBuf>,
     wants_packages: bool,
@@ -96,11 +96,11 @@ fn interpreter() -> Result<String> {
     match numbers.next().flatten().zip(numbers.next().flatten()) {
         Some(version) if version >= OLDEST => Ok(name.into()),
         Some(_) => Err(Error::Toolchain(format!("python3 is {name}, which is too old; {GET_PYTHON}"))),
-        None => Err(Error::Toolchain(format!("python3 does not run; {GET_PYTHON}:{}", output.last_words()))),
+        None => Err(Error::Toolchain(format!("python3 does not run; {GET_PYTHON}:{}", output.tail()))),
     }
 }
 
-fn stage(job: &Job, packages: Option<&Path>) -> Result<Survey> {
+fn stage(job: &Job, packages: Option<&Path>) -> Result<Staged> {
     let stage = python(&job.sdk).args(["-m", "rdt_build.stage"]).args([job.entry, job.scratch]);
     let output = stage.arg(job.shown(Path::new(""))).args(packages).run()?.checked()?;
     serde_json::from_str(&output.stdout).map_err(|_| output.broken())
@@ -151,7 +151,7 @@ fn explain_pip(file: &str, output: &Output) -> Error {
     if said(&["No module named pip"]) {
         Error::Toolchain(format!("python3 has no pip; {GET_PYTHON}"))
     } else if said(&["Retrying", "Could not fetch URL", "OSError"]) {
-        let words = output.last_words();
+        let words = output.tail();
         Error::Toolchain(format!("cannot fetch the packages of {file}; check the network and pip's settings:{words}"))
     } else if let Some((_, package)) = unmatched {
         Error::Source(format!(
@@ -159,7 +159,7 @@ fn explain_pip(file: &str, output: &Output) -> Error {
              version, or take it out of the file"
         ))
     } else {
-        Error::Source(format!("{file}: pip refuses it; correct it, and build again:{}", output.last_words()))
+        Error::Source(format!("{file}: pip refuses it; correct it, and build again:{}", output.tail()))
     }
 }
 

@@ -39,7 +39,7 @@ impl Project {
 
         let scratch = disk::scratch(&store.path, "scratch-")?;
         let start = fs::metadata(&scratch).map_err(Error::io("read", scratch.path()))?;
-        let listener = Listener { progress, warnings: Mutex::default() };
+        let collector = WarningCollector { progress, warnings: Mutex::default() };
         let job = Job {
             entry: &self.entry,
             folder: self.folder(),
@@ -49,11 +49,11 @@ impl Project {
             scratch: scratch.path(),
             output: scratch.path().join("workload.wasm"),
             cache,
-            progress: &listener,
+            progress: &collector,
         };
         let sources = self.language.build(&job)?;
         let bytes = fs::read(&job.output).map_err(Error::io("read", &job.output))?;
-        let warnings = listener.warnings.lock().clone();
+        let warnings = collector.warnings.lock().clone();
         let mut built = Component { bytes, unchanged: false, warnings, sources: Vec::new() };
         match sources {
             Sources::Tracked { unchanged, files } => (built.unchanged, built.sources) = (unchanged, files),
@@ -94,12 +94,12 @@ impl Store {
 }
 
 /// Keeps the warnings, which belong to the component.
-struct Listener<'a> {
+struct WarningCollector<'a> {
     progress: &'a dyn Progress,
     warnings: Mutex<Vec<String>>,
 }
 
-impl Progress for Listener<'_> {
+impl Progress for WarningCollector<'_> {
     fn step(&self, name: &str) {
         self.progress.step(name);
     }

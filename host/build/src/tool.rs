@@ -77,8 +77,8 @@ impl Tool {
         self.watch(|_| {})
     }
 
-    /// Like [`Self::run`], and shows `hear` each line of stderr as it comes.
-    pub fn watch(mut self, mut hear: impl FnMut(&str)) -> Result<Output> {
+    /// Like [`Self::run`], and shows `on_line` each line of stderr as it comes.
+    pub fn watch(mut self, mut on_line: impl FnMut(&str)) -> Result<Output> {
         let program = self.command.get_program().to_string_lossy().into_owned();
         let mut running = RUNNING.lock();
         let mut child = self.command.spawn().map_err(|cause| match cause.kind() {
@@ -95,7 +95,7 @@ impl Tool {
             scope.spawn(|| out.read_to_end(&mut stdout));
             for line in BufReader::new(err).split(b'\n').map_while(io::Result::ok) {
                 let line = String::from_utf8_lossy(&line);
-                hear(&line);
+                on_line(&line);
                 stderr.extend([&line, "\n"]);
             }
         });
@@ -112,12 +112,12 @@ impl Output {
         if self.status.success() { Ok(self) } else { Err(self.broken()) }
     }
 
-    /// The error for a failure that nothing explains, with the tool's last words.
+    /// The error for a failure that nothing explains, with the end of the tool's output.
     pub fn broken(&self) -> Error {
-        Error::Toolchain(format!("{} failed ({}){}", self.program, self.status, self.last_words()))
+        Error::Toolchain(format!("{} failed ({}){}", self.program, self.status, self.tail()))
     }
 
-    pub(crate) fn last_words(&self) -> String {
+    pub(crate) fn tail(&self) -> String {
         let text = if self.stderr.trim().is_empty() { &self.stdout } else { &self.stderr };
         let lines = Vec::from_iter(text.lines().filter(|line| !line.trim().is_empty()));
         lines[lines.len().saturating_sub(LAST_LINES)..].iter().flat_map(|line| ["\n  ", line]).collect()

@@ -12,7 +12,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use tracing_subscriber::EnvFilter;
 
 use crate::arguments::{Cli, Command};
-use crate::cluster::{self, Own};
+use crate::cluster::{self, NodeOptions};
 use crate::results::document::Document;
 use crate::results::verdict::Verdict;
 use crate::terminal::interrupt::STOPPER;
@@ -43,8 +43,12 @@ pub fn main() -> u8 {
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
         Command::Bench { bench, page, cluster } => {
-            let own =
-                Own { hardware: &bench.hardware, inputs: &[], timeouts: Default::default(), timeout: bench.timeout };
+            let own = NodeOptions {
+                hardware: &bench.hardware,
+                inputs: &[],
+                timeouts: Default::default(),
+                timeout: bench.timeout,
+            };
             let lead = || report::of_bench(page.report, || commands::bench(&bench, json));
             cluster::enter(&cluster, &own).and_then(|followed| followed.map_or_else(lead, Ok))
         }
@@ -53,20 +57,20 @@ pub fn main() -> u8 {
         Command::Completions { shell } => Ok(commands::completions(shell, json)),
         Command::List => Ok(commands::list()),
     };
-    let document = document.unwrap_or_else(|error| cut_off(&Ending::Failed(error)));
+    let document = document.unwrap_or_else(|error| bare_document(&Ending::Failed(error)));
     let (verdict, code) = (document.verdict(), document.print(json));
-    cluster::dismiss(&verdict);
+    cluster::end_job(&verdict);
     code
 }
 
-fn own_words() -> impl Iterator<Item = OsString> {
+fn own_arguments() -> impl Iterator<Item = OsString> {
     std::env::args_os().skip(1).take_while(|word| word != "--")
 }
 
 /// For a command that has made no document of its own, and whose words may not even have been understood.
-fn cut_off(ending: &Ending) -> Document {
-    let command = own_words().find(|word| word != "--json").unwrap_or_default();
-    let simulated = command == "explore" || own_words().any(|word| word == "--sim");
+fn bare_document(ending: &Ending) -> Document {
+    let command = own_arguments().find(|word| word != "--json").unwrap_or_default();
+    let simulated = command == "explore" || own_arguments().any(|word| word == "--sim");
     match command.to_str() {
         Some("run" | "explore" | "replay" | "bench") => {
             Document::unstarted(ending).with(json!({"simulated": simulated}))
@@ -77,15 +81,15 @@ fn cut_off(ending: &Ending) -> Document {
 
 /// clap's own help and errors, and with `--json` a document too.
 fn refuse_arguments(error: &clap::Error) -> u8 {
-    let json = own_words().any(|word| word == "--json");
+    let json = own_arguments().any(|word| word == "--json");
     if !json {
         streams::printed(error.print().or_else(|failure| if error.use_stderr() { Ok(()) } else { Err(failure) }));
-        return streams::unless_lost(error.exit_code() as u8);
+        return streams::exit_code(error.exit_code() as u8);
     }
     let text = error.render().to_string();
     if error.use_stderr() {
         let cause = Kind::Usage.error(text.trim_start_matches("error: ").trim_end());
-        return cut_off(&Ending::Failed(cause)).print(true);
+        return bare_document(&Ending::Failed(cause)).print(true);
     }
     Document::new(Verdict::of(&Ending::Passed), text).print(true)
 }
@@ -98,9 +102,9 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
             STOPPER.stop(|| {
                 rdt_build::stop_tools();
                 streams::clear_line();
-                let document = cut_off(&Ending::Interrupted);
+                let document = bare_document(&Ending::Interrupted);
                 let (verdict, code) = (document.verdict(), document.print(json));
-                cluster::abandon(&verdict);
+                cluster::abort_job(&verdict);
                 std::process::exit(code.into())
             });
         }

@@ -1,4 +1,4 @@
-//! The entries that a process has made and not yet handed in.
+//! The entries that a process has made and not yet flushed.
 
 use rdt_core::fabric::Fabric;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
@@ -34,7 +34,7 @@ fn number(process: WorkerId) -> u64 {
 }
 
 impl Journal {
-    /// With this much in it, a journal is worth handing in for its own sake.
+    /// With this much in it, a journal is worth flushing for its own sake.
     const FULL: usize = 32 << 10;
 
     pub fn new(wanted: Wanted) -> Self {
@@ -55,12 +55,12 @@ impl Journal {
     #[inline]
     pub fn step(&mut self, actor: ActorId, tag: Tag, write: impl FnOnce(&mut Body<'_>)) {
         if self.wanted.steps {
-            self.give_turn(actor);
+            self.switch_to(actor);
             push(&mut self.bytes, tag, write);
         }
     }
 
-    fn give_turn(&mut self, actor: ActorId) {
+    fn switch_to(&mut self, actor: ActorId) {
         if self.turn.replace(actor) != Some(actor) {
             push(&mut self.bytes, Tag::Turn, |body| body.put(actor.0));
         }

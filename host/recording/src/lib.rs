@@ -1,6 +1,6 @@
 //! What a run writes down, the file that keeps it, and the timeline that is drawn from it.
 //!
-//! Each process adds *entries* to its [`Journal`]. A [`Scribe`] takes them all in, and a [`Reader`] gives them back.
+//! Each process adds *entries* to its [`Journal`]. A [`Writer`] writes them to files, and a [`Reader`] gives them back.
 //! `docs/recording-format.md` specifies every byte. The format is permanent.
 //!
 //! This crate is internal to rdt-host and has no stable interface.
@@ -14,7 +14,7 @@ mod journal;
 pub mod overview;
 mod perfetto;
 mod reader;
-mod scribe;
+mod writer;
 
 pub use container::SIGNATURE;
 pub use digest::Transcripts;
@@ -22,4 +22,4 @@ pub use entry::{Body, Entry, Tag, entries, push};
 pub use journal::{Journal, Wanted};
 pub use perfetto::Perfetto;
 pub use reader::{LONGEST_ENTRY, Reader, Stop};
-pub use scribe::{Scribe, Written};
+pub use writer::{Writer, Written};

@@ -16,10 +16,10 @@ use wasmtime::{Store, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
 
 use crate::bindings::wit::objects::Value;
-use crate::growth::Growth;
+use crate::cbor::Cbor;
+use crate::limiter::MemoryLimiter;
 use crate::state::{State, handle, own};
 use crate::wasi::Printer;
-use crate::wire::Wire;
 use crate::{Workload, bindings};
 use rdt_guest::{Host, World};
 
@@ -51,21 +51,21 @@ impl Instance {
         let most_handles = 2 * limits[Limit::Handles] as usize;
         let mut table = ResourceTable::new();
         table.set_max_capacity(most_handles);
-        let growth = Growth::new(&limits);
+        let limiter = MemoryLimiter::new(&limits);
         let state = State {
             host: host.clone(),
             actor: address.id,
             table,
             wasi,
-            growth,
+            limiter,
             printers,
-            last_words: None,
+            trap_message: None,
             random: None,
         };
         let mut store = Store::new(workload.linked.engine(), state);
         store.set_max_component_handles(most_handles);
         store.set_hostcall_fuel(MOST_ARGUMENT_BYTES);
-        store.limiter(|state| &mut state.growth);
+        store.limiter(|state| &mut state.limiter);
         let fuel = match &host.world {
             World::Live => None,
             World::Simulated(simulation) => Some(simulation.fuel),
@@ -94,7 +94,7 @@ impl Instance {
         let ended = ended.await;
         let state = self.store.data_mut();
         state.printers.iter().for_each(Printer::finish_line);
-        let ended = ended.map_err(|trap| explain(state.last_words.take(), &state.growth, &trap));
+        let ended = ended.map_err(|trap| explain(state.trap_message.take(), &state.limiter, &trap));
         match &ended {
             Ok(returned) => state.step(Tag::Return, |body| returned.put(body)),
             Err(trapped) => state.step(Tag::Trap, |body| body.put(&trapped.message)),
@@ -134,16 +134,16 @@ impl Guest for WasmGuest {
     }
 }
 
-fn explain(last_words: Option<String>, growth: &Growth, trap: &wasmtime::Error) -> Trapped {
-    let exited_well = last_words.is_none() && matches!(trap.downcast_ref(), Some(I32Exit(0)));
-    let mut message = match (last_words, trap.downcast_ref::<I32Exit>(), trap.downcast_ref::<Trap>()) {
+fn explain(trap_message: Option<String>, limiter: &MemoryLimiter, trap: &wasmtime::Error) -> Trapped {
+    let exited_well = trap_message.is_none() && matches!(trap.downcast_ref(), Some(I32Exit(0)));
+    let mut message = match (trap_message, trap.downcast_ref::<I32Exit>(), trap.downcast_ref::<Trap>()) {
         (Some(words), ..) => words,
         (_, Some(I32Exit(status)), _) => format!("the guest exited with status {status}"),
         (.., Some(trap @ Trap::StackOverflow)) => format!("{trap} (--limit {})", Limit::GuestStackBytes.name()),
         (.., Some(trap)) => trap.to_string(),
         _ => trap.root_cause().to_string(),
     };
-    message.extend(growth.refusal().map(|refusal| format!("\n{refusal}")));
+    message.extend(limiter.refusal().map(|refusal| format!("\n{refusal}")));
     if let Some(backtrace) = trap.downcast_ref::<WasmBacktrace>() {
         message += "\nbacktrace:";
         for (depth, frame) in backtrace.frames().iter().enumerate() {

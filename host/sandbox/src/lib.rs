@@ -5,15 +5,15 @@
 //! This crate is internal to rdt-host and has no stable interface.
 
 mod bindings;
+mod cbor;
 mod compiled;
-mod growth;
 mod instance;
 mod interfaces;
+mod limiter;
 mod linker;
 mod replay;
 mod state;
 mod wasi;
-mod wire;
 mod workload;
 
 pub use replay::{DIVERGED, Divergence, Replay};

@@ -12,8 +12,8 @@ use wasmtime::component::{self, ComponentNamedList, Lift, Lower, ResourceType};
 use wasmtime::{AsContextMut, Result, StoreContextMut, format_err};
 use xxhash_rust::xxh3::xxh3_64;
 
+use crate::cbor::Cbor;
 use crate::state::State;
-use crate::wire::Wire;
 
 pub mod wasmtime_with_transcripts {
     pub use wasmtime::*;
@@ -73,7 +73,7 @@ fn state<T: 'static, R>(store: &StoreContextMut<'_, T>, with: impl FnOnce(&State
 }
 
 impl Function {
-    fn ask(self, state: &State, arguments: &impl Wire) {
+    fn ask(self, state: &State, arguments: &impl Cbor) {
         state.step(Tag::Ask, |body| {
             body.put(self.number);
             let start = body.bytes().len();
@@ -87,7 +87,7 @@ impl Function {
     }
 }
 
-fn answer<R: Wire>(state: &State, result: &Result<R>) {
+fn answer<R: Cbor>(state: &State, result: &Result<R>) {
     result.iter().for_each(|result| state.step(Tag::Answer, |body| result.put(body)));
 }
 
@@ -108,8 +108,8 @@ impl<T> LinkerInstance<'_, T> {
     pub fn func_wrap<F, P, R>(&mut self, name: &str, call: F) -> Result<()>
     where
         F: Fn(StoreContextMut<'_, T>, P) -> Result<R> + Send + Sync + 'static,
-        P: ComponentNamedList + Lift + Wire + 'static,
-        R: ComponentNamedList + Lower + Wire + 'static,
+        P: ComponentNamedList + Lift + Cbor + 'static,
+        R: ComponentNamedList + Lower + Cbor + 'static,
     {
         let function = self.function(name);
         if self.replaying {
@@ -127,8 +127,8 @@ impl<T> LinkerInstance<'_, T> {
     where
         T: Send,
         F: Fn(StoreContextMut<'_, T>, P) -> Suspended<'_, R> + Copy + Send + Sync + 'static,
-        P: ComponentNamedList + Lift + Wire + 'static,
-        R: ComponentNamedList + Lower + Wire + 'static,
+        P: ComponentNamedList + Lift + Cbor + 'static,
+        R: ComponentNamedList + Lower + Cbor + 'static,
     {
         let function = self.function(name);
         if self.replaying {
@@ -150,8 +150,8 @@ impl<T> LinkerInstance<'_, T> {
     /// The guest asks, and is suspended until the replay gives it the recorded answer.
     fn replay<P, R>(&mut self, name: &str, function: Function) -> Result<()>
     where
-        P: ComponentNamedList + Lift + Wire + 'static,
-        R: ComponentNamedList + Lower + Wire + 'static,
+        P: ComponentNamedList + Lift + Cbor + 'static,
+        R: ComponentNamedList + Lower + Cbor + 'static,
     {
         self.real.func_wrap_async(name, move |store, arguments: P| {
             state(&store, |state| function.ask(state, &arguments));

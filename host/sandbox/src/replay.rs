@@ -85,8 +85,8 @@ impl Replay {
         Self { host: Arc::new(host), workload, actors, turn, results, divergence }
     }
 
-    /// Holds the guests to the next entry. `go_on` is asked often while a guest runs.
-    pub fn follow(&mut self, entry: Entry<'_>, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
+    /// Holds the guests to the next entry. `check_deadline` is asked often while a guest runs.
+    pub fn follow(&mut self, entry: Entry<'_>, check_deadline: &dyn Fn() -> Result<()>) -> Result<()> {
         match entry.tag {
             Tag::Actor => {
                 let (id, _, name): (u64, u64, &str) = entry.decode()?;
@@ -97,13 +97,13 @@ impl Replay {
             }
             Tag::Leave => drop(self.actors.remove(&entry.decode()?)),
             Tag::Turn => self.turn = entry.decode()?,
-            tag if tag.is_step() => return self.step(entry, go_on),
+            tag if tag.is_step() => return self.step(entry, check_deadline),
             _ => {}
         }
         Ok(())
     }
 
-    fn step(&mut self, recorded: Entry<'_>, go_on: &dyn Fn() -> Result<()>) -> Result<()> {
+    fn step(&mut self, recorded: Entry<'_>, check_deadline: &dyn Fn() -> Result<()>) -> Result<()> {
         let actor = self.actors.get_mut(&self.turn).ok_or_else(|| recorded.malformed("the actor is unknown"))?;
         actor.steps += 1;
         let waits = actor.taken.is_empty() && matches!(actor.answer, Some(None));
@@ -122,7 +122,7 @@ impl Replay {
             (Tag::Enter, Guest::Idle(_)) if actor.taken.is_empty() => actor.enter(&self.workload, recorded.decode()?),
             _ => {}
         }
-        let taken = actor.next_step(&self.host, go_on)?;
+        let taken = actor.next_step(&self.host, check_deadline)?;
         let functions = self.workload.functions();
         match &taken {
             // Another release may word a trap differently.
@@ -164,7 +164,7 @@ impl Actor {
     }
 
     /// Runs the guest until it has taken a step. `None` if it cannot run.
-    fn next_step(&mut self, host: &Host, go_on: &dyn Fn() -> Result<()>) -> Result<Option<(Tag, Vec<u8>)>> {
+    fn next_step(&mut self, host: &Host, check_deadline: &dyn Fn() -> Result<()>) -> Result<Option<(Tag, Vec<u8>)>> {
         let (World::Replayed(answer), Some(journal)) = (&host.world, &host.journal) else {
             unreachable!("the host is a replay's");
         };
@@ -172,7 +172,7 @@ impl Actor {
             && !matches!(self.answer, Some(None))
             && let Guest::InCall(call) = &mut self.guest
         {
-            go_on()?;
+            check_deadline()?;
             *answer.lock() = self.answer.take().flatten();
             let polled = call.as_mut().poll(&mut Context::from_waker(Waker::noop()));
             let bytes = journal.lock().take().unwrap_or_default();

@@ -13,7 +13,7 @@ use rdt_recording::{Body, Tag};
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime_wasi::WasiCtx;
 
-use crate::growth::Growth;
+use crate::limiter::MemoryLimiter;
 use crate::wasi::Printer;
 
 /// The return type of a host function that can fail: an error for the guest inside, a trap outside.
@@ -25,10 +25,10 @@ pub(crate) struct State {
     pub actor: ActorId,
     pub table: ResourceTable,
     pub wasi: WasiCtx,
-    pub growth: Growth,
+    pub limiter: MemoryLimiter,
     pub printers: [Printer; 2],
     /// What the guest said of the trap that is about to come.
-    pub last_words: Option<String>,
+    pub trap_message: Option<String>,
     /// Made at first use.
     pub random: Option<Box<StdRng>>,
 }

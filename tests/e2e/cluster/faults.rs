@@ -4,7 +4,7 @@ use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
 use super::job::Job;
-use super::lab::Lab;
+use super::network::Network;
 use crate::host::{Device, Ended, Host, Running};
 use crate::processes::{Process, listening};
 
@@ -38,8 +38,8 @@ impl Polling {
     }
 }
 
-fn outlive(patience: &str) -> Host {
-    Host::guest("outlive-a-node").on(Device::Cpu).flags(patience)
+fn outlive(timeouts: &str) -> Host {
+    Host::guest("outlive-a-node").on(Device::Cpu).flags(timeouts)
 }
 
 #[track_caller]
@@ -49,7 +49,7 @@ fn mentions(text: &Value, part: &str) {
 
 #[test]
 fn a_killed_node_fails_its_transfers_and_takes_its_workers_along() {
-    let job = Job::in_a_lab(3).unwrap_or_else(|| Job::on_loopback(3));
+    let job = Job::in_namespaces(3).unwrap_or_else(|| Job::on_loopback(3));
     let mut run = Polling::start(&job, || outlive(""));
     kill_process(run.nodes[2].pid(), Signal::KILL).unwrap();
     run.until_a_transfer_fails();
@@ -61,11 +61,11 @@ fn a_killed_node_fails_its_transfers_and_takes_its_workers_along() {
 
 #[test]
 fn a_partition_that_heals_stalls_transfers_and_loses_nothing() {
-    let Some(job) = Job::in_a_lab(3) else { return };
+    let Some(job) = Job::in_namespaces(3) else { return };
     let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 50s"));
-    job.lab().cut(2, &[0, 1]);
+    job.network().cut(2, &[0, 1]);
     run.until_a_transfer_fails();
-    job.lab().heal(2);
+    job.network().heal(2);
     run.nodes[0].release("failed");
     let results = job.finish(run.nodes).passed().report["results"].take();
     assert_eq!((&results["first"][0], &results["loss"]), (&"stalled".into(), &Value::Null));
@@ -75,9 +75,9 @@ fn a_partition_that_heals_stalls_transfers_and_loses_nothing() {
 
 #[test]
 fn a_node_that_stays_cut_off_is_lost_and_ends_its_own_workers() {
-    let Some(job) = Job::in_a_lab(3) else { return };
+    let Some(job) = Job::in_namespaces(3) else { return };
     let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 4s"));
-    job.lab().cut(2, &[0, 1]);
+    job.network().cut(2, &[0, 1]);
     run.until_a_transfer_fails();
     let (first, last) = run.finish_without_node_2(&job);
     mentions(&first.passed().report["results"]["loss"], "node 2 (host-2) was silent past --fence-timeout 4s");
@@ -86,19 +86,19 @@ fn a_node_that_stays_cut_off_is_lost_and_ends_its_own_workers() {
 }
 
 #[test]
-fn of_two_nodes_that_reach_only_node_0_one_is_put_out() {
-    one_is_put_out(|lab| lab.cut(2, &[1]));
+fn of_two_nodes_that_reach_only_node_0_one_is_evicted() {
+    one_is_evicted(|network| network.cut(2, &[1]));
 }
 
 #[test]
 fn so_it_is_if_only_small_packets_pass_between_them() {
-    one_is_put_out(|lab| lab.narrow(1, 2));
+    one_is_evicted(|network| network.narrow(1, 2));
 }
 
-fn one_is_put_out(fault: fn(&Lab)) {
-    let Some(job) = Job::in_a_lab(3) else { return };
+fn one_is_evicted(fault: fn(&Network)) {
+    let Some(job) = Job::in_namespaces(3) else { return };
     let mut run = Polling::start(&job, || outlive("--stall-timeout 1s --fence-timeout 4s"));
-    fault(job.lab());
+    fault(job.network());
     run.until_a_transfer_fails();
     let (first, last) = run.finish_without_node_2(&job);
     let cause = "node 2 (host-2) and node 1 cannot reach each other";
@@ -108,12 +108,12 @@ fn one_is_put_out(fault: fn(&Lab)) {
 
 #[test]
 fn a_tcp_connection_that_is_dropped_alone_fails_its_transfer_and_the_next_gets_a_new_one() {
-    let Some(job) = Job::in_a_lab(3) else { return };
+    let Some(job) = Job::in_namespaces(3) else { return };
     let mut run = Polling::start(&job, || outlive("--fence-timeout 4s"));
-    let (lab, receiver) = (job.lab(), run.workers[1].pid);
+    let (network, receiver) = (job.network(), run.workers[1].pid);
     let ports = listening(receiver);
-    let made = lab.connections(1, receiver, 2).into_iter().filter(|[own, _]| ports.iter().all(|it| it.1 != *own));
-    lab.forget(1, made);
+    let made = network.connections(1, receiver, 2).into_iter().filter(|[own, _]| ports.iter().all(|it| it.1 != *own));
+    network.forget(1, made);
     run.until_a_transfer_fails();
     run.nodes[0].release("failed");
     let results = job.finish(run.nodes).passed().report["results"].take();
@@ -122,16 +122,16 @@ fn a_tcp_connection_that_is_dropped_alone_fails_its_transfer_and_the_next_gets_a
 }
 
 #[test]
-fn a_connection_of_the_manual_level_that_is_dropped_alone_has_a_node_put_out() {
-    let Some(job) = Job::in_a_lab(3) else { return };
+fn a_connection_of_the_manual_level_that_is_dropped_alone_has_a_node_evicted() {
+    let Some(job) = Job::in_namespaces(3) else { return };
     let host = || Host::guest("talk-across-nodes").on(Device::Cpu).flags("--stall-timeout 1s --fence-timeout 4s");
     let mut nodes = job.start(|rank| if rank == 0 { host().with_checkpoints() } else { host() });
-    let (lab, node) = (job.lab(), nodes[1].pid());
+    let (network, node) = (job.network(), nodes[1].pid());
     nodes[0].reach("linked");
-    let earlier = lab.connections(1, node, 2);
+    let earlier = network.connections(1, node, 2);
     nodes[0].release("linked");
     nodes[0].reach("met");
-    lab.forget(1, lab.connections(1, node, 2).difference(&earlier).copied());
+    network.forget(1, network.connections(1, node, 2).difference(&earlier).copied());
     nodes[0].release("met");
     let last = nodes.pop().unwrap().finish();
     assert!(

@@ -6,29 +6,29 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::lab::Lab;
-use crate::host::{Device, Ended, Host, Running, Venue};
+use super::network::Network;
+use crate::host::{Backend, Device, Ended, Host, Running};
 
 pub const SECRET: &str = "0f6c1b0e5d3a49d2b7e8c4a1";
 
 /// Where the conformance suites run between nodes. `E2E_ACROSS=all` adds the transports that take longer to start.
-pub fn venues() -> Vec<Venue> {
-    let mut venues = vec![Venue::Over(Device::Cpu, "tcp")];
+pub fn backends() -> Vec<Backend> {
+    let mut backends = vec![Backend::Over(Device::Cpu, "tcp")];
     if std::env::var_os("E2E_ACROSS").is_some() {
-        venues.extend([
-            Venue::Over(Device::Cuda(7), "nccl"),
-            Venue::Over(Device::Cuda(8), "tcp"),
-            Venue::Over(Device::Cpu, "nixl"),
-            Venue::Over(Device::Cuda(9), "nixl"),
+        backends.extend([
+            Backend::Over(Device::Cuda(7), "nccl"),
+            Backend::Over(Device::Cuda(8), "tcp"),
+            Backend::Over(Device::Cpu, "nixl"),
+            Backend::Over(Device::Cuda(9), "nixl"),
         ]);
     }
-    venues
+    backends
 }
 
 pub struct Job {
     nodes: usize,
     /// Without one, all nodes are on loopback.
-    pub lab: Option<Lab>,
+    pub network: Option<Network>,
     pub home: TempDir,
     /// Otherwise nodes on loopback are told that they are on different hosts.
     shares_a_host: bool,
@@ -36,20 +36,20 @@ pub struct Job {
 
 impl Job {
     pub fn on_loopback(nodes: usize) -> Self {
-        Self { nodes, lab: None, home: TempDir::new().unwrap(), shares_a_host: false }
+        Self { nodes, network: None, home: TempDir::new().unwrap(), shares_a_host: false }
     }
 
     pub fn on_one_host(nodes: usize) -> Self {
         Self { shares_a_host: true, ..Self::on_loopback(nodes) }
     }
 
-    /// The lab has a spare host.
-    pub fn in_a_lab(nodes: usize) -> Option<Self> {
-        Some(Self { lab: Some(Lab::or_skip(nodes + 1)?), ..Self::on_loopback(nodes) })
+    /// The network has a spare host.
+    pub fn in_namespaces(nodes: usize) -> Option<Self> {
+        Some(Self { network: Some(Network::or_skip(nodes + 1)?), ..Self::on_loopback(nodes) })
     }
 
-    pub fn lab(&self) -> &Lab {
-        self.lab.as_ref().unwrap()
+    pub fn network(&self) -> &Network {
+        self.network.as_ref().unwrap()
     }
 
     pub fn file(&self, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
@@ -66,7 +66,7 @@ impl Job {
     }
 
     /// The files in which node 0 has left its address.
-    pub fn invitations(&self) -> Vec<PathBuf> {
+    pub fn address_files(&self) -> Vec<PathBuf> {
         let paths =
             fs::read_dir(self.home.path().join(".rdt-host/jobs")).into_iter().flatten().map(|it| it.unwrap().path());
         paths.filter(|path| path.extension().is_some_and(|it| it == "json")).collect()
@@ -75,8 +75,8 @@ impl Job {
     pub fn node(&self, rank: usize, host: Host) -> Host {
         let host = host.flags(&format!("--nodes {} --rank {rank}", self.nodes)).env("HOME", self.home.path());
         let host = if rank == 0 { host } else { host.flags("--json").without_json() };
-        match &self.lab {
-            Some(lab) => host.behind(&lab.entrance(rank)),
+        match &self.network {
+            Some(network) => host.behind(&network.nsenter(rank)),
             None if self.shares_a_host => host.flags("--interface lo"),
             None => host.flags("--interface lo").env("RDT_HOST_ID", rank.to_string()),
         }
@@ -85,7 +85,7 @@ impl Job {
     /// For nodes that share no home.
     pub fn node_with_secret(&self, rank: usize, secret: &str, host: Host) -> Host {
         let file = self.private_file(&format!("secret-{rank}"), secret);
-        self.node(rank, host.flags(&format!("--coordinator {}:29600 --secret-file", Lab::address(0))).word(file))
+        self.node(rank, host.flags(&format!("--coordinator {}:29600 --secret-file", Network::address(0))).word(file))
     }
 
     /// Node 0 starts last.
@@ -105,7 +105,7 @@ impl Job {
             assert_eq!((other.status.code(), &*other.stdout), (first.status.code(), ""));
             assert!(other.stderr.contains(error.unwrap_or_default()), "a node was not told {error:?}");
         }
-        assert_eq!(self.invitations(), [] as [PathBuf; 0]);
+        assert_eq!(self.address_files(), [] as [PathBuf; 0]);
         first
     }
 

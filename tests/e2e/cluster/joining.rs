@@ -18,8 +18,8 @@ fn ping_pong() -> Host {
 fn nodes_start_in_any_order_and_meet_by_a_private_file_that_a_killed_job_left() {
     let job = Job::on_loopback(3);
     let killed = job.node(0, ping_pong()).start();
-    eventually("the invitation", || job.invitations().len() == 1);
-    assert_eq!(job.invitations()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
+    eventually("the address file", || job.address_files().len() == 1);
+    assert_eq!(job.address_files()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
     job.node(0, ping_pong()).finish().exited(2, "error").saying("give each job a --job name");
     drop(killed);
 
@@ -44,7 +44,7 @@ fn a_signal_ends_the_wait_and_leaves_no_file() {
     // The moments span the search for devices, and the start of the wait.
     for moment in (0..100).map(|step| Duration::from_micros(100 * step)) {
         let waiting = job.node(0, ping_pong()).start();
-        eventually("the invitation", || job.invitations().len() == 1);
+        eventually("the address file", || job.address_files().len() == 1);
         thread::sleep(moment);
         kill_process(waiting.pid(), Signal::TERM).unwrap();
         job.finish(vec![waiting]).exited(130, "interrupted");

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use rustix::process::{Signal, kill_process};
 use serde_json::{Value, json};
 
-use super::lab::Lab;
+use super::network::Network;
 use super::one_host::paths;
 use super::site::Site;
 use super::slurm::Slurm;
@@ -93,7 +93,7 @@ impl<'a> WeightSync<'a> {
         let mut launches = Vec::new();
         for shards in ["first", "second"] {
             let mut launch = start(shards);
-            eventually("an invitation", || posted(self.site).len() > launches.len() || launch.has_ended());
+            eventually("an address file", || posted(self.site).len() > launches.len() || launch.has_ended());
             assert!(!launch.has_ended(), "{}", launch.stream("stderr"));
             launches.push((launch, shards));
         }
@@ -103,9 +103,9 @@ impl<'a> WeightSync<'a> {
     }
 }
 
-/// The invitations that are past being drafts.
+/// The address files that are past being drafts.
 fn posted(site: &Site) -> Vec<Value> {
-    let paths = site.invitations().into_iter().filter(|path| path.extension().is_some_and(|it| it == "json"));
+    let paths = site.address_files().into_iter().filter(|path| path.extension().is_some_and(|it| it == "json"));
     paths.map(|path| serde_json::from_slice(&fs::read(path).unwrap()).unwrap()).collect()
 }
 
@@ -271,7 +271,7 @@ fn torchruns_variables_outrank_slurms_and_its_port_stays_free() {
     let Some(site) = Site::or_skip(2, &[]) else { return };
     let sync = WeightSync::new(&site);
     let start = |rank: usize| {
-        let (host, master) = (rank / 2, Lab::address(0));
+        let (host, master) = (rank / 2, Network::address(0));
         let variables = format!(
             "RANK={rank} WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_ADDR={master} MASTER_PORT=29500 TORCHELASTIC_RUN_ID=none \
              SLURM_PROCID={host} SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2"
@@ -280,7 +280,7 @@ fn torchruns_variables_outrank_slurms_and_its_port_stays_free() {
         sync.command("shards").without_json().flags("--json").behind(&words).start()
     };
     let mut first = start(0);
-    eventually("an invitation", || !posted(&site).is_empty() || first.has_ended());
+    eventually("an address file", || !posted(&site).is_empty() || first.has_ended());
     let sockets = site.launch("", Host::of("ss").flags("--all --numeric --tcp").without_json()).finish().stdout;
     assert!(sockets.contains("LISTEN") && !sockets.contains(":29500"));
     sync.passes_as([first].into_iter().chain((1..4).map(start)).collect(), &[0, 0, 1, 1]);
@@ -293,7 +293,7 @@ fn the_pods_of_an_indexed_job_need_no_shared_home() {
     fs::write(site.path("secret"), "9f3c6a51d07be2849f3c6a51d07be284\n").unwrap();
     fs::set_permissions(site.path("secret"), fs::Permissions::from_mode(0o400)).unwrap();
     let start = |pod: usize| {
-        let flags = format!("--json --nodes 3 --coordinator {}:29600 --secret-file secret", Lab::address(0));
+        let flags = format!("--json --nodes 3 --coordinator {}:29600 --secret-file secret", Network::address(0));
         let home = site.path(&format!("home-{pod}"));
         let variables =
             [format!("JOB_COMPLETION_INDEX={pod}"), format!("HOSTNAME=sync-{pod}"), format!("HOME={}", home.display())];

@@ -1,6 +1,6 @@
 //! Real Open MPI on the hosts of a site.
 
-use super::lab::Lab;
+use super::network::Network;
 use super::site::Site;
 
 /// Debian's name for it, since `mpirun` may be another MPI's.
@@ -10,7 +10,7 @@ const MPIRUN: &str = "mpirun.openmpi";
 pub fn or_skip(hosts: usize) -> Option<(Site, String)> {
     let site = Site::or_skip(hosts, &[MPIRUN])?;
     let agent = site.agent();
-    let slots = Vec::from_iter((0..hosts).map(|host| format!("{}:2", Lab::address(host)))).join(",");
+    let slots = Vec::from_iter((0..hosts).map(|host| format!("{}:2", Network::address(host)))).join(",");
     let mpirun =
         format!("{MPIRUN} --allow-run-as-root --mca plm_rsh_agent {} --host {slots} --bind-to none", agent.display());
     Some((site, mpirun))

@@ -33,7 +33,7 @@ fn each_pair_takes_the_best_transport_that_reaches_and_the_digest_stays() {
 
 #[test]
 fn nixl_crosses_a_network_by_either_of_its_paths() {
-    let Some(job) = Job::in_a_lab(2) else { return };
+    let Some(job) = Job::in_namespaces(2) else { return };
     let digest = sync().on(Device::Cpu).passes().report["digest"].take();
     let report = job.run(|_| sync().on(Device::Cpu).over("nixl").env("UCX_TLS", "tcp")).passed().report;
     assert_eq!(
@@ -57,7 +57,7 @@ fn nccl_recovers_from_an_error_between_two_nodes() {
 
 #[test]
 fn only_node_0_needs_the_workload_and_its_recording_replays_on_one_machine() {
-    let job = Job::in_a_lab(3).unwrap_or_else(|| Job::on_loopback(3));
+    let job = Job::in_namespaces(3).unwrap_or_else(|| Job::on_loopback(3));
     let recording = job.home.path().join("job.rdt");
     let host = |rank| match rank {
         0 => Host::run("chaos").on(Device::Cpu).flags("--record").word(&recording),

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
 
 use super::job::{Job, SECRET};
-use super::lab::{Lab, is_root, skip};
+use super::network::{Network, is_root, skip};
 use crate::artifacts::ROOT;
 use crate::host::{Device, Host, eventually};
 
@@ -41,39 +41,39 @@ fn a_secret_as_kubernetes_mounts_it_is_accepted() {
     if !is_root() {
         return skip("only root can make root's files");
     }
-    let Some(job) = Job::in_a_lab(2) else { return };
+    let Some(job) = Job::in_namespaces(2) else { return };
     let manifest = fs::read_to_string(ROOT.join("deploy/job.yaml")).unwrap();
     let setting = |name| manifest.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().parse().unwrap();
     let (file, link) = (job.file("..data/secret", SECRET), job.home.path().join("secret"));
     chown(&file, Some(0), Some(setting("fsGroup: "))).unwrap();
     chmod(&file, setting("defaultMode: "));
     symlink(&file, &link).unwrap();
-    let flags = format!("--coordinator {}:29600 --secret-file", Lab::address(0));
+    let flags = format!("--coordinator {}:29600 --secret-file", Network::address(0));
     assert_eq!(job.run(|_| ping_pong().flags(&flags).word(&link)).passed().report["nodes"], 2);
 }
 
 #[test]
-fn the_jobs_folder_is_closed_and_only_a_private_invitation_is_followed() {
+fn the_jobs_folder_is_closed_and_only_a_private_address_file_is_followed() {
     let job = Job::on_loopback(2);
     let folder = job.home.path().join(".rdt-host/jobs");
     fs::create_dir_all(&folder).unwrap();
     chmod(&folder, 0o777);
     let first = job.node(0, ping_pong()).start();
-    eventually("the invitation", || job.invitations().len() == 1);
+    eventually("the address file", || job.address_files().len() == 1);
     assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
-    let invitation = &job.invitations()[0];
+    let address_file = &job.address_files()[0];
     let is_not_followed = |cause: &str| {
         let ended = job.node(1, ping_pong().flags("--join-timeout 1s")).finish();
         assert!(ended.status.code() == Some(3) && ended.stderr.contains(cause));
     };
-    chmod(invitation, 0o644);
+    chmod(address_file, 0o644);
     is_not_followed("other users can read or write it (mode 644)");
-    chmod(invitation, 0o600);
+    chmod(address_file, 0o600);
     if is_root() {
-        chown(invitation, Some(STRANGER), None).unwrap();
+        chown(address_file, Some(STRANGER), None).unwrap();
         is_not_followed("it belongs to another user");
-        chown(invitation, Some(0), None).unwrap();
+        chown(address_file, Some(0), None).unwrap();
     }
     job.finish(vec![first, job.node(1, ping_pong()).start()]).passed();
 }

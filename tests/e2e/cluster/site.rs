@@ -1,4 +1,4 @@
-//! A lab as a user of a launcher has it: hosts with one home folder, on which a job must leave nothing.
+//! A network as a user of a launcher has it: hosts with one home folder, on which a job must leave nothing.
 
 use std::env;
 use std::fs;
@@ -8,35 +8,36 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use super::lab::{Lab, skip};
+use super::network::{Network, skip};
 use crate::host::{BINARY, Host};
 use crate::processes::Process;
 
 pub struct Site {
-    pub lab: Lab,
+    pub network: Network,
     pub hosts: usize,
     /// Each host's network namespace, as `/proc` names it.
-    networks: Vec<PathBuf>,
+    namespaces: Vec<PathBuf>,
     folder: TempDir,
 }
 
 impl Site {
-    /// Skips the test if no lab can be made, or if one of these programs is missing.
+    /// Skips the test if no network can be made, or if one of these programs is missing.
     pub fn or_skip(hosts: usize, programs: &[&str]) -> Option<Self> {
         let exists = |program: &str| env::split_paths(&search_path()).any(|folder| folder.join(program).exists());
         if let Some(program) = programs.iter().find(|program| !exists(program)) {
             skip(&format!("{program} is not installed"));
             return None;
         }
-        let lab = Lab::or_skip(hosts)?;
-        let network = |host| {
-            let output = lab.command(host, "readlink").arg("/proc/self/ns/net").output().unwrap();
-            let network = PathBuf::from(String::from_utf8(output.stdout).unwrap().trim());
+        let network = Network::or_skip(hosts)?;
+        let namespace = |host| {
+            let output = network.command(host, "readlink").arg("/proc/self/ns/net").output().unwrap();
+            let namespace = PathBuf::from(String::from_utf8(output.stdout).unwrap().trim());
             // Whatever is in it will be killed.
-            assert!(output.status.success() && network != fs::read_link("/proc/self/ns/net").unwrap());
-            network
+            assert!(output.status.success() && namespace != fs::read_link("/proc/self/ns/net").unwrap());
+            namespace
         };
-        let site = Self { networks: (0..hosts).map(network).collect(), lab, hosts, folder: TempDir::new().unwrap() };
+        let site =
+            Self { namespaces: (0..hosts).map(namespace).collect(), network, hosts, folder: TempDir::new().unwrap() };
         for name in ["home", "tmp"] {
             fs::create_dir(site.path(name)).unwrap();
         }
@@ -53,7 +54,7 @@ impl Site {
             ["SLURM", "SBATCH", "SALLOC", "OMPI", "PMI", "MPI_", "I_MPI"].iter().any(|it| name.starts_with(it))
         };
         let names = env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(foreign);
-        let mut words = self.lab.entrance(host);
+        let mut words = self.network.nsenter(host);
         words.extend(["env".into(), format!("--chdir={}", self.folder.path().display())]);
         words.extend(names.map(|name| format!("--unset={name}")));
         words.push(format!("PATH={}", search_path()));
@@ -62,14 +63,14 @@ impl Site {
         words
     }
 
-    /// Writes a program that stands in for ssh. It runs inside the lab, and so in its user namespace already.
+    /// Writes a program that stands in for ssh. It runs inside the network, and so in its user namespace already.
     pub fn agent(&self) -> PathBuf {
-        let entrance = |host| {
-            let words = Vec::from_iter(self.lab.entrance(host).into_iter().filter(|word| word != "--user"));
-            format!("{}) shift; exec {} sh -c \"$*\";;\n", Lab::address(host), words.join(" "))
+        let nsenter = |host| {
+            let words = Vec::from_iter(self.network.nsenter(host).into_iter().filter(|word| word != "--user"));
+            format!("{}) shift; exec {} sh -c \"$*\";;\n", Network::address(host), words.join(" "))
         };
-        let (agent, entrances) = (self.path("agent"), String::from_iter((0..self.hosts).map(entrance)));
-        fs::write(&agent, format!("#!/bin/sh\ncase $1 in\n{entrances}esac\nexit 255\n")).unwrap();
+        let (agent, branches) = (self.path("agent"), String::from_iter((0..self.hosts).map(nsenter)));
+        fs::write(&agent, format!("#!/bin/sh\ncase $1 in\n{branches}esac\nexit 255\n")).unwrap();
         fs::set_permissions(&agent, fs::Permissions::from_mode(0o755)).unwrap();
         agent
     }
@@ -80,7 +81,7 @@ impl Site {
     }
 
     /// The files by which nodes find each other.
-    pub fn invitations(&self) -> Vec<PathBuf> {
+    pub fn address_files(&self) -> Vec<PathBuf> {
         let entries = fs::read_dir(self.path("home/.rdt-host/jobs")).into_iter().flatten();
         entries.map(|entry| entry.unwrap().path()).collect()
     }
@@ -97,13 +98,13 @@ impl Site {
     pub fn assert_nothing_is_left(&self) {
         let processes = Vec::from_iter((0..self.hosts).flat_map(|host| self.ours(host)));
         assert!(processes.is_empty(), "the job has left {processes:?}");
-        assert_eq!(self.invitations(), [] as [PathBuf; 0]);
+        assert_eq!(self.address_files(), [] as [PathBuf; 0]);
     }
 
     fn processes(&self, host: usize) -> Vec<Process> {
         let names = fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.file_name());
         let pids = names.filter_map(|name| Pid::from_raw(name.to_str()?.parse().ok()?));
-        pids.filter(|&pid| link(pid, "ns/net") == self.networks[host]).filter_map(Process::living).collect()
+        pids.filter(|&pid| link(pid, "ns/net") == self.namespaces[host]).filter_map(Process::living).collect()
     }
 }
 

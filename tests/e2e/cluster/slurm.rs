@@ -3,7 +3,7 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
-use super::lab::{Lab, is_root, skip};
+use super::network::{Network, is_root, skip};
 use super::site::Site;
 use crate::host::{Host, eventually};
 
@@ -91,8 +91,8 @@ impl Drop for Slurm {
 }
 
 fn configure(site: &Site) {
-    let (folder, controller) = (site.path("").display().to_string(), Lab::address(0));
-    let node = |host| format!("NodeName=host-{host} NodeAddr={} CPUs=4 Gres=gpu:2\n", Lab::address(host));
+    let (folder, controller) = (site.path("").display().to_string(), Network::address(0));
+    let node = |host| format!("NodeName=host-{host} NodeAddr={} CPUs=4 Gres=gpu:2\n", Network::address(host));
     let nodes = String::from_iter((0..site.hosts).map(node));
     let settings = format!(
         "ClusterName=lab

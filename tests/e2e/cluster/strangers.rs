@@ -6,7 +6,7 @@ use std::process::Stdio;
 use rustix::process::Pid;
 
 use super::job::{Job, SECRET};
-use super::lab::Lab;
+use super::network::Network;
 use crate::host::{Device, Host, eventually};
 use crate::processes::{Process, listening};
 
@@ -31,8 +31,8 @@ fn with_workers(node: Pid) -> Vec<(String, u16)> {
     Process::children_of(node).iter().map(|worker| worker.pid).chain([node]).flat_map(listening).collect()
 }
 
-fn pester(lab: &Lab, from: usize, addresses: &[String]) -> std::process::Child {
-    let mut python = lab.command(from, "python3");
+fn send_garbage(network: &Network, from: usize, addresses: &[String]) -> std::process::Child {
+    let mut python = network.command(from, "python3");
     let mut stranger = python.args(["-c", STRANGER]).args(addresses).stdout(Stdio::piped()).spawn().unwrap();
     assert!(BufReader::new(stranger.stdout.as_mut().unwrap()).lines().next().is_some());
     stranger
@@ -40,20 +40,21 @@ fn pester(lab: &Lab, from: usize, addresses: &[String]) -> std::process::Child {
 
 #[test]
 fn garbage_and_silence_at_every_port_change_nothing() {
-    let Some(job) = Job::in_a_lab(2) else { return };
+    let Some(job) = Job::in_namespaces(2) else { return };
     let host = || Host::guest("between-two-nodes").on(Device::Cpu);
     let mut first = job.node_with_secret(0, SECRET, host().with_checkpoints()).start();
     eventually("the port of node 0", || !listening(first.pid()).is_empty());
-    let early = pester(job.lab(), 2, &[format!("{}:29600", Lab::address(0))]);
+    let early = send_garbage(job.network(), 2, &[format!("{}:29600", Network::address(0))]);
     // As an editor on Windows saves it.
     let second = job.node_with_secret(1, &format!("\u{feff}{SECRET}\r\n"), host()).start();
     first.reach("linked");
 
-    let ports =
-        |(rank, node)| with_workers(node).into_iter().map(move |(_, port)| format!("{}:{port}", Lab::address(rank)));
+    let ports = |(rank, node)| {
+        with_workers(node).into_iter().map(move |(_, port)| format!("{}:{port}", Network::address(rank)))
+    };
     let addresses = Vec::from_iter([first.pid(), second.pid()].into_iter().enumerate().flat_map(ports));
     assert_eq!(addresses.len(), 4, "each node has one port, and so has each worker");
-    for mut stranger in [early, pester(job.lab(), 2, &addresses)] {
+    for mut stranger in [early, send_garbage(job.network(), 2, &addresses)] {
         assert!(stranger.wait().unwrap().success());
     }
     first.release("linked");
@@ -63,7 +64,7 @@ fn garbage_and_silence_at_every_port_change_nothing() {
 
 #[test]
 fn a_node_with_another_secret_is_told_so_and_the_right_one_can_still_come() {
-    let Some(job) = Job::in_a_lab(2) else { return };
+    let Some(job) = Job::in_namespaces(2) else { return };
     let host = || Host::run("ping-pong").on(Device::Cpu).arguments("--rounds 3");
     let impostor = || {
         let ended = job.node_with_secret(1, &SECRET.replace('0', "1"), host()).finish();

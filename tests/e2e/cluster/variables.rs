@@ -81,7 +81,7 @@ fn two_launches_of_intel_mpi_do_not_meet() {
         under(&format!("PMI_RANK=# PMI_SIZE=2 MPI_LOCALNRANKS=2 I_MPI_HYDRA_UUID={launch}"), rank, &job).start()
     };
     let mut firsts = ["a", "b"].map(|launch| start(launch, 0));
-    eventually("two invitations", || job.invitations().len() == 2 || firsts.iter_mut().any(|it| it.has_ended()));
+    eventually("two address files", || job.address_files().len() == 2 || firsts.iter_mut().any(|it| it.has_ended()));
     for (first, launch) in firsts.into_iter().zip(["a", "b"]) {
         let second = start(launch, 1);
         assert_eq!(first.finish().passed().report["nodes"], 2);

@@ -1,10 +1,10 @@
-//! Every command and example of `README.md` and `docs/` is run, or `accounts.rs` says why not.
+//! Every command and example of `README.md` and `docs/` is run, or `rules.rs` says why not.
 
-mod accounts;
 mod flags;
 mod links;
 pub mod page;
 mod reader;
+mod rules;
 mod sample;
 mod step;
 
@@ -12,16 +12,16 @@ use std::sync::PoisonError;
 
 use self::page::Page;
 use self::reader::Reader;
-use self::step::{Account, Entry, Step};
+use self::step::{Entry, Rule, Step};
 use crate::building::RUST_SDK;
 
 fn holds(page: &Page, entries: &[Entry]) {
     let mut steps = Step::all(page, entries);
-    assert_eq!(step::gaps(&steps, entries), [""; 0], "see tests/e2e/docs/accounts.rs");
+    assert_eq!(step::gaps(&steps, entries), [""; 0], "see tests/e2e/docs/rules.rs");
 
     let all = std::env::var_os("E2E_DOCS").is_some();
-    steps.retain(|step| !step.is_left_out() && (all || !step.has(Account::Slow)));
-    let builds_rust = steps.iter().any(|step| format!("{} {:?}", step.text, step.accounts).contains("--lang rust"));
+    steps.retain(|step| !step.is_left_out() && (all || !step.has(Rule::Slow)));
+    let builds_rust = steps.iter().any(|step| format!("{} {:?}", step.text, step.rules).contains("--lang rust"));
     let _alone = builds_rust.then(|| RUST_SDK.lock().unwrap_or_else(PoisonError::into_inner));
     Reader::new().follow(&steps);
 }

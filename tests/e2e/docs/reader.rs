@@ -9,10 +9,10 @@ use safetensors::Dtype;
 use tempfile::TempDir;
 
 use super::sample::{is_excerpt_of, is_sample_of};
-use super::step::{Account, Kind, Step};
+use super::step::{Kind, Rule, Step};
 use crate::artifacts::{GUEST, ROOT};
 use crate::c::STRICT;
-use crate::cluster::lab::Lab;
+use crate::cluster::network::Network;
 use crate::cluster::open_mpi;
 use crate::cluster::site::Site;
 use crate::cluster::slurm::Slurm;
@@ -45,21 +45,21 @@ impl Reader {
     }
 
     pub fn follow(&mut self, steps: &[Step]) {
-        for steps in steps.chunk_by(|a, b| a.has(Account::OnItsOwnHost) && b.has(Account::OnItsOwnHost)) {
+        for steps in steps.chunk_by(|a, b| a.has(Rule::OnItsOwnHost) && b.has(Rule::OnItsOwnHost)) {
             let step = &steps[0];
             eprintln!("== {}", step.place);
-            self.scripts(step, |account| if let Account::Before(script) = account { Some(script) } else { None });
+            self.scripts(step, |rule| if let Rule::Before(script) = rule { Some(script) } else { None });
             match step.kind {
                 Kind::Block => self.block(step),
-                _ if step.has(Account::OnItsOwnHost) => self.at_once(steps),
+                _ if step.has(Rule::OnItsOwnHost) => self.at_once(steps),
                 _ => self.command(step),
             }
-            self.scripts(step, |account| if let Account::Then(script) = account { Some(script) } else { None });
+            self.scripts(step, |rule| if let Rule::Then(script) = rule { Some(script) } else { None });
         }
     }
 
-    fn scripts(&mut self, step: &Step, pick: impl Fn(Account) -> Option<&'static str>) {
-        for script in step.accounts.iter().copied().filter_map(pick) {
+    fn scripts(&mut self, step: &Step, pick: impl Fn(Rule) -> Option<&'static str>) {
+        for script in step.rules.iter().copied().filter_map(pick) {
             assert!(self.shell(script).finish().status.success(), "{}: `{script}` failed", step.place);
             self.keep_settings(script);
         }
@@ -67,16 +67,16 @@ impl Reader {
 
     fn block(&mut self, step: &Step) {
         let mut text = step.text.clone();
-        for &account in &step.accounts {
-            match account {
-                Account::Wrapped(name) => text = self.wrap(name, &text),
-                Account::Saved(name) => self.save(name, &text),
-                Account::Excerpt(file) => {
+        for &rule in &step.rules {
+            match rule {
+                Rule::Wrapped(name) => text = self.wrap(name, &text),
+                Rule::Saved(name) => self.save(name, &text),
+                Rule::Excerpt(file) => {
                     let source = fs::read_to_string(ROOT.join(file)).unwrap();
                     assert!(is_excerpt_of(&text, &source), "{}: {file} does not have these lines", step.place);
                 }
-                Account::Printed => check_sample(step, &text, &self.printed),
-                Account::PrintedBy(script) => check_sample(step, &text, &self.shell(script).finish().stdout),
+                Rule::Printed => check_sample(step, &text, &self.printed),
+                Rule::PrintedBy(script) => check_sample(step, &text, &self.shell(script).finish().stdout),
                 _ => {}
             }
         }
@@ -101,7 +101,7 @@ impl Reader {
             Some(("srun", _)) => Slurm::or_skip(HOSTS).map(|slurm| slurm.site.launch("", self.shell(&line)).finish()),
             Some(("mpirun", rest)) => open_mpi::or_skip(HOSTS)
                 .map(|(site, mpirun)| site.launch("", self.shell(&format!("{mpirun} {rest}"))).finish()),
-            _ if step.has(Account::OnStandIn) => Some(self.shell(&line).stand_in("SEED", "3").finish()),
+            _ if step.has(Rule::OnStandIn) => Some(self.shell(&line).stand_in("SEED", "3").finish()),
             _ => Some(self.shell(&line).finish()),
         };
         if let Some(ended) = ended {
@@ -114,8 +114,8 @@ impl Reader {
     fn at_once(&self, steps: &[Step]) {
         let Some(site) = Site::or_skip(steps.len(), &[]) else { return };
         let start = |(host, step)| {
-            // A lab has no name server.
-            self.shell(&changed(step).replace("host-0", &Lab::address(0))).behind(&site.login(host)).start()
+            // A network has no name server.
+            self.shell(&changed(step).replace("host-0", &Network::address(0))).behind(&site.login(host)).start()
         };
         let started = Vec::from_iter(steps.iter().enumerate().map(start));
         steps.iter().zip(started).for_each(|(step, node)| check_end(step, &node.finish()));
@@ -145,15 +145,15 @@ impl Reader {
 }
 
 fn changed(step: &Step) -> String {
-    step.accounts.iter().fold(step.text.clone(), |line, account| match account {
-        Account::Changed(old, new) => line.replace(old, new),
+    step.rules.iter().fold(step.text.clone(), |line, rule| match rule {
+        Rule::Changed(old, new) => line.replace(old, new),
         _ => line,
     })
 }
 
 fn check_end(step: &Step, ended: &Ended) {
     let shows_an_error = matches!(&step.kind, Kind::Shown(sample) if sample.lines().any(|it| it.starts_with("error:")));
-    let listed = step.first(|account| if let Account::Exits(codes) = account { Some(codes) } else { None });
+    let listed = step.first(|rule| if let Rule::Exits(codes) = rule { Some(codes) } else { None });
     let codes = listed.unwrap_or(if shows_an_error { &[1] } else { &[0] });
     let (place, command, status) = (&step.place, &step.text, ended.status);
     assert!(status.code().is_some_and(|code| codes.contains(&code)), "{place}: `{command}` ended with {status}");
@@ -163,7 +163,7 @@ fn check_end(step: &Step, ended: &Ended) {
 }
 
 fn check_sample(step: &Step, sample: &str, output: &str) {
-    let end = step.first(|account| if let Account::VariesFrom(text) = account { sample.find(text) } else { None });
+    let end = step.first(|rule| if let Rule::VariesFrom(text) = rule { sample.find(text) } else { None });
     let fixed = &sample[..end.unwrap_or(sample.len())];
     assert!(is_sample_of(fixed, output), "{}: the page shows\n{sample}\nand the output is\n{output}", step.place);
 }

@@ -1,10 +1,10 @@
-//! A page as the steps that its reader takes, each with what accounts for it.
+//! A page as the steps that its reader takes, each with its rules.
 
 use super::page::Page;
 
 /// What to know about a step. Scripts run where the page's commands do, with the checkout in `$CHECKOUT`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Account {
+pub enum Rule {
     /// It is left out, for this reason.
     NotRun(&'static str),
     /// It runs only with `E2E_DOCS=all`.
@@ -37,8 +37,8 @@ pub enum Account {
     VariesFrom(&'static str),
 }
 
-/// Accounts, for every step that holds the text.
-pub type Entry = (&'static str, &'static [Account]);
+/// Rules, for every step that holds the text.
+pub type Entry = (&'static str, &'static [Rule]);
 
 #[derive(PartialEq)]
 pub enum Kind {
@@ -54,7 +54,7 @@ pub struct Step {
     pub place: String,
     pub kind: Kind,
     pub text: String,
-    pub accounts: Vec<Account>,
+    pub rules: Vec<Rule>,
 }
 
 impl Step {
@@ -62,39 +62,39 @@ impl Step {
         let mut steps = Vec::new();
         for (language, block) in &page.blocks {
             for (kind, text) in split(language, &block.text) {
-                let shared = if kind == Kind::Block { &[] } else { super::accounts::COMMANDS };
+                let shared = if kind == Kind::Block { &[] } else { super::rules::COMMANDS };
                 let entries = entries.iter().chain(shared).filter(|(part, _)| text.contains(part));
-                let accounts = entries.flat_map(|(_, accounts)| accounts.iter().copied()).collect();
-                steps.push(Self { place: block.place.clone(), kind, text, accounts });
+                let rules = entries.flat_map(|(_, rules)| rules.iter().copied()).collect();
+                steps.push(Self { place: block.place.clone(), kind, text, rules });
             }
         }
         steps
     }
 
-    pub fn has(&self, account: Account) -> bool {
-        self.accounts.contains(&account)
+    pub fn has(&self, rule: Rule) -> bool {
+        self.rules.contains(&rule)
     }
 
     /// The page's own entries come first.
-    pub fn first<T>(&self, pick: impl Fn(Account) -> Option<T>) -> Option<T> {
-        self.accounts.iter().copied().find_map(pick)
+    pub fn first<T>(&self, pick: impl Fn(Rule) -> Option<T>) -> Option<T> {
+        self.rules.iter().copied().find_map(pick)
     }
 
     pub fn is_left_out(&self) -> bool {
-        self.accounts.iter().any(|account| matches!(account, Account::NotRun(_)))
+        self.rules.iter().any(|rule| matches!(rule, Rule::NotRun(_)))
     }
 
-    fn is_accounted_for(&self, later: &[Self]) -> bool {
+    fn has_a_rule(&self, later: &[Self]) -> bool {
         let is_used = |file: &str| {
             let top = file.split('/').next().unwrap();
-            self.accounts.iter().any(|account| matches!(account, Account::Then(_)))
+            self.rules.iter().any(|rule| matches!(rule, Rule::Then(_)))
                 || later.iter().any(|step| step.kind != Kind::Block && !step.is_left_out() && step.text.contains(top))
         };
         self.kind != Kind::Block
-            || self.accounts.iter().any(|account| match account {
-                Account::NotRun(_) | Account::Excerpt(_) | Account::Printed | Account::PrintedBy(_) => true,
-                Account::Saved(file) => is_used(file),
-                Account::Wrapped(_) => later.iter().any(|step| step.has(*account)),
+            || self.rules.iter().any(|rule| match rule {
+                Rule::NotRun(_) | Rule::Excerpt(_) | Rule::Printed | Rule::PrintedBy(_) => true,
+                Rule::Saved(file) => is_used(file),
+                Rule::Wrapped(_) => later.iter().any(|step| step.has(*rule)),
                 _ => false,
             })
     }
@@ -113,18 +113,18 @@ fn split(language: &str, block: &str) -> Vec<(Kind, String)> {
     }
 }
 
-/// The blocks that nothing accounts for, and the entries that account for nothing.
+/// The blocks that have no rule, and the entries that match no block.
 pub fn gaps(steps: &[Step], entries: &[Entry]) -> Vec<String> {
-    let blocks = steps.iter().enumerate().filter(|(at, step)| !step.is_accounted_for(&steps[at + 1..]));
+    let blocks = steps.iter().enumerate().filter(|(at, step)| !step.has_a_rule(&steps[at + 1..]));
     let stale = entries.iter().filter(|(part, _)| !steps.iter().any(|step| step.text.contains(part)));
     let blocks = blocks.map(|(_, step)| format!("nothing runs the block at {}", step.place));
     blocks.chain(stale.map(|(part, _)| format!("no block holds {part:?}"))).collect()
 }
 
 #[test]
-fn a_block_with_no_account_and_an_account_with_no_block_are_noticed() {
+fn a_block_with_no_rule_and_a_rule_with_no_block_are_noticed() {
     let page = Page::parse("x.md", "```c\none\n```\n```c\ntwo\n```\n\n    three\n\n```sh\ncc one.c\n```\n");
-    let entries: [Entry; 3] = [("one", &[Account::Saved("one.c")]), ("two", &[Account::Saved("two.c")]), ("four", &[])];
+    let entries: [Entry; 3] = [("one", &[Rule::Saved("one.c")]), ("two", &[Rule::Saved("two.c")]), ("four", &[])];
     assert_eq!(
         gaps(&Step::all(&page, &entries), &entries),
         ["nothing runs the block at x.md:4", "nothing runs the block at x.md:8", "no block holds \"four\""]

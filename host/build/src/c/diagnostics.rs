@@ -39,7 +39,7 @@ fn advice_on_foreign(name: &str) -> Option<&'static str> {
 }
 
 /// One error, warning or note of clang's.
-struct Remark<'a> {
+struct Diagnostic<'a> {
     /// `file:line:column`, or the compiler's name.
     place: &'a str,
     severity: &'a str,
@@ -62,24 +62,24 @@ fn is_excerpt(line: &str) -> bool {
     line.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit()).starts_with('|')
 }
 
-fn remarks(text: &str) -> Vec<Remark<'_>> {
-    let (mut remarks, mut included_at) = (Vec::<Remark>::new(), None);
+fn diagnostics(text: &str) -> Vec<Diagnostic<'_>> {
+    let (mut diagnostics, mut included_at) = (Vec::<Diagnostic>::new(), None);
     for line in text.lines() {
         let split = |severity: &'static str| {
             let (place, message) = line.split_once(&format!("{severity}: "))?;
             Some((place.trim_end_matches("fatal ").trim_end_matches([':', ' ']), severity, message))
         };
         if is_excerpt(line) {
-            remarks.last_mut().into_iter().for_each(|remark| remark.excerpt.extend(["\n", line]));
+            diagnostics.last_mut().into_iter().for_each(|diagnostic| diagnostic.excerpt.extend(["\n", line]));
         } else if let Some(place) = line.strip_prefix("In file included from ") {
             included_at = Some(place.trim_end_matches(':')).filter(|place| is_own(place)).or(included_at);
         } else if let Some((place, severity, message)) =
             ["error", "warning", "note"].into_iter().filter_map(split).min_by_key(|(place, ..)| place.len())
         {
-            remarks.push(Remark { place, severity, message, excerpt: String::new(), included_at });
+            diagnostics.push(Diagnostic { place, severity, message, excerpt: String::new(), included_at });
         }
     }
-    remarks
+    diagnostics
 }
 
 fn shown(job: &Job, place: &str) -> String {
@@ -89,7 +89,7 @@ fn shown(job: &Job, place: &str) -> String {
     }
 }
 
-impl Remark<'_> {
+impl Diagnostic<'_> {
     /// The first name in quotes.
     fn subject(&self) -> &str {
         self.message.split('\'').nth(1).unwrap_or_default()
@@ -140,11 +140,11 @@ pub(super) fn of_compiler(job: &Job, outputs: &[Output]) -> Result<Vec<String>> 
     let (mut errors, mut warnings) = (Vec::<String>::new(), Vec::<String>::new());
     let mut seen = std::collections::HashSet::new();
     for output in outputs {
-        let remarks = remarks(&output.stderr);
-        if !output.status.success() && !remarks.iter().any(|remark| remark.severity == "error") {
+        let diagnostics = diagnostics(&output.stderr);
+        if !output.status.success() && !diagnostics.iter().any(|diagnostic| diagnostic.severity == "error") {
             return Err(output.broken());
         }
-        for group in remarks.chunk_by(|_, next| next.severity == "note") {
+        for group in diagnostics.chunk_by(|_, next| next.severity == "note") {
             let notes = group[1..].iter().filter(|note| is_own(note.place) && !note.place.is_empty());
             let text = group[0].text(job) + &String::from_iter(notes.map(|note| format!("\n{}", note.text(job))));
             let list = if group[0].severity == "error" { &mut errors } else { &mut warnings };
@@ -208,10 +208,10 @@ pub(super) fn require_one_main(job: &Job, units: &[Unit]) -> Result<()> {
 }
 
 /// One complaint of the linker's, which names the objects that it is about.
-fn link_error(job: &Job, units: &[Unit], complaint: &str) -> Option<String> {
-    let named = |label| complaint.split_once(label)?.1.split_whitespace().next();
+fn link_error(job: &Job, units: &[Unit], message: &str) -> Option<String> {
+    let named = |label| message.split_once(label)?.1.split_whitespace().next();
     let places = |name| {
-        let about = units.iter().filter(|unit| unit.is_own && complaint.contains(&*unit.object.to_string_lossy()));
+        let about = units.iter().filter(|unit| unit.is_own && message.contains(&*unit.object.to_string_lossy()));
         Some(Vec::from_iter(about.map(|unit| mention(job, unit, name))).join(" and ")).filter(|it| !it.is_empty())
     };
     if let Some(name) = named("undefined symbol: ") {
@@ -228,7 +228,7 @@ fn link_error(job: &Job, units: &[Unit], complaint: &str) -> Option<String> {
 
 pub(super) fn of_linker(job: &Job, units: &[Unit], output: &Output) -> Error {
     let mut errors = Vec::new();
-    for error in output.stderr.split("wasm-ld: ").filter_map(|complaint| link_error(job, units, complaint)) {
+    for error in output.stderr.split("wasm-ld: ").filter_map(|message| link_error(job, units, message)) {
         if !errors.contains(&error) {
             errors.push(error);
         }

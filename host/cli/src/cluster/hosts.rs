@@ -6,7 +6,7 @@ use std::sync::Arc;
 use rdt_core::{Result, refuse};
 use rdt_transport::cuda::Card;
 
-use crate::machine::paths::UNHIDING;
+use crate::machine::paths::UNHIDE_ADVICE;
 use crate::machine::{Machine, Node, PEER_TO_PEER, distinct};
 
 /// For each node, the first that is on its host.
@@ -42,8 +42,11 @@ pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> 
                 }
                 if named == Some(PEER_TO_PEER) {
                     let owner = fabric.device_slots[from].node;
-                    let cause =
-                        if is_hidden { format!("is hidden from it. {UNHIDING}") } else { "has no peer access".into() };
+                    let cause = if is_hidden {
+                        format!("is hidden from it. {UNHIDE_ADVICE}")
+                    } else {
+                        "has no peer access".into()
+                    };
                     refuse!(
                         Device,
                         "transport {PEER_TO_PEER} is not available on node {rank}: the card of node {owner} {cause}"

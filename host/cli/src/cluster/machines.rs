@@ -19,11 +19,11 @@ fn shares(machines: &[Machine]) -> Vec<Vec<usize>> {
     let share = |(node, machine): (usize, &Machine)| {
         let sharers = |among: &[Machine]| among.iter().filter(|other| other.cards == machine.cards).count();
         let cards = machine.cards_of(machine.cards.len() as u32);
-        let hands = sharers(machines).min(cards.len());
-        let is_dealt = |card| {
-            cards.iter().position(|it| *it == card).is_some_and(|at| at % hands == sharers(&machines[..node]) % hands)
+        let groups = sharers(machines).min(cards.len());
+        let is_own = |card| {
+            cards.iter().position(|it| *it == card).is_some_and(|at| at % groups == sharers(&machines[..node]) % groups)
         };
-        (0..machine.cards.len()).filter(|&slot| machine.cards[slot].as_ref().is_none_or(is_dealt)).collect()
+        (0..machine.cards.len()).filter(|&slot| machine.cards[slot].as_ref().is_none_or(is_own)).collect()
     };
     machines.iter().enumerate().map(share).collect()
 }

@@ -27,17 +27,17 @@ use crate::workload::compiling;
 /// A process leads at most one job, from before its command until after its last output.
 ///
 /// Until the nodes have gathered, listen for signals before holding it. A signal that nobody hears ends the process,
-/// and [`abandon`] needs the leader then, to remove the file with the job's secret.
+/// and [`abort_job`] needs the leader then, to remove the file with the job's secret.
 static LEADER: Mutex<Option<Leader>> = Mutex::new(None);
 /// Long enough for a thread that only looks whether there is a leader.
-const GLANCE: Duration = Duration::from_millis(500);
+const LOCK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub fn leader() -> MutexGuard<'static, Option<Leader>> {
     LEADER.lock()
 }
 
 /// What a node takes from its own command line.
-pub struct Own<'a> {
+pub struct NodeOptions<'a> {
     pub hardware: &'a Hardware,
     pub inputs: &'a [(String, PathBuf)],
     pub timeouts: Timeouts,
@@ -45,7 +45,7 @@ pub struct Own<'a> {
 }
 
 /// On any node but the first, this lasts as long as the job, and returns how that has ended.
-pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
+pub fn enter(flags: &Cluster, own: &NodeOptions<'_>) -> Result<Option<Document>> {
     let Some(mut meeting) = meeting::meeting(flags, own.timeouts)? else { return Ok(None) };
     meeting.join_timeout = meeting.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
     if meeting.rank == 0 {
@@ -93,13 +93,13 @@ pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine
 }
 
 /// Tells the other nodes, if there are any, how the job has ended.
-pub fn dismiss(verdict: &Verdict) {
+pub fn end_job(verdict: &Verdict) {
     let (listener, leader) = (STOPPER.listen(), leader().take());
     leader.into_iter().for_each(|leader| leader.dismiss(verdict, &listener));
 }
 
 /// For a process that is about to exit, whatever its main thread is doing.
-pub fn abandon(verdict: &Verdict) {
-    let leader = LEADER.try_lock_for(GLANCE).and_then(|mut leader| leader.take());
+pub fn abort_job(verdict: &Verdict) {
+    let leader = LEADER.try_lock_for(LOCK_TIMEOUT).and_then(|mut leader| leader.take());
     leader.into_iter().for_each(|leader| leader.part(verdict, &|| false));
 }

@@ -18,11 +18,11 @@ use crate::results::document::Document;
 use crate::results::verdict::Verdict;
 use crate::terminal::console::Console;
 use crate::terminal::interrupt::STOPPER;
-use crate::workload::building::{self, refusal};
+use crate::workload::building::{self, build_error};
 
 pub fn build(build: Build, json: bool) -> Result<Document> {
     let start = Instant::now();
-    let project = Project::at(&build.source).map_err(refusal)?;
+    let project = Project::at(&build.source).map_err(build_error)?;
     let output = build.output.unwrap_or_else(|| PathBuf::from(project.name()).with_added_extension("wasm"));
     refuse_to_replace(&output)?;
 
@@ -37,7 +37,7 @@ pub fn build(build: Build, json: bool) -> Result<Document> {
             source.display()
         );
     }
-    write(&output, &component.bytes).map_err(refusal)?;
+    write(&output, &component.bytes).map_err(build_error)?;
 
     let (elapsed, bytes, shown) = (start.elapsed(), component.bytes.len(), output.to_string_lossy());
     let outcome = if component.unchanged { "up to date".into() } else { format!("built in {elapsed:.1?}") };

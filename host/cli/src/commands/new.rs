@@ -11,12 +11,12 @@ use crate::results::document::Document;
 use crate::results::verdict::Verdict;
 use crate::terminal::escape::quoted;
 use crate::terminal::interrupt::STOPPER;
-use crate::workload::building::{language_named, refusal};
+use crate::workload::building::{build_error, language_named};
 
 pub fn new(new: &New) -> Result<Document> {
     // This takes a moment, and a signal that came in between would leave half a project.
     let _listener = STOPPER.listen();
-    let files = rdt_build::create(language_named(&new.lang), &new.folder).map_err(refusal)?;
+    let files = rdt_build::create(language_named(&new.lang), &new.folder).map_err(build_error)?;
     let files = Vec::from_iter(files.iter().map(|file| file.to_string_lossy()));
 
     // A bare name might be taken for a flag or a bundled workload.

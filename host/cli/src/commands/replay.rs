@@ -20,8 +20,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::arguments::Replay;
-use crate::files::pending::Draft;
-use crate::recording::artifacts::Keep;
+use crate::files::pending::PendingFile;
+use crate::recording::artifacts::Artifacts;
 use crate::recording::entries::{End, Start};
 use crate::report::Report;
 use crate::results::document::{Document, RELEASE};
@@ -85,41 +85,42 @@ fn expect(reader: &mut Reader<BufReader<File>>, tag: Tag) -> Result<Entry<'_>> {
 
 pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
     Input::open(&replay.file)?.file_size()?;
-    let keep = Keep { record: None, trace: replay.trace.clone(), report: replay.page.report.clone() };
-    keep.check([replay.file.as_path()].into_iter())?;
+    let artifacts = Artifacts { record: None, trace: replay.trace.clone(), report: replay.page.report.clone() };
+    artifacts.check([replay.file.as_path()].into_iter())?;
     let (console, begun) = (Console::new(&replay.file.display().to_string(), json), Instant::now());
-    let go_on = || match replay.timeout {
+    let check_deadline = || match replay.timeout {
         Some(limit) if begun.elapsed() >= limit => Err(Error::new(LATE, "")),
         _ => Ok(()),
     };
     let (mut trace, mut report) = (None, None);
-    let document = match (perform(replay, &keep, &mut trace, &mut report, &console, &go_on), replay.timeout) {
-        (Ok(document), _) => document,
-        (Err(error), Some(limit)) if error.kind() == LATE => Document::unstarted(&Ending::TimedOut(limit)),
-        (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
-        (Err(error), _) => return Err(error),
-    };
+    let document =
+        match (perform(replay, &artifacts, &mut trace, &mut report, &console, &check_deadline), replay.timeout) {
+            (Ok(document), _) => document,
+            (Err(error), Some(limit)) if error.kind() == LATE => Document::unstarted(&Ending::TimedOut(limit)),
+            (Err(error), _) if error.is(Kind::BadInput) => return Err(error.about(replay.file.display())),
+            (Err(error), _) => return Err(error),
+        };
     let _listener = STOPPER.listen();
-    let traced = trace.map_or(Ok(()), |(trace, draft)| trace.close().and_then(|()| draft.place()));
-    let document = keep.settle(document, [Ok(()), traced]);
+    let traced = trace.map_or(Ok(()), |(trace, pending)| trace.close().and_then(|()| pending.commit()));
+    let document = artifacts.add_write_errors(document, [Ok(()), traced]);
     Ok(report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview)))
 }
 
 fn perform(
     Replay { file, bounds, .. }: &Replay,
-    keep: &Keep,
-    trace: &mut Option<(Perfetto, Draft)>,
+    artifacts: &Artifacts,
+    trace: &mut Option<(Perfetto, PendingFile)>,
     report: &mut Option<(Report, Overview)>,
     console: &Console,
-    go_on: &(dyn Fn() -> Result<()> + Sync),
+    check_deadline: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<Document> {
     let recording = Recording::open(file)?;
     let Start { release, simulated, arguments, seed, functions, .. } = &recording.start;
     let limits = recording.limits(&bounds.limits);
-    let facts = json!({"workload": arguments.first(), "seed": seed, "simulated": simulated});
-    *report = keep.report_of(&recording.start).map(|report| (report, Overview::default()));
+    let data = json!({"workload": arguments.first(), "seed": seed, "simulated": simulated});
+    *report = artifacts.report_of(&recording.start).map(|report| (report, Overview::default()));
     console.stage("compiling");
-    let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, limits, console, go_on)?;
+    let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, limits, console, check_deadline)?;
     let functions = functions.clone();
     let replaying = move |bytes: &[u8], cache: Option<&Path>| Workload::replaying(bytes, cache, functions, &limits);
     let guests = (!scheduled).then(|| compile(&recording.component, &limits, replaying));
@@ -127,12 +128,12 @@ fn perform(
     let (mode, release) = (if scheduled { "schedule" } else { "transcript" }, release.clone());
 
     console.stage("replaying");
-    *trace = keep.open_trace()?;
+    *trace = artifacts.open_trace()?;
     let mut steps = 0u64;
     let read = recording.read(|entry| {
-        go_on()?;
+        check_deadline()?;
         steps += u64::from(entry.tag.is_step());
-        guests.iter_mut().try_for_each(|guests| guests.follow(entry, go_on))?;
+        guests.iter_mut().try_for_each(|guests| guests.follow(entry, check_deadline))?;
         trace.iter_mut().try_for_each(|(trace, _)| trace.add(entry))?;
         report.iter_mut().try_for_each(|(_, overview)| overview.add(entry))?;
         if entry.tag == Tag::Line {
@@ -145,17 +146,17 @@ fn perform(
     let (end, digest) = match read {
         Err(error) if error.kind() == DIVERGED => {
             about["replay"]["divergence"] = json!(guests.and_then(|guests| guests.divergence));
-            return Ok(Document::unstarted(&Ending::Failed(error)).diverged().with(facts).with(about));
+            return Ok(Document::unstarted(&Ending::Failed(error)).diverged().with(data).with(about));
         }
         read => read?,
     };
     let document = match end {
         Ok(End { document, .. }) if document.keys.get("transcript_digest") == Some(&json!(digest)) => {
             console.note(&format!("{}: replayed by {mode}; all {steps} steps are as recorded", file.display()));
-            Document::of_kept(document)?
+            Document::from_stored(document)?
         }
         Ok(_) => refuse!(BadInput, "the recording is malformed: its steps do not have its transcript_digest"),
-        Err(stop) => partial(stop, steps, guests.map(|guests| guests.results).unwrap_or_default()).with(facts),
+        Err(stop) => partial(stop, steps, guests.map(|guests| guests.results).unwrap_or_default()).with(data),
     };
     Ok(document.with(about).with(json!({"transcript_digest": digest})))
 }
@@ -165,17 +166,17 @@ fn follows_its_schedule(
     file: &Path,
     limits: Limits,
     console: &Console,
-    go_on: &(dyn Fn() -> Result<()> + Sync),
+    check_deadline: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<bool> {
     let mut recording = Recording::open(file)?;
     let (component, arguments) = (std::mem::take(&mut recording.component), recording.start.arguments.clone());
-    let (Ok(End { document, schedule }), digest) = recording.read(|_| go_on())? else { return Ok(false) };
+    let (Ok(End { document, schedule }), digest) = recording.read(|_| check_deadline())? else { return Ok(false) };
     let Ok(rerun) = serde_json::from_value::<Rerun>(schedule) else { return Ok(false) };
     let workload =
         compile(&component, &limits, move |bytes, cache| Workload::compile(bytes, cache, Pacing::Fuel, &limits))?;
     console.stage("simulating");
-    let again = rerun.perform(workload, arguments, limits, &|| go_on().is_err());
-    go_on()?;
+    let again = rerun.perform(workload, arguments, limits, &|| check_deadline().is_err());
+    check_deadline()?;
     let outcome =
         |keys: &serde_json::Map<String, Value>| ["digest", "findings", "virtual_s"].map(|key| keys.get(key).cloned());
     let follows = again.is_some_and(|again| {

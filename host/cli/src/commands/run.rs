@@ -6,12 +6,12 @@ use rdt_sim::Plan;
 use serde_json::Value;
 
 use crate::arguments::{Cluster, Run, Simulator};
-use crate::cluster::{self, Own};
-use crate::recording::artifacts::Keep;
+use crate::cluster::{self, NodeOptions};
+use crate::recording::artifacts::Artifacts;
 use crate::results::document::Document;
 use crate::results::summary::summary;
 use crate::run::live::perform;
-use crate::run::prepared::Stage;
+use crate::run::prepared::PreparedRun;
 use crate::run::request::Request;
 use crate::run::{sim_transport, simulated};
 
@@ -31,7 +31,7 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some((flag, _)) = flags.iter().find(|flag| flag.1) {
         refuse!(Usage, "{flag} is for the simulator; add --sim");
     }
-    let own = Own {
+    let own = NodeOptions {
         hardware: &run.hardware,
         inputs: &run.job.inputs,
         timeouts: run.job.timeouts(),
@@ -40,12 +40,12 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some(followed) = cluster::enter(&run.cluster, &own)? {
         return Ok(followed);
     }
-    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
-    let (source, request) = Request::of(run.job, run.outputs, keep)?;
+    let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, artifacts)?;
     let machine = cluster::machine(&run.hardware, request.timeout)?;
-    let mut stage = Stage::set(&source, &request, Pacing::Epochs, json)?;
-    let record = perform(&mut stage, &source, &machine, &request)?;
-    Ok(stage.conclude(Document::of_run(&record, summary(&record)), Value::Null))
+    let mut prepared = PreparedRun::new(&source, &request, Pacing::Epochs, json)?;
+    let result = perform(&mut prepared, &source, &machine, &request)?;
+    Ok(prepared.finish_recording(Document::of_run(&result, summary(&result)), Value::Null))
 }
 
 fn simulate(run: Run, json: bool) -> Result<Document> {
@@ -55,10 +55,10 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
     }
     let nodes = nodes.unwrap_or(1);
     let transport = sim_transport::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
-    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
-    let (source, request) = Request::of(run.job, run.outputs, keep)?;
-    let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
+    let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, artifacts)?;
+    let mut prepared = PreparedRun::new(&source, &request, Pacing::Fuel, json)?;
     let plan =
-        Plan { transport, memory: run.hardware.memory, ..simulated::plan(&stage, &request, nodes, run.simulator) };
-    simulated::perform(&mut stage, &request, &plan, request.seed, run.schedule, true)
+        Plan { transport, memory: run.hardware.memory, ..simulated::plan(&prepared, &request, nodes, run.simulator) };
+    simulated::perform(&mut prepared, &request, &plan, request.seed, run.schedule, true)
 }

@@ -53,18 +53,18 @@ fn relation(path: &Path, output: &Location, input: &Input) -> Option<String> {
 pub struct Outputs {
     stagings: BTreeMap<String, Staging>,
     /// The workload's source, and the other files that the command writes. An output folder may hold them.
-    spared: Vec<(PathBuf, Location)>,
+    protected: Vec<(PathBuf, Location)>,
 }
 
 impl Outputs {
-    pub fn stage(paths: &BTreeMap<String, PathBuf>, spared: impl Iterator<Item = PathBuf>) -> Result<Self> {
+    pub fn stage(paths: &BTreeMap<String, PathBuf>, protected: impl Iterator<Item = PathBuf>) -> Result<Self> {
         let located = |path: PathBuf| {
             let location = Location::of(&path);
             (path, location)
         };
-        let mut outputs = Self { stagings: BTreeMap::new(), spared: spared.map(located).collect() };
+        let mut outputs = Self { stagings: BTreeMap::new(), protected: protected.map(located).collect() };
         for (name, path) in paths {
-            outputs.check_spares(name, path)?;
+            outputs.check_not_protected(name, path)?;
             outputs.stagings.insert(name.clone(), Staging::new(path)?);
         }
         Ok(outputs)
@@ -80,7 +80,7 @@ impl Outputs {
         let mut paths = Vec::new();
         for file in files {
             let path = staging.output().check(Some(file))?;
-            self.check_spares(name, &path)?;
+            self.check_not_protected(name, &path)?;
             paths.push(path);
         }
         Series::among(&paths).try_for_each(|series| series.check(name))
@@ -106,16 +106,16 @@ impl Outputs {
     }
 
     fn check_written(&self, name: &str, files: &[PathBuf]) -> Result<()> {
-        files.iter().filter(|file| file.exists()).try_for_each(|file| self.check_spares(name, file))?;
+        files.iter().filter(|file| file.exists()).try_for_each(|file| self.check_not_protected(name, file))?;
         // A run may add to a series, as with a checkpoint. One that begins it again must replace all of it.
         Series::among(files).filter(Series::is_begun_again).try_for_each(|series| series.check(name))
     }
 
-    fn check_spares(&self, name: &str, path: &Path) -> Result<()> {
+    fn check_not_protected(&self, name: &str, path: &Path) -> Result<()> {
         let location = Location::of(path);
         // A file that is yet to be written cannot become a folder either.
-        if let Some((spared, _)) = self.spared.iter().find(|(_, spared)| spared.holds(&location)) {
-            refuse!(Usage, "--output {name} would overwrite {}, which this command also uses", spared.display());
+        if let Some((protected, _)) = self.protected.iter().find(|(_, protected)| protected.holds(&location)) {
+            refuse!(Usage, "--output {name} would overwrite {}, which this command also uses", protected.display());
         }
         Ok(())
     }

@@ -23,7 +23,7 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-pub enum Draft {
+pub enum PendingFile {
     /// The path's own file is written.
     InPlace,
     /// It gets its name by a link, so no end of this process leaves it behind.
@@ -46,8 +46,8 @@ fn is_replaceable(target: &Path) -> bool {
     !is_mounted(target) && rustix::fs::access(folder_of(target), Access::WRITE_OK).is_ok()
 }
 
-impl Draft {
-    /// Gives the file to write to, which must be whole before it is placed.
+impl PendingFile {
+    /// Gives the file to write to, which must be whole before it is committed.
     pub fn of(path: &Path) -> io::Result<(File, Self)> {
         let (target, old) = (destination(path), path.metadata().ok());
         if is_written_in_place(old.as_ref()) {
@@ -70,7 +70,7 @@ impl Draft {
         }
     }
 
-    /// The same for a file that is placed soon, and can still be written afterwards. A new one gets `mode`.
+    /// The same for a file that is committed soon, and can still be written afterwards. A new one gets `mode`.
     pub fn named(path: &Path, mode: u32) -> io::Result<(File, Self)> {
         let (target, old) = (destination(path), path.metadata().ok());
         if is_written_in_place(old.as_ref()) || !is_replaceable(&target) {
@@ -83,7 +83,7 @@ impl Draft {
     }
 
     /// Listen for signals meanwhile: one that ended the process would leave the hidden name.
-    pub fn place(self) -> io::Result<()> {
+    pub fn commit(self) -> io::Result<()> {
         match self {
             Self::InPlace => Ok(()),
             Self::Unnamed { file, target } => {
@@ -92,10 +92,10 @@ impl Draft {
                 Ok(hidden().make_in(folder_of(&target), link)?.persist(&target)?)
             }
             Self::Spooled { mut file, target } => {
-                let (mut copy, draft) = Self::named(&target, ANYONE)?;
+                let (mut copy, pending) = Self::named(&target, ANYONE)?;
                 file.rewind()?;
                 io::copy(&mut file, &mut copy)?;
-                draft.place()
+                pending.commit()
             }
             Self::Named { name, target } => {
                 // NFS tells of a full disk only when it has sent the bytes.

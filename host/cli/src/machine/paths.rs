@@ -13,7 +13,7 @@ use crate::terminal::text::count;
 
 /// The kind of the warnings.
 pub const SLOW_PATH: &str = "slow-path";
-pub const UNHIDING: &str = "Give srun --gres-flags=allow-task-sharing, or ask for GPUs with --gpus-per-node";
+pub const UNHIDE_ADVICE: &str = "Give srun --gres-flags=allow-task-sharing, or ask for GPUs with --gpus-per-node";
 const SHARED_MEMORY: &str = "shared memory";
 const THROUGH_HOST: &str = "PCIe through host memory";
 /// A line names no more pairs or interfaces than this. All are in `--json`.
@@ -24,7 +24,7 @@ type Pair = [u32; 2];
 
 /// A path, and the pairs that took it.
 #[derive(Debug, Serialize)]
-pub struct Taken {
+pub struct UsedPath {
     transport: String,
     path: &'static str,
     /// Each end tells its own, so a pair can be listed with two.
@@ -75,7 +75,7 @@ pub fn expected(machine: &Machine, from: WorkerId, to: WorkerId) -> &'static str
     }
 }
 
-pub fn taken(machine: &Machine, tally: &Tally) -> Vec<Taken> {
+pub fn taken(machine: &Machine, tally: &Tally) -> Vec<UsedPath> {
     let mut groups = BTreeMap::<_, BTreeSet<Pair>>::new();
     for ((transport, path), pairs) in &tally.paths {
         for &pair in pairs {
@@ -85,7 +85,7 @@ pub fn taken(machine: &Machine, tally: &Tally) -> Vec<Taken> {
     let mut taken = Vec::new();
     for ((transport, path, interface), pairs) in groups {
         let transport = machine.hardware.fabric.transport(transport).name.clone();
-        taken.push(Taken { transport, path, interface: interface.clone(), pairs });
+        taken.push(UsedPath { transport, path, interface: interface.clone(), pairs });
     }
     taken
 }
@@ -101,11 +101,11 @@ fn workers(pairs: &BTreeSet<Pair>) -> String {
 }
 
 /// A line for each transport and path. There is none where `shm` was all, since its name says it.
-pub fn rows(taken: &[Taken]) -> Vec<String> {
+pub fn rows(taken: &[UsedPath]) -> Vec<String> {
     if taken.iter().all(|it| it.transport == "shm") {
         return Vec::new();
     }
-    let row = |alike: &[Taken]| {
+    let row = |alike: &[UsedPath]| {
         let interfaces = Vec::from_iter(alike.iter().filter_map(|it| it.interface.clone()));
         let on =
             if interfaces.is_empty() { String::new() } else { format!(" on {}", first_few(interfaces.into_iter())) };
@@ -152,7 +152,7 @@ pub fn warnings(machine: &Machine, tally: &Tally) -> Vec<String> {
         let (number, workers) = (count(hidden.len(), "pair"), workers(&hidden));
         warnings.push(format!(
             "{number} on one host could not go from card to card ({workers}), because each rank's control group hides \
-             the other's card. {UNHIDING}"
+             the other's card. {UNHIDE_ADVICE}"
         ));
     }
     warnings

@@ -22,7 +22,7 @@ pub const SELF: &str = "/proc/self/exe";
 pub const VISIBLE_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 const REPLY: &str = "rdt-host: ";
 const STEP: &str = "rdt-host begins: ";
-const BASELINE_PATIENCE: Duration = Duration::from_secs(3600);
+const BASELINE_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// On a line of its own, since libraries print to stdout as well.
 pub fn reply(answer: &impl Serialize) -> std::io::Result<()> {
@@ -35,7 +35,7 @@ pub fn begin_step(name: &str) {
 }
 
 /// A process that gave no answer.
-pub struct Silence {
+pub struct NoReply {
     pub cause: String,
     /// The last that it began.
     pub step: Option<String>,
@@ -51,7 +51,7 @@ pub enum Visible {
     Only(Vec<String>),
 }
 
-pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, patience: Duration) -> Result<T, Silence> {
+pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, timeout: Duration) -> Result<T, NoReply> {
     let run = || {
         // A file, which needs no reader while the process runs.
         let (mut output, mut command) = (File::from(memory_file("rdt-reply", 0)?), Command::new(SELF));
@@ -72,12 +72,12 @@ pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, patience: Durat
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         std::thread::Builder::new()
             .spawn(move || exited.send(retry_on_intr(|| waitid(pid.clone(), options)).is_ok()))?;
-        let ended = exit.recv_timeout(patience).is_ok();
+        let ended = exit.recv_timeout(timeout).is_ok();
         // One that is stuck in a driver may not even die, so it is not waited for.
         let cause = if ended {
             format!("its process ended with {}", child.wait()?)
         } else {
-            child.kill().map(|()| format!("it did not end within {patience:?}"))?
+            child.kill().map(|()| format!("it did not end within {timeout:?}"))?
         };
         let mut text = Vec::new();
         output.rewind().and_then(|()| output.read_to_end(&mut text))?;
@@ -85,7 +85,7 @@ pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, patience: Durat
     };
     let (text, cause) = run().unwrap_or_else(|error| (String::new(), format!("cannot run a process: {error}")));
     let answer = text.lines().find_map(|line| serde_json::from_str(line.strip_prefix(REPLY)?).ok());
-    answer.ok_or_else(|| Silence {
+    answer.ok_or_else(|| NoReply {
         cause,
         step: text.lines().rev().find_map(|line| Some(line.strip_prefix(STEP)?.into())),
     })
@@ -96,6 +96,6 @@ pub fn worker_command(drill: bool) -> Vec<OsString> {
 }
 
 pub fn baseline(transport: &str, trial: &Trial, cards: &Visible) -> Result<f64> {
-    let failed = |Silence { cause, .. }| Kind::Device.error(format!("the baseline failed: {cause}"));
-    ask(&["baseline", transport, &serde_json::json!(trial).to_string()], cards, BASELINE_PATIENCE).map_err(failed)?
+    let failed = |NoReply { cause, .. }| Kind::Device.error(format!("the baseline failed: {cause}"));
+    ask(&["baseline", transport, &serde_json::json!(trial).to_string()], cards, BASELINE_TIMEOUT).map_err(failed)?
 }

@@ -10,10 +10,10 @@ use rdt_transport::rdma::Rdma;
 use rdt_transport::{REGISTRY, Registration};
 use serde::{Deserialize, Serialize};
 
-use crate::machine::subprocess::{Silence, VISIBLE_VARIABLE, Visible, ask, begin_step};
+use crate::machine::subprocess::{NoReply, VISIBLE_VARIABLE, Visible, ask, begin_step};
 
 /// The least and the most, between which `--timeout` decides. A driver can take half a minute to start eight cards.
-const SURVEY_PATIENCE: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(90));
+const SURVEY_TIMEOUT: (Duration, Duration) = (Duration::from_secs(10), Duration::from_secs(90));
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Gpus {
@@ -56,8 +56,8 @@ impl Survey {
     }
 }
 
-fn patience(timeout: Option<Duration>) -> Duration {
-    timeout.map_or(SURVEY_PATIENCE.1, |it| it.clamp(SURVEY_PATIENCE.0, SURVEY_PATIENCE.1))
+fn survey_timeout(timeout: Option<Duration>) -> Duration {
+    timeout.map_or(SURVEY_TIMEOUT.1, |it| it.clamp(SURVEY_TIMEOUT.0, SURVEY_TIMEOUT.1))
 }
 
 /// The cards that this process could see if `CUDA_VISIBLE_DEVICES` hid none. It makes no context on any. There are none
@@ -66,7 +66,7 @@ pub fn cards_behind_variable(timeout: Option<Duration>) -> Vec<Card> {
     if std::env::var_os(VISIBLE_VARIABLE).is_none_or(|cards| cards.is_empty()) {
         return Vec::new();
     }
-    ask(&["cards"], &Visible::All, patience(timeout)).unwrap_or_default()
+    ask(&["cards"], &Visible::All, survey_timeout(timeout)).unwrap_or_default()
 }
 
 /// Without `gpus`, no GPU driver is loaded. A library that crashes or hangs makes only its own transport unavailable.
@@ -74,7 +74,7 @@ pub fn survey(gpus: bool, timeout: Option<Duration>) -> Result<Survey> {
     let mut broken = BTreeMap::<String, String>::new();
     loop {
         let words = ["survey"].into_iter().chain(gpus.then_some("--gpus")).chain(broken.keys().map(String::as_str));
-        match ask::<Survey>(&Vec::from_iter(words), &Visible::AsHere, patience(timeout)) {
+        match ask::<Survey>(&Vec::from_iter(words), &Visible::AsHere, survey_timeout(timeout)) {
             Ok(mut survey) => {
                 for (transport, found) in REGISTRY.iter().zip(&mut survey.transports) {
                     if let Some(cause) = broken.get(transport.name) {
@@ -84,11 +84,11 @@ pub fn survey(gpus: bool, timeout: Option<Duration>) -> Result<Survey> {
                 }
                 return Ok(survey);
             }
-            Err(Silence { cause, step: Some(transport) }) => drop(broken.insert(transport, cause)),
-            Err(Silence { cause, .. }) if gpus => {
+            Err(NoReply { cause, step: Some(transport) }) => drop(broken.insert(transport, cause)),
+            Err(NoReply { cause, .. }) if gpus => {
                 refuse!(Device, "the search for GPUs failed: {cause}. To run without them, use --device cpu")
             }
-            Err(Silence { cause, .. }) => refuse!(Device, "the search for libraries failed: {cause}"),
+            Err(NoReply { cause, .. }) => refuse!(Device, "the search for libraries failed: {cause}"),
         }
     }
 }

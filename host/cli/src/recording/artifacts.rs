@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use rdt_core::Result;
 use rdt_recording::{Perfetto, SIGNATURE, Wanted};
 
-use crate::files::pending::Draft;
+use crate::files::pending::PendingFile;
 use crate::files::target::{check_replaceable, check_target, unwritable};
 use crate::recording::entries::Start;
 use crate::report::{self, Report};
@@ -15,13 +15,13 @@ use crate::results::document::Document;
 
 /// The files that the user has asked for.
 #[derive(Clone, Debug, Default)]
-pub struct Keep {
+pub struct Artifacts {
     pub record: Option<PathBuf>,
     pub trace: Option<PathBuf>,
     pub report: Option<PathBuf>,
 }
 
-impl Keep {
+impl Artifacts {
     pub fn check<'a>(&'a self, used: impl Iterator<Item = &'a Path> + Clone) -> Result<()> {
         if let Some(path) = &self.record {
             check_target("--record", path, used.clone())?;
@@ -53,22 +53,22 @@ impl Keep {
         self.report.clone().map(|path| Report { path, arguments: start.arguments.clone(), story: None })
     }
 
-    pub fn open_trace(&self) -> Result<Option<(Perfetto, Draft)>> {
+    pub fn open_trace(&self) -> Result<Option<(Perfetto, PendingFile)>> {
         let Some(path) = &self.trace else { return Ok(None) };
-        let (file, draft) = Draft::of(path).map_err(|error| unwritable(path, &error))?;
-        Ok(Some((Perfetto::new(file), draft)))
+        let (file, pending) = PendingFile::of(path).map_err(|error| unwritable(path, &error))?;
+        Ok(Some((Perfetto::new(file), pending)))
     }
 
     /// A new one is for its owner alone, because it holds whatever the guests read from their inputs.
-    pub fn open_recording(&self) -> Result<Option<(File, Draft)>> {
+    pub fn open_recording(&self) -> Result<Option<(File, PendingFile)>> {
         let Some(path) = &self.record else { return Ok(None) };
-        Draft::named(path, 0o600).map(Some).map_err(|error| unwritable(path, &error))
+        PendingFile::named(path, 0o600).map(Some).map_err(|error| unwritable(path, &error))
     }
 
     /// A document's own failure matters more than that of a file.
-    pub fn settle(&self, document: Document, outcomes: [io::Result<()>; 2]) -> Document {
+    pub fn add_write_errors(&self, document: Document, outcomes: [io::Result<()>; 2]) -> Document {
         let failures = [&self.record, &self.trace].into_iter().zip(outcomes);
         let failures = failures.filter_map(|(path, outcome)| Some(unwritable(path.as_ref()?, &outcome.err()?)));
-        failures.fold(document, |document, error| document.also_failing(error))
+        failures.fold(document, |document, error| document.with_write_error(error))
     }
 }

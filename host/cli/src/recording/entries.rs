@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::results::document::Kept;
+use crate::results::document::StoredDocument;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Start {
@@ -23,7 +23,7 @@ pub struct Start {
 #[derive(Debug, Serialize, Deserialize)]
 pub struct End {
     #[serde(flatten)]
-    pub document: Kept,
+    pub document: StoredDocument,
     /// A [`Rerun`](crate::run::rerun::Rerun), which only the same release reads, or null.
     pub schedule: Value,
 }

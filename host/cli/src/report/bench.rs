@@ -5,7 +5,7 @@ use rdt_core::error::Size;
 
 use super::axis::Axis;
 use super::chart::{COLOURS, Chart, Series, Stroke, hex, legend};
-use super::facts::{Facts, Row};
+use super::data::{PageData, Row};
 use super::layout::section;
 use super::tables::numbers;
 use super::verdict::tile;
@@ -19,7 +19,7 @@ fn micros(microseconds: f64) -> String {
     time(microseconds * 1e3)
 }
 
-pub fn figures(Facts { rows, .. }: &Facts) -> Markup {
+pub fn figures(PageData { rows, .. }: &PageData) -> Markup {
     let each = |figure: fn(&Row) -> Option<f64>| rows.iter().filter_map(move |row| Some((figure(row)?, row)));
     let best = each(|row| row.gb_per_s).max_by(|a, b| a.0.total_cmp(&b.0));
     let quickest = each(|row| row.p50_us).min_by(|a, b| a.0.total_cmp(&b.0));
@@ -41,10 +41,10 @@ pub fn figures(Facts { rows, .. }: &Facts) -> Markup {
     }
 }
 
-pub fn sections(facts: &Facts) -> Markup {
-    let rows = &facts.rows;
+pub fn sections(data: &PageData) -> Markup {
+    let rows = &data.rows;
     if rows.is_empty() {
-        return section("sizes", "Sizes", facts, html! { p.note { "The run ended before it had a figure to give." } });
+        return section("sizes", "Sizes", data, html! { p.note { "The run ended before it had a figure to give." } });
     }
     let series = |name: &str, colour: usize, stroke, figure: fn(&Row) -> Option<f64>| {
         let points = rows.iter().filter_map(|row| Some((row.bytes as f64, figure(row).filter(|&it| it > 0.0)?)));
@@ -61,15 +61,15 @@ pub fn sections(facts: &Facts) -> Markup {
     ];
     let rates = Axis::linear(1.05 * heights(&bandwidth).fold(0.0, f64::max), ("GB/s", 1.0));
     html! {
-        (section("bandwidth", "Bandwidth", facts, html! {
+        (section("bandwidth", "Bandwidth", data, html! {
             p.note { "The total of all links. The baseline is the best plain copy of that size, in the same run." }
             (chart("Bandwidth against size", rows, rates, &bandwidth, rate))
         }))
-        (section("latency", "Latency", facts, html! {
+        (section("latency", "Latency", data, html! {
             p.note { "One way, and one at a time on each link. The baseline is the time of one plain copy." }
             (chart("Latency against size", rows, Axis::decades(heights(&latency), micros), &latency, micros))
         }))
-        (section("sizes", "Sizes", facts, table(rows)))
+        (section("sizes", "Sizes", data, table(rows)))
     }
 }
 

@@ -6,23 +6,23 @@ use rdt_recording::overview::Overview;
 
 use super::axis::Axis;
 use super::chart::{COLOURS, Chart, Series, Stroke, legend};
-use super::facts::Facts;
+use super::data::PageData;
 use super::words::{actors, counted, time, workers};
 
 const CELLS: u64 = 512;
 
-pub fn section(overview: &mut Overview, facts: &Facts) -> Markup {
+pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
     let end = overview.end;
     overview.workers.values_mut().for_each(|worker| worker.memory.fit(end, CELLS));
     let has_any = overview.workers.values().any(|worker| worker.memory.cells().iter().any(|&bytes| bytes > 0));
     let body = match has_any {
         true => stack(overview),
-        false if facts.memory.peak_bytes > 0 => {
+        false if data.memory.peak_bytes > 0 => {
             html! { p.note { "This recording does not say when memory was held." } }
         }
         false => html! { p.note { "No worker held a tensor." } },
     };
-    super::layout::section("memory", "Memory over time", facts, body)
+    super::layout::section("memory", "Memory over time", data, body)
 }
 
 fn stack(overview: &Overview) -> Markup {

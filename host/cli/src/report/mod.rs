@@ -6,7 +6,7 @@
 mod axis;
 mod bench;
 mod chart;
-mod facts;
+mod data;
 mod layout;
 mod memory;
 mod story;
@@ -24,10 +24,10 @@ use rdt_core::Result;
 use rdt_recording::overview::Overview;
 use serde::Deserialize;
 
-use self::facts::Facts;
+use self::data::PageData;
 use self::layout::{OPENING, page};
 pub use self::story::Story;
-use crate::files::pending::Draft;
+use crate::files::pending::PendingFile;
 use crate::files::target::{check_replaceable, check_target, unwritable};
 use crate::results::document::Document;
 use crate::terminal::interrupt::STOPPER;
@@ -44,21 +44,21 @@ pub struct Report {
 impl Report {
     pub fn write(self, document: Document, overview: Overview) -> Document {
         let mut overview = overview.close();
-        write(&self.path, document, |facts| {
+        write(&self.path, document, |data| {
             let title = words::clipped(self.arguments.first().map_or("run", String::as_str), 80);
-            let story = self.story.or_else(|| Story::told(facts));
+            let story = self.story.or_else(|| Story::told(data));
             let body = html! {
-                (verdict::heading(&title, self.arguments.get(1..).unwrap_or_default(), facts))
-                (verdict::figures(facts))
-                (verdict::trouble(facts, story.as_ref()))
-                (timeline::section(&mut overview, facts))
-                (traffic::section(&overview, facts))
-                (memory::section(&mut overview, facts))
-                (tables::metrics(facts))
-                (tables::totals(&overview, facts))
-                (tables::results(facts))
+                (verdict::heading(&title, self.arguments.get(1..).unwrap_or_default(), data))
+                (verdict::figures(data))
+                (verdict::failures(data, story.as_ref()))
+                (timeline::section(&mut overview, data))
+                (traffic::section(&overview, data))
+                (memory::section(&mut overview, data))
+                (tables::metrics(data))
+                (tables::totals(&overview, data))
+                (tables::results(data))
             };
-            page(&title, facts, &body)
+            page(&title, data, &body)
         })
     }
 }
@@ -75,25 +75,25 @@ pub fn of_bench(path: Option<PathBuf>, perform: impl FnOnce() -> Result<Document
     check_path(&path, [])?;
     let document = perform()?;
     let _listener = STOPPER.listen();
-    Ok(write(&path, document, |facts| {
+    Ok(write(&path, document, |data| {
         let body = html! {
-            (verdict::heading("bench", &[], facts))
-            (bench::figures(facts))
-            (verdict::trouble(facts, None))
-            (bench::sections(facts))
+            (verdict::heading("bench", &[], data))
+            (bench::figures(data))
+            (verdict::failures(data, None))
+            (bench::sections(data))
         };
-        page("bench", facts, &body)
+        page("bench", data, &body)
     }))
 }
 
-fn write(path: &Path, document: Document, draw: impl FnOnce(&Facts) -> Markup) -> Document {
-    let facts = Facts::deserialize(document.to_json()).map_err(io::Error::from);
-    let save = |facts| {
-        let (page, (mut file, draft)) = (draw(&facts), Draft::of(path)?);
-        file.write_all(page.0.as_bytes()).and_then(|()| draft.place())
+fn write(path: &Path, document: Document, draw: impl FnOnce(&PageData) -> Markup) -> Document {
+    let data = PageData::deserialize(document.to_json()).map_err(io::Error::from);
+    let save = |data| {
+        let (page, (mut file, pending)) = (draw(&data), PendingFile::of(path)?);
+        file.write_all(page.0.as_bytes()).and_then(|()| pending.commit())
     };
-    match facts.and_then(save) {
+    match data.and_then(save) {
         Ok(()) => document,
-        Err(error) => document.also_failing(unwritable(path, &error)),
+        Err(error) => document.with_write_error(unwritable(path, &error)),
     }
 }

@@ -4,7 +4,7 @@ use maud::{Markup, Render, html};
 use rdt_core::coordinator::Ending;
 use rdt_sim::{Outcome, Plan, Watcher};
 
-use super::facts::{Facts, Step};
+use super::data::{PageData, Step};
 use super::words::{clipped, counted, time};
 use crate::results::verdict::Verdict;
 
@@ -29,11 +29,11 @@ impl Watcher for Quiet<'_> {
 }
 
 impl Story {
-    pub(super) fn told(facts: &Facts) -> Option<Self> {
-        (!facts.story.is_empty()).then(|| Self { steps: facts.story.clone(), shrunk_to: None })
+    pub(super) fn told(data: &PageData) -> Option<Self> {
+        (!data.story.is_empty()).then(|| Self { steps: data.story.clone(), shrunk_to: None })
     }
 
-    /// Shrinks a failure as `explore` does, since a seed's own deviations would broadcast group all else out of its story.
+    /// Shrinks a failure as `explore` does, since a seed's own deviations would crowd all else out of its story.
     pub fn find(plan: &Plan, failure: &Outcome, watcher: &dyn Watcher) -> Option<Self> {
         if Verdict::of(&failure.ending).status != "failed" || failure.steps > LONGEST_RUN {
             return None;

@@ -5,11 +5,11 @@ use rdt_recording::overview::{Activity, Overview};
 
 use super::axis::Axis;
 use super::chart::pixels;
-use super::facts::{Facts, Metric};
+use super::data::{Metric, PageData};
 use super::layout::section;
 use super::timeline;
 use super::words::{clipped, figure, grouped, left_out, time};
-use crate::terminal::escape::harmless;
+use crate::terminal::escape::sanitize;
 
 const MOST_ROWS: usize = 200;
 const MOST_TOTALS: usize = 15;
@@ -29,12 +29,12 @@ pub fn numbers(columns: &[&str], rows: Markup) -> Markup {
     }
 }
 
-pub fn metrics(facts: &Facts) -> Markup {
-    if facts.metrics.is_empty() {
-        return section("metrics", "Metrics", facts, html! { p.note { "The workload measured nothing." } });
+pub fn metrics(data: &PageData) -> Markup {
+    if data.metrics.is_empty() {
+        return section("metrics", "Metrics", data, html! { p.note { "The workload measured nothing." } });
     }
     let rows = html! {
-        @for (name, it) in facts.metrics.iter().take(MOST_ROWS) {
+        @for (name, it) in data.metrics.iter().take(MOST_ROWS) {
             tr {
                 th { (clipped(name, LONGEST_NAME)) }
                 td { (grouped(it.count)) }
@@ -52,9 +52,9 @@ pub fn metrics(facts: &Facts) -> Markup {
             "Its scale is logarithmic if min is above 0."
         }
         (numbers(&["Metric", "Count", "min", "p25", "p50", "p75", "p99", "max", ""], rows))
-        (left_out(facts.metrics.len(), MOST_ROWS, "metrics"))
+        (left_out(data.metrics.len(), MOST_ROWS, "metrics"))
     };
-    section("metrics", "Metrics", facts, body)
+    section("metrics", "Metrics", data, body)
 }
 
 fn amount(value: f64, unit: &str) -> String {
@@ -75,7 +75,7 @@ fn spread(&Metric { min, p25, p50, p75, p99, max, .. }: &Metric) -> Markup {
     }
 }
 
-pub fn totals(overview: &Overview, facts: &Facts) -> Markup {
+pub fn totals(overview: &Overview, data: &PageData) -> Markup {
     let each = Activity::ALL.into_iter().zip(&overview.totals);
     let mut totals = Vec::from_iter(each.flat_map(|(kind, all)| all.iter().map(move |(name, it)| (kind, name, it))));
     if totals.is_empty() {
@@ -85,7 +85,7 @@ pub fn totals(overview: &Overview, facts: &Facts) -> Markup {
     let rows = html! {
         @for (activity, name, total) in totals.iter().take(MOST_TOTALS) {
             tr {
-                th { i.(timeline::class(*activity)) {} (name.as_deref().map_or("all later names".into(), harmless)) }
+                th { i.(timeline::class(*activity)) {} (name.as_deref().map_or("all later names".into(), sanitize)) }
                 td { (grouped(total.count)) }
                 td.bad[total.unsuccessful > 0] { (grouped(total.unsuccessful)) }
                 @for it in [total.nanoseconds, total.nanoseconds / total.count as f64, total.longest as f64] {
@@ -101,22 +101,22 @@ pub fn totals(overview: &Overview, facts: &Facts) -> Markup {
             p.summarised { "These are the " (MOST_TOTALS) " of " (totals.len()) " names that took longest." }
         }
     };
-    section("totals", "Where the time went", facts, body)
+    section("totals", "Where the time went", data, body)
 }
 
-pub fn results(facts: &Facts) -> Markup {
-    if facts.results.is_empty() {
-        return section("results", "Results", facts, html! { p.note { "The workload set no result." } });
+pub fn results(data: &PageData) -> Markup {
+    if data.results.is_empty() {
+        return section("results", "Results", data, html! { p.note { "The workload set no result." } });
     }
     let body = html! {
         table.pairs { tbody {
-            @for (key, value) in facts.results.iter().take(MOST_ROWS) {
+            @for (key, value) in data.results.iter().take(MOST_ROWS) {
                 @let text = value.as_str().map_or_else(|| value.to_string(), String::from);
                 tr { th { (clipped(key, LONGEST_NAME)) } td { code { (clipped(&text, LONGEST_VALUE)) } } }
             }
         } }
-        (left_out(facts.results.len(), MOST_ROWS, "results"))
-        p.note { "Their digest is " code #digest { (clipped(&facts.digest, 64)) } "." }
+        (left_out(data.results.len(), MOST_ROWS, "results"))
+        p.note { "Their digest is " code #digest { (clipped(&data.digest, 64)) } "." }
     };
-    section("results", "Results", facts, body)
+    section("results", "Results", data, body)
 }

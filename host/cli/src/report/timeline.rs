@@ -4,11 +4,13 @@ use std::collections::HashMap;
 
 use maud::{Markup, html};
 use rdt_core::error::Size;
-use rdt_recording::overview::{Activity, Bins, Busy, Kind, Lanes, MOST_SLICES, Outcome, Overview, Seat, Slice, Track};
+use rdt_recording::overview::{
+    Activity, Bins, Busy, Kind, LaneKey, Lanes, MOST_SLICES, Outcome, Overview, Slice, Track,
+};
 
 use super::axis::Axis;
 use super::chart::{Chart, LABELS, pixels};
-use super::facts::Facts;
+use super::data::PageData;
 use super::words::{clipped, counted, grouped, time};
 
 const ROW: u32 = 19;
@@ -64,18 +66,18 @@ fn process_name(overview: &Overview, process: u64) -> String {
 impl Rows {
     fn of(overview: &Overview) -> Self {
         let (mut rows, mut group, mut streams) = (Self::default(), None, HashMap::<u64, u32>::new());
-        for (seat, &lane) in &overview.lanes.seats {
-            let process = if let Seat::Process(process, _) = seat { Some(*process) } else { None };
+        for (key, &lane) in &overview.lanes.by_key {
+            let process = if let LaneKey::Process(process, _) = key { Some(*process) } else { None };
             if group.replace(process) != Some(process) {
                 rows.labels.push((process.map_or("all other workers".into(), |it| process_name(overview, it)), true));
             }
             let row = rows.labels.len() as u32;
             rows.tops.insert(lane, top(row));
             process.into_iter().for_each(|process| rows.processes.entry(process).or_insert((row, 0)).1 += 1);
-            let label = match seat {
-                Seat::Others(activity) => plural(*activity).into(),
-                Seat::Process(_, Err(())) => "all its other tracks".into(),
-                Seat::Process(_, Ok(Track { owner, kind, .. })) => match (owner, kind.name()) {
+            let label = match key {
+                LaneKey::Others(activity) => plural(*activity).into(),
+                LaneKey::Process(_, Err(())) => "all its other tracks".into(),
+                LaneKey::Process(_, Ok(Track { owner, kind, .. })) => match (owner, kind.name()) {
                     (Ok(actor), what) => {
                         let name = clipped(&overview.lanes.names[actor], 18);
                         match kind {
@@ -99,9 +101,9 @@ impl Rows {
     }
 }
 
-pub fn section(overview: &mut Overview, facts: &Facts) -> Markup {
+pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
     if overview.slice_count == 0 {
-        return super::layout::section("timeline", "Timeline", facts, html! { p.note { "No call began." } });
+        return super::layout::section("timeline", "Timeline", data, html! { p.note { "No call began." } });
     }
     let (end, cells) = (overview.end, MOST_CELLS / overview.lanes.busy.len() as u64);
     overview.lanes.busy.iter_mut().for_each(|bins| bins.fit(end, cells.min(256)));
@@ -138,11 +140,11 @@ pub fn section(overview: &mut Overview, facts: &Facts) -> Markup {
         }
         (chart.draw("The timeline of the run", &[], marks))
     };
-    super::layout::section("timeline", "Timeline", facts, body)
+    super::layout::section("timeline", "Timeline", data, body)
 }
 
 fn notes(overview: &Overview, is_whole: bool) -> Markup {
-    let seats = || overview.lanes.seats.keys();
+    let by_key = || overview.lanes.by_key.keys();
     let others = overview.workers.keys().filter(|&&worker| !Lanes::is_detailed(u64::from(worker) + 1)).count() as u64
         + overview.restarts.keys().filter(|&&process| !Lanes::is_detailed(process)).count() as u64;
     html! {
@@ -157,10 +159,10 @@ fn notes(overview: &Overview, is_whole: bool) -> Markup {
                 " a lane was busy. " code { "--trace" } " writes every one."
             }
         }
-        @if seats().any(|seat| matches!(seat, Seat::Others(_))) {
+        @if by_key().any(|key| matches!(key, LaneKey::Others(_))) {
             p.summarised { "The last lanes are shared by " (counted(others, "more worker")) "." }
         }
-        @if seats().any(|seat| matches!(seat, Seat::Process(_, Err(())))) {
+        @if by_key().any(|key| matches!(key, LaneKey::Process(_, Err(())))) {
             p.summarised { "Where a worker has many actors and streams, the later ones share a lane." }
         }
     }

@@ -7,22 +7,22 @@ use maud::{Markup, html};
 use rdt_core::error::Size;
 use rdt_recording::overview::{Moved, Overview};
 
-use super::facts::Facts;
+use super::data::PageData;
 use super::words::{actors, counted, workers};
 
 /// As many as `page.css` has.
 const HEATS: f64 = 5.0;
 
-pub fn section(overview: &Overview, facts: &Facts) -> Markup {
+pub fn section(overview: &Overview, data: &PageData) -> Markup {
     let body = if overview.traffic.cells().is_empty() {
         html! { p.note { "No transfer was completed." } }
     } else {
-        matrix(overview, facts)
+        matrix(overview, data)
     };
-    super::layout::section("traffic", "Who sent what", facts, body)
+    super::layout::section("traffic", "Who sent what", data, body)
 }
 
-fn matrix(overview: &Overview, facts: &Facts) -> Markup {
+fn matrix(overview: &Overview, data: &PageData) -> Markup {
     let (traffic, cells) = (&overview.traffic, overview.traffic.cells());
     let (senders, receivers): (BTreeSet<u32>, BTreeSet<u32>) = cells.keys().copied().unzip();
     let most = cells.values().map(|moved| moved.bytes).fold(1, u64::max) as f64;
@@ -46,7 +46,7 @@ fn matrix(overview: &Overview, facts: &Facts) -> Markup {
         p.note {
             "The bytes that arrived, from each row's worker to each column's. "
             "A receiver that passes a copy on is the sender of that copy."
-            @if facts.device.is_some() && transfers > facts.transfers.completed {
+            @if data.device.is_some() && transfers > data.transfers.completed {
                 " Unlike the figures at the top, this counts transfers that were aborted too late to stop, "
                 "and an actor's fetches of its own objects."
             }

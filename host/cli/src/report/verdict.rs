@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use rdt_core::Finding;
 use rdt_core::error::Size;
 
-use super::facts::Facts;
+use super::data::PageData;
 use super::layout::section;
 use super::story::Story;
 use super::words::{clipped, counted, figure, grouped, left_out, time};
@@ -17,53 +17,53 @@ fn listed<'a>(items: impl IntoIterator<Item = &'a String>) -> String {
     clipped(&Vec::from_iter(items.into_iter().map(String::as_str)).join(", "), 200)
 }
 
-pub fn heading(title: &str, arguments: &[String], facts: &Facts) -> Markup {
+pub fn heading(title: &str, arguments: &[String], data: &PageData) -> Markup {
     let words = arguments.iter().map(|word| shlex::try_quote(word).unwrap_or(word.into()));
     html! {
         header {
             h1 {
                 (title) " "
-                span #status .badge .(if facts.error.is_none() { "passed" } else { "failed" }) { (facts.status) }
-                @if facts.simulated { " " span.badge.simulated { "simulated" } }
+                span #status .badge .(if data.error.is_none() { "passed" } else { "failed" }) { (data.status) }
+                @if data.simulated { " " span.badge.simulated { "simulated" } }
             }
             @if !arguments.is_empty() {
                 p.note { "Arguments: " code #arguments { (clipped(&Vec::from_iter(words).join(" "), 400)) } }
             }
-            p #setting .note { (setting(facts).join(" · ")) }
-            @if facts.simulated {
+            p #setting .note { (setting(data).join(" · ")) }
+            @if data.simulated {
                 p.note { "Times are virtual. They come from a model of the link, and not from hardware." }
             }
         }
     }
 }
 
-fn setting(facts: &Facts) -> Vec<String> {
+fn setting(data: &PageData) -> Vec<String> {
     let mut parts = Vec::new();
-    let workers = counted(facts.workers.into(), "worker");
-    if let Some(it) = &facts.simulation {
+    let workers = counted(data.workers.into(), "worker");
+    if let Some(it) = &data.simulation {
         let (device, transport, latency) = (&it.device, &it.transport, time(it.latency_s * 1e9));
         parts.push(format!("{workers} on a simulated {device}"));
         parts.push(format!("{transport} at {latency} and {} GB/s", figure(it.gb_per_s)));
-        let struck = it.faults.iter().filter(|(_, times)| **times > 0);
-        let struck = Vec::from_iter(struck.map(|(fault, times)| format!("{fault} ×{times}")));
-        parts.extend((!struck.is_empty()).then(|| format!("faults: {}", listed(&struck))));
-    } else if let Some(device) = &facts.device {
+        let injected = it.faults.iter().filter(|(_, times)| **times > 0);
+        let injected = Vec::from_iter(injected.map(|(fault, times)| format!("{fault} ×{times}")));
+        parts.extend((!injected.is_empty()).then(|| format!("faults: {}", listed(&injected))));
+    } else if let Some(device) = &data.device {
         parts.push(format!("{workers} on {device}"));
-        parts.extend((!facts.cards.is_empty()).then(|| listed(&facts.cards)));
+        parts.extend((!data.cards.is_empty()).then(|| listed(&data.cards)));
     }
     let bench = [
-        ("level", &facts.level),
-        ("pattern", &facts.pattern),
-        ("operation", &facts.operation),
-        ("transport", &facts.transport),
+        ("level", &data.level),
+        ("pattern", &data.pattern),
+        ("operation", &data.operation),
+        ("transport", &data.transport),
     ];
     parts.extend(bench.iter().filter_map(|(key, value)| Some(format!("{key}: {}", value.as_ref()?))));
-    parts.extend(facts.links.map(|links| counted(links, "link")));
-    parts.extend(facts.depth.map(|depth| format!("depth {depth}")));
-    parts.extend(facts.agg_iters.filter(|&it| it > 1).map(|it| format!("{it} transfers an iteration")));
-    parts.extend(facts.segment_bytes.map(|bytes| format!("segments of {}", Size(bytes))));
-    parts.extend(facts.seed.filter(|_| facts.level.is_none()).map(|seed| format!("seed {seed}")));
-    parts.extend(facts.replay.is_some().then(|| "from a recording".into()));
+    parts.extend(data.links.map(|links| counted(links, "link")));
+    parts.extend(data.depth.map(|depth| format!("depth {depth}")));
+    parts.extend(data.agg_iters.filter(|&it| it > 1).map(|it| format!("{it} transfers an iteration")));
+    parts.extend(data.segment_bytes.map(|bytes| format!("segments of {}", Size(bytes))));
+    parts.extend(data.seed.filter(|_| data.level.is_none()).map(|seed| format!("seed {seed}")));
+    parts.extend(data.replay.is_some().then(|| "from a recording".into()));
     parts.iter().map(|part| clipped(part, 220)).collect()
 }
 
@@ -71,18 +71,18 @@ pub fn tile(name: &str, value: &str, detail: &str) -> Markup {
     html! { div { dt { (name) } dd { strong { (value) } small { (detail) } } } }
 }
 
-pub fn figures(facts: &Facts) -> Markup {
-    let Facts { transfers, memory, .. } = facts;
+pub fn figures(data: &PageData) -> Markup {
+    let PageData { transfers, memory, .. } = data;
     // A replay that did not reach the recorded document knows none of these.
-    if facts.device.is_none() {
+    if data.device.is_none() {
         return html! {};
     }
-    let (elapsed, ways) = (time(facts.elapsed_s * 1e9), listed(transfers.by_transport.keys()));
+    let (elapsed, ways) = (time(data.elapsed_s * 1e9), listed(transfers.by_transport.keys()));
     let ways = if ways.is_empty() { ways } else { format!("over {ways}") };
     let leaked = format!("sum of workers' peaks; {} leaked", Size(memory.leaked_bytes));
     html! {
         dl #figures {
-            @match facts.virtual_s {
+            @match data.virtual_s {
                 Some(seconds) => (tile("Virtual time", &time(seconds * 1e9), &format!("simulated in {elapsed}"))),
                 None => (tile("Time", &elapsed, "with compiling and starting")),
             }
@@ -94,18 +94,18 @@ pub fn figures(facts: &Facts) -> Markup {
 }
 
 /// The error, the findings and the warnings. A story goes with the finding that failed the run, if one did.
-pub fn trouble(facts: &Facts, story: Option<&Story>) -> Markup {
-    let Facts { error, findings, warnings, .. } = facts;
+pub fn failures(data: &PageData, story: Option<&Story>) -> Markup {
+    let PageData { error, findings, warnings, .. } = data;
     let message = error.as_ref().map(|error| error.message.as_str());
     let quoted = |finding: &Finding| message.is_some_and(|message| message.contains(&finding.message));
     let cause = findings.iter().take(MOST_FINDINGS).position(quoted);
     let told = html! {
         @match story {
             Some(story) => (story),
-            None if facts.status == "failed" && facts.level.is_none() && !facts.simulated => p.note {
+            None if data.status == "failed" && data.level.is_none() && !data.simulated => p.note {
                 "A live run has no story. " code { "explore" } " looks for the same failure, and tells the steps to it."
             },
-            None if facts.status == "failed" && facts.simulated => p.note {
+            None if data.status == "failed" && data.simulated => p.note {
                 "This run has no story. " code { "explore" } " with its seed and flags tells one."
             },
             None => {},
@@ -113,7 +113,7 @@ pub fn trouble(facts: &Facts, story: Option<&Story>) -> Markup {
     };
     html! {
         @if let Some(error) = error.as_ref().filter(|error| findings.iter().all(|it| it.message != error.message)) {
-            (section("error", "Error", facts, html! {
+            (section("error", "Error", data, html! {
                 article.failed {
                     h3 { (clipped(&error.kind, 80)) }
                     pre { (clipped(&error.message, LONGEST_MESSAGE)) }
@@ -121,9 +121,9 @@ pub fn trouble(facts: &Facts, story: Option<&Story>) -> Markup {
                 }
             }))
         }
-        @if error.is_none() && story.is_some() { (section("steps", "Schedule", facts, told.clone())) }
+        @if error.is_none() && story.is_some() { (section("steps", "Schedule", data, told.clone())) }
         @if !findings.is_empty() {
-            (section("findings", "Findings", facts, html! {
+            (section("findings", "Findings", data, html! {
                 @for (place, finding) in findings.iter().take(MOST_FINDINGS).enumerate() {
                     article.failed { (details(finding)) @if Some(place) == cause { (told) } }
                 }
@@ -131,7 +131,7 @@ pub fn trouble(facts: &Facts, story: Option<&Story>) -> Markup {
             }))
         }
         @if !warnings.is_empty() {
-            (section("warnings", "Warnings", facts, html! {
+            (section("warnings", "Warnings", data, html! {
                 @for warning in warnings.iter().take(MOST_FINDINGS) { article.warned { (details(warning)) } }
                 (left_out(warnings.len(), MOST_FINDINGS, "warnings"))
             }))

@@ -12,11 +12,11 @@ use rdt_runtime::cluster;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
-use crate::results::run_result::Record;
+use crate::results::run_result::RunResult;
 use crate::results::tally::tally_keys;
 use crate::results::verdict::Verdict;
-use crate::terminal::escape::harmless_json;
-use crate::terminal::streams::{printed, say, unless_lost};
+use crate::terminal::escape::sanitize_json;
+use crate::terminal::streams::{exit_code, printed, say};
 use crate::terminal::text::count;
 
 pub const RELEASE: &str = env!("CARGO_PKG_VERSION");
@@ -37,7 +37,7 @@ pub struct Document {
 
 /// A document as a recording has it.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Kept {
+pub struct StoredDocument {
     status: String,
     code: u8,
     pub error: Option<(String, String)>,
@@ -46,9 +46,15 @@ pub struct Kept {
 }
 
 impl Document {
-    pub fn kept(&self) -> Kept {
+    pub fn to_stored(&self) -> StoredDocument {
         let Self { verdict: Verdict { status, code, error }, keys, text, .. } = self;
-        Kept { status: (*status).into(), code: *code, error: error.clone(), keys: keys.clone(), text: text.clone() }
+        StoredDocument {
+            status: (*status).into(),
+            code: *code,
+            error: error.clone(),
+            keys: keys.clone(),
+            text: text.clone(),
+        }
     }
 
     /// As `--json` prints it, but for `format`.
@@ -58,7 +64,7 @@ impl Document {
         Value::Object(self.keys.clone().into_iter().chain(ending).collect())
     }
 
-    pub fn of_kept(Kept { status, code, error, keys, text }: Kept) -> Result<Self> {
+    pub fn from_stored(StoredDocument { status, code, error, keys, text }: StoredDocument) -> Result<Self> {
         let endings =
             [("passed", 0), ("failed", 1), ("timed-out", 1), ("error", 2), ("error", 3), ("interrupted", 130)];
         match endings.into_iter().find(|&ending| ending == (&*status, code) && error.is_some() == (code != 0)) {
@@ -74,7 +80,7 @@ impl Document {
     }
 
     /// The error ends a command that had passed, and is a warning otherwise.
-    pub fn also_failing(mut self, error: Error) -> Self {
+    pub fn with_write_error(mut self, error: Error) -> Self {
         if self.verdict.code == 0 {
             self.verdict = Verdict::of(&Ending::Failed(error));
         } else if let Some(Value::Array(warnings)) = self.keys.get_mut("warnings") {
@@ -117,8 +123,8 @@ impl Document {
             .with_tally(&Tally::default())
     }
 
-    pub fn of_run(record: &Record, text: String) -> Self {
-        let Record { workload, seed, elapsed, ending, tally, fabric, venue_keys, paths, .. } = record;
+    pub fn of_run(result: &RunResult, text: String) -> Self {
+        let RunResult { workload, seed, elapsed, ending, tally, fabric, backend_keys, paths, .. } = result;
         let mut verdict = Verdict::of(ending);
         verdict.error.iter_mut().for_each(|(_, message)| {
             // A signal keeps its exit code, so the finding cannot be the error.
@@ -135,10 +141,10 @@ impl Document {
             .with(json!({"nodes": fabric.nodes()}))
             .with(tally_keys(tally, &fabric.transports))
             .with(json!({"paths": paths}))
-            .with(venue_keys.clone())
+            .with(backend_keys.clone())
     }
 
-    pub fn saying(self, text: String) -> Self {
+    pub fn with_text(self, text: String) -> Self {
         Self { text, ..self }
     }
 
@@ -171,10 +177,10 @@ impl Document {
         }
         if json && !self.follows {
             self.keys.extend([("format".into(), FORMAT.into()), ("status".into(), self.verdict.status.into())]);
-            let text = harmless_json(&format!("{:#}", Value::Object(self.keys)));
+            let text = sanitize_json(&format!("{:#}", Value::Object(self.keys)));
             printed(writeln!(stdout, "{text}").and_then(|()| stdout.flush()));
         }
-        unless_lost(self.verdict.code)
+        exit_code(self.verdict.code)
     }
 }
 

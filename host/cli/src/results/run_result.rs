@@ -7,10 +7,10 @@ use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::fabric::Fabric;
 use serde_json::Value;
 
-use crate::machine::paths::Taken;
+use crate::machine::paths::UsedPath;
 
 #[derive(Debug)]
-pub struct Record {
+pub struct RunResult {
     pub workload: String,
     pub seed: u64,
     pub elapsed: Duration,
@@ -18,11 +18,11 @@ pub struct Record {
     pub tally: Tally,
     pub fabric: Arc<Fabric>,
     /// What it ran on, for people.
-    pub venue: String,
+    pub backend: String,
     /// The same, as keys of the JSON document.
-    pub venue_keys: Value,
+    pub backend_keys: Value,
     /// The ways that the bytes took. A simulated run has none.
-    pub paths: Vec<Taken>,
+    pub paths: Vec<UsedPath>,
     /// `None` for a live run.
     pub virtual_time: Option<Duration>,
 }

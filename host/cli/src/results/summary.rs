@@ -5,7 +5,7 @@ use rdt_core::error::Size;
 use serde_json::Value;
 
 use crate::machine::paths;
-use crate::results::run_result::Record;
+use crate::results::run_result::RunResult;
 use crate::results::tally;
 use crate::results::verdict::Verdict;
 use crate::terminal::text::{amount, cell, count, span, table};
@@ -13,8 +13,8 @@ use crate::terminal::text::{amount, cell, count, span, table};
 /// The rest are in `--json`.
 const MOST_ROWS: usize = 20;
 
-pub fn summary(record: &Record) -> String {
-    let Record { workload, elapsed, ending, tally, fabric, venue, virtual_time, paths, .. } = record;
+pub fn summary(result: &RunResult) -> String {
+    let RunResult { workload, elapsed, ending, tally, fabric, backend, virtual_time, paths, .. } = result;
     // As after `-- --help` or a refused argument, when all has been said.
     if tally.workers == 0 && tally.results.is_empty() && tally.metrics.is_empty() {
         return String::new();
@@ -40,7 +40,7 @@ pub fn summary(record: &Record) -> String {
     rows.extend((!results.is_empty()).then(|| row("digest", tally::digest(&results))));
 
     let (status, workers) = (Verdict::of(ending).status, count(tally.workers, "worker"));
-    format!("{workload}: {status} in {elapsed:.2?}, {workers} on {venue}\n{}", table(rows, 2))
+    format!("{workload}: {status} in {elapsed:.2?}, {workers} on {backend}\n{}", table(rows, 2))
 }
 
 fn distribution(metric: &Metric) -> String {

@@ -10,38 +10,38 @@ use serde_json::json;
 
 use crate::cluster;
 use crate::machine::{Machine, paths, subprocess};
-use crate::results::run_result::Record;
-use crate::run::prepared::Stage;
+use crate::results::run_result::RunResult;
+use crate::run::prepared::PreparedRun;
 use crate::run::request::Request;
 use crate::terminal::streams::say;
 use crate::workload::source::Source;
 
 /// One live run.
-pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) -> Result<Record> {
-    perform(&mut Stage::set(source, &request, Pacing::Epochs, json)?, source, machine, &request)
+pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) -> Result<RunResult> {
+    perform(&mut PreparedRun::new(source, &request, Pacing::Epochs, json)?, source, machine, &request)
 }
 
-/// The same, on a stage that has been set.
-pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &Request) -> Result<Record> {
+/// The same, for a run that has been prepared.
+pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, request: &Request) -> Result<RunResult> {
     let plan = Plan {
-        workload: stage.workload.clone(),
-        environment: stage.environment.clone(),
+        workload: prepared.workload.clone(),
+        environment: prepared.environment.clone(),
         hardware: machine.hardware.clone(),
-        journal: request.keep.wanted(),
+        journal: request.artifacts.wanted(),
         workers: request.workers,
-        limits: stage.limits,
+        limits: prepared.limits,
         timeout: request.timeout,
         timeouts: request.timeouts,
         worker_command: subprocess::worker_command(request.drill),
     };
     let mut leader = cluster::leader();
     if let Some(leader) = &mut *leader {
-        leader.brief(&plan, &stage.component, &stage.listener, &|name| stage.console.stage(name))?;
-        stage.console.stage("running");
+        leader.brief(&plan, &prepared.component, &prepared.listener, &|name| prepared.console.stage(name))?;
+        prepared.console.stage("running");
     }
-    stage.keep(&request.keep, request.seed, false)?;
+    prepared.start_recording(&request.artifacts, request.seed, false)?;
     let (ending, mut tally) =
-        rdt_runtime::run(plan, leader.as_mut(), &stage.listener, &mut |notice| stage.show(notice, true))?;
+        rdt_runtime::run(plan, leader.as_mut(), &prepared.listener, &mut |notice| prepared.show(notice, true))?;
     let nodes = machine.hardware.fabric.nodes();
     if (1..nodes).contains(&tally.workers) {
         say(Channel::Stderr, &format!("note: the workload had workers on only {} of {nodes} nodes", tally.workers));
@@ -50,13 +50,13 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
         tally.warn(paths::SLOW_PATH, &warning, &[]);
     }
     let cards = Vec::from_iter(machine.cards_of(tally.workers).into_iter().map(|card| &card.name));
-    Ok(stage.close(Record {
+    Ok(prepared.finish(RunResult {
         workload: source.name(),
         seed: request.seed,
         elapsed: Duration::ZERO,
         fabric: machine.hardware.fabric.clone(),
-        venue: machine.describe(tally.workers),
-        venue_keys: json!({"device": machine.device(), "cards": cards}),
+        backend: machine.describe(tally.workers),
+        backend_keys: json!({"device": machine.device(), "cards": cards}),
         paths: paths::taken(machine, &tally),
         virtual_time: None,
         ending,

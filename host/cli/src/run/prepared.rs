@@ -15,11 +15,11 @@ use serde_json::Value;
 
 use crate::cluster;
 use crate::files::outputs::Outputs;
-use crate::recording::artifacts::Keep;
+use crate::recording::artifacts::Artifacts;
 use crate::recording::entries::Start;
 use crate::recording::recorder::Recorder;
 use crate::results::document::{Document, RELEASE};
-use crate::results::run_result::Record;
+use crate::results::run_result::RunResult;
 use crate::run::request::Request;
 use crate::terminal::blocked_output;
 use crate::terminal::console::Console;
@@ -28,7 +28,7 @@ use crate::workload::compiling::Component;
 use crate::workload::source::Source;
 
 /// A run that is ready to begin. While it lives, a signal ends the run in order.
-pub struct Stage {
+pub struct PreparedRun {
     pub workload: Workload,
     /// Kept only for a recording, or for other nodes.
     pub(super) component: Component,
@@ -44,9 +44,9 @@ pub struct Stage {
     pub listener: Listener<'static>,
 }
 
-impl Stage {
+impl PreparedRun {
     /// With `json`, what guests print goes to stderr.
-    pub fn set(source: &Source, request: &Request, pacing: Pacing, json: bool) -> Result<Self> {
+    pub fn new(source: &Source, request: &Request, pacing: Pacing, json: bool) -> Result<Self> {
         let (start, limits) = (Instant::now(), request.limits);
         limits
             .check(Limit::Workers, "workers", request.workers.unwrap_or(1))
@@ -56,12 +56,15 @@ impl Stage {
 
         let console = Console::new(&source.name(), json);
         let (workload, component, sources) = source.compile(pacing, limits, &console)?;
-        request.keep.check(sources.iter().map(PathBuf::as_path))?;
-        let component =
-            if request.keep.record.is_some() || cluster::leader().is_some() { component } else { Component::default() };
+        request.artifacts.check(sources.iter().map(PathBuf::as_path))?;
+        let component = if request.artifacts.record.is_some() || cluster::leader().is_some() {
+            component
+        } else {
+            Component::default()
+        };
         let listener = STOPPER.listen();
         let outputs =
-            Outputs::stage(&request.outputs, sources.iter().cloned().chain(request.keep.paths().map(Into::into)))?;
+            Outputs::stage(&request.outputs, sources.iter().cloned().chain(request.artifacts.paths().map(Into::into)))?;
         for name in request.outputs.keys() {
             outputs.check_planned(name, &source.planned_files(name, &request.arguments))?;
         }
@@ -90,23 +93,23 @@ impl Stage {
     }
 
     /// Opens the files that the next run is to be kept in.
-    pub fn keep(&mut self, keep: &Keep, seed: u64, simulated: bool) -> Result<()> {
+    pub fn start_recording(&mut self, artifacts: &Artifacts, seed: u64, simulated: bool) -> Result<()> {
         let (arguments, functions) = (self.environment.arguments.clone(), self.workload.functions().into());
         let limits = Limit::ALL.map(|limit| (limit.name().into(), self.limits[limit])).into();
         let start = Start { release: RELEASE.into(), simulated, arguments, seed, functions, limits };
-        self.recorder = Recorder::begin(keep, &start, &std::mem::take(&mut self.component))?;
+        self.recorder = Recorder::begin(artifacts, &start, &std::mem::take(&mut self.component))?;
         Ok(())
     }
 
-    pub fn show(&self, notice: Notice, loud: bool) {
+    pub fn show(&self, notice: Notice, shows_output: bool) {
         self.recorder.iter().for_each(|recorder| recorder.take(&notice));
-        if loud {
+        if shows_output {
             self.console.show(notice);
         }
     }
 
     /// Ends the run's recording, if it has one, with its document.
-    pub fn conclude(&mut self, document: Document, schedule: Value) -> Document {
+    pub fn finish_recording(&mut self, document: Document, schedule: Value) -> Document {
         match self.recorder.take() {
             Some(recorder) => recorder.end(document, schedule),
             None => document,
@@ -114,8 +117,8 @@ impl Stage {
     }
 
     /// Publishes the outputs of a run that has passed, and adds the warnings that only the end can show.
-    pub fn close(&mut self, mut record: Record) -> Record {
-        let Record { ending, tally, .. } = &mut record;
+    pub fn finish(&mut self, mut result: RunResult) -> RunResult {
+        let RunResult { ending, tally, .. } = &mut result;
         if *ending == Ending::Passed
             && let Err(error) = self.check_input_names(tally).and_then(|()| self.publish(tally))
         {
@@ -126,7 +129,7 @@ impl Stage {
                 tally.warn("unused-path", &format!("the workload never asked for {flag}; is the name right?"), &[]);
             }
         }
-        Record { elapsed: self.start.elapsed(), ..record }
+        RunResult { elapsed: self.start.elapsed(), ..result }
     }
 
     /// A workload that did without one input, while another went unused, has most likely passed on the wrong data.

@@ -10,7 +10,7 @@ use rdt_core::{Result, refuse};
 
 use crate::arguments::Job;
 use crate::files::outputs;
-use crate::recording::artifacts::Keep;
+use crate::recording::artifacts::Artifacts;
 use crate::workload::source::Source;
 
 #[derive(Debug, Default)]
@@ -25,11 +25,11 @@ pub struct Request {
     pub timeout: Option<Duration>,
     pub timeouts: Timeouts,
     pub limits: Limits,
-    pub keep: Keep,
+    pub artifacts: Artifacts,
 }
 
 impl Request {
-    pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, keep: Keep) -> Result<(Source, Self)> {
+    pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, artifacts: Artifacts) -> Result<(Source, Self)> {
         let (source, timeouts) = (Source::named(&job.workload)?, job.timeouts());
         let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
         let request = Self {
@@ -42,9 +42,9 @@ impl Request {
             timeout: job.timeout,
             timeouts,
             limits: Limits::default().with(job.bounds.limits),
-            keep,
+            artifacts,
         };
-        request.keep.check(request.paths(&source))?;
+        request.artifacts.check(request.paths(&source))?;
         outputs::check_apart(&request.inputs, &request.outputs)?;
         Ok((source, request))
     }

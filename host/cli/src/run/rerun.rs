@@ -10,7 +10,7 @@ use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::MOST_NODES;
-use crate::results::document::{Document, Kept};
+use crate::results::document::{Document, StoredDocument};
 use crate::run::{sim_result, sim_transport};
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,7 +68,7 @@ impl Rerun {
         arguments: Vec<String>,
         limits: Limits,
         is_late: &(dyn Fn() -> bool + Sync),
-    ) -> Option<Kept> {
+    ) -> Option<StoredDocument> {
         let plan = Plan {
             workload: std::sync::Arc::new(workload),
             environment: Environment { arguments, ..Environment::default() },
@@ -90,6 +90,6 @@ impl Rerun {
         };
         let course = self.deviations.map_or(Some(Course::Seeded), |text| text.parse().ok().map(Course::Scripted))?;
         let outcome = rdt_sim::run(&plan, self.seed, course, &Deadline(is_late));
-        Some(Document::of_run(&sim_result::record(&plan, outcome), String::new()).kept())
+        Some(Document::of_run(&sim_result::run_result(&plan, outcome), String::new()).to_stored())
     }
 }

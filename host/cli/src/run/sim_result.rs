@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdt_sim::{Choice, Outcome, Plan, Step};
 use serde_json::{Map, Value, json};
 
-use crate::results::run_result::Record;
+use crate::results::run_result::RunResult;
 
 /// How often each fault struck, for those that were allowed.
 pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
@@ -14,18 +14,18 @@ pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
     all.map(|(fault, &count)| (fault.name().into(), count.into())).collect()
 }
 
-pub fn record(plan: &Plan, outcome: Outcome) -> Record {
+pub fn run_result(plan: &Plan, outcome: Outcome) -> RunResult {
     let (transport, link) = (outcome.transport, outcome.link);
     let (device, latency) = (transport.memory.device(), Duration::from_nanos(link.latency_ns));
     let across = if plan.nodes > 1 { format!(" across {} nodes", plan.nodes) } else { String::new() };
-    Record {
+    RunResult {
         workload: plan.environment.arguments.first().cloned().unwrap_or_default(),
         seed: outcome.seed,
         elapsed: Duration::ZERO,
         fabric: outcome.fabric,
         paths: Vec::new(),
-        venue: format!("a simulated {device}{across} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
-        venue_keys: json!({
+        backend: format!("a simulated {device}{across} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
+        backend_keys: json!({
             "simulated": true,
             "device": "sim",
             "virtual_s": outcome.virtual_time.as_secs_f64(),

@@ -12,16 +12,16 @@ use crate::arguments::Simulator;
 use crate::report::Story;
 use crate::results::document::Document;
 use crate::results::summary::summary;
-use crate::run::prepared::Stage;
+use crate::run::prepared::PreparedRun;
 use crate::run::request::Request;
 use crate::run::rerun::Rerun;
-use crate::run::sim_result::{numbered, record};
+use crate::run::sim_result::{numbered, run_result};
 
 /// With the seed's own transport and the largest pools.
-pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) -> Plan {
+pub fn plan(prepared: &PreparedRun, request: &Request, nodes: u32, simulator: Simulator) -> Plan {
     Plan {
-        workload: std::sync::Arc::new(stage.workload.clone()),
-        environment: stage.environment.clone(),
+        workload: std::sync::Arc::new(prepared.workload.clone()),
+        environment: prepared.environment.clone(),
         workers: request.workers,
         nodes,
         memory: None,
@@ -29,7 +29,7 @@ pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) 
         link: simulator.link,
         faults: simulator.faults.on(nodes),
         spared: simulator.spare,
-        limits: stage.limits,
+        limits: prepared.limits,
         timeouts: request.timeouts,
         max_steps: simulator.max_steps,
         fail_fast: simulator.fail_fast,
@@ -37,48 +37,48 @@ pub fn plan(stage: &Stage, request: &Request, nodes: u32, simulator: Simulator) 
 }
 
 /// Ends simulated runs at a signal or at `--timeout`, which counts real time.
-pub struct Terminal<'a> {
-    stage: &'a Stage,
+pub struct RunWatcher<'a> {
+    prepared: &'a PreparedRun,
     timeout: Option<(Instant, Duration)>,
     /// Whether what guests print is shown.
-    loud: bool,
+    shows_output: bool,
 }
 
-impl<'a> Terminal<'a> {
-    pub fn new(stage: &'a Stage, request: &Request, loud: bool) -> Self {
-        Self { stage, timeout: request.timeout.map(|limit| (Instant::now(), limit)), loud }
+impl<'a> RunWatcher<'a> {
+    pub fn new(prepared: &'a PreparedRun, request: &Request, shows_output: bool) -> Self {
+        Self { prepared, timeout: request.timeout.map(|limit| (Instant::now(), limit)), shows_output }
     }
 }
 
-impl Watcher for Terminal<'_> {
+impl Watcher for RunWatcher<'_> {
     fn cut_short(&self) -> Option<Ending> {
         let late = self.timeout.filter(|(start, limit)| start.elapsed() >= *limit);
         late.map(|(_, limit)| Ending::TimedOut(limit))
-            .or_else(|| (self.stage.listener.requests() > 0).then_some(Ending::Interrupted))
+            .or_else(|| (self.prepared.listener.requests() > 0).then_some(Ending::Interrupted))
     }
 
     fn show(&self, notice: Notice) {
-        self.stage.show(notice, self.loud);
+        self.prepared.show(notice, self.shows_output);
     }
 
     fn keeps_journal(&self) -> bool {
-        self.stage.recorder.is_some()
+        self.prepared.recorder.is_some()
     }
 }
 
 /// One run, kept as the request says. With a schedule, it follows that and tells its story.
 pub fn perform(
-    stage: &mut Stage,
+    prepared: &mut PreparedRun,
     request: &Request,
     plan: &Plan,
     seed: u64,
     schedule: Option<Schedule>,
-    loud: bool,
+    shows_output: bool,
 ) -> Result<Document> {
-    stage.keep(&request.keep, seed, true)?;
+    prepared.start_recording(&request.artifacts, seed, true)?;
     let deviations = schedule.as_ref().map_or(0, Schedule::deviations);
     let course = schedule.clone().map_or(Course::Seeded, Course::Narrated);
-    let mut outcome = rdt_sim::run(plan, seed, course, &Terminal::new(stage, request, loud));
+    let mut outcome = rdt_sim::run(plan, seed, course, &RunWatcher::new(prepared, request, shows_output));
 
     if let unused @ 1.. = deviations - outcome.schedule.deviations() {
         let message = format!(
@@ -92,26 +92,26 @@ pub fn perform(
             outcome.tally.warn("stale-schedule", &message, &[]);
         }
     }
-    if request.keep.report.is_some() && schedule.is_none() {
-        add_story(stage, request, plan, &outcome);
+    if request.artifacts.report.is_some() && schedule.is_none() {
+        add_story(prepared, request, plan, &outcome);
     }
     let (rerun, story) = (Rerun::of(plan, &outcome, schedule.as_ref()), std::mem::take(&mut outcome.story));
-    let record = stage.close(record(plan, outcome));
+    let result = prepared.finish(run_result(plan, outcome));
     let document = if story.is_empty() {
-        Document::of_run(&record, summary(&record))
+        Document::of_run(&result, summary(&result))
     } else {
-        Document::of_run(&record, format!("{}\n\n{}", summary(&record), numbered(&story))).with(json!({"story": story}))
+        Document::of_run(&result, format!("{}\n\n{}", summary(&result), numbered(&story))).with(json!({"story": story}))
     };
-    Ok(stage.conclude(document, json!(rerun)))
+    Ok(prepared.finish_recording(document, json!(rerun)))
 }
 
 /// Gives the report the story of a failure. The search is no part of the run's time.
-fn add_story(stage: &mut Stage, request: &Request, plan: &Plan, outcome: &Outcome) {
+fn add_story(prepared: &mut PreparedRun, request: &Request, plan: &Plan, outcome: &Outcome) {
     let begun = Instant::now();
-    stage.console.stage("shrinking");
-    let story = Story::find(plan, outcome, &Terminal::new(stage, request, false));
-    if let Some(report) = stage.recorder.as_mut().and_then(|recorder| recorder.report.as_mut()) {
+    prepared.console.stage("shrinking");
+    let story = Story::find(plan, outcome, &RunWatcher::new(prepared, request, false));
+    if let Some(report) = prepared.recorder.as_mut().and_then(|recorder| recorder.report.as_mut()) {
         report.story = story;
     }
-    stage.start += begun.elapsed();
+    prepared.start += begun.elapsed();
 }

@@ -16,7 +16,7 @@ use parking_lot::{Condvar, Mutex};
 
 /// A stream that takes nothing for this long is blocked.
 const BLOCKED_AFTER_MS: libc::c_int = 500;
-const LOOK_EVERY: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 static DEADLINE: Mutex<Option<Instant>> = Mutex::new(None);
 static DEADLINE_SET: Condvar = Condvar::new();
@@ -48,7 +48,7 @@ fn watch() {
                 let _ = cut(stream);
             }
         }
-        std::thread::sleep(LOOK_EVERY);
+        std::thread::sleep(POLL_INTERVAL);
     }
 }
 

@@ -9,7 +9,7 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use rdt_core::id::ActorId;
 use rdt_core::report::{Channel, Notice};
 
-use crate::terminal::escape::harmless;
+use crate::terminal::escape::sanitize;
 use crate::terminal::streams::say;
 
 /// Shorter runs show no bar.
@@ -22,7 +22,7 @@ pub struct Console {
     bar: ProgressBar,
     json: bool,
     /// Dropping the sender ends the thread that draws.
-    drawer: Option<(mpsc::Sender<()>, std::thread::JoinHandle<()>)>,
+    draw_thread: Option<(mpsc::Sender<()>, std::thread::JoinHandle<()>)>,
     /// Dropping the sender keeps the finding from being shown.
     finding: OnceLock<mpsc::Sender<()>>,
 }
@@ -34,8 +34,8 @@ fn style(template: &str) -> ProgressStyle {
 impl Console {
     pub fn new(title: &str, json: bool) -> Self {
         let bar =
-            ProgressBar::hidden().with_prefix(harmless(title)).with_style(style("{spinner} {prefix}: {msg} {elapsed}"));
-        let drawer = stderr().is_terminal().then(|| {
+            ProgressBar::hidden().with_prefix(sanitize(title)).with_style(style("{spinner} {prefix}: {msg} {elapsed}"));
+        let draw_thread = stderr().is_terminal().then(|| {
             let ((alive, ended), bar) = (mpsc::channel(), bar.clone());
             let draw = move || {
                 if ended.recv_timeout(SHOW_AFTER) == Err(RecvTimeoutError::Timeout) {
@@ -47,17 +47,17 @@ impl Console {
             };
             std::thread::Builder::new().name("progress".into()).spawn(draw).ok().map(|thread| (alive, thread))
         });
-        Self { bar, json, drawer: drawer.flatten(), finding: OnceLock::new() }
+        Self { bar, json, draw_thread: draw_thread.flatten(), finding: OnceLock::new() }
     }
 
     pub fn stage(&self, name: &str) {
-        self.bar.set_message(harmless(name));
+        self.bar.set_message(sanitize(name));
     }
 
     /// A stage that is long enough to be worth a line in a log, where there is no bar.
     pub fn announce(&self, name: &str) {
         self.stage(name);
-        if self.drawer.is_none() {
+        if self.draw_thread.is_none() {
             self.note(&format!("{}: {name}", self.bar.prefix()));
         }
     }
@@ -67,7 +67,7 @@ impl Console {
     }
 
     pub fn progress(&self, done: u64, total: u64) {
-        if self.drawer.is_none() {
+        if self.draw_thread.is_none() {
             return;
         }
         if self.bar.length() != Some(total) {
@@ -108,7 +108,7 @@ impl Console {
 impl Drop for Console {
     fn drop(&mut self) {
         self.finding.take();
-        if let Some((alive, thread)) = self.drawer.take() {
+        if let Some((alive, thread)) = self.draw_thread.take() {
             drop(alive);
             let _ = thread.join();
         }

@@ -15,18 +15,18 @@ fn escaped(text: &str, escape: fn(char) -> String) -> String {
 }
 
 /// Text from a guest or a file, made fit for a terminal.
-pub fn harmless(text: &str) -> String {
+pub fn sanitize(text: &str) -> String {
     escaped(text, |character| character.escape_default().collect())
 }
 
 /// The same for JSON, whose own rules escape only some of them. It parses as before.
-pub fn harmless_json(json: &str) -> String {
+pub fn sanitize_json(json: &str) -> String {
     escaped(json, |character| format!("\\u{:04x}", u32::from(character)))
 }
 
 /// At most this many characters of a guest's text, with none that would hide or reorder the others.
 pub fn clipped(text: &str, most: usize) -> String {
-    text.char_indices().nth(most).map_or_else(|| harmless(text), |(end, _)| harmless(&text[..end]) + "…")
+    text.char_indices().nth(most).map_or_else(|| sanitize(text), |(end, _)| sanitize(&text[..end]) + "…")
 }
 
 /// A word as it would be typed in a shell.

@@ -6,30 +6,30 @@ use std::sync::OnceLock;
 use rdt_core::report::Channel;
 
 use crate::terminal::blocked_output;
-use crate::terminal::escape::harmless;
+use crate::terminal::escape::sanitize;
 
 /// The first failure of a write to stdout.
-static LOSS: OnceLock<io::Error> = OnceLock::new();
+static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 /// Takes the outcome of a write to stdout. A reader that has gone away is no reason to fail the run.
 pub fn printed(outcome: io::Result<()>) {
-    outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(|error| LOSS.set(error));
+    outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(|error| STDOUT_ERROR.set(error));
 }
 
 /// The exit code of a command that has printed all that it had to.
-pub fn unless_lost(code: u8) -> u8 {
+pub fn exit_code(code: u8) -> u8 {
     if blocked_output::stdout_was_cut() {
         say(Channel::Stderr, "error: nothing was reading standard output, so the rest of it was dropped");
         return if code == 0 { 3 } else { code };
     }
-    let Some(error) = LOSS.get() else { return code };
+    let Some(error) = STDOUT_ERROR.get() else { return code };
     say(Channel::Stderr, &format!("error: cannot write to standard output: {error}"));
     3
 }
 
 /// Writes a line.
 pub fn say(channel: Channel, text: &str) {
-    let line = harmless(text) + "\n";
+    let line = sanitize(text) + "\n";
     match channel {
         Channel::Stdout => printed(stdout().write_all(line.as_bytes())),
         Channel::Stderr => drop(stderr().write_all(line.as_bytes())),

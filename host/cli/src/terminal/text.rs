@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use comfy_table::{CellAlignment, Table, presets};
 
-use crate::terminal::escape::{clipped, harmless};
+use crate::terminal::escape::{clipped, sanitize};
 
 const WIDEST_VALUE: usize = 100;
 const MOST_NAMES: usize = 5;
@@ -19,7 +19,7 @@ pub fn listed(names: &[&str]) -> String {
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>, numeric: usize) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING);
-    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| harmless(cell)).collect::<Vec<_>>()));
+    table.add_rows(rows.into_iter().map(|row| row.iter().map(|cell| sanitize(cell)).collect::<Vec<_>>()));
     for (position, column) in table.column_iter_mut().enumerate() {
         column.set_padding((2, 0));
         if position >= numeric {

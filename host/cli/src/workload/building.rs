@@ -28,10 +28,10 @@ pub fn cache() -> &'static Cache {
 
 pub fn component(project: &Project, console: &Console) -> Result<Component> {
     console.stage("building");
-    project.build(cache(), console).map_err(refusal)
+    project.build(cache(), console).map_err(build_error)
 }
 
-pub fn refusal(error: rdt_build::Error) -> Error {
+pub fn build_error(error: rdt_build::Error) -> Error {
     let kind = match error {
         rdt_build::Error::Usage(_) => Kind::Usage.name(),
         rdt_build::Error::Source(_) => Kind::BadInput.name(),

@@ -10,7 +10,7 @@ use rdt_guest::storage::Input;
 use rdt_sandbox::{Pacing, Workload};
 
 use crate::terminal::console::Console;
-use crate::workload::building::{self, refusal};
+use crate::workload::building::{self, build_error};
 use crate::workload::bundled::{Bundled, LISTED};
 use crate::workload::compiling::{self, Component};
 
@@ -34,7 +34,7 @@ impl Source {
             return Ok(Self::Bundled(workload));
         }
         if Project::is_meant_by(word) {
-            return Ok(Self::Project(word.into(), Project::at(word).map_err(refusal)?));
+            return Ok(Self::Project(word.into(), Project::at(word).map_err(build_error)?));
         }
         if text.contains('/') || text.ends_with(".wasm") {
             return Ok(Self::File(word.into()));

@@ -78,7 +78,7 @@ impl Kind {
 
 /// Whose slices a lane holds, in the order of drawing.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Seat {
+pub enum LaneKey {
     /// A process's track, or with `Err` all those for which it had no lane left.
     Process(u64, Result<Track, ()>),
     /// Shared by all later processes.
@@ -88,7 +88,7 @@ pub enum Seat {
 #[derive(Debug, Default)]
 pub struct Lanes {
     /// The place of each lane in `busy`.
-    pub seats: BTreeMap<Seat, usize>,
+    pub by_key: BTreeMap<LaneKey, usize>,
     pub busy: Vec<Bins<Busy>>,
     /// Of the actors that have lanes.
     pub names: HashMap<u64, String>,
@@ -101,14 +101,14 @@ impl Lanes {
     }
 
     /// `name` is that of the track's actor, if it is known yet.
-    pub(super) fn seat(&mut self, process: u64, track: &Track, activity: Activity, name: Option<&str>) -> usize {
+    pub(super) fn lane_for(&mut self, process: u64, track: &Track, activity: Activity, name: Option<&str>) -> usize {
         if !Self::is_detailed(process) {
-            return self.lane(Seat::Others(activity));
+            return self.lane(LaneKey::Others(activity));
         }
-        let (own, taken) = (Seat::Process(process, Ok(track.clone())), &mut self.taken[process as usize]);
-        match self.seats.get(&own) {
+        let (own, taken) = (LaneKey::Process(process, Ok(track.clone())), &mut self.taken[process as usize]);
+        match self.by_key.get(&own) {
             Some(&lane) => lane,
-            None if *taken == LANES_OF_A_PROCESS => self.lane(Seat::Process(process, Err(()))),
+            None if *taken == LANES_OF_A_PROCESS => self.lane(LaneKey::Process(process, Err(()))),
             None => {
                 *taken += 1;
                 self.names.extend(track.owner.ok().map(|actor| (actor, name.unwrap_or("an actor").into())));
@@ -117,8 +117,8 @@ impl Lanes {
         }
     }
 
-    fn lane(&mut self, seat: Seat) -> usize {
-        *self.seats.entry(seat).or_insert_with(|| {
+    fn lane(&mut self, key: LaneKey) -> usize {
+        *self.by_key.entry(key).or_insert_with(|| {
             self.busy.push(Bins::default());
             self.busy.len() - 1
         })

@@ -13,7 +13,7 @@ use rdt_core::Result;
 use rdt_core::limits::Limit;
 
 pub use self::bins::{Bins, Cell};
-pub use self::lanes::{Activity, Busy, Kind, Lanes, Seat, Track};
+pub use self::lanes::{Activity, Busy, Kind, LaneKey, Lanes, Track};
 pub use self::traffic::{Moved, Traffic};
 use crate::entry::{Entry, Tag};
 use crate::journal::Begin;
@@ -170,7 +170,7 @@ impl Overview {
             _ => Activity::Work,
         };
         let owner = actor.and_then(|actor| self.actors.get(&actor)).map(String::as_str);
-        let lane = self.lanes.seat(process, &track, activity, owner);
+        let lane = self.lanes.lane_for(process, &track, activity, owner);
         let (name, source) = (shortened(name), source.and_then(|(process, _)| self.worker_of(process)));
         let slice = Slice { lane, activity, name, start, end: start, bytes, source, outcome: Outcome::Unfinished };
         self.queues.entry((process, track.clone())).or_default().0 += 1;

@@ -34,13 +34,13 @@ impl Traffic {
         while from.max(to) >> self.shift >= SIDE {
             self.shift += 1;
             for ((from, to), moved) in std::mem::take(&mut self.cells) {
-                self.credit((from / 2, to / 2), moved);
+                self.add_to_cell((from / 2, to / 2), moved);
             }
         }
-        self.credit((from >> self.shift, to >> self.shift), moved);
+        self.add_to_cell((from >> self.shift, to >> self.shift), moved);
     }
 
-    fn credit(&mut self, groups: (u32, u32), Moved { transfers, bytes }: Moved) {
+    fn add_to_cell(&mut self, groups: (u32, u32), Moved { transfers, bytes }: Moved) {
         let cell = self.cells.entry(groups).or_default();
         *cell = Moved { transfers: cell.transfers + transfers, bytes: cell.bytes.saturating_add(bytes) };
     }

@@ -43,7 +43,7 @@ impl Cache {
             return Ok(file);
         }
         // Runs that start together would each spend all the cores on the same code.
-        let _turn = Turn::take(path.with_extension("lock"));
+        let _lock = CompileLock::take(path.with_extension("lock"));
         if let Ok(file) = open(&path) {
             return Ok(file);
         }
@@ -103,18 +103,18 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// A lock that only saves work, so nothing depends on getting it.
-struct Turn {
+struct CompileLock {
     path: PathBuf,
     _lock: Option<File>,
 }
 
-impl Turn {
+impl CompileLock {
     fn take(path: PathBuf) -> Self {
         Self { _lock: File::create(&path).ok().filter(|file| file.lock().is_ok()), path }
     }
 }
 
-impl Drop for Turn {
+impl Drop for CompileLock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

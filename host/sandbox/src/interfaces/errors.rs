@@ -17,7 +17,7 @@ fn cut(text: String) -> String {
 
 impl Host for State {
     fn explain_trap(&mut self, message: String) -> Result<()> {
-        self.last_words = Some(cut(message));
+        self.trap_message = Some(cut(message));
         Ok(())
     }
 }

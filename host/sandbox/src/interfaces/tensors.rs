@@ -39,7 +39,7 @@ impl State {
     }
 
     /// Begins an op, and gives the guest what the device gave for it.
-    pub(super) async fn output<T: Given>(
+    pub(super) async fn output<T: FromOutput>(
         &mut self,
         begin: impl FnOnce(&mut Worker, ActorId) -> rdt_core::Result<OpId>,
     ) -> Answer<T> {
@@ -49,23 +49,23 @@ impl State {
 }
 
 /// What one kind of work gives.
-pub(super) trait Given: Sized {
+pub(super) trait FromOutput: Sized {
     fn of(output: Output) -> Option<Self>;
 }
 
-impl Given for bool {
+impl FromOutput for bool {
     fn of(output: Output) -> Option<Self> {
         if let Output::Flag(equal) = output { Some(equal) } else { None }
     }
 }
 
-impl Given for u64 {
+impl FromOutput for u64 {
     fn of(output: Output) -> Option<Self> {
         if let Output::Checksum(sum) = output { Some(sum) } else { None }
     }
 }
 
-impl Given for Vec<u8> {
+impl FromOutput for Vec<u8> {
     fn of(output: Output) -> Option<Self> {
         if let Output::Bytes(bytes) = output { Some(bytes) } else { None }
     }

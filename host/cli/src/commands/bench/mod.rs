@@ -15,7 +15,7 @@ use rdt_transport::baseline::Trial;
 use serde_json::json;
 
 use self::rows::Row;
-use self::spec::Plan;
+use self::spec::Spec;
 use crate::arguments::bench::Bench;
 use crate::cluster;
 use crate::machine::subprocess::{self, Visible};
@@ -36,22 +36,22 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let mut notes = flags.unused.notes()?;
     // Only -g and -t need the nodes to have gathered. Any other mistake is refused before that wait.
     if spec::ranks(flags, 1).is_none() || cluster::leader().is_none() {
-        Plan::of(flags, 1)?;
+        Spec::of(flags, 1)?;
     }
     let machine = cluster::machine(&flags.hardware, flags.timeout)?;
     let nodes = machine.hardware.fabric.nodes();
-    let plan = Plan::of(flags, nodes)?;
+    let spec = Spec::of(flags, nodes)?;
     if spec::ranks(flags, nodes) == Some(1) {
         notes.push("-g and -t give one worker, and a transfer needs two, so there are two".into());
     }
     for note in notes {
         say(Channel::Stderr, &format!("note: {note}"));
     }
-    plan.check_memory(&machine)?;
+    spec.check_memory(&machine)?;
     let start = Instant::now();
-    let request = Request { arguments: plan.arguments(), timeout: flags.timeout, ..Request::default() };
-    let mut record = launch(&Source::Bundled(&BENCH), &machine, request, json)?;
-    let (ends, fabric) = (first_link(&plan), &machine.hardware.fabric);
+    let request = Request { arguments: spec.arguments(), timeout: flags.timeout, ..Request::default() };
+    let mut result = launch(&Source::Bundled(&BENCH), &machine, request, json)?;
+    let (ends, fabric) = (first_link(&spec), &machine.hardware.fabric);
     let [from, to] = ends.map(|worker| (worker, fabric.device(worker)));
     let transport = fabric.transport(fabric.best(from, to)).name.clone();
     let is_over_network = fabric.host(from.0) != fabric.host(to.0) || transport == "tcp";
@@ -60,39 +60,39 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let console = Console::new("bench", json);
     console.stage("timing the baselines");
     let memory = if machine.devices.contains(&Memory::Cuda) { Memory::Cuda } else { Memory::Host };
-    let (targets, copies) = (plan.depth.into(), flags.iters.into());
+    let (targets, copies) = (spec.depth.into(), flags.iters.into());
     let mut rows = Vec::new();
     // From the largest down, so that those are nearest in time to their transfers.
-    for &bytes in plan.sizes.iter().rev() {
-        if let Some(limit) = flags.timeout.filter(|&limit| record.ending == Ending::Passed && start.elapsed() > limit) {
-            record.ending = Ending::TimedOut(limit);
+    for &bytes in spec.sizes.iter().rev() {
+        if let Some(limit) = flags.timeout.filter(|&limit| result.ending == Ending::Passed && start.elapsed() > limit) {
+            result.ending = Ending::TimedOut(limit);
         }
-        if record.ending != Ending::Passed {
-            return Ok(Document::of_run(&record, String::new()).with(plan.keys()).with(json!({"rows": []})));
+        if result.ending != Ending::Passed {
+            return Ok(Document::of_run(&result, String::new()).with(spec.keys()).with(json!({"rows": []})));
         }
-        console.progress(rows.len() as u64, plan.sizes.len() as u64);
+        console.progress(rows.len() as u64, spec.sizes.len() as u64);
         let trial = Trial { memory, bytes, targets, copies, repeats: REPEATS };
         // The lock is given back before a local baseline, so that a signal need not wait for it.
         let across_nodes = cluster::leader().as_ref().filter(|_| is_over_network).map(|it| it.plain_copy(&trial));
         let baseline = across_nodes.unwrap_or_else(|| subprocess::baseline(&transport, &trial, &cards))?;
-        rows.push(Row::of(&plan, &record.tally, bytes, baseline));
+        rows.push(Row::of(&spec, &result.tally, bytes, baseline));
     }
     rows.reverse();
 
     if let Some(row) = rows.iter().find(|row| row.wrong.is_some_and(|wrong| wrong > 0)) {
-        record.ending =
+        result.ending =
             Ending::Failed(Kind::Mismatch.error(format!("transfers of {} gave wrong bytes", Size(row.bytes))));
     }
-    let used = tally::traffic(&record.tally, &record.fabric.transports).into_iter().map(|(name, _)| name);
-    let mut text = rows::text(&plan, &Vec::from_iter(used).join(" and "), &record.venue, &rows);
-    text.extend(paths::rows(&record.paths).iter().map(|path| format!("\nPath: {path}")));
+    let used = tally::traffic(&result.tally, &result.fabric.transports).into_iter().map(|(name, _)| name);
+    let mut text = rows::text(&spec, &Vec::from_iter(used).join(" and "), &result.backend, &rows);
+    text.extend(paths::rows(&result.paths).iter().map(|path| format!("\nPath: {path}")));
     let figures = json!({"transport": transport, "avg_busbw_gb_per_s": rows::average_busbw(&rows), "rows": rows});
-    Ok(Document::of_run(&record, text).with(plan.keys()).with(figures))
+    Ok(Document::of_run(&result, text).with(spec.keys()).with(figures))
 }
 
 /// The two workers whose transport and cards the baseline takes.
-fn first_link(plan: &Plan) -> [WorkerId; 2] {
-    let root = plan.root.unwrap_or(0);
+fn first_link(spec: &Spec) -> [WorkerId; 2] {
+    let root = spec.root.unwrap_or(0);
     [root, (root == 0).into()].map(WorkerId::new)
 }
 

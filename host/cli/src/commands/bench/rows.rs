@@ -4,7 +4,7 @@ use rdt_core::coordinator::Tally;
 use rdt_core::error::Size;
 use serde::Serialize;
 
-use super::spec::Plan;
+use super::spec::Spec;
 use crate::arguments::bench::{Operation, Pattern, name};
 use crate::terminal::text::{count, table};
 
@@ -26,20 +26,20 @@ pub struct Row {
 
 impl Row {
     /// `baseline` is the seconds that a plain copy takes.
-    pub fn of(plan: &Plan, tally: &Tally, bytes: u64, baseline: f64) -> Self {
+    pub fn of(spec: &Spec, tally: &Tally, bytes: u64, baseline: f64) -> Self {
         let [latency, pipelined] = ["latency", "pipelined"].map(|name| &tally.metrics[&format!("{name}/{bytes}")]);
-        let (each, links) = (pipelined.quantile(0.5), f64::from(plan.links()));
+        let (each, links) = (pipelined.quantile(0.5), f64::from(spec.links()));
         let gb_per_s = |seconds: f64| bytes as f64 / seconds / 1e9;
         let wrong = tally.results.get(&format!("wrong/{bytes}"));
         Self {
             bytes,
-            count: bytes * 8 / plan.flags.datatype.bits(),
+            count: bytes * 8 / spec.flags.datatype.bits(),
             p50_us: latency.quantile(0.5) * 1e6,
             p99_us: latency.quantile(0.99) * 1e6,
             time_us: each * links * 1e6,
             algbw_gb_per_s: gb_per_s(each * links),
             // Only there must the bytes of all links cross one worker's bus: a broadcast can be passed on.
-            busbw_gb_per_s: gb_per_s(if plan.pattern == Pattern::ManyToOne { each } else { each * links }),
+            busbw_gb_per_s: gb_per_s(if spec.pattern == Pattern::ManyToOne { each } else { each * links }),
             transfers_per_s: 1.0 / each,
             gb_per_s: gb_per_s(each),
             baseline_gb_per_s: gb_per_s(baseline),
@@ -47,12 +47,12 @@ impl Row {
         }
     }
 
-    fn cells(&self, plan: &Plan) -> Vec<String> {
+    fn cells(&self, spec: &Spec) -> Vec<String> {
         let figure = |figure: f64| format!("{figure:.2}");
         vec![
             if self.bytes.is_power_of_two() { Size(self.bytes).to_string() } else { format!("{} B", self.bytes) },
             self.count.to_string(),
-            plan.flags.datatype.to_string(),
+            spec.flags.datatype.to_string(),
             figure(self.p50_us),
             figure(self.p99_us),
             figure(self.time_us),
@@ -71,8 +71,8 @@ pub fn average_busbw(rows: &[Row]) -> f64 {
     rows.iter().map(|row| row.busbw_gb_per_s).sum::<f64>() / rows.len() as f64
 }
 
-/// `transports` and `venue` are where it ran, in words.
-pub fn text(plan: &Plan, transports: &str, venue: &str, rows: &[Row]) -> String {
+/// `transports` and `backend` are where it ran, in words.
+pub fn text(spec: &Spec, transports: &str, backend: &str, rows: &[Row]) -> String {
     const COLUMNS: [(&str, &str); 13] = [
         ("size", ""),
         ("count", ""),
@@ -88,23 +88,23 @@ pub fn text(plan: &Plan, transports: &str, venue: &str, rows: &[Row]) -> String 
         ("ratio", ""),
         ("#wrong", ""),
     ];
-    let flags = plan.flags;
-    let what = match plan.operation {
+    let flags = spec.flags;
+    let what = match spec.operation {
         Operation::Fetch => "Fetches in place",
         Operation::Send => "Sends and receives",
         Operation::Read => "One-sided reads",
         Operation::Write => "One-sided writes",
     };
-    let mut how = vec![name(plan.pattern), count(plan.links(), "link"), format!("depth {}", plan.depth)];
+    let mut how = vec![name(spec.pattern), count(spec.links(), "link"), format!("depth {}", spec.depth)];
     how.extend(flags.segment.map(|bytes| format!("segments of {}", Size(bytes))));
     how.extend((flags.agg_iters > 1).then(|| format!("{} transfers an iteration", flags.agg_iters)));
     let header = [COLUMNS.map(|column| column.0), COLUMNS.map(|column| column.1)];
     let header = header.into_iter().map(|line| line.map(String::from).to_vec());
     format!(
-        "{what} over {transports}, between {} workers on {venue}: {}\n{}\nAvg bus bandwidth: {:.2} GB/s",
-        plan.workers,
+        "{what} over {transports}, between {} workers on {backend}: {}\n{}\nAvg bus bandwidth: {:.2} GB/s",
+        spec.workers,
         how.join(", "),
-        table(header.chain(rows.iter().map(|row| row.cells(plan))), 0),
+        table(header.chain(rows.iter().map(|row| row.cells(spec))), 0),
         average_busbw(rows)
     )
 }

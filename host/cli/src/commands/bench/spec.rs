@@ -21,7 +21,7 @@ const MOST_ONE_SIDED: u64 = 1 << 16;
 const GRAIN: u128 = 256;
 
 #[derive(Debug)]
-pub struct Plan<'a> {
+pub struct Spec<'a> {
     pub flags: &'a Bench,
     /// In rising order, and at least one.
     pub sizes: Vec<u64>,
@@ -112,12 +112,12 @@ fn sizes(flags: &Bench) -> Result<Vec<u64>> {
     Ok(sizes)
 }
 
-impl<'a> Plan<'a> {
+impl<'a> Spec<'a> {
     pub fn of(flags: &'a Bench, nodes: u32) -> Result<Self> {
         let (pattern, workers, root) = traffic(flags, nodes)?;
         let depth = if flags.blocking == 0 { flags.depth } else { 1 };
-        let plan = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, pattern, workers, depth, root };
-        plan.check_segments().and(plan.check_streams()).map(|()| plan)
+        let spec = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, pattern, workers, depth, root };
+        spec.check_segments().and(spec.check_streams()).map(|()| spec)
     }
 
     fn largest(&self) -> u64 {

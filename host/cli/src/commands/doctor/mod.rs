@@ -21,7 +21,7 @@ use crate::machine::survey::{self, Gpus, Survey};
 use crate::machine::{Machine, paths};
 use crate::results::document::Document;
 use crate::results::verdict::Verdict;
-use crate::terminal::escape::harmless;
+use crate::terminal::escape::sanitize;
 use crate::terminal::text::{count, table};
 use crate::workload::building;
 
@@ -45,15 +45,15 @@ struct Pair {
 
 /// Where a card lies.
 #[derive(Debug, Serialize)]
-struct Whereabouts {
+struct CardLocation {
     uuid: String,
     numa_node: Option<u32>,
     nearest_nic: Option<String>,
 }
 
-fn whereabouts(survey: &Survey) -> Vec<Whereabouts> {
+fn card_locations(survey: &Survey) -> Vec<CardLocation> {
     let Gpus::Present { cards, .. } = &survey.gpus else { return Vec::new() };
-    let of = |card: &Card| Whereabouts {
+    let of = |card: &Card| CardLocation {
         uuid: card.uuid.clone(),
         numa_node: card.slot.numa_node,
         nearest_nic: survey.rdma.nearest(&card.slot).map(ToString::to_string),
@@ -98,7 +98,7 @@ fn toolchains() -> [Part; LANGUAGES.len()] {
 pub fn doctor(test: SelfTest) -> Result<Document> {
     let survey = survey::survey(true, None)?;
     let gpus = &survey.gpus;
-    let cards = whereabouts(&survey);
+    let cards = card_locations(&survey);
     let present = |memory| memory == Memory::Host || matches!(gpus, Gpus::Present { .. });
     let devices = [(Memory::Host, describe_cpu()), (Memory::Cuda, describe_gpus(gpus, &cards))]
         .map(|(memory, detail)| Part { name: memory.device(), available: present(memory), detail });
@@ -167,7 +167,7 @@ fn describe_cpu() -> String {
     format!("{}, {} of memory", count(cores, "core"), Size(rdt_transport::host_memory_bytes()))
 }
 
-fn describe_gpus(gpus: &Gpus, places: &[Whereabouts]) -> String {
+fn describe_gpus(gpus: &Gpus, places: &[CardLocation]) -> String {
     let (cards, driver) = match gpus {
         Gpus::Present { cards, driver } => (cards, driver),
         Gpus::Absent { cause, .. } => return cause.clone(),
@@ -194,7 +194,7 @@ fn describe_rdma(rdma: &Rdma) -> String {
         let fault = nic.fault.map(|fault| format!(", but {fault}")).unwrap_or_default();
         vec![nic.to_string(), word.into(), describe_numa_node(nic.slot.numa_node) + &fault]
     };
-    let obstacles = rdma.obstacles.iter().map(|obstacle| format!("\n  note: {}", harmless(&obstacle.cause)));
+    let obstacles = rdma.obstacles.iter().map(|obstacle| format!("\n  note: {}", sanitize(&obstacle.cause)));
     table(rdma.nics.iter().map(row), 3) + &String::from_iter(obstacles)
 }
 

@@ -16,7 +16,7 @@ use crate::workload::bundled::SELF_TEST;
 use crate::workload::source::Source;
 
 /// A broken driver must not make the self-test hang.
-const PATIENCE: Duration = Duration::from_secs(240);
+const TIMEOUT: Duration = Duration::from_secs(240);
 /// The transport whose port asks no caller who it is. As in a run, it is used only by name.
 pub const OPEN_TO_ALL: &str = "nixl";
 
@@ -97,15 +97,15 @@ fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut 
     };
     let machine = Machine::of(&survey, devices, transport, None);
     // Some checks freeze a worker, and must not be rescued by its fencing.
-    let timeouts = Timeouts { stall: PATIENCE, fence: PATIENCE };
+    let timeouts = Timeouts { stall: TIMEOUT, fence: TIMEOUT };
     let arguments = Vec::from_iter(drill.then(|| "--drill".into()));
-    let request = Request { timeout: Some(PATIENCE), timeouts, drill, arguments, ..Request::default() };
+    let request = Request { timeout: Some(TIMEOUT), timeouts, drill, arguments, ..Request::default() };
     let failure = match machine.and_then(|machine| launch(&Source::Bundled(&SELF_TEST), &machine, request, true)) {
-        Ok(record) => {
-            for (name, result) in tally::results(&record.tally) {
+        Ok(result) => {
+            for (name, result) in tally::results(&result.tally) {
                 add(&name, result.as_str().expect("each result is text"));
             }
-            match (record.ending, record.tally.warnings.first()) {
+            match (result.ending, result.tally.warnings.first()) {
                 (Ending::Interrupted, _) => return false,
                 (Ending::Failed(error) | Ending::Hung(error), _) => Some(error.to_string()),
                 (Ending::TimedOut(limit), _) => Some(format!("it did not end within {limit:?}")),

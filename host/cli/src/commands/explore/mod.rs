@@ -14,13 +14,13 @@ use serde_json::{Map, Value, json};
 
 use crate::arguments::{Explore, SEEDS};
 use crate::commands::explore::corpus::Corpus;
-use crate::commands::explore::text::{MAX_STEPS, command, overview, tell};
+use crate::commands::explore::text::{MAX_STEPS, command, describe_failure, overview};
 use crate::files::target::check_target;
-use crate::recording::artifacts::Keep;
+use crate::recording::artifacts::Artifacts;
 use crate::results::document::{Document, UNWRITTEN};
-use crate::run::prepared::Stage;
+use crate::run::prepared::PreparedRun;
 use crate::run::request::Request;
-use crate::run::simulated::{self, Terminal};
+use crate::run::simulated::{self, RunWatcher};
 use crate::run::{sim_result, sim_transport};
 use crate::terminal::escape::quoted;
 use crate::terminal::text::count;
@@ -29,9 +29,10 @@ const RESULTS_DIFFER: &str = "results-differ";
 
 pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     let transport = sim_transport::transport_for(explore.transport.as_deref(), explore.nodes, &explore.simulator)?;
-    let (source, request) = Request::of(explore.job, Vec::new(), Keep { record: explore.record, ..Keep::default() })?;
+    let (source, request) =
+        Request::of(explore.job, Vec::new(), Artifacts { record: explore.record, ..Artifacts::default() })?;
     if let Some(path) = &explore.corpus {
-        check_target("--corpus", path, request.paths(&source).chain(request.keep.record.as_deref()))?;
+        check_target("--corpus", path, request.paths(&source).chain(request.artifacts.record.as_deref()))?;
     }
     let corpus = explore.corpus.clone().map(Corpus::open).transpose()?;
     if request.seed + explore.runs > SEEDS {
@@ -42,9 +43,9 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             request.seed
         );
     }
-    let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
+    let mut prepared = PreparedRun::new(&source, &request, Pacing::Fuel, json)?;
     if let Some(path) = &explore.corpus {
-        check_target("--corpus", path, stage.sources.iter().map(PathBuf::as_path))?;
+        check_target("--corpus", path, prepared.sources.iter().map(PathBuf::as_path))?;
     }
     let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
     let plan = Plan {
@@ -52,18 +53,18 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         memory: explore.memory,
         max_steps,
         fail_fast: true,
-        ..simulated::plan(&stage, &request, explore.nodes, explore.simulator)
+        ..simulated::plan(&prepared, &request, explore.nodes, explore.simulator)
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let asks_for_help = request.arguments.iter().any(|word| word == "--help" || word == "-h");
     let known = corpus.as_ref().map_or(&[][..], |corpus| &corpus.seeds);
     let runs = if asks_for_help { 1 } else { known.len() as u64 + explore.runs };
     let search = Search { corpus: known, first_seed: request.seed, runs, threads };
-    let terminal = Terminal::new(&stage, &request, false);
+    let terminal = RunWatcher::new(&prepared, &request, false);
 
-    stage.console.stage("exploring");
-    let mut found = rdt_sim::explore(&plan, search, &terminal, &|done| stage.console.progress(done, search.runs));
-    let mut text = overview(&source.name(), &plan, &found, stage.start.elapsed());
+    prepared.console.stage("exploring");
+    let mut found = rdt_sim::explore(&plan, search, &terminal, &|done| prepared.console.progress(done, search.runs));
+    let mut text = overview(&source.name(), &plan, &found, prepared.start.elapsed());
     let mut keys = json!({
         "runs": found.runs,
         "exploration": {
@@ -74,7 +75,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
         },
     });
-    let mut mishaps = Vec::new();
+    let mut write_errors = Vec::new();
     let outcome = match (found.failure, found.cut_short, found.first.take()) {
         // A mistake on the command line or in an input is no failure of a schedule.
         (Some(Failure::Run(outcome)), ..) if is_refusal(&outcome) => {
@@ -82,20 +83,20 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             outcome
         }
         (Some(Failure::Run(outcome)), ..) => {
-            stage.console.stage("shrinking");
+            prepared.console.stage("shrinking");
             let shrunk = rdt_sim::shrink(&plan, &outcome, &terminal);
-            text += &tell(&outcome, &shrunk, &mut keys);
+            text += &describe_failure(&outcome, &shrunk, &mut keys);
             if let (Some(corpus), Ending::Failed(error) | Ending::Hung(error)) = (&corpus, &outcome.ending) {
-                mishaps.extend(corpus.add(outcome.seed, error.kind()).err());
+                write_errors.extend(corpus.add(outcome.seed, error.kind()).err());
             }
-            if let Some(path) = &request.keep.record {
-                match record(&mut stage, &request, &plan, shrunk) {
+            if let Some(path) = &request.artifacts.record {
+                match record_shrunk(&mut prepared, &request, &plan, shrunk) {
                     Ok(digest) => {
                         text += &format!("To replay it anywhere:\n  rdt-host replay {}\n", quoted(path.as_os_str()));
                         keys["shrunk"]["recording"] = path.to_string_lossy().into();
                         keys["shrunk"]["transcript_digest"] = digest;
                     }
-                    Err(error) => mishaps.push(error),
+                    Err(error) => write_errors.push(error),
                 }
             }
             outcome
@@ -104,37 +105,39 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         (None, ending, _) => {
             let ending = ending.expect("a search that no run ends is cut short");
             return Ok(Document::unstarted(&ending)
-                .saying(text)
+                .with_text(text)
                 .with(keys)
                 .with(json!({"simulated": true, "device": "sim"})));
         }
     };
     if asks_for_help && outcome.ending == Ending::Passed {
-        rdt_sim::run(&plan, request.seed, Course::Seeded, &Terminal::new(&stage, &request, true));
+        rdt_sim::run(&plan, request.seed, Course::Seeded, &RunWatcher::new(&prepared, &request, true));
         text.clear();
     }
-    let mut record = sim_result::record(&plan, *outcome);
+    let mut result = sim_result::run_result(&plan, *outcome);
     // One run's injected faults are nothing to warn of.
-    record.tally.warnings.clear();
+    result.tally.warnings.clear();
     if let Some((other, key)) = found.differing {
         let seeds = [search.seed(0), other];
-        let terminal = Terminal::new(&stage, &request, false);
+        let terminal = RunWatcher::new(&prepared, &request, false);
         // Faults may change any result.
-        let may_fail = record.ending == Ending::Passed && plan.faults.is_empty();
+        let may_fail = result.ending == Ending::Passed && plan.faults.is_empty();
         if let Some(error) = seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&plan, seed, &key, &terminal)) {
-            record.tally.findings.push(Finding::of(&error));
-            record.ending = Ending::Failed(error);
+            result.tally.findings.push(Finding::of(&error));
+            result.ending = Ending::Failed(error);
             text.clear();
         } else {
             let message = format!("result {key:?} differs between seeds {} and {other}", seeds[0]);
-            record.tally.warn(RESULTS_DIFFER, &message, &[]);
+            result.tally.warn(RESULTS_DIFFER, &message, &[]);
         }
     }
-    Ok(mishaps.into_iter().fold(Document::of_run(&stage.close(record), text).with(keys), Document::also_failing))
+    Ok(write_errors
+        .into_iter()
+        .fold(Document::of_run(&prepared.finish(result), text).with(keys), Document::with_write_error))
 }
 
 /// A workload may make its results of its seed. One that changes with the schedule alone is a race.
-fn race(plan: &Plan, seed: u64, key: &str, terminal: &Terminal<'_>) -> Option<Error> {
+fn race(plan: &Plan, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<Error> {
     let disturbed = rdt_sim::run(plan, seed, Course::Recorded, terminal);
     // The seed also chooses the transport, which a result may name.
     let taken = disturbed.schedule.to_string();
@@ -155,12 +158,13 @@ fn race(plan: &Plan, seed: u64, key: &str, terminal: &Terminal<'_>) -> Option<Er
 }
 
 /// Runs the shrunk case once more, into the recording. Gives its `transcript_digest`.
-fn record(stage: &mut Stage, request: &Request, plan: &Plan, shrunk: Outcome) -> Result<Value> {
-    let mut kept = simulated::perform(stage, request, plan, shrunk.seed, Some(shrunk.schedule), false)?.kept();
-    let mut warnings = kept.keys["warnings"].as_array().into_iter().flatten();
+fn record_shrunk(prepared: &mut PreparedRun, request: &Request, plan: &Plan, shrunk: Outcome) -> Result<Value> {
+    let mut stored =
+        simulated::perform(prepared, request, plan, shrunk.seed, Some(shrunk.schedule), false)?.to_stored();
+    let mut warnings = stored.keys["warnings"].as_array().into_iter().flatten();
     match warnings.find(|warning| warning["kind"] == UNWRITTEN) {
         Some(warning) => Err(Error::new(UNWRITTEN, warning["message"].as_str().unwrap_or_default())),
-        None => Ok(kept.keys["transcript_digest"].take()),
+        None => Ok(stored.keys["transcript_digest"].take()),
     }
 }
 

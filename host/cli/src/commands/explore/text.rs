@@ -50,7 +50,7 @@ pub fn overview(workload: &str, plan: &Plan, found: &Exploration, elapsed: Durat
 }
 
 /// The story of a failure, and the commands that bring it back.
-pub fn tell(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
+pub fn describe_failure(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
     let (whole, schedule) = (command(failure, None), shrunk.schedule.to_string());
     let least = command(shrunk, Some(&schedule));
     let heading = match shrunk.schedule.deviations() {

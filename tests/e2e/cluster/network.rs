@@ -20,13 +20,13 @@ impl Holder {
         }
     }
 
-    fn entrance(&self) -> Vec<String> {
+    fn nsenter(&self) -> Vec<String> {
         let user = if is_root() { "" } else { "--user --preserve-credentials" };
         format!("nsenter --target {} --net --uts {user}", self.0.id()).split_whitespace().map(Into::into).collect()
     }
 
     fn command(&self, program: impl AsRef<OsStr>) -> Command {
-        let words = self.entrance();
+        let words = self.nsenter();
         let mut command = Command::new(&words[0]);
         command.args(&words[1..]).arg(program);
         command
@@ -56,12 +56,12 @@ pub fn skip(cause: &str) {
 }
 
 /// Host N is named `host-N`, and has the address `10.77.0.(N + 1)` on its `eth0`. All share the file system.
-pub struct Lab {
+pub struct Network {
     hosts: Vec<Holder>,
     _switch: Holder,
 }
 
-impl Lab {
+impl Network {
     /// The error says what this machine lacks.
     pub fn new(hosts: usize) -> Result<Self, String> {
         let mut unshare = Command::new("unshare");
@@ -94,8 +94,8 @@ impl Lab {
     }
 
     /// The words that run a command on a host, in the same process.
-    pub fn entrance(&self, host: usize) -> Vec<String> {
-        self.hosts[host].entrance()
+    pub fn nsenter(&self, host: usize) -> Vec<String> {
+        self.hosts[host].nsenter()
     }
 
     pub fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {

@@ -7,13 +7,13 @@ use wasmtime::{ResourceLimiter, Result};
 /// A pointer.
 const TABLE_ELEMENT: u64 = 8;
 
-pub(crate) struct Growth {
+pub(crate) struct MemoryLimiter {
     limit: u64,
     used: u64,
     refused: bool,
 }
 
-impl Growth {
+impl MemoryLimiter {
     pub fn new(limits: &Limits) -> Self {
         Self { limit: limits[Limit::GuestMemoryBytes], used: 0, refused: false }
     }
@@ -35,7 +35,7 @@ impl Growth {
     }
 }
 
-impl ResourceLimiter for Growth {
+impl ResourceLimiter for MemoryLimiter {
     fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> Result<bool> {
         self.grant(current, desired, maximum, 1)
     }

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default)]
-pub struct Facts {
+pub struct PageData {
     pub status: String,
     pub error: Option<Cause>,
     pub simulated: bool,

@@ -1,10 +1,10 @@
-//! What accounts for each block.
+//! The rules that say how each block is run.
 //!
 //! A `sh` block needs no entry if each of its lines exits with 0. Nor does a block of `$ command` lines with samples of
 //! their output. Any other block needs one: a text that it holds, and what to do with it. `step.rs` explains those.
 
-use super::step::Account::*;
 use super::step::Entry;
+use super::step::Rule::*;
 
 const SLOW_PAGE: Entry = ("", &[Slow]);
 

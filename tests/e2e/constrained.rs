@@ -8,11 +8,11 @@ use rustix::fs::{CWD, Mode, mkfifoat};
 use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
-use crate::cluster::lab::is_root;
+use crate::cluster::network::is_root;
 use crate::confinement::names_in;
 use crate::disk::Disk;
 use crate::host::{BINARY, Device, Host};
-use crate::recordings::Tape;
+use crate::recordings::Recording;
 
 const NOBODY: u32 = 65534;
 pub const SHARDS: [&str; 3] = ["rollout-0.safetensors", "rollout-1.safetensors", "rollout-2.safetensors"];
@@ -119,14 +119,14 @@ fn a_limit_on_the_size_of_files_works_or_is_an_error_that_says_so() {
 
 /// Each command, in a form that passes and prints. Their files go into `folder`.
 pub fn every_command(folder: &Path) -> Vec<Host> {
-    let (tape, result) = (folder.join("run.rdt"), folder.join("run.json"));
-    fs::write(&result, sync().flags("--record").word(&tape).passes().stdout).unwrap();
+    let (recording, result) = (folder.join("run.rdt"), folder.join("run.json"));
+    fs::write(&result, sync().flags("--record").word(&recording).passes().stdout).unwrap();
     let project = tempfile::tempdir_in(folder).unwrap().keep();
     let hosts = [
         sync(),
         Host::run("weight-sync").flags("--sim").arguments("--help"),
         Host::explore("weight-sync").flags("--runs 2").arguments("--size 1M --rounds 1"),
-        Host::command("replay").word(&tape),
+        Host::command("replay").word(&recording),
         Host::command("bench -b 8 -e 8 -n 1 -w 0").on(Device::Cpu),
         Host::command("compare").word(&result).word(&result),
         Host::command("new --lang c").word(project),
@@ -153,7 +153,7 @@ fn a_reader_that_has_gone_away_fails_no_command() {
         let ended = unread(host, ">&4");
         assert!(ended.status.success() && !ended.stderr.contains("error"));
     }
-    let tape = Tape::new();
-    assert!(unread(tape.of(sync()).without_json().env("RDT_LOG", "rdt=debug"), ">&4 2>&4").status.success());
-    tape.replay().passes();
+    let recording = Recording::new();
+    assert!(unread(recording.of(sync()).without_json().env("RDT_LOG", "rdt=debug"), ">&4 2>&4").status.success());
+    recording.replay().passes();
 }

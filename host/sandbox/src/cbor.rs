@@ -11,7 +11,7 @@ use wasmtime_wasi::p2::DynPollable;
 use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
 
 /// Something that passes between a guest and the host.
-pub trait Wire: Sized {
+pub trait Cbor: Sized {
     fn put(&self, body: &mut Body<'_>);
 
     fn take(from: &mut Decoder<'_>) -> Result<Self, Error>;
@@ -33,7 +33,7 @@ fn take_array(from: &mut Decoder<'_>, len: u64) -> Result<(), Error> {
 
 macro_rules! plain {
     ($($plain:ty)*) => {$(
-        impl Wire for $plain {
+        impl Cbor for $plain {
             #[inline]
             fn put(&self, body: &mut Body<'_>) {
                 body.put(self);
@@ -50,7 +50,7 @@ plain!(bool u32 u64 f64 String);
 
 macro_rules! tuples {
     ($($len:literal ($($item:ident $at:tt),*))*) => {$(
-        impl<$($item: Wire),*> Wire for ($($item,)*) {
+        impl<$($item: Cbor),*> Cbor for ($($item,)*) {
             fn put(&self, body: &mut Body<'_>) {
                 body.with(|to| to.array($len));
                 $(self.$at.put(body);)*
@@ -75,7 +75,7 @@ tuples! {
     7 (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
 }
 
-impl Wire for u8 {
+impl Cbor for u8 {
     fn put(&self, body: &mut Body<'_>) {
         body.put(self);
     }
@@ -93,7 +93,7 @@ impl Wire for u8 {
     }
 }
 
-impl<T: Wire> Wire for Vec<T> {
+impl<T: Cbor> Cbor for Vec<T> {
     fn put(&self, body: &mut Body<'_>) {
         T::put_all(self, body);
     }
@@ -103,7 +103,7 @@ impl<T: Wire> Wire for Vec<T> {
     }
 }
 
-impl<T: 'static> Wire for Resource<T> {
+impl<T: 'static> Cbor for Resource<T> {
     /// A replay makes its own pollables, with other numbers.
     fn put(&self, body: &mut Body<'_>) {
         body.put(if TypeId::of::<T>() == TypeId::of::<DynPollable>() { 0 } else { self.rep() });
@@ -115,7 +115,7 @@ impl<T: 'static> Wire for Resource<T> {
 }
 
 /// The WIT has no option of an option.
-impl<T: Wire> Wire for Option<T> {
+impl<T: Cbor> Cbor for Option<T> {
     fn put(&self, body: &mut Body<'_>) {
         match self {
             Some(value) => value.put(body),
@@ -128,7 +128,7 @@ impl<T: Wire> Wire for Option<T> {
     }
 }
 
-impl<T: Wire, E: Wire> Wire for Result<T, E> {
+impl<T: Cbor, E: Cbor> Cbor for Result<T, E> {
     fn put(&self, body: &mut Body<'_>) {
         body.with(|to| to.array(2)?.bool(self.is_ok()));
         match self {
@@ -143,12 +143,12 @@ impl<T: Wire, E: Wire> Wire for Result<T, E> {
     }
 }
 
-impl Wire for Datetime {
+impl Cbor for Datetime {
     fn put(&self, body: &mut Body<'_>) {
         (self.seconds, self.nanoseconds).put(body);
     }
 
     fn take(from: &mut Decoder<'_>) -> Result<Self, Error> {
-        Wire::take(from).map(|(seconds, nanoseconds)| Self { seconds, nanoseconds })
+        Cbor::take(from).map(|(seconds, nanoseconds)| Self { seconds, nanoseconds })
     }
 }

@@ -14,19 +14,19 @@ use crate::entry::entries;
 use crate::overview::Overview;
 use crate::perfetto::Perfetto;
 
-/// An entry is in the file at most this long after it was handed in.
+/// An entry is in the file at most this long after it was added.
 const DELAY: Duration = Duration::from_millis(20);
 /// The run waits for the disk while this much is unwritten, so memory stays flat.
 const MOST_UNWRITTEN: usize = 2 * FRAME;
 
 #[derive(Default)]
-struct Tray {
+struct Buffer {
     bytes: Vec<u8>,
     closed: bool,
 }
 
-pub struct Scribe {
-    shared: Arc<(Mutex<Tray>, Condvar)>,
+pub struct Writer {
+    shared: Arc<(Mutex<Buffer>, Condvar)>,
     thread: Option<JoinHandle<Written>>,
 }
 
@@ -59,7 +59,7 @@ impl Written {
     }
 }
 
-impl Scribe {
+impl Writer {
     /// The `first` entries are in the recording when this returns.
     pub fn start(
         recording: Option<File>,
@@ -70,16 +70,16 @@ impl Scribe {
         let mut frames = recording.map(FrameWriter::new).transpose()?;
         frames.iter_mut().try_for_each(|frames| frames.write(first))?;
         let mut written = Written { transcripts: Transcripts::default(), overview, recording: frames.map(Ok), trace };
-        let shared = Arc::<(Mutex<Tray>, Condvar)>::default();
+        let shared = Arc::<(Mutex<Buffer>, Condvar)>::default();
         let theirs = shared.clone();
         let write = move || {
-            let ((tray, changed), mut bytes) = (&*theirs, Vec::new());
+            let ((buffer, changed), mut bytes) = (&*theirs, Vec::new());
             loop {
-                let mut tray = tray.lock();
-                changed.wait_while_for(&mut tray, |tray| !tray.closed && tray.bytes.len() < FRAME, DELAY);
-                std::mem::swap(&mut tray.bytes, &mut bytes);
-                let closed = tray.closed;
-                drop(tray);
+                let mut buffer = buffer.lock();
+                changed.wait_while_for(&mut buffer, |buffer| !buffer.closed && buffer.bytes.len() < FRAME, DELAY);
+                std::mem::swap(&mut buffer.bytes, &mut bytes);
+                let closed = buffer.closed;
+                drop(buffer);
                 changed.notify_all();
                 written.add(&bytes);
                 if closed {
@@ -89,16 +89,16 @@ impl Scribe {
                 bytes.shrink_to(MOST_UNWRITTEN);
             }
         };
-        Ok(Self { shared, thread: Some(std::thread::Builder::new().name("scribe".into()).spawn(write)?) })
+        Ok(Self { shared, thread: Some(std::thread::Builder::new().name("recorder".into()).spawn(write)?) })
     }
 
     /// Takes whole entries.
     pub fn add(&self, write: impl FnOnce(&mut Vec<u8>)) {
-        let (tray, changed) = &*self.shared;
-        let mut tray = tray.lock();
-        changed.wait_while(&mut tray, |tray| tray.bytes.len() >= MOST_UNWRITTEN);
-        write(&mut tray.bytes);
-        if tray.bytes.len() >= FRAME {
+        let (buffer, changed) = &*self.shared;
+        let mut buffer = buffer.lock();
+        changed.wait_while(&mut buffer, |buffer| buffer.bytes.len() >= MOST_UNWRITTEN);
+        write(&mut buffer.bytes);
+        if buffer.bytes.len() >= FRAME {
             changed.notify_all();
         }
     }
@@ -114,7 +114,7 @@ impl Scribe {
     }
 }
 
-impl Drop for Scribe {
+impl Drop for Writer {
     fn drop(&mut self) {
         self.join().map(|written| written.close(&[]));
     }
