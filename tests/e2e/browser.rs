@@ -53,7 +53,9 @@ impl Browser {
     fn call(&mut self, method: &str, parameters: Value) -> Value {
         self.calls += 1;
         let mut request = json!({"id": self.calls, "method": method, "params": parameters});
-        self.tab.iter().for_each(|tab| request["sessionId"] = tab.clone());
+        if let Some(tab) = &self.tab {
+            request["sessionId"] = tab.clone();
+        }
         // If it has ended, the next read says so.
         let _ = self.child.stdin.as_ref().unwrap().write_all(format!("{request}\0").as_bytes());
         loop {

@@ -123,7 +123,8 @@ fn three_commands_run_a_c_workload() {
 fn a_rust_project_follows_its_edits_and_tells_its_faults() {
     let _alone = RUST_SDK.lock().unwrap_or_else(PoisonError::into_inner);
     let (_outside, folder) = project("edited", "rust");
-    let (source, component) = (folder.join("src/lib.rs"), folder.join("edited.wasm"));
+    let source = folder.join("src/lib.rs");
+    let component = folder.join("edited.wasm");
     let build = || Host::command("build").within(&folder);
     let (_elsewhere, namesake) = project("edited", "rust");
     replace(&namesake.join("src/lib.rs"), "make(7)", "make(9)");
@@ -136,7 +137,8 @@ fn a_rust_project_follows_its_edits_and_tells_its_faults() {
         let text = fs::read_to_string(lock).unwrap();
         BTreeSet::from_iter(text.lines().filter(|line| line.starts_with("checksum")).map(String::from))
     };
-    let (its, ours) = (pins(folder.join("Cargo.lock")), pins(ROOT.join("Cargo.lock")));
+    let its = pins(folder.join("Cargo.lock"));
+    let ours = pins(ROOT.join("Cargo.lock"));
     assert!(its.is_subset(&ours) && (1..100).contains(&its.len()));
 
     replace(&source, "sender.make(7)", "sender.mend(7)");
@@ -190,7 +192,8 @@ fn the_output_goes_through_a_link_and_never_over_source() {
     let (outside, folder) = project("outputs", "c");
     let build = |output: &str| Host::build("outputs").within(outside.path()).flags("-o").flags(output);
     build("deep/down/it.wasm").passes();
-    let (target, link) = (outside.path().join("deep/down/it.wasm"), outside.path().join("link.wasm"));
+    let target = outside.path().join("deep/down/it.wasm");
+    let link = outside.path().join("link.wasm");
     fs::write(&target, "old").unwrap();
     symlink(&target, &link).unwrap();
     build("link.wasm").passes();

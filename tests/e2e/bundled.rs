@@ -69,7 +69,9 @@ fn each_workload_answers_help() {
 fn hash_tree(path: &Path, lines: &mut BTreeSet<String>) {
     let kind = path.symlink_metadata().unwrap().file_type();
     if kind.is_dir() {
-        fs::read_dir(path).unwrap().for_each(|entry| hash_tree(&entry.unwrap().path(), lines));
+        for entry in fs::read_dir(path).unwrap() {
+            hash_tree(&entry.unwrap().path(), lines);
+        }
     } else if kind.is_file() {
         let hash = hex::encode(Sha256::digest(fs::read(path).unwrap()));
         lines.insert(format!("{hash}  {}", path.strip_prefix(&*ROOT).unwrap().display()));

@@ -162,7 +162,8 @@ fn a_long_loop_leaks_no_memory_and_no_handle() {
 
 #[test]
 fn a_model_is_loaded_fetched_in_place_and_saved() {
-    let (folder, model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let model = Model::awkward();
     let [given, copy] = ["given", "copy"].map(|name| folder.path().join(name).with_extension("safetensors"));
     fs::write(&given, model.to_misaligned_bytes()).unwrap();
     program("model").input("model", &given).output("copy", &copy).passes();
@@ -192,7 +193,8 @@ fn the_seed_decides_the_clocks_and_random_numbers_of_the_c_library() {
         let report = program("chance").flags("--sim").seed(seed).passes().report;
         (report["transcript_digest"].clone(), report["digest"].clone())
     };
-    let (first, other) = (run(1), run(2));
+    let first = run(1);
+    let other = run(2);
     assert_eq!(run(1), first);
     assert!(first.0 != other.0 && first.1 != other.1);
 }

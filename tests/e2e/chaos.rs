@@ -61,17 +61,21 @@ fn a_worker_killed_from_outside_at_a_random_moment_costs_no_byte() {
     let digest = Host::run("chaos").flags("--sim").passes().report["digest"].take();
     // How long the last run on each device went on, which follows the machine's load.
     let mut spans = [Duration::ZERO; 2];
-    let (mut hits, mut runs) = (0, 0);
+    let mut hits = 0;
+    let mut runs = 0;
     while hits < wanted {
         assert!(runs < 5 * wanted + 20, "only {hits} of {runs} kills hit a running run");
-        let (span, device) = (&mut spans[runs as usize % 2], [Device::Cpu, Device::Cuda(runs)][runs as usize % 2]);
+        let span = &mut spans[runs as usize % 2];
+        let device = [Device::Cpu, Device::Cuda(runs)][runs as usize % 2];
         let [moment, victim, ..]: [u8; 32] = Sha256::digest(runs.to_le_bytes()).into();
         let mut running = Host::run("chaos").on(device).seed(runs).start();
         eventually("the workers", || workers_of(&mut running).len() == WORKERS || running.has_ended());
         let began = Instant::now();
         thread::sleep(*span * moment.into() / 256);
         let workers = workers_of(&mut running);
-        workers.get(usize::from(victim) % WORKERS).inspect(|worker| worker.signal(Signal::KILL));
+        if let Some(worker) = workers.get(usize::from(victim) % WORKERS) {
+            worker.signal(Signal::KILL);
+        }
         let ended = running.finish_without(&workers).passed();
         *span = began.elapsed();
 

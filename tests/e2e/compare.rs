@@ -65,9 +65,13 @@ fn a_change_counts_past_both_the_threshold_and_the_spread() {
         judged(compare(&base, &timed(&base, "round", quartiles), flags), verdict);
     }
     let [mut few, mut many] = [1.0, 9.0].map(|amount| timed(&base, "round", [amount; 3]));
-    [&mut few, &mut many].into_iter().for_each(|document| document["metrics"]["round"]["unit"] = "calls".into());
+    for document in [&mut few, &mut many] {
+        document["metrics"]["round"]["unit"] = "calls".into();
+    }
     judged(compare(&few, &many, ""), "not-judged");
-    [&mut few, &mut many].into_iter().for_each(|document| document["metrics"]["round"]["unit"] = "ms".into());
+    for document in [&mut few, &mut many] {
+        document["metrics"]["round"]["unit"] = "ms".into();
+    }
     judged(compare(&few, &many, ""), "slower");
 }
 
@@ -128,7 +132,8 @@ fn a_metric_or_result_that_is_gone_is_a_regression() {
         assert_eq!(ended.report["missing_metrics"], json!(["load"]));
         fails(ended, 1, "metrics that are gone, or in another unit: load");
     }
-    let (whole, lacking) = (base.to_string(), without("results", "rows").to_string());
+    let whole = base.to_string();
+    let lacking = without("results", "rows").to_string();
     let sometimes = format!("{lacking}{whole}");
     for (base, new) in [(&whole, &lacking), (&whole, &sometimes), (&sometimes, &lacking)] {
         let ended = compare_texts(Host::command("compare"), base, new);
@@ -167,7 +172,8 @@ fn a_bench_is_excused_as_far_as_its_baseline_slowed_too() {
 #[test]
 fn benches_of_different_traffic_are_a_warning_across_files_and_refused_in_one() {
     let bench = |flags| Host::command("bench --device cpu -b 4K -e 4K -n 2").flags(flags).passes().report;
-    let (base, new) = (bench(""), bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2"));
+    let base = bench("");
+    let new = bench("--pattern both-ways --operation read --segment 1K -d half --depth 2 -m 2");
     assert_eq!(
         compare(&base, &new, "").each("warnings", "message"),
         [

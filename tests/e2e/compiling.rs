@@ -53,14 +53,16 @@ fn compiles(cache: &Path, workload: &Path) -> usize {
 #[test]
 fn a_changed_component_reuses_the_code_of_its_library() {
     let folder = TempDir::new().unwrap();
-    let (first, edited) = (linked(folder.path(), 1), linked(folder.path(), 2));
+    let first = linked(folder.path(), 1);
+    let edited = linked(folder.path(), 2);
     assert_eq!([&first, &first, &edited, &edited].map(|workload| compiles(folder.path(), workload)), [2, 0, 1, 0]);
 }
 
 #[test]
 fn machine_code_that_others_could_have_written_is_not_run() {
     for open in ["cache/rdt-host/compiled/FILES", "cache/rdt-host/compiled", "cache/rdt-host", "cache"] {
-        let (folder, spare) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+        let folder = TempDir::new().unwrap();
+        let spare = TempDir::new().unwrap();
         let workload = linked(folder.path(), 1);
         let run = || {
             let host =
@@ -75,7 +77,9 @@ fn machine_code_that_others_could_have_written_is_not_run() {
             Some(_) => fs::read_dir(path.parent().unwrap()).unwrap().map(|entry| entry.unwrap().path()).collect(),
             None => vec![path],
         };
-        paths.iter().for_each(|path| fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap());
+        for path in &paths {
+            fs::set_permissions(path, Permissions::from_mode(0o777)).unwrap();
+        }
         let warnings = usize::from(!open.ends_with("FILES"));
         assert_eq!([run(), run()], [(2, warnings), (0, warnings)], "{open}");
     }

@@ -28,8 +28,11 @@ pub fn names_in(folder: &Path) -> Vec<String> {
 
 #[test]
 fn a_guest_reaches_no_file_socket_or_variable_live_simulated_or_replayed() {
-    let (folder, recording, own) = (written(&[("secret", "mine")]), Recording::new(), (Ipv4Addr::LOCALHOST, 0));
-    let (listener, receiver) = (TcpListener::bind(own).unwrap(), UdpSocket::bind(own).unwrap());
+    let folder = written(&[("secret", "mine")]);
+    let recording = Recording::new();
+    let own = (Ipv4Addr::LOCALHOST, 0);
+    let listener = TcpListener::bind(own).unwrap();
+    let receiver = UdpSocket::bind(own).unwrap();
     listener.set_nonblocking(true).and_then(|()| receiver.set_nonblocking(true)).unwrap();
     let ports = [listener.local_addr(), receiver.local_addr()].map(|address| address.unwrap().port().to_string());
     let with_secret = |host: Host| host.within(folder.path()).behind(&["sh", "-c", r#"exec "$0" "$@" <secret"#]);
@@ -168,7 +171,8 @@ fn no_control_character_of_a_guest_reaches_the_terminal() {
     let endings =
         [("warning", 0), ("error", 1), ("panic", 1), ("refusal", 1), ("finding", 1), ("deadlock", 1), ("usage", 2)];
     for (ending, code) in endings {
-        let (recording, babble) = (Recording::new(), || hostile("babble").arguments(ending));
+        let recording = Recording::new();
+        let babble = || hostile("babble").arguments(ending);
         let hosts = [
             recording.of(babble().on(Device::Cpu)).env("RDT_LOG", "rdt=trace"),
             recording.replay(),

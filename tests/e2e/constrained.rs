@@ -39,7 +39,9 @@ impl User {
         }
         for own in ["home", "work"].map(|name| folder.path().join(name)) {
             fs::create_dir(&own).unwrap();
-            is_root().then(|| chown(own, Some(NOBODY), Some(NOBODY)).unwrap());
+            if is_root() {
+                chown(own, Some(NOBODY), Some(NOBODY)).unwrap();
+            }
         }
         Self(folder)
     }
@@ -88,7 +90,8 @@ fn a_run_needs_no_room_in_dev_shm() {
 #[test]
 fn too_few_descriptors_are_an_error_that_says_so() {
     let within = |limit: u32, host: Host| host.behind(&["prlimit", &format!("--nofile={limit}"), "--core=0"]).finish();
-    let (folder, mut limits) = (TempDir::new().unwrap(), 4..64);
+    let folder = TempDir::new().unwrap();
+    let mut limits = 4..64;
     let run = || sync().output("shards", &folder.path().join("out"));
     within(64, run()).passed();
     // With fewer than 4, the system cannot load a program.
@@ -119,7 +122,8 @@ fn a_limit_on_the_size_of_files_works_or_is_an_error_that_says_so() {
 
 /// Each command, in a form that passes and prints. Their files go into `folder`.
 pub fn every_command(folder: &Path) -> Vec<Host> {
-    let (recording, result) = (folder.join("run.rdt"), folder.join("run.json"));
+    let recording = folder.join("run.rdt");
+    let result = folder.join("run.json");
     fs::write(&result, sync().flags("--record").word(&recording).passes().stdout).unwrap();
     let project = tempfile::tempdir_in(folder).unwrap().keep();
     let hosts = [

@@ -11,7 +11,8 @@ fn promises(package: &Package) -> BTreeMap<String, (String, bool)> {
     let major = package.version.split('.').next().unwrap();
     let mut promises = BTreeMap::from([("the package".into(), (format!("{}@{major}", package.name), false))]);
     for interface in package.interfaces.iter().filter(|it| it.role != Role::Unused) {
-        let (name, exported) = (&interface.name, interface.role == Role::Export);
+        let name = &interface.name;
+        let exported = interface.role == Role::Export;
         promises.insert(format!("{:?} {name}", interface.role).to_lowercase(), (String::new(), exported));
         let items = interface.items.iter();
         promises.extend(items.map(|item| (format!("{name} {}", item.name), (item.declaration.clone(), exported))));
@@ -36,7 +37,9 @@ fn breaks_of(edits: &[(&str, &str)]) -> Vec<String> {
     let mut after = before.clone();
     for (old, new) in edits {
         assert!(after.iter().any(|text| text.contains(old)), "the WIT has no {old:?}");
-        after.iter_mut().for_each(|text| *text = text.replace(old, new));
+        for text in &mut after {
+            *text = text.replace(old, new);
+        }
     }
     breaks(&before, &after)
 }

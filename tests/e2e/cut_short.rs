@@ -45,7 +45,8 @@ fn interrupt(backend: Backend, stopped: usize) -> Ended {
 
 #[track_caller]
 fn tells_each_wait(ended: Ended, stopped: usize) {
-    let (actors, messages) = (ended.each("waiting", "actor"), ended.each("waiting", "message"));
+    let actors = ended.each("waiting", "actor");
+    let messages = ended.each("waiting", "message");
     let error = ended.report["error"]["message"].as_str().unwrap();
     assert!(messages.iter().all(|message| error.contains(message)));
     let wait_of = |actor| messages[actors.iter().position(|&name| name == actor).expect("each actor is listed")];

@@ -13,7 +13,8 @@ use crate::recordings::{Recording, replay};
 
 /// A sound copy, with a change to the body of each entry of one kind.
 pub fn rewritten(path: &Path, tag: Tag, change: impl Fn(&[u8]) -> Vec<u8>) -> Recording {
-    let (mut reader, mut entries) = (Reader::new(File::open(path).unwrap()).unwrap(), Vec::new());
+    let mut reader = Reader::new(File::open(path).unwrap()).unwrap();
+    let mut entries = Vec::new();
     while let Ok(entry) = reader.entry().unwrap() {
         if entry.tag == tag {
             push(&mut entries, tag, |body| body.bytes().extend(change(entry.body)));

@@ -40,7 +40,8 @@ fn different_seeds_give_different_transcripts() {
 #[test]
 fn clocks_and_randomness_come_from_the_seed() {
     let results = |seed| Host::guest("clock-and-random").flags("--sim").seed(seed).passes().report["results"].take();
-    let (first, other) = (results(1), results(2));
+    let first = results(1);
+    let other = results(2);
     assert_eq!(results(1), first);
     for key in ["driver-hash", "a-hash", "driver-system-time", "a-system-time"] {
         assert_ne!(first[key], other[key], "{key}");

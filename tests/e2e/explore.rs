@@ -47,7 +47,8 @@ fn the_story_is_short_numbered_and_in_the_workloads_names() {
     }
     assert!(story.last().unwrap().contains("b's call arrived before a's"));
 
-    let (plain, shrunk) = (racy().without_json(), Host::shell(found.report["shrunk"]["command"].as_str().unwrap()));
+    let plain = racy().without_json();
+    let shrunk = Host::shell(found.report["shrunk"]["command"].as_str().unwrap());
     for text in [plain, shrunk].map(|host| host.finish().stdout) {
         for (number, step) in (1..).zip(&story) {
             assert!(text.contains(&format!(" {number}. {step}\n")), "step {number} is missing");

@@ -99,7 +99,8 @@ fn a_project_that_does_not_fit_leaves_no_file() {
 #[test]
 fn a_command_whose_standard_output_is_lost_says_so() {
     on_a_small_disk(|disk| {
-        let (folder, file) = (TempDir::new().unwrap(), disk.inner("stdout"));
+        let folder = TempDir::new().unwrap();
+        let file = disk.inner("stdout");
         disk.fill_but(0);
         for host in every_command(folder.path()).into_iter().chain([sync().without_json().flags("--json")]) {
             let ended = disk.around(host.behind(&["sh", "-c", r#"exec "$@" >"$0""#, file.to_str().unwrap()])).finish();

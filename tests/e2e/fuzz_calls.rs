@@ -37,7 +37,8 @@ fn simulated_misuse_under_faults_breaks_no_rule_of_the_host() {
 
 #[test]
 fn live_misuse_meets_each_kind_of_error_and_costs_no_worker() {
-    let (mut outcomes, mut transfers) = (BTreeSet::new(), 0);
+    let mut outcomes = BTreeSet::new();
+    let mut transfers = 0;
     for seed in 0..cases(15) {
         let backends =
             [Backend::Live(Device::Cpu), Backend::Over(Device::Cpu, "tcp"), Backend::Live(Device::Cuda(seed))];

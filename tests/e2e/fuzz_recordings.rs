@@ -31,7 +31,8 @@ fn entries_of(host: Host) -> Vec<Entry> {
 
 /// Requires an end in time and in bounded memory, with a document, no panic, and a timeline that is JSON.
 fn replay(entries: &[Entry]) -> Ended {
-    let (recording, mut bytes) = (Recording::new(), Vec::new());
+    let recording = Recording::new();
+    let mut bytes = Vec::new();
     for (tag, body) in entries {
         bytes.extend([*tag].iter().chain(&(body.len() as u32).to_le_bytes()).chain(body));
     }
@@ -63,7 +64,8 @@ fn text(random: &mut Rng) -> String {
 
 /// Mostly to another value of its type, so that the entry is still understood.
 fn change_cbor(random: &mut Rng, body: &[u8]) -> Vec<u8> {
-    let (mut decoder, word) = (minicbor::Decoder::new(body), text(random));
+    let mut decoder = minicbor::Decoder::new(body);
+    let word = text(random);
     let mut tokens = Vec::from_iter(decoder.tokens().map_while(Result::ok));
     let places = Vec::from_iter((0..tokens.len()).filter(|&place| !matches!(tokens[place], Token::Array(_))));
     let Some(mut place) = random.choice(places) else { return vec![random.u8(..)] };
@@ -133,10 +135,12 @@ fn change(random: &mut Rng, entries: &mut Vec<Entry>, tags: &[u8]) {
 
 /// Each case has its own seed, which a failing test shows.
 fn fuzz(original: Host, usual_cases: u64) {
-    let (entries, mut codes) = (entries_of(original), BTreeSet::new());
+    let entries = entries_of(original);
+    let mut codes = BTreeSet::new();
     assert!(replay(&entries).report["replay"]["steps"].is_u64());
     for seed in 0..cases(usual_cases) {
-        let (mut random, mut changed) = (Rng::with_seed(seed), entries.clone());
+        let mut random = Rng::with_seed(seed);
+        let mut changed = entries.clone();
         let tags = one_of(&mut random, &TARGETS);
         for _ in 0..random.u8(1..if tags == TIMELINE { 16 } else { 4 }) {
             change(&mut random, &mut changed, tags);

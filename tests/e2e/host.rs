@@ -151,7 +151,9 @@ impl Host {
                 None => command.env_remove(name),
             };
         }
-        self.command.get_current_dir().map(|folder| command.current_dir(folder));
+        if let Some(folder) = self.command.get_current_dir() {
+            command.current_dir(folder);
+        }
         Self { command, ..self }
     }
 
@@ -305,7 +307,9 @@ impl Running {
     /// Waits for the exit. With `--json`, stdout must then be one JSON document, unless a signal ended the process.
     pub fn finish(mut self) -> Ended {
         eventually("the exit of the host", || self.has_ended());
-        let (status, stdout, stderr) = (self.child.wait().unwrap(), self.stream("stdout"), self.stream("stderr"));
+        let status = self.child.wait().unwrap();
+        let stdout = self.stream("stdout");
+        let stderr = self.stream("stderr");
         // The test runner shows this if the test fails.
         eprintln!("{stderr}{stdout}{status}");
         let report = match status.code() {

@@ -102,7 +102,8 @@ fn typed_arrays_and_text_keep_their_contents() {
 
 #[test]
 fn a_model_is_loaded_fetched_in_place_and_saved() {
-    let (folder, model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let model = Model::awkward();
     let [given, copy] = ["given.safetensors", "copy.safetensors"].map(|name| folder.path().join(name));
     fs::write(&given, model.to_bytes()).unwrap();
     program("model").input("model", &given).output("copy", &copy).passes();

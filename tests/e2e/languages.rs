@@ -169,7 +169,8 @@ fn the_log_of_calls_names_actors_and_holds_no_bytes() {
 
 #[test]
 fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
-    let (folder, cache) = (TempDir::new().unwrap(), ROOT.join("target/zig-cache"));
+    let folder = TempDir::new().unwrap();
+    let cache = ROOT.join("target/zig-cache");
     let component = folder.path().join("zig.wasm");
     let mut build = Command::new(ROOT.join("tests/guests/no-sdk/zig/build.sh"));
     build.env("PYTHONPATH", ROOT.join("target/test-wheels"));

@@ -72,7 +72,8 @@ impl Program {
 impl Finding {
     fn describes(&self, found: &Value) {
         let texts = |key: &str| Vec::from_iter(found[key].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
-        let (mut actors, operations) = (texts("actors"), texts("operations"));
+        let mut actors = texts("actors");
+        let operations = texts("operations");
         actors.sort_unstable();
         assert_eq!(actors.join(" "), self.actors);
         assert_eq!(found["bytes"], json!(self.bytes));

@@ -34,7 +34,8 @@ impl Trace {
 
     /// The most communicators that one process had between these two events.
     fn most_between(&self, from: &str, to: &str) -> i32 {
-        let (mut counts, mut most) = (BTreeMap::<String, i32>::new(), 0);
+        let mut counts = BTreeMap::<String, i32>::new();
+        let mut most = 0;
         for (pid, event) in self.events() {
             let count = counts.entry(pid).or_default();
             *count += i32::from(event == from) - i32::from(event == to);
@@ -102,7 +103,8 @@ fn a_pool_that_must_grow_gets_the_memory_of_idle_communicators() {
 #[test]
 fn an_idle_communicator_goes_at_both_ends_and_the_next_transfer_makes_another() {
     for hosts in [1, 2] {
-        let (trace, job) = (Trace::new(), Job::on_loopback(2));
+        let trace = Trace::new();
+        let job = Job::on_loopback(2);
         let host = || {
             let host = Host::guest("between-two-nodes").on(Device::Cuda(1)).over("nccl");
             trace.of(host).env("RDT_NCCL_IDLE_SECONDS", "0.05")

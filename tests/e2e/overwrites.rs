@@ -38,7 +38,8 @@ impl Folder {
 
     /// Each path below it, with a file's bytes.
     fn contents(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-        let (mut found, mut waiting) = (BTreeMap::new(), vec![self.path("")]);
+        let mut found = BTreeMap::new();
+        let mut waiting = vec![self.path("")];
         while let Some(path) = waiting.pop() {
             if path.is_dir() && !path.is_symlink() {
                 waiting.extend(names_in(&path).iter().filter(|name| *name != ".rdt").map(|name| path.join(name)));
@@ -80,7 +81,8 @@ fn an_output_that_overlaps_an_input_is_refused_by_any_path() {
     ] {
         symlink(target, folder.path(link)).unwrap();
     }
-    let (index, shard) = (format!("split/{INDEX}"), format!("split/{shard}"));
+    let index = format!("split/{INDEX}");
+    let shard = format!("split/{shard}");
     for (input, output, cause) in [
         ("out", "out", "would overwrite --input model=out"),
         ("out", "alias/", "would overwrite"),

@@ -117,7 +117,8 @@ fn a_metric_has_its_percentiles_in_light_and_dark() {
     for (scheme, is_dark) in [("light", false), ("dark", true)] {
         browser.prefer(scheme);
         let mut green = |of, key| browser.each::<u8>(of, &format!("+getComputedStyle(it).{key}.match(/\\d+/g)[1]"))[0];
-        let (paper, inks) = (green("body", "backgroundColor"), [green("h1", "color"), green(".plot text", "fill")]);
+        let paper = green("body", "backgroundColor");
+        let inks = [green("h1", "color"), green(".plot text", "fill")];
         assert_eq!(paper < 128, is_dark);
         assert!(inks.iter().all(|ink| ink.abs_diff(paper) > 128), "{inks:?} on {paper}");
     }
@@ -230,7 +231,8 @@ fn a_huge_run_has_a_small_page_that_says_what_it_summarised() {
 
 #[test]
 fn a_replay_draws_the_page_of_its_run() {
-    let (mut page, recording) = (Page::new(), Recording::new());
+    let mut page = Page::new();
+    let recording = Recording::new();
     let sections = |browser: &mut Browser| browser.each::<String>("#figures, section", "it.outerHTML");
     let live = sections(page.show(recording.of(Host::run("ping-pong").at(CPU).arguments("--rounds 3"))).1);
     assert_eq!(live.len(), 7);
@@ -245,7 +247,8 @@ fn a_replay_draws_the_page_of_its_run() {
 fn bench_has_its_figures_in_two_charts_and_a_table() {
     let mut page = Page::new();
     let (ended, browser) = page.show(Host::command("bench -b 1K -e 64K -f 8 -n 3 -w 1").on(Device::Cpu));
-    let (report, table) = (ended.passed().report, browser.rows("#sizes"));
+    let report = ended.passed().report;
+    let table = browser.rows("#sizes");
     assert_eq!(
         Vec::from_iter(table.iter().map(|row| [&row[0], &row[9]])),
         [["1 KiB", "0"], ["8 KiB", "0"], ["64 KiB", "0"]]
@@ -263,7 +266,8 @@ fn bench_has_its_figures_in_two_charts_and_a_table() {
     for (chart, skipped, figures) in [("#bandwidth", 0, linear), ("#latency", 3, logarithmic)] {
         let heights = browser.each::<f64>(&format!("{chart} .dot"), "-it.cy.baseVal.value").split_off(skipped);
         let span = |values: &[f64]| [f64::min, f64::max].map(|pick| values.iter().copied().reduce(pick).unwrap());
-        let ([bottom, top], [least, most]) = (span(&heights), span(&figures));
+        let [bottom, top] = span(&heights);
+        let [least, most] = span(&figures);
         assert!(heights.len() == 6 && top > bottom);
         for (height, figure) in heights.iter().zip(figures) {
             assert!((bottom + (top - bottom) * (figure - least) / (most - least) - height).abs() < 0.5);

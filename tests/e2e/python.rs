@@ -173,7 +173,8 @@ fn top_level_code_that_calls_the_host_is_told_where_to_move() {
 
 /// Writes a wheel whose one module says which word it was given.
 fn write_wheel(folder: &Path, name: &str, tag: &str, word: &str) {
-    let (module, info) = (format!("{name}.py"), format!("{name}-1.dist-info"));
+    let module = format!("{name}.py");
+    let info = format!("{name}-1.dist-info");
     let contents = written(&[
         (&module, &format!("WORD = {word:?}\n")),
         (&format!("{info}/METADATA"), &format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")),

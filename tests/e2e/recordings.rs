@@ -84,7 +84,8 @@ fn each_bundled_workload_replays_from_each_live_transport() {
 fn each_language_replays() {
     for language in ["rust", "python", "js", "c"] {
         let run = Host::run(built("conformance", language)).at(CPU);
-        let (recording, inputs) = (Recording::new(), ROOT.join("tests/guests/conformance/input"));
+        let recording = Recording::new();
+        let inputs = ROOT.join("tests/guests/conformance/input");
         let output = recording.folder.path().join("out");
         let original = recording.of(run).input("data", &inputs).output("out", &output).passes();
         fs::remove_dir_all(&output).unwrap();
@@ -154,7 +155,8 @@ fn each_stream_gets_the_text_that_it_got() {
 fn a_simulated_run_replays_by_its_schedule() {
     for seed in 1..4 {
         let run = || Host::run("chaos").flags("--sim --faults all").seed(seed);
-        let (recorded, plain) = (round_trip(run(), "schedule").passed(), run().passes());
+        let recorded = round_trip(run(), "schedule").passed();
+        let plain = run().passes();
         assert_eq!(recorded.report["transcript_digest"], plain.report["transcript_digest"]);
     }
     round_trip(Host::guest("spin-in-actor").flags("--sim --max-steps 2000"), "schedule").exited(1, "failed");
@@ -257,7 +259,9 @@ fn the_recordings_of_each_format_still_replay() {
         for (again, modes) in [(replay(&path), "schedule transcript"), (by_transcript.replay(), "transcript")] {
             let again = again.finish().report;
             assert!(modes.contains(again["replay"]["mode"].as_str().unwrap()) && again["replay"]["partial"] == false);
-            expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&again[key], value, "{key}"));
+            for (key, value) in expected.as_object().unwrap().iter() {
+                assert_eq!(&again[key], value, "{key}");
+            }
         }
     }
 }

@@ -36,7 +36,9 @@ pub fn releases() -> Vec<PathBuf> {
 fn unpack(from: &Path, to: &Path) {
     if from.is_dir() {
         fs::create_dir_all(to).unwrap();
-        fs::read_dir(from).unwrap().map(Result::unwrap).for_each(|it| unpack(&it.path(), &to.join(it.file_name())));
+        for it in fs::read_dir(from).unwrap().map(Result::unwrap) {
+            unpack(&it.path(), &to.join(it.file_name()));
+        }
     } else if from.extension().is_some_and(|it| it == "zst") {
         fs::write(to.with_extension(""), zstd::decode_all(fs::File::open(from).unwrap()).unwrap()).unwrap();
     } else {

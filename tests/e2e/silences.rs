@@ -45,11 +45,15 @@ fn a_coordinator_stopped_past_the_fence_timeout_fences_nobody() {
         running.reach("busy");
         let workers = Process::children_of(running.pid());
         Process::living(running.pid()).unwrap().stop();
-        workers.iter().filter(|_| with_workers).for_each(Process::stop);
+        if with_workers {
+            workers.iter().for_each(Process::stop);
+        }
         // The length of the stop is what is tested.
         thread::sleep(Duration::from_secs(3));
         kill_process_group(running.pid(), Signal::CONT).unwrap();
-        workers.iter().for_each(|worker| worker.signal(Signal::CONT));
+        for worker in &workers {
+            worker.signal(Signal::CONT);
+        }
         running.release("busy");
         assert_eq!(running.finish_without(&workers).passed().report["warnings"], json!([]));
     }

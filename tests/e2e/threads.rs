@@ -27,7 +27,8 @@ fn all_to_all(workers: usize, how: &str) -> Host {
 
 /// Threads are counted all through the exchange, since some do not last. Descriptors are counted after it.
 fn watch(nodes: &mut [Running]) -> Most {
-    let (mut threads, mut workers) = (0, Vec::new());
+    let mut threads = 0;
+    let mut workers = Vec::new();
     eventually("the end of the exchange", || {
         let is_over = nodes[0].has_ended() || nodes[0].stream("stderr").contains("checkpoint exchanged\n");
         workers = Vec::from_iter(nodes.iter().flat_map(|node| Process::children_of(node.pid())));
@@ -49,7 +50,8 @@ fn is_watcher(task: &std::io::Result<fs::DirEntry>) -> bool {
 }
 
 fn does_not_grow(what: &str, most: impl Fn(usize) -> Most) {
-    let (few, many) = (most(FEW), most(MANY));
+    let few = most(FEW);
+    let many = most(MANY);
     eprintln!("{what}: {few:?} with {FEW} workers, and {many:?} with {MANY}");
     assert!(many.threads <= few.threads + POOLED, "{what}");
     assert!(many.descriptors <= few.descriptors + DESCRIPTORS_PER_PEER * MANY, "{what}");

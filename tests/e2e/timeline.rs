@@ -33,7 +33,8 @@ fn each_transfer_is_an_arrow_between_slices_and_a_replay_draws_the_same() {
             tracks.entry(slice["tid"].as_u64()).or_default().push(start..start + nanoseconds(&slice, "dur"));
         }
         assert!(tracks.values().all(|slices| slices.is_sorted_by(|a, b| a.end <= b.start)));
-        let (tails, heads) = (events(&trace, "s"), events(&trace, "f"));
+        let tails = events(&trace, "s");
+        let heads = events(&trace, "f");
         assert_eq!((tails.len(), heads.len()), (5, 5));
         assert!(tails.iter().zip(&heads).all(|(tail, head)| tail["id"] == head["id"] && tail["pid"] != head["pid"]));
         for end in tails.iter().chain(&heads) {

@@ -55,7 +55,9 @@ fn gives(trace: &[u8], sent: u64, reused: u64) {
 
 #[test]
 fn json_lines_read_the_same_however_they_were_saved() {
-    spellings(LINES).iter().for_each(|trace| gives(trace, 5, 1));
+    for trace in spellings(LINES).iter() {
+        gives(trace, 5, 1);
+    }
     gives(LINES.replace("\n{", "\n\u{feff}{").as_bytes(), 5, 1);
     gives(LINES.replace("[0, 2", "[\"0\", 2e0").replace("1100", "1.1E+03").as_bytes(), 5, 1);
 }
@@ -78,19 +80,25 @@ fn a_table_reads_the_same_however_it_was_saved() {
         format!("\"sep=~\"\nMy trace\n{}", TABLE.replace(',', "~")),
         TABLE.replace(",44\n", ",44\n\u{feff}TIMESTAMP,ContextTokens,GeneratedTokens\n"),
     ];
-    spellings(TABLE).into_iter().chain(others.map(String::into_bytes)).for_each(|trace| gives(&trace, 6, 0));
+    for trace in spellings(TABLE).into_iter().chain(others.map(String::into_bytes)) {
+        gives(&trace, 6, 0);
+    }
 }
 
 #[test]
 fn burstgpt_has_seconds_and_requests_without_tokens() {
-    spellings(BURSTGPT).iter().for_each(|trace| gives(trace, 4, 0));
+    for trace in spellings(BURSTGPT).iter() {
+        gives(trace, 4, 0);
+    }
     gives(BURSTGPT.replace(',', ";").replace('.', ",").as_bytes(), 4, 0);
     assert_eq!(read(BURSTGPT, "--block-tokens 100").passed().report["results"]["blocks_sent"], 17);
 }
 
 #[test]
 fn bailian_has_seconds_and_blocks_of_16_tokens() {
-    spellings(BAILIAN).iter().for_each(|trace| gives(trace, 5, 1));
+    for trace in spellings(BAILIAN).iter() {
+        gives(trace, 5, 1);
+    }
     gives(BAILIAN.replace("chat_id", "id").as_bytes(), 5, 1);
     assert_eq!(read(BAILIAN, "--scale 1").passed().report["transfers"]["bytes"], 5 * (2 << 20));
     // The first request alone would fit blocks of 512 too, and the second lies past the first read.

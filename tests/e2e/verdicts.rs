@@ -27,7 +27,8 @@ fn two_values_for_one_result_or_two_units_for_one_metric_fail_the_run_and_publis
         ("as bms", "unit-conflict"),
     ] {
         for backend in BACKENDS {
-            let (folder, recording) = (written(&[("out", "old")]), Recording::new());
+            let folder = written(&[("out", "old")]);
+            let recording = Recording::new();
             let out = folder.path().join("out");
             let ended =
                 recording.of(run(words)).at(backend).output("out", &out).finish().exited(1, "failed").of_kind(kind);

@@ -40,7 +40,8 @@ fn sync(model: &Model, path: &Path, device: Device, trainers: usize, rollouts: u
 }
 
 fn sync_a_misaligned_file(trainers: usize, rollouts: usize, split: &str) {
-    let (folder, model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let model = Model::awkward();
     let path = folder.path().join("model.safetensors");
     fs::write(&path, model.to_misaligned_bytes()).unwrap();
     let [cpu, cuda] = Device::BOTH.map(|device| sync(&model, &path, device, trainers, rollouts, split));
@@ -64,7 +65,8 @@ fn split_by_columns_each_rollout_gets_its_part_of_the_last_axis() {
 
 #[test]
 fn a_model_is_the_same_as_a_file_a_folder_an_index_or_links() {
-    let (folder, model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let model = Model::awkward();
     let at = |name: &str| folder.path().join(name);
     for name in ["single", "snapshot"] {
         fs::create_dir(at(name)).unwrap();
@@ -99,7 +101,8 @@ fn the_digest_depends_on_the_bytes_and_not_on_device_trainers_or_workers() {
     assert_eq!(digest(Device::Cuda(2), "--workers 2", "--trainers 2"), expected);
     assert_eq!(digest(Device::Cpu, "--workers 7", ""), expected);
 
-    let (folder, mut model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let mut model = Model::awkward();
     let path = folder.path().join("model.safetensors");
     let [first, second] = [(); 2].map(|()| {
         model.weights.get_mut("large").unwrap().bytes[123_456] ^= 1;

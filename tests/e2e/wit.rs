@@ -59,8 +59,11 @@ pub fn sources(folder: &Path) -> Vec<String> {
 }
 
 pub fn parse(sources: &[String]) -> Package {
-    let (mut map, mut resolve) = (SourceMap::new(), Resolve::new());
-    sources.iter().enumerate().for_each(|(number, text)| map.push_str(&format!("{number}.wit"), text));
+    let mut map = SourceMap::new();
+    let mut resolve = Resolve::new();
+    for (number, text) in sources.iter().enumerate() {
+        map.push_str(&format!("{number}.wit"), text);
+    }
     let id = resolve.push_group(map.parse().map_err(|(_, error)| error).unwrap()).unwrap();
     let package = &resolve.packages[id];
     let world = &resolve.worlds[package.worlds["workload"]];

@@ -28,7 +28,9 @@ fn page(package: &Package) -> String {
         let (used, own): (Vec<_>, Vec<_>) = items.iter().partition(|item| item.kind == Kind::Use);
         let used = Vec::from_iter(used.iter().map(|item| format!("`{}`", item.declaration)));
         paragraphs.extend([format!("## {name}"), docs.clone()]);
-        paragraphs.extend((!used.is_empty()).then(|| format!("It uses {}.", used.join(", "))));
+        if !used.is_empty() {
+            paragraphs.push(format!("It uses {}.", used.join(", ")));
+        }
         paragraphs.extend(own.into_iter().map(entry));
     }
     paragraphs.join("\n\n") + "\n"
@@ -44,7 +46,8 @@ fn entry(Item { kind, name, declaration, docs, since }: &Item) -> String {
 
 #[test]
 fn the_reference_was_made_from_this_wit() {
-    let (file, made) = (ROOT.join("docs/wit.md"), page(&wit::parse(&wit::sources(&ROOT.join("wit")))));
+    let file = ROOT.join("docs/wit.md");
+    let made = page(&wit::parse(&wit::sources(&ROOT.join("wit"))));
     if env::var_os("E2E_WRITE").is_some() {
         fs::write(&file, &made).unwrap();
     }

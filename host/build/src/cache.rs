@@ -110,7 +110,8 @@ impl Cache {
 
     /// Stands in for the `.rdt/` of a folder that has none.
     pub(crate) fn store(&self, folder: &Path) -> Result<PathBuf> {
-        let (parent, title) = (self.writable(BUILDS)?, folder.file_name().unwrap_or_default().to_string_lossy());
+        let parent = self.writable(BUILDS)?;
+        let title = folder.file_name().unwrap_or_default().to_string_lossy();
         let store = parent.join(folder_name(&title, folder.as_os_str().as_encoded_bytes()));
         discard_if_exposed(&store, exposed_part(&store))?;
         if !store.is_dir() {

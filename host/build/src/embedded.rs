@@ -41,12 +41,16 @@ fn mirror(name: &str, folder: &Path) -> Result<()> {
 
 fn remove_others(folder: &Path, wanted: &BTreeMap<PathBuf, &[u8]>) -> Result<()> {
     for entry in fs::read_dir(folder).map_err(Error::io("read", folder))?.flatten() {
-        let (path, is_folder) = (entry.path(), entry.file_type().is_ok_and(|kind| kind.is_dir()));
-        match is_folder {
-            true if wanted.keys().any(|file| file.starts_with(&path) && *file != path) => remove_others(&path, wanted)?,
-            true => fs::remove_dir_all(&path).map_err(Error::io("remove", &path))?,
-            false if wanted.contains_key(&path) => {}
-            false => fs::remove_file(&path).map_err(Error::io("remove", &path))?,
+        let path = entry.path();
+        let is_folder = entry.file_type().is_ok_and(|kind| kind.is_dir());
+        if !is_folder {
+            if !wanted.contains_key(&path) {
+                fs::remove_file(&path).map_err(Error::io("remove", &path))?;
+            }
+        } else if wanted.keys().any(|file| file.starts_with(&path) && *file != path) {
+            remove_others(&path, wanted)?;
+        } else {
+            fs::remove_dir_all(&path).map_err(Error::io("remove", &path))?;
         }
     }
     Ok(())

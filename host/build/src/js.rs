@@ -75,7 +75,8 @@ impl Language for JavaScript {
             )));
         }
         let tools = job.cache.fetch(&TOOLS, job.progress)?;
-        let (modules, wit) = (job.scratch.join("node_modules"), job.scratch.join("wit"));
+        let modules = job.scratch.join("node_modules");
+        let wit = job.scratch.join("wit");
         symlink(tools.join("node_modules"), &modules).map_err(Error::io("create", &modules))?;
         for (name, text) in FILES {
             disk::publish(&job.scratch.join(name), text.as_bytes())?;
@@ -96,7 +97,9 @@ impl Language for JavaScript {
         if !errors.is_empty() {
             return Err(Error::Source(errors.join("\n")));
         }
-        warnings.iter().for_each(|warning| job.progress.warn(warning));
+        for warning in warnings.iter() {
+            job.progress.warn(warning);
+        }
         Ok(Sources::Files(files))
     }
 }

@@ -44,15 +44,21 @@ impl Language for Python {
 
     fn build(&self, job: &Job) -> Result<Sources> {
         interpreter()?;
-        let (mut staged, mut packages, mut refusal) = (stage(job, None)?, None, None);
+        let mut staged = stage(job, None)?;
+        let mut packages = None;
+        let mut refusal = None;
         // A script may lie beside the requirements of a whole project, so they count only if it needs a package.
         if staged.wants_packages {
             let lists = requirement_lists(job.folder.join(REQUIREMENTS));
-            match lists[0].1.is_some().then(|| requirements(job, &lists)).transpose() {
-                Ok(None) => {}
-                Ok(Some(folder)) => staged = stage(job, Some(packages.insert(folder)))?,
-                Err(Error::Source(cause)) => refusal = Some(cause),
-                Err(error) => return Err(error),
+            if lists[0].1.is_some() {
+                match requirements(job, &lists) {
+                    Ok(folder) => {
+                        staged = stage(job, Some(&folder))?;
+                        packages = Some(folder);
+                    }
+                    Err(Error::Source(cause)) => refusal = Some(cause),
+                    Err(error) => return Err(error),
+                }
             }
             staged.files.extend(lists.into_iter().map(|(file, _)| file));
         }
@@ -111,13 +117,17 @@ type List = (PathBuf, Option<Vec<u8>>);
 
 /// The first file, and then those that it names with `-r` or `-c`.
 fn requirement_lists(first: PathBuf) -> Vec<List> {
-    let (mut lists, mut seen, mut waiting) = (Vec::<List>::new(), std::collections::BTreeSet::new(), vec![first]);
+    let mut lists = Vec::<List>::new();
+    let mut seen = std::collections::BTreeSet::new();
+    let mut waiting = vec![first];
     while let Some(file) = waiting.pop() {
-        if file.canonicalize().is_ok_and(|path| !seen.insert(path)) {
+        if let Ok(path) = file.canonicalize()
+            && !seen.insert(path)
+        {
             continue;
         }
         // A pipe or a device might never end.
-        let bytes = file.is_file().then(|| fs::read(&file).ok()).flatten();
+        let bytes = if file.is_file() { fs::read(&file).ok() } else { None };
         for line in String::from_utf8_lossy(bytes.as_deref().unwrap_or_default()).lines() {
             let line = line.split(" #").next().unwrap_or_default().trim_start_matches(['\u{feff}', ' ', '\t']);
             let named = ["--requirement", "--constraint", "-r", "-c"].iter().find_map(|flag| line.strip_prefix(flag));
@@ -186,6 +196,8 @@ fn componentize(job: &Job, packages: Option<&Path>) -> Result<()> {
     if let Some(problem) = report.problem {
         return Err(Error::Source(problem));
     }
-    report.warnings.iter().for_each(|warning| job.progress.warn(warning.trim_end()));
+    for warning in &report.warnings {
+        job.progress.warn(warning.trim_end());
+    }
     output.checked().map(drop)
 }

@@ -72,14 +72,16 @@ impl Language for Rust {
         let output = build.args(["--message-format=json", "--color=never", "--", &mark]).watch(|line| {
             let line = line.trim();
             if ["Compiling", "Download", "Updating", "Blocking"].iter().any(|verb| line.starts_with(verb)) {
-                if !std::mem::replace(&mut is_at_work, true) {
+                if !is_at_work {
+                    is_at_work = true;
                     job.progress.step("building with cargo");
                 }
                 job.progress.detail(line.split(" (").next().unwrap_or(line));
             }
         })?;
 
-        let (mut errors, mut component) = (Vec::new(), None);
+        let mut errors = Vec::new();
+        let mut component = None;
         for message in output.stdout.lines().filter_map(|line| serde_json::from_str(line).ok()) {
             match message {
                 Message::CompilerMessage { message } => match &*message.level {

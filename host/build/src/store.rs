@@ -28,7 +28,8 @@ impl Project {
         embedded::install(self.language, &store.path)?;
 
         let kept = store.path.join("built").join(self.entry.file_name().expect("the entry is a file"));
-        let (component, stamp_path) = (kept.join("workload.wasm"), kept.join("stamp.json"));
+        let component = kept.join("workload.wasm");
+        let stamp_path = kept.join("stamp.json");
         let recipe = stamp::recipe(self.language, &self.entry);
         if let Some(stamp) = Stamp::fresh(&stamp_path, &recipe)
             && let Ok(bytes) = fs::read(&component)
@@ -56,7 +57,10 @@ impl Project {
         let warnings = collector.warnings.lock().clone();
         let mut built = Component { bytes, unchanged: false, warnings, sources: Vec::new() };
         match sources {
-            Sources::Tracked { unchanged, files } => (built.unchanged, built.sources) = (unchanged, files),
+            Sources::Tracked { unchanged, files } => {
+                built.unchanged = unchanged;
+                built.sources = files;
+            }
             Sources::Files(files) => {
                 let mut files = Vec::from_iter(files.iter().chain([&self.entry]).map(|file| self.folder().join(file)));
                 files.retain(|file| !file.starts_with(&store.path) && !cache.holds_toolchain(file));

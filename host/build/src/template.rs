@@ -35,10 +35,12 @@ pub fn create(language: &dyn Language, folder: &Path) -> Result<Vec<PathBuf>> {
 /// A repository with nothing checked out counts as empty.
 fn refuse_used(folder: &Path) -> Result<()> {
     let cause = match fs::read_dir(folder) {
-        Ok(inside) => match inside.flatten().any(|entry| entry.file_name() != ".git") {
-            true => "is not empty",
-            false => return Ok(()),
-        },
+        Ok(inside) => {
+            if inside.flatten().all(|entry| entry.file_name() == ".git") {
+                return Ok(());
+            }
+            "is not empty"
+        }
         Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(()),
         Err(cause) if cause.kind() == ErrorKind::NotADirectory => "is not a folder",
         Err(cause) => return Err(Error::io("read", folder)(cause)),

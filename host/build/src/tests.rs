@@ -71,7 +71,9 @@ impl Machine {
     fn with(files: &[(&str, &str)]) -> Self {
         let root = TempDir::new().unwrap();
         let machine = Self { cache: Cache::at(Some(root.path().join("home")), root.path().join("spare")), root };
-        files.iter().for_each(|(name, text)| machine.write(name, text));
+        for (name, text) in files.iter() {
+            machine.write(name, text);
+        }
         machine
     }
 

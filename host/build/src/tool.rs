@@ -90,7 +90,8 @@ impl Tool {
         drop(running);
 
         let (mut out, err) = child.stdout.take().zip(child.stderr.take()).expect("both are piped");
-        let (mut stdout, mut stderr) = (Vec::new(), String::new());
+        let mut stdout = Vec::new();
+        let mut stderr = String::new();
         std::thread::scope(|scope| {
             scope.spawn(|| out.read_to_end(&mut stdout));
             for line in BufReader::new(err).split(b'\n').map_while(io::Result::ok) {

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use clap::Parser;
-use rdt_core::Kind;
 use rdt_core::coordinator::Ending;
+use rdt_core::{Kind, Result};
 use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use tracing_subscriber::EnvFilter;
@@ -34,9 +34,20 @@ pub fn main() -> u8 {
         Ok(cli) => cli,
         Err(error) => return refuse_arguments(&error),
     };
-    let document = match command {
+    let document = dispatch(command, json).unwrap_or_else(|error| bare_document(&Ending::Failed(error)));
+    let verdict = document.verdict();
+    let code = document.print(json);
+    cluster::end_job(&verdict);
+    code
+}
+
+fn dispatch(command: Command, json: bool) -> Result<Document> {
+    // A helper process keeps the default action of each signal.
+    if !matches!(command, Command::Helper(_)) {
+        catch_signals(json).map_err(|error| Kind::Device.error(format!("cannot catch signals: {error}")))?;
+    }
+    match command {
         Command::Helper(task) => commands::helper(task),
-        _ if let Err(error) = catch_signals(json) => Err(Kind::Device.error(format!("cannot catch signals: {error}"))),
         Command::Run(arguments) => commands::run(*arguments, json),
         Command::Explore(arguments) => commands::explore(arguments, json),
         Command::Replay(arguments) => commands::replay(&arguments, json),
@@ -49,18 +60,16 @@ pub fn main() -> u8 {
                 timeouts: Default::default(),
                 timeout: bench.timeout,
             };
-            let lead = || report::of_bench(page.report, || commands::bench(&bench, json));
-            cluster::enter(&cluster, &own).and_then(|followed| followed.map_or_else(lead, Ok))
+            match cluster::enter(&cluster, &own)? {
+                Some(followed) => Ok(followed),
+                None => report::of_bench(page.report, || commands::bench(&bench, json)),
+            }
         }
         Command::Compare(arguments) => commands::compare(&arguments),
         Command::Doctor { self_test } => commands::doctor(self_test),
         Command::Completions { shell } => Ok(commands::completions(shell, json)),
         Command::List => Ok(commands::list()),
-    };
-    let document = document.unwrap_or_else(|error| bare_document(&Ending::Failed(error)));
-    let (verdict, code) = (document.verdict(), document.print(json));
-    cluster::end_job(&verdict);
-    code
+    }
 }
 
 fn own_arguments() -> impl Iterator<Item = OsString> {
@@ -103,7 +112,8 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
                 rdt_build::stop_tools();
                 streams::clear_line();
                 let document = bare_document(&Ending::Interrupted);
-                let (verdict, code) = (document.verdict(), document.print(json));
+                let verdict = document.verdict();
+                let code = document.print(json);
                 cluster::abort_job(&verdict);
                 std::process::exit(code.into())
             });

@@ -107,7 +107,8 @@ impl<R: Read> FrameReader<R> {
     pub fn next(&mut self) -> io::Result<Frame> {
         let head = up_to(&mut self.file, 8)?;
         let &[len, sum] = head.as_chunks().0 else { return Ok(Frame::CutOff) };
-        let (len, sum) = (u32::from_le_bytes(len) as usize, u32::from_le_bytes(sum));
+        let len = u32::from_le_bytes(len) as usize;
+        let sum = u32::from_le_bytes(sum);
         if len > PACKED_FRAME {
             return Ok(Frame::Damaged);
         }
@@ -115,14 +116,18 @@ impl<R: Read> FrameReader<R> {
         if packed.len() < len {
             return Ok(Frame::CutOff);
         }
-        let sound = checksum(self.checksum, &packed) == sum;
-        let Some(bytes) = sound.then(|| self.unpack(&packed)).flatten() else { return Ok(Frame::Damaged) };
-        (self.checksum, self.position) = (sum, self.position + (head.len() + len) as u64);
+        if checksum(self.checksum, &packed) != sum {
+            return Ok(Frame::Damaged);
+        }
+        let Some(bytes) = self.unpack(&packed) else { return Ok(Frame::Damaged) };
+        self.checksum = sum;
+        self.position += (head.len() + len) as u64;
         Ok(Frame::Whole(bytes))
     }
 
     fn unpack(&mut self, packed: &[u8]) -> Option<Vec<u8>> {
-        let (mut input, mut bytes) = (InBuffer::around(packed), Vec::with_capacity(FRAME + 1));
+        let mut input = InBuffer::around(packed);
+        let mut bytes = Vec::with_capacity(FRAME + 1);
         let mut output = OutBuffer::around(&mut bytes);
         while input.pos() < packed.len() && output.pos() <= FRAME {
             self.decompressor.run(&mut input, &mut output).ok()?;

@@ -49,7 +49,10 @@ impl Journal {
     pub fn take(&mut self) -> Option<Vec<u8>> {
         self.turn = None;
         let room = self.bytes.len().min(Self::FULL);
-        (room > 0).then(|| std::mem::replace(&mut self.bytes, Vec::with_capacity(2 * room)))
+        if room == 0 {
+            return None;
+        }
+        Some(std::mem::replace(&mut self.bytes, Vec::with_capacity(2 * room)))
     }
 
     #[inline]

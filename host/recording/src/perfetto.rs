@@ -74,8 +74,17 @@ impl Perfetto {
     pub fn new(file: File) -> Self {
         let mut file = BufWriter::new(file);
         let begun = file.write_all(Self::OPENING).map(|()| file);
-        let (processes, actors, numbers, streams, tracks, open) = Default::default();
-        Self { file: begun, comma: "", processes, actors, numbers, streams, tracks, open, latest: 0 }
+        Self {
+            file: begun,
+            comma: "",
+            processes: HashMap::new(),
+            actors: HashMap::new(),
+            numbers: HashMap::new(),
+            streams: HashMap::new(),
+            tracks: Vec::new(),
+            open: BTreeMap::new(),
+            latest: 0,
+        }
     }
 
     pub fn add(&mut self, entry: Entry<'_>) -> Result<()> {
@@ -138,8 +147,11 @@ impl Perfetto {
         if let Some(&track) = self.numbers.get(&key) {
             return track;
         }
-        let (Key::Own(process, ..) | Key::Source(process, _), track, name) = (&key, self.tracks.len(), name(self));
-        let (pid, tid) = (pid(*process), tid(track));
+        let (Key::Own(process, ..) | Key::Source(process, _)) = &key;
+        let track = self.tracks.len();
+        let name = name(self);
+        let pid = pid(*process);
+        let tid = tid(track);
         self.write(&json!({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}}));
         self.tracks.push(Track { process: *process, name, free_at: 0 });
         self.numbers.insert(key, track);

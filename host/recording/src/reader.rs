@@ -94,10 +94,15 @@ mod tests {
     }
 
     fn written(bodies: &[Vec<u8>], frame: usize) -> Vec<u8> {
-        let (mut file, mut bytes) = (Vec::new(), Vec::new());
-        bodies.iter().for_each(|body| push(&mut bytes, Tag::Answer, |it| it.bytes().extend(body)));
+        let mut file = Vec::new();
+        let mut bytes = Vec::new();
+        for body in bodies {
+            push(&mut bytes, Tag::Answer, |it| it.bytes().extend(body));
+        }
         let mut writer = FrameWriter::new(&mut file).unwrap();
-        bytes.chunks(frame).for_each(|chunk| writer.write(chunk).unwrap());
+        for chunk in bytes.chunks(frame) {
+            writer.write(chunk).unwrap();
+        }
         file
     }
 
@@ -114,7 +119,8 @@ mod tests {
             for at in 0..file.len() {
                 let mut flipped = file.clone();
                 flipped[at] ^= flip;
-                let ((after_cut, _), (after_flip, noticed)) = (read(&file[..at]), read(&flipped));
+                let (after_cut, _) = read(&file[..at]);
+                let (after_flip, noticed) = read(&flipped);
                 prop_assert!(noticed);
                 for found in [after_cut, after_flip] {
                     prop_assert!(found.len() < bodies.len() && bodies.starts_with(&found));

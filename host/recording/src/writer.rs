@@ -47,8 +47,12 @@ impl Written {
         }
         for entry in entries(bytes) {
             self.transcripts.add(entry);
-            self.trace.iter_mut().for_each(|trace| trace.add(entry).expect("this release wrote the entry"));
-            self.overview.iter_mut().for_each(|overview| overview.add(entry).expect("this release wrote the entry"));
+            if let Some(trace) = &mut self.trace {
+                trace.add(entry).expect("this release wrote the entry");
+            }
+            if let Some(overview) = &mut self.overview {
+                overview.add(entry).expect("this release wrote the entry");
+            }
         }
     }
 
@@ -68,12 +72,15 @@ impl Writer {
         first: &[u8],
     ) -> io::Result<Self> {
         let mut frames = recording.map(FrameWriter::new).transpose()?;
-        frames.iter_mut().try_for_each(|frames| frames.write(first))?;
+        if let Some(frames) = &mut frames {
+            frames.write(first)?;
+        }
         let mut written = Written { transcripts: Transcripts::default(), overview, recording: frames.map(Ok), trace };
         let shared = Arc::<(Mutex<Buffer>, Condvar)>::default();
         let theirs = shared.clone();
         let write = move || {
-            let ((buffer, changed), mut bytes) = (&*theirs, Vec::new());
+            let (buffer, changed) = &*theirs;
+            let mut bytes = Vec::new();
             loop {
                 let mut buffer = buffer.lock();
                 changed.wait_while_for(&mut buffer, |buffer| !buffer.closed && buffer.bytes.len() < FRAME, DELAY);
@@ -116,6 +123,8 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        self.join().map(|written| written.close(&[]));
+        if let Some(written) = self.join() {
+            let _ = written.close(&[]);
+        }
     }
 }

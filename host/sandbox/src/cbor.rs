@@ -18,7 +18,9 @@ pub trait Cbor: Sized {
 
     fn put_all(items: &[Self], body: &mut Body<'_>) {
         body.with(|to| to.array(items.len() as u64));
-        items.iter().for_each(|item| item.put(body));
+        for item in items {
+            item.put(body);
+        }
     }
 
     fn take_all(from: &mut Decoder<'_>) -> Result<Vec<Self>, Error> {

@@ -20,7 +20,8 @@ impl MemoryLimiter {
 
     /// A line for the trap of a guest that was refused memory, since its own words seldom say so.
     pub fn refusal(&self) -> Option<String> {
-        let (limit, name) = (Size(self.limit), Limit::GuestMemoryBytes.name());
+        let limit = Size(self.limit);
+        let name = Limit::GuestMemoryBytes.name();
         self.refused.then(|| format!("the guest had asked for more memory than {limit} (--limit {name})"))
     }
 

@@ -88,7 +88,9 @@ impl Function {
 }
 
 fn answer<R: Cbor>(state: &State, result: &Result<R>) {
-    result.iter().for_each(|result| state.step(Tag::Answer, |body| result.put(body)));
+    if let Ok(result) = result {
+        state.step(Tag::Answer, |body| result.put(body));
+    }
 }
 
 type Suspended<'a, R> = Box<dyn Future<Output = Result<R>> + Send + 'a>;

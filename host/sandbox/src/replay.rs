@@ -71,7 +71,8 @@ impl Replay {
     /// The workload is one [for a replay](Workload::replaying).
     pub fn new(workload: Workload, arguments: Vec<String>, limits: Limits) -> Self {
         let fabric = Arc::new(Fabric::default());
-        let (id, queues) = (WorkerId::DRIVER, Queues::default());
+        let id = WorkerId::DRIVER;
+        let queues = Queues::default();
         let config =
             Config { id, spec: None, fixed_workers: None, pools: Vec::new(), fabric, limits, queues, traced: false };
         let host = Host {
@@ -81,8 +82,14 @@ impl Replay {
             world: World::Replayed(Mutex::default()),
             journal: Some(Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: false })))),
         };
-        let (actors, turn, results, divergence) = Default::default();
-        Self { host: Arc::new(host), workload, actors, turn, results, divergence }
+        Self {
+            host: Arc::new(host),
+            workload,
+            actors: BTreeMap::new(),
+            turn: 0,
+            results: BTreeMap::new(),
+            divergence: None,
+        }
     }
 
     /// Holds the guests to the next entry. `check_deadline` is asked often while a guest runs.
@@ -92,8 +99,9 @@ impl Replay {
                 let (id, _, name): (u64, u64, &str) = entry.decode()?;
                 let address = Address { id: ActorId(id), name: name.into(), ..Address::driver() };
                 let guest = Guest::Idle(Instance::new(&self.host, &self.workload, &address));
-                let (taken, answer, setting, steps) = Default::default();
-                self.actors.insert(id, Actor { name: address.name, guest, taken, answer, setting, steps });
+                let actor =
+                    Actor { name: address.name, guest, taken: VecDeque::new(), answer: None, setting: None, steps: 0 };
+                self.actors.insert(id, actor);
             }
             Tag::Leave => drop(self.actors.remove(&entry.decode()?)),
             Tag::Turn => self.turn = entry.decode()?,
@@ -116,7 +124,8 @@ impl Replay {
             }
             // The host function itself trapped, so the guest has no more to do.
             (Tag::Trap, _) if waits => {
-                (actor.guest, actor.answer) = (Guest::Gone, None);
+                actor.guest = Guest::Gone;
+                actor.answer = None;
                 return Ok(());
             }
             (Tag::Enter, Guest::Idle(_)) if actor.taken.is_empty() => actor.enter(&self.workload, recorded.decode()?),
@@ -139,8 +148,9 @@ impl Replay {
                     (None, Guest::InCall(_)) => "it waits for an answer".into(),
                     (None, _) => "it is in no call".into(),
                 };
-                let (name, step, recorded) =
-                    (&actor.name, actor.steps, describe(recorded.tag, recorded.body, functions));
+                let name = &actor.name;
+                let step = actor.steps;
+                let recorded = describe(recorded.tag, recorded.body, functions);
                 let message =
                     format!("{name} diverged at its step {step}\n  recorded: {recorded}\n  happened: {happened}");
                 self.divergence = Some(Divergence { actor: name.to_string(), step, recorded, happened });
@@ -152,8 +162,8 @@ impl Replay {
 
 impl Actor {
     fn enter(&mut self, workload: &Workload, call: u32) {
-        let (Guest::Idle(mut instance), workload) = (std::mem::replace(&mut self.guest, Guest::Gone), workload.clone())
-        else {
+        let workload = workload.clone();
+        let Guest::Idle(mut instance) = std::mem::replace(&mut self.guest, Guest::Gone) else {
             unreachable!("only an idle guest is entered");
         };
         self.guest = Guest::InCall(Box::pin(async move {

@@ -38,7 +38,8 @@ pub enum Pacing {
 }
 
 fn engine(pacing: Pacing, limits: &Limits) -> Result<Engine> {
-    let (mut config, stack) = (Config::new(), limits[Limit::GuestStackBytes] as usize);
+    let mut config = Config::new();
+    let stack = limits[Limit::GuestStackBytes] as usize;
     config.epoch_interruption(pacing == Pacing::Epochs).consume_fuel(pacing == Pacing::Fuel);
     config.wasm_backtrace_details(WasmBacktraceDetails::Disable);
     config.max_wasm_stack(stack).async_stack_size(stack + HOST_STACK);
@@ -110,7 +111,8 @@ impl Workload {
 
     fn link(compiled: Compiled, recorded: Option<Vec<String>>) -> Result<Self> {
         let component = &compiled.component;
-        let (engine, contract) = (component.engine(), component.component_type());
+        let engine = component.engine();
+        let contract = component.component_type();
         let Some(version) = contract.exports(engine).find_map(|(name, _)| name.strip_prefix(EXPORT)) else {
             refuse!(BadInput, "this component is not an rdt-host workload: it does not export {EXPORT}1.0.0");
         };
@@ -124,7 +126,8 @@ impl Workload {
             return Err(newer(&format_args!("it exports {EXPORT}{version}")));
         }
 
-        let (replaying, functions) = (recorded.is_some(), recorded.unwrap_or_default());
+        let replaying = recorded.is_some();
+        let functions = recorded.unwrap_or_default();
         let mut linker = Linker { real: component::Linker::new(engine), functions, replaying };
         crate::wasi::add_to_linker(&mut linker).map_err(broken)?;
         bindings::Workload::add_to_linker::<_, HasSelf<_>>(&mut linker, |state| state).map_err(broken)?;

@@ -110,7 +110,8 @@ fn one_is_evicted(fault: fn(&Network)) {
 fn a_tcp_connection_that_is_dropped_alone_fails_its_transfer_and_the_next_gets_a_new_one() {
     let Some(job) = Job::in_namespaces(3) else { return };
     let mut run = Polling::start(&job, || outlive("--fence-timeout 4s"));
-    let (network, receiver) = (job.network(), run.workers[1].pid);
+    let network = job.network();
+    let receiver = run.workers[1].pid;
     let ports = listening(receiver);
     let made = network.connections(1, receiver, 2).into_iter().filter(|[own, _]| ports.iter().all(|it| it.1 != *own));
     network.forget(1, made);
@@ -126,7 +127,8 @@ fn a_connection_of_the_manual_level_that_is_dropped_alone_has_a_node_evicted() {
     let Some(job) = Job::in_namespaces(3) else { return };
     let host = || Host::guest("talk-across-nodes").on(Device::Cpu).flags("--stall-timeout 1s --fence-timeout 4s");
     let mut nodes = job.start(|rank| if rank == 0 { host().with_checkpoints() } else { host() });
-    let (network, node) = (job.network(), nodes[1].pid());
+    let network = job.network();
+    let node = nodes[1].pid();
     nodes[0].reach("linked");
     let earlier = network.connections(1, node, 2);
     nodes[0].release("linked");
@@ -148,7 +150,8 @@ fn the_target_of_a_writer_on_a_lost_node_stays_withheld_and_the_result_says_so()
     run.until_a_transfer_fails();
     kill_process(run.nodes[2].pid(), Signal::KILL).unwrap();
     let (ended, _) = run.finish_without_node_2(&job);
-    let (status, memory) = (&ended.report["status"], &ended.report["memory"]);
+    let status = &ended.report["status"];
+    let memory = &ended.report["memory"];
     assert_eq!(
         (status, &memory["withheld_bytes"], &memory["leaked_bytes"]),
         (&"passed".into(), &(4 << 20).into(), &0.into())
@@ -172,8 +175,14 @@ fn sigterm_to_any_node_or_to_every_process_ends_the_job_in_order() {
     for (ranks, workers_too) in [(0..1, false), (2..3, false), (0..3, true)] {
         let job = Job::on_loopback(3);
         let run = Polling::start(&job, || outlive(""));
-        run.workers.iter().filter(|_| workers_too).for_each(|worker| worker.signal(Signal::TERM));
-        run.nodes[ranks].iter().for_each(|node| kill_process(node.pid(), Signal::TERM).unwrap());
+        if workers_too {
+            for worker in &run.workers {
+                worker.signal(Signal::TERM);
+            }
+        }
+        for node in &run.nodes[ranks] {
+            kill_process(node.pid(), Signal::TERM).unwrap();
+        }
         let ended = job.finish(run.nodes).exited(130, "interrupted");
         assert_eq!(ended.each("warnings", "kind"), [""; 0]);
         assert!(run.workers.iter().all(Process::is_gone));

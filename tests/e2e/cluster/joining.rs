@@ -118,7 +118,9 @@ fn an_input_that_differs_by_one_byte_or_one_file_is_refused() {
 fn a_long_comparison_of_inputs_gives_way_to_a_signal_on_any_node_and_to_the_timeout() {
     let job = Job::on_loopback(2);
     let copies = [0, 1].map(|rank| job.file(&format!("copy-{rank}"), ""));
-    copies.iter().for_each(|copy| fs::File::create(copy).unwrap().set_len(1 << 40).unwrap());
+    for copy in &copies {
+        fs::File::create(copy).unwrap().set_len(1 << 40).unwrap();
+    }
     let host = |rank: usize| Host::guest("print").on(Device::Cpu).input("data", &copies[rank]);
     for rank in [0, 1] {
         let nodes = job.start(host);
@@ -150,7 +152,8 @@ fn flags_that_make_no_job_are_refused_at_once() {
     let job = Job::on_loopback(2);
     let short = job.private_file("short", "hunter2\n");
     fs::OpenOptions::new().append(true).open(&short).unwrap().write_all(&[b' '; 40]).unwrap();
-    let (short, sound) = (short.display().to_string(), job.private_file("sound", SECRET).display().to_string());
+    let short = short.display().to_string();
+    let sound = job.private_file("sound", SECRET).display().to_string();
     for (flags, cause) in [
         ("--nodes 2".into(), "--nodes needs --rank"),
         ("--rank 1".into(), "give --nodes"),

@@ -98,7 +98,9 @@ impl<'a> WeightSync<'a> {
             launches.push((launch, shards));
         }
         gate.unlock().unwrap();
-        launches.into_iter().for_each(|(launch, shards)| self.check(&launch.finish().passed().report, shards, &[0, 1]));
+        for (launch, shards) in launches {
+            self.check(&launch.finish().passed().report, shards, &[0, 1]);
+        }
         self.site.assert_nothing_is_left();
     }
 }
@@ -189,7 +191,8 @@ fn the_sbatch_script_runs_as_it_is() {
 #[test]
 fn a_plain_run_in_a_batch_script_stays_plain() {
     let Some(slurm) = Slurm::or_skip(2) else { return };
-    let (sync, script) = (WeightSync::new(&slurm.site), slurm.site.path("plain.sbatch"));
+    let sync = WeightSync::new(&slurm.site);
+    let script = slurm.site.path("plain.sbatch");
     // As a script does that goes on to start PyTorch.
     let text = "#!/bin/sh\nexport RANK=0 WORLD_SIZE=2 MASTER_ADDR=host-0\n[ \"$SLURM_PROCID of $SLURM_NTASKS\" = '0 of 2' ] && rdt-host run weight-sync \"$@\"\n";
     fs::write(&script, text).unwrap();
@@ -261,7 +264,9 @@ fn a_sigterm_to_mpirun_ends_the_job_in_order() {
 fn mpirun_ends_the_job_of_a_killed_rank_and_nothing_is_left() {
     let Some((site, mpirun)) = open_mpi::or_skip(3) else { return };
     let job = busy_job(&site, &format!("{mpirun} -np 3 --map-by node"));
-    site.ours(2).iter().for_each(|process| _ = kill_process(process.pid, Signal::KILL));
+    for process in site.ours(2).iter() {
+        _ = kill_process(process.pid, Signal::KILL);
+    }
     assert!(!job.finish().status.success());
     site.assert_nothing_is_left();
 }
@@ -271,7 +276,8 @@ fn torchruns_variables_outrank_slurms_and_its_port_stays_free() {
     let Some(site) = Site::or_skip(2, &[]) else { return };
     let sync = WeightSync::new(&site);
     let start = |rank: usize| {
-        let (host, master) = (rank / 2, Network::address(0));
+        let host = rank / 2;
+        let master = Network::address(0);
         let variables = format!(
             "RANK={rank} WORLD_SIZE=4 LOCAL_WORLD_SIZE=2 MASTER_ADDR={master} MASTER_PORT=29500 TORCHELASTIC_RUN_ID=none \
              SLURM_PROCID={host} SLURM_STEP_NUM_TASKS=2 SLURM_STEP_NUM_NODES=2"

@@ -133,7 +133,8 @@ impl Network {
     /// `which` gets the first letters of nftables' words for this host's end of a packet and the far one.
     fn drop_packets(&self, host: usize, which: impl Fn(char, char) -> String) {
         let chain = |hook, rule| format!("chain {hook} {{ type filter hook {hook} priority 0; {rule} drop; }}");
-        let (input, output) = (chain("input", which('d', 's')), chain("output", which('s', 'd')));
+        let input = chain("input", which('d', 's'));
+        let output = chain("output", which('s', 'd'));
         self.hosts[host].shell(&format!("echo 'table ip cut {{\n{input}\n{output}\n}}' | nft --file -")).unwrap();
     }
 

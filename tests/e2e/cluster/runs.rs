@@ -63,7 +63,8 @@ fn only_node_0_needs_the_workload_and_its_recording_replays_on_one_machine() {
         0 => Host::run("chaos").on(Device::Cpu).flags("--record").word(&recording),
         _ => Host::run("./not-here.wasm").on(Device::Cpu),
     };
-    let (live, replayed) = (job.run(host).passed().report, Host::command("replay").word(&recording).passes().report);
+    let live = job.run(host).passed().report;
+    let replayed = Host::command("replay").word(&recording).passes().report;
     assert_eq!(live["digest"], Host::run("chaos").flags("--sim").passes().report["digest"]);
     for key in ["digest", "transcript_digest", "nodes"] {
         assert_eq!(replayed[key], live[key]);

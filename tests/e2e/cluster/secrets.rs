@@ -44,7 +44,8 @@ fn a_secret_as_kubernetes_mounts_it_is_accepted() {
     let Some(job) = Job::in_namespaces(2) else { return };
     let manifest = fs::read_to_string(ROOT.join("deploy/job.yaml")).unwrap();
     let setting = |name| manifest.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().parse().unwrap();
-    let (file, link) = (job.file("..data/secret", SECRET), job.home.path().join("secret"));
+    let file = job.file("..data/secret", SECRET);
+    let link = job.home.path().join("secret");
     chown(&file, Some(0), Some(setting("fsGroup: "))).unwrap();
     chmod(&file, setting("defaultMode: "));
     symlink(&file, &link).unwrap();

@@ -69,7 +69,8 @@ impl Site {
             let words = Vec::from_iter(self.network.nsenter(host).into_iter().filter(|word| word != "--user"));
             format!("{}) shift; exec {} sh -c \"$*\";;\n", Network::address(host), words.join(" "))
         };
-        let (agent, branches) = (self.path("agent"), String::from_iter((0..self.hosts).map(nsenter)));
+        let agent = self.path("agent");
+        let branches = String::from_iter((0..self.hosts).map(nsenter));
         fs::write(&agent, format!("#!/bin/sh\ncase $1 in\n{branches}esac\nexit 255\n")).unwrap();
         fs::set_permissions(&agent, fs::Permissions::from_mode(0o755)).unwrap();
         agent
@@ -112,7 +113,9 @@ impl Site {
 impl Drop for Site {
     fn drop(&mut self) {
         let processes = Vec::from_iter((0..self.hosts).flat_map(|host| self.processes(host)));
-        processes.iter().for_each(|process| process.signal(Signal::KILL));
+        for process in &processes {
+            process.signal(Signal::KILL);
+        }
         processes.iter().for_each(Process::goes_away);
     }
 }

@@ -25,7 +25,9 @@ impl Slurm {
         // A slurmd that finds no controller waits a second before it tries again.
         slurm.start(0, "slurmctld");
         slurm.wait_until("slurmctld", |slurm| !slurm.ask("ss --listening --tcp --no-header").is_empty());
-        (0..hosts).for_each(|host| slurm.start(host, "slurmd"));
+        for host in 0..hosts {
+            slurm.start(host, "slurmd");
+        }
         slurm.wait_until("idle hosts", |slurm| slurm.ask("sinfo --noheader --format=%T:%D") == format!("idle:{hosts}"));
         Some(slurm)
     }
@@ -84,14 +86,17 @@ impl Slurm {
 impl Drop for Slurm {
     fn drop(&mut self) {
         // Waiting closes the input first.
-        self.daemons.iter_mut().for_each(|daemon| _ = daemon.wait());
+        for daemon in &mut self.daemons {
+            _ = daemon.wait();
+        }
         // The test runner shows this if the test fails.
         eprintln!("{}", fs::read_to_string(self.site.path("slurm.log")).unwrap_or_default());
     }
 }
 
 fn configure(site: &Site) {
-    let (folder, controller) = (site.path("").display().to_string(), Network::address(0));
+    let folder = site.path("").display().to_string();
+    let controller = Network::address(0);
     let node = |host| format!("NodeName=host-{host} NodeAddr={} CPUs=4 Gres=gpu:2\n", Network::address(host));
     let nodes = String::from_iter((0..site.hosts).map(node));
     let settings = format!(

@@ -93,6 +93,8 @@ fn a_run_on_one_machine_listens_on_loopback_alone() {
         let addresses = Vec::from_iter(nodes.iter().flat_map(|node| with_workers(node.pid())).map(|it| it.0));
         assert_eq!(addresses, vec!["0100007F"; ports]);
         nodes[0].release("linked");
-        nodes.into_iter().for_each(|node| assert!(node.finish().status.success()));
+        for node in nodes {
+            assert!(node.finish().status.success());
+        }
     }
 }

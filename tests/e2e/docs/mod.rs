@@ -37,7 +37,7 @@ macro_rules! pages {
         #[test]
         fn other_pages() {
             let others = super::Page::all().into_iter().filter(|page| ![$($name),*].contains(&&*page.name));
-            others.for_each(|page| super::holds(&page, &[]));
+            for page in others { super::holds(&page, &[]); }
         }
     };
 }

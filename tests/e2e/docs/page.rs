@@ -27,7 +27,8 @@ pub struct Page {
 
 impl Page {
     pub fn all() -> Vec<Self> {
-        let (mut pages, mut folders) = (vec![Self::read("README.md")], vec![ROOT.join("docs")]);
+        let mut pages = vec![Self::read("README.md")];
+        let mut folders = vec![ROOT.join("docs")];
         while let Some(folder) = folders.pop() {
             for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
                 if path.is_dir() {

@@ -118,7 +118,9 @@ impl Reader {
             self.shell(&changed(step).replace("host-0", &Network::address(0))).behind(&site.login(host)).start()
         };
         let started = Vec::from_iter(steps.iter().enumerate().map(start));
-        steps.iter().zip(started).for_each(|(step, node)| check_end(step, &node.finish()));
+        for (step, node) in steps.iter().zip(started) {
+            check_end(step, &node.finish());
+        }
     }
 
     /// All that it prints goes to stdout, in order.
@@ -155,7 +157,9 @@ fn check_end(step: &Step, ended: &Ended) {
     let shows_an_error = matches!(&step.kind, Kind::Shown(sample) if sample.lines().any(|it| it.starts_with("error:")));
     let listed = step.first(|rule| if let Rule::Exits(codes) = rule { Some(codes) } else { None });
     let codes = listed.unwrap_or(if shows_an_error { &[1] } else { &[0] });
-    let (place, command, status) = (&step.place, &step.text, ended.status);
+    let place = &step.place;
+    let command = &step.text;
+    let status = ended.status;
     assert!(status.code().is_some_and(|code| codes.contains(&code)), "{place}: `{command}` ended with {status}");
     if let Kind::Shown(sample) = &step.kind {
         check_sample(step, sample, &ended.stdout);

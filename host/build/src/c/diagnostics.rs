@@ -63,14 +63,17 @@ fn is_excerpt(line: &str) -> bool {
 }
 
 fn diagnostics(text: &str) -> Vec<Diagnostic<'_>> {
-    let (mut diagnostics, mut included_at) = (Vec::<Diagnostic>::new(), None);
+    let mut diagnostics = Vec::<Diagnostic>::new();
+    let mut included_at = None;
     for line in text.lines() {
         let split = |severity: &'static str| {
             let (place, message) = line.split_once(&format!("{severity}: "))?;
             Some((place.trim_end_matches("fatal ").trim_end_matches([':', ' ']), severity, message))
         };
         if is_excerpt(line) {
-            diagnostics.last_mut().into_iter().for_each(|diagnostic| diagnostic.excerpt.extend(["\n", line]));
+            if let Some(diagnostic) = diagnostics.last_mut() {
+                diagnostic.excerpt.extend(["\n", line]);
+            }
         } else if let Some(place) = line.strip_prefix("In file included from ") {
             included_at = Some(place.trim_end_matches(':')).filter(|place| is_own(place)).or(included_at);
         } else if let Some((place, severity, message)) =
@@ -124,10 +127,8 @@ impl Diagnostic<'_> {
         match (header.and_then(advice_on_foreign), self.included_at) {
             (Some(advice), Some(place)) => format!("{}{advice}", shown(job, place)),
             _ => {
-                let message = match self.message.contains("gnu::warn_unused_result") {
-                    true => "an error is ignored",
-                    false => self.message,
-                };
+                let is_ignored_error = self.message.contains("gnu::warn_unused_result");
+                let message = if is_ignored_error { "an error is ignored" } else { self.message };
                 let advice = self.advice().unwrap_or_default();
                 format!("{}{message}{}{advice}", shown(job, self.place), self.excerpt)
             }
@@ -137,7 +138,8 @@ impl Diagnostic<'_> {
 
 /// The warnings, or the error if a unit was refused.
 pub(super) fn of_compiler(job: &Job, outputs: &[Output]) -> Result<Vec<String>> {
-    let (mut errors, mut warnings) = (Vec::<String>::new(), Vec::<String>::new());
+    let mut errors = Vec::<String>::new();
+    let mut warnings = Vec::<String>::new();
     let mut seen = std::collections::HashSet::new();
     for output in outputs {
         let diagnostics = diagnostics(&output.stderr);

@@ -45,11 +45,16 @@ impl<'a> LastBuild<'a> {
         let files = read.iter().map(|file| self.job.folder.join(file)).filter(|file| !file.starts_with(&self.job.sdk));
         let built = Component { bytes, unchanged: false, warnings, sources: Vec::new() };
         let stamp = Stamp::new(self.recipe, files.collect(), &built, &self.start);
-        stamp.map_or(Ok(()), |stamp| disk::publish(&self.stamp, &stamp.to_bytes()))
+        if let Some(stamp) = stamp {
+            disk::publish(&self.stamp, &stamp.to_bytes())?;
+        }
+        Ok(())
     }
 
     fn give(&self, bytes: &[u8], warnings: &[String]) -> Result<()> {
-        warnings.iter().for_each(|warning| self.job.progress.warn(warning));
+        for warning in warnings.iter() {
+            self.job.progress.warn(warning);
+        }
         disk::publish(&self.job.output, bytes)
     }
 }

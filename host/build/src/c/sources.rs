@@ -54,7 +54,8 @@ pub(super) fn read_for(units: &[Unit]) -> Result<Vec<PathBuf>> {
 
 /// The paths after the target of a rule for make.
 fn prerequisites(mut rule: &[u8]) -> Vec<PathBuf> {
-    let (mut words, mut word) = (Vec::new(), Vec::new());
+    let mut words = Vec::new();
+    let mut word = Vec::new();
     while !rule.is_empty() {
         rule = match rule {
             [b'\\', byte @ (b' ' | b'#'), rest @ ..] | [b'$', byte @ b'$', rest @ ..] => {

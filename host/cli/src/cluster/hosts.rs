@@ -19,7 +19,8 @@ pub fn of(nodes: &[Node]) -> Vec<u32> {
 /// `ranks` are what the nodes have by themselves.
 pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> Result<()> {
     let Machine { cards, hardware, nodes, .. } = job;
-    let (fabric, sites) = (Arc::make_mut(&mut hardware.fabric), Arc::make_mut(&mut hardware.sites));
+    let fabric = Arc::make_mut(&mut hardware.fabric);
+    let sites = Arc::make_mut(&mut hardware.sites);
     let Ok(peer_to_peer) = fabric.named(PEER_TO_PEER) else { return Ok(()) };
     let mut hosts = BTreeMap::<u32, Vec<(usize, &Card)>>::new();
     for (slot, card) in cards.iter().enumerate() {

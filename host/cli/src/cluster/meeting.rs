@@ -54,7 +54,8 @@ pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<Meeting>> {
         None => Place::Shared(invitation(flags, launcher)?),
     };
     let one_machine = launcher.map_or(Ok(false), |launcher| launcher.is_on_one_machine(nodes))?;
-    let (interface, join_timeout) = (flags.interface.clone(), flags.join_timeout);
+    let interface = flags.interface.clone();
+    let join_timeout = flags.join_timeout;
     Ok(Some(Meeting { rank, nodes, place, interface, one_machine, join_timeout, timeouts, plaintext: flags.plaintext }))
 }
 

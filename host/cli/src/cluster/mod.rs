@@ -85,7 +85,8 @@ pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine
     if leader().is_none() {
         return Machine::choose(hardware, timeout);
     }
-    let (own, listener) = (own_machine(hardware, timeout)?, STOPPER.listen());
+    let own = own_machine(hardware, timeout)?;
+    let listener = STOPPER.listen();
     let mut leader = leader();
     let leader = leader.as_mut().expect("only the end of the process takes the leader");
     let others = leader.gather(&listener, &|note| say(Channel::Stderr, note))?;
@@ -94,12 +95,17 @@ pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine
 
 /// Tells the other nodes, if there are any, how the job has ended.
 pub fn end_job(verdict: &Verdict) {
-    let (listener, leader) = (STOPPER.listen(), leader().take());
-    leader.into_iter().for_each(|leader| leader.dismiss(verdict, &listener));
+    let listener = STOPPER.listen();
+    let leader = leader().take();
+    if let Some(leader) = leader {
+        leader.dismiss(verdict, &listener);
+    }
 }
 
 /// For a process that is about to exit, whatever its main thread is doing.
 pub fn abort_job(verdict: &Verdict) {
     let leader = LEADER.try_lock_for(LOCK_TIMEOUT).and_then(|mut leader| leader.take());
-    leader.into_iter().for_each(|leader| leader.part(verdict, &|| false));
+    if let Some(leader) = leader {
+        leader.part(verdict, &|| false);
+    }
 }

@@ -39,7 +39,9 @@ pub fn build(build: Build, json: bool) -> Result<Document> {
     }
     write(&output, &component.bytes).map_err(build_error)?;
 
-    let (elapsed, bytes, shown) = (start.elapsed(), component.bytes.len(), output.to_string_lossy());
+    let elapsed = start.elapsed();
+    let bytes = component.bytes.len();
+    let shown = output.to_string_lossy();
     let outcome = if component.unchanged { "up to date".into() } else { format!("built in {elapsed:.1?}") };
     let warning =
         |message| json!({"kind": "compiler", "message": message, "actors": [], "operations": [], "bytes": null});

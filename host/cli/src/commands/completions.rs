@@ -10,7 +10,8 @@ use crate::results::document::Document;
 use crate::results::verdict::Verdict;
 
 pub fn completions(shell: Shell, json: bool) -> Document {
-    let (all, mut script) = (Cli::command(), Vec::new());
+    let all = Cli::command();
+    let mut script = Vec::new();
     // The generators would offer hidden commands too.
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =

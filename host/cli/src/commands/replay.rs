@@ -67,7 +67,10 @@ impl Recording {
         let end = loop {
             match self.reader.entry()? {
                 Ok(entry) if entry.tag == Tag::End => break Ok(parse(entry)?),
-                Ok(entry) => follow(entry).map(|()| transcripts.add(entry))?,
+                Ok(entry) => {
+                    follow(entry)?;
+                    transcripts.add(entry);
+                }
                 Err(stop) => break Err(stop),
             }
         };
@@ -87,12 +90,14 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
     Input::open(&replay.file)?.file_size()?;
     let artifacts = Artifacts { record: None, trace: replay.trace.clone(), report: replay.page.report.clone() };
     artifacts.check([replay.file.as_path()].into_iter())?;
-    let (console, begun) = (Console::new(&replay.file.display().to_string(), json), Instant::now());
+    let console = Console::new(&replay.file.display().to_string(), json);
+    let begun = Instant::now();
     let check_deadline = || match replay.timeout {
         Some(limit) if begun.elapsed() >= limit => Err(Error::new(LATE, "")),
         _ => Ok(()),
     };
-    let (mut trace, mut report) = (None, None);
+    let mut trace = None;
+    let mut report = None;
     let document =
         match (perform(replay, &artifacts, &mut trace, &mut report, &console, &check_deadline), replay.timeout) {
             (Ok(document), _) => document,
@@ -103,7 +108,10 @@ pub fn replay(replay: &Replay, json: bool) -> Result<Document> {
     let _listener = STOPPER.listen();
     let traced = trace.map_or(Ok(()), |(trace, pending)| trace.close().and_then(|()| pending.commit()));
     let document = artifacts.add_write_errors(document, [Ok(()), traced]);
-    Ok(report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview)))
+    match report {
+        Some((report, overview)) => Ok(report.write(document, overview)),
+        None => Ok(document),
+    }
 }
 
 fn perform(
@@ -123,9 +131,13 @@ fn perform(
     let scheduled = *simulated && release == RELEASE && follows_its_schedule(file, limits, console, check_deadline)?;
     let functions = functions.clone();
     let replaying = move |bytes: &[u8], cache: Option<&Path>| Workload::replaying(bytes, cache, functions, &limits);
-    let guests = (!scheduled).then(|| compile(&recording.component, &limits, replaying));
-    let mut guests = guests.transpose()?.map(|workload| rdt_sandbox::Replay::new(workload, arguments.clone(), limits));
-    let (mode, release) = (if scheduled { "schedule" } else { "transcript" }, release.clone());
+    let mut guests = None;
+    if !scheduled {
+        let workload = compile(&recording.component, &limits, replaying)?;
+        guests = Some(rdt_sandbox::Replay::new(workload, arguments.clone(), limits));
+    }
+    let mode = if scheduled { "schedule" } else { "transcript" };
+    let release = release.clone();
 
     console.stage("replaying");
     *trace = artifacts.open_trace()?;
@@ -133,9 +145,15 @@ fn perform(
     let read = recording.read(|entry| {
         check_deadline()?;
         steps += u64::from(entry.tag.is_step());
-        guests.iter_mut().try_for_each(|guests| guests.follow(entry, check_deadline))?;
-        trace.iter_mut().try_for_each(|(trace, _)| trace.add(entry))?;
-        report.iter_mut().try_for_each(|(_, overview)| overview.add(entry))?;
+        if let Some(guests) = &mut guests {
+            guests.follow(entry, check_deadline)?;
+        }
+        if let Some((trace, _)) = trace {
+            trace.add(entry)?;
+        }
+        if let Some((_, overview)) = report {
+            overview.add(entry)?;
+        }
         if entry.tag == Tag::Line {
             console.show(line(entry)?);
         }
@@ -169,7 +187,8 @@ fn follows_its_schedule(
     check_deadline: &(dyn Fn() -> Result<()> + Sync),
 ) -> Result<bool> {
     let mut recording = Recording::open(file)?;
-    let (component, arguments) = (std::mem::take(&mut recording.component), recording.start.arguments.clone());
+    let component = std::mem::take(&mut recording.component);
+    let arguments = recording.start.arguments.clone();
     let (Ok(End { document, schedule }), digest) = recording.read(|_| check_deadline())? else { return Ok(false) };
     let Ok(rerun) = serde_json::from_value::<Rerun>(schedule) else { return Ok(false) };
     let workload =

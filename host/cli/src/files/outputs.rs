@@ -16,7 +16,8 @@ use crate::terminal::text::listed;
 pub fn check_apart(inputs: &BTreeMap<String, PathBuf>, outputs: &BTreeMap<String, PathBuf>) -> Result<()> {
     let flag = |kind: &str, (name, path): (&String, &PathBuf)| format!("--{kind} {name}={}", path.display());
     for output @ (name, path) in outputs {
-        let (own, location) = (flag("output", output), Location::of(path));
+        let own = flag("output", output);
+        let location = Location::of(path);
         for other in outputs.iter().filter(|other| other.0 != name) {
             if location.holds(&Location::of(other.1)) {
                 refuse!(Usage, "{own} overlaps {}; give each output a path of its own", flag("output", other));
@@ -168,7 +169,8 @@ impl Series {
         let stale = self.found.iter().filter(|file| !self.written.contains(*file));
         let stale = Vec::from_iter(stale.map(|file| file.to_string_lossy()));
         if !stale.is_empty() {
-            let (stale, folder) = (listed(&Vec::from_iter(stale.iter().map(|it| &**it))), self.folder.display());
+            let stale = listed(&Vec::from_iter(stale.iter().map(|it| &**it)));
+            let folder = self.folder.display();
             refuse!(
                 Usage,
                 "--output {name} would leave {stale} of an earlier run beside its own files in {folder}; \

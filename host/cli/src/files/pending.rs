@@ -49,7 +49,8 @@ fn is_replaceable(target: &Path) -> bool {
 impl PendingFile {
     /// Gives the file to write to, which must be whole before it is committed.
     pub fn of(path: &Path) -> io::Result<(File, Self)> {
-        let (target, old) = (destination(path), path.metadata().ok());
+        let target = destination(path);
+        let old = path.metadata().ok();
         if is_written_in_place(old.as_ref()) {
             return Ok((File::create(path)?, Self::InPlace));
         }
@@ -60,7 +61,9 @@ impl PendingFile {
         match rustix::fs::open(folder_of(&target), OFlags::TMPFILE | OFlags::WRONLY | OFlags::CLOEXEC, ANYONE.into()) {
             Ok(unnamed) => {
                 let file = File::from(unnamed);
-                old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+                if let Some(old) = old {
+                    file.set_permissions(old.permissions())?;
+                }
                 Ok((file.try_clone()?, Self::Unnamed { file, target }))
             }
             Err(_) => {
@@ -72,13 +75,16 @@ impl PendingFile {
 
     /// The same for a file that is committed soon, and can still be written afterwards. A new one gets `mode`.
     pub fn named(path: &Path, mode: u32) -> io::Result<(File, Self)> {
-        let (target, old) = (destination(path), path.metadata().ok());
+        let target = destination(path);
+        let old = path.metadata().ok();
         if is_written_in_place(old.as_ref()) || !is_replaceable(&target) {
             return Ok((File::create(path)?, Self::InPlace));
         }
         let create = |name: &Path| File::options().write(true).create_new(true).mode(mode).open(name);
         let (file, name) = hidden().make_in(folder_of(&target), create)?.into_parts();
-        old.map_or(Ok(()), |old| file.set_permissions(old.permissions()))?;
+        if let Some(old) = old {
+            file.set_permissions(old.permissions())?;
+        }
         Ok((file, Self::Named { name, target }))
     }
 

@@ -112,8 +112,12 @@ impl Machine {
         }
         // The list goes round once for each card, so that its GPU workers take the cards in turn.
         let rounds = if devices.contains(&Memory::Cuda) { gpus.len() } else { 1 };
-        let (slots, mut turns) = (devices.repeat(rounds), gpus.iter().cycle());
-        let cards = Vec::from_iter(slots.iter().map(|&it| (it == Memory::Cuda).then(|| turns.next().cloned())?));
+        let slots = devices.repeat(rounds);
+        let mut turns = gpus.iter().cycle();
+        let mut cards = Vec::new();
+        for &memory in &slots {
+            cards.push(if memory == Memory::Cuda { turns.next().cloned() } else { None });
+        }
 
         let pool = |memory, card, total: u64| Pool { memory, card, limit: limit.unwrap_or(total / 10 * 9) };
         let host = pool(Memory::Host, None, rdt_transport::host_memory_bytes());
@@ -149,8 +153,8 @@ impl Machine {
 
     /// The device for people.
     pub fn describe(&self, workers: u32) -> String {
-        let (cards, users) =
-            (self.cards_of(workers), self.cards.iter().cycle().take(workers as usize).flatten().count());
+        let cards = self.cards_of(workers);
+        let users = self.cards.iter().cycle().take(workers as usize).flatten().count();
         let shared = if cards.len() < users { ", shared GPU" } else { "" };
         let nodes = self.hardware.fabric.nodes();
         let hosts = BTreeSet::from_iter(self.hardware.fabric.device_slots.iter().map(|slot| slot.host)).len();
@@ -208,7 +212,8 @@ fn fabric(survey: &Survey, slots: Vec<Memory>, cards: &[Option<Card>], named: Op
         for ((from, source), (to, reader)) in gpus().flat_map(|source| gpus().map(move |reader| (source, reader))) {
             if !reader.can_read(source) {
                 if is_named(PEER_TO_PEER) {
-                    let (reader, source) = (reader.ordinal, source.ordinal);
+                    let reader = reader.ordinal;
+                    let source = source.ordinal;
                     refuse!(
                         Device,
                         "transport {PEER_TO_PEER} is not available: card {reader} has no peer access to card {source}. Name no transport, or hide a card with CUDA_VISIBLE_DEVICES"

@@ -118,7 +118,8 @@ pub fn rows(taken: &[UsedPath]) -> Vec<String> {
 /// One for each cause, with the pairs that it has slowed.
 pub fn warnings(machine: &Machine, tally: &Tally) -> Vec<String> {
     let fabric = &machine.hardware.fabric;
-    let (mut on_sockets, mut hidden) = (BTreeMap::<String, BTreeSet<Pair>>::new(), BTreeSet::new());
+    let mut on_sockets = BTreeMap::<String, BTreeSet<Pair>>::new();
+    let mut hidden = BTreeSet::new();
     let mut perhaps_on_sockets = BTreeMap::<String, BTreeSet<Pair>>::new();
     for ((transport, path), pairs) in &tally.paths {
         let transport = &fabric.transport(*transport).name;
@@ -142,14 +143,16 @@ pub fn warnings(machine: &Machine, tally: &Tally) -> Vec<String> {
     let mut warnings = Vec::new();
     for (went, causes) in [("went", on_sockets), ("may have gone", perhaps_on_sockets)] {
         for (cause, pairs) in causes {
-            let (number, workers) = (count(pairs.len(), "pair"), workers(&pairs));
+            let number = count(pairs.len(), "pair");
+            let workers = workers(&pairs);
             warnings.push(format!(
                 "{number} {went} by sockets between nodes that have RDMA devices ({workers}). The likely cause: {cause}"
             ));
         }
     }
     if !hidden.is_empty() {
-        let (number, workers) = (count(hidden.len(), "pair"), workers(&hidden));
+        let number = count(hidden.len(), "pair");
+        let workers = workers(&hidden);
         warnings.push(format!(
             "{number} on one host could not go from card to card ({workers}), because each rank's control group hides \
              the other's card. {UNHIDE_ADVICE}"

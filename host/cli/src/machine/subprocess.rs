@@ -54,7 +54,8 @@ pub enum Visible {
 pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, timeout: Duration) -> Result<T, NoReply> {
     let run = || {
         // A file, which needs no reader while the process runs.
-        let (mut output, mut command) = (File::from(memory_file("rdt-reply", 0)?), Command::new(SELF));
+        let mut output = File::from(memory_file("rdt-reply", 0)?);
+        let mut command = Command::new(SELF);
         match cards {
             Visible::AsHere => {}
             Visible::All => _ = command.env_remove(VISIBLE_VARIABLE),
@@ -68,7 +69,8 @@ pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, timeout: Durati
             .stdin(Stdio::null())
             .stdout(output.try_clone()?)
             .spawn()?;
-        let (pid, (exited, exit)) = (WaitId::Pid(Pid::from_child(&child)), mpsc::channel());
+        let pid = WaitId::Pid(Pid::from_child(&child));
+        let (exited, exit) = mpsc::channel();
         let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
         std::thread::Builder::new()
             .spawn(move || exited.send(retry_on_intr(|| waitid(pid.clone(), options)).is_ok()))?;

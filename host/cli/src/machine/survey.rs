@@ -39,10 +39,13 @@ pub struct Survey {
 
 impl Survey {
     pub fn take(with_gpus: bool, skipped: &[String]) -> Self {
-        let gpus = match with_gpus.then(cuda::cards) {
-            Some(Ok(cards)) => Gpus::Present { cards, driver: cuda::driver_version().unwrap_or_default() },
-            Some(Err(absent)) => Gpus::Absent { cause: absent.to_string(), fault: absent.is_fault() },
-            None => Gpus::Absent { cause: "it was not asked for".into(), fault: false },
+        let gpus = if with_gpus {
+            match cuda::cards() {
+                Ok(cards) => Gpus::Present { cards, driver: cuda::driver_version().unwrap_or_default() },
+                Err(absent) => Gpus::Absent { cause: absent.to_string(), fault: absent.is_fault() },
+            }
+        } else {
+            Gpus::Absent { cause: "it was not asked for".into(), fault: false }
         };
         let device = if let Gpus::Present { .. } = gpus { Memory::Cuda } else { Memory::Host };
         let survey = |it: &Registration| {
@@ -84,7 +87,9 @@ pub fn survey(gpus: bool, timeout: Option<Duration>) -> Result<Survey> {
                 }
                 return Ok(survey);
             }
-            Err(NoReply { cause, step: Some(transport) }) => drop(broken.insert(transport, cause)),
+            Err(NoReply { cause, step: Some(transport) }) => {
+                broken.insert(transport, cause);
+            }
             Err(NoReply { cause, .. }) if gpus => {
                 refuse!(Device, "the search for GPUs failed: {cause}. To run without them, use --device cpu")
             }

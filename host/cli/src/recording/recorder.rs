@@ -38,11 +38,13 @@ impl Recorder {
         let overview = report.is_some().then(Overview::default);
         let writer = Writer::start(recording, timeline, overview, &first).map_err(|error| unwritable(path, &error))?;
         // Now, because a run that is killed must leave what it has recorded.
-        pending.map_or(Ok(()), PendingFile::commit).map_err(|error| unwritable(path, &error))?;
+        if let Some(pending) = pending {
+            pending.commit().map_err(|error| unwritable(path, &error))?;
+        }
         Ok(Some(Self { artifacts: artifacts.clone(), writer, trace, report }))
     }
 
-    pub fn take(&self, notice: &Notice) {
+    pub fn add(&self, notice: &Notice) {
         match notice {
             Notice::Journal(entries) => self.writer.add(|bytes| bytes.extend_from_slice(entries)),
             Notice::Line { actor, channel, text } => self.writer.add(|bytes| {
@@ -58,7 +60,8 @@ impl Recorder {
         if self.artifacts.record.is_some() {
             document = document.with(json!({"transcript_digest": hex::encode(written.transcripts.digest())}));
         }
-        let (mut last, end) = (Vec::new(), End { document: document.to_stored(), schedule });
+        let mut last = Vec::new();
+        let end = End { document: document.to_stored(), schedule };
         let end = json!(end).to_string();
         let fits = check_fixed("bytes of results and findings", end.len(), LONGEST_ENTRY as u64);
         if fits.is_ok() {
@@ -69,6 +72,9 @@ impl Recorder {
         let recording = recording.and(fits.map_err(|error| io::Error::other(error.message())));
         let trace = trace.and_then(|()| self.trace.map_or(Ok(()), PendingFile::commit));
         let document = self.artifacts.add_write_errors(document, [recording, trace]);
-        report.into_iter().fold(document, |document, (report, overview)| report.write(document, overview))
+        match report {
+            Some((report, overview)) => report.write(document, overview),
+            None => document,
+        }
     }
 }

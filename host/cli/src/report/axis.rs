@@ -44,7 +44,9 @@ impl Axis {
         let mut axis = Self::bare(least / 1.3..most * 1.3, true);
         for &size in sizes {
             let room = axis.ticks.last().map_or(1.0, |last| axis.share(size as f64) - axis.share(last.0));
-            axis.ticks.extend((room >= LABEL_SHARE).then(|| (size as f64, Size(size).to_string())));
+            if room >= LABEL_SHARE {
+                axis.ticks.push((size as f64, Size(size).to_string()));
+            }
         }
         axis
     }

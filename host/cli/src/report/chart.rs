@@ -70,7 +70,8 @@ impl Chart {
 
     /// The first series is drawn last, so that it is on top.
     pub fn draw(&self, title: &str, series: &[Series], marks: Markup) -> Markup {
-        let (mut drawing, height) = (String::new(), self.height + 2 * LABELS);
+        let mut drawing = String::new();
+        let height = self.height + 2 * LABELS;
         self.plot(SVGBackend::with_string(&mut drawing, (WIDTH, height)), series).expect("a string takes any drawing");
         html! {
             div.scrolls {
@@ -93,7 +94,8 @@ impl Chart {
             .build_cartesian_2d(self.x.clone(), self.y.clone())?;
         chart.configure_mesh().bold_line_style(RULE.mix(0.22)).axis_style(RULE.mix(0.7)).draw()?;
         for Series { colour, stroke, points, .. } in series.iter().rev() {
-            let (points, line) = (points.iter().copied(), colour.stroke_width(2));
+            let points = points.iter().copied();
+            let line = colour.stroke_width(2);
             match stroke {
                 Stroke::Solid => chart.draw_series(LineSeries::new(points, line))?,
                 Stroke::Dashed => chart.draw_series(DashedLineSeries::new(points, 6, 4, line))?,

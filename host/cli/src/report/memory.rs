@@ -13,29 +13,36 @@ const CELLS: u64 = 512;
 
 pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
     let end = overview.end;
-    overview.workers.values_mut().for_each(|worker| worker.memory.fit(end, CELLS));
+    for worker in overview.workers.values_mut() {
+        worker.memory.fit(end, CELLS);
+    }
     let has_any = overview.workers.values().any(|worker| worker.memory.cells().iter().any(|&bytes| bytes > 0));
-    let body = match has_any {
-        true => stack(overview),
-        false if data.memory.peak_bytes > 0 => {
-            html! { p.note { "This recording does not say when memory was held." } }
-        }
-        false => html! { p.note { "No worker held a tensor." } },
+    let body = if has_any {
+        stack(overview)
+    } else if data.memory.peak_bytes > 0 {
+        html! { p.note { "This recording does not say when memory was held." } }
+    } else {
+        html! { p.note { "No worker held a tensor." } }
     };
     super::layout::section("memory", "Memory over time", data, body)
 }
 
 fn stack(overview: &Overview) -> Markup {
     let (last, worker) = overview.workers.last_key_value().expect("a worker has held memory");
-    let (count, width) = (last + 1, worker.memory.width());
+    let count = last + 1;
+    let width = worker.memory.width();
     let size = count.div_ceil(COLOURS.len() as u32);
     let mut tops = vec![0u64; (overview.end / width) as usize + 1];
     let mut series = Vec::new();
     for (first, colour) in (0..count).step_by(size as usize).zip(COLOURS) {
-        let (group, mut held) = (first..count.min(first + size), vec![0u64; tops.len()]);
-        overview.workers.range(group.clone()).for_each(|(_, worker)| add(&mut held, worker.memory.cells()));
+        let group = first..count.min(first + size);
+        let mut held = vec![0u64; tops.len()];
+        for (_, worker) in overview.workers.range(group.clone()) {
+            add(&mut held, worker.memory.cells());
+        }
         add(&mut tops, &held);
-        let (names, peak) = (actors(overview, &group), Size(held.into_iter().fold(0, u64::max)));
+        let names = actors(overview, &group);
+        let peak = Size(held.into_iter().fold(0, u64::max));
         let names = if size > 1 || names.is_empty() { String::new() } else { format!(" ({names})") };
         let name = format!("{}{names}: up to {peak}", workers(&group));
         series.push(Series { name, colour, stroke: Stroke::Area, points: stairs(&tops, width as f64) });
@@ -51,12 +58,15 @@ fn stack(overview: &Overview) -> Markup {
 }
 
 fn add(sums: &mut [u64], cells: &[u64]) {
-    sums.iter_mut().zip(cells).for_each(|(sum, cell)| *sum = sum.saturating_add(*cell));
+    for (sum, cell) in sums.iter_mut().zip(cells) {
+        *sum = sum.saturating_add(*cell);
+    }
 }
 
 /// The two corners of each level stretch.
 fn stairs(cells: &[u64], width: f64) -> Vec<(f64, f64)> {
-    let (mut points, mut time) = (Vec::new(), 0.0);
+    let mut points = Vec::new();
+    let mut time = 0.0;
     for level in cells.chunk_by(u64::eq) {
         points.push((time, level[0] as f64));
         time += level.len() as f64 * width;

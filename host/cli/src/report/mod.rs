@@ -89,7 +89,8 @@ pub fn of_bench(path: Option<PathBuf>, perform: impl FnOnce() -> Result<Document
 fn write(path: &Path, document: Document, draw: impl FnOnce(&PageData) -> Markup) -> Document {
     let data = PageData::deserialize(document.to_json()).map_err(io::Error::from);
     let save = |data| {
-        let (page, (mut file, pending)) = (draw(&data), PendingFile::of(path)?);
+        let page = draw(&data);
+        let (mut file, pending) = PendingFile::of(path)?;
         file.write_all(page.0.as_bytes()).and_then(|()| pending.commit())
     };
     match data.and_then(save) {

@@ -65,15 +65,20 @@ fn process_name(overview: &Overview, process: u64) -> String {
 
 impl Rows {
     fn of(overview: &Overview) -> Self {
-        let (mut rows, mut group, mut streams) = (Self::default(), None, HashMap::<u64, u32>::new());
+        let mut rows = Self::default();
+        let mut group = None;
+        let mut streams = HashMap::<u64, u32>::new();
         for (key, &lane) in &overview.lanes.by_key {
             let process = if let LaneKey::Process(process, _) = key { Some(*process) } else { None };
-            if group.replace(process) != Some(process) {
+            if group != Some(process) {
+                group = Some(process);
                 rows.labels.push((process.map_or("all other workers".into(), |it| process_name(overview, it)), true));
             }
             let row = rows.labels.len() as u32;
             rows.tops.insert(lane, top(row));
-            process.into_iter().for_each(|process| rows.processes.entry(process).or_insert((row, 0)).1 += 1);
+            if let Some(process) = process {
+                rows.processes.entry(process).or_insert((row, 0)).1 += 1;
+            }
             let label = match key {
                 LaneKey::Others(activity) => plural(*activity).into(),
                 LaneKey::Process(_, Err(())) => "all its other tracks".into(),
@@ -105,9 +110,13 @@ pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
     if overview.slice_count == 0 {
         return super::layout::section("timeline", "Timeline", data, html! { p.note { "No call began." } });
     }
-    let (end, cells) = (overview.end, MOST_CELLS / overview.lanes.busy.len() as u64);
-    overview.lanes.busy.iter_mut().for_each(|bins| bins.fit(end, cells.min(256)));
-    let (rows, is_whole) = (Rows::of(overview), overview.slice_count <= MOST_SLICES);
+    let end = overview.end;
+    let cells = MOST_CELLS / overview.lanes.busy.len() as u64;
+    for bins in &mut overview.lanes.busy {
+        bins.fit(end, cells.min(256));
+    }
+    let rows = Rows::of(overview);
+    let is_whole = overview.slice_count <= MOST_SLICES;
     let height = rows.labels.len() as u32 * ROW + 6;
     let chart = Chart { x: Axis::time(end), y: Axis::bare(0.0..1.0, false), left: LEFT, height, tall: true };
     let marks = html! {
@@ -169,7 +178,8 @@ fn notes(overview: &Overview, is_whole: bool) -> Markup {
 }
 
 fn slice(chart: &Chart, top: u32, Slice { activity, name, start, end, bytes, source, outcome, .. }: &Slice) -> Markup {
-    let (x, name) = (chart.across(*start as f64), clipped(name, 40));
+    let x = chart.across(*start as f64);
+    let name = clipped(name, 40);
     let width = pixels(chart.across(*end as f64) - x).max(NARROWEST);
     let paint = if *outcome == Outcome::Succeeded { class(*activity) } else { "unsuccessful" };
     html! {
@@ -195,7 +205,8 @@ fn slice(chart: &Chart, top: u32, Slice { activity, name, start, end, bytes, sou
 
 /// Neighbours that look the same are one rectangle.
 fn shades(chart: &Chart, top: u32, bins: &Bins<Busy>) -> Markup {
-    let (width, total) = (bins.width() as f64, |cell: &Busy| cell.time.iter().sum::<f64>());
+    let width = bins.width() as f64;
+    let total = |cell: &Busy| cell.time.iter().sum::<f64>();
     // A lane that many share is busy several times over, and is shaded against its busiest cell.
     let full = bins.cells().iter().map(total).fold(width, f64::max);
     let look = |cell: &Busy| {

@@ -23,7 +23,8 @@ pub fn section(overview: &Overview, data: &PageData) -> Markup {
 }
 
 fn matrix(overview: &Overview, data: &PageData) -> Markup {
-    let (traffic, cells) = (&overview.traffic, overview.traffic.cells());
+    let traffic = &overview.traffic;
+    let cells = overview.traffic.cells();
     let (senders, receivers): (BTreeSet<u32>, BTreeSet<u32>) = cells.keys().copied().unzip();
     let most = cells.values().map(|moved| moved.bytes).fold(1, u64::max) as f64;
     let transfers: u64 = cells.values().map(|moved| moved.transfers).sum();
@@ -34,7 +35,8 @@ fn matrix(overview: &Overview, data: &PageData) -> Markup {
     };
     let is_wide = receivers.len() > 8;
     let heading = |group: u32| {
-        let (numbers, names) = (workers(&members(group)), actors(overview, &members(group)));
+        let numbers = workers(&members(group));
+        let names = actors(overview, &members(group));
         html! {
             @match numbers.split_once(' ').filter(|_| is_wide) {
                 Some((_, numbers)) => th title=(names) { (numbers) },

@@ -41,15 +41,21 @@ fn setting(data: &PageData) -> Vec<String> {
     let mut parts = Vec::new();
     let workers = counted(data.workers.into(), "worker");
     if let Some(it) = &data.simulation {
-        let (device, transport, latency) = (&it.device, &it.transport, time(it.latency_s * 1e9));
+        let device = &it.device;
+        let transport = &it.transport;
+        let latency = time(it.latency_s * 1e9);
         parts.push(format!("{workers} on a simulated {device}"));
         parts.push(format!("{transport} at {latency} and {} GB/s", figure(it.gb_per_s)));
         let injected = it.faults.iter().filter(|(_, times)| **times > 0);
         let injected = Vec::from_iter(injected.map(|(fault, times)| format!("{fault} ×{times}")));
-        parts.extend((!injected.is_empty()).then(|| format!("faults: {}", listed(&injected))));
+        if !injected.is_empty() {
+            parts.push(format!("faults: {}", listed(&injected)));
+        }
     } else if let Some(device) = &data.device {
         parts.push(format!("{workers} on {device}"));
-        parts.extend((!data.cards.is_empty()).then(|| listed(&data.cards)));
+        if !data.cards.is_empty() {
+            parts.push(listed(&data.cards));
+        }
     }
     let bench = [
         ("level", &data.level),
@@ -63,7 +69,9 @@ fn setting(data: &PageData) -> Vec<String> {
     parts.extend(data.agg_iters.filter(|&it| it > 1).map(|it| format!("{it} transfers an iteration")));
     parts.extend(data.segment_bytes.map(|bytes| format!("segments of {}", Size(bytes))));
     parts.extend(data.seed.filter(|_| data.level.is_none()).map(|seed| format!("seed {seed}")));
-    parts.extend(data.replay.is_some().then(|| "from a recording".into()));
+    if data.replay.is_some() {
+        parts.push("from a recording".into());
+    }
     parts.iter().map(|part| clipped(part, 220)).collect()
 }
 
@@ -77,7 +85,8 @@ pub fn figures(data: &PageData) -> Markup {
     if data.device.is_none() {
         return html! {};
     }
-    let (elapsed, ways) = (time(data.elapsed_s * 1e9), listed(transfers.by_transport.keys()));
+    let elapsed = time(data.elapsed_s * 1e9);
+    let ways = listed(transfers.by_transport.keys());
     let ways = if ways.is_empty() { ways } else { format!("over {ways}") };
     let leaked = format!("sum of workers' peaks; {} leaked", Size(memory.leaked_bytes));
     html! {

@@ -126,7 +126,7 @@ impl Document {
     pub fn of_run(result: &RunResult, text: String) -> Self {
         let RunResult { workload, seed, elapsed, ending, tally, fabric, backend_keys, paths, .. } = result;
         let mut verdict = Verdict::of(ending);
-        verdict.error.iter_mut().for_each(|(_, message)| {
+        if let Some((_, message)) = &mut verdict.error {
             // A signal keeps its exit code, so the finding cannot be the error.
             if let (Ending::Interrupted, Some(first)) = (ending, tally.findings.first()) {
                 *message += &format!(", after a finding: {}", first.message);
@@ -135,7 +135,7 @@ impl Document {
             if let more @ 1.. = tally.findings.len().saturating_sub(1) {
                 *message += &format!("\n  and {}; see --json", count(more, "more finding"));
             }
-        });
+        }
         Self::new(verdict, text)
             .with(json!({"workload": workload, "seed": seed, "elapsed_s": elapsed.as_secs_f64()}))
             .with(json!({"nodes": fabric.nodes()}))

@@ -36,10 +36,15 @@ pub fn summary(result: &RunResult) -> String {
     let results = tally::results(tally);
     rows.extend(results.iter().take(MOST_ROWS).map(|(key, value)| row(key, shortened(value))));
     let hidden = tally.metrics.len().saturating_sub(MOST_ROWS) + results.len().saturating_sub(MOST_ROWS);
-    rows.extend((hidden > 0).then(|| row("...", format!("{hidden} more; see --json"))));
-    rows.extend((!results.is_empty()).then(|| row("digest", tally::digest(&results))));
+    if hidden > 0 {
+        rows.push(row("...", format!("{hidden} more; see --json")));
+    }
+    if !results.is_empty() {
+        rows.push(row("digest", tally::digest(&results)));
+    }
 
-    let (status, workers) = (Verdict::of(ending).status, count(tally.workers, "worker"));
+    let status = Verdict::of(ending).status;
+    let workers = count(tally.workers, "worker");
     format!("{workload}: {status} in {elapsed:.2?}, {workers} on {backend}\n{}", table(rows, 2))
 }
 

@@ -54,7 +54,8 @@ pub fn peak_bytes(tally: &Tally) -> u64 {
 }
 
 pub(super) fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
-    let (results, traffic) = (results(tally), traffic(tally, transports));
+    let results = results(tally);
+    let traffic = traffic(tally, transports);
     let metrics = tally.metrics.iter().map(|(name, metric)| {
         let [min, p25, p50, p75, p99, max] = [0.0, 0.25, 0.5, 0.75, 0.99, 1.0].map(|share| metric.quantile(share));
         (

@@ -22,17 +22,17 @@ impl Verdict {
             Ending::Deadlock => unreachable!("the coordinator makes a finding of it"),
             Ending::Failed(error) | Ending::Hung(error) => {
                 let is = |kinds: [Kind; 2]| kinds.into_iter().any(|kind| error.is(kind));
-                match () {
-                    () if error.kind() == INTERRUPTED && error.origin().is_none() => {
-                        return Self::of(&Ending::Interrupted);
-                    }
+                let is_from_host = |kind: &str| error.kind() == kind && error.origin().is_none();
+                if is_from_host(INTERRUPTED) {
+                    return Self::of(&Ending::Interrupted);
+                }
+                if is([Kind::Usage, Kind::BadInput]) {
                     // The user's mistake is the same whichever call came upon it.
-                    () if is([Kind::Usage, Kind::BadInput]) => ("error", 2, error.kind(), error.message().into()),
-                    () if is([Kind::Device, Kind::Io]) => ("error", 3, error.kind(), error.to_string()),
-                    () if error.kind() == TOOLCHAIN && error.origin().is_none() => {
-                        ("error", 3, TOOLCHAIN, error.to_string())
-                    }
-                    () => ("failed", 1, error.kind(), error.to_string()),
+                    ("error", 2, error.kind(), error.message().into())
+                } else if is([Kind::Device, Kind::Io]) || is_from_host(TOOLCHAIN) {
+                    ("error", 3, error.kind(), error.to_string())
+                } else {
+                    ("failed", 1, error.kind(), error.to_string())
                 }
             }
             Ending::TimedOut(limit) => {

@@ -47,7 +47,8 @@ pub struct PreparedRun {
 impl PreparedRun {
     /// With `json`, what guests print goes to stderr.
     pub fn new(source: &Source, request: &Request, pacing: Pacing, json: bool) -> Result<Self> {
-        let (start, limits) = (Instant::now(), request.limits);
+        let start = Instant::now();
+        let limits = request.limits;
         limits
             .check(Limit::Workers, "workers", request.workers.unwrap_or(1))
             .map_err(|error| Kind::Usage.error(error.message()))?;
@@ -94,7 +95,8 @@ impl PreparedRun {
 
     /// Opens the files that the next run is to be kept in.
     pub fn start_recording(&mut self, artifacts: &Artifacts, seed: u64, simulated: bool) -> Result<()> {
-        let (arguments, functions) = (self.environment.arguments.clone(), self.workload.functions().into());
+        let arguments = self.environment.arguments.clone();
+        let functions = self.workload.functions().into();
         let limits = Limit::ALL.map(|limit| (limit.name().into(), self.limits[limit])).into();
         let start = Start { release: RELEASE.into(), simulated, arguments, seed, functions, limits };
         self.recorder = Recorder::begin(artifacts, &start, &std::mem::take(&mut self.component))?;
@@ -102,7 +104,9 @@ impl PreparedRun {
     }
 
     pub fn show(&self, notice: Notice, shows_output: bool) {
-        self.recorder.iter().for_each(|recorder| recorder.take(&notice));
+        if let Some(recorder) = &self.recorder {
+            recorder.add(&notice);
+        }
         if shows_output {
             self.console.show(notice);
         }

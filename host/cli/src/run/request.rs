@@ -30,7 +30,8 @@ pub struct Request {
 
 impl Request {
     pub fn of(job: Job, outputs: Vec<(String, PathBuf)>, artifacts: Artifacts) -> Result<(Source, Self)> {
-        let (source, timeouts) = (Source::named(&job.workload)?, job.timeouts());
+        let source = Source::named(&job.workload)?;
+        let timeouts = job.timeouts();
         let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
         let request = Self {
             drill: false,

@@ -15,8 +15,10 @@ pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
 }
 
 pub fn run_result(plan: &Plan, outcome: Outcome) -> RunResult {
-    let (transport, link) = (outcome.transport, outcome.link);
-    let (device, latency) = (transport.memory.device(), Duration::from_nanos(link.latency_ns));
+    let transport = outcome.transport;
+    let link = outcome.link;
+    let device = transport.memory.device();
+    let latency = Duration::from_nanos(link.latency_ns);
     let across = if plan.nodes > 1 { format!(" across {} nodes", plan.nodes) } else { String::new() };
     RunResult {
         workload: plan.environment.arguments.first().cloned().unwrap_or_default(),

@@ -22,6 +22,10 @@ pub fn transport_for(name: Option<&str>, nodes: u32, simulator: &Simulator) -> R
         refuse!(Usage, "the fault {} needs --nodes 2 or more", fault.name());
     }
     let transport = transport_named(name)?;
-    transport.filter(|_| nodes > 1).map_or(Ok(()), |it| check_crosses(it.name, it.crossing))?;
+    if let Some(transport) = transport
+        && nodes > 1
+    {
+        check_crosses(transport.name, transport.crossing)?;
+    }
     Ok(transport)
 }

@@ -95,7 +95,8 @@ pub fn perform(
     if request.artifacts.report.is_some() && schedule.is_none() {
         add_story(prepared, request, plan, &outcome);
     }
-    let (rerun, story) = (Rerun::of(plan, &outcome, schedule.as_ref()), std::mem::take(&mut outcome.story));
+    let rerun = Rerun::of(plan, &outcome, schedule.as_ref());
+    let story = std::mem::take(&mut outcome.story);
     let result = prepared.finish(run_result(plan, outcome));
     let document = if story.is_empty() {
         Document::of_run(&result, summary(&result))

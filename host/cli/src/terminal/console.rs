@@ -31,23 +31,27 @@ fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the templates are fixed").progress_chars("=> ")
 }
 
+/// Without the thread, there is only no bar.
+fn start_drawing(bar: ProgressBar) -> Option<(mpsc::Sender<()>, std::thread::JoinHandle<()>)> {
+    let (alive, ended) = mpsc::channel();
+    let draw = move || {
+        if ended.recv_timeout(SHOW_AFTER) == Err(RecvTimeoutError::Timeout) {
+            bar.set_draw_target(ProgressDrawTarget::stderr_with_hz(10));
+            while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
+                bar.tick();
+            }
+        }
+    };
+    let thread = std::thread::Builder::new().name("progress".into()).spawn(draw).ok()?;
+    Some((alive, thread))
+}
+
 impl Console {
     pub fn new(title: &str, json: bool) -> Self {
         let bar =
             ProgressBar::hidden().with_prefix(sanitize(title)).with_style(style("{spinner} {prefix}: {msg} {elapsed}"));
-        let draw_thread = stderr().is_terminal().then(|| {
-            let ((alive, ended), bar) = (mpsc::channel(), bar.clone());
-            let draw = move || {
-                if ended.recv_timeout(SHOW_AFTER) == Err(RecvTimeoutError::Timeout) {
-                    bar.set_draw_target(ProgressDrawTarget::stderr_with_hz(10));
-                    while ended.recv_timeout(REDRAW) == Err(RecvTimeoutError::Timeout) {
-                        bar.tick();
-                    }
-                }
-            };
-            std::thread::Builder::new().name("progress".into()).spawn(draw).ok().map(|thread| (alive, thread))
-        });
-        Self { bar, json, draw_thread: draw_thread.flatten(), finding: OnceLock::new() }
+        let draw_thread = if stderr().is_terminal() { start_drawing(bar.clone()) } else { None };
+        Self { bar, json, draw_thread, finding: OnceLock::new() }
     }
 
     pub fn stage(&self, name: &str) {
@@ -79,7 +83,8 @@ impl Console {
 
     /// The run may never end by itself, and its user must learn of the finding all the same.
     fn show_soon(&self, finding: String) -> mpsc::Sender<()> {
-        let ((alive, ended), bar) = (mpsc::channel(), self.bar.clone());
+        let (alive, ended) = mpsc::channel();
+        let bar = self.bar.clone();
         let show = move || {
             if ended.recv_timeout(SHOW_FINDING_AFTER) == Err(RecvTimeoutError::Timeout) {
                 bar.suspend(|| {

@@ -13,7 +13,11 @@ static STDOUT_ERROR: OnceLock<io::Error> = OnceLock::new();
 
 /// Takes the outcome of a write to stdout. A reader that has gone away is no reason to fail the run.
 pub fn printed(outcome: io::Result<()>) {
-    outcome.err().filter(|error| error.kind() != io::ErrorKind::BrokenPipe).map(|error| STDOUT_ERROR.set(error));
+    if let Err(error) = outcome
+        && error.kind() != io::ErrorKind::BrokenPipe
+    {
+        let _ = STDOUT_ERROR.set(error);
+    }
 }
 
 /// The exit code of a command that has printed all that it had to.

@@ -27,11 +27,13 @@ pub fn compile(
     make: impl FnOnce(&[u8], Option<&Path>) -> Result<Workload> + Send + 'static,
 ) -> Result<Workload> {
     check_size(component.len() as u64, limits)?;
-    let ((done, compiled), component) = (mpsc::channel(), component.clone());
+    let (done, compiled) = mpsc::channel();
+    let component = component.clone();
     let compiler = std::thread::Builder::new().name("compiler".into()).stack_size(8 << 20);
     let started = compiler.spawn(move || done.send(make(&component, cache().as_deref())).is_ok());
     started.map_err(|error| Kind::Device.error(format!("cannot start the compiler's thread: {error}")))?;
-    let (seconds, name) = (limits[Limit::CompileSeconds], Limit::CompileSeconds.name());
+    let seconds = limits[Limit::CompileSeconds];
+    let name = Limit::CompileSeconds.name();
     match compiled.recv_timeout(Duration::from_secs(seconds)) {
         Ok(workload) => workload,
         Err(mpsc::RecvTimeoutError::Timeout) => {

@@ -82,7 +82,9 @@ impl Source {
             Self::File(path) => (Cow::Owned(read(&Input::open(path)?, &limits)?), vec![path.clone()]),
             Self::Project(_, project) => {
                 let component = building::component(project, console)?;
-                component.warnings.iter().for_each(|warning| console.warn(warning));
+                for warning in &component.warnings {
+                    console.warn(warning);
+                }
                 (Cow::Owned(component.bytes), component.sources)
             }
         };

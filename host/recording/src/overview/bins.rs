@@ -45,7 +45,8 @@ impl<T: Cell> Bins<T> {
     pub(super) fn cover(&mut self, start: u64, end: u64, mut update: impl FnMut(&mut T, u64)) {
         let end = end.max(start);
         self.fit(end, CELLS);
-        let (first, last) = (start >> self.shift, end.saturating_sub(1).max(start) >> self.shift);
+        let first = start >> self.shift;
+        let last = end.saturating_sub(1).max(start) >> self.shift;
         self.cells.resize(self.cells.len().max(last as usize + 1), T::default());
         for cell in first..=last {
             let from = cell << self.shift;
@@ -77,7 +78,9 @@ mod tests {
         ) {
             let spans = Vec::from_iter(spans.iter().map(|(a, b, shift)| (a.min(b) >> shift, a.max(b) >> shift)));
             let mut bins = Bins::<Sum>::default();
-            spans.iter().for_each(|&(start, end)| bins.cover(start, end, |cell, time| cell.0 += u128::from(time)));
+            for &(start, end) in &spans {
+                bins.cover(start, end, |cell, time| cell.0 += u128::from(time));
+            }
             prop_assert!(bins.cells().len() as u64 <= CELLS);
             for place in 0..u128::from(CELLS) {
                 let [from, to] = [place, place + 1].map(|edge| edge * u128::from(bins.width()));

@@ -105,13 +105,16 @@ impl Lanes {
         if !Self::is_detailed(process) {
             return self.lane(LaneKey::Others(activity));
         }
-        let (own, taken) = (LaneKey::Process(process, Ok(track.clone())), &mut self.taken[process as usize]);
+        let own = LaneKey::Process(process, Ok(track.clone()));
+        let taken = &mut self.taken[process as usize];
         match self.by_key.get(&own) {
             Some(&lane) => lane,
             None if *taken == LANES_OF_A_PROCESS => self.lane(LaneKey::Process(process, Err(()))),
             None => {
                 *taken += 1;
-                self.names.extend(track.owner.ok().map(|actor| (actor, name.unwrap_or("an actor").into())));
+                if let Ok(actor) = track.owner {
+                    self.names.insert(actor, name.unwrap_or("an actor").into());
+                }
                 self.lane(own)
             }
         }

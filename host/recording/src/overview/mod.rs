@@ -120,8 +120,11 @@ impl Overview {
         match entry.tag {
             Tag::Process => {
                 let (process, index): (u64, Option<u64>) = entry.decode()?;
-                let replaced = index.filter(|index| index.saturating_add(1) != process);
-                self.restarts.extend(replaced.map(|index| (process, Self::worker_number(index))));
+                if let Some(index) = index
+                    && index.saturating_add(1) != process
+                {
+                    self.restarts.insert(process, Self::worker_number(index));
+                }
                 self.worker(process);
             }
             Tag::Actor => {
@@ -130,7 +133,9 @@ impl Overview {
                 // An actor that is restarted keeps its name.
                 if let Some(worker) = self.worker(process).filter(|worker| !worker.names.contains(&name)) {
                     worker.actors += 1;
-                    worker.names.extend((worker.names.len() < NAMED_ACTORS).then(|| name.clone()));
+                    if worker.names.len() < NAMED_ACTORS {
+                        worker.names.push(name.clone());
+                    }
                 }
                 // The arguments of its first call may have been fetched before it came to be.
                 self.lanes.names.entry(actor).and_modify(|old| old.clone_from(&name));
@@ -158,7 +163,9 @@ impl Overview {
 
     fn hold(&mut self, time: u64, process: u64, bytes: u64) {
         self.end = self.end.max(time);
-        self.worker(process).into_iter().for_each(|worker| worker.hold(time, bytes));
+        if let Some(worker) = self.worker(process) {
+            worker.hold(time, bytes);
+        }
     }
 
     fn begin(&mut self, (start, id, process, (kind, actor, peer, number), name, bytes, source): Begin<'_>) {
@@ -171,7 +178,8 @@ impl Overview {
         };
         let owner = actor.and_then(|actor| self.actors.get(&actor)).map(String::as_str);
         let lane = self.lanes.lane_for(process, &track, activity, owner);
-        let (name, source) = (shortened(name), source.and_then(|(process, _)| self.worker_of(process)));
+        let name = shortened(name);
+        let source = source.and_then(|(process, _)| self.worker_of(process));
         let slice = Slice { lane, activity, name, start, end: start, bytes, source, outcome: Outcome::Unfinished };
         self.queues.entry((process, track.clone())).or_default().0 += 1;
         self.open.insert(id, (slice, (process, track)));
@@ -183,7 +191,8 @@ impl Overview {
         let (waiting, free_at) = self.queues.get_mut(&track).expect("an open slice is in its track's queue");
         let start = slice.start.max(*free_at);
         let slice = Slice { start, end: time.max(start), outcome, ..slice };
-        (*waiting, *free_at) = (*waiting - 1, slice.end);
+        *waiting -= 1;
+        *free_at = slice.end;
         if *waiting == 0 {
             self.queues.remove(&track);
         }
@@ -206,7 +215,8 @@ impl Overview {
         if outcome != Outcome::Succeeded {
             busy.cover(end, end, |cell, _| cell.failed = true);
         }
-        let (totals, name) = (&mut self.totals[activity as usize], Some(name.clone()));
+        let totals = &mut self.totals[activity as usize];
+        let name = Some(name.clone());
         let has_room = totals.len() < MOST_NAMES || totals.contains_key(&name);
         let total = totals.entry(name.filter(|_| has_room)).or_default();
         total.count += 1;
@@ -221,7 +231,9 @@ impl Overview {
         for (id, process) in Vec::from_iter(self.open.iter().map(|(&id, (_, track))| (id, track.0))) {
             self.finish(id, self.losses.get(&process).copied().unwrap_or(end), Outcome::Unfinished);
         }
-        self.workers.values_mut().for_each(|worker| worker.hold(end, 0));
+        for worker in self.workers.values_mut() {
+            worker.hold(end, 0);
+        }
         self
     }
 }

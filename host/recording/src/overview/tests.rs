@@ -1,10 +1,14 @@
+//! What an overview keeps of a long run, and how it times work.
+
 use super::*;
 use crate::entry::{entries, push};
 
 fn add(overview: &mut Overview, tag: Tag, body: impl minicbor::Encode<()>) {
     let mut bytes = Vec::new();
     push(&mut bytes, tag, |entry| entry.put(body));
-    entries(&bytes).for_each(|entry| overview.add(entry).unwrap());
+    for entry in entries(&bytes) {
+        overview.add(entry).unwrap();
+    }
 }
 
 fn begin_pull(overview: &mut Overview, time: u64, id: u64, [from, to]: [u64; 2], actor: u64, name: &str) {
@@ -16,7 +20,9 @@ fn begin_pull(overview: &mut Overview, time: u64, id: u64, [from, to]: [u64; 2],
 fn a_long_run_of_many_workers_and_actors_leaves_only_sums() {
     let mut overview = Overview::default();
     for round in 0..50_000u64 {
-        let (time, process, name) = (100 * round, 1 + round % 1000, round.to_string());
+        let time = 100 * round;
+        let process = 1 + round % 1000;
+        let name = round.to_string();
         add(&mut overview, Tag::Actor, (round, process, &name));
         begin_pull(&mut overview, time, round, [1, process], round, &name);
         add(&mut overview, Tag::Finish, (time + 50, round, true));
@@ -35,7 +41,9 @@ fn a_long_run_of_many_workers_and_actors_leaves_only_sums() {
 fn work_starts_behind_its_stream_and_ends_with_its_worker() {
     let mut overview = Overview::default();
     add(&mut overview, Tag::Memory, (0, 2, 256));
-    (1..=3).for_each(|id| begin_pull(&mut overview, 10, id, [1, 2], 7, "pull"));
+    for id in 1..=3 {
+        begin_pull(&mut overview, 10, id, [1, 2], 7, "pull");
+    }
     add(&mut overview, Tag::Finish, (20, 1, true));
     add(&mut overview, Tag::Finish, (35, 2, false));
     add(&mut overview, Tag::Loss, (40, 2));

@@ -87,7 +87,9 @@ impl Cache {
 
 /// The bytes will run as machine code, so no file may pass that is damaged, or that another user could have written.
 fn open(path: &Path) -> io::Result<File> {
-    let (mut file, mut crc, mut block) = (File::open(path)?, crc32fast::Hasher::new(), vec![0; 128 << 10]);
+    let mut file = File::open(path)?;
+    let mut crc = crc32fast::Hasher::new();
+    let mut block = vec![0; 128 << 10];
     let found = file.metadata()?;
     if ![0, rustix::process::geteuid().as_raw()].contains(&found.uid()) || found.mode() & 0o022 != 0 {
         return Err(io::ErrorKind::PermissionDenied.into());

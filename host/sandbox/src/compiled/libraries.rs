@@ -32,9 +32,11 @@ pub(super) fn split(component: &[u8]) -> Option<Split<'_>> {
     if reader.read_bytes(HEADER_BYTES).ok()? != wasm_encoder::Component::HEADER {
         return None;
     }
-    let (mut libraries, mut rest) = (Vec::new(), wasm_encoder::Component::new());
+    let mut libraries = Vec::new();
+    let mut rest = wasm_encoder::Component::new();
     while !reader.eof() {
-        let (id, size) = (reader.read_u8().ok()?, reader.read_var_u32().ok()?);
+        let id = reader.read_u8().ok()?;
+        let size = reader.read_var_u32().ok()?;
         let data = reader.read_bytes(size as usize).ok()?;
         // Each import needs a core type, which would shift the numbers of the component's own.
         if id == CORE_TYPE_SECTION || id == ALIAS_SECTION && may_alias_a_core_type(data) {
@@ -44,7 +46,8 @@ pub(super) fn split(component: &[u8]) -> Option<Split<'_>> {
             rest.section(&RawSection { id, data });
             continue;
         };
-        let (mut types, mut imports) = (CoreTypeSection::new(), ComponentImportSection::new());
+        let mut types = CoreTypeSection::new();
+        let mut imports = ComponentImportSection::new();
         types.ty().module(&signature);
         imports.import(name(libraries.len()).as_str(), ComponentTypeRef::Module(libraries.len() as u32));
         rest.section(&types).section(&imports);

@@ -6,7 +6,8 @@ use wasmparser::{ExternalKind, Parser, Payload, TypeRef};
 /// `None` if the module is damaged, or imports or exports what a C library would not.
 pub(super) fn signature(module: &[u8]) -> Option<ModuleType> {
     let mut signature = ModuleType::new();
-    let (mut functions, mut globals) = (Vec::new(), Vec::new());
+    let mut functions = Vec::new();
+    let mut globals = Vec::new();
     for payload in Parser::new(0).parse_all(module) {
         match payload.ok()? {
             Payload::TypeSection(types) => {

@@ -1,3 +1,5 @@
+//! `rdt:host/actors`: starting workers, and spawning, finding and calling actors.
+
 use rdt_core::message::CallKind;
 use rdt_core::worker::{SpawnOptions, Worker, WorkerOptions};
 use wasmtime::Result;
@@ -25,7 +27,9 @@ impl Host for State {
         arguments: Resource<Value>,
         fetch: Vec<Resource<Ref>>,
     ) -> Answer<Resource<Actor>> {
-        let (old, arguments, fetch) = (handle(&target), handle(&arguments), handles(&fetch));
+        let old = handle(&target);
+        let arguments = handle(&arguments);
+        let fetch = handles(&fetch);
         let restarted = self.ask(|worker, actor| worker.restart(actor, old, arguments, &fetch).map(own));
         unless_fatal(self.is_self(&target), restarted).await
     }
@@ -55,7 +59,9 @@ impl Host for State {
         options: Option<Resource<InvokeOptions>>,
     ) -> Answer<Resource<Ref>> {
         let options = self.options(options)?;
-        let (target, arguments, fetch) = (handle(&target), handle(&arguments), handles(&fetch));
+        let target = handle(&target);
+        let arguments = handle(&arguments);
+        let fetch = handles(&fetch);
         let needs_room = self.core().needs_room(self.actor, target, arguments, &fetch);
         if needs_room {
             if let Err(error) = self.host.finish(self.actor, |worker, actor| Ok(worker.await_room(actor, target))).await

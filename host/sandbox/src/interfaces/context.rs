@@ -1,3 +1,5 @@
+//! `rdt:host/context`: what a guest can ask about itself and its run.
+
 use rdt_core::id::ActorId;
 use wasmtime::Result;
 use wasmtime::component::Resource;
@@ -60,7 +62,10 @@ impl Host for State {
 
     fn this_actor(&mut self) -> Result<Option<Resource<Actor>>> {
         self.tell(|worker, this| {
-            (this != ActorId::DRIVER).then(|| own(worker.hand_actor(this, worker.address(this).clone())))
+            if this == ActorId::DRIVER {
+                return None;
+            }
+            Some(own(worker.hand_actor(this, worker.address(this).clone())))
         })
     }
 

@@ -1,3 +1,5 @@
+//! `rdt:host/errors`: errors as resources, and the explanation of a trap.
+
 use rdt_core::Error;
 use wasmtime::Result;
 use wasmtime::component::Resource;

@@ -1,3 +1,5 @@
+//! `rdt:host/faults`: killing, freezing and restarting workers, and gates.
+
 use rdt_core::message::Fault;
 use wasmtime::Result;
 use wasmtime::component::Resource;

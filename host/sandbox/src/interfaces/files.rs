@@ -1,3 +1,5 @@
+//! `rdt:host/files`: inputs and outputs.
+
 use rdt_core::limits::Limit;
 use rdt_core::work::FileSpan;
 use wasmtime::Result;
@@ -54,7 +56,8 @@ impl HostInput for State {
     }
 
     fn read(&mut self, input: Resource<Input>, offset: u64, length: u64) -> Answer<Vec<u8>> {
-        let (input, limits) = (self.table.get(&input)?, *self.core().limits());
+        let input = self.table.get(&input)?;
+        let limits = *self.core().limits();
         let length = length.min(input.size().unwrap_or(0).saturating_sub(offset));
         self.answer(
             limits.check(Limit::PayloadBytes, "bytes in one read", length).and_then(|()| input.read(offset, length)),
@@ -73,7 +76,9 @@ impl HostInput for State {
 impl HostOutput for State {
     fn open(&mut self, name: String) -> Answer<Option<Resource<Output>>> {
         let output = self.host.environment.outputs.get(&name).cloned();
-        output.iter().for_each(|_| self.core().note_opened(format!("--output {name}")));
+        if output.is_some() {
+            self.core().note_opened(format!("--output {name}"));
+        }
         let output = output.map(|output| self.table.push(output)).transpose()?;
         self.answer(Ok(output))
     }
@@ -99,7 +104,8 @@ impl HostOutputFile for State {
     }
 
     async fn save(&mut self, file: Resource<OutputFile>, offset: u64, view: Resource<Tensor>) -> Answer<()> {
-        let (span, view) = (self.table.get(&file)?.span(offset, self.view_bytes(&view)), handle(&view));
+        let span = self.table.get(&file)?.span(offset, self.view_bytes(&view));
+        let view = handle(&view);
         let saved = self.host.finish_shielded(self.actor, |worker, actor| worker.save(actor, view, span?)).await;
         self.answer(saved)
     }

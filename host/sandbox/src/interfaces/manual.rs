@@ -1,3 +1,5 @@
+//! `rdt:host/manual`: streams, sends and receives, and one-sided transfers.
+
 use rdt_core::id::ActorId;
 use rdt_core::pattern::Pattern;
 use rdt_core::worker::{Handle, Remote, Worker};
@@ -70,7 +72,8 @@ impl HostStream for State {
         offset: u64,
         at: u32,
     ) -> Answer<()> {
-        let (view, pattern) = (handle(&view), Pattern { seed, offset });
+        let view = handle(&view);
+        let pattern = Pattern { seed, offset };
         self.queue_step(handle(&stream), |worker, actor, stream| worker.stream_fill(actor, stream, view, pattern, at))
             .await
     }
@@ -88,7 +91,8 @@ impl HostStream for State {
         target: Resource<Tensor>,
         at: u32,
     ) -> Answer<()> {
-        let (source, target) = (handle(&source), handle(&target));
+        let source = handle(&source);
+        let target = handle(&target);
         self.queue_step(handle(&stream), |worker, actor, stream| worker.stream_copy(actor, stream, source, target, at))
             .await
     }
@@ -106,7 +110,9 @@ impl HostStream for State {
         offset: u64,
         at: u32,
     ) -> Answer<bool> {
-        let (stream, view, pattern) = (handle(&stream), handle(&view), Pattern { seed, offset });
+        let stream = handle(&stream);
+        let view = handle(&view);
+        let pattern = Pattern { seed, offset };
         self.output(|worker, actor| worker.stream_matches(actor, stream, view, pattern, at)).await
     }
 

@@ -1,3 +1,5 @@
+//! `rdt:host/objects`: actors, values, refs and ops as resources.
+
 use rdt_core::id::{ActorId, OpId};
 use rdt_core::worker::{self, Handle, Worker};
 use wasmtime::Result;
@@ -35,7 +37,9 @@ impl State {
         let copy = if options.copy { Some(self.host.snapshot(self.actor, value).await?) } else { None };
         let mut worker = self.core();
         let object = worker.put(self.actor, copy.unwrap_or(value), options.transport);
-        copy.into_iter().for_each(|copy| worker.drop_handle(self.actor, copy));
+        if let Some(copy) = copy {
+            worker.drop_handle(self.actor, copy);
+        }
         object
     }
 
@@ -231,7 +235,9 @@ impl HostFetchOptions for State {
 
     fn drop(&mut self, options: Resource<FetchOptions>) -> Result<()> {
         let FetchOptions { part, targets } = self.table.delete(options)?;
-        part.into_iter().chain(targets).flatten().for_each(|views| self.core().drop_handle(self.actor, views));
+        for views in part.into_iter().chain(targets).flatten() {
+            self.core().drop_handle(self.actor, views);
+        }
         Ok(())
     }
 }

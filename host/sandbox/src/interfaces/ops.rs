@@ -1,3 +1,5 @@
+//! `rdt:host/ops`: waiting, timers and the clock.
+
 use wasmtime::component::Resource;
 
 use crate::bindings::wit::objects::Op;

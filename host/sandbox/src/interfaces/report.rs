@@ -1,3 +1,5 @@
+//! `rdt:host/report`: results, metrics and progress.
+
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::report::Notice;
 use rdt_core::{Kind, refuse};

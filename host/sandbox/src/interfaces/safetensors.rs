@@ -1,3 +1,5 @@
+//! `rdt:host/safetensors`: loading and saving models.
+
 use wasmtime::Result;
 use wasmtime::component::Resource;
 

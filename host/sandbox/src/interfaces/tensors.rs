@@ -1,3 +1,5 @@
+//! `rdt:host/tensors`: allocation, views, and work on the device.
+
 use rdt_core::id::{ActorId, OpId};
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::pattern::Pattern;

@@ -28,7 +28,9 @@ struct Header<'a> {
 
 pub(super) fn write(resolve: &Resolve, imports: &[Import], run: &str) -> String {
     let mut header = Header { resolve, text: format!("{START}#define WIT_RUN {run:?}\n") };
-    imports.iter().for_each(|import| header.function(import));
+    for import in imports {
+        header.function(import);
+    }
     header.text
 }
 
@@ -108,12 +110,15 @@ impl<'a> Header<'a> {
             return;
         };
 
-        let (mut parameters, mut arguments) = (Vec::new(), Vec::new());
+        let mut parameters = Vec::new();
+        let mut arguments = Vec::new();
         for (index, parameter) in function.params.iter().enumerate() {
             parameters.push(format!("wit_{} p{index}", self.name(parameter.ty)));
             arguments.extend(self.flatten(parameter.ty, &format!("p{index}")));
         }
-        arguments.extend(signature.retptr.then(|| "&out".to_owned()));
+        if signature.retptr {
+            arguments.push("&out".to_owned());
+        }
         let call = format!("{raw}({})", listed(arguments));
         let (returned, body) = match function.result.map(|kind| (kind, self.definition(kind))) {
             None => ("void".into(), format!("{call};")),

@@ -32,7 +32,8 @@ fn imports(resolve: &Resolve, world: WorldId) -> Vec<Import<'_>> {
     let mut imports = Vec::new();
     for (key, item) in &resolve.worlds[world].imports {
         let WorldItem::Interface { id, .. } = item else { continue };
-        let (module, interface) = (resolve.name_world_key(key), &resolve.interfaces[*id]);
+        let module = resolve.name_world_key(key);
+        let interface = &resolve.interfaces[*id];
         imports.extend(interface.functions.values().map(|function| Import {
             module: module.clone(),
             field: function.name.clone(),

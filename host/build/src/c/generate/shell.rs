@@ -111,7 +111,8 @@ pub(super) fn halves(resolve: &Resolve, world: WorldId, imports: &[Import], run:
     let mut reader = BinaryReader::new(&component, 0);
     reader.read_bytes(PREAMBLE)?;
     loop {
-        let (start, id) = (reader.current_position(), reader.read_u8()?);
+        let start = reader.current_position();
+        let id = reader.read_u8()?;
         let size = reader.read_var_u32()?;
         let marked = reader.read_bytes(size as usize)?.windows(MARK.len()).any(|bytes| bytes == MARK.as_bytes());
         if marked && id == u8::from(ComponentSectionId::CoreModule) {

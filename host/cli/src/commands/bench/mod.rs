@@ -51,7 +51,8 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let start = Instant::now();
     let request = Request { arguments: spec.arguments(), timeout: flags.timeout, ..Request::default() };
     let mut result = launch(&Source::Bundled(&BENCH), &machine, request, json)?;
-    let (ends, fabric) = (first_link(&spec), &machine.hardware.fabric);
+    let ends = first_link(&spec);
+    let fabric = &machine.hardware.fabric;
     let [from, to] = ends.map(|worker| (worker, fabric.device(worker)));
     let transport = fabric.transport(fabric.best(from, to)).name.clone();
     let is_over_network = fabric.host(from.0) != fabric.host(to.0) || transport == "tcp";
@@ -60,7 +61,8 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let console = Console::new("bench", json);
     console.stage("timing the baselines");
     let memory = if machine.devices.contains(&Memory::Cuda) { Memory::Cuda } else { Memory::Host };
-    let (targets, copies) = (spec.depth.into(), flags.iters.into());
+    let targets = spec.depth.into();
+    let copies = flags.iters.into();
     let mut rows = Vec::new();
     // From the largest down, so that those are nearest in time to their transfers.
     for &bytes in spec.sizes.iter().rev() {

@@ -28,7 +28,8 @@ impl Row {
     /// `baseline` is the seconds that a plain copy takes.
     pub fn of(spec: &Spec, tally: &Tally, bytes: u64, baseline: f64) -> Self {
         let [latency, pipelined] = ["latency", "pipelined"].map(|name| &tally.metrics[&format!("{name}/{bytes}")]);
-        let (each, links) = (pipelined.quantile(0.5), f64::from(spec.links()));
+        let each = pipelined.quantile(0.5);
+        let links = f64::from(spec.links());
         let gb_per_s = |seconds: f64| bytes as f64 / seconds / 1e9;
         let wrong = tally.results.get(&format!("wrong/{bytes}"));
         Self {
@@ -97,7 +98,9 @@ pub fn text(spec: &Spec, transports: &str, backend: &str, rows: &[Row]) -> Strin
     };
     let mut how = vec![name(spec.pattern), count(spec.links(), "link"), format!("depth {}", spec.depth)];
     how.extend(flags.segment.map(|bytes| format!("segments of {}", Size(bytes))));
-    how.extend((flags.agg_iters > 1).then(|| format!("{} transfers an iteration", flags.agg_iters)));
+    if flags.agg_iters > 1 {
+        how.push(format!("{} transfers an iteration", flags.agg_iters));
+    }
     let header = [COLUMNS.map(|column| column.0), COLUMNS.map(|column| column.1)];
     let header = header.into_iter().map(|line| line.map(String::from).to_vec());
     format!(

@@ -40,7 +40,8 @@ fn level(operation: Operation) -> Level {
 fn operation(flags: &Bench) -> Result<Operation> {
     match (flags.operation, flags.level) {
         (Some(operation), Some(given)) if given != level(operation) => {
-            let (its, operation) = (name(level(operation)), name(operation));
+            let its = name(level(operation));
+            let operation = name(operation);
             refuse!(Usage, "--operation {operation} is of the {its} level; leave out --level {}", name(given))
         }
         (Some(operation), _) => Ok(operation),
@@ -65,13 +66,15 @@ fn traffic(flags: &Bench, nodes: u32) -> Result<(Pattern, u32, Option<u32>)> {
     let pattern = flags.pattern.unwrap_or(if is_odd { Pattern::OneToMany } else { Pattern::OneToOne });
     let given = ranks.map(|ranks| ranks as u32).or(flags.workers);
     if matches!(pattern, Pattern::OneToMany | Pattern::ManyToOne) {
-        let (workers, root) = (given.unwrap_or(4), flags.root.unwrap_or(0));
+        let workers = given.unwrap_or(4);
+        let root = flags.root.unwrap_or(0);
         if root >= workers {
             refuse!(Usage, "--root {root} is not one of the {workers} workers, which count from 0");
         }
         return Ok((pattern, workers, Some(root)));
     }
-    let (workers, name) = (given.unwrap_or(2), name(pattern));
+    let workers = given.unwrap_or(2);
+    let name = name(pattern);
     if workers % 2 == 1 {
         let flag = if ranks.is_some() { "-g times -t on all nodes" } else { "--workers" };
         refuse!(Usage, "{name} runs in pairs, so {flag} must be even, not {workers}");
@@ -90,14 +93,16 @@ fn sizes(flags: &Bench) -> Result<Vec<u64>> {
     let next = |size: &u64| if factor > 1 { size.checked_mul(factor) } else { size.checked_add(step) };
     let sizes = std::iter::successors(Some(first), next).take_while(|&size| size <= flags.maxbytes);
     let sizes = Vec::from_iter(sizes.take(MOST_SIZES + 1));
-    let (first, largest) = (Size(first), Size(flags.maxbytes));
+    let first = Size(first);
+    let largest = Size(flags.maxbytes);
     if sizes.is_empty() {
         refuse!(Usage, "the first size (-b {first}) is above the largest (-e {largest})");
     }
     if sizes.len() > MOST_SIZES {
         refuse!(Usage, "from {first} to {largest} there are more than {MOST_SIZES} sizes; give a larger -i");
     }
-    let (dtype, bits) = (flags.datatype, flags.datatype.bits());
+    let dtype = flags.datatype;
+    let bits = flags.datatype.bits();
     if let Some(size) = flags.segment.iter().chain(&sizes).find(|&size| !(size * 8).is_multiple_of(bits)) {
         refuse!(
             Usage,
@@ -117,7 +122,9 @@ impl<'a> Spec<'a> {
         let (pattern, workers, root) = traffic(flags, nodes)?;
         let depth = if flags.blocking == 0 { flags.depth } else { 1 };
         let spec = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, pattern, workers, depth, root };
-        spec.check_segments().and(spec.check_streams()).map(|()| spec)
+        spec.check_segments()?;
+        spec.check_streams()?;
+        Ok(spec)
     }
 
     fn largest(&self) -> u64 {
@@ -198,16 +205,19 @@ impl<'a> Spec<'a> {
     /// Refuses what would outgrow a worker's ceiling, or a device that several workers share.
     pub fn check_memory(&self, machine: &Machine) -> Result<()> {
         const ADVICE: &str = "lower -e, --depth or --workers";
-        let (largest, shown) = (Size(self.largest()), |bytes| Size(u64::try_from(bytes).unwrap_or(u64::MAX)));
+        let largest = Size(self.largest());
+        let shown = |bytes| Size(u64::try_from(bytes).unwrap_or(u64::MAX));
         let mut devices = BTreeMap::<_, u128>::new();
         for worker in 0..self.workers {
             let slot = machine.hardware.fabric.device_slot(WorkerId::new(worker));
-            let (need, limit) = (self.memory_of(worker), machine.hardware.pools[slot][0].limit);
+            let need = self.memory_of(worker);
+            let limit = machine.hardware.pools[slot][0].limit;
             if need > limit.into() {
                 // In nccl-tests, `--memory 1` asks for a report.
                 let advice =
                     if limit == 1 { "it is a ceiling here, and --json reports the memory used" } else { ADVICE };
-                let (need, limit) = (format!("{need} bytes ({})", shown(need)), Size(limit));
+                let need = format!("{need} bytes ({})", shown(need));
+                let limit = Size(limit);
                 refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {advice}");
             }
             let card = machine.cards[slot].as_ref().map(|card| (card.ordinal, card.memory_bytes));
@@ -221,7 +231,8 @@ impl<'a> Spec<'a> {
                 None => ("this machine".into(), rdt_transport::host_memory_bytes()),
             };
             if need > (total / 10 * 9).into() {
-                let (need, total) = (shown(need), Size(total));
+                let need = shown(need);
+                let total = Size(total);
                 refuse!(Usage, "at {largest}, the workers need {need}, over 90% of the {total} of {device}; {ADVICE}");
             }
         }

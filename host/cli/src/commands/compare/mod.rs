@@ -97,7 +97,8 @@ fn require_repeats(path: &Path, runs: &[Run]) -> Result<()> {
 }
 
 pub fn compare(arguments: &Compare) -> Result<Document> {
-    let (bases, news) = (result_file::read(&arguments.base)?, result_file::read(&arguments.new)?);
+    let bases = result_file::read(&arguments.base)?;
+    let news = result_file::read(&arguments.new)?;
     if let Some(cause) = bases.iter().find_map(Run::failure) {
         refuse!(BadInput, "{}: a run that did not pass is no base to compare with: {cause}", arguments.base.display());
     }
@@ -105,8 +106,10 @@ pub fn compare(arguments: &Compare) -> Result<Document> {
         let error = Error::new(REGRESSION, format!("the new run did not pass: {cause}"));
         return Ok(document(Some(error), &Comparison::default()));
     }
-    require_repeats(&arguments.base, &bases).and(require_repeats(&arguments.new, &news))?;
-    let (base, new) = (&bases[0], &news[0]);
+    require_repeats(&arguments.base, &bases)?;
+    require_repeats(&arguments.new, &news)?;
+    let base = &bases[0];
+    let new = &news[0];
     if base.simulated != new.simulated {
         refuse!(BadInput, "one run is simulated and the other is live, so their times cannot be compared");
     }
@@ -188,14 +191,16 @@ fn shows_noise(bases: &[Run], news: &[Run]) -> bool {
 
 /// For each metric that both have, those of `bench` in order of size.
 fn changes<'a>(bases: &'a [Run], news: &[Run], threshold: f64) -> Vec<Change<'a>> {
-    let (before, after) = (baselines(bases), baselines(news));
+    let before = baselines(bases);
+    let after = baselines(news);
     let size = |metric: &str| metric.rsplit_once('/')?.1.parse::<u64>().ok().filter(|bytes| before.contains_key(bytes));
     // Another transport or device has another baseline, which says nothing of the machine.
     let alike = bases[0].differences(&news[0]).is_empty();
     let is_conclusive = shows_noise(bases, news);
     let mut changes = Vec::from_iter(bases[0].metrics.iter().filter_map(|(metric, first)| {
         let unit = &first.unit;
-        let (base, new) = (Spread::of(bases, metric, unit)?, Spread::of(news, metric, unit)?);
+        let base = Spread::of(bases, metric, unit)?;
+        let new = Spread::of(news, metric, unit)?;
         let machine = size(metric).filter(|_| alike).and_then(|bytes| Some(before[&bytes] / after.get(&bytes)?));
         let verdict = match judge(&base, &new, threshold, machine.unwrap_or(1.0)) {
             _ if !UNITS_OF_TIME.contains(&unit.as_str()) => Outcome::NotJudged,
@@ -219,11 +224,14 @@ fn baselines(runs: &[Run]) -> BTreeMap<u64, f64> {
 
 /// `machine` is how many times longer a plain copy took in the new runs.
 fn judge(base: &Spread, new: &Spread, threshold: f64, machine: f64) -> Outcome {
-    match () {
-        () if new.low > base.high * threshold * machine.max(1.0) => Outcome::Slower,
-        () if base.low > new.high * threshold / machine.min(1.0) => Outcome::Faster,
-        () if new.median > base.median * threshold || base.median > new.median * threshold => Outcome::Noise,
-        () => Outcome::Same,
+    if new.low > base.high * threshold * machine.max(1.0) {
+        Outcome::Slower
+    } else if base.low > new.high * threshold / machine.min(1.0) {
+        Outcome::Faster
+    } else if new.median > base.median * threshold || base.median > new.median * threshold {
+        Outcome::Noise
+    } else {
+        Outcome::Same
     }
 }
 
@@ -252,11 +260,16 @@ fn document(failure: Option<Error>, comparison: &Comparison) -> Document {
         let verdict = json!(verdict).as_str().unwrap_or_default().into();
         vec![cell(metric), verdict, amount(base, unit), amount(new, unit), change]
     });
-    let mut lines = Vec::from_iter((!changes.is_empty()).then(|| table(std::iter::once(header).chain(rows), 2)));
+    let mut lines = Vec::new();
+    if !changes.is_empty() {
+        lines.push(table(std::iter::once(header).chain(rows), 2));
+    }
     if let more @ 1.. = changes.len().saturating_sub(MOST_ROWS) {
         lines.push(format!("  and {}; see --json", count(more, "more metric")));
     }
-    lines.extend(failure.is_none().then(|| "no regression".into()));
+    if failure.is_none() {
+        lines.push("no regression".into());
+    }
     let ending = failure.map_or(Ending::Passed, Ending::Failed);
     Document::new(Verdict::of(&ending), lines.join("\n")).with(json!(comparison))
 }

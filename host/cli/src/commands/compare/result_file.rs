@@ -80,7 +80,8 @@ pub struct Row {
 /// At least one.
 pub fn read(path: &Path) -> Result<Vec<Run>> {
     let file = Input::open(path)?;
-    let (shown, size) = (file.shown(), file.file_size()?);
+    let shown = file.shown();
+    let size = file.file_size()?;
     if size > LARGEST {
         refuse!(BadInput, "{shown}: a result file of {} is past the limit of {}", Size(size), Size(LARGEST));
     }

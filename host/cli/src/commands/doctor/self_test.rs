@@ -61,7 +61,8 @@ fn trials(survey: &Survey, kinds: &[Memory]) -> Vec<Trial> {
             && !transport.reach.suits(Memory::Host)
         {
             let gpus = Gpus::Present { cards: cards[..1].into(), driver: driver.clone() };
-            let (survey, label) = (Survey { gpus, ..survey.clone() }, "cuda, one card".into());
+            let survey = Survey { gpus, ..survey.clone() };
+            let label = "cuda, one card".into();
             let shared = Trial { survey, label, ..trial(&[Memory::Cuda], Some(transport)) };
             // A transport that does not join the cards is no fault of theirs.
             trials.pop_if(|both| Machine::of(&both.survey, both.devices.clone(), both.transport, None).is_err());
@@ -92,7 +93,9 @@ pub fn run(survey: &Survey, kinds: &[Memory], named: Option<&str>) -> Option<Vec
 fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut Vec<Check>) -> bool {
     let mut add = |name: &str, result: &str| {
         let remark = result.strip_prefix("ok: ").or((result == "ok").then_some(""));
-        let (device, transport, passed) = (label.clone(), transport.map_or("auto", |it| it.name), remark.is_some());
+        let device = label.clone();
+        let transport = transport.map_or("auto", |it| it.name);
+        let passed = remark.is_some();
         checks.push(Check { device, transport, name: name.into(), passed, detail: remark.unwrap_or(result).into() });
     };
     let machine = Machine::of(&survey, devices, transport, None);

@@ -145,7 +145,10 @@ fn race(plan: &Plan, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<
     let undisturbed = rdt_sim::run(plan, seed, Course::Scripted(schedule.parse().ok()?), terminal);
     let [seeded, plain] = [command(&disturbed, None), command(&undisturbed, Some(schedule))];
     let result = |mut outcome: Outcome| {
-        (outcome.ending == Ending::Passed).then(|| outcome.tally.results.remove(key).map(|(json, _)| json))
+        if outcome.ending != Ending::Passed {
+            return None;
+        }
+        Some(outcome.tally.results.remove(key).map(|(json, _)| json))
     };
     if result(disturbed)? == result(undisturbed)? {
         return None;

@@ -51,7 +51,8 @@ pub fn overview(workload: &str, plan: &Plan, found: &Exploration, elapsed: Durat
 
 /// The story of a failure, and the commands that bring it back.
 pub fn describe_failure(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
-    let (whole, schedule) = (command(failure, None), shrunk.schedule.to_string());
+    let whole = command(failure, None);
+    let schedule = shrunk.schedule.to_string();
     let least = command(shrunk, Some(&schedule));
     let heading = match shrunk.schedule.deviations() {
         0 => "It fails even on the undisturbed schedule".into(),
@@ -69,7 +70,8 @@ pub fn describe_failure(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -
 
 /// This process's own command line, as a `run` of one seed.
 pub fn command(run: &Outcome, schedule: Option<&str>) -> String {
-    let (seed, hung) = (run.seed, matches!(run.ending, Ending::Hung(_)));
+    let seed = run.seed;
+    let hung = matches!(run.ending, Ending::Hung(_));
     let matches = Cli::command().get_matches();
     let given = matches.subcommand_matches("explore").expect("this is the command that is running");
     let values = |id: &str| {
@@ -96,9 +98,16 @@ pub fn command(run: &Outcome, schedule: Option<&str>) -> String {
             if matches!(id, "inputs" | "limits") { id.trim_end_matches('s').into() } else { id.replace('_', "-") };
         words.extend(values(id).map(|value| format!("--{flag} {value}")));
     }
-    words.extend((hung && values("max_steps").next().is_none()).then(|| format!("--max-steps {MAX_STEPS}")));
-    words.extend(run.failed_fast.then(|| "--fail-fast".into()));
+    if hung && values("max_steps").next().is_none() {
+        words.push(format!("--max-steps {MAX_STEPS}"));
+    }
+    if run.failed_fast {
+        words.push("--fail-fast".into());
+    }
     words.extend(schedule.map(|schedule| format!("--schedule {schedule}")));
-    words.extend(values("arguments").next().map(|_| "--".into()).into_iter().chain(values("arguments")));
+    if values("arguments").next().is_some() {
+        words.push("--".into());
+        words.extend(values("arguments"));
+    }
     words.join(" ")
 }
