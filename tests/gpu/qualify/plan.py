@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from .bundle import HOME, Bundle
@@ -69,6 +69,10 @@ class Plan:
         # The self-test takes nixl only by name.
         with_nixl = [*self_test, "--transport", "nixl"]
         yield Check("self-test/nixl", with_nixl, 120, judge_self_test, obstacle=self.machine.obstacle("nixl"))
+
+        # Both workers abort their communicator whenever it is idle, and build another for the next transfer.
+        evictions = self.on_gpu("evictions/nccl", "nccl", "run ping-pong -- --rounds 5", partial(judge_metric, "round"))
+        yield replace(evictions, environment={**evictions.environment, "RDT_NCCL_IDLE_SECONDS": "0"})
 
         workers = min(8, max(4, len(self.machine.cards)))
         for number, transport in enumerate(TRANSPORTS):

@@ -25,7 +25,7 @@ use rdt::{Error, Result, SpawnOptions};
 use crate::sender::{Sender, SenderHandle};
 
 /// Far more than any check needs. It only turns a hang into a report.
-const PATIENCE: Duration = Duration::from_secs(20);
+const TIMEOUT: Duration = Duration::from_secs(20);
 
 /// The kind of error with which a check passes, and has something to say.
 const REMARK: &str = "remark";
@@ -55,21 +55,15 @@ const LAST_CHECKS: &[(&str, Check)] = &[
     ("new-stream-beside-receive", trouble::new_stream_beside_a_receive),
     ("kernels-beside-receive", trouble::kernels_beside_a_receive),
     ("exporter-killed", trouble::exporter_killed),
+    ("abort-and-rebuild", trouble::abort_and_rebuild),
     ("held-stream", trouble::held_stream),
 ];
 
 /// Checks a device and a transport end to end. Each result is `ok`, perhaps with a remark, or says what went wrong.
 #[derive(Parser)]
-struct Args {
-    /// Check only the recovery from the failure that the workers have been told to make
-    #[arg(long)]
-    drill: bool,
-}
+struct Args {}
 
-fn checks(drill: bool) -> Vec<(&'static str, Check)> {
-    if drill {
-        return vec![("abort-and-rebuild", trouble::abort_and_rebuild)];
-    }
+fn checks() -> Vec<(&'static str, Check)> {
     let on_gpus = [0, 1].into_iter().all(|worker| rdt::worker_device(worker) == "cuda");
     [CHECKS, if on_gpus { CUDA_CHECKS } else { &[] }, LAST_CHECKS].concat()
 }
@@ -79,25 +73,25 @@ struct Receiver;
 
 #[rdt::actor]
 impl Receiver {
-    pub fn check(&self, drill: bool, index: usize, sender: SenderHandle) -> Result<()> {
-        checks(drill)[index].1(&sender)
+    pub fn check(&self, index: usize, sender: SenderHandle) -> Result<()> {
+        checks()[index].1(&sender)
     }
 }
 
 /// Each check gets new actors, so that one that traps or hangs does not fail the rest.
-fn run(drill: bool, index: usize, name: &str) -> Result<()> {
+fn run(index: usize, name: &str) -> Result<()> {
     let sender = Sender::spawn_with(SpawnOptions::new().worker(0).name(format!("{name}-sender")))?;
     let receiver = Receiver::spawn_with(SpawnOptions::new().worker(1).name(format!("{name}-receiver")))?;
-    receiver.check(drill, index, sender)?.get_timeout(PATIENCE)
+    receiver.check(index, sender)?.get_timeout(TIMEOUT)
 }
 
 #[rdt::main]
-fn main(Args { drill }: Args) -> Result<()> {
+fn main(_: Args) -> Result<()> {
     rdt::start_workers(2)?;
-    let checks = checks(drill);
+    let checks = checks();
     let mut failed = Vec::new();
     for (index, &(name, _)) in checks.iter().enumerate() {
-        match run(drill, index, name) {
+        match run(index, name) {
             Ok(()) => rdt::result(name, "ok")?,
             Err(error) if error.kind() == REMARK => rdt::result(name, &format!("ok: {}", error.message()))?,
             Err(error) => {

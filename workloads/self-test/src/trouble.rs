@@ -1,10 +1,10 @@
-//! Checks of what happens when a transfer is aborted, its source dies, or it stays pending. The sender's worker is
+//! Checks of what happens when a transfer is aborted, either end dies, or it stays pending. The sender's worker is
 //! killed in some, so these use no sender after that but one of their own.
 
 use std::time::Duration;
 
 use rdt::manual::{self, Stream};
-use rdt::{Dtype, Error, Op, Result, SpawnOptions, Tensor, faults};
+use rdt::{Dtype, Error, Op, Ref, Result, SpawnOptions, Tensor, faults};
 
 use crate::REMARK;
 use crate::sender::{Sender, SenderHandle, filled};
@@ -25,20 +25,19 @@ fn transfers(sender: &SenderHandle, seed: u64) -> Result<()> {
 /// Fetches whose sender is frozen once the first has ended. `nccl` launches nothing until both ends are ready, so
 /// only a freeze with transfers under way can leave a kernel waiting on the device.
 fn pending(sender: &SenderHandle) -> Result<Vec<Op<Tensor>>> {
-    let source = sender.bytes(BYTES, 1)?;
+    let fetches = begin_fetches(&sender.bytes(BYTES, 1)?)?;
+    faults::freeze_worker(SENDER)?.wait()?;
+    rdt::sleep(MOMENT)?;
+    Ok(fetches)
+}
+
+/// Returns once the first has ended.
+fn begin_fetches(source: &Ref<Tensor>) -> Result<Vec<Op<Tensor>>> {
     let targets: Vec<_> = (0..FETCHES).map(|_| filled(BYTES, 2)).collect::<Result<_>>()?;
     source.get_into(&targets[0])?;
     let fetches: Vec<_> = targets.iter().map(|target| source.fetch_into(target)).collect::<Result<_>>()?;
     fetches[0].wait()?;
-    faults::freeze_worker(SENDER)?.wait()?;
-    rdt::sleep(MOMENT).map(|()| fetches)
-}
-
-/// The host has been told to break its first communicator with both workers alive.
-pub fn abort_and_rebuild(sender: &SenderHandle) -> Result<()> {
-    let error = sender.bytes(BYTES, 1)?.get().err();
-    ensure!(error.as_ref().is_some_and(|it| it.message().contains("drill")), "the drill's transfer gave {error:?}");
-    transfers(sender, 2)
+    Ok(fetches)
 }
 
 pub fn abort(sender: &SenderHandle) -> Result<()> {
@@ -61,6 +60,41 @@ pub fn exporter_killed(sender: &SenderHandle) -> Result<()> {
         }
         quiet.wait()?;
     }
+    transfers(&Sender::spawn_with(SpawnOptions::new().worker(SENDER))?, 3)
+}
+
+#[derive(Default)]
+struct Fetcher {
+    fetches: Vec<Op<Tensor>>,
+}
+
+#[rdt::actor]
+impl Fetcher {
+    pub fn begin(&mut self, source: Ref<Tensor>) -> Result<()> {
+        self.fetches = begin_fetches(&source)?;
+        Ok(())
+    }
+
+    pub fn matches(&self, tensor: Tensor, seed: u64) -> Result<bool> {
+        tensor.matches(seed, 0)
+    }
+}
+
+/// The other way round: this worker has sends under way as their receiver dies. On `nccl` it must abort its
+/// communicator to get its tensor back, and build another for the worker that takes the receiver's place.
+pub fn abort_and_rebuild(_: &SenderHandle) -> Result<()> {
+    let on_the_other_worker = || Fetcher::spawn_with(SpawnOptions::new().worker(SENDER));
+    let tensor = filled(BYTES, 1)?;
+    let source = rdt::put(&tensor)?;
+    let fetcher = on_the_other_worker()?;
+    fetcher.begin(&source)?.get()?;
+    faults::restart_worker(SENDER)?.wait()?;
+    source.free();
+    tensor.freed()?.wait()?;
+
+    tensor.fill(2, 0)?;
+    let has_arrived = on_the_other_worker()?.matches(rdt::put(&tensor)?, 2)?.get()?;
+    ensure!(has_arrived, "the first transfer to the restarted worker arrived wrong");
     transfers(&Sender::spawn_with(SpawnOptions::new().worker(SENDER))?, 3)
 }
 

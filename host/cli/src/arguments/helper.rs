@@ -4,11 +4,7 @@ use clap::Subcommand;
 
 #[derive(Debug, Subcommand)]
 pub enum Task {
-    Worker {
-        /// Break the first NCCL communicator on purpose.
-        #[arg(long)]
-        drill: bool,
-    },
+    Worker,
     Survey {
         #[arg(long)]
         gpus: bool,

@@ -56,7 +56,7 @@ pub fn enter(flags: &Cluster, own: &NodeOptions<'_>) -> Result<Option<Document>>
     let follower = Follower {
         inputs: BTreeMap::from_iter(own.inputs.iter().cloned()),
         cache: compiling::cache(),
-        worker_command: subprocess::worker_command(false),
+        worker_command: subprocess::worker_command(),
     };
     let offer = own_machine(own.hardware, own.timeout);
     let verdict = follow(&meeting, follower, offer, &STOPPER.listen())

@@ -93,8 +93,8 @@ pub fn ask<T: DeserializeOwned>(words: &[&str], cards: &Visible, timeout: Durati
     })
 }
 
-pub fn worker_command(drill: bool) -> Vec<OsString> {
-    [SELF, "helper", "worker"].into_iter().chain(drill.then_some("--drill")).map(Into::into).collect()
+pub fn worker_command() -> Vec<OsString> {
+    [SELF, "helper", "worker"].map(Into::into).into()
 }
 
 pub fn baseline(transport: &str, trial: &Trial, cards: &Visible) -> Result<f64> {

@@ -32,7 +32,7 @@ pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, r
         limits: prepared.limits,
         timeout: request.timeout,
         timeouts: request.timeouts,
-        worker_command: subprocess::worker_command(request.drill),
+        worker_command: subprocess::worker_command(),
     };
     let mut leader = cluster::leader();
     if let Some(leader) = &mut *leader {

@@ -15,8 +15,6 @@ use crate::workload::source::Source;
 
 #[derive(Debug, Default)]
 pub struct Request {
-    /// Workers break their first NCCL communicator on purpose.
-    pub drill: bool,
     pub arguments: Vec<String>,
     pub inputs: BTreeMap<String, PathBuf>,
     pub outputs: BTreeMap<String, PathBuf>,
@@ -34,7 +32,6 @@ impl Request {
         let timeouts = job.timeouts();
         let bundled = if let Source::Bundled(workload) = source { Some(workload) } else { None };
         let request = Self {
-            drill: false,
             arguments: job.arguments,
             inputs: by_name("input", job.inputs, bundled.map(|workload| workload.inputs))?,
             outputs: by_name("output", outputs, bundled.map(|workload| workload.outputs))?,

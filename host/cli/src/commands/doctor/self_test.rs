@@ -42,14 +42,12 @@ struct Trial {
     devices: Vec<Memory>,
     transport: Option<&'static Registration>,
     label: String,
-    /// It only checks that NCCL recovers from an error, which cannot be provoked from outside.
-    drill: bool,
 }
 
 fn trials(survey: &Survey, kinds: &[Memory]) -> Vec<Trial> {
     let trial = |devices: &[Memory], transport| {
         let label = Vec::from_iter(devices.iter().map(|memory| memory.device())).join(",");
-        Trial { survey: survey.clone(), devices: devices.into(), transport, label, drill: false }
+        Trial { survey: survey.clone(), devices: devices.into(), transport, label }
     };
     let mut trials = Vec::new();
     for (transport, _) in REGISTRY.iter().zip(&survey.transports).filter(|(_, found)| found.is_ok()) {
@@ -68,9 +66,6 @@ fn trials(survey: &Survey, kinds: &[Memory]) -> Vec<Trial> {
             trials.pop_if(|both| Machine::of(&both.survey, both.devices.clone(), both.transport, None).is_err());
             trials.push(shared);
         }
-        trials.extend(
-            (transport.name == "nccl").then(|| Trial { drill: true, ..trial(&[Memory::Cuda], Some(transport)) }),
-        );
     }
     // A driver that is there but cannot be used is tried too, so that it fails the test.
     if !matches!(survey.gpus, Gpus::Absent { fault: false, .. }) {
@@ -86,11 +81,16 @@ pub fn run(survey: &Survey, kinds: &[Memory], named: Option<&str>) -> Option<Vec
         if named.is_some() { name == named } else { name != Some(OPEN_TO_ALL) }
     };
     let mut checks = Vec::new();
-    trials(survey, kinds).into_iter().filter(is_wanted).all(|trial| test(trial, &mut checks)).then_some(checks)
+    for trial in trials(survey, kinds).into_iter().filter(is_wanted) {
+        if !test(trial, &mut checks) {
+            return None;
+        }
+    }
+    Some(checks)
 }
 
 /// Adds the checks of one trial. Returns false if the user interrupted it.
-fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut Vec<Check>) -> bool {
+fn test(Trial { survey, devices, transport, label }: Trial, checks: &mut Vec<Check>) -> bool {
     let mut add = |name: &str, result: &str| {
         let remark = result.strip_prefix("ok: ").or((result == "ok").then_some(""));
         let device = label.clone();
@@ -101,8 +101,7 @@ fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut 
     let machine = Machine::of(&survey, devices, transport, None);
     // Some checks freeze a worker, and must not be rescued by its fencing.
     let timeouts = Timeouts { stall: TIMEOUT, fence: TIMEOUT };
-    let arguments = Vec::from_iter(drill.then(|| "--drill".into()));
-    let request = Request { timeout: Some(TIMEOUT), timeouts, drill, arguments, ..Request::default() };
+    let request = Request { timeout: Some(TIMEOUT), timeouts, ..Request::default() };
     let failure = match machine.and_then(|machine| launch(&Source::Bundled(&SELF_TEST), &machine, request, true)) {
         Ok(result) => {
             for (name, result) in tally::results(&result.tally) {
@@ -117,6 +116,6 @@ fn test(Trial { survey, devices, transport, label, drill }: Trial, checks: &mut 
         }
         Err(error) => Some(error.to_string()),
     };
-    add(if drill { "clean-end-after-rebuild" } else { "clean-end" }, failure.as_deref().unwrap_or("ok"));
+    add("clean-end", failure.as_deref().unwrap_or("ok"));
     true
 }

@@ -27,12 +27,6 @@ const SILENCE: Duration = Duration::from_millis(250);
 
 /// A thread is opening a wire. While that waits for the card, so would any other.
 static OPENING: AtomicBool = AtomicBool::new(false);
-static DRILL: AtomicBool = AtomicBool::new(false);
-
-/// Makes this process fail its first transfer as it is launched, so that the self-test can see both ends recover.
-pub fn arm_drill() {
-    DRILL.store(true, Ordering::Relaxed);
-}
 
 enum State {
     Closed,
@@ -313,9 +307,6 @@ impl Link {
                     Launch::Waiting => return Ok(false),
                     Launch::Moved => {}
                     Launch::Done => self.launched += 1,
-                }
-                if pair.leads() && DRILL.swap(false, Ordering::Relaxed) {
-                    return Err(Kind::Device.error("this is the self-test's drill"));
                 }
             }
             _ => return Ok(false),

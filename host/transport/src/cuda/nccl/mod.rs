@@ -23,7 +23,6 @@ use std::sync::atomic::Ordering;
 use std::sync::{Arc, OnceLock, mpsc};
 use std::thread::JoinHandle;
 
-pub use self::link::arm_drill;
 use admission::Admission;
 use dispatcher::{Dispatcher, Note};
 use environment::User;
