@@ -79,15 +79,6 @@ fn runs_of_an_ordinary_user_that_start_together_on_a_cold_cache_compile_once_and
 }
 
 #[test]
-fn a_run_needs_no_room_in_dev_shm() {
-    let Some(disk) = Disk::or_skip(Path::new("/dev/shm"), 4096) else { return };
-    disk.fill_but(0);
-    let report = disk.around(sync()).passes().report;
-    assert!(report["transfers"]["by_transport"]["shm"]["bytes"].as_u64().unwrap() > 1 << 20);
-    assert_eq!(names_in(&disk.outer("")), ["filler"]);
-}
-
-#[test]
 fn too_few_descriptors_are_an_error_that_says_so() {
     let within = |limit: u32, host: Host| host.behind(&["prlimit", &format!("--nofile={limit}"), "--core=0"]).finish();
     let folder = TempDir::new().unwrap();
@@ -160,4 +151,17 @@ fn a_reader_that_has_gone_away_fails_no_command() {
     let recording = Recording::new();
     assert!(unread(recording.of(sync()).without_json().env("RDT_LOG", "rdt=debug"), ">&4 2>&4").status.success());
     recording.replay().passes();
+}
+
+mod needs_mounts {
+    use super::*;
+
+    #[test]
+    fn a_run_needs_no_room_in_dev_shm() {
+        let disk = Disk::new(Path::new("/dev/shm"), 4096);
+        disk.fill_but(0);
+        let report = disk.around(sync()).passes().report;
+        assert!(report["transfers"]["by_transport"]["shm"]["bytes"].as_u64().unwrap() > 1 << 20);
+        assert_eq!(names_in(&disk.outer("")), ["filler"]);
+    }
 }

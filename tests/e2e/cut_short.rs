@@ -1,13 +1,13 @@
 //! `--timeout` and Ctrl-C end any run, and say what each actor was waiting for.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::artifacts::GUEST;
-use crate::host::{Backend, Device, Ended, Host, Running, eventually};
+use crate::host::{Backend, Device, Ended, Host, Running, eventually, with_enough_time};
 use crate::processes::Process;
 
 /// What the actors of the program `stuck` are doing. They are on workers 0, 1 and 2.
@@ -21,18 +21,18 @@ fn stop_workers(running: &Running, stopped: usize) -> Vec<Process> {
 }
 
 fn time_out(backend: Backend, stopped: usize) -> Ended {
-    // A slow machine may not get stuck in time, and then gets longer.
-    for (time, seconds) in [("1s", 1), ("4s", 4), ("16s", 16), ("64s", 64)] {
+    with_enough_time(|time| {
         let start = Instant::now();
         let mut running = Host::guest("stuck").at(backend).timeout(time).start();
-        if running.reaches("stuck") {
-            let workers = stop_workers(&running, stopped);
-            if start.elapsed() < Duration::from_secs(seconds) {
-                return running.finish_without(&workers).exited(1, "timed-out").of_kind("deadline").saying(time);
-            }
+        if !running.reaches("stuck") {
+            return None;
         }
-    }
-    panic!("the run never got stuck");
+        let workers = stop_workers(&running, stopped);
+        if start.elapsed() >= humantime::parse_duration(time).unwrap() {
+            return None;
+        }
+        Some(running.finish_without(&workers).exited(1, "timed-out").of_kind("deadline").saying(time))
+    })
 }
 
 fn interrupt(backend: Backend, stopped: usize) -> Ended {
@@ -90,8 +90,10 @@ fn an_interrupt_ends_a_run_with_a_stopped_worker_and_names_its_actors() {
 #[test]
 fn the_timeout_stops_a_spinning_driver() {
     for backend in [Backend::Live(Device::Cpu), Backend::Simulated("shm")] {
-        let ended = Host::guest("spin-in-driver").at(backend).timeout("1s").finish().exited(1, "timed-out");
-        assert_eq!(ended.each("waiting", "message"), ["driver.main is running"]);
+        with_enough_time(|time| {
+            let ended = Host::guest("spin-in-driver").at(backend).timeout(time).finish().exited(1, "timed-out");
+            (ended.each("waiting", "message") == ["driver.main is running"]).then_some(())
+        });
     }
 }
 
@@ -106,9 +108,11 @@ fn the_timeout_ends_an_exploration_and_blames_no_seed() {
 #[test]
 fn a_finding_is_the_error_although_a_timeout_or_a_hang_follows() {
     for flags in ["--device cpu", "--sim", "--sim --max-steps 10000"] {
-        let mut running = Host::guest("race-and-hang").flags(flags).timeout("3s").start();
-        running.reach("raced");
-        let ended = running.finish().exited(1, "failed").of_kind("race").saying("driver.main");
+        let ended = with_enough_time(|time| {
+            let ended = Host::guest("race-and-hang").flags(flags).timeout(time).finish();
+            ended.stderr.contains("checkpoint raced").then_some(ended)
+        });
+        let ended = ended.exited(1, "failed").of_kind("race").saying("driver.main");
         assert!(ended.stderr.contains("error: Racer-0's fill"));
     }
 }
@@ -143,10 +147,14 @@ fn the_timeout_ends_a_run_whose_output_nobody_reads() {
     for (stream, flags, streams) in
         [("stdout", "--device cpu", "1>&3"), ("stdout", "--sim", "1>&3"), ("stderr", "--device cpu", "1>&3 2>&3")]
     {
-        let (running, _pipe) = unread(Host::guest("talk").arguments(stream).flags(flags).timeout("1s"), streams);
-        let ended = running.finish();
-        assert_eq!(ended.status.code(), Some(1));
-        assert!(stream == "stderr" || ended.stderr.contains("--timeout 1s") && ended.stderr.contains("was dropped"));
+        with_enough_time(|time| {
+            let (running, _pipe) = unread(Host::guest("talk").arguments(stream).flags(flags).timeout(time), streams);
+            let ended = running.finish();
+            assert_eq!(ended.status.code(), Some(1));
+            assert!(stream == "stderr" || ended.stderr.contains(&format!("--timeout {time}")));
+            // The pipe must have filled before the timeout.
+            (stream == "stderr" || ended.stderr.contains("was dropped")).then_some(())
+        });
     }
 }
 

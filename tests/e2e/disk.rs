@@ -5,8 +5,9 @@ use std::io::{self, BufRead, BufReader, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::cluster::network::{is_root, skip};
+use crate::cluster::network::is_root;
 use crate::host::Host;
+use crate::needs::lacking;
 
 pub struct Disk {
     /// Keeps the namespace until its input ends, and so no longer than the test.
@@ -15,19 +16,18 @@ pub struct Disk {
 }
 
 impl Disk {
-    /// Mounts it over a folder. Says why not, where this machine does not allow it.
-    pub fn or_skip(place: &Path, bytes: u64) -> Option<Self> {
+    /// Mounts it over a folder.
+    pub fn new(place: &Path, bytes: u64) -> Self {
         let mut unshare = Command::new("unshare");
         unshare.args(["--mount", "--propagation=private"]).args((!is_root()).then_some("--map-root-user"));
         unshare.args(["sh", "-c", &format!(r#"mount -t tmpfs -o size={bytes} none "$0" && echo && exec cat"#)]);
         let holder = unshare.arg(place).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
-        let holder = holder.inspect_err(|error| skip(&format!("cannot run unshare: {error}"))).ok()?;
+        let holder = holder.unwrap_or_else(|error| lacking(&format!("cannot run unshare: {error}")));
         let mut disk = Self { holder, place: place.into() };
         if BufReader::new(disk.holder.stdout.take().unwrap()).lines().next().is_none() {
-            skip("this user may not mount a file system in a namespace");
-            return None;
+            lacking("this user may not mount a file system in a namespace");
         }
-        Some(disk)
+        disk
     }
 
     /// Puts a command into the namespace, where its working folder is the root.

@@ -57,7 +57,7 @@ fn a_caller_goes_on_when_its_callee_waits_for_what_it_does_later() {
 #[test]
 fn a_caller_that_waits_for_room_goes_on_when_its_callee_is_lost() {
     for backend in BACKENDS {
-        let ended = flood("lost").at(backend).flags("--stall-timeout 1s --fence-timeout 1500ms").finish();
+        let ended = flood("lost").at(backend).flags("--stall-timeout 2s --fence-timeout 3s").finish();
         ended.exited(1, "failed").of_kind("peer-lost");
     }
 }

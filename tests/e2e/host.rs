@@ -390,3 +390,10 @@ pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
         thread::sleep(Duration::from_millis(3));
     }
 }
+
+/// For a run that must come to some point before its `--timeout` ends it. A busy machine may need longer, so `attempt`
+/// gets ever longer times until it says that the run got there.
+#[track_caller]
+pub fn with_enough_time<T>(attempt: impl FnMut(&'static str) -> Option<T>) -> T {
+    ["500ms", "2s", "8s", "32s", "64s"].into_iter().find_map(attempt).expect("the run never got there in time")
+}

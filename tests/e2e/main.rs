@@ -7,6 +7,7 @@ mod browser;
 mod disk;
 mod host;
 mod model;
+mod needs;
 mod processes;
 mod projects;
 mod wit;

@@ -4,6 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use crate::host::{Device, Host};
+use crate::needs::lacking;
 
 const LIMIT: u64 = 600 << 20;
 
@@ -35,19 +36,25 @@ impl Drop for Job {
     }
 }
 
-#[test]
-fn workers_that_together_outgrow_their_control_group_get_out_of_memory_and_live_on() {
-    let Some(job) = Job::new() else { return eprintln!("skipped: no control group with a memory limit can be made") };
-    // The guest is compiled outside the group.
-    Host::guest("list").passes();
-    let ended = job.around(Host::guest("hoard").on(Device::Cpu)).passes();
-    let results = &ended.report["results"];
-    assert!((LIMIT / 2..LIMIT / 10 * 9).contains(&results["bytes"].as_u64().unwrap()));
-    for refusal in results["refusals"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()) {
-        assert!(
-            refusal.starts_with("out-of-memory") && refusal.contains("control group") && refusal.contains("600 MiB")
-        );
+mod needs_cgroups {
+    use super::*;
+
+    #[test]
+    fn workers_that_together_outgrow_their_control_group_get_out_of_memory_and_live_on() {
+        let Some(job) = Job::new() else { lacking("no control group with a memory limit can be made") };
+        // The guest is compiled outside the group.
+        Host::guest("list").passes();
+        let ended = job.around(Host::guest("hoard").on(Device::Cpu)).passes();
+        let results = &ended.report["results"];
+        assert!((LIMIT / 2..LIMIT / 10 * 9).contains(&results["bytes"].as_u64().unwrap()));
+        for refusal in results["refusals"].as_array().unwrap().iter().map(|it| it.as_str().unwrap()) {
+            assert!(
+                refusal.starts_with("out-of-memory")
+                    && refusal.contains("control group")
+                    && refusal.contains("600 MiB")
+            );
+        }
+        assert_eq!(results["replaced"], serde_json::json!([true, true, true, true]));
+        assert_eq!(ended.report["warnings"], serde_json::json!([]));
     }
-    assert_eq!(results["replaced"], serde_json::json!([true, true, true, true]));
-    assert_eq!(ended.report["warnings"], serde_json::json!([]));
 }

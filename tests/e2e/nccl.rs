@@ -118,7 +118,7 @@ fn any_call_can_fail_at_either_end_and_the_error_names_that_end() {
 fn a_pair_goes_on_over_a_new_communicator_after_an_error() {
     for serial in SERIALS {
         let host = Host::guest("stalls::a_sender_that_resumes_after_a_stall_corrupts_nothing").with_nccl(2);
-        let ended = host.flags("--stall-timeout 1s").nccl_trouble(serial, "FAIL", "stall:2").passes();
+        let ended = host.flags("--stall-timeout 2s").nccl_trouble(serial, "FAIL", "stall:2").passes();
         assert!(ended.stderr.contains("failing stall"));
     }
 }

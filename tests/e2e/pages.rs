@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::browser::Browser;
-use crate::host::{Backend, Device, Ended, Host};
+use crate::host::{Backend, Device, Ended, Host, with_enough_time};
 use crate::recordings::{Recording, replay};
 
 const CPU: Backend = Backend::Live(Device::Cpu);
@@ -157,9 +157,12 @@ fn a_page_changes_nothing_in_a_simulated_run() {
 #[test]
 fn a_run_that_is_cut_short_or_loses_a_worker_has_a_page() {
     let mut page = Page::new();
-    let browser = page.show(Host::guest("spin-in-driver").at(CPU).timeout("300ms")).1;
-    assert_eq!(browser.texts("#status, #error h3"), ["timed-out", "deadline"]);
-    assert!(browser.texts("rect.unsuccessful")[0].starts_with("main: "));
+    let unfinished = with_enough_time(|time| {
+        let browser = page.show(Host::guest("spin-in-driver").at(CPU).timeout(time)).1;
+        assert_eq!(browser.texts("#status, #error h3"), ["timed-out", "deadline"]);
+        browser.texts("rect.unsuccessful").into_iter().next()
+    });
+    assert!(unfinished.starts_with("main: "));
     for backend in [CPU, SIMULATED] {
         let mut running = page.of(Host::guest("stuck").at(backend)).start();
         running.reach("stuck");

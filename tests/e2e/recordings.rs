@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::artifacts::{GUEST, ROOT};
 use crate::bundled::short_arguments;
-use crate::host::{Backend, Device, Ended, Host, eventually};
+use crate::host::{Backend, Device, Ended, Host, eventually, with_enough_time};
 use crate::processes::Process;
 use crate::projects::built;
 
@@ -118,7 +118,12 @@ fn a_run_that_failed_replays_as_that_failure() {
         round_trip(Host::guest(words).at(CPU), "transcript").of_kind(kind);
     }
     round_trip(Host::run("early-release").at(CPU).arguments("--buggy"), "transcript").of_kind("race");
-    round_trip(Host::guest("spin-in-actor").at(CPU).timeout("1s"), "transcript").exited(1, "timed-out");
+    let recording = Recording::new();
+    let original = with_enough_time(|time| {
+        let ended = recording.of(Host::guest("spin-in-actor").at(CPU).timeout(time)).finish().exited(1, "timed-out");
+        ended.each("waiting", "message").contains(&"a.spin is running").then_some(ended)
+    });
+    recording.replays_as(&original, "transcript");
 }
 
 #[test]

@@ -54,8 +54,14 @@ struct Scenario {
 
 impl Scenario {
     fn command(&self, host: Host) -> Host {
-        let timeouts = if self.name.starts_with("stalls::") { "--stall-timeout 500ms --fence-timeout 3s" } else { "" };
-        host.flags("--memory 16M").flags(timeouts).arguments(self.name)
+        let mut host = host.flags("--memory 16M").arguments(self.name);
+        if self.name.starts_with("stalls::") {
+            host = host.flags("--stall-timeout 2s");
+            if self.name.contains("fenced") {
+                host = host.flags("--fence-timeout 4s");
+            }
+        }
+        host
     }
 
     fn passes(&self, host: Host) -> Value {

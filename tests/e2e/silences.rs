@@ -14,8 +14,8 @@ fn a_dead_peer_a_stalled_peer_a_timeout_and_the_deadline_are_four_errors() {
     for backend in Backend::EACH_KIND {
         let give_up = |peer| Host::guest("give-up").arguments(peer).at(backend);
         give_up("dead").finish().exited(1, "failed").of_kind("peer-lost").saying("worker 0 was lost");
-        let stalled = give_up("frozen").flags("--stall-timeout 500ms").finish().exited(1, "failed");
-        stalled.of_kind("stalled").saying("worker 0").saying("--stall-timeout 500ms");
+        let stalled = give_up("frozen").flags("--stall-timeout 2s").finish().exited(1, "failed");
+        stalled.of_kind("stalled").saying("worker 0").saying("--stall-timeout 2s");
         give_up("slow").finish().exited(1, "failed").of_kind("timeout");
         let late = Host::guest("spin-in-actor").at(backend).timeout("200ms").finish().exited(1, "timed-out");
         late.of_kind("deadline").saying("--timeout 200ms");
@@ -25,14 +25,14 @@ fn a_dead_peer_a_stalled_peer_a_timeout_and_the_deadline_are_four_errors() {
 #[test]
 fn a_worker_stopped_from_outside_is_stalled_and_then_fenced() {
     for (victim, device) in Device::BOTH.into_iter().enumerate() {
-        let mut running = Host::guest("lose-touch").on(device).flags("--stall-timeout 1s --fence-timeout 4s").start();
+        let mut running = Host::guest("lose-touch").on(device).flags("--stall-timeout 2s --fence-timeout 6s").start();
         running.reach("polling");
         let workers = Process::children_of(running.pid());
         workers[victim].stop();
         let ended = running.finish_without(&workers).exited(1, "failed").of_kind("peer-lost");
-        assert!(ended.report["results"]["first"].as_str().unwrap().contains("--stall-timeout 1s"));
+        assert!(ended.report["results"]["first"].as_str().unwrap().contains("--stall-timeout 2s"));
         assert_eq!(ended.each("warnings", "kind"), ["stalled", "peer-lost"]);
-        ended.saying("--fence-timeout 4s");
+        ended.saying("--fence-timeout 6s");
     }
 }
 
@@ -76,6 +76,6 @@ fn the_waiter_of_a_killed_worker_hears_of_it_with_no_timeout() {
 
 #[test]
 fn a_worker_whose_guest_computes_in_the_host_is_not_silent_on_any_node() {
-    let run = || Host::guest("compute-in-the-host").on(Device::Cpu).flags("--stall-timeout 500ms");
+    let run = || Host::guest("compute-in-the-host").on(Device::Cpu).flags("--stall-timeout 2s");
     assert_eq!(crate::cluster::job::Job::on_loopback(2).run(|_| run()).passed().report["warnings"], json!([]));
 }

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::host::{Device, Host};
+use crate::needs::lacking;
 use crate::processes::Process;
 
 pub struct Topology {
@@ -120,7 +121,7 @@ fn allowed_cpus(process: &Process) -> Vec<String> {
 }
 
 #[test]
-fn a_worker_keeps_its_threads_and_host_memory_on_its_cards_numa_node() {
+fn a_worker_keeps_its_threads_on_its_cards_numa_node() {
     let own = rustix::thread::sched_getaffinity(None).unwrap();
     let cpus = Vec::from_iter((0..rustix::thread::CpuSet::MAX_CPU).filter(|&cpu| own.is_set(cpu)).take(2));
     let [first, second] = [cpus[0], cpus[cpus.len() - 1]].map(|cpu| cpu.to_string());
@@ -133,10 +134,26 @@ fn a_worker_keeps_its_threads_and_host_memory_on_its_cards_numa_node() {
     running.reach("busy");
     let workers = Process::children_of(running.pid());
     assert_eq!(Vec::from_iter(workers.iter().map(allowed_cpus)), [[&*second], [&*second], [&*first]]);
-    // A kernel without NUMA has no such file.
-    if let Ok(maps) = fs::read_to_string(format!("/proc/{}/numa_maps", workers[0].pid.as_raw_nonzero())) {
-        assert!(maps.lines().filter(|line| line.contains("heap")).all(|line| line.contains("prefer:0")), "{maps}");
-    }
     running.release("busy");
     running.finish().passed();
+}
+
+mod needs_numa {
+    use super::*;
+
+    #[test]
+    fn a_worker_keeps_its_host_memory_on_its_cards_numa_node() {
+        let topology = Topology::two_sockets();
+        topology.write("sys/devices/system/node/node0/cpulist", "0-1000\n");
+        let host = Host::guest("end-with pass").on(Device::Cuda(1)).stand_in("CARDS", "4").in_topology(&topology);
+        let mut running = host.with_checkpoints().start();
+        running.reach("busy");
+        let worker = Process::children_of(running.pid())[0];
+        let maps = fs::read_to_string(format!("/proc/{}/numa_maps", worker.pid.as_raw_nonzero()));
+        let maps = maps.unwrap_or_else(|_| lacking("the kernel has no NUMA"));
+        let stack = maps.lines().find(|line| line.contains(" stack")).unwrap();
+        assert!(stack.contains("prefer:0"), "{maps}");
+        running.release("busy");
+        running.finish().passed();
+    }
 }

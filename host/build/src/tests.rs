@@ -268,22 +268,6 @@ fn a_cache_is_passed_over_if_others_can_write_it_or_a_folder_on_the_way_to_it() 
 }
 
 #[test]
-fn a_cache_of_another_user_or_open_to_a_shared_group_is_passed_over() {
-    const OTHER: u32 = 54321;
-    if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: only root can give a folder away");
-    }
-    for (owner, group, mode, is_used) in
-        [(0, 0, 0o775, true), (0, OTHER, 0o755, true), (0, OTHER, 0o775, false), (OTHER, 0, 0o755, false)]
-    {
-        let machine = Machine::with(&[("above/home/notes", "")]);
-        chown(machine.path("above"), Some(owner), Some(group)).unwrap();
-        machine.chmod("above", mode);
-        assert_eq!(machine.cache_at("above/home").compiled().unwrap().starts_with(machine.path("above")), is_used);
-    }
-}
-
-#[test]
 fn a_toolchain_is_closed_to_others_and_fetched_again_once_it_has_been_opened() {
     let machine = Machine::with(&[]);
     let fetch = |text: &str| {
@@ -312,4 +296,22 @@ fn a_last_build_that_others_can_write_is_not_used() {
     machine.write("p/.rdt/built/main/workload.wasm", "2");
     machine.chmod("p/.rdt", 0o777);
     machine.builds("p/main", "1");
+}
+
+mod needs_root {
+    use super::*;
+
+    #[test]
+    fn a_cache_of_another_user_or_open_to_a_shared_group_is_passed_over() {
+        const OTHER: u32 = 54321;
+        assert!(rustix::process::geteuid().is_root(), "this test cannot run here: only root can give a folder away");
+        for (owner, group, mode, is_used) in
+            [(0, 0, 0o775, true), (0, OTHER, 0o755, true), (0, OTHER, 0o775, false), (OTHER, 0, 0o755, false)]
+        {
+            let machine = Machine::with(&[("above/home/notes", "")]);
+            chown(machine.path("above"), Some(owner), Some(group)).unwrap();
+            machine.chmod("above", mode);
+            assert_eq!(machine.cache_at("above/home").compiled().unwrap().starts_with(machine.path("above")), is_used);
+        }
+    }
 }

@@ -8,6 +8,7 @@ use tempfile::TempDir;
 
 use super::network::Network;
 use crate::host::{Backend, Device, Ended, Host, Running};
+use crate::needs::lacking;
 
 pub const SECRET: &str = "0f6c1b0e5d3a49d2b7e8c4a1";
 
@@ -44,8 +45,14 @@ impl Job {
     }
 
     /// The network has a spare host.
-    pub fn in_namespaces(nodes: usize) -> Option<Self> {
-        Some(Self { network: Some(Network::or_skip(nodes + 1)?), ..Self::on_loopback(nodes) })
+    pub fn in_namespaces(nodes: usize) -> Self {
+        let network = Network::new(nodes + 1).unwrap_or_else(|cause| lacking(&cause));
+        Self { network: Some(network), ..Self::on_loopback(nodes) }
+    }
+
+    /// For a test that is whole on loopback too.
+    pub fn in_namespaces_if_possible(nodes: usize) -> Self {
+        Self { network: Network::new(nodes).ok(), ..Self::on_loopback(nodes) }
     }
 
     pub fn network(&self) -> &Network {

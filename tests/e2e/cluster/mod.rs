@@ -1,4 +1,4 @@
-//! Runs on several nodes. The tests that need hosts of their own skip, and say why, where none can be made.
+//! Runs on several nodes. Those that need hosts of their own are in modules named for [that need](crate::needs).
 
 pub mod job;
 pub mod mpich;

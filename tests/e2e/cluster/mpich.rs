@@ -7,11 +7,11 @@ use super::site::Site;
 const MPIEXEC: &str = "mpiexec.hydra";
 
 /// A site, and the words that start ranks on its hosts.
-pub fn or_skip(hosts: usize) -> Option<(Site, String)> {
-    let site = Site::or_skip(hosts, &[MPIEXEC])?;
+pub fn site(hosts: usize) -> (Site, String) {
+    let site = Site::new(hosts, &[MPIEXEC]);
     let agent = site.agent();
     let own = Network::address(0);
     let hosts = Vec::from_iter((0..hosts).map(Network::address)).join(",");
     let mpiexec = format!("{MPIEXEC} -launcher rsh -launcher-exec {} -localhost {own} -hosts {hosts}", agent.display());
-    Some((site, mpiexec))
+    (site, mpiexec)
 }

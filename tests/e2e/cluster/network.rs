@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::Pid;
@@ -50,11 +50,6 @@ pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
 
-/// Says why a test does nothing, even while the test runner hides what tests print.
-pub fn skip(cause: &str) {
-    let _ = writeln!(std::io::stderr(), "skipped {}: {cause}", std::thread::current().name().unwrap_or("a test"));
-}
-
 /// Host N is named `host-N`, and has the address `10.77.0.(N + 1)` on its `eth0`. All share the file system.
 pub struct Network {
     hosts: Vec<Holder>,
@@ -83,10 +78,6 @@ impl Network {
             Ok(holder)
         };
         Ok(Self { hosts: (0..hosts).map(host).collect::<Result<_, String>>()?, _switch: switch })
-    }
-
-    pub fn or_skip(hosts: usize) -> Option<Self> {
-        Self::new(hosts).inspect_err(|cause| skip(cause)).ok()
     }
 
     pub fn address(host: usize) -> String {

@@ -7,11 +7,11 @@ use super::site::Site;
 const MPIRUN: &str = "mpirun.openmpi";
 
 /// A site, and the words that start ranks on its hosts.
-pub fn or_skip(hosts: usize) -> Option<(Site, String)> {
-    let site = Site::or_skip(hosts, &[MPIRUN])?;
+pub fn site(hosts: usize) -> (Site, String) {
+    let site = Site::new(hosts, &[MPIRUN]);
     let agent = site.agent();
     let slots = Vec::from_iter((0..hosts).map(|host| format!("{}:2", Network::address(host)))).join(",");
     let mpirun =
         format!("{MPIRUN} --allow-run-as-root --mca plm_rsh_agent {} --host {slots} --bind-to none", agent.display());
-    Some((site, mpirun))
+    (site, mpirun)
 }

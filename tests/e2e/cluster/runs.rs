@@ -32,18 +32,6 @@ fn each_pair_takes_the_best_transport_that_reaches_and_the_digest_stays() {
 }
 
 #[test]
-fn nixl_crosses_a_network_by_either_of_its_paths() {
-    let Some(job) = Job::in_namespaces(2) else { return };
-    let digest = sync().on(Device::Cpu).passes().report["digest"].take();
-    let report = job.run(|_| sync().on(Device::Cpu).over("nixl").env("UCX_TLS", "tcp")).passed().report;
-    assert_eq!(
-        (&report["digest"], &report["transfers"]["by_transport"]["nixl"]["paths"]),
-        (&digest, &json!(["sockets"]))
-    );
-    assert_eq!(job.run(|_| sync().on(Device::Cpu).over("nixl")).passed().report["digest"], digest);
-}
-
-#[test]
 fn nccl_recovers_from_an_error_between_two_nodes() {
     for failure in ["stall:3", "garble:3", "garble:4"] {
         let host = |rank| {
@@ -57,7 +45,7 @@ fn nccl_recovers_from_an_error_between_two_nodes() {
 
 #[test]
 fn only_node_0_needs_the_workload_and_its_recording_replays_on_one_machine() {
-    let job = Job::in_namespaces(3).unwrap_or_else(|| Job::on_loopback(3));
+    let job = Job::in_namespaces_if_possible(3);
     let recording = job.home.path().join("job.rdt");
     let host = |rank| match rank {
         0 => Host::run("chaos").on(Device::Cpu).flags("--record").word(&recording),
@@ -102,4 +90,20 @@ fn a_failure_that_needs_a_node_is_shrunk_to_a_command_that_repeats_it() {
     let again = Host::run("ping-pong").flags("--sim --nodes 2 --faults node-loss").arguments("--rounds 20");
     again.seed(found.report["seed"].as_u64().unwrap()).finish().exited(1, "failed").saying("node 1 has ended");
     assert!(found.stderr.contains("node 1 dies") && found.stderr.contains("--nodes 2"));
+}
+
+mod needs_namespaces {
+    use super::*;
+
+    #[test]
+    fn nixl_crosses_a_network_by_either_of_its_paths() {
+        let job = Job::in_namespaces(2);
+        let digest = sync().on(Device::Cpu).passes().report["digest"].take();
+        let report = job.run(|_| sync().on(Device::Cpu).over("nixl").env("UCX_TLS", "tcp")).passed().report;
+        assert_eq!(
+            (&report["digest"], &report["transfers"]["by_transport"]["nixl"]["paths"]),
+            (&digest, &json!(["sockets"]))
+        );
+        assert_eq!(job.run(|_| sync().on(Device::Cpu).over("nixl")).passed().report["digest"], digest);
+    }
 }

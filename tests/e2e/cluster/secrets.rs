@@ -5,9 +5,10 @@ use std::os::unix::fs::{PermissionsExt, chown, symlink};
 use std::path::Path;
 
 use super::job::{Job, SECRET};
-use super::network::{Network, is_root, skip};
+use super::network::{Network, is_root};
 use crate::artifacts::ROOT;
 use crate::host::{Device, Host, eventually};
+use crate::needs::lacking;
 
 const STRANGER: u32 = 4242;
 
@@ -37,23 +38,6 @@ fn a_secret_file_that_others_can_read_or_write_is_refused_on_every_node() {
 }
 
 #[test]
-fn a_secret_as_kubernetes_mounts_it_is_accepted() {
-    if !is_root() {
-        return skip("only root can make root's files");
-    }
-    let Some(job) = Job::in_namespaces(2) else { return };
-    let manifest = fs::read_to_string(ROOT.join("deploy/job.yaml")).unwrap();
-    let setting = |name| manifest.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().parse().unwrap();
-    let file = job.file("..data/secret", SECRET);
-    let link = job.home.path().join("secret");
-    chown(&file, Some(0), Some(setting("fsGroup: "))).unwrap();
-    chmod(&file, setting("defaultMode: "));
-    symlink(&file, &link).unwrap();
-    let flags = format!("--coordinator {}:29600 --secret-file", Network::address(0));
-    assert_eq!(job.run(|_| ping_pong().flags(&flags).word(&link)).passed().report["nodes"], 2);
-}
-
-#[test]
 fn the_jobs_folder_is_closed_and_only_a_private_address_file_is_followed() {
     let job = Job::on_loopback(2);
     let folder = job.home.path().join(".rdt-host/jobs");
@@ -64,17 +48,47 @@ fn the_jobs_folder_is_closed_and_only_a_private_address_file_is_followed() {
     assert_eq!(folder.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
     let address_file = &job.address_files()[0];
-    let is_not_followed = |cause: &str| {
-        let ended = job.node(1, ping_pong().flags("--join-timeout 1s")).finish();
-        assert!(ended.status.code() == Some(3) && ended.stderr.contains(cause));
-    };
     chmod(address_file, 0o644);
-    is_not_followed("other users can read or write it (mode 644)");
+    let ended = job.node(1, ping_pong().flags("--join-timeout 1s")).finish();
+    assert!(ended.status.code() == Some(3) && ended.stderr.contains("other users can read or write it (mode 644)"));
     chmod(address_file, 0o600);
-    if is_root() {
-        chown(address_file, Some(STRANGER), None).unwrap();
-        is_not_followed("it belongs to another user");
-        chown(address_file, Some(0), None).unwrap();
-    }
     job.finish(vec![first, job.node(1, ping_pong()).start()]).passed();
+}
+
+mod needs_root {
+    use super::*;
+
+    #[test]
+    fn an_address_file_of_another_user_is_not_followed() {
+        if !is_root() {
+            lacking("only root can give a file away");
+        }
+        let job = Job::on_loopback(2);
+        let _first = job.node(0, ping_pong()).start();
+        eventually("the address file", || job.address_files().len() == 1);
+        chown(&job.address_files()[0], Some(STRANGER), None).unwrap();
+        let ended = job.node(1, ping_pong().flags("--join-timeout 1s")).finish();
+        assert!(ended.status.code() == Some(3) && ended.stderr.contains("it belongs to another user"));
+    }
+}
+
+mod needs_root_and_needs_namespaces {
+    use super::*;
+
+    #[test]
+    fn a_secret_as_kubernetes_mounts_it_is_accepted() {
+        if !is_root() {
+            lacking("only root can make root's files");
+        }
+        let job = Job::in_namespaces(2);
+        let manifest = fs::read_to_string(ROOT.join("deploy/job.yaml")).unwrap();
+        let setting = |name| manifest.lines().find_map(|line| line.trim().strip_prefix(name)).unwrap().parse().unwrap();
+        let file = job.file("..data/secret", SECRET);
+        let link = job.home.path().join("secret");
+        chown(&file, Some(0), Some(setting("fsGroup: "))).unwrap();
+        chmod(&file, setting("defaultMode: "));
+        symlink(&file, &link).unwrap();
+        let flags = format!("--coordinator {}:29600 --secret-file", Network::address(0));
+        assert_eq!(job.run(|_| ping_pong().flags(&flags).word(&link)).passed().report["nodes"], 2);
+    }
 }

@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use rustix::process::{Pid, Signal};
 use tempfile::TempDir;
 
-use super::network::{Network, skip};
+use super::network::Network;
 use crate::host::{BINARY, Host};
+use crate::needs::lacking;
 use crate::processes::Process;
 
 pub struct Site {
@@ -21,14 +22,13 @@ pub struct Site {
 }
 
 impl Site {
-    /// Skips the test if no network can be made, or if one of these programs is missing.
-    pub fn or_skip(hosts: usize, programs: &[&str]) -> Option<Self> {
+    /// It needs namespaces, and these programs.
+    pub fn new(hosts: usize, programs: &[&str]) -> Self {
         let exists = |program: &str| env::split_paths(&search_path()).any(|folder| folder.join(program).exists());
         if let Some(program) = programs.iter().find(|program| !exists(program)) {
-            skip(&format!("{program} is not installed"));
-            return None;
+            lacking(&format!("{program} is not installed"));
         }
-        let network = Network::or_skip(hosts)?;
+        let network = Network::new(hosts).unwrap_or_else(|cause| lacking(&cause));
         let namespace = |host| {
             let output = network.command(host, "readlink").arg("/proc/self/ns/net").output().unwrap();
             let namespace = PathBuf::from(String::from_utf8(output.stdout).unwrap().trim());
@@ -41,7 +41,7 @@ impl Site {
         for name in ["home", "tmp"] {
             fs::create_dir(site.path(name)).unwrap();
         }
-        Some(site)
+        site
     }
 
     pub fn path(&self, name: &str) -> PathBuf {

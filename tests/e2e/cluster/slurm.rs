@@ -3,9 +3,10 @@
 use std::fs;
 use std::process::{Child, Command, Stdio};
 
-use super::network::{Network, is_root, skip};
+use super::network::{Network, is_root};
 use super::site::Site;
 use crate::host::{Host, eventually};
+use crate::needs::lacking;
 
 pub struct Slurm {
     daemons: Vec<Child>,
@@ -14,26 +15,25 @@ pub struct Slurm {
 
 impl Slurm {
     /// Returns once every host takes jobs.
-    pub fn or_skip(hosts: usize) -> Option<Self> {
+    pub fn start(hosts: usize) -> Self {
         if !is_root() {
-            skip("slurmd needs root");
-            return None;
+            lacking("slurmd needs root");
         }
-        let site = Site::or_skip(hosts, &["slurmctld", "slurmd", "srun"])?;
+        let site = Site::new(hosts, &["slurmctld", "slurmd", "srun"]);
         configure(&site);
         let mut slurm = Self { daemons: Vec::new(), site };
         // A slurmd that finds no controller waits a second before it tries again.
-        slurm.start(0, "slurmctld");
+        slurm.start_daemon(0, "slurmctld");
         slurm.wait_until("slurmctld", |slurm| !slurm.ask("ss --listening --tcp --no-header").is_empty());
         for host in 0..hosts {
-            slurm.start(host, "slurmd");
+            slurm.start_daemon(host, "slurmd");
         }
         slurm.wait_until("idle hosts", |slurm| slurm.ask("sinfo --noheader --format=%T:%D") == format!("idle:{hosts}"));
-        Some(slurm)
+        slurm
     }
 
     /// The daemon and all that it starts are in a PID namespace, which ends when its input does, and so with the test.
-    fn start(&mut self, host: usize, daemon: &str) {
+    fn start_daemon(&mut self, host: usize, daemon: &str) {
         let log = fs::File::options().create(true).append(true).open(self.site.path("slurm.log")).unwrap();
         let mut command = self.command(host, "unshare --pid --fork --kill-child --mount-proc bash -c");
         command.arg(format!("{daemon} -D & cat <&0 & wait -n"));

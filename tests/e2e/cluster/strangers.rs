@@ -39,47 +39,6 @@ fn send_garbage(network: &Network, from: usize, addresses: &[String]) -> std::pr
 }
 
 #[test]
-fn garbage_and_silence_at_every_port_change_nothing() {
-    let Some(job) = Job::in_namespaces(2) else { return };
-    let host = || Host::guest("between-two-nodes").on(Device::Cpu);
-    let mut first = job.node_with_secret(0, SECRET, host().with_checkpoints()).start();
-    eventually("the port of node 0", || !listening(first.pid()).is_empty());
-    let early = send_garbage(job.network(), 2, &[format!("{}:29600", Network::address(0))]);
-    // As an editor on Windows saves it.
-    let second = job.node_with_secret(1, &format!("\u{feff}{SECRET}\r\n"), host()).start();
-    first.reach("linked");
-
-    let ports = |(rank, node)| {
-        with_workers(node).into_iter().map(move |(_, port)| format!("{}:{port}", Network::address(rank)))
-    };
-    let addresses = Vec::from_iter([first.pid(), second.pid()].into_iter().enumerate().flat_map(ports));
-    assert_eq!(addresses.len(), 4, "each node has one port, and so has each worker");
-    for mut stranger in [early, send_garbage(job.network(), 2, &addresses)] {
-        assert!(stranger.wait().unwrap().success());
-    }
-    first.release("linked");
-    let ended = job.finish(vec![first, second]).passed();
-    assert_eq!((&ended.report["transfers"]["failed"], ended.each("warnings", "kind").len()), (&0.into(), 0));
-}
-
-#[test]
-fn a_node_with_another_secret_is_told_so_and_the_right_one_can_still_come() {
-    let Some(job) = Job::in_namespaces(2) else { return };
-    let host = || Host::run("ping-pong").on(Device::Cpu).arguments("--rounds 3");
-    let impostor = || {
-        let ended = job.node_with_secret(1, &SECRET.replace('0', "1"), host()).finish();
-        assert!(ended.status.code() == Some(3) && ended.stderr.contains("has another secret"));
-    };
-    let first = job.node_with_secret(0, SECRET, host()).start();
-    impostor();
-    job.finish(vec![first, job.node_with_secret(1, SECRET, host()).start()]).passed();
-
-    let first = job.node_with_secret(0, SECRET, host().flags("--join-timeout 5s")).start();
-    impostor();
-    first.finish().exited(3, "error").saying("turned away because it had another secret");
-}
-
-#[test]
 fn a_run_on_one_machine_listens_on_loopback_alone() {
     let job = Job::on_loopback(2);
     let host = || Host::guest("between-two-nodes").on(Device::Cpu).over("tcp").env("HOME", job.home.path());
@@ -96,5 +55,50 @@ fn a_run_on_one_machine_listens_on_loopback_alone() {
         for node in nodes {
             assert!(node.finish().status.success());
         }
+    }
+}
+
+mod needs_namespaces {
+    use super::*;
+
+    #[test]
+    fn garbage_and_silence_at_every_port_change_nothing() {
+        let job = Job::in_namespaces(2);
+        let host = || Host::guest("between-two-nodes").on(Device::Cpu);
+        let mut first = job.node_with_secret(0, SECRET, host().with_checkpoints()).start();
+        eventually("the port of node 0", || !listening(first.pid()).is_empty());
+        let early = send_garbage(job.network(), 2, &[format!("{}:29600", Network::address(0))]);
+        // As an editor on Windows saves it.
+        let second = job.node_with_secret(1, &format!("\u{feff}{SECRET}\r\n"), host()).start();
+        first.reach("linked");
+
+        let ports = |(rank, node)| {
+            with_workers(node).into_iter().map(move |(_, port)| format!("{}:{port}", Network::address(rank)))
+        };
+        let addresses = Vec::from_iter([first.pid(), second.pid()].into_iter().enumerate().flat_map(ports));
+        assert_eq!(addresses.len(), 4, "each node has one port, and so has each worker");
+        for mut stranger in [early, send_garbage(job.network(), 2, &addresses)] {
+            assert!(stranger.wait().unwrap().success());
+        }
+        first.release("linked");
+        let ended = job.finish(vec![first, second]).passed();
+        assert_eq!((&ended.report["transfers"]["failed"], ended.each("warnings", "kind").len()), (&0.into(), 0));
+    }
+
+    #[test]
+    fn a_node_with_another_secret_is_told_so_and_the_right_one_can_still_come() {
+        let job = Job::in_namespaces(2);
+        let host = || Host::run("ping-pong").on(Device::Cpu).arguments("--rounds 3");
+        let impostor = || {
+            let ended = job.node_with_secret(1, &SECRET.replace('0', "1"), host()).finish();
+            assert!(ended.status.code() == Some(3) && ended.stderr.contains("has another secret"));
+        };
+        let first = job.node_with_secret(0, SECRET, host()).start();
+        impostor();
+        job.finish(vec![first, job.node_with_secret(1, SECRET, host()).start()]).passed();
+
+        let first = job.node_with_secret(0, SECRET, host().flags("--join-timeout 5s")).start();
+        impostor();
+        first.finish().exited(3, "error").saying("turned away because it had another secret");
     }
 }

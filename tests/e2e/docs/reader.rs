@@ -98,21 +98,24 @@ impl Reader {
             symlink(&*GUEST, scenarios).unwrap();
         }
         let ended = match line.split_once(' ') {
-            Some(("srun", _)) => Slurm::or_skip(HOSTS).map(|slurm| slurm.site.launch("", self.shell(&line)).finish()),
-            Some(("mpirun", rest)) => open_mpi::or_skip(HOSTS)
-                .map(|(site, mpirun)| site.launch("", self.shell(&format!("{mpirun} {rest}"))).finish()),
-            _ if step.has(Rule::OnStandIn) => Some(self.shell(&line).stand_in("SEED", "3").finish()),
-            _ => Some(self.shell(&line).finish()),
+            Some(("srun", _)) => {
+                let slurm = Slurm::start(HOSTS);
+                slurm.site.launch("", self.shell(&line)).finish()
+            }
+            Some(("mpirun", rest)) => {
+                let (site, mpirun) = open_mpi::site(HOSTS);
+                site.launch("", self.shell(&format!("{mpirun} {rest}"))).finish()
+            }
+            _ if step.has(Rule::OnStandIn) => self.shell(&line).stand_in("SEED", "3").finish(),
+            _ => self.shell(&line).finish(),
         };
-        if let Some(ended) = ended {
-            check_end(step, &ended);
-            self.printed = ended.stdout;
-        }
+        check_end(step, &ended);
+        self.printed = ended.stdout;
         self.keep_settings(&line);
     }
 
     fn at_once(&self, steps: &[Step]) {
-        let Some(site) = Site::or_skip(steps.len(), &[]) else { return };
+        let site = Site::new(steps.len(), &[]);
         let start = |(host, step)| {
             // A network has no name server.
             self.shell(&changed(step).replace("host-0", &Network::address(0))).behind(&site.login(host)).start()

@@ -6,8 +6,6 @@
 use super::step::Entry;
 use super::step::Rule::*;
 
-const SLOW_PAGE: Entry = ("", &[Slow]);
-
 /// For commands on any page.
 pub const COMMANDS: &[Entry] = &[
     ("tests/run", &[NotRun("it runs these tests")]),
@@ -41,8 +39,7 @@ const RUNNER_TEST: &str = r#"
     ./runner"#;
 
 super::pages! {
-    readme: "README.md" [
-        SLOW_PAGE,
+    readme_needs_slurm: slow "README.md" [
         ("class Trainer", &[Saved("sync.py")]),
         ("rdt-host run sync.py", &[Exits(&[0, 1])]),
         ("rdt-host explore sync.py", &[
@@ -51,9 +48,9 @@ super::pages! {
             Then("! rdt-host explore sync.py >story && grep 'load fails: the object was freed (sync.py:13)' story"),
         ]),
     ],
-    architecture: "docs/architecture.md" [("worker 0: actors", &[NotRun("a diagram")])],
-    building: "docs/building.md" [SLOW_PAGE],
-    c: "docs/c.md" [
+    architecture: quick "docs/architecture.md" [("worker 0: actors", &[NotRun("a diagram")])],
+    building: slow "docs/building.md" [],
+    c: quick "docs/c.md" [
         ("int main(void)", &[Saved("sync.c")]),
         ("rdt_value sent", &[Wrapped("c.in"), Saved("values.c"), Then("rdt-host run values.c")]),
         ("victim.go_wrong", &[
@@ -61,18 +58,18 @@ super::pages! {
             PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/c\" . && rdt-host run ./c -- failing host"),
         ]),
     ],
-    cluster: "docs/cluster.md" [SLOW_PAGE, ("--coordinator host-0", &[OnItsOwnHost])],
-    command_line: "docs/command-line.md" [
+    cluster_needs_slurm_and_needs_open_mpi: slow "docs/cluster.md" [("--coordinator host-0", &[OnItsOwnHost])],
+    command_line: quick "docs/command-line.md" [
         ("ping-pong: passed", &[PrintedBy("rdt-host run ping-pong -- --bytes 1M --rounds 100")]),
         // Ten whole benchmarks would take minutes, and on a busy machine the last five may well be slower.
         ("rdt-host bench --json", &[Changed("bench", "bench -e 1K")]),
         ("rdt-host compare", &[Slow, Exits(&[0, 1])]),
     ],
-    deliberate_bugs: "docs/deliberate-bugs.md" [
+    deliberate_bugs: quick "docs/deliberate-bugs.md" [
         ("rdt-host-mutants", &[NotRun("`.ci/slow mutants` builds that binary, and runs it so")]),
         ("[[bug]]", &[Excerpt("tests/mutants/bugs.toml")]),
     ],
-    failures: "docs/failures.md" [
+    failures: quick "docs/failures.md" [
         ("fetch.abort()", &[
             Slow,
             Before("rdt-host new demo --lang rust"),
@@ -84,13 +81,12 @@ super::pages! {
         ("-- spin-in-actor", &[Changed("--timeout 1s", "--timeout 4s")]),
         ("--rounds 100000000", &[NotRun("a worker must be stopped from outside, which `silences.rs` does")]),
     ],
-    formats: "docs/formats.md" [
+    formats: quick "docs/formats.md" [
         ("def ", &[Wrapped("formats.in")]),
         ("def checksum", &[Saved("formats.py"), Then("python3 formats.py \"$CHECKOUT/docs/formats.md\"")]),
     ],
-    gpu: "docs/gpu.md" [SLOW_PAGE],
-    javascript: "docs/javascript.md" [
-        SLOW_PAGE,
+    gpu: slow "docs/gpu.md" [],
+    javascript: slow "docs/javascript.md" [
         ("class Trainer", &[Saved("sync.js")]),
         ("cannot be sent", &[PrintedBy(r#"
             echo 'import * as rdt from "rdt";
@@ -99,27 +95,23 @@ super::pages! {
             rdt-host run send.js"#)]),
         ("at lengthOf", &[PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/js\" . && rdt-host run ./js -- exception")]),
     ],
-    manual_level: "docs/manual-level.md" [
-        SLOW_PAGE,
+    manual_level: slow "docs/manual-level.md" [
         ("def produce", &[Excerpt("tests/guests/programs/python/examples.py")]),
         ("const Peer", &[Excerpt("tests/guests/programs/js/examples.js")]),
         ("rdt_error produce", &[Excerpt("tests/guests/programs/c/examples.c")]),
         ("fn produce", &[Before("rdt-host new demo --lang rust"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
         ("\"kind\": \"race\"", &[PrintedBy("sed -i /sends.wait/d demo/src/lib.rs && rdt-host run demo --json")]),
     ],
-    other_languages: "docs/other-languages.md" [
-        SLOW_PAGE,
+    other_languages: slow "docs/other-languages.md" [
         ("zig/build.sh", &[Before("ln -s \"$CHECKOUT/tests\"\nexport ZIG_GLOBAL_CACHE_DIR=$CHECKOUT/target/zig-cache")]),
         ("zig.wasm: passed", &[Printed]),
     ],
-    python: "docs/python.md" [
-        SLOW_PAGE,
+    python: slow "docs/python.md" [
         ("class Trainer", &[Saved("sync.py")]),
         ("pages = ", &[Wrapped("python.in"), Saved("tensors.py"), Then("rdt-host run tensors.py")]),
     ],
-    recordings: "docs/recordings.md" [("replay race.rdt", &[Exits(&[1])])],
-    replay_tests: "docs/replay-tests.md" [
-        SLOW_PAGE,
+    recordings: quick "docs/recordings.md" [("replay race.rdt", &[Exits(&[1])])],
+    replay_tests: slow "docs/replay-tests.md" [
         ("[dev-dependencies]", &[
             Before("ln -s \"$CHECKOUT\" rdt-host && cargo new --lib mine && cp rdt-host/Cargo.lock mine"),
             Saved("more.toml"),
@@ -130,34 +122,32 @@ super::pages! {
         ("from rdt_host import", &[Saved("test_it.py"), Then("pytest test_it.py")]),
         ("To replay it", &[NotRun("a sample with made-up paths; `python/tests/test_saving.py` checks the text")]),
     ],
-    rust_sdk: "docs/rust-sdk.md" [
-        SLOW_PAGE,
+    rust_sdk: slow "docs/rust-sdk.md" [
         ("type Weights", &[Saved("demo/src/lib.rs")]),
         ("Node::respawn", &[Wrapped("rust-sdk.in"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
         ("fetch_part_into", &[Excerpt("tests/guests/conformance/rust/src/lib.rs")]),
     ],
-    simulator: "docs/simulator.md" [
+    simulator: quick "docs/simulator.md" [
         ("explore chaos", &[Slow, VariesFrom("faults")]),
         ("-- racy", &[VariesFrom("   1.")]),
     ],
-    testing: "docs/testing.md" [
-        SLOW_PAGE,
+    testing: slow "docs/testing.md" [
         ("cargo build", &[Before("cd \"$CHECKOUT\"\nunset CARGO_TARGET_DIR")]),
         ("deadlock-calls", &[Exits(&[1])]),
     ],
-    tutorial: "docs/tutorial.md" [
+    tutorial: quick "docs/tutorial.md" [
         ("stream.compute", &[Excerpt(EARLY_RELEASE)]),
         ("holder.kill()", &[Excerpt(EARLY_RELEASE)]),
         ("rdt-host run early-release", &[VariesFrom("b's remote write")]),
     ],
-    workloads: "docs/workloads.md" [SLOW_PAGE],
-    adding_a_transport: "docs/transports/adding.md" [
+    workloads: slow "docs/workloads.md" [],
+    adding_a_transport: quick "docs/transports/adding.md" [
         ("const EXAMPLE", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("fn answer", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("pool.read_exact_at", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("crate::example::EXAMPLE", &[Excerpt("host/transport/src/registry.rs")]),
         ("--self-test", &[Slow]),
     ],
-    host_transport: "docs/transports/host.md" [SLOW_PAGE, ("sender's pool", &[NotRun("a diagram")])],
-    nixl_transport: "docs/transports/nixl.md" [SLOW_PAGE, ("--transport nixl", &[Before("unset RDT_NIXL_LIBRARY")])],
+    host_transport: slow "docs/transports/host.md" [("sender's pool", &[NotRun("a diagram")])],
+    nixl_transport: slow "docs/transports/nixl.md" [("--transport nixl", &[Before("unset RDT_NIXL_LIBRARY")])],
 }

@@ -7,7 +7,7 @@ use super::page::Page;
 pub enum Rule {
     /// It is left out, for this reason.
     NotRun(&'static str),
-    /// It runs only with `E2E_DOCS=all`.
+    /// It runs only in `.ci/slow docs`.
     Slow,
     /// This script runs first.
     Before(&'static str),

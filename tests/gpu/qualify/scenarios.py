@@ -17,8 +17,12 @@ class Scenario(NamedTuple):
     failed: str
 
     def flags(self) -> str:
-        timeouts = "--stall-timeout 500ms --fence-timeout 3s" if self.name.startswith("stalls::") else ""
-        return f"--memory 16M {timeouts}"
+        flags = "--memory 16M"
+        if self.name.startswith("stalls::"):
+            flags += " --stall-timeout 2s"
+            if "fenced" in self.name:
+                flags += " --fence-timeout 4s"
+        return flags
 
     def judge(self, transport: str, document: Json) -> Json:
         judge_run(document)

@@ -25,12 +25,17 @@ impl Watcher {
         let view = Tensor::zeros(Dtype::U8, &[ROWS])?.take(&scattered)?;
         let object = rdt::put(&())?;
         // Each target is checked and claimed in one call to the host, and the fetch is then refused.
-        for count in (0..).map(|doublings| 1 << doublings) {
-            let (targets, start) = (vec![&view; count], rdt::now());
+        let mut count = 1;
+        loop {
+            let targets = vec![&view; count];
+            let start = rdt::now();
             fails("mismatch", object.get_into(&targets));
-            if rdt::now() - start > longest {
+            let took = rdt::now() - start;
+            if took > longest {
                 break;
             }
+            let growth = (1.1 * longest.div_duration_f64(took)).min(4.0);
+            count = (count as f64 * growth).ceil() as usize;
         }
         Ok(())
     }
@@ -71,10 +76,12 @@ pub fn lose_touch() -> Result<()> {
     polls[1 - awake].get()
 }
 
-/// One call to the host takes over a second, on each of two workers in turn.
+/// One call to the host takes longer than a stall timeout of 2 s, on each of two workers in turn.
 pub fn compute_in_the_host() -> Result<()> {
     rdt::start_workers(2)?;
-    [A, B].into_iter().try_for_each(|role| Watcher::spawn_with(role.options())?.sort(Duration::from_secs(1))?.get())
+    [A, B]
+        .into_iter()
+        .try_for_each(|role| Watcher::spawn_with(role.options())?.sort(Duration::from_millis(2500))?.get())
 }
 
 /// Ends with the error of a wait for a peer that is as the second argument says.

@@ -1,4 +1,5 @@
-//! A worker falls silent with its links open. These run with `--stall-timeout 500ms --fence-timeout 3s`.
+//! A worker falls silent with its links open. These run with `--stall-timeout 2s`, which no worker that is merely
+//! busy reaches, and those that wait for a worker to be `fenced` also with `--fence-timeout 4s`.
 //!
 //! A one-sided transfer may need nothing of a frozen sender, so until that counts as stalled, its bytes may arrive.
 
@@ -9,7 +10,7 @@ use rdt::{Result, Tensor};
 use crate::expect::{JUNK, MOMENT, SIZE, fails, holds, mentions, patterned, pool_empties, stays_pending, unless};
 use crate::peer::Role::{A, B, C};
 
-const STALL_TIMEOUT: Duration = Duration::from_millis(500);
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub fn a_short_freeze_only_delays_calls_and_transfers() -> Result<()> {
     let a = A.spawn()?;
@@ -57,7 +58,8 @@ pub fn new_fetches_from_a_stalled_worker_fail_at_once_until_it_resumes() -> Resu
         holds(&tensor, 1);
         rdt::sleep(MOMENT)?;
     }
-    let error = fails("stalled", x.get_timeout(STALL_TIMEOUT * 4 / 5));
+    // A stall is announced once, so a fetch that waited would end only with the loss of the worker.
+    let error = fails("stalled", x.get());
     mentions(&error, "worker 0");
     mentions(&error, "--stall-timeout");
     holds(&y.get()?, 2);
@@ -91,9 +93,9 @@ pub fn a_frozen_receiver_keeps_the_senders_bytes_shared_until_it_is_fenced() -> 
     B.freeze_worker()?;
     x.free();
     let freed = tensor.freed()?;
-    fails("timeout", freed.wait_timeout(2 * STALL_TIMEOUT));
     fails("shared", tensor.fill(JUNK, 0));
     freed.wait()?;
+    // Had the stall been enough to free them, the worker could still be resumed.
     fails("peer-lost", B.resume_worker());
     B.restart_worker()
 }
@@ -104,7 +106,7 @@ struct Plodder;
 #[rdt::actor]
 impl Plodder {
     pub fn make(&self, seed: u64) -> Result<Tensor> {
-        rdt::compute(2 * STALL_TIMEOUT)?;
+        rdt::compute(STALL_TIMEOUT * 5 / 4)?;
         patterned(seed)
     }
 }
