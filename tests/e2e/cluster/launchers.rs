@@ -136,10 +136,10 @@ mod needs_slurm {
         let slurm = Slurm::start(3);
         let sync = WeightSync::new(&slurm.site);
         sync.passes_behind("srun --nodes=3", &[0, 1, 2]);
-        sync.passes_behind("srun --nodes=2 --ntasks=4", &[0, 0, 1, 1]);
+        sync.passes_behind("srun --nodes=2 --ntasks-per-node=2", &[0, 0, 1, 1]);
         sync.passes_behind("srun --nodes=1 --ntasks=2", &[0, 0]);
         sync.passes_behind("srun --ntasks=1", &[0]);
-        sync.passes_behind("srun --nodes=3 --ntasks=5 --mpi=pmi2", &[0, 0, 1, 1, 2]);
+        sync.passes_behind("srun --nodes=3 --ntasks=5 --exclusive --distribution=plane=2 --mpi=pmi2", &[0, 0, 1, 1, 2]);
     }
 
     #[test]
