@@ -120,6 +120,7 @@ fn three_commands_run_a_c_workload() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn a_rust_project_follows_its_edits_and_tells_its_faults() {
     let _alone = RUST_SDK.lock().unwrap_or_else(PoisonError::into_inner);
     let (_outside, folder) = project("edited", "rust");

@@ -21,6 +21,7 @@ fn names_where(counts: &Value, zero: bool) -> Vec<&str> {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn three_thousand_runs_with_all_faults_pass_and_reach_every_probe() {
     let report = Host::explore("chaos").flags("--faults all --runs 3000").passes().report;
     assert_eq!(report["runs"], 3000);
@@ -28,6 +29,11 @@ fn three_thousand_runs_with_all_faults_pass_and_reach_every_probe() {
     assert_eq!(names_where(&exploration["faults"], false).len(), FAULTS.len());
     assert!(!names_where(&exploration["probes"], false).is_empty());
     assert_eq!(names_where(&exploration["probes"], true), [""; 0], "these probes were not reached");
+}
+
+#[test]
+fn three_hundred_runs_with_all_faults_pass() {
+    assert_eq!(Host::explore("chaos").flags("--faults all --runs 300").passes().report["runs"], 300);
 }
 
 #[test]

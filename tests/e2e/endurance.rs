@@ -32,6 +32,7 @@ fn ten_thousand_rounds_keep_memory_mappings_and_descriptors_flat_on_each_device(
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn ten_thousand_rounds_stay_flat_over_every_other_transport() {
     ["tcp", "host", "nixl", "example"]
         .map(|name| Backend::Over(Device::Cpu, name))

@@ -49,6 +49,8 @@ pub enum Backend {
     Live(Device),
     /// Live, with this transport.
     Over(Device, &'static str),
+    /// Live, with `nixl` on cards that have no fabric handles, where it takes the route `mapped`.
+    NixlMapped(u64),
     /// With this transport.
     Simulated(&'static str),
 }
@@ -61,6 +63,7 @@ impl Backend {
     pub fn transport(self) -> &'static str {
         match self {
             Self::Live(device) => device.transport(),
+            Self::NixlMapped(_) => "nixl",
             Self::Over(_, transport) | Self::Simulated(transport) => transport,
         }
     }
@@ -205,6 +208,7 @@ impl Host {
         match backend {
             Backend::Live(device) => self.on(device),
             Backend::Over(device, transport) => self.on(device).over(transport),
+            Backend::NixlMapped(seed) => self.on(Device::Cuda(seed)).over("nixl").stand_in("FABRIC", "0"),
             Backend::Simulated(transport) => self.flags("--sim --transport").flags(transport),
         }
     }

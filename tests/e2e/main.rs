@@ -1,6 +1,7 @@
 //! Tests of the `rdt-host` binary as a user runs it, with the guest in `tests/guests/scenarios`.
 //!
 //! They need the `wasm32-wasip2` target, and `g++` for the stand-in CUDA driver.
+//! `needs.rs` says what some need besides.
 
 mod artifacts;
 mod browser;

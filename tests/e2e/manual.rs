@@ -1,4 +1,4 @@
-//! Every manual program of the guest: on every transport, live and simulated, and under `explore`.
+//! The manual programs of the guest, on the same backends as [the scenarios](crate::scenarios).
 
 use std::fs;
 use std::ops::Range;
@@ -110,6 +110,11 @@ fn names_its_line(operation: &str) {
 }
 
 macro_rules! programs {
+    // These test the checker of the manual level, which knows no transport.
+    (@transports frees) => {};
+    (@transports races) => {};
+    (@transports order) => {};
+    (@transports $topic:ident) => { tests_on!(transports); };
     (@option) => { None };
     (@option $value:expr) => { Some($value) };
     ($($topic:ident { $($name:ident $(: $kind:literal by $actors:literal $(at $bytes:expr)?)?,)* })*) => {
@@ -117,9 +122,9 @@ macro_rules! programs {
 
         $(mod $topic {
             $(pub mod $name {
-                use crate::host::Backend;
+                use crate::host::{Backend, Device};
                 use crate::manual::Program;
-                use crate::scenarios::{on_each_backend, with_backends};
+                use crate::scenarios::tests_on;
 
                 pub(in crate::manual) const PROGRAM: Program = Program {
                     name: concat!(stringify!($topic), "::", stringify!($name)),
@@ -134,7 +139,8 @@ macro_rules! programs {
                     PROGRAM.run(backend, 0);
                 }
 
-                with_backends!(on_each_backend);
+                tests_on!(devices);
+                programs!(@transports $topic);
 
                 #[test]
                 fn across_nodes() {
@@ -144,6 +150,14 @@ macro_rules! programs {
                 #[test]
                 fn explored() {
                     PROGRAM.explore();
+                }
+
+                #[test]
+                #[ignore = "slow: `.ci/slow matrix` runs it"]
+                fn matrix() {
+                    for backend in crate::scenarios::matrix() {
+                        check(backend);
+                    }
                 }
             })*
         })*

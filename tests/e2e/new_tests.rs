@@ -49,6 +49,7 @@ fn passes_until_the_workload_breaks(case: Case) {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn rust() {
     let _alone = RUST_SDK.lock().unwrap_or_else(PoisonError::into_inner);
     passes_until_the_workload_breaks(Case {
@@ -62,6 +63,7 @@ fn rust() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn python() {
     passes_until_the_workload_breaks(Case {
         language: "python",
@@ -74,6 +76,7 @@ fn python() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn js() {
     passes_until_the_workload_breaks(Case {
         language: "js",

@@ -138,6 +138,7 @@ fn the_benchmarks_move_what_rusts_move() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn the_manuals_first_example_syncs_a_model() {
     let manual = Page::read("docs/python.md");
     let example = manual.first_block("python");
@@ -187,6 +188,7 @@ fn write_wheel(folder: &Path, name: &str, tag: &str, word: &str) {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn a_project_has_its_own_modules_pure_packages_and_the_newest_syntax() {
     let main = r#"
 import random

@@ -1,4 +1,7 @@
-//! The conformance suite: every scenario of the guest, on every transport, live and simulated, and under `explore`.
+//! The conformance suite: the scenarios of the guest, live and simulated, and under `explore`.
+//!
+//! Each runs on both devices and across nodes. One that moves tensors also runs on each transport. Its ignored test
+//! `matrix` runs it on every transport with every device.
 
 use serde_json::{Value, json};
 
@@ -6,45 +9,58 @@ use crate::artifacts::GUEST;
 use crate::cluster::job::{self, Job};
 use crate::host::{Backend, Device, Ended, Host};
 
-/// Hands the list of backends to a macro. Each line gives every scenario a test of that name.
-macro_rules! with_backends {
-    ($macro:ident) => {
-        $macro! {
-            on_cpu: Live(Cpu);
-            on_cuda: Live(Cuda(1)), Live(Cuda(2));
-            over_nccl: Over(Cuda(4), "nccl");
-            over_nixl: Over(Cpu, "nixl"), Over(Cuda(7), "nixl");
-            over_host: Over(Cpu, "host"), Over(Cuda(5), "host");
-            over_tcp: Over(Cpu, "tcp"), Over(Cuda(6), "tcp");
-            over_example: Over(Cpu, "example");
-            simulated_one_sided: Simulated("shm"), Simulated("cuda-ipc"), Simulated("nixl");
-            simulated_two_sided: Simulated("tcp"), Simulated("nccl"), Simulated("host");
+const EXPLORED_RUNS: u64 = 24;
+
+/// Every transport with every device that it takes, live and simulated.
+pub const CONFORMING: &[Backend] = &[
+    Backend::Live(Device::Cpu),
+    Backend::Live(Device::Cuda(1)),
+    Backend::Live(Device::Cuda(2)),
+    Backend::Over(Device::Cuda(4), "nccl"),
+    Backend::Over(Device::Cpu, "nixl"),
+    Backend::Over(Device::Cuda(7), "nixl"),
+    Backend::Over(Device::Cpu, "host"),
+    Backend::Over(Device::Cuda(5), "host"),
+    Backend::Over(Device::Cpu, "tcp"),
+    Backend::Over(Device::Cuda(6), "tcp"),
+    Backend::Over(Device::Cpu, "example"),
+    Backend::Simulated("shm"),
+    Backend::Simulated("cuda-ipc"),
+    Backend::Simulated("nixl"),
+    Backend::Simulated("tcp"),
+    Backend::Simulated("nccl"),
+    Backend::Simulated("host"),
+];
+
+/// The backends of the tests named `matrix`.
+pub fn matrix() -> impl Iterator<Item = Backend> {
+    CONFORMING.iter().copied().chain([Backend::NixlMapped(8)])
+}
+
+/// Makes tests that call `check` with a backend each. `tcp` has none, because the test `across_nodes` takes it.
+macro_rules! tests_on {
+    (devices) => {
+        tests_on! {
+            on_cpu: Backend::Live(Device::Cpu);
+            on_cuda: Backend::Live(Device::Cuda(1));
         }
     };
-}
-pub(crate) use with_backends;
-
-macro_rules! list {
-    ($($test:ident: $($backend:expr),+;)*) => {{
-        use crate::host::{Device::*, Backend::*};
-        &[$($($backend),+),*]
-    }};
-}
-
-pub const CONFORMING: &[Backend] = with_backends!(list);
-
-/// Tests that call `check` with each backend.
-macro_rules! on_each_backend {
-    ($($test:ident: $($backend:expr),+;)*) => {
+    (transports) => {
+        tests_on! {
+            over_nccl: Backend::Over(Device::Cuda(4), "nccl");
+            over_nixl: Backend::Over(Device::Cpu, "nixl");
+            over_host: Backend::Over(Device::Cuda(5), "host");
+            simulated: Backend::Simulated("nccl");
+        }
+    };
+    ($($test:ident: $backend:expr;)*) => {
         $(#[test]
         fn $test() {
-            #[allow(unused_imports)]
-            use crate::host::{Device::*, Backend::*};
-            $(check($backend);)+
+            check($backend);
         })*
     };
 }
-pub(crate) use on_each_backend;
+pub(crate) use tests_on;
 
 struct Scenario {
     name: &'static str,
@@ -80,10 +96,15 @@ impl Scenario {
         let report = self.passes(Host::run(&*GUEST).at(backend));
         let device = match backend {
             Backend::Live(device) | Backend::Over(device, _) => device.name(),
+            Backend::NixlMapped(_) => "cuda",
             Backend::Simulated(_) => "sim",
         };
         assert_eq!(report["device"], device);
         let used = report["transfers"]["by_transport"].as_object().unwrap();
+        if let (Backend::NixlMapped(_), Some(nixl)) = (backend, used.get("nixl")) {
+            let routes = nixl["paths"].as_array().unwrap();
+            assert!(routes.contains(&json!("mapped")) || report["results"]["named"].is_array(), "{routes:?}");
+        }
         match report["results"]["named"].as_array() {
             Some(named) => assert!(named.iter().all(|name| used.contains_key(name.as_str().unwrap()))),
             None => assert!(used.keys().all(|name| name == backend.transport() || name == "local")),
@@ -101,19 +122,33 @@ impl Scenario {
         }
     }
 
-    fn across_ranks_of_one_host(&self) {
-        self.judge(Job::on_one_host(3).run(|_| self.command(Host::run(&*GUEST).on(Device::Cpu))));
+    fn explore(&self, runs: u64) {
+        assert_eq!(self.passes(Host::explore(&*GUEST).flags(&format!("--runs {runs}")).seed(1))["runs"], runs);
     }
 
-    fn explore(&self) {
-        assert_eq!(self.passes(Host::explore(&*GUEST).flags("--runs 24").seed(1))["runs"], 24);
+    /// A simulated run with a hundred transfers or more is slow.
+    fn quick_runs(&self) -> u64 {
+        if (0..100).any(|completed| (self.allows)(completed, 0)) { EXPLORED_RUNS } else { 3 }
+    }
+
+    fn matrix(&self) {
+        for backend in matrix() {
+            self.run(backend);
+        }
+        self.judge(Job::on_one_host(3).run(|_| self.command(Host::run(&*GUEST).on(Device::Cpu))));
+        self.explore(EXPLORED_RUNS);
     }
 }
 
 macro_rules! scenarios {
-    ($($topic:ident { $($name:ident $(as $role:ident)? => $transfers:pat,)* })*) => {
+    (@transports (0, 0)) => {};
+    (@transports $transfers:tt) => {
+        tests_on!(transports);
+    };
+    ($($topic:ident { $($name:ident $(as $role:ident)? => $transfers:tt,)* })*) => {
         $(mod $topic {
             $(mod $name {
+                use crate::host::{Backend, Device};
                 use crate::scenarios::Scenario;
 
                 const SCENARIO: Scenario = Scenario {
@@ -121,11 +156,12 @@ macro_rules! scenarios {
                     allows: |completed, failed| matches!((completed, failed), $transfers),
                 };
 
-                fn check(backend: crate::host::Backend) {
+                fn check(backend: Backend) {
                     SCENARIO.run(backend);
                 }
 
-                with_backends!(on_each_backend);
+                tests_on!(devices);
+                scenarios!(@transports $transfers);
 
                 #[test]
                 fn across_nodes() {
@@ -133,13 +169,14 @@ macro_rules! scenarios {
                 }
 
                 #[test]
-                fn across_ranks_of_one_host() {
-                    SCENARIO.across_ranks_of_one_host();
+                fn explored() {
+                    SCENARIO.explore(SCENARIO.quick_runs());
                 }
 
                 #[test]
-                fn explored() {
-                    SCENARIO.explore();
+                #[ignore = "slow: `.ci/slow matrix` runs it"]
+                fn matrix() {
+                    SCENARIO.matrix();
                 }
             })*
         })*

@@ -133,6 +133,7 @@ fn simulated_shards_equal_live_ones_byte_for_byte() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn two_hundred_simulated_workers_sync_a_terabyte() {
     const TERABYTE: u64 = 1 << 40;
     for (split, copies) in [("none", 196), ("rows", 1), ("columns", 1)] {

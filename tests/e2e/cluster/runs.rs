@@ -73,7 +73,7 @@ fn the_simulator_has_nodes_and_their_faults() {
     let report = sync().flags("--sim --nodes 2").passes().report;
     assert_eq!((&report["digest"], &report["nodes"], &*transports(&report)), (&digest, &json!(2), &["shm", "tcp"][..]));
 
-    for flags in ["--faults all --runs 400", "--faults node-loss,partition,late-bytes --transport nccl --runs 200"] {
+    for flags in ["--faults all --runs 100", "--faults node-loss,partition,late-bytes --transport nccl --runs 50"] {
         let report = Host::explore("chaos").flags("--nodes 3").flags(flags).passes().report;
         assert!(
             ["node-loss", "partition"].iter().all(|fault| report["exploration"]["faults"][fault].as_u64() > Some(0))

@@ -9,6 +9,7 @@ use super::step::Rule::*;
 /// For commands on any page.
 pub const COMMANDS: &[Entry] = &[
     ("tests/run", &[NotRun("it runs these tests")]),
+    ("cargo test -p rdt-core", &[NotRun("`tests/run` runs those tests")]),
     (".ci/", &[NotRun("it runs these tests")]),
     ("tests/mutants/", &[NotRun("`.ci/run` and `.ci/slow` run it")]),
     ("tests/gpu/", &[NotRun("`.ci/slow` runs it")]),

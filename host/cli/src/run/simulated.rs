@@ -82,8 +82,8 @@ pub fn perform(
 
     if let unused @ 1.. = deviations - outcome.schedule.deviations() {
         let message = format!(
-            "the run never came to {unused} of the {deviations} deviations in --schedule, which is for another workload, \
-             other arguments or another release; to check a fix, explore again"
+            "the run never came to {unused} of the {deviations} deviations in --schedule, which is for another \
+             workload, other arguments or another release; to check a fix, explore again"
         );
         // A pass would look like proof of a fix.
         if outcome.ending == Ending::Passed {

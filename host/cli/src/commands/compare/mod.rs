@@ -26,7 +26,7 @@ const UNITS_OF_TIME: [&str; 5] = ["s", "ms", "us", "µs", "ns"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
-enum Outcome {
+enum Judgement {
     Slower,
     Faster,
     /// Past the threshold, but the spread or the baseline accounts for it.
@@ -44,7 +44,7 @@ struct Change<'a> {
     unit: &'a str,
     base: f64,
     new: f64,
-    verdict: Outcome,
+    verdict: Judgement,
 }
 
 /// The keys of the document.
@@ -140,7 +140,7 @@ impl Comparison<'_> {
             Vec::from_iter(changes.map(|it| it.metric))
         };
         let causes = [
-            ("slower", &grown(Outcome::Slower)),
+            ("slower", &grown(Judgement::Slower)),
             ("results that differ", &self.differing_results),
             ("results that are gone", &self.missing_results),
             ("metrics that are gone, or in another unit", &self.missing_metrics),
@@ -150,7 +150,7 @@ impl Comparison<'_> {
         if !causes.is_empty() {
             return Some(Error::new(REGRESSION, causes.join("; ")));
         }
-        let unclear = grown(Outcome::Inconclusive);
+        let unclear = grown(Judgement::Inconclusive);
         (!unclear.is_empty()).then(|| {
             Kind::BadInput.error(format!(
                 "there are too few runs to tell a change from noise in {}; \
@@ -203,8 +203,8 @@ fn changes<'a>(bases: &'a [Run], news: &[Run], threshold: f64) -> Vec<Change<'a>
         let new = Spread::of(news, metric, unit)?;
         let machine = size(metric).filter(|_| alike).and_then(|bytes| Some(before[&bytes] / after.get(&bytes)?));
         let verdict = match judge(&base, &new, threshold, machine.unwrap_or(1.0)) {
-            _ if !UNITS_OF_TIME.contains(&unit.as_str()) => Outcome::NotJudged,
-            Outcome::Slower | Outcome::Faster if !is_conclusive => Outcome::Inconclusive,
+            _ if !UNITS_OF_TIME.contains(&unit.as_str()) => Judgement::NotJudged,
+            Judgement::Slower | Judgement::Faster if !is_conclusive => Judgement::Inconclusive,
             verdict => verdict,
         };
         Some(Change { metric, unit, base: base.median, new: new.median, verdict })
@@ -223,15 +223,15 @@ fn baselines(runs: &[Run]) -> BTreeMap<u64, f64> {
 }
 
 /// `machine` is how many times longer a plain copy took in the new runs.
-fn judge(base: &Spread, new: &Spread, threshold: f64, machine: f64) -> Outcome {
+fn judge(base: &Spread, new: &Spread, threshold: f64, machine: f64) -> Judgement {
     if new.low > base.high * threshold * machine.max(1.0) {
-        Outcome::Slower
+        Judgement::Slower
     } else if base.low > new.high * threshold / machine.min(1.0) {
-        Outcome::Faster
+        Judgement::Faster
     } else if new.median > base.median * threshold || base.median > new.median * threshold {
-        Outcome::Noise
+        Judgement::Noise
     } else {
-        Outcome::Same
+        Judgement::Same
     }
 }
 
@@ -251,7 +251,7 @@ fn document(failure: Option<Error>, comparison: &Comparison) -> Document {
     let header = ["median of", "verdict", "base", "new", "change"].map(String::from).to_vec();
     // What fails the command is shown before anything is left out.
     let mut shown = Vec::from_iter(changes.iter().enumerate());
-    shown.sort_by_key(|(_, change)| !matches!(change.verdict, Outcome::Slower | Outcome::Inconclusive));
+    shown.sort_by_key(|(_, change)| !matches!(change.verdict, Judgement::Slower | Judgement::Inconclusive));
     shown.truncate(MOST_ROWS);
     shown.sort_by_key(|&(position, _)| position);
     let rows = shown.into_iter().map(|(_, &Change { metric, unit, base, new, verdict })| {

@@ -1,7 +1,7 @@
 // Every scenario. The guest and `tests/e2e/scenarios.rs` both include this file, each with a macro of its own.
 //
 // `as B` has the scenario's function play that role. After `=>` is a pattern for how many of the run's transfers
-// complete and how many fail.
+// complete and how many fail. With `(0, 0)` no transport is used, so only `.ci/slow matrix` runs it on each.
 
 scenarios! {
     aborting {
