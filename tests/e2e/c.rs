@@ -8,12 +8,12 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::written;
 
-const VENUES: [Venue; 2] = [Venue::Live(Device::Cpu), Venue::Simulated("tcp")];
+const BACKENDS: [Backend; 2] = [Backend::Live(Device::Cpu), Backend::Simulated("tcp")];
 
 /// No warning is allowed, and undefined behaviour traps.
 pub const STRICT: &str = "-Wall -Wextra -Werror -fsanitize=undefined -fsanitize-trap=all";
@@ -67,8 +67,8 @@ fn values_arrive_as_they_were_sent_with_handles_nested_in_them() {
         "bytes": [0, 255], "empty": ["", [], {}, [], [], null], "checksum": "0000000000000abc",
     });
     let nested = json!(["first", "maker", [true, true], "behind a ref"]);
-    for venue in VENUES {
-        let report = program("payloads").at(venue).passes().report;
+    for backend in BACKENDS {
+        let report = program("payloads").at(backend).passes().report;
         assert_eq!(
             report["results"],
             json!({"plain": plain, "nested": nested, "part": [[24], true], "many": [1, "two"]})
@@ -162,7 +162,8 @@ fn a_long_loop_leaks_no_memory_and_no_handle() {
 
 #[test]
 fn a_model_is_loaded_fetched_in_place_and_saved() {
-    let (folder, model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let model = Model::awkward();
     let [given, copy] = ["given", "copy"].map(|name| folder.path().join(name).with_extension("safetensors"));
     fs::write(&given, model.to_misaligned_bytes()).unwrap();
     program("model").input("model", &given).output("copy", &copy).passes();
@@ -192,7 +193,8 @@ fn the_seed_decides_the_clocks_and_random_numbers_of_the_c_library() {
         let report = program("chance").flags("--sim").seed(seed).passes().report;
         (report["transcript_digest"].clone(), report["digest"].clone())
     };
-    let (first, other) = (run(1), run(2));
+    let first = run(1);
+    let other = run(2);
     assert_eq!(run(1), first);
     assert!(first.0 != other.0 && first.1 != other.1);
 }

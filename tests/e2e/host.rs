@@ -16,7 +16,7 @@ use crate::artifacts::{GUEST, NIXL, ROOT, STAND_IN};
 use crate::processes::Process;
 
 /// Longer than the `--timeout` of a run, so that it is reached only when the host itself hangs.
-const PATIENCE: Duration = Duration::from_secs(660);
+const TIMEOUT: Duration = Duration::from_secs(660);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Device {
@@ -45,15 +45,17 @@ impl Device {
 
 /// Where a workload runs.
 #[derive(Clone, Copy, Debug)]
-pub enum Venue {
+pub enum Backend {
     Live(Device),
     /// Live, with this transport.
     Over(Device, &'static str),
+    /// Live, with `nixl` on cards that have no fabric handles, where it takes the route `mapped`.
+    NixlMapped(u64),
     /// With this transport.
     Simulated(&'static str),
 }
 
-impl Venue {
+impl Backend {
     /// Each device, and a one-sided and a two-sided simulation.
     pub const EACH_KIND: [Self; 4] =
         [Self::Live(Device::Cpu), Self::Live(Device::Cuda(3)), Self::Simulated("shm"), Self::Simulated("tcp")];
@@ -61,6 +63,7 @@ impl Venue {
     pub fn transport(self) -> &'static str {
         match self {
             Self::Live(device) => device.transport(),
+            Self::NixlMapped(_) => "nixl",
             Self::Over(_, transport) | Self::Simulated(transport) => transport,
         }
     }
@@ -151,7 +154,9 @@ impl Host {
                 None => command.env_remove(name),
             };
         }
-        self.command.get_current_dir().map(|folder| command.current_dir(folder));
+        if let Some(folder) = self.command.get_current_dir() {
+            command.current_dir(folder);
+        }
         Self { command, ..self }
     }
 
@@ -199,11 +204,12 @@ impl Host {
         }
     }
 
-    pub fn at(self, venue: Venue) -> Self {
-        match venue {
-            Venue::Live(device) => self.on(device),
-            Venue::Over(device, transport) => self.on(device).over(transport),
-            Venue::Simulated(transport) => self.flags("--sim --transport").flags(transport),
+    pub fn at(self, backend: Backend) -> Self {
+        match backend {
+            Backend::Live(device) => self.on(device),
+            Backend::Over(device, transport) => self.on(device).over(transport),
+            Backend::NixlMapped(seed) => self.on(Device::Cuda(seed)).over("nixl").stand_in("FABRIC", "0"),
+            Backend::Simulated(transport) => self.flags("--sim --transport").flags(transport),
         }
     }
 
@@ -305,7 +311,9 @@ impl Running {
     /// Waits for the exit. With `--json`, stdout must then be one JSON document, unless a signal ended the process.
     pub fn finish(mut self) -> Ended {
         eventually("the exit of the host", || self.has_ended());
-        let (status, stdout, stderr) = (self.child.wait().unwrap(), self.stream("stdout"), self.stream("stderr"));
+        let status = self.child.wait().unwrap();
+        let stdout = self.stream("stdout");
+        let stderr = self.stream("stderr");
         // The test runner shows this if the test fails.
         eprintln!("{stderr}{stdout}{status}");
         let report = match status.code() {
@@ -382,7 +390,14 @@ impl Ended {
 pub fn eventually(what: &str, mut has_happened: impl FnMut() -> bool) {
     let start = Instant::now();
     while !has_happened() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(start.elapsed() < TIMEOUT, "gave up waiting for {what}");
         thread::sleep(Duration::from_millis(3));
     }
+}
+
+/// For a run that must come to some point before its `--timeout` ends it. A busy machine may need longer, so `attempt`
+/// gets ever longer times until it says that the run got there.
+#[track_caller]
+pub fn with_enough_time<T>(attempt: impl FnMut(&'static str) -> Option<T>) -> T {
+    ["500ms", "2s", "8s", "32s", "64s"].into_iter().find_map(attempt).expect("the run never got there in time")
 }

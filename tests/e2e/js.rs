@@ -7,7 +7,7 @@ use serde_json::json;
 use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::{built, written};
@@ -17,8 +17,8 @@ fn program(words: &str) -> Host {
 }
 
 fn passes_its_own_checks(name: &str) {
-    for venue in [Venue::Live(Device::Cpu), Venue::Simulated("nccl")] {
-        program(name).at(venue).flags("--memory 8M").passes();
+    for backend in [Backend::Live(Device::Cpu), Backend::Simulated("nccl")] {
+        program(name).at(backend).flags("--memory 8M").passes();
     }
 }
 
@@ -102,7 +102,8 @@ fn typed_arrays_and_text_keep_their_contents() {
 
 #[test]
 fn a_model_is_loaded_fetched_in_place_and_saved() {
-    let (folder, model) = (TempDir::new().unwrap(), Model::awkward());
+    let folder = TempDir::new().unwrap();
+    let model = Model::awkward();
     let [given, copy] = ["given.safetensors", "copy.safetensors"].map(|name| folder.path().join(name));
     fs::write(&given, model.to_bytes()).unwrap();
     program("model").input("model", &given).output("copy", &copy).passes();

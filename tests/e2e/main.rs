@@ -1,12 +1,14 @@
 //! Tests of the `rdt-host` binary as a user runs it, with the guest in `tests/guests/scenarios`.
 //!
 //! They need the `wasm32-wasip2` target, and `g++` for the stand-in CUDA driver.
+//! `needs.rs` says what some need besides.
 
 mod artifacts;
 mod browser;
 mod disk;
 mod host;
 mod model;
+mod needs;
 mod processes;
 mod projects;
 mod wit;
@@ -22,6 +24,7 @@ mod commands;
 mod compare;
 mod compiling;
 mod confinement;
+mod constrained;
 mod contract;
 mod corpus;
 mod cuda;
@@ -37,11 +40,11 @@ mod files;
 mod full_disk;
 mod fuzz_calls;
 mod fuzz_recordings;
-mod hardship;
 mod heavy_use;
 mod js;
 mod kv_handoff;
 mod languages;
+mod layers;
 mod limits;
 mod manual;
 mod manual_random;

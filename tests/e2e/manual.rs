@@ -1,4 +1,4 @@
-//! Every manual program of the guest: on every transport, live and simulated, and under `explore`.
+//! The manual programs of the guest, on the same backends as [the scenarios](crate::scenarios).
 
 use std::fs;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::artifacts::{GUEST, ROOT};
 use crate::cluster::job::{self, Job};
-use crate::host::{Ended, Host, SIMULATED_TRANSPORTS, Venue};
+use crate::host::{Backend, Ended, Host, SIMULATED_TRANSPORTS};
 
 struct Program {
     name: &'static str,
@@ -22,13 +22,13 @@ struct Finding {
 }
 
 impl Program {
-    fn run(&self, venue: Venue, seed: u64) {
-        self.finishes(self.command(Host::run(&*GUEST).at(venue).seed(seed)).finish());
+    fn run(&self, backend: Backend, seed: u64) {
+        self.finishes(self.command(Host::run(&*GUEST).at(backend).seed(seed)).finish());
     }
 
     fn across_nodes(&self) {
-        for venue in job::venues() {
-            self.finishes(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(venue))));
+        for backend in job::backends() {
+            self.finishes(Job::on_loopback(3).run(|_| self.command(Host::run(&*GUEST).at(backend))));
         }
     }
 
@@ -50,7 +50,7 @@ impl Program {
         // The search ends with its first run, so the other schedules are tried one by one.
         assert_eq!(report["runs"], 1);
         for (seed, transport) in (2..).zip(SIMULATED_TRANSPORTS) {
-            self.run(Venue::Simulated(transport), seed);
+            self.run(Backend::Simulated(transport), seed);
         }
     }
 
@@ -72,7 +72,8 @@ impl Program {
 impl Finding {
     fn describes(&self, found: &Value) {
         let texts = |key: &str| Vec::from_iter(found[key].as_array().unwrap().iter().map(|it| it.as_str().unwrap()));
-        let (mut actors, operations) = (texts("actors"), texts("operations"));
+        let mut actors = texts("actors");
+        let operations = texts("operations");
         actors.sort_unstable();
         assert_eq!(actors.join(" "), self.actors);
         assert_eq!(found["bytes"], json!(self.bytes));
@@ -109,6 +110,11 @@ fn names_its_line(operation: &str) {
 }
 
 macro_rules! programs {
+    // These test the checker of the manual level, which knows no transport.
+    (@transports frees) => {};
+    (@transports races) => {};
+    (@transports order) => {};
+    (@transports $topic:ident) => { tests_on!(transports); };
     (@option) => { None };
     (@option $value:expr) => { Some($value) };
     ($($topic:ident { $($name:ident $(: $kind:literal by $actors:literal $(at $bytes:expr)?)?,)* })*) => {
@@ -116,9 +122,9 @@ macro_rules! programs {
 
         $(mod $topic {
             $(pub mod $name {
-                use crate::host::Venue;
+                use crate::host::{Backend, Device};
                 use crate::manual::Program;
-                use crate::scenarios::{on_each_venue, with_venues};
+                use crate::scenarios::tests_on;
 
                 pub(in crate::manual) const PROGRAM: Program = Program {
                     name: concat!(stringify!($topic), "::", stringify!($name)),
@@ -129,11 +135,12 @@ macro_rules! programs {
                     })?),
                 };
 
-                fn check(venue: Venue) {
-                    PROGRAM.run(venue, 0);
+                fn check(backend: Backend) {
+                    PROGRAM.run(backend, 0);
                 }
 
-                with_venues!(on_each_venue);
+                tests_on!(devices);
+                programs!(@transports $topic);
 
                 #[test]
                 fn across_nodes() {
@@ -143,6 +150,14 @@ macro_rules! programs {
                 #[test]
                 fn explored() {
                     PROGRAM.explore();
+                }
+
+                #[test]
+                #[ignore = "slow: `.ci/slow matrix` runs it"]
+                fn matrix() {
+                    for backend in crate::scenarios::matrix() {
+                        check(backend);
+                    }
                 }
             })*
         })*

@@ -38,7 +38,8 @@ impl Folder {
 
     /// Each path below it, with a file's bytes.
     fn contents(&self) -> BTreeMap<PathBuf, Option<Vec<u8>>> {
-        let (mut found, mut waiting) = (BTreeMap::new(), vec![self.path("")]);
+        let mut found = BTreeMap::new();
+        let mut waiting = vec![self.path("")];
         while let Some(path) = waiting.pop() {
             if path.is_dir() && !path.is_symlink() {
                 waiting.extend(names_in(&path).iter().filter(|name| *name != ".rdt").map(|name| path.join(name)));
@@ -80,7 +81,8 @@ fn an_output_that_overlaps_an_input_is_refused_by_any_path() {
     ] {
         symlink(target, folder.path(link)).unwrap();
     }
-    let (index, shard) = (format!("split/{INDEX}"), format!("split/{shard}"));
+    let index = format!("split/{INDEX}");
+    let shard = format!("split/{shard}");
     for (input, output, cause) in [
         ("out", "out", "would overwrite --input model=out"),
         ("out", "alias/", "would overwrite"),
@@ -94,8 +96,8 @@ fn an_output_that_overlaps_an_input_is_refused_by_any_path() {
         ("snapshot", "out", "could overwrite snapshot/model.safetensors"),
         (&index, &shard, "which is part of --input"),
     ] {
-        for venue in ["--device cpu", "--sim"] {
-            let flags = format!("{venue} --input model={input} --output shards={output}");
+        for backend in ["--device cpu", "--sim"] {
+            let flags = format!("{backend} --input model={input} --output shards={output}");
             folder.refuses(Host::run("weight-sync").flags(&flags).within(folder.0.path()), cause);
         }
     }

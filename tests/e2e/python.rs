@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 
 use crate::artifacts::ROOT;
 use crate::docs::page::Page;
-use crate::host::{Device, Ended, Host, Venue};
+use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
 use crate::projects::{built, written};
@@ -35,8 +35,8 @@ fn refused(files: &[(&str, &str)]) -> Ended {
 }
 
 fn passes_its_own_checks(name: &str) {
-    for venue in [Venue::Live(Device::Cpu), Venue::Simulated("nccl")] {
-        program(name).at(venue).flags("--memory 64M").passes();
+    for backend in [Backend::Live(Device::Cpu), Backend::Simulated("nccl")] {
+        program(name).at(backend).flags("--memory 64M").passes();
     }
 }
 
@@ -138,6 +138,7 @@ fn the_benchmarks_move_what_rusts_move() {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn the_manuals_first_example_syncs_a_model() {
     let manual = Page::read("docs/python.md");
     let example = manual.first_block("python");
@@ -173,7 +174,8 @@ fn top_level_code_that_calls_the_host_is_told_where_to_move() {
 
 /// Writes a wheel whose one module says which word it was given.
 fn write_wheel(folder: &Path, name: &str, tag: &str, word: &str) {
-    let (module, info) = (format!("{name}.py"), format!("{name}-1.dist-info"));
+    let module = format!("{name}.py");
+    let info = format!("{name}-1.dist-info");
     let contents = written(&[
         (&module, &format!("WORD = {word:?}\n")),
         (&format!("{info}/METADATA"), &format!("Metadata-Version: 2.1\nName: {name}\nVersion: 1\n")),
@@ -186,6 +188,7 @@ fn write_wheel(folder: &Path, name: &str, tag: &str, word: &str) {
 }
 
 #[test]
+#[ignore = "slow: `.ci/slow long` runs it"]
 fn a_project_has_its_own_modules_pure_packages_and_the_newest_syntax() {
     let main = r#"
 import random

@@ -28,7 +28,8 @@ impl Project {
         embedded::install(self.language, &store.path)?;
 
         let kept = store.path.join("built").join(self.entry.file_name().expect("the entry is a file"));
-        let (component, stamp_path) = (kept.join("workload.wasm"), kept.join("stamp.json"));
+        let component = kept.join("workload.wasm");
+        let stamp_path = kept.join("stamp.json");
         let recipe = stamp::recipe(self.language, &self.entry);
         if let Some(stamp) = Stamp::fresh(&stamp_path, &recipe)
             && let Ok(bytes) = fs::read(&component)
@@ -39,7 +40,7 @@ impl Project {
 
         let scratch = disk::scratch(&store.path, "scratch-")?;
         let start = fs::metadata(&scratch).map_err(Error::io("read", scratch.path()))?;
-        let listener = Listener { progress, warnings: Mutex::default() };
+        let collector = WarningCollector { progress, warnings: Mutex::default() };
         let job = Job {
             entry: &self.entry,
             folder: self.folder(),
@@ -49,14 +50,17 @@ impl Project {
             scratch: scratch.path(),
             output: scratch.path().join("workload.wasm"),
             cache,
-            progress: &listener,
+            progress: &collector,
         };
         let sources = self.language.build(&job)?;
         let bytes = fs::read(&job.output).map_err(Error::io("read", &job.output))?;
-        let warnings = listener.warnings.lock().clone();
+        let warnings = collector.warnings.lock().clone();
         let mut built = Component { bytes, unchanged: false, warnings, sources: Vec::new() };
         match sources {
-            Sources::Tracked { unchanged, files } => (built.unchanged, built.sources) = (unchanged, files),
+            Sources::Tracked { unchanged, files } => {
+                built.unchanged = unchanged;
+                built.sources = files;
+            }
             Sources::Files(files) => {
                 let mut files = Vec::from_iter(files.iter().chain([&self.entry]).map(|file| self.folder().join(file)));
                 files.retain(|file| !file.starts_with(&store.path) && !cache.holds_toolchain(file));
@@ -94,12 +98,12 @@ impl Store {
 }
 
 /// Keeps the warnings, which belong to the component.
-struct Listener<'a> {
+struct WarningCollector<'a> {
     progress: &'a dyn Progress,
     warnings: Mutex<Vec<String>>,
 }
 
-impl Progress for Listener<'_> {
+impl Progress for WarningCollector<'_> {
     fn step(&self, name: &str) {
         self.progress.step(name);
     }

@@ -18,8 +18,8 @@ fn ping_pong() -> Host {
 fn nodes_start_in_any_order_and_meet_by_a_private_file_that_a_killed_job_left() {
     let job = Job::on_loopback(3);
     let killed = job.node(0, ping_pong()).start();
-    eventually("the invitation", || job.invitations().len() == 1);
-    assert_eq!(job.invitations()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
+    eventually("the address file", || job.address_files().len() == 1);
+    assert_eq!(job.address_files()[0].metadata().unwrap().permissions().mode() & 0o077, 0);
     job.node(0, ping_pong()).finish().exited(2, "error").saying("give each job a --job name");
     drop(killed);
 
@@ -44,7 +44,7 @@ fn a_signal_ends_the_wait_and_leaves_no_file() {
     // The moments span the search for devices, and the start of the wait.
     for moment in (0..100).map(|step| Duration::from_micros(100 * step)) {
         let waiting = job.node(0, ping_pong()).start();
-        eventually("the invitation", || job.invitations().len() == 1);
+        eventually("the address file", || job.address_files().len() == 1);
         thread::sleep(moment);
         kill_process(waiting.pid(), Signal::TERM).unwrap();
         job.finish(vec![waiting]).exited(130, "interrupted");
@@ -118,7 +118,9 @@ fn an_input_that_differs_by_one_byte_or_one_file_is_refused() {
 fn a_long_comparison_of_inputs_gives_way_to_a_signal_on_any_node_and_to_the_timeout() {
     let job = Job::on_loopback(2);
     let copies = [0, 1].map(|rank| job.file(&format!("copy-{rank}"), ""));
-    copies.iter().for_each(|copy| fs::File::create(copy).unwrap().set_len(1 << 40).unwrap());
+    for copy in &copies {
+        fs::File::create(copy).unwrap().set_len(1 << 40).unwrap();
+    }
     let host = |rank: usize| Host::guest("print").on(Device::Cpu).input("data", &copies[rank]);
     for rank in [0, 1] {
         let nodes = job.start(host);
@@ -150,7 +152,8 @@ fn flags_that_make_no_job_are_refused_at_once() {
     let job = Job::on_loopback(2);
     let short = job.private_file("short", "hunter2\n");
     fs::OpenOptions::new().append(true).open(&short).unwrap().write_all(&[b' '; 40]).unwrap();
-    let (short, sound) = (short.display().to_string(), job.private_file("sound", SECRET).display().to_string());
+    let short = short.display().to_string();
+    let sound = job.private_file("sound", SECRET).display().to_string();
     for (flags, cause) in [
         ("--nodes 2".into(), "--nodes needs --rank"),
         ("--rank 1".into(), "give --nodes"),

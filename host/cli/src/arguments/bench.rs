@@ -5,9 +5,9 @@ use std::time::Duration;
 use clap::{Args, ValueEnum, value_parser};
 use rdt_core::tensor::Dtype;
 
-use super::Hardware;
+use super::hardware::Hardware;
 use super::nccl_tests::Unused;
-use crate::values::{size, time};
+use crate::arguments::values::{size, time};
 
 pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 1M -e 256M -f 4

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use rdt_core::{Result, refuse};
 use rdt_transport::cuda::Card;
 
+use crate::machine::paths::UNHIDE_ADVICE;
 use crate::machine::{Machine, Node, PEER_TO_PEER, distinct};
-use crate::paths::UNHIDING;
 
 /// For each node, the first that is on its host.
 pub fn of(nodes: &[Node]) -> Vec<u32> {
@@ -19,7 +19,8 @@ pub fn of(nodes: &[Node]) -> Vec<u32> {
 /// `ranks` are what the nodes have by themselves.
 pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> Result<()> {
     let Machine { cards, hardware, nodes, .. } = job;
-    let (fabric, sites) = (Arc::make_mut(&mut hardware.fabric), Arc::make_mut(&mut hardware.sites));
+    let fabric = Arc::make_mut(&mut hardware.fabric);
+    let sites = Arc::make_mut(&mut hardware.sites);
     let Ok(peer_to_peer) = fabric.named(PEER_TO_PEER) else { return Ok(()) };
     let mut hosts = BTreeMap::<u32, Vec<(usize, &Card)>>::new();
     for (slot, card) in cards.iter().enumerate() {
@@ -42,8 +43,11 @@ pub fn join_cards(job: &mut Machine, ranks: &[Machine], named: Option<&str>) -> 
                 }
                 if named == Some(PEER_TO_PEER) {
                     let owner = fabric.device_slots[from].node;
-                    let cause =
-                        if is_hidden { format!("is hidden from it. {UNHIDING}") } else { "has no peer access".into() };
+                    let cause = if is_hidden {
+                        format!("is hidden from it. {UNHIDE_ADVICE}")
+                    } else {
+                        "has no peer access".into()
+                    };
                     refuse!(
                         Device,
                         "transport {PEER_TO_PEER} is not available on node {rank}: the card of node {owner} {cause}"

@@ -1,3 +1,5 @@
+//! `build`: builds a project or a script, and writes the component.
+
 use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
@@ -9,17 +11,18 @@ use rdt_core::error::Size;
 use rdt_core::{Result, refuse};
 use serde_json::json;
 
-use crate::STOPPER;
 use crate::arguments::Build;
-use crate::building::{self, refusal};
-use crate::console::Console;
-use crate::document::{Document, Verdict};
-use crate::draft::destination;
-use crate::overlap::Location;
+use crate::files::overlap::Location;
+use crate::files::pending::destination;
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
+use crate::terminal::console::Console;
+use crate::terminal::interrupt::STOPPER;
+use crate::workload::building::{self, build_error};
 
 pub fn build(build: Build, json: bool) -> Result<Document> {
     let start = Instant::now();
-    let project = Project::at(&build.source).map_err(refusal)?;
+    let project = Project::at(&build.source).map_err(build_error)?;
     let output = build.output.unwrap_or_else(|| PathBuf::from(project.name()).with_added_extension("wasm"));
     refuse_to_replace(&output)?;
 
@@ -34,9 +37,11 @@ pub fn build(build: Build, json: bool) -> Result<Document> {
             source.display()
         );
     }
-    write(&output, &component.bytes).map_err(refusal)?;
+    write(&output, &component.bytes).map_err(build_error)?;
 
-    let (elapsed, bytes, shown) = (start.elapsed(), component.bytes.len(), output.to_string_lossy());
+    let elapsed = start.elapsed();
+    let bytes = component.bytes.len();
+    let shown = output.to_string_lossy();
     let outcome = if component.unchanged { "up to date".into() } else { format!("built in {elapsed:.1?}") };
     let warning =
         |message| json!({"kind": "compiler", "message": message, "actors": [], "operations": [], "bytes": null});

@@ -1,13 +1,17 @@
+//! `completions`: a script that completes commands and flags in a shell.
+
 use clap::{Command, CommandFactory};
 use clap_complete::Shell;
 use rdt_core::coordinator::Ending;
 use serde_json::json;
 
 use crate::arguments::Cli;
-use crate::document::{Document, Verdict};
+use crate::results::document::Document;
+use crate::results::verdict::Verdict;
 
 pub fn completions(shell: Shell, json: bool) -> Document {
-    let (all, mut script) = (Cli::command(), Vec::new());
+    let all = Cli::command();
+    let mut script = Vec::new();
     // The generators would offer hidden commands too.
     let shown = all.get_subcommands().filter(|command| !command.is_hide_set()).cloned();
     let mut command =

@@ -1,15 +1,19 @@
+//! `run`: one run of a workload, live or with `--sim`.
+
 use rdt_core::{Result, refuse};
 use rdt_sandbox::Pacing;
 use rdt_sim::Plan;
 use serde_json::Value;
 
 use crate::arguments::{Cluster, Run, Simulator};
-use crate::cluster::{self, Own};
-use crate::document::Document;
-use crate::keep::Keep;
-use crate::launch::{Request, Stage, perform};
-use crate::simulation;
-use crate::summary::summary;
+use crate::cluster::{self, NodeOptions};
+use crate::recording::artifacts::Artifacts;
+use crate::results::document::Document;
+use crate::results::summary::summary;
+use crate::run::live::perform;
+use crate::run::prepared::PreparedRun;
+use crate::run::request::Request;
+use crate::run::{sim_transport, simulated};
 
 pub fn run(run: Run, json: bool) -> Result<Document> {
     if run.sim {
@@ -27,7 +31,7 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some((flag, _)) = flags.iter().find(|flag| flag.1) {
         refuse!(Usage, "{flag} is for the simulator; add --sim");
     }
-    let own = Own {
+    let own = NodeOptions {
         hardware: &run.hardware,
         inputs: &run.job.inputs,
         timeouts: run.job.timeouts(),
@@ -36,12 +40,12 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if let Some(followed) = cluster::enter(&run.cluster, &own)? {
         return Ok(followed);
     }
-    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
-    let (source, request) = Request::of(run.job, run.outputs, keep)?;
+    let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, artifacts)?;
     let machine = cluster::machine(&run.hardware, request.timeout)?;
-    let mut stage = Stage::set(&source, &request, Pacing::Epochs, json)?;
-    let record = perform(&mut stage, &source, &machine, &request)?;
-    Ok(stage.conclude(Document::of_run(&record, summary(&record)), Value::Null))
+    let mut prepared = PreparedRun::new(&source, &request, Pacing::Epochs, json)?;
+    let result = perform(&mut prepared, &source, &machine, &request)?;
+    Ok(prepared.finish_recording(Document::of_run(&result, summary(&result)), Value::Null))
 }
 
 fn simulate(run: Run, json: bool) -> Result<Document> {
@@ -50,11 +54,11 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
         refuse!(Usage, "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes");
     }
     let nodes = nodes.unwrap_or(1);
-    let transport = simulation::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
-    let keep = Keep { record: run.record, trace: run.trace, report: run.page.report };
-    let (source, request) = Request::of(run.job, run.outputs, keep)?;
-    let mut stage = Stage::set(&source, &request, Pacing::Fuel, json)?;
+    let transport = sim_transport::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
+    let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
+    let (source, request) = Request::of(run.job, run.outputs, artifacts)?;
+    let mut prepared = PreparedRun::new(&source, &request, Pacing::Fuel, json)?;
     let plan =
-        Plan { transport, memory: run.hardware.memory, ..simulation::plan(&stage, &request, nodes, run.simulator) };
-    simulation::perform(&mut stage, &request, &plan, request.seed, run.schedule, true)
+        Plan { transport, memory: run.hardware.memory, ..simulated::plan(&prepared, &request, nodes, run.simulator) };
+    simulated::perform(&mut prepared, &request, &plan, request.seed, run.schedule, true)
 }

@@ -6,7 +6,8 @@
 mod axis;
 mod bench;
 mod chart;
-mod facts;
+mod data;
+mod layout;
 mod memory;
 mod story;
 mod tables;
@@ -18,24 +19,18 @@ mod words;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use maud::{Markup, PreEscaped, html};
+use maud::{Markup, html};
 use rdt_core::Result;
 use rdt_recording::overview::Overview;
 use serde::Deserialize;
-use sha2::{Digest, Sha256};
 
-use self::facts::Facts;
+use self::data::PageData;
+use self::layout::{OPENING, page};
 pub use self::story::Story;
-use crate::STOPPER;
-use crate::document::Document;
-use crate::draft::Draft;
-use crate::keep::{Keep, unwritable};
-use crate::recorder::RELEASE;
-
-/// How each page begins.
-pub const OPENING: &str = r#"<!DOCTYPE html><html lang="en" data-generator="rdt-host">"#;
-const STYLE: &str = include_str!("page.css");
+use crate::files::pending::PendingFile;
+use crate::files::target::{check_replaceable, check_target, unwritable};
+use crate::results::document::Document;
+use crate::terminal::interrupt::STOPPER;
 
 /// The page of a run, which is written when the run has ended.
 pub struct Report {
@@ -49,81 +44,57 @@ pub struct Report {
 impl Report {
     pub fn write(self, document: Document, overview: Overview) -> Document {
         let mut overview = overview.close();
-        write(&self.path, document, |facts| {
+        write(&self.path, document, |data| {
             let title = words::clipped(self.arguments.first().map_or("run", String::as_str), 80);
-            let story = self.story.or_else(|| Story::told(facts));
+            let story = self.story.or_else(|| Story::told(data));
             let body = html! {
-                (verdict::heading(&title, self.arguments.get(1..).unwrap_or_default(), facts))
-                (verdict::figures(facts))
-                (verdict::trouble(facts, story.as_ref()))
-                (timeline::section(&mut overview, facts))
-                (traffic::section(&overview, facts))
-                (memory::section(&mut overview, facts))
-                (tables::metrics(facts))
-                (tables::totals(&overview, facts))
-                (tables::results(facts))
+                (verdict::heading(&title, self.arguments.get(1..).unwrap_or_default(), data))
+                (verdict::figures(data))
+                (verdict::failures(data, story.as_ref()))
+                (timeline::section(&mut overview, data))
+                (traffic::section(&overview, data))
+                (memory::section(&mut overview, data))
+                (tables::metrics(data))
+                (tables::totals(&overview, data))
+                (tables::results(data))
             };
-            page(&title, facts, &body)
+            page(&title, data, &body)
         })
     }
 }
 
+/// Refuses a path for `--report` that is among the `used` ones, or that holds anything but an earlier page.
+pub fn check_path<'a>(path: &Path, used: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    check_target("--report", path, used)?;
+    check_replaceable("--report", path, "report", OPENING.as_bytes())
+}
+
 /// Checks the file, performs a `bench`, and writes its page.
 pub fn of_bench(path: Option<PathBuf>, perform: impl FnOnce() -> Result<Document>) -> Result<Document> {
-    let keep = Keep { report: path, ..Keep::default() };
-    keep.check(std::iter::empty())?;
+    let Some(path) = path else { return perform() };
+    check_path(&path, [])?;
     let document = perform()?;
-    let Some(path) = keep.report else { return Ok(document) };
     let _listener = STOPPER.listen();
-    Ok(write(&path, document, |facts| {
+    Ok(write(&path, document, |data| {
         let body = html! {
-            (verdict::heading("bench", &[], facts))
-            (bench::figures(facts))
-            (verdict::trouble(facts, None))
-            (bench::sections(facts))
+            (verdict::heading("bench", &[], data))
+            (bench::figures(data))
+            (verdict::failures(data, None))
+            (bench::sections(data))
         };
-        page("bench", facts, &body)
+        page("bench", data, &body)
     }))
 }
 
-fn write(path: &Path, document: Document, draw: impl FnOnce(&Facts) -> Markup) -> Document {
-    let facts = Facts::deserialize(document.to_json()).map_err(io::Error::from);
-    let save = |facts| {
-        let (page, (mut file, draft)) = (draw(&facts), Draft::of(path)?);
-        file.write_all(page.0.as_bytes()).and_then(|()| draft.place())
+fn write(path: &Path, document: Document, draw: impl FnOnce(&PageData) -> Markup) -> Document {
+    let data = PageData::deserialize(document.to_json()).map_err(io::Error::from);
+    let save = |data| {
+        let page = draw(&data);
+        let (mut file, pending) = PendingFile::of(path)?;
+        file.write_all(page.0.as_bytes()).and_then(|()| pending.commit())
     };
-    match facts.and_then(save) {
+    match data.and_then(save) {
         Ok(()) => document,
-        Err(error) => document.also_failing(unwritable(path, &error)),
-    }
-}
-
-fn page(title: &str, facts: &Facts, body: &Markup) -> Markup {
-    let style = BASE64_STANDARD.encode(Sha256::digest(STYLE));
-    let policy = format!("default-src 'none'; style-src 'sha256-{style}'; base-uri 'none'; form-action 'none'");
-    html! {
-        (PreEscaped(OPENING))
-        head {
-            meta charset="utf-8";
-            meta http-equiv="Content-Security-Policy" content=(policy);
-            meta name="viewport" content="width=device-width, initial-scale=1";
-            title { (title) ": " (facts.status) @if facts.simulated { " (simulated)" } }
-            style { (PreEscaped(STYLE)) }
-        }
-        body {
-            main { (body) }
-            footer { "Written by rdt-host " (RELEASE) "." }
-        }
-        (PreEscaped("</html>\n"))
-    }
-}
-
-/// A part of the page. Each part of a simulated run says that it is, because people share screenshots.
-fn section(id: &str, title: &str, facts: &Facts, body: Markup) -> Markup {
-    html! {
-        section id=(id) {
-            h2 { (title) @if facts.simulated { " " span.badge.simulated { "simulated" } } }
-            (body)
-        }
+        Err(error) => document.with_write_error(unwritable(path, &error)),
     }
 }

@@ -11,7 +11,7 @@ const MARK: &str = "RDT_HOST_EMBEDDED";
 pub fn command() -> Command {
     // Keeps the linker from leaving the hook out.
     std::hint::black_box(&BEFORE_MAIN);
-    let mut command = Command::new(crate::subprocess::SELF);
+    let mut command = Command::new(crate::machine::subprocess::SELF);
     command.env(MARK, "1");
     command
 }
@@ -26,6 +26,6 @@ extern "C" fn act_as_host() {
     if std::env::var_os(MARK).is_some() {
         // SAFETY: no other thread runs yet. Rust's runtime, which never starts here, would do the same.
         unsafe { libc::signal(libc::SIGPIPE, libc::SIG_IGN) };
-        std::process::exit(crate::main().into());
+        std::process::exit(crate::dispatch::main().into());
     }
 }

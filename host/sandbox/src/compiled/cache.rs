@@ -43,7 +43,7 @@ impl Cache {
             return Ok(file);
         }
         // Runs that start together would each spend all the cores on the same code.
-        let _turn = Turn::take(path.with_extension("lock"));
+        let _lock = CompileLock::take(path.with_extension("lock"));
         if let Ok(file) = open(&path) {
             return Ok(file);
         }
@@ -87,7 +87,9 @@ impl Cache {
 
 /// The bytes will run as machine code, so no file may pass that is damaged, or that another user could have written.
 fn open(path: &Path) -> io::Result<File> {
-    let (mut file, mut crc, mut block) = (File::open(path)?, crc32fast::Hasher::new(), vec![0; 128 << 10]);
+    let mut file = File::open(path)?;
+    let mut crc = crc32fast::Hasher::new();
+    let mut block = vec![0; 128 << 10];
     let found = file.metadata()?;
     if ![0, rustix::process::geteuid().as_raw()].contains(&found.uid()) || found.mode() & 0o022 != 0 {
         return Err(io::ErrorKind::PermissionDenied.into());
@@ -103,18 +105,18 @@ fn open(path: &Path) -> io::Result<File> {
 }
 
 /// A lock that only saves work, so nothing depends on getting it.
-struct Turn {
+struct CompileLock {
     path: PathBuf,
     _lock: Option<File>,
 }
 
-impl Turn {
+impl CompileLock {
     fn take(path: PathBuf) -> Self {
         Self { _lock: File::create(&path).ok().filter(|file| file.lock().is_ok()), path }
     }
 }
 
-impl Drop for Turn {
+impl Drop for CompileLock {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

@@ -1,3 +1,5 @@
+//! `rdt:host/errors`: errors as resources, and the explanation of a trap.
+
 use rdt_core::Error;
 use wasmtime::Result;
 use wasmtime::component::Resource;
@@ -17,7 +19,7 @@ fn cut(text: String) -> String {
 
 impl Host for State {
     fn explain_trap(&mut self, message: String) -> Result<()> {
-        self.last_words = Some(cut(message));
+        self.trap_message = Some(cut(message));
         Ok(())
     }
 }

@@ -1,0 +1,176 @@
+//! `explore`: many simulated schedules, and the shrinking of the first that fails.
+
+mod corpus;
+mod text;
+
+use std::path::PathBuf;
+
+use rdt_core::coordinator::Ending;
+use rdt_core::trace::Probe;
+use rdt_core::{Error, Finding, Kind, Result, refuse};
+use rdt_sandbox::Pacing;
+use rdt_sim::{Choice, Course, Failure, Outcome, Plan, Search};
+use serde_json::{Map, Value, json};
+
+use crate::arguments::{Explore, SEEDS};
+use crate::commands::explore::corpus::Corpus;
+use crate::commands::explore::text::{MAX_STEPS, command, describe_failure, overview};
+use crate::files::target::check_target;
+use crate::recording::artifacts::Artifacts;
+use crate::results::document::{Document, UNWRITTEN};
+use crate::run::prepared::PreparedRun;
+use crate::run::request::Request;
+use crate::run::simulated::{self, RunWatcher};
+use crate::run::{sim_result, sim_transport};
+use crate::terminal::escape::quoted;
+use crate::terminal::text::count;
+
+const RESULTS_DIFFER: &str = "results-differ";
+
+pub fn explore(explore: Explore, json: bool) -> Result<Document> {
+    let transport = sim_transport::transport_for(explore.transport.as_deref(), explore.nodes, &explore.simulator)?;
+    let (source, request) =
+        Request::of(explore.job, Vec::new(), Artifacts { record: explore.record, ..Artifacts::default() })?;
+    if let Some(path) = &explore.corpus {
+        check_target("--corpus", path, request.paths(&source).chain(request.artifacts.record.as_deref()))?;
+    }
+    let corpus = explore.corpus.clone().map(Corpus::open).transpose()?;
+    if request.seed + explore.runs > SEEDS {
+        refuse!(
+            Usage,
+            "{} from --seed {} would pass the last seed, 2^53 - 1",
+            count(explore.runs, "run"),
+            request.seed
+        );
+    }
+    let mut prepared = PreparedRun::new(&source, &request, Pacing::Fuel, json)?;
+    if let Some(path) = &explore.corpus {
+        check_target("--corpus", path, prepared.sources.iter().map(PathBuf::as_path))?;
+    }
+    let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
+    let plan = Plan {
+        transport,
+        memory: explore.memory,
+        max_steps,
+        fail_fast: true,
+        ..simulated::plan(&prepared, &request, explore.nodes, explore.simulator)
+    };
+    let threads = std::thread::available_parallelism().map_or(1, usize::from);
+    let asks_for_help = request.arguments.iter().any(|word| word == "--help" || word == "-h");
+    let known = corpus.as_ref().map_or(&[][..], |corpus| &corpus.seeds);
+    let runs = if asks_for_help { 1 } else { known.len() as u64 + explore.runs };
+    let search = Search { corpus: known, first_seed: request.seed, runs, threads };
+    let terminal = RunWatcher::new(&prepared, &request, false);
+
+    prepared.console.stage("exploring");
+    let mut found = rdt_sim::explore(&plan, search, &terminal, &|done| prepared.console.progress(done, search.runs));
+    let mut text = overview(&source.name(), &plan, &found, prepared.start.elapsed());
+    let mut keys = json!({
+        "runs": found.runs,
+        "exploration": {
+            "repeated": found.repeated,
+            "steps": found.steps,
+            "styles": found.styles,
+            "faults": sim_result::fault_counts(&plan, &found.faults),
+            "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
+        },
+    });
+    let mut write_errors = Vec::new();
+    let outcome = match (found.failure, found.cut_short, found.first.take()) {
+        // A mistake on the command line or in an input is no failure of a schedule.
+        (Some(Failure::Run(outcome)), ..) if is_refusal(&outcome) => {
+            text.clear();
+            outcome
+        }
+        (Some(Failure::Run(outcome)), ..) => {
+            prepared.console.stage("shrinking");
+            let shrunk = rdt_sim::shrink(&plan, &outcome, &terminal);
+            text += &describe_failure(&outcome, &shrunk, &mut keys);
+            if let (Some(corpus), Ending::Failed(error) | Ending::Hung(error)) = (&corpus, &outcome.ending) {
+                write_errors.extend(corpus.add(outcome.seed, error.kind()).err());
+            }
+            if let Some(path) = &request.artifacts.record {
+                match record_shrunk(&mut prepared, &request, &plan, shrunk) {
+                    Ok(digest) => {
+                        text += &format!("To replay it anywhere:\n  rdt-host replay {}\n", quoted(path.as_os_str()));
+                        keys["shrunk"]["recording"] = path.to_string_lossy().into();
+                        keys["shrunk"]["transcript_digest"] = digest;
+                    }
+                    Err(error) => write_errors.push(error),
+                }
+            }
+            outcome
+        }
+        (Some(Failure::Unsteady(outcome)), ..) | (None, None, Some(outcome)) => outcome,
+        (None, ending, _) => {
+            let ending = ending.expect("a search that no run ends is cut short");
+            return Ok(Document::unstarted(&ending)
+                .with_text(text)
+                .with(keys)
+                .with(json!({"simulated": true, "device": "sim"})));
+        }
+    };
+    if asks_for_help && outcome.ending == Ending::Passed {
+        rdt_sim::run(&plan, request.seed, Course::Seeded, &RunWatcher::new(&prepared, &request, true));
+        text.clear();
+    }
+    let mut result = sim_result::run_result(&plan, *outcome);
+    // One run's injected faults are nothing to warn of.
+    result.tally.warnings.clear();
+    if let Some((other, key)) = found.differing {
+        let seeds = [search.seed(0), other];
+        let terminal = RunWatcher::new(&prepared, &request, false);
+        // Faults may change any result.
+        let may_fail = result.ending == Ending::Passed && plan.faults.is_empty();
+        if let Some(error) = seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&plan, seed, &key, &terminal)) {
+            result.tally.findings.push(Finding::of(&error));
+            result.ending = Ending::Failed(error);
+            text.clear();
+        } else {
+            let message = format!("result {key:?} differs between seeds {} and {other}", seeds[0]);
+            result.tally.warn(RESULTS_DIFFER, &message, &[]);
+        }
+    }
+    Ok(write_errors
+        .into_iter()
+        .fold(Document::of_run(&prepared.finish(result), text).with(keys), Document::with_write_error))
+}
+
+/// A workload may make its results of its seed. One that changes with the schedule alone is a race.
+fn race(plan: &Plan, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<Error> {
+    let disturbed = rdt_sim::run(plan, seed, Course::Recorded, terminal);
+    // The seed also chooses the transport, which a result may name.
+    let taken = disturbed.schedule.to_string();
+    let schedule = taken.split(',').find(|word| word.starts_with(Choice::TwoSided.name())).unwrap_or("plain");
+    let undisturbed = rdt_sim::run(plan, seed, Course::Scripted(schedule.parse().ok()?), terminal);
+    let [seeded, plain] = [command(&disturbed, None), command(&undisturbed, Some(schedule))];
+    let result = |mut outcome: Outcome| {
+        if outcome.ending != Ending::Passed {
+            return None;
+        }
+        Some(outcome.tally.results.remove(key).map(|(json, _)| json))
+    };
+    if result(disturbed)? == result(undisturbed)? {
+        return None;
+    }
+    let message = format!(
+        "result {key:?} depends on the schedule; if it is a measurement, make it a metric. \
+         It differs between these runs:\n  {seeded}\n  {plain}"
+    );
+    Some(Error::new(RESULTS_DIFFER, message))
+}
+
+/// Runs the shrunk case once more, into the recording. Gives its `transcript_digest`.
+fn record_shrunk(prepared: &mut PreparedRun, request: &Request, plan: &Plan, shrunk: Outcome) -> Result<Value> {
+    let mut stored =
+        simulated::perform(prepared, request, plan, shrunk.seed, Some(shrunk.schedule), false)?.to_stored();
+    let mut warnings = stored.keys["warnings"].as_array().into_iter().flatten();
+    match warnings.find(|warning| warning["kind"] == UNWRITTEN) {
+        Some(warning) => Err(Error::new(UNWRITTEN, warning["message"].as_str().unwrap_or_default())),
+        None => Ok(stored.keys["transcript_digest"].take()),
+    }
+}
+
+fn is_refusal(outcome: &Outcome) -> bool {
+    matches!(&outcome.ending, Ending::Failed(error) if error.is(Kind::Usage) || error.is(Kind::BadInput))
+}

@@ -1,0 +1,6 @@
+//! Writing files without losing one that was there before.
+
+pub mod outputs;
+pub mod overlap;
+pub mod pending;
+pub mod target;

@@ -1,0 +1,58 @@
+//! A run in a few lines, for people.
+
+use rdt_core::coordinator::Metric;
+use rdt_core::error::Size;
+use serde_json::Value;
+
+use crate::machine::paths;
+use crate::results::run_result::RunResult;
+use crate::results::tally;
+use crate::results::verdict::Verdict;
+use crate::terminal::text::{amount, cell, count, span, table};
+
+/// The rest are in `--json`.
+const MOST_ROWS: usize = 20;
+
+pub fn summary(result: &RunResult) -> String {
+    let RunResult { workload, elapsed, ending, tally, fabric, backend, virtual_time, paths, .. } = result;
+    // As after `-- --help` or a refused argument, when all has been said.
+    if tally.workers == 0 && tally.results.is_empty() && tally.metrics.is_empty() {
+        return String::new();
+    }
+    let row = |name: &str, text: String| vec![cell(name), text];
+    let mut rows = Vec::from_iter(
+        virtual_time.map(|time| row("simulated", format!("{}; every time below is virtual", span(time)))),
+    );
+    for (name, traffic) in tally::traffic(tally, &fabric.transports) {
+        let way = if name == tally::LOCAL { "within a worker".into() } else { format!("over {name}") };
+        rows.push(row("moved", format!("{} in {} {way}", Size(traffic.bytes), count(traffic.completed, "transfer"))));
+    }
+    rows.extend(paths::rows(paths).into_iter().map(|text| row("path", text)));
+    rows.push(row(
+        "memory",
+        format!("{} at the peak, {} leaked", Size(tally::peak_bytes(tally)), Size(tally.leaked_bytes)),
+    ));
+    rows.extend(tally.metrics.iter().take(MOST_ROWS).map(|(name, metric)| row(name, distribution(metric))));
+    let results = tally::results(tally);
+    rows.extend(results.iter().take(MOST_ROWS).map(|(key, value)| row(key, shortened(value))));
+    let hidden = tally.metrics.len().saturating_sub(MOST_ROWS) + results.len().saturating_sub(MOST_ROWS);
+    if hidden > 0 {
+        rows.push(row("...", format!("{hidden} more; see --json")));
+    }
+    if !results.is_empty() {
+        rows.push(row("digest", tally::digest(&results)));
+    }
+
+    let status = Verdict::of(ending).status;
+    let workers = count(tally.workers, "worker");
+    format!("{workload}: {status} in {elapsed:.2?}, {workers} on {backend}\n{}", table(rows, 2))
+}
+
+fn distribution(metric: &Metric) -> String {
+    let [min, p50, p99, max] = [0.0, 0.5, 0.99, 1.0].map(|share| amount(metric.quantile(share), &metric.unit));
+    format!("median {p50}, min {min}, p99 {p99}, max {max}, of {}", metric.count())
+}
+
+fn shortened(value: &Value) -> String {
+    value.as_str().map_or_else(|| cell(&value.to_string()), cell)
+}

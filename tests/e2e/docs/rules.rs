@@ -1,0 +1,154 @@
+//! The rules that say how each block is run.
+//!
+//! A `sh` block needs no entry if each of its lines exits with 0. Nor does a block of `$ command` lines with samples of
+//! their output. Any other block needs one: a text that it holds, and what to do with it. `step.rs` explains those.
+
+use super::step::Entry;
+use super::step::Rule::*;
+
+/// For commands on any page.
+pub const COMMANDS: &[Entry] = &[
+    ("tests/run", &[NotRun("it runs these tests")]),
+    ("cargo test -p rdt-core", &[NotRun("`tests/run` runs those tests")]),
+    (".ci/", &[NotRun("it runs these tests")]),
+    ("tests/mutants/", &[NotRun("`.ci/run` and `.ci/slow` run it")]),
+    ("tests/gpu/", &[NotRun("`.ci/slow` runs it")]),
+    ("cargo bench", &[NotRun("it takes up to half an hour, and needs a quiet machine")]),
+    ("rustup target add", &[NotRun("`tests/run` has run it")]),
+    ("bench --device cuda", &[NotRun("it measures a GPU")]),
+    ("rdt-host bench", &[Slow]),
+    ("srun ", &[Slow]),
+    ("mpirun ", &[Slow]),
+    ("cargo run --release --", &[Changed("cargo run --release --", "rdt-host")]),
+    ("=/shared/", &[Changed("=/shared/", "=$PWD/shared/")]),
+    ("pip install", &[Slow, Before("[ -d venv ] || python3 -m venv venv\nsource \"$SCRATCH/venv/bin/activate\"")]),
+    ("--device cuda", &[OnStandIn]),
+    ("--device cpu,cuda", &[OnStandIn]),
+    ("-- --buggy", &[Exits(&[1])]),
+];
+
+const EARLY_RELEASE: &str = "workloads/early-release/src/lib.rs";
+const EXAMPLE_TRANSPORT: &str = "host/transport/src/example.rs";
+
+/// Cargo would build Wasmtime again, so this links the library that the tests have.
+const RUNNER_TEST: &str = r#"
+    rdt-host new demo --lang c && rdt-host build demo -o demo.wasm
+    mkdir tests && ! rdt-host explore early-release --record tests/race.rdt -- --buggy
+    deps=$(dirname "$(command -v rdt-host)")/deps
+    libraries=$(ls -t "$deps"/librdt_host-*.rlib)
+    rustc --edition 2024 --test runner.rs -L "$deps" --extern "rdt_host=$(head -n 1 <<<"$libraries")"
+    ./runner"#;
+
+super::pages! {
+    readme_needs_slurm: slow "README.md" [
+        ("class Trainer", &[Saved("sync.py")]),
+        ("rdt-host run sync.py", &[Exits(&[0, 1])]),
+        ("rdt-host explore sync.py", &[
+            Exits(&[1]),
+            VariesFrom("seed"),
+            Then("! rdt-host explore sync.py >story && grep 'load fails: the object was freed (sync.py:13)' story"),
+        ]),
+    ],
+    architecture: quick "docs/architecture.md" [("worker 0: actors", &[NotRun("a diagram")])],
+    building: slow "docs/building.md" [],
+    c: quick "docs/c.md" [
+        ("int main(void)", &[Saved("sync.c")]),
+        ("rdt_value sent", &[Wrapped("c.in"), Saved("values.c"), Then("rdt-host run values.c")]),
+        ("victim.go_wrong", &[
+            Slow,
+            PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/c\" . && rdt-host run ./c -- failing host"),
+        ]),
+    ],
+    cluster_needs_slurm_and_needs_open_mpi: slow "docs/cluster.md" [("--coordinator host-0", &[OnItsOwnHost])],
+    command_line: quick "docs/command-line.md" [
+        ("ping-pong: passed", &[PrintedBy("rdt-host run ping-pong -- --bytes 1M --rounds 100")]),
+        // Ten whole benchmarks would take minutes, and on a busy machine the last five may well be slower.
+        ("rdt-host bench --json", &[Changed("bench", "bench -e 1K")]),
+        ("rdt-host compare", &[Slow, Exits(&[0, 1])]),
+    ],
+    deliberate_bugs: quick "docs/deliberate-bugs.md" [
+        ("rdt-host-mutants", &[NotRun("`.ci/slow mutants` builds that binary, and runs it so")]),
+        ("[[bug]]", &[Excerpt("tests/mutants/bugs.toml")]),
+    ],
+    failures: quick "docs/failures.md" [
+        ("fetch.abort()", &[
+            Slow,
+            Before("rdt-host new demo --lang rust"),
+            Wrapped("failures.in"),
+            Saved("demo/src/lib.rs"),
+            Then("rdt-host run demo --sim"),
+        ]),
+        ("class Learner", &[Excerpt("tests/guests/programs/python/examples.py")]),
+        ("-- spin-in-actor", &[Changed("--timeout 1s", "--timeout 4s")]),
+        ("--rounds 100000000", &[NotRun("a worker must be stopped from outside, which `silences.rs` does")]),
+    ],
+    formats: quick "docs/formats.md" [
+        ("def ", &[Wrapped("formats.in")]),
+        ("def checksum", &[Saved("formats.py"), Then("python3 formats.py \"$CHECKOUT/docs/formats.md\"")]),
+    ],
+    gpu: slow "docs/gpu.md" [],
+    javascript: slow "docs/javascript.md" [
+        ("class Trainer", &[Saved("sync.js")]),
+        ("cannot be sent", &[PrintedBy(r#"
+            echo 'import * as rdt from "rdt";
+                const Node = rdt.actor(class Node { take() {} });
+                rdt.main(() => { rdt.startWorkers(1); Node.spawn().take(0, { a: [0, () => 1] }); });' >send.js
+            rdt-host run send.js"#)]),
+        ("at lengthOf", &[PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/js\" . && rdt-host run ./js -- exception")]),
+    ],
+    manual_level: slow "docs/manual-level.md" [
+        ("def produce", &[Excerpt("tests/guests/programs/python/examples.py")]),
+        ("const Peer", &[Excerpt("tests/guests/programs/js/examples.js")]),
+        ("rdt_error produce", &[Excerpt("tests/guests/programs/c/examples.c")]),
+        ("fn produce", &[Before("rdt-host new demo --lang rust"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
+        ("\"kind\": \"race\"", &[PrintedBy("sed -i /sends.wait/d demo/src/lib.rs && rdt-host run demo --json")]),
+    ],
+    other_languages: slow "docs/other-languages.md" [
+        ("zig/build.sh", &[Before("ln -s \"$CHECKOUT/tests\"\nexport ZIG_GLOBAL_CACHE_DIR=$CHECKOUT/target/zig-cache")]),
+        ("zig.wasm: passed", &[Printed]),
+    ],
+    python: slow "docs/python.md" [
+        ("class Trainer", &[Saved("sync.py")]),
+        ("pages = ", &[Wrapped("python.in"), Saved("tensors.py"), Then("rdt-host run tensors.py")]),
+    ],
+    recordings: quick "docs/recordings.md" [("replay race.rdt", &[Exits(&[1])])],
+    replay_tests: slow "docs/replay-tests.md" [
+        ("[dev-dependencies]", &[
+            Before("ln -s \"$CHECKOUT\" rdt-host && cargo new --lib mine && cp rdt-host/Cargo.lock mine"),
+            Saved("more.toml"),
+            Then("cat more.toml >>mine/Cargo.toml && cargo tree --manifest-path mine/Cargo.toml --depth 1"),
+        ]),
+        ("use rdt_host::Runner", &[Saved("runner.rs"), Then(RUNNER_TEST)]),
+        ("pip install ./python", &[Before("cp -r \"$CHECKOUT/python\" .")]),
+        ("from rdt_host import", &[Saved("test_it.py"), Then("pytest test_it.py")]),
+        ("To replay it", &[NotRun("a sample with made-up paths; `python/tests/test_saving.py` checks the text")]),
+    ],
+    rust_sdk: slow "docs/rust-sdk.md" [
+        ("type Weights", &[Saved("demo/src/lib.rs")]),
+        ("Node::respawn", &[Wrapped("rust-sdk.in"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
+        ("fetch_part_into", &[Excerpt("tests/guests/conformance/rust/src/lib.rs")]),
+    ],
+    simulator: quick "docs/simulator.md" [
+        ("explore chaos", &[Slow, VariesFrom("faults")]),
+        ("-- racy", &[VariesFrom("   1.")]),
+    ],
+    testing: slow "docs/testing.md" [
+        ("cargo build", &[Before("cd \"$CHECKOUT\"\nunset CARGO_TARGET_DIR")]),
+        ("deadlock-calls", &[Exits(&[1])]),
+    ],
+    tutorial: quick "docs/tutorial.md" [
+        ("stream.compute", &[Excerpt(EARLY_RELEASE)]),
+        ("holder.kill()", &[Excerpt(EARLY_RELEASE)]),
+        ("rdt-host run early-release", &[VariesFrom("b's remote write")]),
+    ],
+    workloads: slow "docs/workloads.md" [],
+    adding_a_transport: quick "docs/transports/adding.md" [
+        ("const EXAMPLE", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("fn answer", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("pool.read_exact_at", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("crate::example::EXAMPLE", &[Excerpt("host/transport/src/registry.rs")]),
+        ("--self-test", &[Slow]),
+    ],
+    host_transport: slow "docs/transports/host.md" [("sender's pool", &[NotRun("a diagram")])],
+    nixl_transport: slow "docs/transports/nixl.md" [("--transport nixl", &[Before("unset RDT_NIXL_LIBRARY")])],
+}
