@@ -12,6 +12,7 @@
 extern crate alloc;
 
 pub mod actor_state;
+pub mod cluster;
 pub mod coordinator;
 pub mod error;
 pub mod fabric;

@@ -1,7 +1,8 @@
 //! The life of the coordinator's process, which also hosts the driver.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use rdt_core::cluster::{SilenceAction, SilenceMonitor};
 use rdt_core::coordinator::{Action, Coordinator, Ending, Tally};
 use rdt_core::id::WorkerId;
 use rdt_core::message::{ToCoordinator, WorkerSpec};
@@ -11,13 +12,13 @@ use rdt_core::{Error, Result};
 use rustix::process::Signal;
 
 use crate::bell::Linger;
+use crate::clock::{Minutes, monotonic};
 use crate::cluster::{Leader, News};
 use crate::link::Link;
-use crate::node::{Minutes, Node, Post};
+use crate::node::{Node, Post};
 use crate::plan::Plan;
 use crate::processes::{Processes, environment_failed};
 use crate::stopper::Listener;
-use crate::watch::Watch;
 use crate::worker::Outfit;
 
 /// How long workers get to drain and exit before they are killed.
@@ -47,9 +48,9 @@ pub fn run(
 
     let mut run = Run {
         timeout,
-        deadline: timeout.and_then(|timeout| Instant::now().checked_add(timeout)),
+        deadline: timeout.and_then(|timeout| monotonic().checked_add(timeout)),
         coordinator: Coordinator::new(timeouts, limits, false),
-        watch: Watch::new(timeouts),
+        watch: SilenceMonitor::new(timeouts, monotonic()),
         driver,
         processes,
         leader,
@@ -72,10 +73,10 @@ struct Run<'a> {
     processes: Processes,
     leader: Option<&'a mut Leader>,
     spec: Option<WorkerSpec>,
-    watch: Watch,
+    watch: SilenceMonitor,
     linger: Linger,
     /// The end of `--timeout` and, once the run is stopping, of the grace.
-    deadline: Option<Instant>,
+    deadline: Option<Duration>,
     grace_begun: bool,
     killed: bool,
     done: bool,
@@ -106,15 +107,25 @@ impl Run<'_> {
 
         let unarmed = !self.coordinator.is_running() && !self.grace_begun;
         if !self.is_over() && !unarmed && !self.driver.run_guest() {
-            let next = self.deadline.map_or(self.watch.next_tick, |deadline| deadline.min(self.watch.next_tick));
-            let left = next.saturating_duration_since(Instant::now());
+            let left = self.next_deadline().saturating_sub(monotonic());
             self.driver.rest(|longest| self.processes.bell.wait(self.linger, Some(left.min(longest.unwrap_or(left)))));
         }
     }
 
+    fn next_deadline(&self) -> Duration {
+        let eviction = self.leader.as_ref().and_then(|leader| leader.next_deadline());
+        [self.deadline, eviction].into_iter().flatten().fold(self.watch.next_deadline(), Duration::min)
+    }
+
     fn watch_the_clock(&mut self, interrupts: u32) {
-        let now = Instant::now();
-        self.watch.look(now, &mut self.coordinator);
+        let now = monotonic();
+        self.watch.handle_time(now);
+        while let Some(action) = self.watch.poll_action() {
+            match action {
+                SilenceAction::Ping(worker) => self.coordinator.ping(worker),
+                SilenceAction::Report(worker, silence) => self.coordinator.handle_silence(worker, silence),
+            }
+        }
         let late = self.deadline.is_some_and(|deadline| deadline <= now);
         if late || interrupts > 0 {
             self.coordinator.stop(self.timeout.filter(|_| late).map_or(Ending::Interrupted, Ending::TimedOut));
@@ -210,19 +221,24 @@ impl Run<'_> {
                 }
                 News::NotStarted(worker, error) => self.not_started(worker, error),
                 News::Ended(worker, cause) => self.ended(worker, &cause),
-                News::NodeLost(node, cause) => {
-                    let (fabric, workers) =
-                        (&self.processes.outfit.hardware.fabric, self.spec.map_or(0, |it| it.workers));
-                    for worker in self.watch.remove_all(|worker| fabric.node(worker) == node) {
-                        self.coordinator.is_running().then(|| self.driver.trace_loss(worker));
-                    }
-                    let indices = (0..workers).filter(|&index| fabric.node(WorkerId::new(index)) == node);
-                    self.coordinator.handle_node_loss(indices, &cause);
-                }
+                News::NodeLost(node, cause) => self.node_lost(node, &cause),
                 News::Interrupted => self.coordinator.stop(Ending::Interrupted),
                 News::Failed(error) => self.coordinator.stop(Ending::Failed(error)),
             }
         }
+    }
+
+    fn node_lost(&mut self, node: u32, cause: &str) {
+        let fabric = &self.processes.outfit.hardware.fabric;
+        for worker in Vec::from_iter(self.watch.workers().filter(|&worker| fabric.node(worker) == node)) {
+            self.watch.remove(worker);
+            if self.coordinator.is_running() {
+                self.driver.trace_loss(worker);
+            }
+        }
+        let workers = self.spec.map_or(0, |spec| spec.workers);
+        let indices = (0..workers).filter(|&index| fabric.node(WorkerId::new(index)) == node);
+        self.coordinator.handle_node_loss(indices, cause);
     }
 
     fn is_over(&self) -> bool {

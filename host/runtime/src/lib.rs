@@ -4,6 +4,7 @@
 //! This crate is internal to rdt-host and has no stable interface.
 
 mod bell;
+mod clock;
 pub mod cluster;
 mod coordinator;
 mod framing;
@@ -16,7 +17,6 @@ mod processes;
 mod ring;
 mod stopper;
 mod ticker;
-mod watch;
 mod worker;
 
 pub use coordinator::run;

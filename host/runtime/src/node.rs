@@ -14,10 +14,9 @@ use rdt_guest::{Environment, Guests, Host, World};
 use rdt_recording::{Journal, Wanted};
 use rdt_sandbox::Workload;
 use rdt_transport::{Engine, News};
-use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 
 use crate::bell::Linger;
+use crate::clock::Minutes;
 use crate::ticker::Ticker;
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
@@ -32,34 +31,6 @@ pub(crate) trait Post {
     fn tell(&mut self, _peer: WorkerId, _message: &ToPeer) {}
 
     fn part(&mut self, _peer: WorkerId) {}
-}
-
-/// What every process of a run writes down, and from when it counts its time.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Minutes {
-    pub wanted: Wanted,
-    origin: u64,
-}
-
-impl Minutes {
-    /// For a run that began this long ago, which may be before this machine did.
-    pub fn since(wanted: Wanted, elapsed: Duration) -> Self {
-        Self { wanted, origin: machine_time().wrapping_sub(elapsed.as_nanos() as u64) }
-    }
-
-    pub fn elapsed(self) -> Duration {
-        Duration::from_nanos(self.now())
-    }
-
-    fn now(self) -> u64 {
-        machine_time().wrapping_sub(self.origin)
-    }
-}
-
-/// In nanoseconds, and the same in every process of a machine.
-fn machine_time() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 pub(crate) struct Node {

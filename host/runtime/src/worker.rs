@@ -20,9 +20,10 @@ use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::bell::{Bell, Linger};
+use crate::clock::Minutes;
 use crate::link::Link;
 use crate::mesh::Mesh;
-use crate::node::{Minutes, Node, Post};
+use crate::node::{Node, Post};
 use crate::peers::Peers;
 use crate::plan::Hardware;
 

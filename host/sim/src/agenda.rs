@@ -33,14 +33,16 @@ pub(crate) enum Agent {
     Timers(WorkerId),
     /// The coordinator's notice that a process has ended.
     Reaper(WorkerId),
-    /// The coordinator's notice that a process is silent.
-    Silence(WorkerId),
+    /// The time at which a silent worker may reach the stall or the fence timeout.
+    Silence,
     Thaw(WorkerId),
     IdleTimeout,
-    /// The coordinator's notice that a node is silent or gone.
+    /// The coordinator's notice that a node's connection has closed.
     Outage(u32),
     /// The end of a node's partition.
     Heal(u32),
+    /// The next expiry of a lease, or the next eviction.
+    Leases,
 }
 
 pub(crate) fn site(about: impl Hash) -> Site {

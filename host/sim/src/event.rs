@@ -1,5 +1,6 @@
 //! What the checkers and the story are shown of a run. Each event happens at a worker.
 
+use rdt_core::cluster::Loss;
 use rdt_core::coordinator::Tally;
 use rdt_core::id::{ActorId, ObjectId, WorkId};
 use rdt_core::message::{ToCoordinator, ToWorker};
@@ -28,6 +29,10 @@ pub(crate) enum Event<'a> {
     Settled,
     /// The worker's process has ended.
     Died,
+    /// The first node has heard nothing from the second for the fence timeout. Both are followers.
+    LostTouch(u32, u32),
+    /// Node 0 has declared this node lost.
+    NodeLost(u32, Loss),
     /// The coordinator has declared a deadlock.
     Deadlocked,
     /// Nothing is left to happen, and the run is not over.

@@ -6,6 +6,7 @@ mod harness;
 
 mod aborts;
 mod calls;
+mod cluster;
 mod deaths;
 mod fetches;
 mod manual;

@@ -52,7 +52,8 @@ impl Standpoint {
             false => *address == if self.bind.is_unspecified() { own } else { self.bind },
         };
         let interface = all.iter().find(leads_out).map_or_else(|| "lo".into(), |interface| interface.0.clone());
-        Gateway::open(door, brief.run, meeting.rank, doors, self.secret, timeouts).map_err(failed("open a socket"))?;
+        Gateway::open(door, brief.run, meeting.rank, doors, self.secret, meeting.timeouts)
+            .map_err(failed("open a socket"))?;
         let fabric = brief.hardware.fabric.clone();
         Ok(Network {
             run: brief.run,
@@ -90,7 +91,7 @@ impl Leader {
             limits: plan.limits,
             inventories: inventories.clone(),
         };
-        if let Some(cause) = self.lost.values().next() {
+        if let Some(cause) = (1..self.meeting.nodes).find_map(|node| self.cause_of_loss(node)) {
             return Err(Kind::Device.error(cause));
         }
         let near = self.members.values().map(|member| member.near).min_by_key(IpAddr::is_loopback);
@@ -172,7 +173,8 @@ impl Leader {
                     None => {}
                 }
             }
-            if let Some(cause) = member.loss(&self.meeting) {
+            if let Some(loss) = member.loss() {
+                let cause = loss.describe(&member.name, self.meeting.timeouts);
                 return Err(Kind::Device.error(format!("{cause} before the run began")));
             }
         }

@@ -13,7 +13,7 @@ use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle, Runtime};
 
 use super::protocol::{Applicant, Greeting};
-use super::{Meeting, baseline, failed, gateway};
+use super::{Meeting, baseline, failed, gateway, heartbeat};
 use crate::bell::{Bell, Linger};
 use crate::mesh::Mesh;
 
@@ -94,16 +94,18 @@ impl Door {
         let listener = secure::listen(address).map_err(failed(&what))?;
         let address = listener.local_addr().map_err(failed(&what))?;
         tracing::info!("listening on {address}");
-        let (events, leads, silence) = (self.events.0.clone(), meeting.rank == 0, meeting.timeouts.fence);
+        let events = self.events.0.clone();
+        let leads = meeting.rank == 0;
+        let timeouts = meeting.timeouts;
         let runs = self.runs.clone();
         let take = move |caller: io::Result<(Channel, Vec<u8>)>| match caller {
             Ok((channel, greeting)) => match serde_json::from_slice(&greeting) {
                 Ok(Greeting::Join(applicant)) if leads => events.send(Event::Applied(applicant, channel)),
                 Ok(Greeting::Tether { from, run }) if runs.lock().contains(&run) => {
-                    gateway::hold(channel, from, silence, events.clone());
+                    heartbeat::exchange(channel, from, timeouts, events.clone());
                 }
                 Ok(Greeting::Tunnel { from, run, to }) if runs.lock().contains(&run) => {
-                    gateway::let_in(channel, from, &run, to, silence, events.clone());
+                    gateway::let_in(channel, from, &run, to, timeouts.fence, events.clone());
                 }
                 Ok(Greeting::PlainCopy(trial)) => baseline::serve(channel, trial),
                 _ => tracing::debug!("dropped a connection of another job"),

@@ -6,6 +6,7 @@ use std::io;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use rdt_core::cluster::{Lease, Role};
 use rdt_core::message::ToCoordinator;
 use rdt_core::{Kind, Result, refuse};
 use rdt_guest::storage::Input;
@@ -19,7 +20,7 @@ use super::line::Line;
 use super::protocol::{Brief, Inventories, ToLeader, ToNode, Verdict};
 use super::{Meeting, failed, inputs, interrupted, joining};
 use crate::bell::Linger;
-use crate::node::Minutes;
+use crate::clock::{Minutes, monotonic};
 use crate::processes::Processes;
 use crate::stopper::Listener;
 use crate::worker::{MOST_BACKLOG, Outfit};
@@ -50,8 +51,7 @@ pub fn follow(
     let (secret, ends) = (joined.invitation.secret, joined.channel.ends().map_err(failed("stay connected"))?);
     let address =
         door::own_address(meeting, joined.loopback(meeting)).and_then(|ip| door.open((ip, 0).into(), secret, meeting));
-    // This node gives up a little sooner than node 0 does, so its workers are gone before others take their place.
-    let mut line = Line::new(joined.channel, &door, meeting.timeouts.fence / 10 * 9);
+    let mut line = Line::new(joined.channel, &door, Lease::new(Role::Follower, meeting.timeouts, monotonic()));
     let offer = address.clone().and(offer).map(|it| postcard::to_stdvec(&it).expect("an offer can be encoded"));
     let address = address.unwrap_or((ends[0], 0).into());
     line.send_now(&ToLeader::Offer(address, offer));

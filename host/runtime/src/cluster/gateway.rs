@@ -1,7 +1,4 @@
 //! Carries a worker's connections to the workers of other nodes, as [`rdt_transport::network`] describes.
-//!
-//! Every transfer between two nodes begins with such a connection. So from the first one on, the two nodes keep a
-//! *tether*, whose silence shows that they cannot reach each other even while both still reach node 0.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rdt_core::coordinator::Timeouts;
 use rdt_transport::network::{self, Destination, NO_DESCRIPTOR, Retries, TAKEN, check_user, lacks_descriptors};
 use rdt_transport::secure::{Channel, FRAME, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -18,12 +16,10 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
 use super::door::{self, Door, Event, Events};
-use super::line;
+use super::heartbeat;
 use super::protocol::Greeting;
 
 const REDIAL: Duration = Duration::from_millis(100);
-/// More than a jumbo frame. Where two ends disagree about the MTU, small packets pass and tensors do not.
-const LARGE_BEAT: usize = 10_000;
 
 /// This node's own lack, which says nothing about another node.
 struct NoDescriptor;
@@ -33,7 +29,7 @@ pub(super) struct Gateway {
     node: u32,
     doors: Vec<SocketAddr>,
     secret: Secret,
-    silence: Duration,
+    timeouts: Timeouts,
     events: Events,
     tethered: Mutex<BTreeSet<u32>>,
 }
@@ -45,7 +41,7 @@ impl Gateway {
         node: u32,
         doors: Vec<SocketAddr>,
         secret: Secret,
-        silence: Duration,
+        timeouts: Timeouts,
     ) -> io::Result<()> {
         let _entered = door.reactor().enter();
         let listener = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
@@ -54,7 +50,7 @@ impl Gateway {
         let spare = listener.as_fd().try_clone_to_owned()?;
         door.runs.lock().insert(run.to_string());
         let (events, tethered) = (door.events.0.clone(), Mutex::default());
-        let gateway = Arc::new(Self { run, node, doors, secret, silence, events, tethered });
+        let gateway = Arc::new(Self { run, node, doors, secret, timeouts, events, tethered });
         tokio::spawn(gateway.serve(listener, spare));
         Ok(())
     }
@@ -87,7 +83,9 @@ impl Gateway {
             tokio::spawn(async move {
                 let greeting = Greeting::Tether { from: gateway.node, run: gateway.run.to_string() };
                 match gateway.call(to.node, greeting).await {
-                    Ok(Some((channel, _))) => hold(channel, to.node, gateway.silence, gateway.events.clone()),
+                    Ok(Some((channel, _))) => {
+                        heartbeat::exchange(channel, to.node, gateway.timeouts, gateway.events.clone())
+                    }
                     Ok(None) => {}
                     // The next connection tries again.
                     Err(NoDescriptor) => _ = gateway.tethered.lock().remove(&to.node),
@@ -99,7 +97,7 @@ impl Gateway {
             Ok(Some((channel, answer))) if answer == [TAKEN] => {
                 // A worker that has given up is told nothing, and its tunnel still ends in order.
                 let _ = socket.write_u8(TAKEN).await;
-                splice(socket, channel, to.node, self.silence, &self.events);
+                splice(socket, channel, to.node, self.timeouts.fence, &self.events);
                 Ok(())
             }
             Ok(Some((_, answer))) => socket.write_all(&answer).await,
@@ -126,26 +124,12 @@ impl Gateway {
                 }
             }
         };
-        let answer = timeout(self.silence, attempts).await.unwrap_or(Ok(None))?;
+        let answer = timeout(self.timeouts.fence, attempts).await.unwrap_or(Ok(None))?;
         if answer.is_none() {
             self.events.send(Event::Unreachable(node));
         }
         Ok(answer)
     }
-}
-
-/// Keeps one end of a tether.
-pub(super) fn hold(Channel { mut reader, mut writer }: Channel, peer: u32, silence: Duration, events: Events) {
-    tokio::spawn(async move {
-        let mut sizes = (0..line::STEPS).cycle().map(|beat| if beat == 0 { LARGE_BEAT } else { 0 });
-        while writer.send(&vec![0; sizes.next().unwrap_or(0)]).await.is_ok() {
-            sleep(line::step(silence)).await;
-        }
-    });
-    tokio::spawn(async move {
-        while line::hear(&mut reader, silence).await.is_ok() {}
-        events.send(Event::Unreachable(peer));
-    });
 }
 
 /// The far end of a tunnel. Its first frame holds the caller's first byte, if there is to be one.

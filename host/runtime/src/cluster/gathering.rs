@@ -1,8 +1,9 @@
 //! Node 0 before a run and after it: it lets the other nodes in, and tells them how the job has ended.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
+use rdt_core::cluster::{Lease, Membership, Role};
 use rdt_core::{Kind, Result, refuse};
 use rdt_transport::secure::{Channel, Secret};
 use serde::de::DeserializeOwned;
@@ -13,6 +14,7 @@ use super::line::Line;
 use super::protocol::{Admission, Applicant, ToLeader, ToNode, Verdict};
 use super::rendezvous::{self, Invitation};
 use super::{Meeting, Place, failed, interrupted};
+use crate::clock::monotonic;
 use crate::stopper::Listener;
 
 /// After this long, node 0 says whom it waits for.
@@ -44,8 +46,8 @@ impl Leader {
         } else {
             None
         };
-        let (members, lost, heard, workers, complaints, network) = Default::default();
         Ok(Self {
+            membership: Membership::new(meeting.nodes, meeting.timeouts),
             meeting,
             own,
             door,
@@ -53,12 +55,11 @@ impl Leader {
             secret,
             posted,
             come: Some(BTreeSet::new()),
-            members,
-            lost,
-            heard,
-            workers,
-            complaints,
-            network,
+            members: BTreeMap::new(),
+            names: BTreeMap::new(),
+            heard: VecDeque::new(),
+            workers: BTreeMap::new(),
+            network: None,
         })
     }
 
@@ -148,7 +149,8 @@ impl Leader {
                 let Ok([near, far]) = channel.ends() else { return Ok(()) };
                 let _ = self.door.reactor().block_on(answer(&mut channel, None));
                 let host = if near == far || far.is_loopback() { std::net::Ipv4Addr::UNSPECIFIED.into() } else { far };
-                let line = Line::new(channel, &self.door, self.meeting.timeouts.fence);
+                let line = Line::new(channel, &self.door, Lease::new(Role::Leader, self.meeting.timeouts, monotonic()));
+                self.names.insert(rank, name.clone());
                 self.members.insert(rank, Member { name, process, line, door: (host, 0).into(), near });
                 return Ok(());
             }

@@ -6,6 +6,7 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use rdt_core::Error;
+use rdt_core::cluster::{Loss, Membership};
 use rdt_core::id::WorkerId;
 use rdt_core::message::{ToCoordinator, ToWorker, WorkerSpec};
 use rdt_transport::network::Network;
@@ -17,7 +18,7 @@ use super::line::Line;
 use super::protocol::{Applicant, ToLeader, ToNode, Verdict};
 use super::rendezvous::Posted;
 use crate::bell::Bell;
-use crate::node::Minutes;
+use crate::clock::{Minutes, monotonic};
 
 /// As long as a worker on this node gets to stop.
 const FREEZING: Duration = Duration::from_secs(1);
@@ -32,13 +33,10 @@ pub(super) struct Member {
 }
 
 impl Member {
-    pub fn loss(&self, meeting: &Meeting) -> Option<String> {
-        Some(match self.line.end.as_ref()?.kind() {
-            io::ErrorKind::TimedOut => {
-                format!("{} was silent past --fence-timeout {:?}", self.name, meeting.timeouts.fence)
-            }
-            _ => format!("{} has ended, or lost its connection", self.name),
-        })
+    /// How its connection has ended, if it has.
+    pub fn loss(&self) -> Option<Loss> {
+        let is_silent = self.line.end.as_ref()?.kind() == io::ErrorKind::TimedOut;
+        Some(if is_silent { Loss::Silent } else { Loss::Disconnected })
     }
 }
 
@@ -54,13 +52,12 @@ pub struct Leader {
     pub(super) come: Option<BTreeSet<(u32, u32)>>,
     /// Those that are in the run, and those put out of it that have yet to leave.
     pub(super) members: BTreeMap<u32, Member>,
-    /// With the cause.
-    pub(super) lost: BTreeMap<u32, String>,
+    /// What messages call each node that has been admitted, even one that has left since.
+    pub(super) names: BTreeMap<u32, String>,
+    pub(super) membership: Membership,
     pub(super) heard: VecDeque<News>,
     /// The node of each worker that has not been reaped.
     pub(super) workers: BTreeMap<WorkerId, u32>,
-    /// The pairs of nodes that cannot reach each other, and since when that has been known.
-    pub(super) complaints: BTreeMap<[u32; 2], Instant>,
     pub(super) network: Option<Network>,
 }
 
@@ -87,8 +84,8 @@ impl Leader {
     }
 
     pub(crate) fn start(&mut self, node: u32, worker: WorkerId, spec: WorkerSpec) {
-        match self.lost.get(&node) {
-            Some(cause) => self.heard.push_back(News::NodeLost(node, cause.clone())),
+        match self.cause_of_loss(node) {
+            Some(cause) => self.heard.push_back(News::NodeLost(node, cause)),
             None => drop(self.workers.insert(worker, node)),
         }
         self.order(worker, ToNode::Start(worker, spec));
@@ -130,8 +127,9 @@ impl Leader {
     /// Gives up on the nodes that still have workers.
     pub(crate) fn abandon_all(&mut self) {
         for node in BTreeSet::from_iter(self.workers.values().copied()) {
-            self.expel(node, format!("{} did not end its workers in time", self.members[&node].name));
+            self.membership.remove(node, Loss::SlowToStop);
         }
+        self.carry_out_losses();
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -148,8 +146,11 @@ impl Leader {
 
     /// Takes in what has arrived. Returns whether a node has answered a `Freeze`.
     pub(crate) fn fill(&mut self) -> bool {
-        let (mut frozen, mut losses, mut complaints) = (false, Vec::new(), Vec::new());
-        for (&node, member) in self.members.iter_mut().filter(|(node, _)| !self.lost.contains_key(node)) {
+        let mut frozen = false;
+        for (&node, member) in &mut self.members {
+            if !self.membership.is_member(node) {
+                continue;
+            }
             member.line.fill();
             while let Some(message) = member.line.receive() {
                 match message {
@@ -163,21 +164,19 @@ impl Leader {
                         self.heard.push_back(News::Ended(worker, cause));
                     }
                     ToLeader::Frozen => frozen = true,
-                    ToLeader::Unreachable(other) => complaints.push([node.min(other), node.max(other)]),
+                    ToLeader::Unreachable(other) => self.membership.handle_unreachable(node, other, monotonic()),
                     ToLeader::Interrupted => self.heard.push_back(News::Interrupted),
                     ToLeader::Failed(error) => self.heard.push_back(News::Failed(error)),
                     ToLeader::Offer(..) | ToLeader::Ready(_) | ToLeader::Hashes(_) => {}
                 }
             }
-            losses.extend(member.loss(&self.meeting).map(|cause| (node, cause)));
-        }
-        for (node, cause) in losses {
-            self.members.remove(&node);
-            self.expel(node, cause);
+            if let Some(loss) = member.loss() {
+                self.membership.remove(node, loss);
+            }
         }
         while let Ok(event) = self.door.events.1.try_recv() {
             match event {
-                Event::Unreachable(other) => complaints.push([0, other]),
+                Event::Unreachable(other) => self.membership.handle_unreachable(0, other, monotonic()),
                 Event::Applied(applicant, channel) => {
                     let message = format!("the run has begun, and {} cannot join it any more", applicant.name());
                     self.turn_away(channel, Verdict { code: 3, message: Some(message) });
@@ -186,32 +185,32 @@ impl Leader {
                 Event::Refused => {}
             }
         }
-        complaints.into_iter().for_each(|pair| _ = self.complaints.entry(pair).or_insert_with(Instant::now));
-        self.settle_complaints();
+        self.membership.handle_time(monotonic());
+        self.carry_out_losses();
         frozen
     }
 
-    /// A node that has died or is cut off from all shows as such within the stall timeout, and its peers are then not
-    /// to blame. Otherwise the node with the most complaints goes, and never node 0.
-    fn settle_complaints(&mut self) {
-        // A node of an earlier job with the same secret can bring complaints about any rank.
-        let is_here = |node: &u32| self.members.contains_key(node) && !self.lost.contains_key(node);
-        self.complaints.retain(|[first, second], _| (*first == 0 || is_here(first)) && is_here(second));
-        let timeouts = self.meeting.timeouts.stall.min(self.meeting.timeouts.fence);
-        let Some((&[first, second], _)) = self.complaints.iter().find(|(_, since)| since.elapsed() >= timeouts) else {
-            return;
-        };
-        let count = |node| self.complaints.keys().filter(|pair| pair.contains(&node)).count();
-        let (node, other) = if first > 0 && count(first) > count(second) { (first, second) } else { (second, first) };
-        self.expel(node, format!("{} and node {other} cannot reach each other", self.members[&node].name));
+    /// When a node may next be evicted.
+    pub(crate) fn next_deadline(&self) -> Option<Duration> {
+        self.membership.next_deadline()
     }
 
-    fn expel(&mut self, node: u32, cause: String) {
-        let verdict = Verdict { code: 3, message: Some(format!("this node was put out of the run: {cause}")) };
-        self.members.get_mut(&node).into_iter().for_each(|it| it.line.send_now(&ToNode::Destroy(verdict.clone())));
-        self.workers.retain(|_, home| *home != node);
-        self.lost.insert(node, cause.clone());
-        self.heard.push_back(News::NodeLost(node, cause));
-        self.door.alarm.ring();
+    pub(super) fn cause_of_loss(&self, node: u32) -> Option<String> {
+        Some(self.membership.loss(node)?.describe(&self.names[&node], self.meeting.timeouts))
+    }
+
+    /// Tells the coordinator of each node that is out of the run, and the node itself if it is still connected.
+    fn carry_out_losses(&mut self) {
+        while let Some((node, loss)) = self.membership.poll_loss() {
+            let cause = loss.describe(&self.names[&node], self.meeting.timeouts);
+            self.members.retain(|&rank, member| rank != node || member.line.end.is_none());
+            if let Some(member) = self.members.get_mut(&node) {
+                let message = Some(format!("this node was put out of the run: {cause}"));
+                member.line.send_now(&ToNode::Destroy(Verdict { code: 3, message }));
+            }
+            self.workers.retain(|_, home| *home != node);
+            self.heard.push_back(News::NodeLost(node, cause));
+            self.door.alarm.ring();
+        }
     }
 }

@@ -2,11 +2,11 @@
 //! empty frames, from a thread that nothing else holds up, so silence means that the node or the network is gone.
 
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use rdt_core::cluster::Lease;
 use rdt_transport::secure::{Channel, FRAME, Reader, Writer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -15,27 +15,11 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::door::{Alarm, Door};
+use super::heartbeat;
 use crate::framing::Buffer;
 
-/// Silence is counted in this many steps, so that a pause of this process is held against nobody.
-pub(super) const STEPS: u32 = 40;
 /// The frames that may wait to be taken in.
 const WAITING: usize = 64;
-
-pub(super) fn step(silence: Duration) -> Duration {
-    (silence / STEPS).max(Duration::from_millis(1))
-}
-
-/// The next frame, or an error of kind `TimedOut`.
-pub(super) async fn hear(reader: &mut Reader, silence: Duration) -> io::Result<Vec<u8>> {
-    let mut frame = pin!(reader.receive());
-    for _ in 0..STEPS {
-        if let Ok(frame) = timeout(step(silence), &mut frame).await {
-            return frame;
-        }
-    }
-    Err(io::ErrorKind::TimedOut.into())
-}
 
 pub(super) struct Line {
     outward: mpsc::UnboundedSender<Arc<Vec<u8>>>,
@@ -49,14 +33,13 @@ pub(super) struct Line {
 }
 
 impl Line {
-    pub fn new(Channel { reader, writer }: Channel, door: &Door, silence: Duration) -> Self {
+    pub fn new(Channel { reader, writer }: Channel, door: &Door, lease: Lease) -> Self {
+        let interval = heartbeat::interval(&lease);
         let ((outward, queue), (arrivals, inward)) = (mpsc::unbounded_channel(), mpsc::channel(WAITING));
         let backlog = Arc::<AtomicUsize>::default();
         let tasks = [
-            door.reactor().spawn(read(reader, silence, arrivals, door.alarm.clone())).abort_handle(),
-            door.reactor()
-                .spawn(write(writer, step(silence), queue, backlog.clone(), door.alarm.clone()))
-                .abort_handle(),
+            door.reactor().spawn(read(reader, lease, arrivals, door.alarm.clone())).abort_handle(),
+            door.reactor().spawn(write(writer, interval, queue, backlog.clone(), door.alarm.clone())).abort_handle(),
         ];
         Self { outward, inward, backlog, unsent: Buffer::default(), received: Buffer::default(), end: None, tasks }
     }
@@ -116,9 +99,9 @@ impl Drop for Line {
     }
 }
 
-async fn read(mut reader: Reader, silence: Duration, arrivals: mpsc::Sender<io::Result<Vec<u8>>>, alarm: Alarm) {
+async fn read(mut reader: Reader, mut lease: Lease, arrivals: mpsc::Sender<io::Result<Vec<u8>>>, alarm: Alarm) {
     loop {
-        let frame = hear(&mut reader, silence).await;
+        let frame = heartbeat::receive(&mut reader, &mut lease).await;
         let last = frame.is_err();
         if !frame.as_ref().is_ok_and(Vec::is_empty) {
             let _ = arrivals.send(frame).await;

@@ -11,6 +11,7 @@ mod follower;
 mod fuzz;
 mod gateway;
 mod gathering;
+mod heartbeat;
 mod inputs;
 mod joining;
 mod leader;

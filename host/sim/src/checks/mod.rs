@@ -5,8 +5,10 @@ mod abort_in_two_steps;
 mod cancel_hits_its_call;
 mod done_means_applied;
 mod every_wait_ends;
+mod evictions_have_a_cause;
 mod free_behind_use;
 mod ledger;
+mod lost_nodes_have_stopped;
 mod no_stranger_bytes;
 mod nothing_is_left;
 mod one_end;
@@ -86,4 +88,6 @@ checks! {
     9 "nobody sees another's bytes" no_stranger_bytes,
     10 "transfers do not wait for guests" transfers_wait_for_no_guest,
     11 "nothing is left" nothing_is_left,
+    4 "abort has two steps" lost_nodes_have_stopped,
+    7 "every wait ends" evictions_have_a_cause,
 }

@@ -21,6 +21,7 @@ impl World<'_> {
         if let Some(&(arrival, _)) = up.front() {
             self.plan(Agent::Up(worker), arrival);
         }
+        self.heard_from(worker);
         let running = self.coordinator.is_running();
         self.coordinator.handle_message(worker, message);
         if running && self.coordinator.ending() == Some(&Ending::Deadlock) {

@@ -3,13 +3,16 @@
 mod device;
 mod links;
 mod machine;
+mod membership;
 mod nodes;
 mod panics;
 mod processes;
 mod setup;
+mod silence;
 mod streams;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -51,6 +54,8 @@ struct World<'a> {
     /// How many the workload has started.
     workers: u32,
     nodes: Vec<nodes::Node>,
+    cluster: membership::Cluster,
+    silence: silence::Silence,
     /// The workers to which something has happened since the last idle timeout.
     dirty: BTreeSet<WorkerId>,
     /// All processes share it. It bypasses their links, so that keeping it changes no schedule.
@@ -81,6 +86,8 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         machines: Machines { all: Vec::new() },
         workers: 0,
         nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
+        cluster: membership::Cluster::new(plan.nodes, plan.timeouts),
+        silence: silence::Silence::new(plan.timeouts),
         setup,
         agenda: Agenda::new(chooser, nanoseconds(plan.timeouts.stall) / 2),
         coordinator: Coordinator::new(plan.timeouts, plan.limits, true),
@@ -209,6 +216,17 @@ impl World<'_> {
         self.checks.see(&mut self.machines, at, event)
     }
 
+    fn time(&self) -> Duration {
+        Duration::from_nanos(self.agenda.now())
+    }
+
+    /// Adds a fault to the story, if the run has one.
+    fn log_fault(&mut self, text: fmt::Arguments<'_>) {
+        if let Some(story) = &mut self.story {
+            story.fault(self.agenda.now(), text.to_string());
+        }
+    }
+
     /// Sets an agent's next event.
     fn plan(&mut self, agent: Agent, at: u64) {
         let delay = self.agenda.plan(agent, at);
@@ -230,17 +248,18 @@ impl World<'_> {
     }
 
     fn step(&mut self, agent: Agent, site: Site) -> Flow {
+        self.replay_ticks();
+        if self.bars(agent) {
+            return Ok(());
+        }
         let worker = match agent {
-            _ if self.bars(agent) => return Ok(()),
             Agent::Outage(node) => return self.notice_outage(node),
-            Agent::Heal(node) => {
-                self.heal(node);
-                return Ok(());
-            }
+            Agent::Heal(node) => return self.heal(node),
+            Agent::Leases => return self.expire_lease(),
             Agent::Up(worker) => return self.deliver_up(worker),
             Agent::Reaper(worker) => return self.reap(worker),
-            Agent::Silence(worker) => {
-                self.notice_silence(worker);
+            Agent::Silence => {
+                self.set_silence_timer();
                 return Ok(());
             }
             Agent::Thaw(worker) => {
@@ -318,11 +337,15 @@ impl World<'_> {
                 Action::Start(worker, spec) => {
                     self.workers = spec.workers;
                     self.start(worker, Some(spec));
+                    self.monitor(worker);
                     self.report_loss(self.setup.fabric.node(worker))?;
                 }
                 Action::Send(worker, message) => self.send_down(worker, message),
                 Action::Kill(worker) => self.kill(worker, 0)?,
-                Action::Freeze(worker) => self.freeze(worker, u64::MAX),
+                Action::Freeze(worker) => {
+                    self.silence.monitor.frozen(worker);
+                    self.freeze(worker, u64::MAX);
+                }
                 Action::Resume(worker) => self.thaw(worker),
                 Action::Show(notice) => {
                     self.flush_journal();

@@ -1,39 +1,70 @@
-//! Simulated nodes die, and are cut off from the rest for a time or for good. Node 0 has the coordinator, and stays.
+//! The faults of nodes: deaths and partitions. Node 0 has the coordinator, and has neither.
 
 use std::time::Duration;
 
 use rdt_core::id::WorkerId;
 
-use super::{Flow, World, nanoseconds};
+use super::{Flow, World};
 use crate::agenda::Agent;
 use crate::schedule::{Choice, Site};
 
+/// Whom a node cannot reach.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Partition {
+    FromAll,
+    /// Another follower. Both still reach node 0.
+    From(u32),
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Node {
-    /// Since when nothing has gone in or out.
-    cut: Option<u64>,
-    /// The events that came due meanwhile.
+    partition: Option<Partition>,
+    /// The events that its partition or its death holds back.
     pub parked: Vec<Agent>,
     /// Its processes have ended, and the coordinator will hear no more of them.
-    dead: bool,
-    /// Once the coordinator knows, the cause that it was given.
-    loss: Option<String>,
+    pub dead: bool,
+}
+
+impl Node {
+    fn is_partitioned_from(&self, other: u32) -> bool {
+        self.partition == Some(Partition::FromAll) || self.partition == Some(Partition::From(other))
+    }
 }
 
 impl World<'_> {
-    fn node_of(&self, worker: WorkerId) -> u32 {
+    pub(super) fn node_of(&self, worker: WorkerId) -> u32 {
         self.setup.fabric.node(worker)
     }
 
-    fn workers_on(&self, node: u32) -> Vec<WorkerId> {
+    pub(super) fn workers_on(&self, node: u32) -> Vec<WorkerId> {
         self.machines.iter().map(|machine| machine.id).filter(|&id| self.node_of(id) == node).collect()
     }
 
-    /// The node that keeps these two from reaching each other, if one does.
+    pub(super) fn is_partitioned(&self, one: u32, other: u32) -> bool {
+        self.nodes[one as usize].is_partitioned_from(other) || self.nodes[other as usize].is_partitioned_from(one)
+    }
+
+    /// Which of two nodes keeps them from reaching each other, by its partition or its death.
+    fn obstacle(&self, one: u32, other: u32) -> Option<u32> {
+        let blocks =
+            |node: u32, peer| self.nodes[node as usize].dead || self.nodes[node as usize].is_partitioned_from(peer);
+        if one == other {
+            None
+        } else if blocks(one, other) {
+            Some(one)
+        } else {
+            blocks(other, one).then_some(other)
+        }
+    }
+
+    pub(super) fn can_reach(&self, one: u32, other: u32) -> bool {
+        self.obstacle(one, other).is_none()
+    }
+
+    /// The node that keeps these two workers from reaching each other, if one does.
     pub(super) fn barrier(&mut self, one: WorkerId, other: WorkerId) -> Option<&mut Node> {
-        let ends = [one, other].map(|worker| self.node_of(worker) as usize);
-        let cut = ends.into_iter().find(|&node| self.nodes[node].cut.is_some() && ends[0] != ends[1])?;
-        Some(&mut self.nodes[cut])
+        let node = self.obstacle(self.node_of(one), self.node_of(other))?;
+        Some(&mut self.nodes[node as usize])
     }
 
     /// Holds an event back if it would cross a partition.
@@ -44,73 +75,69 @@ impl World<'_> {
             Agent::Across(from, to) => (from, to),
             _ => return false,
         };
-        self.barrier(one, other).map(|node| node.parked.push(agent)).is_some()
+        let Some(node) = self.barrier(one, other) else { return false };
+        node.parked.push(agent);
+        true
+    }
+
+    fn can_fail(&self, node: u32) -> bool {
+        node != 0 && !self.nodes[node as usize].dead && self.spared().all(|index| index % self.plan.nodes != node)
     }
 
     /// Gives the faults of nodes their chance, just before a worker's event.
     pub(super) fn strike_node(&mut self, worker: WorkerId, site: Site) -> Flow {
-        let (node, now, timeouts) = (self.node_of(worker), self.agenda.now(), self.plan.timeouts);
-        let is_spared = node == 0 || self.spared().any(|index| index % self.plan.nodes == node);
-        if is_spared || self.nodes[node as usize].cut.is_some() {
+        let node = self.node_of(worker);
+        if !self.can_fail(node) || self.nodes[node as usize].partition.is_some() {
             return Ok(());
         }
-        let lengths = nanoseconds(timeouts.stall) / 8..=nanoseconds(timeouts.fence).saturating_mul(2);
+        let lengths = self.outage_lengths();
         if self.agenda.chooser.fault(Choice::NodeLoss, site, 1..=1).is_some() {
-            self.story.iter_mut().for_each(|story| story.fault(now, format!("node {node} dies")));
-            self.nodes[node as usize].cut = Some(now);
+            self.log_fault(format_args!("node {node} dies"));
             self.end_node(node)?;
             self.after(Agent::Outage(node), self.setup.link.latency_ns);
         } else if let Some(length) = self.agenda.chooser.fault(Choice::Partition, site, lengths) {
-            let text = || format!("node {node} is cut off for {:.1?}", Duration::from_nanos(length));
-            self.story.iter_mut().for_each(|story| story.fault(now, text()));
-            self.nodes[node as usize].cut = Some(now);
-            self.after(Agent::Heal(node), length);
-            self.after(Agent::Outage(node), nanoseconds(timeouts.stall.min(timeouts.fence)));
+            self.partition(node, site, length)?;
         }
         Ok(())
     }
 
-    fn end_node(&mut self, node: u32) -> Flow {
-        self.nodes[node as usize].dead = true;
-        self.workers_on(node).into_iter().try_for_each(|worker| self.kill(worker, usize::MAX))
-    }
-
-    /// The coordinator comes to notice: first the silence of the node's workers, and then its loss.
-    pub(super) fn notice_outage(&mut self, node: u32) -> Flow {
-        let Node { cut, dead, .. } = self.nodes[node as usize];
-        let (since, fence) = (cut.expect("a node that heals has no outage"), self.plan.timeouts.fence);
-        let silence = Duration::from_nanos(self.agenda.now() - since);
-        if !dead && silence < fence {
-            for worker in self.workers_on(node) {
-                self.machines[worker].was_silent = true;
-                self.coordinator.handle_silence(worker, silence);
+    /// The site chooses the form, so that a schedule needs only the length. Half are between two followers, if the run
+    /// has another that may be evicted.
+    fn partition(&mut self, node: u32, site: Site, length: u64) -> Flow {
+        let others = Vec::from_iter((0..self.plan.nodes).filter(|&other| other != node));
+        let followers = Vec::from_iter(others.iter().copied().filter(|&other| self.can_fail(other)));
+        let time = Duration::from_nanos(length);
+        if site.is_multiple_of(2) || followers.is_empty() {
+            self.log_fault(format_args!("node {node} is cut off for {time:.1?}"));
+            self.nodes[node as usize].partition = Some(Partition::FromAll);
+            for other in others {
+                self.start_leases(node, other);
             }
-            self.plan(Agent::Outage(node), since.saturating_add(nanoseconds(fence)));
-            return Ok(());
+        } else {
+            let other = followers[(site / 2) as usize % followers.len()];
+            self.log_fault(format_args!("nodes {node} and {other} cannot reach each other for {time:.1?}"));
+            self.nodes[node as usize].partition = Some(Partition::From(other));
+            self.start_leases(node, other);
         }
-        let how = if dead { "has ended".into() } else { format!("was silent past --fence-timeout {fence:?}") };
-        self.nodes[node as usize].loss = Some(format!("node {node} {how}"));
-        self.agenda.cancel(Agent::Heal(node));
-        self.report_loss(node)
+        self.after(Agent::Heal(node), length);
+        self.update_silence();
+        self.update_membership()
     }
 
-    /// Also comes after each start of a worker, which a node that is gone never hears of.
-    pub(super) fn report_loss(&mut self, node: u32) -> Flow {
-        let Node { dead, loss, .. } = &self.nodes[node as usize];
-        let loss = loss.clone();
-        if *dead || loss.is_some() {
-            self.end_node(node)?;
-        }
-        if let Some(cause) = loss {
-            let indices = Vec::from_iter(self.workers_on(node).into_iter().filter_map(WorkerId::index));
-            self.coordinator.handle_node_loss(indices.into_iter(), &cause);
+    pub(super) fn end_node(&mut self, node: u32) -> Flow {
+        self.nodes[node as usize].dead = true;
+        for worker in self.workers_on(node) {
+            self.kill(worker, usize::MAX)?;
         }
         Ok(())
     }
 
-    pub(super) fn heal(&mut self, node: u32) {
-        self.nodes[node as usize].cut = None;
-        self.agenda.cancel(Agent::Outage(node));
+    pub(super) fn heal(&mut self, node: u32) -> Flow {
+        self.nodes[node as usize].partition = None;
+        // Its lease has expired meanwhile, and only now can the others see that its connections have closed.
+        if self.nodes[node as usize].dead {
+            self.after(Agent::Outage(node), self.setup.link.latency_ns);
+        }
         for agent in std::mem::take(&mut self.nodes[node as usize].parked) {
             let waits = match agent {
                 Agent::Up(worker) => !self.machines[worker].up.is_empty(),
@@ -123,7 +150,7 @@ impl World<'_> {
                 self.after(agent, 0);
             }
         }
-        // The answer is the sign of life that a live worker would give.
-        self.workers_on(node).into_iter().for_each(|worker| self.coordinator.ping(worker));
+        self.update_silence();
+        self.update_membership()
     }
 }

@@ -1,5 +1,6 @@
-//! Simulated processes die and freeze, and the coordinator comes to notice.
+//! The faults of processes: deaths and freezes.
 
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use rdt_core::id::WorkerId;
@@ -13,7 +14,12 @@ use crate::schedule::{Choice, Site};
 const REAPING_NS: u64 = 200_000;
 
 impl World<'_> {
-    /// Their numbers wrap around, as a guest's do.
+    /// How long a freeze or a partition may last: from too short to be noticed, to well past the fence timeout.
+    pub(super) fn outage_lengths(&self) -> RangeInclusive<u64> {
+        nanoseconds(self.plan.timeouts.stall) / 8..=nanoseconds(self.plan.timeouts.fence).saturating_mul(2)
+    }
+
+    /// The indices of the workers that no fault may hit. They wrap around, as a guest's do.
     pub(super) fn spared(&self) -> impl Iterator<Item = u32> {
         self.plan.spared.iter().map(|index| index % self.workers)
     }
@@ -26,14 +32,12 @@ impl World<'_> {
         {
             return Ok(());
         }
-        let (now, timeouts) = (self.agenda.now(), self.plan.timeouts);
-        let lengths = nanoseconds(timeouts.stall) / 8..=nanoseconds(timeouts.fence).saturating_mul(2);
+        let lengths = self.outage_lengths();
         if let Some(value) = self.agenda.chooser.fault(Choice::Death, site, 1..=3) {
-            self.story.iter_mut().for_each(|story| story.fault(now, format!("{worker} dies")));
+            self.log_fault(format_args!("{worker} dies"));
             self.kill(worker, value as usize - 1)?;
         } else if let Some(length) = self.agenda.chooser.fault(Choice::Freeze, site, lengths) {
-            let text = || format!("{worker} freezes for {:.1?}", Duration::from_nanos(length));
-            self.story.iter_mut().for_each(|story| story.fault(now, text()));
+            self.log_fault(format_args!("{worker} freezes for {:.1?}", Duration::from_nanos(length)));
             self.freeze(worker, length);
         }
         Ok(())
@@ -65,6 +69,7 @@ impl World<'_> {
         for (_, message) in std::mem::take(&mut self.machines[worker].up) {
             self.coordinator.handle_message(worker, message);
         }
+        self.stop_monitoring(worker);
         self.coordinator.handle_loss(worker, "it was killed by SIGKILL");
         Ok(())
     }
@@ -76,18 +81,7 @@ impl World<'_> {
         self.after(Agent::Thaw(worker), length);
         if self.machines[worker].frozen.is_none() {
             self.machines[worker].frozen = Some(self.agenda.now());
-            self.after(Agent::Silence(worker), nanoseconds(self.plan.timeouts.stall.min(self.plan.timeouts.fence)));
-        }
-    }
-
-    pub(super) fn notice_silence(&mut self, worker: WorkerId) {
-        let (machine, fence) = (&mut self.machines[worker], self.plan.timeouts.fence);
-        let since = machine.frozen.expect("a thaw ends the silence");
-        let silence = Duration::from_nanos(self.agenda.now() - since);
-        machine.was_silent = true;
-        self.coordinator.handle_silence(worker, silence);
-        if silence < fence {
-            self.plan(Agent::Silence(worker), since.saturating_add(nanoseconds(fence)));
+            self.update_silence();
         }
     }
 
@@ -96,7 +90,6 @@ impl World<'_> {
             return;
         }
         self.agenda.cancel(Agent::Thaw(worker));
-        self.agenda.cancel(Agent::Silence(worker));
         for agent in std::mem::take(&mut self.machines[worker].parked) {
             // Its own events end with it. A peer's transfer may have been aborted meanwhile.
             let stale = match agent {
@@ -107,7 +100,6 @@ impl World<'_> {
                 self.after(agent, 0);
             }
         }
-        // The answer is the sign of life that a live worker would give.
-        self.coordinator.ping(worker);
+        self.update_silence();
     }
 }
