@@ -1,4 +1,4 @@
-//! What a process sleeps on. Anything that gives it work rings it, from any thread or process.
+//! A futex in shared memory that a process sleeps on. Any thread or process that gives it work wakes it.
 
 #![allow(unsafe_code)]
 
@@ -13,17 +13,17 @@ const QUIET: u32 = 0;
 const RUNG: u32 = 1;
 const ASLEEP: u32 = 2;
 
-/// How long a process stays awake for its next message. Waking from sleep takes about a tenth of this.
+/// How long a process polls for its next message before it sleeps. Waking from sleep takes about a tenth of this.
 const LINGER: Duration = Duration::from_micros(100);
 /// The same on GPUs, whose work and whose switches between processes make a round take longer.
 const LONG_LINGER: Duration = Duration::from_millis(2);
 
-/// Those that poll: its loop, an actor's two lanes, and a transport's.
+/// The threads that poll: the worker's loop, an actor's two streams, and a transport's.
 const THREADS_OF_A_GPU_WORKER: usize = 4;
-/// Those that pass its messages on, since each worker may have a node of its own.
+/// The threads that relay a worker's messages. Each worker may have a node of its own.
 const THREADS_OF_A_NODE: usize = 2;
 
-/// How to spend that time.
+/// How a process polls before it sleeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Linger {
     /// There is a core for every process.
@@ -37,7 +37,7 @@ pub(crate) enum Linger {
 }
 
 impl Linger {
-    /// `workers` are those on this host.
+    /// `workers` is the number of workers on this host.
     pub fn among(workers: usize, on_gpus: bool, in_cluster: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = THREADS_OF_A_GPU_WORKER + if in_cluster { THREADS_OF_A_NODE } else { 0 };
@@ -73,10 +73,11 @@ impl Bell {
         }
     }
 
-    /// Returns when the bell has been rung since the last return, or at the latest after `timeout`.
+    /// Returns when [`Self::wake`] has been called since the last return, or at the latest after `timeout`.
     /// The owner must then look everywhere that work can come from.
     pub fn wait(&self, linger: Linger, timeout: Option<Duration>) {
-        let (state, start) = (self.state(), Instant::now());
+        let state = self.state();
+        let start = Instant::now();
         let longest = match linger {
             Linger::No => Duration::ZERO,
             Linger::Spin | Linger::Yield => LINGER,
@@ -88,7 +89,7 @@ impl Bell {
         }
         if state.compare_exchange(QUIET, ASLEEP, Ordering::AcqRel, Ordering::Acquire).is_ok() {
             let timeout = timeout.and_then(|timeout| timeout.saturating_sub(start.elapsed()).try_into().ok());
-            // A signal, a timeout and a ring all mean the same to the caller.
+            // A signal, a timeout and a wake-up all mean the same to the caller.
             let _ = futex::wait(state, futex::Flags::empty(), ASLEEP, timeout.as_ref());
         }
         state.swap(QUIET, Ordering::AcqRel);

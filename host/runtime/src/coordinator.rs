@@ -1,4 +1,4 @@
-//! The life of the coordinator's process, which also hosts the driver.
+//! The main loop of the coordinator's process, which also hosts the driver.
 
 use std::time::Duration;
 
@@ -28,7 +28,7 @@ const REAPING: Duration = Duration::from_secs(2);
 
 /// Runs a workload to its end, and leaves no process behind. `show` gets each notice as it comes.
 /// An error means that the run could not begin.
-/// The nodes of a `leader` must have been briefed.
+/// With a `leader`, call [`Leader::prepare`] first.
 pub fn run(
     plan: Plan,
     mut leader: Option<&mut Leader>,
@@ -37,13 +37,16 @@ pub fn run(
 ) -> Result<(Ending, Tally)> {
     let Plan { workload, environment, hardware, journal, workers, limits, timeout, timeouts, worker_command } = plan;
     let config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
-    let (minutes, network) = (Minutes::since(journal, Duration::ZERO), leader.as_mut().map(|it| it.network()));
+    let minutes = Minutes::since(journal, Duration::ZERO);
+    let network = leader.as_mut().map(|leader| leader.network());
     let driver = Node::new(config, workload.clone(), environment.clone(), minutes, None).map_err(environment_failed)?;
     let name = network.as_ref().map_or_else(rand::random, |network| network.run);
     let outfit = Outfit { run: name, environment, hardware, limits, minutes, network };
     let processes = Processes::new(worker_command, &workload, outfit)?;
     listener.wake_by(processes.bell.clone());
-    leader.iter_mut().for_each(|leader| leader.begin(processes.bell.clone(), minutes));
+    if let Some(leader) = &mut leader {
+        leader.begin(processes.bell.clone(), minutes);
+    }
     driver.core().start_driver();
 
     let mut run = Run {
@@ -102,11 +105,16 @@ impl Run<'_> {
                 break;
             }
         }
-        self.processes.links().for_each(|(_, link)| link.flush());
-        self.leader.iter_mut().for_each(|leader| leader.flush());
+        for (_, link) in self.processes.links() {
+            link.flush();
+        }
+        if let Some(leader) = &mut self.leader {
+            leader.flush();
+        }
 
-        let unarmed = !self.coordinator.is_running() && !self.grace_begun;
-        if !self.is_over() && !unarmed && !self.driver.run_guest() {
+        // A run that has just begun to stop has no deadline for that until the next step.
+        let needs_grace = !self.coordinator.is_running() && !self.grace_begun;
+        if !self.is_over() && !needs_grace && !self.driver.run_guest() {
             let left = self.next_deadline().saturating_sub(monotonic());
             self.driver.rest(|longest| self.processes.bell.wait(self.linger, Some(left.min(longest.unwrap_or(left)))));
         }
@@ -130,15 +138,21 @@ impl Run<'_> {
         if late || interrupts > 0 {
             self.coordinator.stop(self.timeout.filter(|_| late).map_or(Ending::Interrupted, Ending::TimedOut));
         }
-        if !self.coordinator.is_running() && !std::mem::replace(&mut self.grace_begun, true) {
+        if !self.coordinator.is_running() && !self.grace_begun {
+            self.grace_begun = true;
             self.deadline = Some(now + GRACE);
-        } else if (late || interrupts > 1) && !std::mem::replace(&mut self.killed, true) {
+        } else if (late || interrupts > 1) && !self.killed {
+            self.killed = true;
             self.deadline = Some(now + REAPING);
             self.processes.kill_all();
-            self.leader.iter_mut().for_each(|leader| leader.kill_all());
+            if let Some(leader) = &mut self.leader {
+                leader.kill_all();
+            }
         } else if late {
             self.deadline = None;
-            self.leader.iter_mut().for_each(|leader| leader.abandon_all());
+            if let Some(leader) = &mut self.leader {
+                leader.abandon_all();
+            }
         }
     }
 
@@ -183,7 +197,8 @@ impl Run<'_> {
     }
 
     fn start(&mut self, worker: WorkerId, spec: WorkerSpec) {
-        (self.spec, self.linger) = (Some(spec), self.processes.outfit.linger(WorkerId::DRIVER, spec));
+        self.spec = Some(spec);
+        self.linger = self.processes.outfit.linger(WorkerId::DRIVER, spec);
         self.watch.add(worker);
         let node = self.processes.outfit.hardware.fabric.node(worker);
         if let Some(leader) = self.leader_of(worker) {
@@ -212,7 +227,9 @@ impl Run<'_> {
     }
 
     fn hear_the_nodes(&mut self) {
-        self.leader.iter_mut().for_each(|leader| _ = leader.fill());
+        if let Some(leader) = &mut self.leader {
+            leader.fill();
+        }
         while let Some(news) = self.leader.as_mut().and_then(|leader| leader.next()) {
             match news {
                 News::Said(worker, message) => {
@@ -255,5 +272,10 @@ impl Post for Coordinator {
 
 /// Returns whether anything came.
 fn deliver(from: WorkerId, link: &mut Link, coordinator: &mut Coordinator) -> bool {
-    std::iter::from_fn(|| link.receive()).map(|message| coordinator.handle_message(from, message)).count() > 0
+    let mut any = false;
+    while let Some(message) = link.receive() {
+        coordinator.handle_message(from, message);
+        any = true;
+    }
+    any
 }

@@ -1,5 +1,7 @@
-//! The live world: worker processes, the links to them, real time, and the loops that carry out what
-//! `rdt_core` decides. No rule of the protocol lives here.
+//! The live runtime: worker processes, the channels to them, real time, and the loops that carry out what `rdt_core`
+//! decides. No rule of the protocol lives here.
+//!
+//! [`run`] is the coordinator's process, and [`serve`] is a worker's. [`cluster`] joins several machines.
 //!
 //! This crate is internal to rdt-host and has no stable interface.
 

@@ -1,6 +1,6 @@
 //! Ordered messages of any size between two processes. Sending never blocks.
 //!
-//! A link is a ring each way in shared memory.
+//! A channel is a ring each way in shared memory.
 
 use std::sync::Arc;
 
@@ -25,7 +25,7 @@ pub(crate) struct Link {
 impl Link {
     pub const BYTES: usize = 2 * Ring::BYTES;
 
-    /// One of the two ends is the `first`. `other` is the bell of the process at the far end.
+    /// One of the two ends is the `first`. `other` wakes the process at the far end.
     pub fn new(mapping: Mapping, first: bool, other: Bell) -> Self {
         let mapping = Arc::new(mapping);
         let [outward, inward] =
@@ -38,7 +38,7 @@ impl Link {
         self.unsent.push(message);
     }
 
-    /// Writes what fits. The other end rings this one's bell when there is room for the rest.
+    /// Writes what fits. The other end wakes this one when there is room for the rest.
     pub fn flush(&mut self) {
         if self.backlog() > 0 {
             let written = self.outward.write(self.unsent.rest());
@@ -63,7 +63,9 @@ impl Link {
 
     /// The next whole message that [`Self::fill`] has taken in.
     pub fn receive<T: DeserializeOwned>(&mut self) -> Option<T> {
-        self.received.pop().inspect(|_| self.has_received = true)
+        let message = self.received.pop()?;
+        self.has_received = true;
+        Some(message)
     }
 
     /// Whether any message has come so far.
@@ -82,8 +84,10 @@ mod tests {
         let near = Mesh::create().unwrap();
         near.make_room(65535).unwrap();
         let far = Mesh::join(near.file(), 65535).unwrap();
-        let (mut sender, sender_bell) = (near.link(65535).unwrap(), near.own_bell().unwrap());
-        let (mut receiver, receiver_bell) = (far.link(0).unwrap(), far.own_bell().unwrap());
+        let mut sender = near.link(65535).unwrap();
+        let sender_bell = near.own_bell().unwrap();
+        let mut receiver = far.link(0).unwrap();
+        let receiver_bell = far.own_bell().unwrap();
         let message = |number: usize| number.to_string().repeat(number.pow(3) % 300_007 / (1 + number % 50));
 
         let sending = std::thread::spawn(move || {

@@ -1,6 +1,6 @@
 //! One sparse file in memory that holds the bell of every process of a run, and the link of every pair.
 //!
-//! Each has a place that follows from serial numbers, so two processes need no handshake to reach each other.
+//! Each has an offset that follows from serial numbers, so two processes need no handshake to reach each other.
 //! Only what is written takes room. The file is no longer than the processes so far need, since `ulimit -f` bounds it.
 
 use std::io;
@@ -34,7 +34,7 @@ pub(crate) struct Mesh {
 }
 
 impl Mesh {
-    /// The coordinator's.
+    /// For the node's own process, whose number is 0.
     pub fn create() -> io::Result<Self> {
         Ok(Self { file: memory_file("rdt-mesh", length_for(0))?, own: 0 })
     }

@@ -1,4 +1,4 @@
-//! One process's worker state machine, with its guests, device and clock, all on one thread.
+//! Runs one process's `Worker` state machine, with its guests, device and clock, all on one thread.
 
 use std::io;
 use std::sync::Arc;
@@ -39,9 +39,9 @@ pub(crate) struct Node {
     /// The driver's process has none.
     engine: Option<Engine>,
     ticker: Ticker,
-    /// Something has happened since the last rest.
+    /// Something has happened since the process last parked.
     dirty: bool,
-    /// A guest has had a whole tick since the journal was last handed in.
+    /// A guest has had a whole tick since the journal was last flushed.
     preempted: bool,
     idle_timeout: Option<Instant>,
     pub exited: bool,
@@ -55,7 +55,8 @@ impl Node {
         minutes: Minutes,
         engine: Option<Engine>,
     ) -> io::Result<Self> {
-        let (id, clock) = (config.id, Box::new(move || minutes.now()));
+        let id = config.id;
+        let clock = Box::new(move || minutes.now());
         let journal = (minutes.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(minutes.wanted))));
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
@@ -92,7 +93,7 @@ impl Node {
             let action = self.core().poll_action();
             match (action, &mut self.engine) {
                 (Some(Action::Send(message)), _) => {
-                    flush_journal(&self.host, post, |_| true);
+                    flush_journal(&self.host, post, true);
                     post.send(message);
                 }
                 (Some(Action::OpenLink(peer)), _) => post.meet(peer),
@@ -101,9 +102,10 @@ impl Node {
                 (Some(Action::Enter(actor, call)), _) => self.guests.enter(actor, call),
                 (Some(Action::Wake(actor)), _) => self.guests.wake(actor),
                 (Some(Action::Destroy(actor)), _) => self.guests.destroy(actor),
-                (Some(Action::Close(stream)), engine) => engine.iter_mut().for_each(|engine| engine.close(stream)),
-                (Some(Action::Abort(id)), engine) => engine.iter().for_each(|engine| engine.abort(id)),
-                (Some(Action::SkipBusyTime), engine) => engine.iter().for_each(Engine::skip_busy_time),
+                (Some(Action::Close(stream)), Some(engine)) => engine.close(stream),
+                (Some(Action::Abort(id)), Some(engine)) => engine.abort(id),
+                (Some(Action::SkipBusyTime), Some(engine)) => engine.skip_busy_time(),
+                (Some(Action::Close(_) | Action::Abort(_) | Action::SkipBusyTime), None) => {}
                 (Some(Action::Note(_)), _) => {}
                 (Some(Action::Exit), _) => self.exited = true,
                 (Some(Action::Submit(stream, id, work)), engine) => {
@@ -124,11 +126,7 @@ impl Node {
                         self.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
                         self.host.worker.lock().handle_completion(id, result);
                     }
-                    None => {
-                        return flush_journal(&self.host, post, |it| {
-                            std::mem::take(&mut self.preempted) || it.is_full()
-                        });
-                    }
+                    None => return flush_journal(&self.host, post, std::mem::take(&mut self.preempted)),
                 },
             }
         }
@@ -155,10 +153,12 @@ impl Node {
     /// Calls `sleep` with the longest that the process may sleep.
     pub fn rest(&mut self, sleep: impl FnOnce(Option<Duration>)) {
         let now = Instant::now();
-        if std::mem::take(&mut self.dirty) {
+        if self.dirty {
+            self.dirty = false;
             self.idle_timeout = Some(now + IDLE_TIMEOUT);
         }
-        if self.idle_timeout.take_if(|idle_timeout| *idle_timeout <= now).is_some() {
+        if self.idle_timeout.is_some_and(|idle_timeout| idle_timeout <= now) {
+            self.idle_timeout = None;
             return self.core().handle_idle_timeout();
         }
         let timer = self.core().next_deadline().map(|at| Duration::from_nanos(at.saturating_sub((self.host.clock)())));
@@ -166,9 +166,15 @@ impl Node {
     }
 }
 
-/// A journal goes ahead of each message, so that a recording has the steps behind all that the coordinator has heard.
-fn flush_journal(host: &Host, post: &mut impl Post, is_due: impl FnOnce(&Journal) -> bool) {
+/// Sends the journal if it is full, or if `force` is set. It goes ahead of each message, so that a recording has the
+/// steps behind all that the coordinator has heard.
+fn flush_journal(host: &Host, post: &mut impl Post, force: bool) {
     host.trace_memory();
-    let entries = host.journal.as_deref().map(Mutex::lock).filter(|it| is_due(it)).and_then(|mut it| it.take());
-    entries.into_iter().for_each(|entries| post.send(ToCoordinator::Notice(Notice::Journal(entries.into()))));
+    let Some(journal) = &host.journal else { return };
+    let mut journal = journal.lock();
+    let entries = if force || journal.is_full() { journal.take() } else { None };
+    drop(journal);
+    if let Some(entries) = entries {
+        post.send(ToCoordinator::Notice(Notice::Journal(entries.into())));
+    }
 }

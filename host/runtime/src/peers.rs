@@ -1,4 +1,4 @@
-//! A worker's links to other workers: in shared memory on its own node, and by courier to the others.
+//! A worker's channels to other workers: in shared memory on its own node, and through its gateway to the rest.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -8,7 +8,6 @@ use rdt_core::id::WorkerId;
 use rdt_core::message::peer::ToPeer;
 use rdt_transport::network::{Courier, Network, Service};
 
-use crate::bell::Bell;
 use crate::link::Link;
 use crate::mesh::Mesh;
 
@@ -24,20 +23,24 @@ struct Far {
     /// `None` for a lost peer.
     couriers: BTreeMap<WorkerId, Option<Courier>>,
     arrivals: mpsc::Receiver<(WorkerId, Vec<u8>)>,
-    /// A peer may hear of the meeting first, and its messages then wait.
+    /// Messages from peers that were told to open their end before this worker was.
     early: Vec<(WorkerId, Vec<u8>)>,
 }
 
 impl Peers {
     pub fn new(own: WorkerId, mesh: Mesh, network: Option<&'static Network>) -> io::Result<Self> {
-        let far = network.map(|network| {
-            let ((sender, arrivals), bell) = (mpsc::channel(), mesh.own_bell()?);
+        let mut far = None;
+        if let Some(network) = network {
+            let (sender, arrivals) = mpsc::channel();
+            let bell = mesh.own_bell()?;
             network.receive(own, Service::Peers, move |peer, bytes| {
-                sender.send((peer, bytes)).map_or((), |()| bell.ring())
+                if sender.send((peer, bytes)).is_ok() {
+                    bell.ring();
+                }
             })?;
-            io::Result::Ok(Far { network, couriers: BTreeMap::new(), arrivals, early: Vec::new() })
-        });
-        Ok(Self { own, far: far.transpose()?, mesh, near: BTreeMap::new() })
+            far = Some(Far { network, couriers: BTreeMap::new(), arrivals, early: Vec::new() });
+        }
+        Ok(Self { own, far, mesh, near: BTreeMap::new() })
     }
 
     pub fn meet(&mut self, peer: WorkerId) -> io::Result<()> {
@@ -45,11 +48,12 @@ impl Peers {
             Some(far) => _ = far.couriers.insert(peer, Some(Courier::new(far.network, self.own, peer, Service::Peers))),
             None => _ = self.near.insert(peer, self.mesh.link(peer.serial())?),
         }
-        // The peer may have written, and rung, before now.
-        self.mesh.own_bell().as_ref().map(Bell::ring).map_err(|error| error.kind().into())
+        // The peer may have written, and woken this worker, before now.
+        self.mesh.own_bell()?.ring();
+        Ok(())
     }
 
-    /// At once, so that the peer can begin while this worker goes on.
+    /// Sends at once, so that the peer can begin while this worker goes on.
     pub fn tell(&mut self, peer: WorkerId, message: &ToPeer) {
         if let Some(link) = self.near.get_mut(&peer) {
             link.send(message);
@@ -60,15 +64,21 @@ impl Peers {
     }
 
     pub fn part(&mut self, peer: WorkerId) {
-        self.near.remove(&peer).into_iter().for_each(|_| self.mesh.erase(peer.serial()));
-        self.far.iter_mut().for_each(|far| _ = far.couriers.insert(peer, None));
+        if self.near.remove(&peer).is_some() {
+            self.mesh.erase(peer.serial());
+        }
+        if let Some(far) = &mut self.far {
+            far.couriers.insert(peer, None);
+        }
     }
 
     pub fn hear(&mut self, mut take: impl FnMut(WorkerId, ToPeer)) {
         for (&peer, link) in &mut self.near {
             link.fill();
             link.flush();
-            std::iter::from_fn(|| link.receive()).for_each(|message| take(peer, message));
+            while let Some(message) = link.receive() {
+                take(peer, message);
+            }
         }
         let Some(Far { couriers, arrivals, early, .. }) = &mut self.far else { return };
         early.extend(arrivals.try_iter());

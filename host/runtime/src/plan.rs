@@ -1,4 +1,4 @@
-//! All that is decided before a run starts.
+//! The configuration of a live run.
 
 use std::ffi::OsString;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub struct Plan {
     pub workload: Workload,
     pub environment: Environment,
     pub hardware: Hardware,
-    /// What to hand over as `Notice::Journal`.
+    /// What to report as `Notice::Journal`.
     pub journal: Wanted,
     /// Overrides the number that the driver asks for.
     pub workers: Option<u32>,

@@ -1,4 +1,4 @@
-//! A node's hold on its worker processes: it starts, watches, kills and reaps them.
+//! Starts, signals and reaps the worker processes of one node.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -56,8 +56,16 @@ impl Processes {
     pub fn new(command: Vec<OsString>, workload: &Workload, outfit: Outfit) -> Result<Self> {
         let make = || {
             let compiled = workload.compiled().iter().map(rustix::io::dup).collect::<Result<_, _>>()?;
-            let (mesh, workers, exits) = (Mesh::create()?, BTreeMap::new(), mpsc::channel());
-            Ok(Self { command, outfit, compiled, bell: mesh.own_bell()?, mesh, workers, exits })
+            let mesh = Mesh::create()?;
+            Ok(Self {
+                command,
+                outfit,
+                compiled,
+                bell: mesh.own_bell()?,
+                mesh,
+                workers: BTreeMap::new(),
+                exits: mpsc::channel(),
+            })
         };
         make().map_err(environment_failed)
     }
@@ -91,9 +99,12 @@ impl Processes {
             .process_group(0)
             .spawn()?;
         tracing::info!(pid = child.id(), "started {}", briefing.id);
-        let (id, pid, exits, bell) = (briefing.id, Pid::from_child(&child), self.exits.0.clone(), self.bell.clone());
+        let id = briefing.id;
+        let pid = Pid::from_child(&child);
+        let exits = self.exits.0.clone();
+        let bell = self.bell.clone();
         let watcher = std::thread::Builder::new().name("watcher".into()).stack_size(64 << 10).spawn(move || {
-            // It stays unreaped, so its id cannot pass to a stranger while the coordinator may still kill it.
+            // It stays unreaped, so its id cannot pass to another process while the coordinator may still kill it.
             let _ = rustix::io::retry_on_intr(|| {
                 rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
             });
@@ -107,7 +118,9 @@ impl Processes {
     }
 
     pub fn send(&mut self, worker: WorkerId, message: &ToWorker) {
-        self.workers.get_mut(&worker).into_iter().for_each(|process| process.link.send(message));
+        if let Some(process) = self.workers.get_mut(&worker) {
+            process.link.send(message);
+        }
     }
 
     /// Whether the node is to answer this message itself: it is a ping, and the worker's own thread is running or waits
@@ -127,7 +140,7 @@ impl Processes {
         self.workers.iter_mut().map(|(&id, process)| (id, &mut process.link))
     }
 
-    /// Reaps a worker that has ended. Returns its link, which has taken in its last words, and how it ended.
+    /// Reaps a worker that has ended. Returns its link, which holds its last messages, and how it ended.
     pub fn reap(&mut self) -> Option<(WorkerId, Link, String)> {
         let id = self.exits.1.try_recv().ok()?;
         let Process { mut child, mut link } = self.workers.remove(&id)?;
@@ -166,6 +179,8 @@ impl Processes {
     }
 
     pub fn kill_all(&self) {
-        self.workers.keys().for_each(|&worker| _ = self.signal(worker, Signal::KILL));
+        for &worker in self.workers.keys() {
+            self.signal(worker, Signal::KILL);
+        }
     }
 }

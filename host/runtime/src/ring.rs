@@ -45,7 +45,8 @@ impl Ring {
     /// The at most two stretches that hold `len` bytes from `position` on.
     fn stretches(&self, position: u64, len: usize) -> [(*mut u8, usize); 2] {
         assert!(len <= CAPACITY, "the ring's counters are damaged");
-        let (data, at) = (self.mapping.start().wrapping_add(self.offset + HEADER), position as usize % CAPACITY);
+        let data = self.mapping.start().wrapping_add(self.offset + HEADER);
+        let at = position as usize % CAPACITY;
         let first = len.min(CAPACITY - at);
         [(data.wrapping_add(at), first), (data, len - first)]
     }
@@ -54,7 +55,7 @@ impl Ring {
     pub fn write(&mut self, bytes: &[u8]) -> usize {
         let written = self.counter(Counter::Written).load(Ordering::Relaxed);
         let room = || CAPACITY - (written - self.counter(Counter::Read).load(Ordering::SeqCst)) as usize;
-        // The flag goes up before the second look, so a reader that has missed it has made room that is seen.
+        // The flag goes up before the second check, so a reader that has missed it has made room that is seen.
         if room() < bytes.len() {
             self.counter(Counter::Starved).store(1, Ordering::SeqCst);
         }

@@ -18,7 +18,7 @@ pub struct Stopper {
     run: Mutex<Option<Run>>,
 }
 
-/// A run's ear. It hears requests until it is dropped.
+/// A run's end of a [`Stopper`]. It receives requests until it is dropped.
 #[derive(Debug)]
 pub struct Listener<'a>(&'a Stopper);
 
@@ -27,7 +27,11 @@ impl Stopper {
     /// If there is no run, it calls `otherwise`, and no run begins until that returns.
     pub fn stop(&self, otherwise: impl FnOnce()) {
         self.requests.fetch_add(1, Ordering::AcqRel);
-        self.run.lock().as_ref().map_or_else(otherwise, |run| run.bell.iter().for_each(Bell::ring));
+        match &*self.run.lock() {
+            Some(Run { bell: Some(bell) }) => bell.ring(),
+            Some(Run { bell: None }) => {}
+            None => otherwise(),
+        }
     }
 
     pub fn listen(&self) -> Listener<'_> {

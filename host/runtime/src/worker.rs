@@ -1,4 +1,4 @@
-//! The life of a worker process. Its standard input is the mesh, and its first message is its briefing.
+//! The main loop of a worker process. Its standard input is the shared segment, where it finds its start message.
 
 use std::fs::File;
 use std::io;
@@ -66,7 +66,7 @@ pub(crate) struct Briefing {
     pub outfit: Outfit,
 }
 
-/// Links take descriptors for each peer. If this is refused, the limit that there is may still be enough.
+/// Transports take descriptors for each peer. If this is refused, the limit that there is may still be enough.
 pub(crate) fn raise_descriptor_limit() {
     let most = rustix::process::getrlimit(Resource::Nofile).maximum;
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
@@ -99,7 +99,8 @@ pub fn serve() -> io::Result<()> {
         return Ok(());
     }
     let mesh = Mesh::join(io::stdin(), variable(SERIAL_VARIABLE)?.parse().map_err(io::Error::other)?)?;
-    let (mut link, bell) = (mesh.link(WorkerId::DRIVER.serial())?, mesh.own_bell()?);
+    let mut link = mesh.link(WorkerId::DRIVER.serial())?;
+    let bell = mesh.own_bell()?;
     let briefing: Briefing = loop {
         link.fill();
         match link.receive() {
@@ -109,7 +110,8 @@ pub fn serve() -> io::Result<()> {
     };
     let _span = tracing::info_span!("worker", index = briefing.id.index()).entered();
 
-    let (id, linger) = (briefing.id, briefing.outfit.linger(briefing.id, briefing.spec));
+    let id = briefing.id;
+    let linger = briefing.outfit.linger(id, briefing.spec);
     match open(briefing, mesh, &bell, linger) {
         Ok((node, peers)) => work(node, Links { coordinator: link, peers }, &bell, linger),
         Err(error) => {

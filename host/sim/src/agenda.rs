@@ -1,4 +1,4 @@
-//! What is to happen when, in virtual time.
+//! The queue of events, in virtual time.
 //!
 //! Each agent has at most one event pending, and no two events happen in the same nanosecond. So however a style
 //! orders them, the run is fully described by how late each event was, and replays from that.
@@ -23,10 +23,10 @@ const CONTENDERS: usize = 24;
 /// A source of events, which come in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Agent {
-    /// The link from a worker to the coordinator.
+    /// The messages from a worker to the coordinator.
     Up(WorkerId),
     Down(WorkerId),
-    /// The link from the first worker to the second.
+    /// The messages from the first worker to the second.
     Across(WorkerId, WorkerId),
     Guest(WorkerId, ActorId),
     Stream(WorkerId, StreamId),
@@ -52,7 +52,7 @@ pub(crate) fn site(about: impl Hash) -> Site {
 #[derive(Debug)]
 struct Slot {
     agent: Agent,
-    /// That of its latest event.
+    /// The site of its latest event.
     site: Site,
     priority: i64,
     pending: Option<(u64, u64)>,
@@ -74,8 +74,16 @@ pub(crate) struct Agenda {
 
 impl Agenda {
     pub fn new(chooser: Chooser, longest_delay: u64) -> Self {
-        let (clock, slots, places, events) = Default::default();
-        Self { chooser, clock, longest_delay, slots, places, events, arrivals: 0, lowest_priority: 0 }
+        Self {
+            chooser,
+            clock: Arc::default(),
+            longest_delay,
+            slots: Vec::new(),
+            places: HashMap::new(),
+            events: BTreeMap::new(),
+            arrivals: 0,
+            lowest_priority: 0,
+        }
     }
 
     pub fn now(&self) -> u64 {
@@ -94,7 +102,8 @@ impl Agenda {
             return 0;
         }
         self.slots[place].site += 1;
-        let (site, chooser) = (self.slots[place].site, &mut self.chooser);
+        let site = self.slots[place].site;
+        let chooser = &mut self.chooser;
         let mut delay = chooser.vary(Choice::Late, site, |random, style| match style {
             Style::Random { chance, most } if random.random_bool(chance) => spread(random, 256..=most),
             _ => 0,
@@ -124,12 +133,16 @@ impl Agenda {
     }
 
     pub fn cancel(&mut self, agent: Agent) {
-        self.places.get(&agent).copied().into_iter().for_each(|place| self.withdraw(place));
+        if let Some(&place) = self.places.get(&agent) {
+            self.withdraw(place);
+        }
     }
 
     /// Takes back every event, so that each that was being overtaken is on record as late.
     pub fn close(&mut self) {
-        (0..self.slots.len()).for_each(|place| self.withdraw(place));
+        for place in 0..self.slots.len() {
+            self.withdraw(place);
+        }
     }
 
     fn withdraw(&mut self, place: usize) {

@@ -54,7 +54,8 @@ pub(crate) struct Chooser {
 
 /// Each order of magnitude is as likely as the next.
 pub(crate) fn spread(random: &mut SmallRng, range: RangeInclusive<u64>) -> u64 {
-    let (least, most) = (*range.start().max(&1), *range.end().max(range.start()).max(&1));
+    let least = *range.start().max(&1);
+    let most = *range.end().max(&least);
     let power = random.random_range(least.ilog2()..=most.ilog2());
     random.random_range(least.max(1 << power)..=most.min(u64::MAX >> (63 - power)))
 }
@@ -112,7 +113,12 @@ impl Chooser {
         let strikes = self.horizon > 0 && dose.left > 0 && self.random.random_bool(dose.chance);
         dose.left -= u32::from(strikes);
         let drawn = if strikes { spread(&mut self.random, values) } else { 0 };
-        Some(self.settle(fault, site, drawn)).filter(|&value| value > 0).inspect(|_| self.struck[fault as usize] += 1)
+        let value = self.settle(fault, site, drawn);
+        if value == 0 {
+            return None;
+        }
+        self.struck[fault as usize] += 1;
+        Some(value)
     }
 
     /// Records the decision, which is `drawn` unless there is a script.

@@ -71,7 +71,8 @@ impl Trial {
     fn of(plan: &Plan, search: Search<'_>, number: u64, watcher: &dyn Watcher) -> Self {
         let once = || run(plan, search.seed(number), Course::Seeded, watcher);
         let outcome = once();
-        let repeat = (number.is_multiple_of(REPEAT_EVERY) || outcome.symptom().is_some()).then(once);
+        let is_repeated = number.is_multiple_of(REPEAT_EVERY) || outcome.symptom().is_some();
+        let repeat = if is_repeated { Some(once()) } else { None };
         let trace = |it: &Outcome| (it.transcript, it.steps, it.virtual_time, it.ending.clone());
         Self { steady: repeat.filter(|it| !it.was_cut_short()).map(|it| trace(&it) == trace(&outcome)), outcome }
     }
@@ -90,8 +91,12 @@ impl Exploration {
         self.repeated += u64::from(steady.is_some());
         self.steps += outcome.steps;
         *self.styles.entry(outcome.style).or_default() += 1;
-        self.probes.iter_mut().zip(outcome.probes).for_each(|(sum, count)| *sum += count);
-        self.faults.iter_mut().zip(outcome.faults).for_each(|(sum, count)| *sum += count);
+        for (sum, count) in self.probes.iter_mut().zip(outcome.probes) {
+            *sum += count;
+        }
+        for (sum, count) in self.faults.iter_mut().zip(outcome.faults) {
+            *sum += count;
+        }
         if steady == Some(false) {
             let error = Error::new("nondeterminism", format!("two runs of seed {} differed", outcome.seed));
             outcome.tally.findings.push(Finding::of(&error));
@@ -100,10 +105,14 @@ impl Exploration {
         } else if outcome.ending != Ending::Passed {
             self.failure = Some(Failure::Run(outcome.into()));
         } else if let Some(first) = &self.first {
-            let (ours, theirs) = (&first.tally.results, &outcome.tally.results);
+            let ours = &first.tally.results;
+            let theirs = &outcome.tally.results;
             let differs = |key: &&String| ours.get(*key).map(|it| &it.0) != theirs.get(*key).map(|it| &it.0);
-            let key = || ours.keys().chain(theirs.keys()).find(differs).cloned();
-            self.differing = self.differing.take().or_else(|| Some((outcome.seed, key()?)));
+            if self.differing.is_none()
+                && let Some(key) = ours.keys().chain(theirs.keys()).find(differs)
+            {
+                self.differing = Some((outcome.seed, key.clone()));
+            }
         } else {
             self.first = Some(outcome.into());
         }
@@ -116,22 +125,22 @@ impl Exploration {
 
 /// `progress` is told the number of runs that have been counted.
 pub fn explore(plan: &Plan, search: Search<'_>, watcher: &dyn Watcher, progress: &(dyn Fn(u64) + Sync)) -> Exploration {
-    let (styles, first, differing, failure, cut_short) = Default::default();
     let exploration = Exploration {
         runs: 0,
         repeated: 0,
         steps: 0,
         probes: [0; _],
         faults: [0; _],
-        styles,
-        first,
-        differing,
-        failure,
-        cut_short,
+        styles: BTreeMap::new(),
+        first: None,
+        differing: None,
+        failure: None,
+        cut_short: None,
     };
     // Trials wait here until all before them have been counted.
-    let books = Mutex::new((exploration, BTreeMap::new()));
-    let (next, end) = (AtomicU64::new(0), AtomicU64::new(search.runs));
+    let shared = Mutex::new((exploration, BTreeMap::new()));
+    let next = AtomicU64::new(0);
+    let end = AtomicU64::new(search.runs);
     let work = || {
         while let number = next.fetch_add(1, Ordering::Relaxed)
             && number < end.load(Ordering::Relaxed)
@@ -140,7 +149,7 @@ pub fn explore(plan: &Plan, search: Search<'_>, watcher: &dyn Watcher, progress:
             if trial.ends_the_search() {
                 end.fetch_min(number, Ordering::Relaxed);
             }
-            let (exploration, waiting) = &mut *books.lock();
+            let (exploration, waiting) = &mut *shared.lock();
             waiting.insert(number, trial);
             while let Some(trial) = waiting.remove(&exploration.runs).filter(|_| !exploration.is_over()) {
                 exploration.add(trial);
@@ -150,9 +159,10 @@ pub fn explore(plan: &Plan, search: Search<'_>, watcher: &dyn Watcher, progress:
     };
     std::thread::scope(|scope| {
         // With fewer threads than were wanted, the search only takes longer.
-        (1..search.threads)
-            .for_each(|_| _ = std::thread::Builder::new().name("explore".into()).spawn_scoped(scope, work));
+        for _ in 1..search.threads {
+            let _ = std::thread::Builder::new().name("explore".into()).spawn_scoped(scope, work);
+        }
         work();
     });
-    books.into_inner().0
+    shared.into_inner().0
 }

@@ -56,7 +56,8 @@ impl Shrinker<'_> {
 
     /// Delta debugging: tries to do without each half, each quarter, and at last each one.
     fn remove_chunks(&mut self) -> bool {
-        let (before, mut size) = (self.best.len(), self.best.len());
+        let before = self.best.len();
+        let mut size = before;
         while size > 1 || size == 1 && self.best.len() == 1 && before == 1 {
             size /= 2;
             let mut start = 0;

@@ -1,4 +1,4 @@
-//! A plain socket copy from node 1 to node 0, which `bench` holds transfers between nodes against.
+//! A plain socket copy from node 1 to node 0, with which `bench` compares transfers between nodes.
 
 use std::io;
 use std::net::TcpStream;
@@ -17,9 +17,11 @@ use super::{door, failed};
 /// The copy takes two connections, and node 0 opens one after the other.
 static FIRST: Mutex<Option<TcpStream>> = Mutex::new(None);
 
-fn blocking(channel: Channel, timeouts: Duration) -> io::Result<TcpStream> {
+fn blocking(channel: Channel, read_timeout: Duration) -> io::Result<TcpStream> {
     let socket = channel.into_socket().into_std()?;
-    socket.set_nonblocking(false).and_then(|()| socket.set_read_timeout(Some(timeouts))).map(|()| socket)
+    socket.set_nonblocking(false)?;
+    socket.set_read_timeout(Some(read_timeout))?;
+    Ok(socket)
 }
 
 pub(super) fn serve(mut channel: Channel, trial: Option<Trial>) {
@@ -41,15 +43,15 @@ impl Leader {
     /// The seconds that one copy takes.
     pub fn plain_copy(&self, trial: &Trial) -> Result<f64> {
         let lost = || Kind::Device.error("the baseline needs node 1, which is lost");
-        let (member, timeouts) = (self.members.get(&1).ok_or_else(lost)?, self.meeting.timeouts.fence);
-        let host = Some(member.door.ip()).filter(|host| !host.is_unspecified()).unwrap_or(member.near);
+        let member = self.members.get(&1).ok_or_else(lost)?;
+        let fence = self.meeting.timeouts.fence;
+        let host = Some(member.listen_address.ip()).filter(|host| !host.is_unspecified()).unwrap_or(member.near);
         let call = |trial| async move {
-            let socket = tokio::net::TcpStream::connect((host, member.door.port())).await?;
-            blocking(door::knock(socket, self.secret, &Greeting::PlainCopy(trial)).await?.0, timeouts)
+            let socket = tokio::net::TcpStream::connect((host, member.listen_address.port())).await?;
+            blocking(door::knock(socket, self.secret, &Greeting::PlainCopy(trial)).await?.0, fence)
         };
-        let both = async {
-            tokio::time::timeout(timeouts, async { Ok([call(None).await?, call(Some(*trial)).await?]) }).await?
-        };
+        let both =
+            async { tokio::time::timeout(fence, async { Ok([call(None).await?, call(Some(*trial)).await?]) }).await? };
         socket_copy::receive(trial, self.door.reactor().block_on(both).map_err(failed("reach node 1"))?)
     }
 }

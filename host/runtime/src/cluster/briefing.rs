@@ -1,71 +1,28 @@
-//! Making every node ready for a run: it gets the workload, learns where the others are, and has the same inputs.
+//! Prepares every node for a run: sends it the workload and the others' addresses, and compares its inputs.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdt_core::{Kind, Result, refuse};
-use rdt_transport::network::Network;
-use rdt_transport::secure::Secret;
 
-use super::door::{self, Door};
-use super::gateway::Gateway;
+use super::addresses::Standpoint;
 use super::inputs::{self, File, Inputs};
+use super::interrupted;
 use super::leader::Leader;
 use super::protocol::{Brief, Inventories, ToLeader, ToNode};
-use super::{Meeting, failed, interrupted};
 use crate::framing::Buffer;
 use crate::plan::Plan;
 use crate::stopper::Listener;
 
 const GLANCE: Duration = Duration::from_millis(200);
 
-/// What ends a briefing from outside.
+/// What ends the preparation from outside: a signal, or `--timeout`.
 struct Watch<'a> {
     listener: &'a Listener<'a>,
     start: Instant,
     timeout: Option<Duration>,
-}
-
-/// How one node is joined to the rest.
-pub(super) struct Standpoint {
-    /// Where its door is.
-    pub bind: IpAddr,
-    /// Its own address, and node 0's, on the line between them.
-    pub ends: [IpAddr; 2],
-    pub secret: Secret,
-}
-
-impl Standpoint {
-    /// Opens the node's gateway.
-    pub fn connect(&self, brief: &Brief, door: &Door, meeting: &Meeting) -> Result<Network> {
-        let ([own, leader], timeouts) = (self.ends, meeting.timeouts.fence);
-        let resolved =
-            |door: &SocketAddr| if door.ip().is_unspecified() { (leader, door.port()).into() } else { *door };
-        let doors = Vec::from_iter(brief.doors.iter().map(resolved));
-        let hosts = Vec::from_iter(doors.iter().map(SocketAddr::ip));
-        // A node on node 0's machine may have come by loopback, while others are elsewhere.
-        let all = door::interfaces()?;
-        let leads_out = |(_, address): &&(String, IpAddr)| match own.is_loopback() {
-            true => address.is_loopback() == hosts.iter().all(IpAddr::is_loopback),
-            false => *address == if self.bind.is_unspecified() { own } else { self.bind },
-        };
-        let interface = all.iter().find(leads_out).map_or_else(|| "lo".into(), |interface| interface.0.clone());
-        Gateway::open(door, brief.run, meeting.rank, doors, self.secret, meeting.timeouts)
-            .map_err(failed("open a socket"))?;
-        let fabric = brief.hardware.fabric.clone();
-        Ok(Network {
-            run: brief.run,
-            node: meeting.rank,
-            fabric,
-            hosts,
-            bind: self.bind,
-            interface,
-            timeouts,
-            plaintext: meeting.plaintext,
-        })
-    }
 }
 
 impl Leader {
@@ -84,7 +41,7 @@ impl Leader {
         let own = (Ipv4Addr::UNSPECIFIED, self.address.port()).into();
         let brief = Brief {
             run: rand::random(),
-            doors: [own].into_iter().chain(self.members.values().map(|member| member.door)).collect(),
+            doors: [own].into_iter().chain(self.members.values().map(|member| member.listen_address)).collect(),
             component: component.into(),
             environment: plan.environment.clone(),
             hardware: plan.hardware.clone(),
@@ -104,12 +61,15 @@ impl Leader {
         let mut message = Buffer::default();
         message.push(&ToNode::Brief(brief.into()));
         let message = Arc::new(message.bytes);
-        self.members.values().for_each(|member| member.line.send_shared(message.clone()));
+        for member in self.members.values() {
+            member.line.send_shared(message.clone());
+        }
         self.compare(&plan.environment.inputs, &inventories, &watch, stage)
     }
 
     fn compare(&mut self, inputs: &Inputs, ours: &Inventories, watch: &Watch<'_>, stage: &dyn Fn(&str)) -> Result<()> {
-        let (mut doubts, mut readiness) = (BTreeMap::new(), BTreeMap::new());
+        let mut doubts = BTreeMap::new();
+        let mut readiness = BTreeMap::new();
         let ready = |message| if let ToLeader::Ready(ready) = message { Some(ready) } else { None };
         self.await_answers(watch, &mut readiness, ready)?;
         for (rank, theirs) in readiness {
@@ -151,7 +111,7 @@ impl Leader {
         Ok(())
     }
 
-    /// Takes those that have come, and fails if the job cannot go on.
+    /// Takes the answers that have come, and fails if the job cannot go on.
     fn take_answers<T>(
         &mut self,
         watch: &Watch<'_>,

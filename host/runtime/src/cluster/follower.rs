@@ -1,4 +1,4 @@
-//! The life of every node but the first. It decides nothing, except to end its workers when it has lost node 0.
+//! The main loop of every node but the first. It does as node 0 says, and ends its workers when its lease expires.
 
 use std::collections::BTreeMap;
 use std::ffi::OsString;
@@ -14,8 +14,8 @@ use rdt_sandbox::{Pacing, Workload};
 use rustix::process::Signal;
 use serde::Serialize;
 
-use super::briefing::Standpoint;
-use super::door::{self, Door, Event};
+use super::addresses::{self, Standpoint};
+use super::door::{Door, Event};
 use super::line::Line;
 use super::protocol::{Brief, Inventories, ToLeader, ToNode, Verdict};
 use super::{Meeting, failed, inputs, interrupted, joining};
@@ -48,9 +48,10 @@ pub fn follow(
     if let Some(verdict) = joined.admission {
         return Ok(verdict);
     }
-    let (secret, ends) = (joined.invitation.secret, joined.channel.ends().map_err(failed("stay connected"))?);
-    let address =
-        door::own_address(meeting, joined.loopback(meeting)).and_then(|ip| door.open((ip, 0).into(), secret, meeting));
+    let secret = joined.invitation.secret;
+    let ends = joined.channel.ends().map_err(failed("stay connected"))?;
+    let address = addresses::own_address(meeting, joined.loopback(meeting))
+        .and_then(|ip| door.open((ip, 0).into(), secret, meeting));
     let mut line = Line::new(joined.channel, &door, Lease::new(Role::Follower, meeting.timeouts, monotonic()));
     let offer = address.clone().and(offer).map(|it| postcard::to_stdvec(&it).expect("an offer can be encoded"));
     let address = address.unwrap_or((ends[0], 0).into());
@@ -87,8 +88,11 @@ impl Node<'_> {
                     let fence = self.meeting.timeouts.fence;
                     refuse!(Device, "node 0 was silent for most of --fence-timeout {fence:?}, so this node has ended")
                 }
-                (_, Some(_)) => refuse!(Device, "node 0 has ended, or has put this node out of the run"),
-                (now, None) if now > std::mem::replace(&mut signals, now) => self.line.send(&ToLeader::Interrupted),
+                (_, Some(_)) => refuse!(Device, "node 0 has ended, or has evicted this node"),
+                (now, None) if now > signals => {
+                    signals = now;
+                    self.line.send(&ToLeader::Interrupted);
+                }
                 _ => {}
             }
             for event in self.door.events.1.try_iter() {
@@ -106,16 +110,21 @@ impl Node<'_> {
 
     /// With a backlog it leaves the workers' messages where they are, and so their guests wait.
     fn relay(&mut self) {
-        let (Some(processes), line) = (&mut self.processes, &mut self.line) else { return };
+        let Some(processes) = &mut self.processes else { return };
+        let line = &mut self.line;
         for (worker, link) in processes.links() {
             link.flush();
             if line.backlog() <= MOST_BACKLOG {
                 link.fill();
-                std::iter::from_fn(|| link.receive()).for_each(|it| line.send(&ToLeader::Pass(worker, it)));
+                while let Some(message) = link.receive() {
+                    line.send(&ToLeader::Pass(worker, message));
+                }
             }
         }
         while let Some((worker, mut link, cause)) = processes.reap() {
-            std::iter::from_fn(|| link.receive()).for_each(|it| line.send(&ToLeader::Pass(worker, it)));
+            while let Some(message) = link.receive() {
+                line.send(&ToLeader::Pass(worker, message));
+            }
             line.send(&ToLeader::Ended(worker, cause));
         }
     }
@@ -150,15 +159,23 @@ impl Node<'_> {
                     None
                 }
             }
-            (ToNode::Kill(worker), Some(processes), _) => processes.signal(worker, Signal::KILL).and(None),
-            (ToNode::Resume(worker), Some(processes), _) => processes.signal(worker, Signal::CONT).and(None),
+            (ToNode::Kill(worker), Some(processes), _) => {
+                processes.signal(worker, Signal::KILL);
+                None
+            }
+            (ToNode::Resume(worker), Some(processes), _) => {
+                processes.signal(worker, Signal::CONT);
+                None
+            }
             (ToNode::Freeze(worker), Some(processes), _) => {
                 processes.freeze(worker);
                 Some(ToLeader::Frozen)
             }
             (order, ..) => unreachable!("node 0 sent {order:?} out of turn"),
         };
-        answer.into_iter().for_each(|answer| self.line.send(&answer));
+        if let Some(answer) = answer {
+            self.line.send(&answer);
+        }
         Ok(None)
     }
 

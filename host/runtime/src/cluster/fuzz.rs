@@ -1,4 +1,4 @@
-//! Strangers get nothing past a door, and messages do not depend on how their bytes arrive.
+//! A caller without the secret gets nothing past a listener, and messages do not depend on how their bytes arrive.
 
 use std::collections::BTreeMap;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -25,28 +25,29 @@ struct Node {
 
 impl Node {
     fn open() -> Self {
-        let (place, join_timeout, timeouts) = (Place::Shared("unused".into()), Duration::MAX, Default::default());
         let meeting = Meeting {
             rank: 0,
             nodes: 2,
-            place,
+            place: Place::Shared("unused".into()),
             interface: None,
             one_machine: true,
-            join_timeout,
-            timeouts,
+            join_timeout: Duration::MAX,
+            timeouts: Default::default(),
             plaintext: false,
         };
-        let (door, secret) = (Door::new().unwrap(), Secret::random());
+        let door = Door::new().unwrap();
+        let secret = Secret::random();
         Self { address: door.open((Ipv4Addr::LOCALHOST, 0).into(), secret, &meeting).unwrap(), door, secret }
     }
 
     async fn connect(&self) -> TcpStream {
         let socket = TcpStream::connect(self.address).await.unwrap();
         // Closed connections that kept their ports for a while would use them all up.
-        rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO)).map(|()| socket).unwrap()
+        rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO)).unwrap();
+        socket
     }
 
-    /// Returns once the door has closed the connection, or has let its applicant in.
+    /// Returns once the door has closed the connection, or has accepted its join request.
     fn hears(&self, bytes: &[u8], proves_itself: bool) -> Option<Applicant> {
         let is_applicant = proves_itself && matches!(serde_json::from_slice(bytes), Ok(Greeting::Join(_)));
         let _socket = self.door.reactor().block_on(async {
@@ -66,7 +67,7 @@ impl Node {
         std::iter::from_fn(next).find_map(|event| match event {
             Event::Applied(applicant, _) => Some(applicant),
             Event::Refused => None,
-            Event::Unreachable(node) => panic!("a caller has put node {node} out of the run"),
+            Event::Unreachable(node) => panic!("a caller has had node {node} evicted"),
             Event::Failed(error) => panic!("a caller has closed the port: {error}"),
         })
     }
@@ -84,7 +85,9 @@ fn no_stranger_and_no_damaged_greeting_keeps_a_node_out() {
         prop_assert!(node.hears(&noise, false).is_none());
         let mut greeting = application("damaged");
         prop_assert!(node.hears(&greeting, false).is_none());
-        changes.into_iter().for_each(|(place, byte)| *place.get_mut(&mut greeting) = byte % 128);
+        for (index, byte) in changes {
+            *index.get_mut(&mut greeting) = byte % 128;
+        }
         node.hears(&greeting, true);
         prop_assert_eq!(node.hears(&application("sound"), true).unwrap().host, "sound");
     });
@@ -97,8 +100,12 @@ proptest! {
         pieces in vec(prop_oneof![1..10usize, 1..FRAME], 0..60),
     ) {
         let sent = Vec::from_iter(lens.iter().map(|&len| char::from(len as u8 % 128).to_string().repeat(len)));
-        let (mut outward, mut inward, mut found) = (Buffer::default(), Buffer::default(), Vec::new());
-        sent.iter().for_each(|text| outward.push(&ToLeader::Ended(WorkerId::DRIVER, text.clone())));
+        let mut outward = Buffer::default();
+        let mut inward = Buffer::default();
+        let mut found = Vec::new();
+        for text in &sent {
+            outward.push(&ToLeader::Ended(WorkerId::DRIVER, text.clone()));
+        }
         for len in pieces.into_iter().chain([usize::MAX]) {
             let len = len.min(outward.rest().len());
             inward.bytes.extend(&outward.rest()[..len]);

@@ -21,7 +21,7 @@ use super::protocol::Greeting;
 
 const REDIAL: Duration = Duration::from_millis(100);
 
-/// This node's own lack, which says nothing about another node.
+/// This node has run out of descriptors, which says nothing about another node.
 struct NoDescriptor;
 
 pub(super) struct Gateway {
@@ -31,6 +31,7 @@ pub(super) struct Gateway {
     secret: Secret,
     timeouts: Timeouts,
     events: Events,
+    /// The nodes with which this one exchanges heartbeats.
     tethered: Mutex<BTreeSet<u32>>,
 }
 
@@ -44,30 +45,31 @@ impl Gateway {
         timeouts: Timeouts,
     ) -> io::Result<()> {
         let _entered = door.reactor().enter();
-        let listener = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
-        listener.set_nonblocking(true)?;
-        let listener = UnixListener::from_std(listener)?;
-        let spare = listener.as_fd().try_clone_to_owned()?;
+        let unix = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
+        unix.set_nonblocking(true)?;
+        let unix = UnixListener::from_std(unix)?;
+        let spare = unix.as_fd().try_clone_to_owned()?;
         door.runs.lock().insert(run.to_string());
-        let (events, tethered) = (door.events.0.clone(), Mutex::default());
-        let gateway = Arc::new(Self { run, node, doors, secret, timeouts, events, tethered });
-        tokio::spawn(gateway.serve(listener, spare));
+        let events = door.events.0.clone();
+        let gateway = Arc::new(Self { run, node, doors, secret, timeouts, events, tethered: Mutex::default() });
+        tokio::spawn(gateway.serve(unix, spare));
         Ok(())
     }
 
     /// `spare` is given up for a moment when there is no other descriptor with which to tell a caller so.
-    async fn serve(self: Arc<Self>, listener: UnixListener, spare: OwnedFd) {
-        let (mut spare, mut retries) = (Some(spare), Retries::default());
+    async fn serve(self: Arc<Self>, unix: UnixListener, spare: OwnedFd) {
+        let mut spare = Some(spare);
+        let mut retries = Retries::default();
         loop {
-            if let Ok((socket, _)) = listener.accept().await {
+            if let Ok((socket, _)) = unix.accept().await {
                 retries = Retries::default();
                 tokio::spawn(self.clone().let_out(socket));
             } else if !retries.pause().await {
                 drop(spare.take());
-                while let Ok(socket) = rustix::net::accept_with(&listener, rustix::net::SocketFlags::CLOEXEC) {
+                while let Ok(socket) = rustix::net::accept_with(&unix, rustix::net::SocketFlags::CLOEXEC) {
                     let _ = rustix::net::send(socket, &[NO_DESCRIPTOR], rustix::net::SendFlags::NOSIGNAL);
                 }
-                spare = listener.as_fd().try_clone_to_owned().ok();
+                spare = unix.as_fd().try_clone_to_owned().ok();
                 sleep(REDIAL).await;
             }
         }
@@ -133,7 +135,7 @@ impl Gateway {
 }
 
 /// The far end of a tunnel. Its first frame holds the caller's first byte, if there is to be one.
-pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, silence: Duration, events: Events) {
+pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, fence: Duration, events: Events) {
     let run = run.parse().unwrap_or_default();
     tokio::spawn(async move {
         let socket = network::connect(&to.socket(run)?).await;
@@ -143,14 +145,15 @@ pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination
             Err(_) => &[],
         };
         channel.writer.send(answer).await?;
-        socket.map(|socket| splice(socket, channel, from, silence, &events))
+        splice(socket?, channel, from, fence, &events);
+        io::Result::Ok(())
     });
 }
 
 /// An empty frame ends a direction. Any other end has lost bytes, which the workers cannot make up for.
-fn splice(socket: UnixStream, channel: Channel, peer: u32, silence: Duration, events: &Events) {
+fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, events: &Events) {
     // A worker that stops reading for this long has been fenced.
-    channel.keep_alive(silence).expect("a TCP socket has these options");
+    channel.keep_alive(fence).expect("a TCP socket has these options");
     let Channel { mut reader, mut writer } = channel;
     let (mut source, mut sink) = socket.into_split();
     let outward = async move {

@@ -1,4 +1,4 @@
-//! Node 0 before a run and after it: it lets the other nodes in, and tells them how the job has ended.
+//! Node 0 before a run and after it: it admits the other nodes, and tells them how the job has ended.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
@@ -8,7 +8,8 @@ use rdt_core::{Kind, Result, refuse};
 use rdt_transport::secure::{Channel, Secret};
 use serde::de::DeserializeOwned;
 
-use super::door::{self, Door, Event};
+use super::addresses;
+use super::door::{Door, Event};
 use super::leader::{Leader, Member};
 use super::line::Line;
 use super::protocol::{Admission, Applicant, ToLeader, ToNode, Verdict};
@@ -21,24 +22,25 @@ use crate::stopper::Listener;
 const NOTE_AFTER: Duration = Duration::from_secs(10);
 /// How long a job that has failed at its start waits for more nodes, to tell them why.
 const STRAGGLERS: Duration = Duration::from_secs(10);
-/// How long nodes get to take their leave.
+/// How long nodes get to disconnect.
 const PARTING: Duration = Duration::from_secs(2);
 const MOST_NAMED: usize = 20;
 
 impl Leader {
     pub fn open(meeting: Meeting) -> Result<Self> {
-        let (door, own) = (Door::new()?, Applicant::of(&meeting).map_err(failed("read this binary"))?);
+        let door = Door::new()?;
+        let own = Applicant::of(&meeting).map_err(failed("read this binary"))?;
         let (secret, (loopback, port)) = match &meeting.place {
             Place::Shared(_) => (Secret::random(), (None, 0)),
             Place::Given { coordinator, secret_file } => {
                 (rendezvous::secret_in(secret_file)?, rendezvous::parts(coordinator)?)
             }
         };
-        let address = door.open((door::own_address(&meeting, loopback)?, port).into(), secret, &meeting)?;
+        let address = door.open((addresses::own_address(&meeting, loopback)?, port).into(), secret, &meeting)?;
         let posted = if let Place::Shared(path) = &meeting.place {
             let mut hosts = vec![address.ip()];
             if address.ip().is_unspecified() {
-                hosts = door::interfaces()?.into_iter().map(|interface| interface.1).collect();
+                hosts = addresses::interfaces()?.into_iter().map(|interface| interface.1).collect();
                 hosts.truncate(hosts.iter().position(|host| host.is_loopback()).unwrap_or(usize::MAX).max(1));
             }
             let addresses = hosts.into_iter().map(|host| (host, address.port()).into()).collect();
@@ -66,7 +68,10 @@ impl Leader {
     /// Waits for all the other nodes, and returns what each offers.
     pub fn gather<T: DeserializeOwned>(&mut self, listener: &Listener<'_>, note: &dyn Fn(&str)) -> Result<Vec<T>> {
         listener.wake_by(self.door.alarm.bell());
-        let (start, mut offers, mut refusals, mut noted) = (Instant::now(), BTreeMap::new(), 0u64, false);
+        let start = Instant::now();
+        let mut offers = BTreeMap::new();
+        let mut refusals = 0u64;
+        let mut noted = false;
         loop {
             while let Ok(event) = self.door.events.1.try_recv() {
                 match event {
@@ -79,7 +84,7 @@ impl Leader {
                     Event::Failed(error) => return Err(error),
                 }
             }
-            for (&rank, Member { line, door, name, .. }) in &mut self.members {
+            for (&rank, Member { line, listen_address, name, .. }) in &mut self.members {
                 line.fill();
                 while let Some(message) = line.receive() {
                     let (address, offer) = match message {
@@ -87,9 +92,9 @@ impl Leader {
                         ToLeader::Failed(error) => return Err(error),
                         _ => return Err(interrupted()),
                     };
-                    door.set_port(address.port());
+                    listen_address.set_port(address.port());
                     if !address.ip().is_unspecified() && !address.ip().is_loopback() {
-                        door.set_ip(address.ip());
+                        listen_address.set_ip(address.ip());
                     }
                     offers.insert(rank, offer.map_err(|error| error.about(&name))?);
                 }
@@ -104,7 +109,8 @@ impl Leader {
                 let decoded = |offer: &Vec<u8>| postcard::from_bytes(offer).expect("both ends are the same binary");
                 return Ok(offers.values().map(decoded).collect());
             }
-            let (waited, limit) = (start.elapsed(), self.meeting.join_timeout);
+            let waited = start.elapsed();
+            let limit = self.meeting.join_timeout;
             if listener.requests() > 0 {
                 return Err(interrupted());
             } else if waited >= limit {
@@ -114,7 +120,8 @@ impl Leader {
                     _ => "a caller was turned away because it had another secret",
                 };
                 refuse!(Device, "{} did not come within {limit:?} (--join-timeout); {hint}", self.listed(&missing));
-            } else if waited >= NOTE_AFTER && !std::mem::replace(&mut noted, true) {
+            } else if waited >= NOTE_AFTER && !noted {
+                noted = true;
                 let advice = match self.meeting.place {
                     Place::Shared(_) => "; nodes that share no home need --coordinator and --secret-file",
                     Place::Given { .. } => "",
@@ -127,15 +134,22 @@ impl Leader {
 
     fn listed(&self, ranks: &BTreeSet<u32>) -> String {
         let mut names = Vec::from_iter(ranks.iter().take(MOST_NAMED).map(u32::to_string));
-        names.extend((ranks.len() > MOST_NAMED).then(|| format!("and {} more", ranks.len() - MOST_NAMED)));
+        if ranks.len() > MOST_NAMED {
+            names.push(format!("and {} more", ranks.len() - MOST_NAMED));
+        }
         format!("node{} {} of {}", if ranks.len() > 1 { "s" } else { "" }, names.join(", "), self.meeting.nodes)
     }
 
     /// A node that does not fit ends the job, since the job cannot begin without it.
     fn admit(&mut self, applicant: Applicant, mut channel: Channel) -> Result<()> {
-        let (rank, process, name) = (applicant.rank, applicant.process, applicant.name());
-        self.come.iter_mut().for_each(|come| _ = come.insert((rank, process)));
-        self.members.values_mut().for_each(|member| member.line.fill());
+        let Applicant { rank, process, .. } = applicant;
+        let name = applicant.name();
+        if let Some(come) = &mut self.come {
+            come.insert((rank, process));
+        }
+        for member in self.members.values_mut() {
+            member.line.fill();
+        }
         let twin = self.members.get(&rank).filter(|twin| twin.line.end.is_none() && twin.process != process);
         let differing = self.own.terms.iter().find(|(term, value)| applicant.terms.get(*term) != Some(value));
         let objection = match (differing, twin) {
@@ -151,7 +165,7 @@ impl Leader {
                 let host = if near == far || far.is_loopback() { std::net::Ipv4Addr::UNSPECIFIED.into() } else { far };
                 let line = Line::new(channel, &self.door, Lease::new(Role::Leader, self.meeting.timeouts, monotonic()));
                 self.names.insert(rank, name.clone());
-                self.members.insert(rank, Member { name, process, line, door: (host, 0).into(), near });
+                self.members.insert(rank, Member { name, process, line, listen_address: (host, 0).into(), near });
                 return Ok(());
             }
         };
@@ -166,12 +180,13 @@ impl Leader {
     /// Ends the job on every node. Launchers kill the other ranks when one fails, so this comes after all output.
     pub fn dismiss(mut self, verdict: &Verdict, listener: &Listener<'_>) {
         listener.wake_by(self.door.alarm.bell());
-        let (start, signals) = (Instant::now(), listener.requests());
-        let timeouts = STRAGGLERS.min(self.meeting.join_timeout);
+        let start = Instant::now();
+        let signals = listener.requests();
+        let limit = STRAGGLERS.min(self.meeting.join_timeout);
         let others = self.meeting.nodes as usize - 1;
         let mut come = self.come.take();
         while let Some(come) = come.as_mut().filter(|come| come.len() < others)
-            && start.elapsed() < timeouts
+            && start.elapsed() < limit
             && listener.requests() == 0
         {
             match self.door.events.1.try_recv() {
@@ -180,20 +195,24 @@ impl Leader {
                     self.turn_away(channel, verdict.clone());
                 }
                 Ok(_) => {}
-                Err(_) => self.door.alarm.wait(timeouts.saturating_sub(start.elapsed())),
+                Err(_) => self.door.alarm.wait(limit.saturating_sub(start.elapsed())),
             }
         }
         self.part(verdict, &|| listener.requests() > signals);
     }
 
     /// Tells the nodes that have come, and gives them a moment to leave.
-    pub fn part(mut self, verdict: &Verdict, skips_busy_time: &dyn Fn() -> bool) {
-        self.members.values_mut().for_each(|member| member.line.send_now(&ToNode::Destroy(verdict.clone())));
+    pub fn part(mut self, verdict: &Verdict, is_interrupted: &dyn Fn() -> bool) {
+        for member in self.members.values_mut() {
+            member.line.send_now(&ToNode::Destroy(verdict.clone()));
+        }
         let start = Instant::now();
         loop {
-            self.members.values_mut().for_each(|member| member.line.fill());
+            for member in self.members.values_mut() {
+                member.line.fill();
+            }
             self.members.retain(|_, member| member.line.end.is_none());
-            if self.members.is_empty() || start.elapsed() >= PARTING || skips_busy_time() {
+            if self.members.is_empty() || start.elapsed() >= PARTING || is_interrupted() {
                 return;
             }
             self.door.alarm.wait(PARTING.saturating_sub(start.elapsed()));
@@ -201,7 +220,7 @@ impl Leader {
     }
 }
 
-/// A new socket has room for it.
+/// This does not block, since a new socket has room for the answer.
 async fn answer(channel: &mut Channel, admission: Admission) -> std::io::Result<()> {
     channel.writer.send(&serde_json::to_vec(&admission)?).await
 }

@@ -37,7 +37,9 @@ pub(super) fn join(meeting: &Meeting, door: &Door, listener: &Listener<'_>) -> R
             (format!("at {coordinator}"), Some(rendezvous::secret_in(secret_file)?))
         }
     };
-    let (start, limit, mut pause) = (Instant::now(), meeting.join_timeout, Duration::ZERO);
+    let start = Instant::now();
+    let limit = meeting.join_timeout;
+    let mut pause = Duration::ZERO;
     let mut last = io::Error::from(io::ErrorKind::TimedOut);
     loop {
         let wait = pause;
@@ -77,7 +79,8 @@ async fn attempt(place: &Place, secret: Option<Secret>, greeting: &Arc<Greeting>
             secret: secret.expect("it comes with the address"),
         },
     };
-    let (secret, mut calls) = (invitation.secret, JoinSet::new());
+    let secret = invitation.secret;
+    let mut calls = JoinSet::new();
     for (turn, &address) in (0..).zip(&invitation.addresses) {
         calls.spawn(async move {
             sleep(HEAD_START * turn).await;

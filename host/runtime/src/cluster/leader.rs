@@ -1,4 +1,4 @@
-//! Node 0 during a run: its hold on the workers of the other nodes.
+//! Node 0 during a run: it relays between the coordinator and the other nodes.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
@@ -27,7 +27,7 @@ pub(super) struct Member {
     pub name: String,
     pub process: u32,
     pub line: Line,
-    pub door: SocketAddr,
+    pub listen_address: SocketAddr,
     /// The address at which it has reached node 0.
     pub near: IpAddr,
 }
@@ -50,7 +50,7 @@ pub struct Leader {
     pub(super) posted: Option<Posted>,
     /// The ranks and processes that have asked to join, or `None` once no more are waited for.
     pub(super) come: Option<BTreeSet<(u32, u32)>>,
-    /// Those that are in the run, and those put out of it that have yet to leave.
+    /// The nodes that are in the run, and the evicted ones that have yet to leave.
     pub(super) members: BTreeMap<u32, Member>,
     /// What messages call each node that has been admitted, even one that has left since.
     pub(super) names: BTreeMap<u32, String>,
@@ -74,13 +74,15 @@ pub(crate) enum News {
 impl Leader {
     /// What this node's workers are to know.
     pub(crate) fn network(&mut self) -> Network {
-        self.network.take().expect("the nodes have been briefed")
+        self.network.take().expect("the nodes have been prepared")
     }
 
     pub(crate) fn begin(&mut self, bell: Bell, minutes: Minutes) {
         self.door.alarm.set(bell);
         let begin = ToNode::Begin(minutes.wanted, minutes.elapsed());
-        self.members.values_mut().for_each(|member| member.line.send_now(&begin));
+        for member in self.members.values_mut() {
+            member.line.send_now(&begin);
+        }
     }
 
     pub(crate) fn start(&mut self, node: u32, worker: WorkerId, spec: WorkerSpec) {
@@ -93,8 +95,9 @@ impl Leader {
     }
 
     fn order(&mut self, worker: WorkerId, order: ToNode) {
-        let member = self.workers.get(&worker).and_then(|node| self.members.get_mut(node));
-        member.into_iter().for_each(|member| member.line.send(&order));
+        if let Some(member) = self.workers.get(&worker).and_then(|node| self.members.get_mut(node)) {
+            member.line.send(&order);
+        }
     }
 
     pub(crate) fn pass(&mut self, worker: WorkerId, message: ToWorker) {
@@ -121,7 +124,9 @@ impl Leader {
     }
 
     pub(crate) fn kill_all(&mut self) {
-        Vec::from_iter(self.workers.keys().copied()).into_iter().for_each(|worker| self.kill(worker));
+        for worker in Vec::from_iter(self.workers.keys().copied()) {
+            self.kill(worker);
+        }
     }
 
     /// Gives up on the nodes that still have workers.
@@ -137,7 +142,9 @@ impl Leader {
     }
 
     pub(crate) fn flush(&mut self) {
-        self.members.values_mut().for_each(|member| member.line.flush());
+        for member in self.members.values_mut() {
+            member.line.flush();
+        }
     }
 
     pub(crate) fn next(&mut self) -> Option<News> {
@@ -205,7 +212,7 @@ impl Leader {
             let cause = loss.describe(&self.names[&node], self.meeting.timeouts);
             self.members.retain(|&rank, member| rank != node || member.line.end.is_none());
             if let Some(member) = self.members.get_mut(&node) {
-                let message = Some(format!("this node was put out of the run: {cause}"));
+                let message = Some(format!("this node was evicted: {cause}"));
                 member.line.send_now(&ToNode::Destroy(Verdict { code: 3, message }));
             }
             self.workers.retain(|_, home| *home != node);

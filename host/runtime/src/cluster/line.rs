@@ -1,5 +1,7 @@
-//! Ordered messages of any size between two nodes. Sending never blocks. A line that has nothing to carry sends
-//! empty frames, from a thread that nothing else holds up, so silence means that the node or the network is gone.
+//! Ordered messages of any size between node 0 and a follower. Sending never blocks.
+//!
+//! An idle connection sends empty frames as heartbeats, from a thread that nothing else holds up. So silence means that
+//! the node or the network is gone.
 
 use std::io;
 use std::sync::Arc;
@@ -27,7 +29,7 @@ pub(super) struct Line {
     backlog: Arc<AtomicUsize>,
     unsent: Buffer,
     received: Buffer,
-    /// Nothing follows what has been taken in.
+    /// Why the connection has ended. It is `TimedOut` if the lease has expired.
     pub end: Option<io::Error>,
     tasks: [AbortHandle; 2],
 }
@@ -35,7 +37,8 @@ pub(super) struct Line {
 impl Line {
     pub fn new(Channel { reader, writer }: Channel, door: &Door, lease: Lease) -> Self {
         let interval = heartbeat::interval(&lease);
-        let ((outward, queue), (arrivals, inward)) = (mpsc::unbounded_channel(), mpsc::channel(WAITING));
+        let (outward, queue) = mpsc::unbounded_channel();
+        let (arrivals, inward) = mpsc::channel(WAITING);
         let backlog = Arc::<AtomicUsize>::default();
         let tasks = [
             door.reactor().spawn(read(reader, lease, arrivals, door.alarm.clone())).abort_handle(),
@@ -95,7 +98,9 @@ impl Line {
 
 impl Drop for Line {
     fn drop(&mut self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
+        for task in &self.tasks {
+            task.abort();
+        }
     }
 }
 
@@ -113,7 +118,7 @@ async fn read(mut reader: Reader, mut lease: Lease, arrivals: mpsc::Sender<io::R
     }
 }
 
-/// The reader hears of an error too.
+/// An error needs no report, since the reader gets one too.
 async fn write(
     mut writer: Writer,
     beat: Duration,

@@ -1,8 +1,10 @@
 //! A run on several nodes, each of which is one `rdt-host`. `docs/cluster.md` describes it.
 //!
-//! Node 0 is the [`Leader`], and has the coordinator. Each of the others [follows](follow): it starts and reaps its
-//! own workers, and passes their messages on over one [line](line). Every node has one port, its [door](door).
+//! Node 0 is the [`Leader`], and has the coordinator. Each other node [follows](follow) it: it starts and reaps its own
+//! workers, and relays their messages over one connection. Every node listens on one port. `rdt_core::cluster` decides
+//! when a node is lost.
 
+mod addresses;
 mod baseline;
 mod briefing;
 mod door;

@@ -20,12 +20,12 @@ use serde::{Deserialize, Serialize};
 use super::Meeting;
 use crate::plan::Hardware;
 
-/// Why a node calls at a door. It is JSON, and `Join` and its [`Admission`] keep their form for good, so that any
+/// Why a node connects to another. It is JSON, and `Join` and its [`Admission`] keep their form for good, so that any
 /// two releases can tell that they differ.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) enum Greeting {
     Join(Applicant),
-    /// The two nodes are to watch each other.
+    /// The two nodes are to exchange heartbeats.
     Tether {
         from: u32,
         run: String,
@@ -39,14 +39,14 @@ pub(super) enum Greeting {
     PlainCopy(Option<Trial>),
 }
 
-/// The first frame that a node gets after `Join`, as JSON: nothing, or why it was turned away.
+/// The first frame that a node gets after `Join`, as JSON: nothing, or why it was rejected.
 pub(super) type Admission = Option<Verdict>;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct Applicant {
     pub rank: u32,
     pub host: String,
-    /// Tells a node that has tired of waiting for an answer, and calls again, from another of its rank.
+    /// A random number. It tells a node that connects again from a second node of the same rank.
     pub process: u32,
     /// What must be the same on every node, each with its name for people.
     pub terms: BTreeMap<String, String>,
@@ -54,7 +54,9 @@ pub(super) struct Applicant {
 
 impl Applicant {
     pub fn of(meeting: &Meeting) -> io::Result<Self> {
-        let (mut binary, mut sum, mut chunk) = (File::open("/proc/self/exe")?, crc32fast::Hasher::new(), [0; 1 << 16]);
+        let mut binary = File::open("/proc/self/exe")?;
+        let mut sum = crc32fast::Hasher::new();
+        let mut chunk = [0; 1 << 16];
         while let len @ 1.. = binary.read(&mut chunk)? {
             sum.update(&chunk[..len]);
         }
@@ -92,7 +94,7 @@ pub(super) struct Brief {
     pub environment: Environment,
     pub hardware: Hardware,
     pub limits: Limits,
-    /// Those of node 0.
+    /// Node 0's inventories.
     pub inventories: Inventories,
 }
 

@@ -24,7 +24,7 @@ pub(super) struct Invitation {
     pub secret: Secret,
 }
 
-/// An invitation's file, which is removed when this is dropped.
+/// The file with a [`Invitation`], which is removed when this is dropped.
 pub(super) struct Posted {
     path: PathBuf,
     /// Its lock tells it from a file that a killed job has left.
@@ -67,7 +67,7 @@ impl Invitation {
     }
 }
 
-/// A node obeys whoever wrote its invitation, so that must have been this user.
+/// A node obeys whoever wrote that file, so that must have been this user.
 fn require_private(file: &Metadata, path: &Path) -> io::Result<()> {
     if file.mode() & 0o066 != 0 {
         return Err(io::Error::other(format!("other users can read or write it (mode {:03o})", file.mode() & 0o777)));

@@ -1,4 +1,4 @@
-//! Simulated control links: ordered, with a latency, and each independent of the others.
+//! Control messages between simulated processes. Each pair has an ordered queue with a latency, independent of the rest.
 
 use rdt_core::coordinator::Ending;
 use rdt_core::id::WorkerId;
@@ -42,7 +42,8 @@ impl World<'_> {
     }
 
     pub(super) fn send_down(&mut self, worker: WorkerId, message: ToWorker) {
-        let (arrival, machine) = (self.arrival(worker), &mut self.machines[worker]);
+        let arrival = self.arrival(worker);
+        let machine = &mut self.machines[worker];
         if !machine.is_dead() {
             machine.down.push_back((arrival, message));
             if machine.down.len() == 1 {
@@ -53,7 +54,8 @@ impl World<'_> {
 
     pub(super) fn send_up(&mut self, worker: WorkerId, message: ToCoordinator) -> Flow {
         self.see(worker, Event::Said(&message))?;
-        let (arrival, up) = (self.arrival(worker), &mut self.machines[worker].up);
+        let arrival = self.arrival(worker);
+        let up = &mut self.machines[worker].up;
         up.push_back((arrival, message));
         if up.len() == 1 {
             self.plan(Agent::Up(worker), arrival);
@@ -63,18 +65,19 @@ impl World<'_> {
 
     pub(super) fn send_across(&mut self, from: WorkerId, to: WorkerId, message: ToPeer) {
         if !self.machines[to].is_dead() {
-            let (arrival, link) = (self.arrival(from), self.machines[to].across.entry(from).or_default());
-            link.push_back((arrival, message));
-            if link.len() == 1 {
+            let arrival = self.arrival(from);
+            let queue = self.machines[to].across.entry(from).or_default();
+            queue.push_back((arrival, message));
+            if queue.len() == 1 {
                 self.plan(Agent::Across(from, to), arrival);
             }
         }
     }
 
     pub(super) fn deliver_across(&mut self, from: WorkerId, to: WorkerId) {
-        let link = self.machines[to].across.get_mut(&from).expect("the event is for a message");
-        let (_, message) = link.pop_front().expect("no link is empty");
-        match link.front() {
+        let queue = self.machines[to].across.get_mut(&from).expect("the event is for a message");
+        let (_, message) = queue.pop_front().expect("no queue is empty");
+        match queue.front() {
             Some(&(arrival, _)) => self.plan(Agent::Across(from, to), arrival),
             None => _ = self.machines[to].across.remove(&from),
         }

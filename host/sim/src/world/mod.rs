@@ -58,7 +58,7 @@ struct World<'a> {
     silence: silence::Silence,
     /// The workers to which something has happened since the last idle timeout.
     dirty: BTreeSet<WorkerId>,
-    /// All processes share it. It bypasses their links, so that keeping it changes no schedule.
+    /// All processes share it. It bypasses their message queues, so that keeping it changes no schedule.
     journal: Arc<Mutex<Journal>>,
     transcripts: Transcripts,
     checks: Checks,
@@ -71,8 +71,8 @@ struct World<'a> {
 
 /// Runs a workload to its end on this thread.
 pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Outcome {
-    let (recorded, story) =
-        (!matches!(course, Course::Seeded), matches!(course, Course::Narrated(_)).then(Story::default));
+    let recorded = !matches!(course, Course::Seeded);
+    let story = matches!(course, Course::Narrated(_)).then(Story::default);
     let mut chooser = match course {
         Course::Seeded | Course::Recorded => Chooser::seeded(seed, &plan.faults),
         Course::Scripted(schedule) | Course::Narrated(schedule) => Chooser::scripted(schedule),
@@ -126,7 +126,9 @@ impl World<'_> {
         self.settle(WorkerId::DRIVER)?;
         while !self.done {
             if self.steps.is_multiple_of(GLANCE) {
-                self.watcher.cut_short().into_iter().for_each(|ending| self.coordinator.stop(ending));
+                if let Some(ending) = self.watcher.cut_short() {
+                    self.coordinator.stop(ending);
+                }
                 // A guest that spins fills no journal, and a kill must not lose the steps that led there.
                 if self.watcher.keeps_journal() {
                     self.flush_journal();
@@ -161,7 +163,9 @@ impl World<'_> {
 
     fn flush_journal(&mut self) {
         let Some(bytes) = self.journal.lock().take() else { return };
-        entries(&bytes).for_each(|entry| self.transcripts.add(entry));
+        for entry in entries(&bytes) {
+            self.transcripts.add(entry);
+        }
         if self.watcher.keeps_journal() {
             self.watcher.show(Notice::Journal(bytes.into()));
         }
@@ -186,11 +190,14 @@ impl World<'_> {
             let checked = self.checks.see(&mut self.machines, WorkerId::DRIVER, Event::Finished(&tally));
             defect = checked.err().map(Violation::into_error);
         }
-        ending = defect.clone().map_or(ending, Ending::Failed);
-        if let Some(error) = if let Ending::Hung(error) = &ending { Some(error) } else { defect.as_ref() } {
+        if let Some(error) = defect {
+            tally.findings.push(Finding::of(&error));
+            ending = Ending::Failed(error);
+        } else if let Ending::Hung(error) = &ending {
             tally.findings.push(Finding::of(error));
         }
-        let (now, chooser) = (self.agenda.now(), self.agenda.chooser);
+        let now = self.agenda.now();
+        let chooser = self.agenda.chooser;
         Outcome {
             seed: self.seed,
             story: self.story.map(|story| story.tell(now, &ending)).unwrap_or_default(),
@@ -212,7 +219,9 @@ impl World<'_> {
 
     #[inline]
     fn see(&mut self, at: WorkerId, event: Event<'_>) -> Flow {
-        self.story.iter_mut().for_each(|story| story.see(self.agenda.now(), at, event));
+        if let Some(story) = &mut self.story {
+            story.see(self.agenda.now(), at, event);
+        }
         self.checks.see(&mut self.machines, at, event)
     }
 
@@ -316,7 +325,9 @@ impl World<'_> {
         let machine = &mut self.machines[worker];
         machine.runnable.remove(&actor);
         let guests = machine.guests.as_mut().expect("the worker lives");
-        self.story.iter_mut().for_each(|story| story.acting = Some(actor));
+        if let Some(story) = &mut self.story {
+            story.acting = Some(actor);
+        }
         if guests.run(actor) {
             self.queue_guests(worker, self.setup.fuel / FUEL_PER_NS);
         }
@@ -401,7 +412,8 @@ impl World<'_> {
         self.machines[worker].host.trace_memory();
         self.queue_guests(worker, TURN_NS);
         let deadline = self.machines[worker].core().next_deadline();
-        if std::mem::replace(&mut self.machines[worker].alarm, deadline) != deadline {
+        if self.machines[worker].alarm != deadline {
+            self.machines[worker].alarm = deadline;
             self.plan(Agent::Timers(worker), deadline.unwrap_or(u64::MAX));
         }
         self.see(worker, Event::Settled)

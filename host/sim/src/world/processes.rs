@@ -51,7 +51,11 @@ impl World<'_> {
         self.see(worker, Event::Died)?;
         let machine = &mut self.machines[worker];
         machine.host.trace(|journal, now| journal.loss(now, worker));
-        (machine.guests, machine.runnable, machine.down, machine.across, machine.streams) = Default::default();
+        machine.guests = None;
+        machine.runnable.clear();
+        machine.down.clear();
+        machine.across.clear();
+        machine.streams.clear();
         machine.up.truncate(machine.up.len().saturating_sub(unsent));
         if machine.up.is_empty() {
             self.agenda.cancel(Agent::Up(worker));

@@ -54,9 +54,9 @@ impl Setup {
         let apart = plan.nodes > 1;
         let transport = plan.transport.unwrap_or_else(|| {
             let other = chooser.vary(Choice::TwoSided, 0, |random, _| random.random_range(0..2)) > 0;
-            other.then(|| {
-                remark(format!("transfers go by a {} transport", if apart { "one-sided" } else { "two-sided" }))
-            });
+            if other {
+                remark(format!("transfers go by a {} transport", if apart { "one-sided" } else { "two-sided" }));
+            }
             &TRANSPORTS[match (apart, other) {
                 (false, false) => 0,
                 (true, true) => TRANSPORTS.len() - 2,
@@ -67,16 +67,23 @@ impl Setup {
             let draw = |random: &mut _, _| if RngExt::random_ratio(random, 1, 4) { spread(random, range) } else { 0 };
             Some(chooser.vary(choice, 0, draw)).filter(|&value| value > 0)
         };
-        let fuel = sometimes(Choice::Fuel, 2_000..=FUEL)
-            .inspect(|fuel| remark(format!("guests are preempted every {fuel} instructions")));
-        let idle_timeout = sometimes(Choice::IdleTimeout, 20_000..=IDLE_TIMEOUT_NS)
-            .inspect(|_| remark("workers soon say that they are idle".into()));
+        let fuel = sometimes(Choice::Fuel, 2_000..=FUEL);
+        if let Some(fuel) = fuel {
+            remark(format!("guests are preempted every {fuel} instructions"));
+        }
+        let idle_timeout = sometimes(Choice::IdleTimeout, 20_000..=IDLE_TIMEOUT_NS);
+        if idle_timeout.is_some() {
+            remark("workers soon say that they are idle".into());
+        }
         let tiny = chooser.fault(Choice::TinyPools, 0, 64 << 10..=4 << 20).map(|bytes| (bytes >> 12).max(1) << 12);
-        tiny.inspect(|&bytes| remark(format!("each pool has only {}", Size(bytes))));
-        let queues = chooser.fault(Choice::TinyQueues, 0, 1..=4096).map(|backlog_bytes| {
+        if let Some(bytes) = tiny {
+            remark(format!("each pool has only {}", Size(bytes)));
+        }
+        let mut queues = Queues::default();
+        if let Some(backlog_bytes) = chooser.fault(Choice::TinyQueues, 0, 1..=4096) {
             remark("queues are tiny".into());
-            Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1 }
-        });
+            queues = Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1 };
+        }
         let mut transports = Vec::from_iter(TRANSPORTS.iter().map(Transport::describe));
         transports.retain(|it| it.reach.suits(transport.memory));
         // A transport that the user names is for every pair, as in a live run.
@@ -88,7 +95,7 @@ impl Setup {
             transport,
             link: plan.link.unwrap_or(transport.link),
             pool_bytes: plan.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
-            queues: queues.unwrap_or_default(),
+            queues,
             fuel: fuel.unwrap_or(FUEL),
             idle_timeout: idle_timeout.unwrap_or(IDLE_TIMEOUT_NS),
             remarks,
@@ -98,14 +105,16 @@ impl Setup {
 
 impl World<'_> {
     pub(super) fn tell_setup(&mut self) {
-        self.story
-            .iter_mut()
-            .for_each(|story| self.setup.remarks.iter().for_each(|remark| story.fault(0, remark.clone())));
+        let Some(story) = &mut self.story else { return };
+        for remark in &self.setup.remarks {
+            story.fault(0, remark.clone());
+        }
     }
 
     /// Starts a worker or, with no workers, the driver's process.
     pub(super) fn start(&mut self, id: WorkerId, spec: Option<WorkerSpec>) {
-        let (own, setup) = (self.setup.transport.memory, &self.setup);
+        let setup = &self.setup;
+        let own = setup.transport.memory;
         let mut kinds = Vec::from_iter(spec.iter().flat_map(|_| [own, Memory::Host]));
         kinds.dedup();
         let config = Config {
