@@ -129,15 +129,15 @@ impl Document {
         Self { verdict, keys: Map::new(), text, follows: false }
     }
 
-    pub fn of_follower(cluster::Verdict { code, message }: cluster::Verdict) -> Self {
+    pub fn of_follower(cluster::JobExit { code, message }: cluster::JobExit) -> Self {
         let verdict = Verdict { status: "", code, error: message.map(|message| (String::new(), message)) };
         Self { follows: true, ..Self::new(verdict, String::new()) }
     }
 
     /// What the other nodes of a job are told. The rest of a long error is in this one's output.
-    pub fn verdict(&self) -> cluster::Verdict {
+    pub fn verdict(&self) -> cluster::JobExit {
         let message = self.verdict.error.as_ref().and_then(|(_, message)| message.lines().next());
-        cluster::Verdict { code: self.verdict.code, message: message.map(Into::into) }
+        cluster::JobExit { code: self.verdict.code, message: message.map(Into::into) }
     }
 
     /// Adds the members of a JSON object.

@@ -10,7 +10,7 @@ use rdt_core::report::{Channel, Notice};
 use rdt_core::{Kind, Result, refuse};
 use rdt_guest::Environment;
 use rdt_guest::storage::Input;
-use rdt_runtime::{Listener, Plan};
+use rdt_runtime::{RunConfig, StopListener};
 use rdt_sandbox::{Pacing, Workload};
 use serde_json::{Value, json};
 
@@ -97,7 +97,7 @@ pub struct Stage {
     pub start: Instant,
     /// Dropped before the listener, so that no signal leaves one behind.
     outputs: Outputs,
-    pub listener: Listener<'static>,
+    pub listener: StopListener<'static>,
 }
 
 impl Stage {
@@ -218,7 +218,7 @@ pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) 
 
 /// The same, on a stage that has been set.
 pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &Request) -> Result<Record> {
-    let plan = Plan {
+    let plan = RunConfig {
         workload: stage.workload.clone(),
         environment: stage.environment.clone(),
         hardware: machine.hardware.clone(),
@@ -231,7 +231,7 @@ pub fn perform(stage: &mut Stage, source: &Source, machine: &Machine, request: &
     };
     let mut leader = cluster::leader();
     if let Some(leader) = &mut *leader {
-        leader.brief(&plan, &stage.component, &stage.listener, &|name| stage.console.stage(name))?;
+        leader.prepare(&plan, &stage.component, &stage.listener, &|name| stage.console.stage(name))?;
         stage.console.stage("running");
     }
     stage.keep(&request.keep, request.seed, false)?;

@@ -14,12 +14,12 @@ pub(crate) fn monotonic() -> Duration {
 
 /// The clock of a run's guests and of its trace, and what that trace is to hold.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Minutes {
+pub(crate) struct TraceClock {
     pub wanted: Wanted,
     origin: u64,
 }
 
-impl Minutes {
+impl TraceClock {
     /// For a run that began this long ago, which may be before this machine started.
     pub fn since(wanted: Wanted, elapsed: Duration) -> Self {
         Self { wanted, origin: (monotonic().as_nanos() as u64).wrapping_sub(elapsed.as_nanos() as u64) }

@@ -11,41 +11,43 @@ use rdt_core::worker::Config;
 use rdt_core::{Error, Result};
 use rustix::process::Signal;
 
-use crate::bell::Linger;
-use crate::clock::{Minutes, monotonic};
-use crate::cluster::{Leader, News};
-use crate::link::Link;
-use crate::node::{Node, Post};
-use crate::plan::Plan;
-use crate::processes::{Processes, environment_failed};
-use crate::stopper::Listener;
-use crate::worker::Outfit;
+use crate::clock::{TraceClock, monotonic};
+use crate::cluster::{ClusterEvent, Leader};
+use crate::config::RunConfig;
+use crate::executor::{Executor, Outbox};
+use crate::ipc::channel::ShmChannel;
+use crate::ipc::waker::Polling;
+use crate::stop::StopListener;
+use crate::supervisor::{Supervisor, environment_failed};
+use crate::worker::WorkerConfig;
 
 /// How long workers get to drain and exit before they are killed.
 const GRACE: Duration = Duration::from_secs(5);
 /// How long other nodes then get to say that they have been reaped.
-const REAPING: Duration = Duration::from_secs(2);
+const REAP_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Runs a workload to its end, and leaves no process behind. `show` gets each notice as it comes.
 /// An error means that the run could not begin.
 /// With a `leader`, call [`Leader::prepare`] first.
 pub fn run(
-    plan: Plan,
+    run_config: RunConfig,
     mut leader: Option<&mut Leader>,
-    listener: &Listener<'_>,
+    stop: &StopListener<'_>,
     show: &mut dyn FnMut(Notice),
 ) -> Result<(Ending, Tally)> {
-    let Plan { workload, environment, hardware, journal, workers, limits, timeout, timeouts, worker_command } = plan;
-    let config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
-    let minutes = Minutes::since(journal, Duration::ZERO);
+    let RunConfig { workload, environment, hardware, journal, workers, limits, timeout, timeouts, worker_command } =
+        run_config;
+    let driver_config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
+    let trace_clock = TraceClock::since(journal, Duration::ZERO);
     let network = leader.as_mut().map(|leader| leader.network());
-    let driver = Node::new(config, workload.clone(), environment.clone(), minutes, None).map_err(environment_failed)?;
-    let name = network.as_ref().map_or_else(rand::random, |network| network.run);
-    let outfit = Outfit { run: name, environment, hardware, limits, minutes, network };
-    let processes = Processes::new(worker_command, &workload, outfit)?;
-    listener.wake_by(processes.bell.clone());
+    let driver = Executor::new(driver_config, workload.clone(), environment.clone(), trace_clock, None)
+        .map_err(environment_failed)?;
+    let run_id = network.as_ref().map_or_else(rand::random, |network| network.run);
+    let config = WorkerConfig { run: run_id, environment, hardware, limits, trace_clock, network };
+    let supervisor = Supervisor::new(worker_command, &workload, config)?;
+    stop.wake_by(supervisor.waker.clone());
     if let Some(leader) = &mut leader {
-        leader.begin(processes.bell.clone(), minutes);
+        leader.begin(supervisor.waker.clone(), trace_clock);
     }
     driver.core().start_driver();
 
@@ -53,18 +55,18 @@ pub fn run(
         timeout,
         deadline: timeout.and_then(|timeout| monotonic().checked_add(timeout)),
         coordinator: Coordinator::new(timeouts, limits, false),
-        watch: SilenceMonitor::new(timeouts, monotonic()),
+        silence: SilenceMonitor::new(timeouts, monotonic()),
         driver,
-        processes,
+        supervisor,
         leader,
         spec: None,
-        linger: Linger::No,
+        polling: Polling::Off,
         grace_begun: false,
         killed: false,
         done: false,
     };
     while !run.is_over() {
-        run.step(listener, show);
+        run.step(stop, show);
     }
     Ok(run.coordinator.finish())
 }
@@ -72,12 +74,12 @@ pub fn run(
 struct Run<'a> {
     timeout: Option<Duration>,
     coordinator: Coordinator,
-    driver: Node,
-    processes: Processes,
+    driver: Executor,
+    supervisor: Supervisor,
     leader: Option<&'a mut Leader>,
     spec: Option<WorkerSpec>,
-    watch: SilenceMonitor,
-    linger: Linger,
+    silence: SilenceMonitor,
+    polling: Polling,
     /// The end of `--timeout` and, once the run is stopping, of the grace.
     deadline: Option<Duration>,
     grace_begun: bool,
@@ -86,27 +88,27 @@ struct Run<'a> {
 }
 
 impl Run<'_> {
-    fn step(&mut self, listener: &Listener<'_>, show: &mut dyn FnMut(Notice)) {
-        for (from, link) in self.processes.links() {
-            link.fill();
-            if deliver(from, link, &mut self.coordinator) {
-                self.watch.heard(from);
+    fn step(&mut self, stop: &StopListener<'_>, show: &mut dyn FnMut(Notice)) {
+        for (from, channel) in self.supervisor.channels() {
+            channel.fill();
+            if deliver(from, channel, &mut self.coordinator) {
+                self.silence.heard(from);
             }
         }
-        while let Some((worker, mut link, cause)) = self.processes.reap() {
-            deliver(worker, &mut link, &mut self.coordinator);
+        while let Some((worker, mut channel, cause)) = self.supervisor.reap() {
+            deliver(worker, &mut channel, &mut self.coordinator);
             self.ended(worker, &cause);
         }
-        self.hear_the_nodes();
-        self.watch_the_clock(listener.requests());
+        self.receive_from_nodes();
+        self.handle_time(stop.requests());
         loop {
-            self.driver.settle(&mut self.coordinator);
+            self.driver.run_actions(&mut self.coordinator);
             if !self.carry_out(show) {
                 break;
             }
         }
-        for (_, link) in self.processes.links() {
-            link.flush();
+        for (_, channel) in self.supervisor.channels() {
+            channel.flush();
         }
         if let Some(leader) = &mut self.leader {
             leader.flush();
@@ -116,22 +118,23 @@ impl Run<'_> {
         let needs_grace = !self.coordinator.is_running() && !self.grace_begun;
         if !self.is_over() && !needs_grace && !self.driver.run_guest() {
             let left = self.next_deadline().saturating_sub(monotonic());
-            self.driver.rest(|longest| self.processes.bell.wait(self.linger, Some(left.min(longest.unwrap_or(left)))));
+            self.driver
+                .park(|longest| self.supervisor.waker.wait(self.polling, Some(left.min(longest.unwrap_or(left)))));
         }
     }
 
     fn next_deadline(&self) -> Duration {
         let eviction = self.leader.as_ref().and_then(|leader| leader.next_deadline());
-        [self.deadline, eviction].into_iter().flatten().fold(self.watch.next_deadline(), Duration::min)
+        [self.deadline, eviction].into_iter().flatten().fold(self.silence.next_deadline(), Duration::min)
     }
 
-    fn watch_the_clock(&mut self, interrupts: u32) {
+    fn handle_time(&mut self, interrupts: u32) {
         let now = monotonic();
-        self.watch.handle_time(now);
-        while let Some(action) = self.watch.poll_action() {
+        self.silence.handle_time(now);
+        while let Some(action) = self.silence.poll_action() {
             match action {
                 SilenceAction::Ping(worker) => self.coordinator.ping(worker),
-                SilenceAction::Report(worker, silence) => self.coordinator.handle_silence(worker, silence),
+                SilenceAction::Report(worker, length) => self.coordinator.handle_silence(worker, length),
             }
         }
         let late = self.deadline.is_some_and(|deadline| deadline <= now);
@@ -143,8 +146,8 @@ impl Run<'_> {
             self.deadline = Some(now + GRACE);
         } else if (late || interrupts > 1) && !self.killed {
             self.killed = true;
-            self.deadline = Some(now + REAPING);
-            self.processes.kill_all();
+            self.deadline = Some(now + REAP_TIMEOUT);
+            self.supervisor.kill_all();
             if let Some(leader) = &mut self.leader {
                 leader.kill_all();
             }
@@ -165,28 +168,28 @@ impl Run<'_> {
             match action {
                 Action::Start(worker, spec) => self.start(worker, spec),
                 Action::Send(WorkerId::DRIVER, message) => self.driver.receive(message),
-                Action::Send(worker, message) if self.processes.answers_for(worker, &message) => {
-                    self.watch.heard(worker);
+                Action::Send(worker, message) if self.supervisor.answers_for(worker, &message) => {
+                    self.silence.heard(worker);
                     self.coordinator.handle_message(worker, ToCoordinator::Pong);
                 }
                 Action::Send(worker, message) => match self.leader_of(worker) {
-                    Some(leader) => leader.pass(worker, message),
-                    None => self.processes.send(worker, &message),
+                    Some(leader) => leader.send(worker, message),
+                    None => self.supervisor.send(worker, &message),
                 },
                 Action::Kill(worker) => match self.leader_of(worker) {
                     Some(leader) => leader.kill(worker),
-                    None => _ = self.processes.signal(worker, Signal::KILL),
+                    None => _ = self.supervisor.signal(worker, Signal::KILL),
                 },
                 Action::Freeze(worker) => {
-                    self.watch.frozen(worker);
+                    self.silence.frozen(worker);
                     match self.leader_of(worker) {
                         Some(leader) => leader.freeze(worker),
-                        None => self.processes.freeze(worker),
+                        None => self.supervisor.freeze(worker),
                     }
                 }
                 Action::Resume(worker) => match self.leader_of(worker) {
                     Some(leader) => leader.resume(worker),
-                    None => _ = self.processes.signal(worker, Signal::CONT),
+                    None => _ = self.supervisor.signal(worker, Signal::CONT),
                 },
                 Action::Show(notice) => show(notice),
                 Action::Probe(_) => {}
@@ -198,12 +201,12 @@ impl Run<'_> {
 
     fn start(&mut self, worker: WorkerId, spec: WorkerSpec) {
         self.spec = Some(spec);
-        self.linger = self.processes.outfit.linger(WorkerId::DRIVER, spec);
-        self.watch.add(worker);
-        let node = self.processes.outfit.hardware.fabric.node(worker);
+        self.polling = self.supervisor.config.polling(WorkerId::DRIVER, spec);
+        self.silence.add(worker);
+        let node = self.supervisor.config.hardware.fabric.node(worker);
         if let Some(leader) = self.leader_of(worker) {
             leader.start(node, worker, spec);
-        } else if let Err(error) = self.processes.start(worker, spec) {
+        } else if let Err(error) = self.supervisor.start(worker, spec) {
             self.not_started(worker, error);
         }
     }
@@ -214,7 +217,7 @@ impl Run<'_> {
     }
 
     fn ended(&mut self, worker: WorkerId, cause: &str) {
-        self.watch.remove(worker);
+        self.silence.remove(worker);
         if self.coordinator.is_running() {
             self.driver.trace_loss(worker);
         }
@@ -223,32 +226,32 @@ impl Run<'_> {
 
     /// `None` for a worker of this node.
     fn leader_of(&mut self, worker: WorkerId) -> Option<&mut Leader> {
-        self.leader.as_deref_mut().filter(|_| self.processes.outfit.hardware.fabric.node(worker) != 0)
+        self.leader.as_deref_mut().filter(|_| self.supervisor.config.hardware.fabric.node(worker) != 0)
     }
 
-    fn hear_the_nodes(&mut self) {
+    fn receive_from_nodes(&mut self) {
         if let Some(leader) = &mut self.leader {
             leader.fill();
         }
-        while let Some(news) = self.leader.as_mut().and_then(|leader| leader.next()) {
-            match news {
-                News::Said(worker, message) => {
-                    self.watch.heard(worker);
+        while let Some(event) = self.leader.as_mut().and_then(|leader| leader.poll_event()) {
+            match event {
+                ClusterEvent::Message(worker, message) => {
+                    self.silence.heard(worker);
                     self.coordinator.handle_message(worker, message);
                 }
-                News::NotStarted(worker, error) => self.not_started(worker, error),
-                News::Ended(worker, cause) => self.ended(worker, &cause),
-                News::NodeLost(node, cause) => self.node_lost(node, &cause),
-                News::Interrupted => self.coordinator.stop(Ending::Interrupted),
-                News::Failed(error) => self.coordinator.stop(Ending::Failed(error)),
+                ClusterEvent::NotStarted(worker, error) => self.not_started(worker, error),
+                ClusterEvent::Ended(worker, cause) => self.ended(worker, &cause),
+                ClusterEvent::NodeLost(node, cause) => self.node_lost(node, &cause),
+                ClusterEvent::Interrupted => self.coordinator.stop(Ending::Interrupted),
+                ClusterEvent::Failed(error) => self.coordinator.stop(Ending::Failed(error)),
             }
         }
     }
 
     fn node_lost(&mut self, node: u32, cause: &str) {
-        let fabric = &self.processes.outfit.hardware.fabric;
-        for worker in Vec::from_iter(self.watch.workers().filter(|&worker| fabric.node(worker) == node)) {
-            self.watch.remove(worker);
+        let fabric = &self.supervisor.config.hardware.fabric;
+        for worker in Vec::from_iter(self.silence.workers().filter(|&worker| fabric.node(worker) == node)) {
+            self.silence.remove(worker);
             if self.coordinator.is_running() {
                 self.driver.trace_loss(worker);
             }
@@ -259,21 +262,21 @@ impl Run<'_> {
     }
 
     fn is_over(&self) -> bool {
-        self.done && self.processes.is_empty() && self.leader.as_ref().is_none_or(|leader| leader.is_empty())
+        self.done && self.supervisor.is_empty() && self.leader.as_ref().is_none_or(|leader| leader.is_empty())
     }
 }
 
 /// The driver shares the coordinator's process, and has no device and so no peers.
-impl Post for Coordinator {
+impl Outbox for Coordinator {
     fn send(&mut self, message: ToCoordinator) {
         self.handle_message(WorkerId::DRIVER, message);
     }
 }
 
 /// Returns whether anything came.
-fn deliver(from: WorkerId, link: &mut Link, coordinator: &mut Coordinator) -> bool {
+fn deliver(from: WorkerId, channel: &mut ShmChannel, coordinator: &mut Coordinator) -> bool {
     let mut any = false;
-    while let Some(message) = link.receive() {
+    while let Some(message) = channel.receive() {
         coordinator.handle_message(from, message);
         any = true;
     }

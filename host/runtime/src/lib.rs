@@ -5,23 +5,20 @@
 //!
 //! This crate is internal to rdt-host and has no stable interface.
 
-mod bell;
 mod clock;
 pub mod cluster;
+mod config;
 mod coordinator;
+mod executor;
 mod framing;
-mod link;
-mod mesh;
-mod node;
+mod ipc;
 mod peers;
-mod plan;
-mod processes;
-mod ring;
-mod stopper;
-mod ticker;
+mod preemption;
+mod stop;
+mod supervisor;
 mod worker;
 
+pub use config::{Hardware, RunConfig};
 pub use coordinator::run;
-pub use plan::{Hardware, Plan};
-pub use stopper::{Listener, Stopper};
+pub use stop::{StopListener, Stopper};
 pub use worker::serve;

@@ -8,17 +8,17 @@ use rdt_core::id::WorkerId;
 use rdt_core::message::peer::ToPeer;
 use rdt_transport::network::{Courier, Network, Service};
 
-use crate::link::Link;
-use crate::mesh::Mesh;
+use crate::ipc::channel::ShmChannel;
+use crate::ipc::segment::Segment;
 
 pub(crate) struct Peers {
     own: WorkerId,
-    mesh: Mesh,
-    near: BTreeMap<WorkerId, Link>,
-    far: Option<Far>,
+    segment: Segment,
+    local: BTreeMap<WorkerId, ShmChannel>,
+    remote: Option<Remote>,
 }
 
-struct Far {
+struct Remote {
     network: &'static Network,
     /// `None` for a lost peer.
     couriers: BTreeMap<WorkerId, Option<Courier>>,
@@ -28,59 +28,61 @@ struct Far {
 }
 
 impl Peers {
-    pub fn new(own: WorkerId, mesh: Mesh, network: Option<&'static Network>) -> io::Result<Self> {
-        let mut far = None;
+    pub fn new(own: WorkerId, segment: Segment, network: Option<&'static Network>) -> io::Result<Self> {
+        let mut remote = None;
         if let Some(network) = network {
             let (sender, arrivals) = mpsc::channel();
-            let bell = mesh.own_bell()?;
+            let waker = segment.own_waker()?;
             network.receive(own, Service::Peers, move |peer, bytes| {
                 if sender.send((peer, bytes)).is_ok() {
-                    bell.ring();
+                    waker.wake();
                 }
             })?;
-            far = Some(Far { network, couriers: BTreeMap::new(), arrivals, early: Vec::new() });
+            remote = Some(Remote { network, couriers: BTreeMap::new(), arrivals, early: Vec::new() });
         }
-        Ok(Self { own, far, mesh, near: BTreeMap::new() })
+        Ok(Self { own, remote, segment, local: BTreeMap::new() })
     }
 
-    pub fn meet(&mut self, peer: WorkerId) -> io::Result<()> {
-        match self.far.as_mut().filter(|far| far.network.is_remote(peer)) {
-            Some(far) => _ = far.couriers.insert(peer, Some(Courier::new(far.network, self.own, peer, Service::Peers))),
-            None => _ = self.near.insert(peer, self.mesh.link(peer.serial())?),
+    pub fn open_peer(&mut self, peer: WorkerId) -> io::Result<()> {
+        match self.remote.as_mut().filter(|remote| remote.network.is_remote(peer)) {
+            Some(remote) => {
+                _ = remote.couriers.insert(peer, Some(Courier::new(remote.network, self.own, peer, Service::Peers)))
+            }
+            None => _ = self.local.insert(peer, self.segment.channel(peer.serial())?),
         }
         // The peer may have written, and woken this worker, before now.
-        self.mesh.own_bell()?.ring();
+        self.segment.own_waker()?.wake();
         Ok(())
     }
 
     /// Sends at once, so that the peer can begin while this worker goes on.
-    pub fn tell(&mut self, peer: WorkerId, message: &ToPeer) {
-        if let Some(link) = self.near.get_mut(&peer) {
-            link.send(message);
-            link.flush();
-        } else if let Some(Some(courier)) = self.far.as_ref().and_then(|far| far.couriers.get(&peer)) {
+    pub fn send_to_peer(&mut self, peer: WorkerId, message: &ToPeer) {
+        if let Some(channel) = self.local.get_mut(&peer) {
+            channel.send(message);
+            channel.flush();
+        } else if let Some(Some(courier)) = self.remote.as_ref().and_then(|remote| remote.couriers.get(&peer)) {
             courier.send(message);
         }
     }
 
-    pub fn part(&mut self, peer: WorkerId) {
-        if self.near.remove(&peer).is_some() {
-            self.mesh.erase(peer.serial());
+    pub fn close_peer(&mut self, peer: WorkerId) {
+        if self.local.remove(&peer).is_some() {
+            self.segment.erase(peer.serial());
         }
-        if let Some(far) = &mut self.far {
-            far.couriers.insert(peer, None);
+        if let Some(remote) = &mut self.remote {
+            remote.couriers.insert(peer, None);
         }
     }
 
-    pub fn hear(&mut self, mut take: impl FnMut(WorkerId, ToPeer)) {
-        for (&peer, link) in &mut self.near {
-            link.fill();
-            link.flush();
-            while let Some(message) = link.receive() {
+    pub fn receive_from_peers(&mut self, mut take: impl FnMut(WorkerId, ToPeer)) {
+        for (&peer, channel) in &mut self.local {
+            channel.fill();
+            channel.flush();
+            while let Some(message) = channel.receive() {
                 take(peer, message);
             }
         }
-        let Some(Far { couriers, arrivals, early, .. }) = &mut self.far else { return };
+        let Some(Remote { couriers, arrivals, early, .. }) = &mut self.remote else { return };
         early.extend(arrivals.try_iter());
         for (peer, bytes) in early.extract_if(.., |(peer, _)| couriers.contains_key(peer)) {
             if couriers[&peer].is_some() {

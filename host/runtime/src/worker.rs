@@ -19,51 +19,51 @@ use rustix::process::{Resource, Rlimit};
 use serde::{Deserialize, Serialize};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
-use crate::bell::{Bell, Linger};
-use crate::clock::Minutes;
-use crate::link::Link;
-use crate::mesh::Mesh;
-use crate::node::{Node, Post};
+use crate::clock::TraceClock;
+use crate::config::Hardware;
+use crate::executor::{Executor, Outbox};
+use crate::ipc::channel::ShmChannel;
+use crate::ipc::segment::Segment;
+use crate::ipc::waker::{Polling, Waker};
 use crate::peers::Peers;
-use crate::plan::Hardware;
 
 /// The variable that holds the worker's serial number.
 pub(crate) const SERIAL_VARIABLE: &str = "RDT_WORKER_SERIAL";
 /// The variable that holds the id of the node's process.
 pub(crate) const PARENT_VARIABLE: &str = "RDT_COORDINATOR_PID";
 /// Guests wait while this much has yet to reach the coordinator, so a flood costs bounded memory.
-pub(crate) const MOST_BACKLOG: usize = 4 << 20;
+pub(crate) const MAX_BACKLOG: usize = 4 << 20;
 
 /// What all the workers of a node are given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Outfit {
+pub(crate) struct WorkerConfig {
     /// Random, so that runs on one machine do not meet.
     pub run: u128,
     pub environment: Environment,
     pub hardware: Hardware,
     pub limits: Limits,
-    pub minutes: Minutes,
+    pub trace_clock: TraceClock,
     /// `None` on one machine.
     pub network: Option<Network>,
 }
 
-impl Outfit {
+impl WorkerConfig {
     /// How the process of this worker, or the driver's, waits for its next message.
-    pub fn linger(&self, own: WorkerId, spec: WorkerSpec) -> Linger {
+    pub fn polling(&self, own: WorkerId, spec: WorkerSpec) -> Polling {
         let fabric = &self.hardware.fabric;
         let on_gpus = self.hardware.sites.iter().all(|site| site.gpu.is_some());
         let neighbours = (0..spec.workers).filter(|&index| fabric.host(WorkerId::new(index)) == fabric.host(own));
-        Linger::among(neighbours.count(), on_gpus, self.network.is_some())
+        Polling::choose(neighbours.count(), on_gpus, self.network.is_some())
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Briefing {
+pub(crate) struct StartMessage {
     pub id: WorkerId,
     pub spec: WorkerSpec,
     /// Inherited descriptors of the compiled workload.
     pub compiled: Vec<RawFd>,
-    pub outfit: Outfit,
+    pub config: WorkerConfig,
 }
 
 /// Transports take descriptors for each peer. If this is refused, the limit that there is may still be enough.
@@ -98,33 +98,37 @@ pub fn serve() -> io::Result<()> {
     if variable(PARENT_VARIABLE)? != std::os::unix::process::parent_id().to_string() {
         return Ok(());
     }
-    let mesh = Mesh::join(io::stdin(), variable(SERIAL_VARIABLE)?.parse().map_err(io::Error::other)?)?;
-    let mut link = mesh.link(WorkerId::DRIVER.serial())?;
-    let bell = mesh.own_bell()?;
-    let briefing: Briefing = loop {
-        link.fill();
-        match link.receive() {
-            Some(briefing) => break briefing,
-            None => bell.wait(Linger::No, None),
+    let segment = Segment::join(io::stdin(), variable(SERIAL_VARIABLE)?.parse().map_err(io::Error::other)?)?;
+    let mut channel = segment.channel(WorkerId::DRIVER.serial())?;
+    let waker = segment.own_waker()?;
+    let start: StartMessage = loop {
+        channel.fill();
+        match channel.receive() {
+            Some(start) => break start,
+            None => waker.wait(Polling::Off, None),
         }
     };
-    let _span = tracing::info_span!("worker", index = briefing.id.index()).entered();
+    let _span = tracing::info_span!("worker", index = start.id.index()).entered();
 
-    let id = briefing.id;
-    let linger = briefing.outfit.linger(id, briefing.spec);
-    match open(briefing, mesh, &bell, linger) {
-        Ok((node, peers)) => work(node, Links { coordinator: link, peers }, &bell, linger),
+    let id = start.id;
+    let polling = start.config.polling(id, start.spec);
+    match open(start, segment, &waker, polling) {
+        Ok((executor, peers)) => main_loop(executor, Channels { coordinator: channel, peers }, &waker, polling),
         Err(error) => {
-            link.send(&ToCoordinator::Finished(Err(error.about(format_args!("{id} could not start")))));
-            link.flush();
+            channel.send(&ToCoordinator::Finished(Err(error.about(format_args!("{id} could not start")))));
+            channel.flush();
         }
     }
     Ok(())
 }
 
-fn open(briefing: Briefing, mesh: Mesh, bell: &Bell, linger: Linger) -> Result<(Node, Peers)> {
-    let Briefing { id, spec, compiled, outfit: Outfit { run, environment, hardware, limits, minutes, network } } =
-        briefing;
+fn open(start: StartMessage, segment: Segment, waker: &Waker, polling: Polling) -> Result<(Executor, Peers)> {
+    let StartMessage {
+        id,
+        spec,
+        compiled,
+        config: WorkerConfig { run, environment, hardware, limits, trace_clock, network },
+    } = start;
     let placement = hardware.placement(spec.workers);
     // Before the first thread starts, so that all inherit it.
     if let Some(numa_node) = placement.gpu(id).and_then(|gpu| gpu.numa_node) {
@@ -135,7 +139,7 @@ fn open(briefing: Briefing, mesh: Mesh, bell: &Bell, linger: Linger) -> Result<(
     #[allow(unsafe_code)]
     // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
     let workload = unsafe { Workload::load_compiled(compiled, &limits) }?;
-    let bell = bell.clone();
+    let waker = waker.clone();
     let setup = Setup {
         run,
         worker: id,
@@ -143,58 +147,64 @@ fn open(briefing: Briefing, mesh: Mesh, bell: &Bell, linger: Linger) -> Result<(
         transports: &hardware.registrations(),
         network,
         placement,
-        has_spare_cores: linger == Linger::Long,
+        has_spare_cores: polling == Polling::Long,
     };
     let engine =
-        Engine::open(&setup, Arc::new(move || bell.ring())).map_err(|error| Kind::Device.error(error.message()))?;
+        Engine::open(&setup, Arc::new(move || waker.wake())).map_err(|error| Kind::Device.error(error.message()))?;
     tracing::info!(pools = ?setup.pools, "ready");
-    Node::new(Config { spec: Some(spec), ..hardware.config(id, limits) }, workload, environment, minutes, Some(engine))
-        .and_then(|node| Ok((node, Peers::new(id, mesh, network)?)))
-        .map_err(|error| Kind::Device.error(error.to_string()))
+    Executor::new(
+        Config { spec: Some(spec), ..hardware.config(id, limits) },
+        workload,
+        environment,
+        trace_clock,
+        Some(engine),
+    )
+    .and_then(|executor| Ok((executor, Peers::new(id, segment, network)?)))
+    .map_err(|error| Kind::Device.error(error.to_string()))
 }
 
-struct Links {
-    coordinator: Link,
+struct Channels {
+    coordinator: ShmChannel,
     peers: Peers,
 }
 
-impl Post for Links {
+impl Outbox for Channels {
     fn send(&mut self, message: ToCoordinator) {
         self.coordinator.send(&message);
     }
 
-    fn meet(&mut self, peer: WorkerId) {
-        if let Err(error) = self.peers.meet(peer) {
+    fn open_peer(&mut self, peer: WorkerId) {
+        if let Err(error) = self.peers.open_peer(peer) {
             self.send(ToCoordinator::Finished(Err(Kind::Device.error(format!("cannot link to {peer}: {error}")))));
         }
     }
 
-    fn tell(&mut self, peer: WorkerId, message: &ToPeer) {
-        self.peers.tell(peer, message);
+    fn send_to_peer(&mut self, peer: WorkerId, message: &ToPeer) {
+        self.peers.send_to_peer(peer, message);
     }
 
-    fn part(&mut self, peer: WorkerId) {
-        self.peers.part(peer);
+    fn close_peer(&mut self, peer: WorkerId) {
+        self.peers.close_peer(peer);
     }
 }
 
-fn work(mut node: Node, mut links: Links, bell: &Bell, linger: Linger) {
+fn main_loop(mut executor: Executor, mut channels: Channels, waker: &Waker, polling: Polling) {
     // So that its start is known to be over, even if its first call computes for long.
-    links.send(ToCoordinator::Pong);
-    while !node.exited {
-        links.coordinator.fill();
-        while let Some(message) = links.coordinator.receive() {
+    channels.send(ToCoordinator::Pong);
+    while !executor.exited {
+        channels.coordinator.fill();
+        while let Some(message) = channels.coordinator.receive() {
             tracing::trace!(?message, "received");
-            node.receive(message);
+            executor.receive(message);
         }
-        links.peers.hear(|peer, message| node.hear(peer, message));
-        node.settle(&mut links);
-        links.coordinator.flush();
-        if !node.exited && (links.coordinator.backlog() > MOST_BACKLOG || !node.run_guest()) {
-            let linger = node.linger(linger);
-            node.rest(|longest| bell.wait(linger, longest));
+        channels.peers.receive_from_peers(|peer, message| executor.receive_from_peer(peer, message));
+        executor.run_actions(&mut channels);
+        channels.coordinator.flush();
+        if !executor.exited && (channels.coordinator.backlog() > MAX_BACKLOG || !executor.run_guest()) {
+            let polling = executor.polling(polling);
+            executor.park(|longest| waker.wait(polling, longest));
         }
     }
     // The kernel takes the pools and mappings down faster than their destructors would.
-    std::mem::forget(node);
+    std::mem::forget(executor);
 }

@@ -33,7 +33,7 @@ impl Style {
 
 /// How much of one fault a run has.
 #[derive(Clone, Copy, Debug, Default)]
-struct Dose {
+struct FaultRate {
     chance: f64,
     left: u32,
 }
@@ -42,7 +42,7 @@ struct Dose {
 pub(crate) struct Chooser {
     pub random: SmallRng,
     pub style: Style,
-    doses: [Dose; Choice::FAULTS.len()],
+    rates: [FaultRate; Choice::FAULTS.len()],
     /// The steps until faults stop.
     horizon: u64,
     script: Option<Schedule>,
@@ -74,7 +74,7 @@ impl Chooser {
             },
         };
         // A mix that leaves some faults out goes deeper with the rest than one that always has them all.
-        let mut doses = [Dose::default(); Choice::FAULTS.len()];
+        let mut rates = [FaultRate::default(); Choice::FAULTS.len()];
         let certain = faults.choose(&mut random).copied();
         for &fault in Choice::FAULTS.iter().filter(|fault| faults.contains(fault)) {
             let (rarity, most) = match fault {
@@ -85,12 +85,12 @@ impl Chooser {
                 _ => (1..=1, u32::MAX),
             };
             if random.random_bool(0.4) || certain == Some(fault) {
-                doses[fault as usize] =
-                    Dose { chance: one_in(&mut random, rarity), left: random.random_range(1..=most) };
+                rates[fault as usize] =
+                    FaultRate { chance: one_in(&mut random, rarity), left: random.random_range(1..=most) };
             }
         }
         let horizon = spread(&mut random, 1 << 9..=1 << 20);
-        Self { random, style, doses, horizon, script: None, taken: None, struck: Default::default() }
+        Self { random, style, rates, horizon, script: None, taken: None, struck: Default::default() }
     }
 
     pub fn scripted(schedule: Schedule) -> Self {
@@ -109,9 +109,9 @@ impl Chooser {
 
     /// Whether a fault strikes here, and if so with which value.
     pub fn fault(&mut self, fault: Choice, site: Site, values: RangeInclusive<u64>) -> Option<u64> {
-        let dose = &mut self.doses[fault as usize];
-        let strikes = self.horizon > 0 && dose.left > 0 && self.random.random_bool(dose.chance);
-        dose.left -= u32::from(strikes);
+        let rate = &mut self.rates[fault as usize];
+        let strikes = self.horizon > 0 && rate.left > 0 && self.random.random_bool(rate.chance);
+        rate.left -= u32::from(strikes);
         let drawn = if strikes { spread(&mut self.random, values) } else { 0 };
         let value = self.settle(fault, site, drawn);
         if value == 0 {

@@ -64,7 +64,7 @@ pub struct Exploration {
 struct Trial {
     outcome: Outcome,
     /// Whether a repeat gave the same, if there was one.
-    steady: Option<bool>,
+    repeatable: Option<bool>,
 }
 
 impl Trial {
@@ -74,21 +74,21 @@ impl Trial {
         let is_repeated = number.is_multiple_of(REPEAT_EVERY) || outcome.symptom().is_some();
         let repeat = if is_repeated { Some(once()) } else { None };
         let trace = |it: &Outcome| (it.transcript, it.steps, it.virtual_time, it.ending.clone());
-        Self { steady: repeat.filter(|it| !it.was_cut_short()).map(|it| trace(&it) == trace(&outcome)), outcome }
+        Self { repeatable: repeat.filter(|it| !it.was_cut_short()).map(|it| trace(&it) == trace(&outcome)), outcome }
     }
 
     fn ends_the_search(&self) -> bool {
-        self.outcome.ending != Ending::Passed || self.steady == Some(false)
+        self.outcome.ending != Ending::Passed || self.repeatable == Some(false)
     }
 }
 
 impl Exploration {
-    fn add(&mut self, Trial { mut outcome, steady }: Trial) {
+    fn add(&mut self, Trial { mut outcome, repeatable }: Trial) {
         if outcome.was_cut_short() {
             return self.cut_short = Some(outcome.ending);
         }
         self.runs += 1;
-        self.repeated += u64::from(steady.is_some());
+        self.repeated += u64::from(repeatable.is_some());
         self.steps += outcome.steps;
         *self.styles.entry(outcome.style).or_default() += 1;
         for (sum, count) in self.probes.iter_mut().zip(outcome.probes) {
@@ -97,7 +97,7 @@ impl Exploration {
         for (sum, count) in self.faults.iter_mut().zip(outcome.faults) {
             *sum += count;
         }
-        if steady == Some(false) {
+        if repeatable == Some(false) {
             let error = Error::new("nondeterminism", format!("two runs of seed {} differed", outcome.seed));
             outcome.tally.findings.push(Finding::of(&error));
             outcome.ending = Ending::Failed(error);

@@ -6,7 +6,7 @@ use crate::world::run;
 
 /// The steps that all trials together may take. It is not a time, so that a seed always shrinks to the same case.
 const BUDGET: u64 = 30_000_000;
-const MOST_TRIALS: u64 = 4000;
+const MAX_TRIALS: u64 = 4000;
 
 type Deviation = ((Choice, Site), u64);
 
@@ -29,7 +29,7 @@ pub fn shrink(plan: &Plan, failure: &Outcome, watcher: &dyn Watcher) -> Outcome 
         shrinker
             .attempt(shrinker.best.iter().copied().filter(|((choice, _), _)| choice.is_fault() == faults).collect());
     }
-    while shrinker.remove_chunks() | shrinker.soften() {}
+    while shrinker.remove_chunks() | shrinker.halve_delays() {}
     run(plan, failure.seed, Course::Narrated(Schedule(shrinker.best.into_iter().collect())), watcher)
 }
 
@@ -38,7 +38,7 @@ impl Shrinker<'_> {
     fn attempt(&mut self, candidate: Vec<Deviation>) -> bool {
         if candidate == self.best
             || self.steps > BUDGET
-            || self.trials > MOST_TRIALS
+            || self.trials > MAX_TRIALS
             || self.watcher.cut_short().is_some()
         {
             return false;
@@ -72,8 +72,8 @@ impl Shrinker<'_> {
     }
 
     /// Halves each delay for as long as the run still fails.
-    fn soften(&mut self) -> bool {
-        let mut softened = false;
+    fn halve_delays(&mut self) -> bool {
+        let mut halved = false;
         for (key, _) in self.best.clone() {
             while let Some(place) = self.best.iter().position(|it| it.0 == key && it.1 > 1)
                 && matches!(key.0, Choice::Late | Choice::Delay | Choice::Reorder | Choice::Freeze | Choice::Death)
@@ -83,9 +83,9 @@ impl Shrinker<'_> {
                 if !self.attempt(candidate) {
                     break;
                 }
-                softened = true;
+                halved = true;
             }
         }
-        softened
+        halved
     }
 }

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 
 use rdt_core::coordinator::Timeouts;
 use rdt_core::{Result, refuse};
-use rdt_runtime::cluster::{Meeting, Place};
+use rdt_runtime::cluster::{ClusterConfig, Rendezvous};
 use sha2::{Digest, Sha256};
 
 use super::launcher::Launcher;
 use crate::arguments::{Cluster, MOST_NODES};
 
 /// `None` for a plain run.
-pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<Meeting>> {
+pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<ClusterConfig>> {
     let wants_a_job = flags.rank.is_some() || flags.coordinator.is_some() || flags.job.is_some();
     let launcher = match flags.nodes {
         Some(1) => None,
@@ -50,12 +50,21 @@ pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<Meeting>> {
     // Flags may join the ranks of several launches, which know nothing of each other.
     let launcher = launcher.filter(|_| flags.rank.is_none() && size.is_none_or(|size| size == nodes));
     let place = match flags.coordinator.clone().zip(flags.secret_file.clone()) {
-        Some((coordinator, secret_file)) => Place::Given { coordinator, secret_file },
-        None => Place::Shared(invitation(flags, launcher)?),
+        Some((coordinator, secret_file)) => Rendezvous::Given { coordinator, secret_file },
+        None => Rendezvous::Shared(invitation(flags, launcher)?),
     };
     let one_machine = launcher.map_or(Ok(false), |launcher| launcher.is_on_one_machine(nodes))?;
     let (interface, join_timeout) = (flags.interface.clone(), flags.join_timeout);
-    Ok(Some(Meeting { rank, nodes, place, interface, one_machine, join_timeout, timeouts, plaintext: flags.plaintext }))
+    Ok(Some(ClusterConfig {
+        rank,
+        nodes,
+        rendezvous: place,
+        interface,
+        one_machine,
+        join_timeout,
+        timeouts,
+        plaintext: flags.plaintext,
+    }))
 }
 
 /// Directly under the home, since sites often point the cache and state folders at each node's own disk.

@@ -15,7 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rdt_core::Result;
 use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::report::Channel;
-use rdt_runtime::cluster::{Follower, Leader, Verdict, follow};
+use rdt_runtime::cluster::{FollowerConfig, JobExit, Leader, follow};
 
 use crate::arguments::{Cluster, Hardware};
 use crate::console::say;
@@ -52,7 +52,7 @@ pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
         *leader() = Some(Leader::open(meeting)?);
         return Ok(None);
     }
-    let follower = Follower {
+    let follower = FollowerConfig {
         inputs: BTreeMap::from_iter(own.inputs.iter().cloned()),
         cache: compiling::cache(),
         worker_command: subprocess::worker_command(false),
@@ -61,7 +61,7 @@ pub fn enter(flags: &Cluster, own: &Own<'_>) -> Result<Option<Document>> {
     let verdict = follow(&meeting, follower, offer, &STOPPER.listen())
         .unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)).verdict());
     let message = verdict.message.map(|message| format!("on node {}: {message}", meeting.rank));
-    Ok(Some(Document::of_follower(Verdict { message, ..verdict })))
+    Ok(Some(Document::of_follower(JobExit { message, ..verdict })))
 }
 
 /// What one rank of a job has. A launcher may have hidden cards from it that belong to other ranks on its host.
@@ -87,18 +87,18 @@ pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine
     let (own, listener) = (own_machine(hardware, timeout)?, STOPPER.listen());
     let mut leader = leader();
     let leader = leader.as_mut().expect("only the end of the process takes the leader");
-    let others = leader.gather(&listener, &|note| say(Channel::Stderr, note))?;
+    let others = leader.wait_for_nodes(&listener, &|note| say(Channel::Stderr, note))?;
     machines::merge(&[vec![own], others].concat(), named)
 }
 
 /// Tells the other nodes, if there are any, how the job has ended.
-pub fn dismiss(verdict: &Verdict) {
+pub fn dismiss(verdict: &JobExit) {
     let (listener, leader) = (STOPPER.listen(), leader().take());
-    leader.into_iter().for_each(|leader| leader.dismiss(verdict, &listener));
+    leader.into_iter().for_each(|leader| leader.shut_down(verdict, &listener));
 }
 
 /// For a process that is about to exit, whatever its main thread is doing.
-pub fn abandon(verdict: &Verdict) {
+pub fn abandon(verdict: &JobExit) {
     let leader = LEADER.try_lock_for(GLANCE).and_then(|mut leader| leader.take());
-    leader.into_iter().for_each(|leader| leader.part(verdict, &|| false));
+    leader.into_iter().for_each(|leader| leader.disconnect(verdict, &|| false));
 }

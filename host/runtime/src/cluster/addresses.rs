@@ -7,29 +7,29 @@ use rdt_core::{Result, refuse};
 use rdt_transport::network::Network;
 use rdt_transport::secure::Secret;
 
-use super::door::Door;
 use super::gateway::Gateway;
-use super::protocol::Brief;
-use super::{Meeting, failed};
+use super::listener::Listener;
+use super::protocol::RunSetup;
+use super::{ClusterConfig, failed};
 
 /// How one node is joined to the rest.
-pub(super) struct Standpoint {
+pub(super) struct NodeAddresses {
     /// Where it listens.
     pub bind: IpAddr,
-    /// Its own address, and node 0's, on the line between them.
+    /// Its own address, and node 0's, on the connection between them.
     pub ends: [IpAddr; 2],
     pub secret: Secret,
 }
 
-impl Standpoint {
+impl NodeAddresses {
     /// Opens the node's gateway.
-    pub fn connect(&self, brief: &Brief, door: &Door, meeting: &Meeting) -> Result<Network> {
+    pub fn connect(&self, setup: &RunSetup, listener: &Listener, cluster: &ClusterConfig) -> Result<Network> {
         let [own, leader] = self.ends;
         let resolved = |address: &SocketAddr| {
             if address.ip().is_unspecified() { (leader, address.port()).into() } else { *address }
         };
-        let doors = Vec::from_iter(brief.doors.iter().map(resolved));
-        let hosts = Vec::from_iter(doors.iter().map(SocketAddr::ip));
+        let listeners = Vec::from_iter(setup.listeners.iter().map(resolved));
+        let hosts = Vec::from_iter(listeners.iter().map(SocketAddr::ip));
         // A node on node 0's machine may have come by loopback, while others are elsewhere.
         let all = interfaces()?;
         let leads_out = |(_, address): &&(String, IpAddr)| match own.is_loopback() {
@@ -37,18 +37,18 @@ impl Standpoint {
             false => *address == if self.bind.is_unspecified() { own } else { self.bind },
         };
         let interface = all.iter().find(leads_out).map_or_else(|| "lo".into(), |interface| interface.0.clone());
-        Gateway::open(door, brief.run, meeting.rank, doors, self.secret, meeting.timeouts)
+        Gateway::open(listener, setup.run, cluster.rank, listeners, self.secret, cluster.timeouts)
             .map_err(failed("open a socket"))?;
-        let fabric = brief.hardware.fabric.clone();
+        let fabric = setup.hardware.fabric.clone();
         Ok(Network {
-            run: brief.run,
-            node: meeting.rank,
+            run: setup.run,
+            node: cluster.rank,
             fabric,
             hosts,
             bind: self.bind,
             interface,
-            timeouts: meeting.timeouts.fence,
-            plaintext: meeting.plaintext,
+            timeouts: cluster.timeouts.fence,
+            plaintext: cluster.plaintext,
         })
     }
 }
@@ -62,9 +62,9 @@ pub(super) fn interfaces() -> Result<Vec<(String, IpAddr)>> {
 }
 
 /// Where a node listens. `loopback` is node 0's address, if that is only on loopback.
-pub(super) fn own_address(meeting: &Meeting, loopback: Option<IpAddr>) -> Result<IpAddr> {
-    let Some(name) = &meeting.interface else {
-        let alone = meeting.one_machine && matches!(meeting.place, super::Place::Shared(_));
+pub(super) fn own_address(cluster: &ClusterConfig, loopback: Option<IpAddr>) -> Result<IpAddr> {
+    let Some(name) = &cluster.interface else {
+        let alone = cluster.one_machine && matches!(cluster.rendezvous, super::Rendezvous::Shared(_));
         return Ok(loopback.or(alone.then_some(Ipv4Addr::LOCALHOST.into())).unwrap_or(Ipv6Addr::UNSPECIFIED.into()));
     };
     let all = interfaces()?;

@@ -11,8 +11,8 @@ use rdt_transport::secure::Channel;
 use rdt_transport::socket_copy;
 
 use super::leader::Leader;
-use super::protocol::Greeting;
-use super::{door, failed};
+use super::protocol::Hello;
+use super::{failed, listener};
 
 /// The copy takes two connections, and node 0 opens one after the other.
 static FIRST: Mutex<Option<TcpStream>> = Mutex::new(None);
@@ -44,14 +44,14 @@ impl Leader {
     pub fn plain_copy(&self, trial: &Trial) -> Result<f64> {
         let lost = || Kind::Device.error("the baseline needs node 1, which is lost");
         let member = self.members.get(&1).ok_or_else(lost)?;
-        let fence = self.meeting.timeouts.fence;
+        let fence = self.cluster.timeouts.fence;
         let host = Some(member.listen_address.ip()).filter(|host| !host.is_unspecified()).unwrap_or(member.near);
         let call = |trial| async move {
             let socket = tokio::net::TcpStream::connect((host, member.listen_address.port())).await?;
-            blocking(door::knock(socket, self.secret, &Greeting::PlainCopy(trial)).await?.0, fence)
+            blocking(listener::connect(socket, self.secret, &Hello::PlainCopy(trial)).await?.0, fence)
         };
         let both =
             async { tokio::time::timeout(fence, async { Ok([call(None).await?, call(Some(*trial)).await?]) }).await? };
-        socket_copy::receive(trial, self.door.reactor().block_on(both).map_err(failed("reach node 1"))?)
+        socket_copy::receive(trial, self.listener.reactor().block_on(both).map_err(failed("reach node 1"))?)
     }
 }

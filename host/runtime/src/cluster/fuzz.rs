@@ -12,32 +12,32 @@ use rdt_transport::secure::{Channel, FRAME, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
-use super::door::{Door, Event};
-use super::protocol::{Applicant, Greeting, ToLeader};
-use super::{Meeting, Place};
+use super::listener::{Event, Listener};
+use super::protocol::{Hello, JoinRequest, ToLeader};
+use super::{ClusterConfig, Rendezvous};
 use crate::framing::Buffer;
 
-struct Node {
-    door: Door,
+struct Server {
+    listener: Listener,
     address: SocketAddr,
     secret: Secret,
 }
 
-impl Node {
+impl Server {
     fn open() -> Self {
-        let meeting = Meeting {
+        let cluster = ClusterConfig {
             rank: 0,
             nodes: 2,
-            place: Place::Shared("unused".into()),
+            rendezvous: Rendezvous::Shared("unused".into()),
             interface: None,
             one_machine: true,
             join_timeout: Duration::MAX,
             timeouts: Default::default(),
             plaintext: false,
         };
-        let door = Door::new().unwrap();
+        let listener = Listener::new().unwrap();
         let secret = Secret::random();
-        Self { address: door.open((Ipv4Addr::LOCALHOST, 0).into(), secret, &meeting).unwrap(), door, secret }
+        Self { address: listener.open((Ipv4Addr::LOCALHOST, 0).into(), secret, &cluster).unwrap(), listener, secret }
     }
 
     async fn connect(&self) -> TcpStream {
@@ -47,25 +47,25 @@ impl Node {
         socket
     }
 
-    /// Returns once the door has closed the connection, or has accepted its join request.
-    fn hears(&self, bytes: &[u8], proves_itself: bool) -> Option<Applicant> {
-        let is_applicant = proves_itself && matches!(serde_json::from_slice(bytes), Ok(Greeting::Join(_)));
-        let _socket = self.door.reactor().block_on(async {
+    /// Returns once the listener has closed the connection, or has accepted its join request.
+    fn accepts(&self, bytes: &[u8], proves_itself: bool) -> Option<JoinRequest> {
+        let is_join_request = proves_itself && matches!(serde_json::from_slice(bytes), Ok(Hello::Join(_)));
+        let _socket = self.listener.reactor().block_on(async {
             let mut socket = self.connect().await;
             if proves_itself {
                 socket = Channel::call(socket, &self.secret, bytes).await.unwrap().into_socket();
             } else {
                 let _ = socket.write_all(bytes).await.and(socket.shutdown().await);
             }
-            if !is_applicant {
+            if !is_join_request {
                 let _ = socket.read_to_end(&mut Vec::new()).await;
             }
             socket
         });
-        let events = &self.door.events.1;
-        let next = || events.recv_timeout(Duration::from_secs(if is_applicant { 60 } else { 0 })).ok();
+        let events = &self.listener.events.1;
+        let next = || events.recv_timeout(Duration::from_secs(if is_join_request { 60 } else { 0 })).ok();
         std::iter::from_fn(next).find_map(|event| match event {
-            Event::Applied(applicant, _) => Some(applicant),
+            Event::JoinRequested(request, _) => Some(request),
             Event::Refused => None,
             Event::Unreachable(node) => panic!("a caller has had node {node} evicted"),
             Event::Failed(error) => panic!("a caller has closed the port: {error}"),
@@ -73,23 +73,23 @@ impl Node {
     }
 }
 
-fn application(host: &str) -> Vec<u8> {
+fn join_request(host: &str) -> Vec<u8> {
     let terms = BTreeMap::from([("rdt-host".into(), "1".into())]);
-    serde_json::to_vec(&Greeting::Join(Applicant { rank: 1, host: host.into(), process: 2, terms })).unwrap()
+    serde_json::to_vec(&Hello::Join(JoinRequest { rank: 1, host: host.into(), process: 2, terms })).unwrap()
 }
 
 #[test]
-fn no_stranger_and_no_damaged_greeting_keeps_a_node_out() {
-    let node = Node::open();
+fn no_caller_without_the_secret_and_no_damaged_hello_keeps_a_node_out() {
+    let server = Server::open();
     proptest!(|(noise in vec(any::<u8>(), 0..200), changes in vec(any::<(Index, u8)>(), 1..4))| {
-        prop_assert!(node.hears(&noise, false).is_none());
-        let mut greeting = application("damaged");
-        prop_assert!(node.hears(&greeting, false).is_none());
+        prop_assert!(server.accepts(&noise, false).is_none());
+        let mut hello = join_request("damaged");
+        prop_assert!(server.accepts(&hello, false).is_none());
         for (index, byte) in changes {
-            *index.get_mut(&mut greeting) = byte % 128;
+            *index.get_mut(&mut hello) = byte % 128;
         }
-        node.hears(&greeting, true);
-        prop_assert_eq!(node.hears(&application("sound"), true).unwrap().host, "sound");
+        server.accepts(&hello, true);
+        prop_assert_eq!(server.accepts(&join_request("sound"), true).unwrap().host, "sound");
     });
 }
 
@@ -100,20 +100,20 @@ proptest! {
         pieces in vec(prop_oneof![1..10usize, 1..FRAME], 0..60),
     ) {
         let sent = Vec::from_iter(lens.iter().map(|&len| char::from(len as u8 % 128).to_string().repeat(len)));
-        let mut outward = Buffer::default();
-        let mut inward = Buffer::default();
+        let mut outgoing = Buffer::default();
+        let mut incoming = Buffer::default();
         let mut found = Vec::new();
         for text in &sent {
-            outward.push(&ToLeader::Ended(WorkerId::DRIVER, text.clone()));
+            outgoing.push(&ToLeader::Ended(WorkerId::DRIVER, text.clone()));
         }
         for len in pieces.into_iter().chain([usize::MAX]) {
-            let len = len.min(outward.rest().len());
-            inward.bytes.extend(&outward.rest()[..len]);
-            outward.consume(len);
-            while let Some(ToLeader::Ended(_, text)) = inward.pop() {
+            let len = len.min(outgoing.rest().len());
+            incoming.bytes.extend(&outgoing.rest()[..len]);
+            outgoing.consume(len);
+            while let Some(ToLeader::Ended(_, text)) = incoming.pop() {
                 found.push(text);
             }
         }
-        prop_assert!(found == sent && inward.rest().is_empty());
+        prop_assert!(found == sent && incoming.rest().is_empty());
     }
 }

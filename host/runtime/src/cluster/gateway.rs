@@ -15,11 +15,11 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
-use super::door::{self, Door, Event, Events};
 use super::heartbeat;
-use super::protocol::Greeting;
+use super::listener::{self, Event, Events, Listener};
+use super::protocol::Hello;
 
-const REDIAL: Duration = Duration::from_millis(100);
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
 /// This node has run out of descriptors, which says nothing about another node.
 struct NoDescriptor;
@@ -27,31 +27,31 @@ struct NoDescriptor;
 pub(super) struct Gateway {
     run: u128,
     node: u32,
-    doors: Vec<SocketAddr>,
+    listeners: Vec<SocketAddr>,
     secret: Secret,
     timeouts: Timeouts,
     events: Events,
     /// The nodes with which this one exchanges heartbeats.
-    tethered: Mutex<BTreeSet<u32>>,
+    watched: Mutex<BTreeSet<u32>>,
 }
 
 impl Gateway {
     pub fn open(
-        door: &Door,
+        listener: &Listener,
         run: u128,
         node: u32,
-        doors: Vec<SocketAddr>,
+        listeners: Vec<SocketAddr>,
         secret: Secret,
         timeouts: Timeouts,
     ) -> io::Result<()> {
-        let _entered = door.reactor().enter();
+        let _entered = listener.reactor().enter();
         let unix = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
         unix.set_nonblocking(true)?;
         let unix = UnixListener::from_std(unix)?;
         let spare = unix.as_fd().try_clone_to_owned()?;
-        door.runs.lock().insert(run.to_string());
-        let events = door.events.0.clone();
-        let gateway = Arc::new(Self { run, node, doors, secret, timeouts, events, tethered: Mutex::default() });
+        listener.runs.lock().insert(run.to_string());
+        let events = listener.events.0.clone();
+        let gateway = Arc::new(Self { run, node, listeners, secret, timeouts, events, watched: Mutex::default() });
         tokio::spawn(gateway.serve(unix, spare));
         Ok(())
     }
@@ -63,39 +63,39 @@ impl Gateway {
         loop {
             if let Ok((socket, _)) = unix.accept().await {
                 retries = Retries::default();
-                tokio::spawn(self.clone().let_out(socket));
+                tokio::spawn(self.clone().open_tunnel(socket));
             } else if !retries.pause().await {
                 drop(spare.take());
                 while let Ok(socket) = rustix::net::accept_with(&unix, rustix::net::SocketFlags::CLOEXEC) {
                     let _ = rustix::net::send(socket, &[NO_DESCRIPTOR], rustix::net::SendFlags::NOSIGNAL);
                 }
                 spare = unix.as_fd().try_clone_to_owned().ok();
-                sleep(REDIAL).await;
+                sleep(RETRY_DELAY).await;
             }
         }
     }
 
-    async fn let_out(self: Arc<Self>, mut socket: UnixStream) -> io::Result<()> {
+    async fn open_tunnel(self: Arc<Self>, mut socket: UnixStream) -> io::Result<()> {
         check_user(&socket)?;
         let mut header = [0; Destination::BYTES];
         socket.read_exact(&mut header).await?;
         let to: Destination = postcard::from_bytes(&header).map_err(io::Error::other)?;
-        if self.tethered.lock().insert(to.node) {
+        if self.watched.lock().insert(to.node) {
             let gateway = self.clone();
             tokio::spawn(async move {
-                let greeting = Greeting::Tether { from: gateway.node, run: gateway.run.to_string() };
-                match gateway.call(to.node, greeting).await {
+                let hello = Hello::Heartbeat { from: gateway.node, run: gateway.run.to_string() };
+                match gateway.call(to.node, hello).await {
                     Ok(Some((channel, _))) => {
                         heartbeat::exchange(channel, to.node, gateway.timeouts, gateway.events.clone())
                     }
                     Ok(None) => {}
                     // The next connection tries again.
-                    Err(NoDescriptor) => _ = gateway.tethered.lock().remove(&to.node),
+                    Err(NoDescriptor) => _ = gateway.watched.lock().remove(&to.node),
                 }
             });
         }
-        let greeting = Greeting::Tunnel { from: self.node, run: self.run.to_string(), to };
-        match self.call(to.node, greeting).await {
+        let hello = Hello::Tunnel { from: self.node, run: self.run.to_string(), to };
+        match self.call(to.node, hello).await {
             Ok(Some((channel, answer))) if answer == [TAKEN] => {
                 // A worker that has given up is told nothing, and its tunnel still ends in order.
                 let _ = socket.write_u8(TAKEN).await;
@@ -108,13 +108,13 @@ impl Gateway {
         }
     }
 
-    /// A door drops a caller that is slow, as all are in a partition, so only a refusal is final.
-    async fn call(&self, node: u32, greeting: Greeting) -> Result<Option<(Channel, Vec<u8>)>, NoDescriptor> {
+    /// A listener drops a caller that is slow, as all are in a partition, so only a refusal is final.
+    async fn call(&self, node: u32, hello: Hello) -> Result<Option<(Channel, Vec<u8>)>, NoDescriptor> {
         let attempts = async {
             let mut retries = Retries::default();
             loop {
-                let socket = TcpStream::connect(self.doors[node as usize]);
-                match async { door::knock(socket.await?, self.secret, &greeting).await }.await {
+                let socket = TcpStream::connect(self.listeners[node as usize]);
+                match async { listener::connect(socket.await?, self.secret, &hello).await }.await {
                     Ok(answer) => return Ok(Some(answer)),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
                     Err(error) if lacks_descriptors(&error) => {
@@ -122,7 +122,7 @@ impl Gateway {
                             return Err(NoDescriptor);
                         }
                     }
-                    Err(_) => sleep(REDIAL).await,
+                    Err(_) => sleep(RETRY_DELAY).await,
                 }
             }
         };
@@ -135,7 +135,14 @@ impl Gateway {
 }
 
 /// The far end of a tunnel. Its first frame holds the caller's first byte, if there is to be one.
-pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, fence: Duration, events: Events) {
+pub(super) fn accept_tunnel(
+    mut channel: Channel,
+    from: u32,
+    run: &str,
+    to: Destination,
+    fence: Duration,
+    events: Events,
+) {
     let run = run.parse().unwrap_or_default();
     tokio::spawn(async move {
         let socket = network::connect(&to.socket(run)?).await;
@@ -156,7 +163,7 @@ fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, even
     channel.keep_alive(fence).expect("a TCP socket has these options");
     let Channel { mut reader, mut writer } = channel;
     let (mut source, mut sink) = socket.into_split();
-    let outward = async move {
+    let outgoing = async move {
         let mut chunk = Vec::new();
         loop {
             chunk.clear();
@@ -168,7 +175,7 @@ fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, even
             chunk.reserve(len);
         }
     };
-    let inward = async move {
+    let incoming = async move {
         loop {
             match reader.receive().await? {
                 frame if frame.is_empty() => return Ok(()),
@@ -176,8 +183,8 @@ fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, even
             }
         }
     };
-    tokio::spawn(watched(outward, peer, events.clone()));
-    tokio::spawn(watched(inward, peer, events.clone()));
+    tokio::spawn(watched(outgoing, peer, events.clone()));
+    tokio::spawn(watched(incoming, peer, events.clone()));
 }
 
 async fn watched(direction: impl Future<Output = io::Result<()>>, peer: u32, events: Events) {

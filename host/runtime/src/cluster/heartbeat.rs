@@ -13,7 +13,7 @@ use rdt_core::coordinator::Timeouts;
 use rdt_transport::secure::{Channel, Reader};
 use tokio::time::{sleep, timeout};
 
-use super::door::{Event, Events};
+use super::listener::{Event, Events};
 use crate::clock::monotonic;
 
 /// The resolution of tokio's timers.

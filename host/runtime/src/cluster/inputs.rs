@@ -21,15 +21,15 @@ pub(super) fn difference(inputs: &Inputs, (name, member): &File, how: &str) -> E
 }
 
 /// The files whose bytes must be compared, since only their sizes are known to be equal.
-pub(super) fn doubtful(inputs: &Inputs, ours: &Inventories, theirs: &Inventories, node: &str) -> Result<Vec<File>> {
-    let mut doubtful = Vec::new();
+pub(super) fn to_hash(inputs: &Inputs, ours: &Inventories, theirs: &Inventories, node: &str) -> Result<Vec<File>> {
+    let mut to_hash = Vec::new();
     for (name, (ours, theirs)) in ours.keys().zip(ours.values().zip(theirs.values())) {
         for member in ours.keys().chain(theirs.keys().filter(|member| !ours.contains_key(member))) {
             let file = (name.clone(), member.clone());
             let how = match (ours.get(member), theirs.get(member)) {
                 (ours, theirs) if ours == theirs => continue,
                 (Some(ours), Some(theirs)) if ours.size == theirs.size => {
-                    doubtful.push(file);
+                    to_hash.push(file);
                     continue;
                 }
                 (Some(ours), Some(theirs)) => {
@@ -41,5 +41,5 @@ pub(super) fn doubtful(inputs: &Inputs, ours: &Inventories, theirs: &Inventories
             return Err(difference(inputs, &file, &how));
         }
     }
-    Ok(doubtful)
+    Ok(to_hash)
 }

@@ -6,28 +6,25 @@
 
 mod addresses;
 mod baseline;
-mod briefing;
-mod door;
+mod connection;
 mod follower;
 #[cfg(test)]
 mod fuzz;
 mod gateway;
-mod gathering;
 mod heartbeat;
 mod inputs;
-mod joining;
 mod leader;
-mod line;
+mod listener;
 mod protocol;
 mod rendezvous;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use follower::{Follower, follow};
+pub use follower::{FollowerConfig, follow};
+pub(crate) use leader::ClusterEvent;
 pub use leader::Leader;
-pub(crate) use leader::News;
-pub use protocol::Verdict;
+pub use protocol::JobExit;
 use rdt_core::coordinator::Timeouts;
 use rdt_core::{Error, Kind};
 
@@ -36,10 +33,10 @@ pub const INTERRUPTED: &str = "interrupted";
 
 /// What a node needs to find the others.
 #[derive(Clone, Debug)]
-pub struct Meeting {
+pub struct ClusterConfig {
     pub rank: u32,
     pub nodes: u32,
-    pub place: Place,
+    pub rendezvous: Rendezvous,
     /// The only one to listen on.
     pub interface: Option<String>,
     /// The launcher says that all the nodes are on one machine.
@@ -51,7 +48,7 @@ pub struct Meeting {
 }
 
 #[derive(Clone, Debug)]
-pub enum Place {
+pub enum Rendezvous {
     /// Node 0 leaves its address and a fresh secret in this file.
     Shared(PathBuf),
     Given {

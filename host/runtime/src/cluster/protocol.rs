@@ -17,16 +17,16 @@ use rdt_transport::baseline::Trial;
 use rdt_transport::network::Destination;
 use serde::{Deserialize, Serialize};
 
-use super::Meeting;
-use crate::plan::Hardware;
+use super::ClusterConfig;
+use crate::config::Hardware;
 
 /// Why a node connects to another. It is JSON, and `Join` and its [`Admission`] keep their form for good, so that any
 /// two releases can tell that they differ.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) enum Greeting {
-    Join(Applicant),
+pub(super) enum Hello {
+    Join(JoinRequest),
     /// The two nodes are to exchange heartbeats.
-    Tether {
+    Heartbeat {
         from: u32,
         run: String,
     },
@@ -40,10 +40,10 @@ pub(super) enum Greeting {
 }
 
 /// The first frame that a node gets after `Join`, as JSON: nothing, or why it was rejected.
-pub(super) type Admission = Option<Verdict>;
+pub(super) type Admission = Option<JobExit>;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Applicant {
+pub(super) struct JoinRequest {
     pub rank: u32,
     pub host: String,
     /// A random number. It tells a node that connects again from a second node of the same rank.
@@ -52,8 +52,8 @@ pub(super) struct Applicant {
     pub terms: BTreeMap<String, String>,
 }
 
-impl Applicant {
-    pub fn of(meeting: &Meeting) -> io::Result<Self> {
+impl JoinRequest {
+    pub fn of(cluster: &ClusterConfig) -> io::Result<Self> {
         let mut binary = File::open("/proc/self/exe")?;
         let mut sum = crc32fast::Hasher::new();
         let mut chunk = [0; 1 << 16];
@@ -62,14 +62,14 @@ impl Applicant {
         }
         let terms = [
             ("rdt-host", format!("{} (build {:08x})", env!("CARGO_PKG_VERSION"), sum.finalize())),
-            ("--nodes", meeting.nodes.to_string()),
-            ("--stall-timeout", format!("{:?}", meeting.timeouts.stall)),
-            ("--fence-timeout", format!("{:?}", meeting.timeouts.fence)),
-            ("--plaintext", if meeting.plaintext { "on" } else { "off" }.into()),
+            ("--nodes", cluster.nodes.to_string()),
+            ("--stall-timeout", format!("{:?}", cluster.timeouts.stall)),
+            ("--fence-timeout", format!("{:?}", cluster.timeouts.fence)),
+            ("--plaintext", if cluster.plaintext { "on" } else { "off" }.into()),
         ];
         let host = fs::read_to_string("/proc/sys/kernel/hostname")?.trim().into();
         let terms = terms.map(|(name, value)| (name.into(), value)).into();
-        Ok(Self { rank: meeting.rank, host, process: rand::random(), terms })
+        Ok(Self { rank: cluster.rank, host, process: rand::random(), terms })
     }
 
     pub fn name(&self) -> String {
@@ -79,17 +79,17 @@ impl Applicant {
 
 /// How the job has ended.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Verdict {
+pub struct JobExit {
     pub code: u8,
     pub message: Option<String>,
 }
 
 /// All of a run that is the same on every node.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Brief {
+pub(super) struct RunSetup {
     pub run: u128,
     /// An unspecified address stands for that of node 0.
-    pub doors: Vec<SocketAddr>,
+    pub listeners: Vec<SocketAddr>,
     pub component: Vec<u8>,
     pub environment: Environment,
     pub hardware: Hardware,
@@ -103,17 +103,17 @@ pub(super) type Inventories = BTreeMap<String, Inventory>;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
-pub(super) enum ToNode {
-    Brief(Box<Brief>),
+pub(super) enum ToFollower {
+    Prepare(Box<RunSetup>),
     Hash(Vec<(String, Member)>),
     /// The run began this long ago.
     Begin(Wanted, Duration),
     Start(WorkerId, WorkerSpec),
-    Pass(WorkerId, ToWorker),
+    Relay(WorkerId, ToWorker),
     Kill(WorkerId),
     Freeze(WorkerId),
     Resume(WorkerId),
-    Destroy(Verdict),
+    Exit(JobExit),
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -121,10 +121,10 @@ pub(super) enum ToNode {
 pub(super) enum ToLeader {
     /// The first message, with what the node has to offer, encoded.
     Offer(SocketAddr, Result<Vec<u8>>),
-    /// Answers `Brief`, with the node's inventories unless they are node 0's, as on a shared file system.
+    /// Answers `Prepare`, with the node's inventories unless they are node 0's, as on a shared file system.
     Ready(Result<Option<Inventories>>),
     Hashes(Result<Vec<u128>>),
-    Pass(WorkerId, ToCoordinator),
+    Relay(WorkerId, ToCoordinator),
     NotStarted(WorkerId, Error),
     /// The worker has been reaped, and this is how it ended.
     Ended(WorkerId, String),

@@ -18,21 +18,21 @@ const MAKE_SECRET: &str = "openssl rand -hex 32 | install -m 600 /dev/stdin FILE
 
 /// It keeps its form for good, so that any two releases can meet and tell that they differ.
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Invitation {
+pub(super) struct JoinInfo {
     /// The preferred first.
     pub addresses: Vec<SocketAddr>,
     pub secret: Secret,
 }
 
-/// The file with a [`Invitation`], which is removed when this is dropped.
-pub(super) struct Posted {
+/// The file with a [`JoinInfo`], which is removed when this is dropped.
+pub(super) struct JoinFile {
     path: PathBuf,
     /// Its lock tells it from a file that a killed job has left.
     _file: File,
 }
 
-impl Invitation {
-    pub fn post(&self, path: &Path) -> Result<Posted> {
+impl JoinInfo {
+    pub fn publish(&self, path: &Path) -> Result<JoinFile> {
         if File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock))) {
             refuse!(Usage, "another node 0 is waiting at {}; give each job a --job name of its own", path.display());
         }
@@ -50,7 +50,7 @@ impl Invitation {
             draft.as_file().sync_all()?;
             // Some network file systems have no locks.
             let _ = draft.as_file().try_lock();
-            io::Result::Ok(Posted { _file: draft.persist(path)?, path: path.into() })
+            io::Result::Ok(JoinFile { _file: draft.persist(path)?, path: path.into() })
         };
         write().map_err(|error| {
             let advice = "without a shared home, give --coordinator and --secret-file";
@@ -81,7 +81,7 @@ fn require_private(file: &Metadata, path: &Path) -> io::Result<()> {
     Ok(())
 }
 
-impl Drop for Posted {
+impl Drop for JoinFile {
     fn drop(&mut self) {
         let _ = fs::remove_file(&self.path);
     }

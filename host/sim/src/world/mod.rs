@@ -1,9 +1,9 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
 mod device;
-mod links;
 mod machine;
 mod membership;
+mod messages;
 mod nodes;
 mod panics;
 mod processes;
@@ -39,7 +39,7 @@ use crate::story::Story;
 const TURN_NS: u64 = 500;
 const FUEL_PER_NS: u64 = 3;
 /// The watcher is asked once in this many steps.
-const GLANCE: u64 = 64;
+const WATCHER_INTERVAL: u64 = 64;
 
 type Flow = Result<(), Violation>;
 
@@ -101,7 +101,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         failed_fast: false,
         done: false,
     };
-    let defect = match panics::catch(|| world.play()) {
+    let defect = match panics::catch(|| world.run_to_end()) {
         Ok(played) => played.err().map(Violation::into_error),
         Err(panic) => Some(Error::new("host-panic", format!("rdt-host {panic}"))),
     };
@@ -119,13 +119,13 @@ impl Violation {
 }
 
 impl World<'_> {
-    fn play(&mut self) -> Flow {
-        self.tell_setup();
+    fn run_to_end(&mut self) -> Flow {
+        self.log_setup();
         self.start(WorkerId::DRIVER, None);
         self.machines[WorkerId::DRIVER].core().start_driver();
         self.settle(WorkerId::DRIVER)?;
         while !self.done {
-            if self.steps.is_multiple_of(GLANCE) {
+            if self.steps.is_multiple_of(WATCHER_INTERVAL) {
                 if let Some(ending) = self.watcher.cut_short() {
                     self.coordinator.stop(ending);
                 }

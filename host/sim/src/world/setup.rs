@@ -32,7 +32,7 @@ const IDLE_TIMEOUT_NS: u64 = 10_000_000;
 const FIRST_EPOCH: Duration = Duration::from_secs(1_577_836_800);
 const EPOCH_SPAN_S: u64 = 30 * 365 * 86_400;
 /// Two processes' wall clocks differ by up to this much, as those of two machines may.
-const MOST_SKEW_S: u64 = 7200;
+const MAX_SKEW_S: u64 = 7200;
 
 #[derive(Debug)]
 pub(super) struct Setup {
@@ -104,7 +104,7 @@ impl Setup {
 }
 
 impl World<'_> {
-    pub(super) fn tell_setup(&mut self) {
+    pub(super) fn log_setup(&mut self) {
         let Some(story) = &mut self.story else { return };
         for remark in &self.setup.remarks {
             story.fault(0, remark.clone());
@@ -128,7 +128,7 @@ impl World<'_> {
             traced: true,
         };
         let epoch =
-            FIRST_EPOCH + Duration::from_secs(site(self.seed) % EPOCH_SPAN_S + site((self.seed, id)) % MOST_SKEW_S);
+            FIRST_EPOCH + Duration::from_secs(site(self.seed) % EPOCH_SPAN_S + site((self.seed, id)) % MAX_SKEW_S);
         let clock = self.agenda.clock.clone();
         let host = Arc::new(Host {
             worker: Mutex::new(Worker::new(config)),

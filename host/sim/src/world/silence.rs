@@ -1,6 +1,6 @@
 //! Runs the core's [`SilenceMonitor`] over the simulated workers.
 //!
-//! Its ticks are not events. While no worker is frozen or cut off there are none, and otherwise those that have come due
+//! Its ticks are not events. While no worker is frozen or cut off there are none, and otherwise the ticks that are due
 //! are replayed before the next event. A worker that could answer a ping counts as heard, with no message.
 
 use std::collections::BTreeMap;

@@ -10,47 +10,47 @@ use rdt_transport::secure::{Channel, Secret};
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
-use super::door::{self, Door};
-use super::protocol::{Admission, Applicant, Greeting};
-use super::rendezvous::{self, Invitation};
-use super::{Meeting, Place, failed, interrupted};
-use crate::stopper::Listener;
+use crate::cluster::listener::{self, Listener};
+use crate::cluster::protocol::{Admission, Hello, JoinRequest};
+use crate::cluster::rendezvous::{self, JoinInfo};
+use crate::cluster::{ClusterConfig, Rendezvous, failed, interrupted};
+use crate::stop::StopListener;
 
 /// Each of node 0's addresses is tried this much later than the one before.
-const HEAD_START: Duration = Duration::from_millis(500);
+const ADDRESS_STAGGER: Duration = Duration::from_millis(500);
 /// The pause after a failure doubles from the first of these to the second.
 const PAUSES: [Duration; 2] = [Duration::from_millis(10), Duration::from_millis(500)];
-const GLANCE: Duration = Duration::from_millis(50);
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
 pub(super) struct Joined {
     pub channel: Channel,
     pub admission: Admission,
-    pub invitation: Invitation,
+    pub join_info: JoinInfo,
 }
 
-pub(super) fn join(meeting: &Meeting, door: &Door, listener: &Listener<'_>) -> Result<Joined> {
-    let greeting = Arc::new(Greeting::Join(Applicant::of(meeting).map_err(failed("read this binary"))?));
-    let (sought, secret) = match &meeting.place {
-        Place::Shared(path) => (format!("by {}", path.display()), None),
-        Place::Given { coordinator, secret_file } => {
+pub(super) fn join(cluster: &ClusterConfig, listener: &Listener, stop: &StopListener<'_>) -> Result<Joined> {
+    let hello = Arc::new(Hello::Join(JoinRequest::of(cluster).map_err(failed("read this binary"))?));
+    let (sought, secret) = match &cluster.rendezvous {
+        Rendezvous::Shared(path) => (format!("by {}", path.display()), None),
+        Rendezvous::Given { coordinator, secret_file } => {
             rendezvous::parts(coordinator)?;
             (format!("at {coordinator}"), Some(rendezvous::secret_in(secret_file)?))
         }
     };
     let start = Instant::now();
-    let limit = meeting.join_timeout;
+    let limit = cluster.join_timeout;
     let mut pause = Duration::ZERO;
     let mut last = io::Error::from(io::ErrorKind::TimedOut);
     loop {
         let wait = pause;
         let mut attempt = std::pin::pin!(async {
             sleep(wait).await;
-            attempt(&meeting.place, secret, &greeting).await
+            attempt(&cluster.rendezvous, secret, &hello).await
         });
         last = loop {
-            match door.reactor().block_on(async { timeout(GLANCE, &mut attempt).await }) {
+            match listener.reactor().block_on(async { timeout(POLL_INTERVAL, &mut attempt).await }) {
                 Ok(Ok(joined)) => return Ok(joined),
-                _ if listener.requests() > 0 => return Err(interrupted()),
+                _ if stop.requests() > 0 => return Err(interrupted()),
                 // The secret in a shared file may be that of a job that was killed.
                 Ok(Err(error)) if error.kind() == io::ErrorKind::PermissionDenied && secret.is_some() => {
                     refuse!(Device, "node 0 {sought} has another secret; give every node the same --secret-file")
@@ -71,29 +71,30 @@ pub(super) fn join(meeting: &Meeting, door: &Door, listener: &Listener<'_>) -> R
     }
 }
 
-async fn attempt(place: &Place, secret: Option<Secret>, greeting: &Arc<Greeting>) -> io::Result<Joined> {
-    let invitation = match place {
-        Place::Shared(path) => Invitation::read(path)?,
-        Place::Given { coordinator, .. } => Invitation {
+async fn attempt(rendezvous: &Rendezvous, secret: Option<Secret>, hello: &Arc<Hello>) -> io::Result<Joined> {
+    let join_info = match rendezvous {
+        Rendezvous::Shared(path) => JoinInfo::read(path)?,
+        Rendezvous::Given { coordinator, .. } => JoinInfo {
             addresses: tokio::net::lookup_host(coordinator).await?.collect(),
             secret: secret.expect("it comes with the address"),
         },
     };
-    let secret = invitation.secret;
+    let secret = join_info.secret;
     let mut calls = JoinSet::new();
-    for (turn, &address) in (0..).zip(&invitation.addresses) {
+    for (turn, &address) in (0..).zip(&join_info.addresses) {
         calls.spawn(async move {
-            sleep(HEAD_START * turn).await;
-            timeout(door::PATIENCE, tokio::net::TcpStream::connect(address)).await?
+            sleep(ADDRESS_STAGGER * turn).await;
+            timeout(listener::HANDSHAKE_TIMEOUT, tokio::net::TcpStream::connect(address)).await?
         });
     }
     // Only one call at a time goes further than its connection, so that node 0 never takes this node for two.
     let mut last = io::Error::from(io::ErrorKind::NotFound);
     while let Some(socket) = calls.join_next().await {
-        let knocked = async { timeout(2 * door::PATIENCE, door::knock(socket??, secret, greeting)).await? };
-        match knocked.await {
+        let handshake =
+            async { timeout(2 * listener::HANDSHAKE_TIMEOUT, listener::connect(socket??, secret, hello)).await? };
+        match handshake.await {
             Ok((channel, answer)) => {
-                return Ok(Joined { channel, admission: serde_json::from_slice(&answer)?, invitation });
+                return Ok(Joined { channel, admission: serde_json::from_slice(&answer)?, join_info });
             }
             Err(error) if last.kind() != io::ErrorKind::PermissionDenied => last = error,
             Err(_) => {}
@@ -104,10 +105,10 @@ async fn attempt(place: &Place, secret: Option<Secret>, greeting: &Arc<Greeting>
 
 impl Joined {
     /// The address of node 0, if it has none but on loopback.
-    pub fn loopback(&self, meeting: &Meeting) -> Option<std::net::IpAddr> {
-        match &meeting.place {
-            Place::Given { coordinator, .. } => rendezvous::parts(coordinator).ok()?.0,
-            Place::Shared(_) => self.invitation.addresses.first().map(SocketAddr::ip).filter(|ip| ip.is_loopback()),
+    pub fn loopback(&self, cluster: &ClusterConfig) -> Option<std::net::IpAddr> {
+        match &cluster.rendezvous {
+            Rendezvous::Given { coordinator, .. } => rendezvous::parts(coordinator).ok()?.0,
+            Rendezvous::Shared(_) => self.join_info.addresses.first().map(SocketAddr::ip).filter(|ip| ip.is_loopback()),
         }
     }
 }

@@ -16,10 +16,10 @@ use rdt_sandbox::Workload;
 use rdt_transport::cuda::nccl;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
-use crate::bell::Bell;
-use crate::link::Link;
-use crate::mesh::Mesh;
-use crate::worker::{Briefing, Outfit, PARENT_VARIABLE, SERIAL_VARIABLE};
+use crate::ipc::channel::ShmChannel;
+use crate::ipc::segment::Segment;
+use crate::ipc::waker::Waker;
+use crate::worker::{PARENT_VARIABLE, SERIAL_VARIABLE, StartMessage, WorkerConfig};
 
 pub(crate) fn environment_failed(error: io::Error) -> Error {
     Kind::Device.error(format!("cannot start the run's processes: {error}"))
@@ -37,32 +37,32 @@ impl Drop for Reaped {
 
 struct Process {
     child: Reaped,
-    link: Link,
+    channel: ShmChannel,
 }
 
-pub(crate) struct Processes {
+pub(crate) struct Supervisor {
     command: Vec<OsString>,
-    pub outfit: Outfit,
+    pub config: WorkerConfig,
     /// Descriptors of the workload's machine code, for workers to inherit.
     compiled: Vec<OwnedFd>,
-    pub bell: Bell,
-    mesh: Mesh,
+    pub waker: Waker,
+    segment: Segment,
     /// Until each is reaped.
     workers: BTreeMap<WorkerId, Process>,
     exits: (mpsc::Sender<WorkerId>, mpsc::Receiver<WorkerId>),
 }
 
-impl Processes {
-    pub fn new(command: Vec<OsString>, workload: &Workload, outfit: Outfit) -> Result<Self> {
+impl Supervisor {
+    pub fn new(command: Vec<OsString>, workload: &Workload, config: WorkerConfig) -> Result<Self> {
         let make = || {
             let compiled = workload.compiled().iter().map(rustix::io::dup).collect::<Result<_, _>>()?;
-            let mesh = Mesh::create()?;
+            let segment = Segment::create()?;
             Ok(Self {
                 command,
-                outfit,
+                config,
                 compiled,
-                bell: mesh.own_bell()?,
-                mesh,
+                waker: segment.own_waker()?,
+                segment,
                 workers: BTreeMap::new(),
                 exits: mpsc::channel(),
             })
@@ -73,15 +73,15 @@ impl Processes {
     /// Starts a worker. The calling thread must outlive it, because that thread's end kills it.
     pub fn start(&mut self, id: WorkerId, spec: WorkerSpec) -> Result<()> {
         let compiled = self.compiled.iter().map(AsRawFd::as_raw_fd).collect();
-        self.spawn(&Briefing { id, spec, compiled, outfit: self.outfit.clone() }).map_err(environment_failed)
+        self.spawn(&StartMessage { id, spec, compiled, config: self.config.clone() }).map_err(environment_failed)
     }
 
-    fn spawn(&mut self, briefing: &Briefing) -> io::Result<()> {
-        self.mesh.make_room(briefing.id.serial())?;
-        let mut link = self.mesh.link(briefing.id.serial())?;
-        link.send(briefing);
-        link.flush();
-        let Briefing { id, spec, outfit: Outfit { hardware, network, .. }, .. } = briefing;
+    fn spawn(&mut self, start: &StartMessage) -> io::Result<()> {
+        self.segment.make_room(start.id.serial())?;
+        let mut channel = self.segment.channel(start.id.serial())?;
+        channel.send(start);
+        channel.flush();
+        let StartMessage { id, spec, config: WorkerConfig { hardware, network, .. }, .. } = start;
         let placement = hardware.placement(spec.workers);
         let nccl = nccl::Environment::of(*id, &placement, network.as_ref())?;
         let visible_cards = placement.gpu(*id).and_then(|gpu| gpu.visible.as_ref());
@@ -90,28 +90,28 @@ impl Processes {
             .args(&self.command[1..])
             .envs(visible_cards.map(|cards| ("CUDA_VISIBLE_DEVICES", cards)))
             .envs(nccl.variables.iter().cloned())
-            .env(SERIAL_VARIABLE, briefing.id.serial().to_string())
+            .env(SERIAL_VARIABLE, start.id.serial().to_string())
             .env(PARENT_VARIABLE, std::process::id().to_string())
-            .stdin(self.mesh.file().try_clone_to_owned()?)
+            .stdin(self.segment.file().try_clone_to_owned()?)
             // Only the coordinator may write to the run's standard output.
             .stdout(io::stderr().as_fd().try_clone_to_owned().map_or(Stdio::null(), Stdio::from))
             // A terminal's Ctrl-C goes to the coordinator alone, which ends the run in order.
             .process_group(0)
             .spawn()?;
-        tracing::info!(pid = child.id(), "started {}", briefing.id);
-        let id = briefing.id;
+        tracing::info!(pid = child.id(), "started {}", start.id);
+        let id = start.id;
         let pid = Pid::from_child(&child);
         let exits = self.exits.0.clone();
-        let bell = self.bell.clone();
+        let waker = self.waker.clone();
         let watcher = std::thread::Builder::new().name("watcher".into()).stack_size(64 << 10).spawn(move || {
             // It stays unreaped, so its id cannot pass to another process while the coordinator may still kill it.
             let _ = rustix::io::retry_on_intr(|| {
                 rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT)
             });
             let _ = exits.send(id);
-            bell.ring();
+            waker.wake();
         });
-        let process = Process { child: Reaped(child), link };
+        let process = Process { child: Reaped(child), channel };
         watcher?;
         self.workers.insert(id, process);
         Ok(())
@@ -119,7 +119,7 @@ impl Processes {
 
     pub fn send(&mut self, worker: WorkerId, message: &ToWorker) {
         if let Some(process) = self.workers.get_mut(&worker) {
-            process.link.send(message);
+            process.channel.send(message);
         }
     }
 
@@ -128,7 +128,7 @@ impl Processes {
     pub fn answers_for(&self, worker: WorkerId, message: &ToWorker) -> bool {
         let (ToWorker::Ping, Some(process)) = (message, self.workers.get(&worker)) else { return false };
         // One that is starting has its own allowance of time, which a sign of life would end.
-        if !process.link.has_received() {
+        if !process.channel.has_received() {
             return false;
         }
         let status = std::fs::read_to_string(format!("/proc/{0}/task/{0}/stat", process.child.0.id()));
@@ -136,16 +136,16 @@ impl Processes {
         status.is_ok_and(|status| status.rsplit_once(") ").is_some_and(|(_, rest)| rest.starts_with('R')))
     }
 
-    pub fn links(&mut self) -> impl Iterator<Item = (WorkerId, &mut Link)> {
-        self.workers.iter_mut().map(|(&id, process)| (id, &mut process.link))
+    pub fn channels(&mut self) -> impl Iterator<Item = (WorkerId, &mut ShmChannel)> {
+        self.workers.iter_mut().map(|(&id, process)| (id, &mut process.channel))
     }
 
-    /// Reaps a worker that has ended. Returns its link, which holds its last messages, and how it ended.
-    pub fn reap(&mut self) -> Option<(WorkerId, Link, String)> {
+    /// Reaps a worker that has ended. Returns its channel, which holds its last messages, and how it ended.
+    pub fn reap(&mut self) -> Option<(WorkerId, ShmChannel, String)> {
         let id = self.exits.1.try_recv().ok()?;
-        let Process { mut child, mut link } = self.workers.remove(&id)?;
-        link.fill();
-        self.mesh.erase(id.serial());
+        let Process { mut child, mut channel } = self.workers.remove(&id)?;
+        channel.fill();
+        self.segment.erase(id.serial());
         let cause = match child.0.wait() {
             Ok(status) => match status.signal() {
                 Some(signal) => {
@@ -155,7 +155,7 @@ impl Processes {
             },
             Err(error) => format!("it ended, and its status is unknown ({error})"),
         };
-        Some((id, link, cause))
+        Some((id, channel, cause))
     }
 
     pub fn is_empty(&self) -> bool {

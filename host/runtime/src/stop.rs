@@ -4,12 +4,12 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use parking_lot::Mutex;
 
-use crate::bell::Bell;
+use crate::ipc::waker::Waker;
 
 #[derive(Debug, Default)]
 struct Run {
     /// What wakes it, if it ever sleeps.
-    bell: Option<Bell>,
+    waker: Option<Waker>,
 }
 
 #[derive(Debug, Default)]
@@ -20,7 +20,7 @@ pub struct Stopper {
 
 /// A run's end of a [`Stopper`]. It receives requests until it is dropped.
 #[derive(Debug)]
-pub struct Listener<'a>(&'a Stopper);
+pub struct StopListener<'a>(&'a Stopper);
 
 impl Stopper {
     /// Asks the run to end in order or, if it has been asked before, to kill its workers.
@@ -28,29 +28,29 @@ impl Stopper {
     pub fn stop(&self, otherwise: impl FnOnce()) {
         self.requests.fetch_add(1, Ordering::AcqRel);
         match &*self.run.lock() {
-            Some(Run { bell: Some(bell) }) => bell.ring(),
-            Some(Run { bell: None }) => {}
+            Some(Run { waker: Some(waker) }) => waker.wake(),
+            Some(Run { waker: None }) => {}
             None => otherwise(),
         }
     }
 
-    pub fn listen(&self) -> Listener<'_> {
+    pub fn listen(&self) -> StopListener<'_> {
         *self.run.lock() = Some(Run::default());
-        Listener(self)
+        StopListener(self)
     }
 }
 
-impl Listener<'_> {
+impl StopListener<'_> {
     pub fn requests(&self) -> u32 {
         self.0.requests.load(Ordering::Acquire)
     }
 
-    pub(crate) fn wake_by(&self, bell: Bell) {
-        *self.0.run.lock() = Some(Run { bell: Some(bell) });
+    pub(crate) fn wake_by(&self, waker: Waker) {
+        *self.0.run.lock() = Some(Run { waker: Some(waker) });
     }
 }
 
-impl Drop for Listener<'_> {
+impl Drop for StopListener<'_> {
     fn drop(&mut self) {
         *self.0.run.lock() = None;
     }

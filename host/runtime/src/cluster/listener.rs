@@ -12,39 +12,39 @@ use rdt_transport::secure::{self, Channel, Secret};
 use tokio::net::TcpStream;
 use tokio::runtime::{Builder, Handle, Runtime};
 
-use super::protocol::{Applicant, Greeting};
-use super::{Meeting, baseline, failed, gateway, heartbeat};
-use crate::bell::{Bell, Linger};
-use crate::mesh::Mesh;
+use super::protocol::{Hello, JoinRequest};
+use super::{ClusterConfig, baseline, failed, gateway, heartbeat};
+use crate::ipc::segment::Segment;
+use crate::ipc::waker::{Polling, Waker};
 
 /// A caller that has yet to prove itself is dropped after this long.
-pub(super) const PATIENCE: Duration = Duration::from_secs(5);
+pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Wakes the node's main thread, which sleeps on another bell in each run.
+/// Wakes the node's main thread, which sleeps on another waker in each run.
 #[derive(Clone, Debug)]
-pub(super) struct Alarm(Arc<Mutex<Bell>>);
+pub(super) struct MainWaker(Arc<Mutex<Waker>>);
 
-impl Alarm {
-    pub fn bell(&self) -> Bell {
+impl MainWaker {
+    pub fn current(&self) -> Waker {
         self.0.lock().clone()
     }
 
-    pub fn set(&self, bell: Bell) {
-        bell.ring();
-        *self.0.lock() = bell;
+    pub fn set(&self, waker: Waker) {
+        waker.wake();
+        *self.0.lock() = waker;
     }
 
-    pub fn ring(&self) {
-        self.0.lock().ring();
+    pub fn wake(&self) {
+        self.0.lock().wake();
     }
 
     pub fn wait(&self, longest: Duration) {
-        self.bell().wait(Linger::No, Some(longest));
+        self.current().wait(Polling::Off, Some(longest));
     }
 }
 
 pub(super) enum Event {
-    Applied(Applicant, Channel),
+    JoinRequested(JoinRequest, Channel),
     /// A caller did not have the secret.
     Refused,
     /// A connection to this node has failed or fallen silent.
@@ -53,33 +53,33 @@ pub(super) enum Event {
     Failed(Error),
 }
 
-/// How the door's thread reaches the main one.
+/// How the listener's thread reaches the main one.
 #[derive(Clone)]
-pub(super) struct Events(mpsc::Sender<Event>, Alarm);
+pub(super) struct Events(mpsc::Sender<Event>, MainWaker);
 
 impl Events {
     pub fn send(&self, event: Event) {
         let _ = self.0.send(event);
-        self.1.ring();
+        self.1.wake();
     }
 }
 
-pub(super) struct Door {
+pub(super) struct Listener {
     runtime: Option<Runtime>,
-    pub alarm: Alarm,
+    pub waker: MainWaker,
     /// The ids of the runs that this node has been prepared for.
     pub runs: Arc<Mutex<BTreeSet<String>>>,
     pub events: (Events, mpsc::Receiver<Event>),
 }
 
-impl Door {
+impl Listener {
     pub fn new() -> Result<Self> {
         let make = || {
             let runtime = Builder::new_multi_thread().thread_name("cluster").worker_threads(1).enable_all().build()?;
-            let alarm = Alarm(Arc::new(Mutex::new(Mesh::create()?.own_bell()?)));
+            let waker = MainWaker(Arc::new(Mutex::new(Segment::create()?.own_waker()?)));
             let (sender, events) = mpsc::channel();
-            let events = (Events(sender, alarm.clone()), events);
-            Ok(Self { runtime: Some(runtime), events, alarm, runs: Arc::default() })
+            let events = (Events(sender, waker.clone()), events);
+            Ok(Self { runtime: Some(runtime), events, waker, runs: Arc::default() })
         };
         crate::worker::raise_descriptor_limit();
         make().map_err(failed("start the cluster's thread"))
@@ -90,34 +90,34 @@ impl Door {
     }
 
     /// Returns the address with its port.
-    pub fn open(&self, address: SocketAddr, secret: Secret, meeting: &Meeting) -> Result<SocketAddr> {
+    pub fn open(&self, address: SocketAddr, secret: Secret, cluster: &ClusterConfig) -> Result<SocketAddr> {
         let _entered = self.reactor().enter();
         let what = format!("listen on {address}");
         let socket = secure::listen(address).map_err(failed(&what))?;
         let address = socket.local_addr().map_err(failed(&what))?;
         tracing::info!("listening on {address}");
         let events = self.events.0.clone();
-        let leads = meeting.rank == 0;
-        let timeouts = meeting.timeouts;
+        let leads = cluster.rank == 0;
+        let timeouts = cluster.timeouts;
         let runs = self.runs.clone();
         let take = move |caller: io::Result<(Channel, Vec<u8>)>| match caller {
-            Ok((channel, greeting)) => match serde_json::from_slice(&greeting) {
-                Ok(Greeting::Join(applicant)) if leads => events.send(Event::Applied(applicant, channel)),
-                Ok(Greeting::Tether { from, run }) if runs.lock().contains(&run) => {
+            Ok((channel, hello)) => match serde_json::from_slice(&hello) {
+                Ok(Hello::Join(request)) if leads => events.send(Event::JoinRequested(request, channel)),
+                Ok(Hello::Heartbeat { from, run }) if runs.lock().contains(&run) => {
                     heartbeat::exchange(channel, from, timeouts, events.clone());
                 }
-                Ok(Greeting::Tunnel { from, run, to }) if runs.lock().contains(&run) => {
-                    gateway::let_in(channel, from, &run, to, timeouts.fence, events.clone());
+                Ok(Hello::Tunnel { from, run, to }) if runs.lock().contains(&run) => {
+                    gateway::accept_tunnel(channel, from, &run, to, timeouts.fence, events.clone());
                 }
-                Ok(Greeting::PlainCopy(trial)) => baseline::serve(channel, trial),
+                Ok(Hello::PlainCopy(trial)) => baseline::serve(channel, trial),
                 _ => tracing::debug!("dropped a connection of another job"),
             },
             Err(error) if error.kind() == io::ErrorKind::PermissionDenied && leads => events.send(Event::Refused),
             Err(error) => tracing::debug!(%error, "dropped a connection"),
         };
-        let serving = secure::serve(socket, secret, PATIENCE, take);
+        let serving = secure::serve(socket, secret, HANDSHAKE_TIMEOUT, take);
         let events = self.events.0.clone();
-        let rank = meeting.rank;
+        let rank = cluster.rank;
         self.reactor().spawn(async move {
             let message = format!("node {rank} can take no more connections: {}; raise `ulimit -n`", serving.await);
             events.send(Event::Failed(Kind::Device.error(message)));
@@ -126,7 +126,7 @@ impl Door {
     }
 }
 
-impl Drop for Door {
+impl Drop for Listener {
     /// A name's lookup may still block a thread.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
@@ -136,8 +136,8 @@ impl Drop for Door {
 }
 
 /// Authenticates to another node's listener, and returns with its first frame.
-pub(super) async fn knock(socket: TcpStream, secret: Secret, greeting: &Greeting) -> io::Result<(Channel, Vec<u8>)> {
-    let mut channel = Channel::call(socket, &secret, &serde_json::to_vec(greeting)?).await?;
+pub(super) async fn connect(socket: TcpStream, secret: Secret, hello: &Hello) -> io::Result<(Channel, Vec<u8>)> {
+    let mut channel = Channel::call(socket, &secret, &serde_json::to_vec(hello)?).await?;
     let answer = channel.reader.receive().await?;
     Ok((channel, answer))
 }

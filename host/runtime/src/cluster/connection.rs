@@ -16,16 +16,16 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-use super::door::{Alarm, Door};
 use super::heartbeat;
+use super::listener::{Listener, MainWaker};
 use crate::framing::Buffer;
 
 /// The frames that may wait to be taken in.
-const WAITING: usize = 64;
+const MAX_WAITING_FRAMES: usize = 64;
 
-pub(super) struct Line {
-    outward: mpsc::UnboundedSender<Arc<Vec<u8>>>,
-    inward: mpsc::Receiver<io::Result<Vec<u8>>>,
+pub(super) struct Connection {
+    outgoing: mpsc::UnboundedSender<Arc<Vec<u8>>>,
+    incoming: mpsc::Receiver<io::Result<Vec<u8>>>,
     backlog: Arc<AtomicUsize>,
     unsent: Buffer,
     received: Buffer,
@@ -34,17 +34,20 @@ pub(super) struct Line {
     tasks: [AbortHandle; 2],
 }
 
-impl Line {
-    pub fn new(Channel { reader, writer }: Channel, door: &Door, lease: Lease) -> Self {
+impl Connection {
+    pub fn new(Channel { reader, writer }: Channel, listener: &Listener, lease: Lease) -> Self {
         let interval = heartbeat::interval(&lease);
-        let (outward, queue) = mpsc::unbounded_channel();
-        let (arrivals, inward) = mpsc::channel(WAITING);
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let (arrivals, incoming) = mpsc::channel(MAX_WAITING_FRAMES);
         let backlog = Arc::<AtomicUsize>::default();
         let tasks = [
-            door.reactor().spawn(read(reader, lease, arrivals, door.alarm.clone())).abort_handle(),
-            door.reactor().spawn(write(writer, interval, queue, backlog.clone(), door.alarm.clone())).abort_handle(),
+            listener.reactor().spawn(read(reader, lease, arrivals, listener.waker.clone())).abort_handle(),
+            listener
+                .reactor()
+                .spawn(write(writer, interval, queue, backlog.clone(), listener.waker.clone()))
+                .abort_handle(),
         ];
-        Self { outward, inward, backlog, unsent: Buffer::default(), received: Buffer::default(), end: None, tasks }
+        Self { outgoing, incoming, backlog, unsent: Buffer::default(), received: Buffer::default(), end: None, tasks }
     }
 
     /// Adds a message to the next [`Self::flush`].
@@ -62,7 +65,7 @@ impl Line {
     /// Sends the bytes of a [`Buffer`] at once.
     pub fn send_shared(&self, bytes: Arc<Vec<u8>>) {
         self.backlog.fetch_add(bytes.len(), Ordering::Relaxed);
-        let _ = self.outward.send(bytes);
+        let _ = self.outgoing.send(bytes);
     }
 
     pub fn send_now(&mut self, message: &impl Serialize) {
@@ -77,7 +80,7 @@ impl Line {
 
     /// Takes in what has arrived, up to a bound, so a flood cannot keep the reader here.
     pub fn fill(&mut self) {
-        for arrival in std::iter::from_fn(|| self.inward.try_recv().ok()).take(WAITING) {
+        for arrival in std::iter::from_fn(|| self.incoming.try_recv().ok()).take(MAX_WAITING_FRAMES) {
             match arrival {
                 Ok(frame) => self.received.bytes.extend(frame),
                 Err(error) => self.end = Some(error),
@@ -86,7 +89,7 @@ impl Line {
     }
 
     /// Whether the other end has said something, or has gone.
-    pub fn has_news(&mut self) -> bool {
+    pub fn has_input(&mut self) -> bool {
         self.fill();
         self.end.is_some() || !self.received.rest().is_empty()
     }
@@ -96,7 +99,7 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for Connection {
     fn drop(&mut self) {
         for task in &self.tasks {
             task.abort();
@@ -104,13 +107,13 @@ impl Drop for Line {
     }
 }
 
-async fn read(mut reader: Reader, mut lease: Lease, arrivals: mpsc::Sender<io::Result<Vec<u8>>>, alarm: Alarm) {
+async fn read(mut reader: Reader, mut lease: Lease, arrivals: mpsc::Sender<io::Result<Vec<u8>>>, waker: MainWaker) {
     loop {
         let frame = heartbeat::receive(&mut reader, &mut lease).await;
         let last = frame.is_err();
         if !frame.as_ref().is_ok_and(Vec::is_empty) {
             let _ = arrivals.send(frame).await;
-            alarm.ring();
+            waker.wake();
         }
         if last {
             return;
@@ -124,7 +127,7 @@ async fn write(
     beat: Duration,
     mut queue: mpsc::UnboundedReceiver<Arc<Vec<u8>>>,
     backlog: Arc<AtomicUsize>,
-    alarm: Alarm,
+    waker: MainWaker,
 ) -> io::Result<()> {
     loop {
         match timeout(beat, queue.recv()).await {
@@ -133,7 +136,7 @@ async fn write(
                     writer.send(frame).await?;
                 }
                 if backlog.fetch_sub(bytes.len(), Ordering::Relaxed) > FRAME {
-                    alarm.ring();
+                    waker.wake();
                 }
             }
             Ok(None) => return Ok(()),

@@ -42,8 +42,8 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.mapping.start().add(self.offset + counter as usize * SPACING).cast()) }
     }
 
-    /// The at most two stretches that hold `len` bytes from `position` on.
-    fn stretches(&self, position: u64, len: usize) -> [(*mut u8, usize); 2] {
+    /// The at most two slices that hold `len` bytes from `position` on.
+    fn slices(&self, position: u64, len: usize) -> [(*mut u8, usize); 2] {
         assert!(len <= CAPACITY, "the ring's counters are damaged");
         let data = self.mapping.start().wrapping_add(self.offset + HEADER);
         let at = position as usize % CAPACITY;
@@ -61,8 +61,8 @@ impl Ring {
         }
         let len = room().min(bytes.len());
         let mut from = bytes.as_ptr();
-        for (to, len) in self.stretches(written, len) {
-            // SAFETY: the reader has finished with this stretch, and the lengths add up to no more than `bytes`.
+        for (to, len) in self.slices(written, len) {
+            // SAFETY: the reader has finished with this slice, and the lengths add up to no more than `bytes`.
             from = unsafe {
                 to.copy_from_nonoverlapping(from, len);
                 from.add(len)
@@ -79,8 +79,8 @@ impl Ring {
         if written == read {
             return false;
         }
-        for (from, len) in self.stretches(read, (written - read) as usize) {
-            // SAFETY: the writer has published this stretch, and leaves it alone until `Read` has passed it.
+        for (from, len) in self.slices(read, (written - read) as usize) {
+            // SAFETY: the writer has published this slice, and leaves it alone until `Read` has passed it.
             into.extend_from_slice(unsafe { std::slice::from_raw_parts(from, len) });
         }
         self.counter(Counter::Read).store(written, Ordering::SeqCst);

@@ -9,14 +9,14 @@ use std::time::{Duration, Instant};
 use rdt_transport::mapping::Mapping;
 use rustix::thread::futex;
 
-const QUIET: u32 = 0;
-const RUNG: u32 = 1;
-const ASLEEP: u32 = 2;
+const EMPTY: u32 = 0;
+const NOTIFIED: u32 = 1;
+const PARKED: u32 = 2;
 
 /// How long a process polls for its next message before it sleeps. Waking from sleep takes about a tenth of this.
-const LINGER: Duration = Duration::from_micros(100);
+const POLL_TIME: Duration = Duration::from_micros(100);
 /// The same on GPUs, whose work and whose switches between processes make a round take longer.
-const LONG_LINGER: Duration = Duration::from_millis(2);
+const LONG_POLL_TIME: Duration = Duration::from_millis(2);
 
 /// The threads that poll: the worker's loop, an actor's two streams, and a transport's.
 const THREADS_OF_A_GPU_WORKER: usize = 4;
@@ -25,7 +25,7 @@ const THREADS_OF_A_NODE: usize = 2;
 
 /// How a process polls before it sleeps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Linger {
+pub(crate) enum Polling {
     /// There is a core for every process.
     Spin,
     /// There is a core for every thread, and GPUs move the bytes.
@@ -33,12 +33,12 @@ pub(crate) enum Linger {
     /// The process that will send the message may be waiting for this very core.
     Yield,
     /// The cores have real work to do.
-    No,
+    Off,
 }
 
-impl Linger {
+impl Polling {
     /// `workers` is the number of workers on this host.
-    pub fn among(workers: usize, on_gpus: bool, in_cluster: bool) -> Self {
+    pub fn choose(workers: usize, on_gpus: bool, in_cluster: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = THREADS_OF_A_GPU_WORKER + if in_cluster { THREADS_OF_A_NODE } else { 0 };
         if on_gpus && cores > threads * workers + 1 {
@@ -53,9 +53,9 @@ impl Linger {
 
 /// The first word of a shared mapping.
 #[derive(Clone, Debug)]
-pub(crate) struct Bell(Arc<Mapping>);
+pub(crate) struct Waker(Arc<Mapping>);
 
-impl Bell {
+impl Waker {
     pub const BYTES: usize = 4096;
 
     pub fn new(mapping: Mapping) -> Self {
@@ -67,31 +67,31 @@ impl Bell {
         unsafe { AtomicU32::from_ptr(self.0.start().cast()) }
     }
 
-    pub fn ring(&self) {
-        if self.state().swap(RUNG, Ordering::AcqRel) == ASLEEP {
+    pub fn wake(&self) {
+        if self.state().swap(NOTIFIED, Ordering::AcqRel) == PARKED {
             let _ = futex::wake(self.state(), futex::Flags::empty(), 1);
         }
     }
 
     /// Returns when [`Self::wake`] has been called since the last return, or at the latest after `timeout`.
     /// The owner must then look everywhere that work can come from.
-    pub fn wait(&self, linger: Linger, timeout: Option<Duration>) {
+    pub fn wait(&self, polling: Polling, timeout: Option<Duration>) {
         let state = self.state();
         let start = Instant::now();
-        let longest = match linger {
-            Linger::No => Duration::ZERO,
-            Linger::Spin | Linger::Yield => LINGER,
-            Linger::Long => LONG_LINGER,
+        let longest = match polling {
+            Polling::Off => Duration::ZERO,
+            Polling::Spin | Polling::Yield => POLL_TIME,
+            Polling::Long => LONG_POLL_TIME,
         };
         let awake = timeout.map_or(longest, |timeout| timeout.min(longest));
-        while state.load(Ordering::Relaxed) == QUIET && start.elapsed() < awake {
-            if linger == Linger::Yield { std::thread::yield_now() } else { std::hint::spin_loop() }
+        while state.load(Ordering::Relaxed) == EMPTY && start.elapsed() < awake {
+            if polling == Polling::Yield { std::thread::yield_now() } else { std::hint::spin_loop() }
         }
-        if state.compare_exchange(QUIET, ASLEEP, Ordering::AcqRel, Ordering::Acquire).is_ok() {
+        if state.compare_exchange(EMPTY, PARKED, Ordering::AcqRel, Ordering::Acquire).is_ok() {
             let timeout = timeout.and_then(|timeout| timeout.saturating_sub(start.elapsed()).try_into().ok());
             // A signal, a timeout and a wake-up all mean the same to the caller.
-            let _ = futex::wait(state, futex::Flags::empty(), ASLEEP, timeout.as_ref());
+            let _ = futex::wait(state, futex::Flags::empty(), PARKED, timeout.as_ref());
         }
-        state.swap(QUIET, Ordering::AcqRel);
+        state.swap(EMPTY, Ordering::AcqRel);
     }
 }

@@ -8,29 +8,29 @@ use rdt_transport::mapping::Mapping;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::bell::Bell;
 use crate::framing::Buffer;
-use crate::ring::Ring;
+use crate::ipc::ring::Ring;
+use crate::ipc::waker::Waker;
 
 #[derive(Debug)]
-pub(crate) struct Link {
-    outward: Ring,
-    inward: Ring,
-    other: Bell,
+pub(crate) struct ShmChannel {
+    outgoing: Ring,
+    incoming: Ring,
+    other: Waker,
     unsent: Buffer,
     received: Buffer,
     has_received: bool,
 }
 
-impl Link {
+impl ShmChannel {
     pub const BYTES: usize = 2 * Ring::BYTES;
 
     /// One of the two ends is the `first`. `other` wakes the process at the far end.
-    pub fn new(mapping: Mapping, first: bool, other: Bell) -> Self {
+    pub fn new(mapping: Mapping, first: bool, other: Waker) -> Self {
         let mapping = Arc::new(mapping);
-        let [outward, inward] =
+        let [outgoing, incoming] =
             [first, !first].map(|upper| Ring::new(mapping.clone(), usize::from(upper) * Ring::BYTES));
-        Self { outward, inward, other, unsent: Buffer::default(), received: Buffer::default(), has_received: false }
+        Self { outgoing, incoming, other, unsent: Buffer::default(), received: Buffer::default(), has_received: false }
     }
 
     /// Adds a message to the next [`Self::flush`].
@@ -41,10 +41,10 @@ impl Link {
     /// Writes what fits. The other end wakes this one when there is room for the rest.
     pub fn flush(&mut self) {
         if self.backlog() > 0 {
-            let written = self.outward.write(self.unsent.rest());
+            let written = self.outgoing.write(self.unsent.rest());
             self.unsent.consume(written);
             if written > 0 {
-                self.other.ring();
+                self.other.wake();
             }
         }
     }
@@ -56,8 +56,8 @@ impl Link {
 
     /// Takes in what has arrived, which is at most a ring's worth, so a flood cannot keep the reader here.
     pub fn fill(&mut self) {
-        if self.inward.read(&mut self.received.bytes) {
-            self.other.ring();
+        if self.incoming.read(&mut self.received.bytes) {
+            self.other.wake();
         }
     }
 
@@ -76,18 +76,18 @@ impl Link {
 
 #[cfg(test)]
 mod tests {
-    use crate::bell::Linger;
-    use crate::mesh::Mesh;
+    use crate::ipc::segment::Segment;
+    use crate::ipc::waker::Polling;
 
     #[test]
     fn messages_larger_than_the_ring_arrive_in_order_with_both_ends_asleep_between_turns() {
-        let near = Mesh::create().unwrap();
+        let near = Segment::create().unwrap();
         near.make_room(65535).unwrap();
-        let far = Mesh::join(near.file(), 65535).unwrap();
-        let mut sender = near.link(65535).unwrap();
-        let sender_bell = near.own_bell().unwrap();
-        let mut receiver = far.link(0).unwrap();
-        let receiver_bell = far.own_bell().unwrap();
+        let far = Segment::join(near.file(), 65535).unwrap();
+        let mut sender = near.channel(65535).unwrap();
+        let sender_waker = near.own_waker().unwrap();
+        let mut receiver = far.channel(0).unwrap();
+        let receiver_waker = far.own_waker().unwrap();
         let message = |number: usize| number.to_string().repeat(number.pow(3) % 300_007 / (1 + number % 50));
 
         let sending = std::thread::spawn(move || {
@@ -95,14 +95,14 @@ mod tests {
                 sender.send(&message(number));
                 sender.flush();
                 while sender.backlog() > 0 {
-                    sender_bell.wait(Linger::No, None);
+                    sender_waker.wait(Polling::Off, None);
                     sender.flush();
                 }
             }
         });
         let mut next = 0;
         while next < 3000 {
-            receiver_bell.wait(Linger::No, None);
+            receiver_waker.wait(Polling::Off, None);
             receiver.fill();
             while let Some(text) = receiver.receive::<String>() {
                 assert!(text == message(next), "message {next} is wrong");

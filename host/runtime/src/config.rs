@@ -16,7 +16,7 @@ use rdt_transport::placement::{Placement, Site};
 use rdt_transport::{Pool, Registration, registration};
 use serde::{Deserialize, Serialize};
 
-pub struct Plan {
+pub struct RunConfig {
     pub workload: Workload,
     pub environment: Environment,
     pub hardware: Hardware,

@@ -1,5 +1,8 @@
 //! Node 0 during a run: it relays between the coordinator and the other nodes.
 
+mod admission;
+mod prepare;
+
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::io;
 use std::net::{IpAddr, SocketAddr};
@@ -12,21 +15,21 @@ use rdt_core::message::{ToCoordinator, ToWorker, WorkerSpec};
 use rdt_transport::network::Network;
 use rdt_transport::secure::Secret;
 
-use super::Meeting;
-use super::door::{Door, Event};
-use super::line::Line;
-use super::protocol::{Applicant, ToLeader, ToNode, Verdict};
-use super::rendezvous::Posted;
-use crate::bell::Bell;
-use crate::clock::{Minutes, monotonic};
+use super::ClusterConfig;
+use super::connection::Connection;
+use super::listener::{Event, Listener};
+use super::protocol::{JobExit, JoinRequest, ToFollower, ToLeader};
+use super::rendezvous::JoinFile;
+use crate::clock::{TraceClock, monotonic};
+use crate::ipc::waker::Waker;
 
 /// As long as a worker on this node gets to stop.
-const FREEZING: Duration = Duration::from_secs(1);
+const FREEZE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Member {
     pub name: String,
     pub process: u32,
-    pub line: Line,
+    pub connection: Connection,
     pub listen_address: SocketAddr,
     /// The address at which it has reached node 0.
     pub near: IpAddr,
@@ -35,35 +38,35 @@ pub(super) struct Member {
 impl Member {
     /// How its connection has ended, if it has.
     pub fn loss(&self) -> Option<Loss> {
-        let is_silent = self.line.end.as_ref()?.kind() == io::ErrorKind::TimedOut;
+        let is_silent = self.connection.end.as_ref()?.kind() == io::ErrorKind::TimedOut;
         Some(if is_silent { Loss::Silent } else { Loss::Disconnected })
     }
 }
 
 /// Node 0 of a cluster.
 pub struct Leader {
-    pub(super) meeting: Meeting,
-    pub(super) own: Applicant,
-    pub(super) door: Door,
+    pub(super) cluster: ClusterConfig,
+    pub(super) own: JoinRequest,
+    pub(super) listener: Listener,
     pub(super) address: SocketAddr,
     pub(super) secret: Secret,
-    pub(super) posted: Option<Posted>,
+    pub(super) join_file: Option<JoinFile>,
     /// The ranks and processes that have asked to join, or `None` once no more are waited for.
-    pub(super) come: Option<BTreeSet<(u32, u32)>>,
+    pub(super) arrived: Option<BTreeSet<(u32, u32)>>,
     /// The nodes that are in the run, and the evicted ones that have yet to leave.
     pub(super) members: BTreeMap<u32, Member>,
     /// What messages call each node that has been admitted, even one that has left since.
     pub(super) names: BTreeMap<u32, String>,
     pub(super) membership: Membership,
-    pub(super) heard: VecDeque<News>,
+    pub(super) events: VecDeque<ClusterEvent>,
     /// The node of each worker that has not been reaped.
     pub(super) workers: BTreeMap<WorkerId, u32>,
     pub(super) network: Option<Network>,
 }
 
 #[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
-pub(crate) enum News {
-    Said(WorkerId, ToCoordinator),
+pub(crate) enum ClusterEvent {
+    Message(WorkerId, ToCoordinator),
     NotStarted(WorkerId, Error),
     Ended(WorkerId, String),
     NodeLost(u32, String),
@@ -77,50 +80,50 @@ impl Leader {
         self.network.take().expect("the nodes have been prepared")
     }
 
-    pub(crate) fn begin(&mut self, bell: Bell, minutes: Minutes) {
-        self.door.alarm.set(bell);
-        let begin = ToNode::Begin(minutes.wanted, minutes.elapsed());
+    pub(crate) fn begin(&mut self, waker: Waker, trace_clock: TraceClock) {
+        self.listener.waker.set(waker);
+        let begin = ToFollower::Begin(trace_clock.wanted, trace_clock.elapsed());
         for member in self.members.values_mut() {
-            member.line.send_now(&begin);
+            member.connection.send_now(&begin);
         }
     }
 
     pub(crate) fn start(&mut self, node: u32, worker: WorkerId, spec: WorkerSpec) {
         match self.cause_of_loss(node) {
-            Some(cause) => self.heard.push_back(News::NodeLost(node, cause)),
+            Some(cause) => self.events.push_back(ClusterEvent::NodeLost(node, cause)),
             None => drop(self.workers.insert(worker, node)),
         }
-        self.order(worker, ToNode::Start(worker, spec));
-        self.door.alarm.ring();
+        self.send_for_worker(worker, ToFollower::Start(worker, spec));
+        self.listener.waker.wake();
     }
 
-    fn order(&mut self, worker: WorkerId, order: ToNode) {
+    fn send_for_worker(&mut self, worker: WorkerId, message: ToFollower) {
         if let Some(member) = self.workers.get(&worker).and_then(|node| self.members.get_mut(node)) {
-            member.line.send(&order);
+            member.connection.send(&message);
         }
     }
 
-    pub(crate) fn pass(&mut self, worker: WorkerId, message: ToWorker) {
-        self.order(worker, ToNode::Pass(worker, message));
+    pub(crate) fn send(&mut self, worker: WorkerId, message: ToWorker) {
+        self.send_for_worker(worker, ToFollower::Relay(worker, message));
     }
 
     pub(crate) fn kill(&mut self, worker: WorkerId) {
-        self.order(worker, ToNode::Kill(worker));
+        self.send_for_worker(worker, ToFollower::Kill(worker));
     }
 
     pub(crate) fn resume(&mut self, worker: WorkerId) {
-        self.order(worker, ToNode::Resume(worker));
+        self.send_for_worker(worker, ToFollower::Resume(worker));
     }
 
     /// Returns once the worker has stopped, unless its node is slow to say so.
     pub(crate) fn freeze(&mut self, worker: WorkerId) {
-        self.order(worker, ToNode::Freeze(worker));
+        self.send_for_worker(worker, ToFollower::Freeze(worker));
         self.flush();
         let start = Instant::now();
-        while self.workers.contains_key(&worker) && !self.fill() && start.elapsed() < FREEZING {
-            self.door.alarm.wait(FREEZING.saturating_sub(start.elapsed()));
+        while self.workers.contains_key(&worker) && !self.fill() && start.elapsed() < FREEZE_TIMEOUT {
+            self.listener.waker.wait(FREEZE_TIMEOUT.saturating_sub(start.elapsed()));
         }
-        self.door.alarm.ring();
+        self.listener.waker.wake();
     }
 
     pub(crate) fn kill_all(&mut self) {
@@ -143,12 +146,12 @@ impl Leader {
 
     pub(crate) fn flush(&mut self) {
         for member in self.members.values_mut() {
-            member.line.flush();
+            member.connection.flush();
         }
     }
 
-    pub(crate) fn next(&mut self) -> Option<News> {
-        self.heard.pop_front()
+    pub(crate) fn poll_event(&mut self) -> Option<ClusterEvent> {
+        self.events.pop_front()
     }
 
     /// Takes in what has arrived. Returns whether a node has answered a `Freeze`.
@@ -158,22 +161,22 @@ impl Leader {
             if !self.membership.is_member(node) {
                 continue;
             }
-            member.line.fill();
-            while let Some(message) = member.line.receive() {
+            member.connection.fill();
+            while let Some(message) = member.connection.receive() {
                 match message {
-                    ToLeader::Pass(worker, message) => self.heard.push_back(News::Said(worker, message)),
+                    ToLeader::Relay(worker, message) => self.events.push_back(ClusterEvent::Message(worker, message)),
                     ToLeader::NotStarted(worker, error) => {
                         self.workers.remove(&worker);
-                        self.heard.push_back(News::NotStarted(worker, error.about(&member.name)));
+                        self.events.push_back(ClusterEvent::NotStarted(worker, error.about(&member.name)));
                     }
                     ToLeader::Ended(worker, cause) => {
                         self.workers.remove(&worker);
-                        self.heard.push_back(News::Ended(worker, cause));
+                        self.events.push_back(ClusterEvent::Ended(worker, cause));
                     }
                     ToLeader::Frozen => frozen = true,
                     ToLeader::Unreachable(other) => self.membership.handle_unreachable(node, other, monotonic()),
-                    ToLeader::Interrupted => self.heard.push_back(News::Interrupted),
-                    ToLeader::Failed(error) => self.heard.push_back(News::Failed(error)),
+                    ToLeader::Interrupted => self.events.push_back(ClusterEvent::Interrupted),
+                    ToLeader::Failed(error) => self.events.push_back(ClusterEvent::Failed(error)),
                     ToLeader::Offer(..) | ToLeader::Ready(_) | ToLeader::Hashes(_) => {}
                 }
             }
@@ -181,14 +184,14 @@ impl Leader {
                 self.membership.remove(node, loss);
             }
         }
-        while let Ok(event) = self.door.events.1.try_recv() {
+        while let Ok(event) = self.listener.events.1.try_recv() {
             match event {
                 Event::Unreachable(other) => self.membership.handle_unreachable(0, other, monotonic()),
-                Event::Applied(applicant, channel) => {
-                    let message = format!("the run has begun, and {} cannot join it any more", applicant.name());
-                    self.turn_away(channel, Verdict { code: 3, message: Some(message) });
+                Event::JoinRequested(request, channel) => {
+                    let message = format!("the run has begun, and {} cannot join it any more", request.name());
+                    self.reject(channel, JobExit { code: 3, message: Some(message) });
                 }
-                Event::Failed(error) => self.heard.push_back(News::Failed(error)),
+                Event::Failed(error) => self.events.push_back(ClusterEvent::Failed(error)),
                 Event::Refused => {}
             }
         }
@@ -203,21 +206,21 @@ impl Leader {
     }
 
     pub(super) fn cause_of_loss(&self, node: u32) -> Option<String> {
-        Some(self.membership.loss(node)?.describe(&self.names[&node], self.meeting.timeouts))
+        Some(self.membership.loss(node)?.describe(&self.names[&node], self.cluster.timeouts))
     }
 
     /// Tells the coordinator of each node that is out of the run, and the node itself if it is still connected.
     fn carry_out_losses(&mut self) {
         while let Some((node, loss)) = self.membership.poll_loss() {
-            let cause = loss.describe(&self.names[&node], self.meeting.timeouts);
-            self.members.retain(|&rank, member| rank != node || member.line.end.is_none());
+            let cause = loss.describe(&self.names[&node], self.cluster.timeouts);
+            self.members.retain(|&rank, member| rank != node || member.connection.end.is_none());
             if let Some(member) = self.members.get_mut(&node) {
                 let message = Some(format!("this node was evicted: {cause}"));
-                member.line.send_now(&ToNode::Destroy(Verdict { code: 3, message }));
+                member.connection.send_now(&ToFollower::Exit(JobExit { code: 3, message }));
             }
             self.workers.retain(|_, home| *home != node);
-            self.heard.push_back(News::NodeLost(node, cause));
-            self.door.alarm.ring();
+            self.events.push_back(ClusterEvent::NodeLost(node, cause));
+            self.listener.waker.wake();
         }
     }
 }

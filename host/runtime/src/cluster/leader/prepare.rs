@@ -7,88 +7,95 @@ use std::time::{Duration, Instant};
 
 use rdt_core::{Kind, Result, refuse};
 
-use super::addresses::Standpoint;
-use super::inputs::{self, File, Inputs};
-use super::interrupted;
-use super::leader::Leader;
-use super::protocol::{Brief, Inventories, ToLeader, ToNode};
+use super::Leader;
+use crate::cluster::addresses::NodeAddresses;
+use crate::cluster::inputs::{self, File, Inputs};
+use crate::cluster::interrupted;
+use crate::cluster::protocol::{Inventories, RunSetup, ToFollower, ToLeader};
+use crate::config::RunConfig;
 use crate::framing::Buffer;
-use crate::plan::Plan;
-use crate::stopper::Listener;
+use crate::stop::StopListener;
 
-const GLANCE: Duration = Duration::from_millis(200);
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
 /// What ends the preparation from outside: a signal, or `--timeout`.
-struct Watch<'a> {
-    listener: &'a Listener<'a>,
+struct Cutoff<'a> {
+    stop: &'a StopListener<'a>,
     start: Instant,
     timeout: Option<Duration>,
 }
 
 impl Leader {
     /// Comes before each run. `stage` is told what takes the time.
-    pub fn brief(
+    pub fn prepare(
         &mut self,
-        plan: &Plan,
+        run_config: &RunConfig,
         component: &[u8],
-        listener: &Listener<'_>,
+        stop: &StopListener<'_>,
         stage: &dyn Fn(&str),
     ) -> Result<()> {
-        listener.wake_by(self.door.alarm.bell());
+        stop.wake_by(self.listener.waker.current());
         stage("sending the workload");
-        let watch = Watch { listener, start: Instant::now(), timeout: plan.timeout };
-        let inventories = inputs::inventories(&plan.environment.inputs);
+        let cutoff = Cutoff { stop, start: Instant::now(), timeout: run_config.timeout };
+        let inventories = inputs::inventories(&run_config.environment.inputs);
         let own = (Ipv4Addr::UNSPECIFIED, self.address.port()).into();
-        let brief = Brief {
+        let setup = RunSetup {
             run: rand::random(),
-            doors: [own].into_iter().chain(self.members.values().map(|member| member.listen_address)).collect(),
+            listeners: [own].into_iter().chain(self.members.values().map(|member| member.listen_address)).collect(),
             component: component.into(),
-            environment: plan.environment.clone(),
-            hardware: plan.hardware.clone(),
-            limits: plan.limits,
+            environment: run_config.environment.clone(),
+            hardware: run_config.hardware.clone(),
+            limits: run_config.limits,
             inventories: inventories.clone(),
         };
-        if let Some(cause) = (1..self.meeting.nodes).find_map(|node| self.cause_of_loss(node)) {
+        if let Some(cause) = (1..self.cluster.nodes).find_map(|node| self.cause_of_loss(node)) {
             return Err(Kind::Device.error(cause));
         }
         let near = self.members.values().map(|member| member.near).min_by_key(IpAddr::is_loopback);
-        let standpoint = Standpoint {
+        let addresses = NodeAddresses {
             bind: self.address.ip(),
             ends: [near.expect("a cluster has two nodes"); 2],
             secret: self.secret,
         };
-        self.network = Some(standpoint.connect(&brief, &self.door, &self.meeting)?);
+        self.network = Some(addresses.connect(&setup, &self.listener, &self.cluster)?);
         let mut message = Buffer::default();
-        message.push(&ToNode::Brief(brief.into()));
+        message.push(&ToFollower::Prepare(setup.into()));
         let message = Arc::new(message.bytes);
         for member in self.members.values() {
-            member.line.send_shared(message.clone());
+            member.connection.send_shared(message.clone());
         }
-        self.compare(&plan.environment.inputs, &inventories, &watch, stage)
+        self.compare_inputs(&run_config.environment.inputs, &inventories, &cutoff, stage)
     }
 
-    fn compare(&mut self, inputs: &Inputs, ours: &Inventories, watch: &Watch<'_>, stage: &dyn Fn(&str)) -> Result<()> {
-        let mut doubts = BTreeMap::new();
+    fn compare_inputs(
+        &mut self,
+        inputs: &Inputs,
+        ours: &Inventories,
+        cutoff: &Cutoff<'_>,
+        stage: &dyn Fn(&str),
+    ) -> Result<()> {
+        let mut to_hash_by_rank = BTreeMap::new();
         let mut readiness = BTreeMap::new();
         let ready = |message| if let ToLeader::Ready(ready) = message { Some(ready) } else { None };
-        self.await_answers(watch, &mut readiness, ready)?;
+        self.await_answers(cutoff, &mut readiness, ready)?;
         for (rank, theirs) in readiness {
             let member = self.members.get_mut(&rank).expect("it has answered");
-            let doubtful =
-                theirs.map_or(Ok(Vec::new()), |theirs| inputs::doubtful(inputs, ours, &theirs, &member.name))?;
-            member.line.send_now(&ToNode::Hash(doubtful.clone()));
-            doubts.insert(rank, doubtful);
+            let to_hash =
+                theirs.map_or(Ok(Vec::new()), |theirs| inputs::to_hash(inputs, ours, &theirs, &member.name))?;
+            member.connection.send_now(&ToFollower::Hash(to_hash.clone()));
+            to_hash_by_rank.insert(rank, to_hash);
         }
         stage("comparing the inputs");
         let hashes = |message| if let ToLeader::Hashes(hashes) = message { Some(hashes) } else { None };
         let mut answers = BTreeMap::new();
-        let mut go_on = || self.take_answers(watch, &mut answers, hashes);
-        let files = BTreeSet::<&File>::from_iter(doubts.values().flatten());
+        let mut go_on = || self.take_answers(cutoff, &mut answers, hashes);
+        let files = BTreeSet::<&File>::from_iter(to_hash_by_rank.values().flatten());
         let hashed = files.into_iter().map(|file| Ok((file, inputs[&file.0].hash(&file.1, &mut go_on)?)));
         let ours = hashed.collect::<Result<BTreeMap<_, _>>>()?;
-        self.await_answers(watch, &mut answers, hashes)?;
+        self.await_answers(cutoff, &mut answers, hashes)?;
         for (rank, theirs) in answers {
-            if let Some((file, _)) = doubts[&rank].iter().zip(theirs).find(|(file, hash)| ours[file] != *hash) {
+            if let Some((file, _)) = to_hash_by_rank[&rank].iter().zip(theirs).find(|(file, hash)| ours[file] != *hash)
+            {
                 let how = format!("has other bytes on {} than on node 0", self.members[&rank].name);
                 return Err(inputs::difference(inputs, file, &how));
             }
@@ -96,17 +103,17 @@ impl Leader {
         Ok(())
     }
 
-    /// Waits for one answer from each node. A node's line shows that it lives, so only `--timeout` limits this.
+    /// Waits for one answer from each node. A node's connection shows that it lives, so only `--timeout` limits this.
     fn await_answers<T>(
         &mut self,
-        watch: &Watch<'_>,
+        cutoff: &Cutoff<'_>,
         answers: &mut BTreeMap<u32, T>,
         answer: impl Fn(ToLeader) -> Option<Result<T>>,
     ) -> Result<()> {
-        self.take_answers(watch, answers, &answer)?;
+        self.take_answers(cutoff, answers, &answer)?;
         while answers.len() < self.members.len() {
-            self.door.alarm.wait(GLANCE);
-            self.take_answers(watch, answers, &answer)?;
+            self.listener.waker.wait(POLL_INTERVAL);
+            self.take_answers(cutoff, answers, &answer)?;
         }
         Ok(())
     }
@@ -114,13 +121,13 @@ impl Leader {
     /// Takes the answers that have come, and fails if the job cannot go on.
     fn take_answers<T>(
         &mut self,
-        watch: &Watch<'_>,
+        cutoff: &Cutoff<'_>,
         answers: &mut BTreeMap<u32, T>,
         answer: impl Fn(ToLeader) -> Option<Result<T>>,
     ) -> Result<()> {
         for (&rank, member) in &mut self.members {
-            member.line.fill();
-            while let Some(message) = member.line.receive() {
+            member.connection.fill();
+            while let Some(message) = member.connection.receive() {
                 if let ToLeader::Failed(error) = message {
                     return Err(error);
                 }
@@ -128,19 +135,19 @@ impl Leader {
                     return Err(interrupted());
                 }
                 match answer(message) {
-                    Some(Err(error)) if error.kind() == super::INTERRUPTED => return Err(error),
+                    Some(Err(error)) if error.kind() == crate::cluster::INTERRUPTED => return Err(error),
                     Some(given) => drop(answers.insert(rank, given.map_err(|error| error.about(&member.name))?)),
                     None => {}
                 }
             }
             if let Some(loss) = member.loss() {
-                let cause = loss.describe(&member.name, self.meeting.timeouts);
+                let cause = loss.describe(&member.name, self.cluster.timeouts);
                 return Err(Kind::Device.error(format!("{cause} before the run began")));
             }
         }
-        if watch.listener.requests() > 0 {
+        if cutoff.stop.requests() > 0 {
             return Err(interrupted());
-        } else if let Some(limit) = watch.timeout.filter(|&limit| watch.start.elapsed() > limit) {
+        } else if let Some(limit) = cutoff.timeout.filter(|&limit| cutoff.start.elapsed() > limit) {
             refuse!(Device, "the nodes did not load the workload and compare their inputs within --timeout {limit:?}");
         }
         Ok(())

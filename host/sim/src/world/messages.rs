@@ -1,4 +1,4 @@
-//! Control messages between simulated processes. Each pair has an ordered queue with a latency, independent of the rest.
+//! Control messages between simulated processes. Each pair has an ordered queue of its own, with a latency.
 
 use rdt_core::coordinator::Ending;
 use rdt_core::id::WorkerId;

@@ -15,25 +15,25 @@ use rdt_recording::{Journal, Wanted};
 use rdt_sandbox::Workload;
 use rdt_transport::{Engine, News};
 
-use crate::bell::Linger;
-use crate::clock::Minutes;
-use crate::ticker::Ticker;
+use crate::clock::TraceClock;
+use crate::ipc::waker::Polling;
+use crate::preemption::Ticker;
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// Where a worker's messages go.
-pub(crate) trait Post {
+pub(crate) trait Outbox {
     fn send(&mut self, message: ToCoordinator);
 
-    fn meet(&mut self, _peer: WorkerId) {}
+    fn open_peer(&mut self, _peer: WorkerId) {}
 
-    fn tell(&mut self, _peer: WorkerId, _message: &ToPeer) {}
+    fn send_to_peer(&mut self, _peer: WorkerId, _message: &ToPeer) {}
 
-    fn part(&mut self, _peer: WorkerId) {}
+    fn close_peer(&mut self, _peer: WorkerId) {}
 }
 
-pub(crate) struct Node {
+pub(crate) struct Executor {
     host: Arc<Host>,
     guests: Guests,
     /// The driver's process has none.
@@ -47,17 +47,18 @@ pub(crate) struct Node {
     pub exited: bool,
 }
 
-impl Node {
+impl Executor {
     pub fn new(
         config: Config,
         workload: Workload,
         environment: Environment,
-        minutes: Minutes,
+        trace_clock: TraceClock,
         engine: Option<Engine>,
     ) -> io::Result<Self> {
         let id = config.id;
-        let clock = Box::new(move || minutes.now());
-        let journal = (minutes.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(minutes.wanted))));
+        let clock = Box::new(move || trace_clock.now());
+        let journal =
+            (trace_clock.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(trace_clock.wanted))));
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
         host.trace(|journal, _| journal.process(id));
@@ -79,13 +80,13 @@ impl Node {
         self.core().handle_message(message);
     }
 
-    pub fn hear(&mut self, peer: WorkerId, message: ToPeer) {
+    pub fn receive_from_peer(&mut self, peer: WorkerId, message: ToPeer) {
         self.dirty = true;
         self.core().handle_peer_message(peer, message);
     }
 
     /// Feeds the worker the time and its completions, and carries out its actions until it has none.
-    pub fn settle(&mut self, post: &mut impl Post) {
+    pub fn run_actions(&mut self, outbox: &mut impl Outbox) {
         if self.core().next_deadline().is_some() {
             self.core().handle_time((self.host.clock)());
         }
@@ -93,12 +94,12 @@ impl Node {
             let action = self.core().poll_action();
             match (action, &mut self.engine) {
                 (Some(Action::Send(message)), _) => {
-                    flush_journal(&self.host, post, true);
-                    post.send(message);
+                    flush_journal(&self.host, outbox, true);
+                    outbox.send(message);
                 }
-                (Some(Action::OpenLink(peer)), _) => post.meet(peer),
-                (Some(Action::SendToPeer(peer, message)), _) => post.tell(peer, &message),
-                (Some(Action::CloseLink(peer)), _) => post.part(peer),
+                (Some(Action::OpenLink(peer)), _) => outbox.open_peer(peer),
+                (Some(Action::SendToPeer(peer, message)), _) => outbox.send_to_peer(peer, &message),
+                (Some(Action::CloseLink(peer)), _) => outbox.close_peer(peer),
                 (Some(Action::Enter(actor, call)), _) => self.guests.enter(actor, call),
                 (Some(Action::Wake(actor)), _) => self.guests.wake(actor),
                 (Some(Action::Destroy(actor)), _) => self.guests.destroy(actor),
@@ -120,13 +121,13 @@ impl Node {
                     Some(News::Path(transport, peer, path)) => {
                         self.host.worker.lock().handle_path(transport, peer, path)
                     }
-                    Some(News::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
+                    Some(News::Failed(error)) => outbox.send(ToCoordinator::Finished(Err(error))),
                     Some(News::Ended(id, result)) => {
                         self.dirty = true;
                         self.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
                         self.host.worker.lock().handle_completion(id, result);
                     }
-                    None => return flush_journal(&self.host, post, std::mem::take(&mut self.preempted)),
+                    None => return flush_journal(&self.host, outbox, std::mem::take(&mut self.preempted)),
                 },
             }
         }
@@ -141,17 +142,17 @@ impl Node {
     }
 
     /// How to wait for the next message, given how an idle process does.
-    pub fn linger(&self, idle: Linger) -> Linger {
+    pub fn polling(&self, idle: Polling) -> Polling {
         match self.engine.as_ref().filter(|engine| engine.is_busy()) {
-            Some(engine) if engine.copies_with_cores() => Linger::No,
-            Some(_) if idle == Linger::Long => idle,
-            Some(_) => Linger::Yield,
+            Some(engine) if engine.copies_with_cores() => Polling::Off,
+            Some(_) if idle == Polling::Long => idle,
+            Some(_) => Polling::Yield,
             None => idle,
         }
     }
 
     /// Calls `sleep` with the longest that the process may sleep.
-    pub fn rest(&mut self, sleep: impl FnOnce(Option<Duration>)) {
+    pub fn park(&mut self, sleep: impl FnOnce(Option<Duration>)) {
         let now = Instant::now();
         if self.dirty {
             self.dirty = false;
@@ -168,13 +169,13 @@ impl Node {
 
 /// Sends the journal if it is full, or if `force` is set. It goes ahead of each message, so that a recording has the
 /// steps behind all that the coordinator has heard.
-fn flush_journal(host: &Host, post: &mut impl Post, force: bool) {
+fn flush_journal(host: &Host, outbox: &mut impl Outbox, force: bool) {
     host.trace_memory();
     let Some(journal) = &host.journal else { return };
     let mut journal = journal.lock();
     let entries = if force || journal.is_full() { journal.take() } else { None };
     drop(journal);
     if let Some(entries) = entries {
-        post.send(ToCoordinator::Notice(Notice::Journal(entries.into())));
+        outbox.send(ToCoordinator::Notice(Notice::Journal(entries.into())));
     }
 }

@@ -1,0 +1,6 @@
+//! Messages and wake-ups between the processes of one node, through shared memory.
+
+pub(crate) mod channel;
+mod ring;
+pub(crate) mod segment;
+pub(crate) mod waker;
