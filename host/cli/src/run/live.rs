@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rdt_core::Result;
 use rdt_core::report::Channel;
-use rdt_runtime::Plan;
+use rdt_runtime::RunConfig;
 use rdt_sandbox::Pacing;
 use serde_json::json;
 
@@ -23,7 +23,7 @@ pub fn launch(source: &Source, machine: &Machine, request: Request, json: bool) 
 
 /// The same, for a run that has been prepared.
 pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, request: &Request) -> Result<RunResult> {
-    let plan = Plan {
+    let plan = RunConfig {
         workload: prepared.workload.clone(),
         environment: prepared.environment.clone(),
         hardware: machine.hardware.clone(),
@@ -36,7 +36,7 @@ pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, r
     };
     let mut leader = cluster::leader();
     if let Some(leader) = &mut *leader {
-        leader.brief(&plan, &prepared.component, &prepared.listener, &|name| prepared.console.stage(name))?;
+        leader.prepare(&plan, &prepared.component, &prepared.listener, &|name| prepared.console.stage(name))?;
         prepared.console.stage("running");
     }
     prepared.start_recording(&request.artifacts, request.seed, false)?;

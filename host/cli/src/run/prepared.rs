@@ -9,7 +9,7 @@ use rdt_core::report::Notice;
 use rdt_core::{Kind, Result, refuse};
 use rdt_guest::Environment;
 use rdt_guest::storage::Input;
-use rdt_runtime::Listener;
+use rdt_runtime::StopListener;
 use rdt_sandbox::{Pacing, Workload};
 use serde_json::Value;
 
@@ -41,7 +41,7 @@ pub struct PreparedRun {
     pub start: Instant,
     /// Dropped before the listener, so that no signal leaves one behind.
     outputs: Outputs,
-    pub listener: Listener<'static>,
+    pub listener: StopListener<'static>,
 }
 
 impl PreparedRun {

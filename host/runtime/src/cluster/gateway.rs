@@ -1,7 +1,4 @@
 //! Carries a worker's connections to the workers of other nodes, as [`rdt_transport::network`] describes.
-//!
-//! Every transfer between two nodes begins with such a connection. So from the first one on, the two nodes keep a
-//! *tether*, whose silence shows that they cannot reach each other even while both still reach node 0.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -11,95 +8,98 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use rdt_core::coordinator::Timeouts;
 use rdt_transport::network::{self, Destination, NO_DESCRIPTOR, Retries, TAKEN, check_user, lacks_descriptors};
 use rdt_transport::secure::{Channel, FRAME, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
-use super::door::{self, Door, Event, Events};
-use super::line;
-use super::protocol::Greeting;
+use super::heartbeat;
+use super::listener::{self, Event, Events, Listener};
+use super::protocol::Hello;
 
-const REDIAL: Duration = Duration::from_millis(100);
-/// More than a jumbo frame. Where two ends disagree about the MTU, small packets pass and tensors do not.
-const LARGE_BEAT: usize = 10_000;
+const RETRY_DELAY: Duration = Duration::from_millis(100);
 
-/// This node's own lack, which says nothing about another node.
+/// This node has run out of descriptors, which says nothing about another node.
 struct NoDescriptor;
 
 pub(super) struct Gateway {
     run: u128,
     node: u32,
-    doors: Vec<SocketAddr>,
+    listeners: Vec<SocketAddr>,
     secret: Secret,
-    silence: Duration,
+    timeouts: Timeouts,
     events: Events,
-    tethered: Mutex<BTreeSet<u32>>,
+    /// The nodes with which this one exchanges heartbeats.
+    watched: Mutex<BTreeSet<u32>>,
 }
 
 impl Gateway {
     pub fn open(
-        door: &Door,
+        listener: &Listener,
         run: u128,
         node: u32,
-        doors: Vec<SocketAddr>,
+        listeners: Vec<SocketAddr>,
         secret: Secret,
-        silence: Duration,
+        timeouts: Timeouts,
     ) -> io::Result<()> {
-        let _entered = door.reactor().enter();
-        let listener = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
-        listener.set_nonblocking(true)?;
-        let listener = UnixListener::from_std(listener)?;
-        let spare = listener.as_fd().try_clone_to_owned()?;
-        door.runs.lock().insert(run.to_string());
-        let (events, tethered) = (door.events.0.clone(), Mutex::default());
-        let gateway = Arc::new(Self { run, node, doors, secret, silence, events, tethered });
-        tokio::spawn(gateway.serve(listener, spare));
+        let _entered = listener.reactor().enter();
+        let unix = std::os::unix::net::UnixListener::bind_addr(&network::gateway(run, node)?)?;
+        unix.set_nonblocking(true)?;
+        let unix = UnixListener::from_std(unix)?;
+        let spare = unix.as_fd().try_clone_to_owned()?;
+        listener.runs.lock().insert(run.to_string());
+        let events = listener.events.0.clone();
+        let gateway = Arc::new(Self { run, node, listeners, secret, timeouts, events, watched: Mutex::default() });
+        tokio::spawn(gateway.serve(unix, spare));
         Ok(())
     }
 
     /// `spare` is given up for a moment when there is no other descriptor with which to tell a caller so.
-    async fn serve(self: Arc<Self>, listener: UnixListener, spare: OwnedFd) {
-        let (mut spare, mut retries) = (Some(spare), Retries::default());
+    async fn serve(self: Arc<Self>, unix: UnixListener, spare: OwnedFd) {
+        let mut spare = Some(spare);
+        let mut retries = Retries::default();
         loop {
-            if let Ok((socket, _)) = listener.accept().await {
+            if let Ok((socket, _)) = unix.accept().await {
                 retries = Retries::default();
-                tokio::spawn(self.clone().let_out(socket));
+                tokio::spawn(self.clone().open_tunnel(socket));
             } else if !retries.pause().await {
                 drop(spare.take());
-                while let Ok(socket) = rustix::net::accept_with(&listener, rustix::net::SocketFlags::CLOEXEC) {
+                while let Ok(socket) = rustix::net::accept_with(&unix, rustix::net::SocketFlags::CLOEXEC) {
                     let _ = rustix::net::send(socket, &[NO_DESCRIPTOR], rustix::net::SendFlags::NOSIGNAL);
                 }
-                spare = listener.as_fd().try_clone_to_owned().ok();
-                sleep(REDIAL).await;
+                spare = unix.as_fd().try_clone_to_owned().ok();
+                sleep(RETRY_DELAY).await;
             }
         }
     }
 
-    async fn let_out(self: Arc<Self>, mut socket: UnixStream) -> io::Result<()> {
+    async fn open_tunnel(self: Arc<Self>, mut socket: UnixStream) -> io::Result<()> {
         check_user(&socket)?;
         let mut header = [0; Destination::BYTES];
         socket.read_exact(&mut header).await?;
         let to: Destination = postcard::from_bytes(&header).map_err(io::Error::other)?;
-        if self.tethered.lock().insert(to.node) {
+        if self.watched.lock().insert(to.node) {
             let gateway = self.clone();
             tokio::spawn(async move {
-                let greeting = Greeting::Tether { from: gateway.node, run: gateway.run.to_string() };
-                match gateway.call(to.node, greeting).await {
-                    Ok(Some((channel, _))) => hold(channel, to.node, gateway.silence, gateway.events.clone()),
+                let hello = Hello::Heartbeat { from: gateway.node, run: gateway.run.to_string() };
+                match gateway.call(to.node, hello).await {
+                    Ok(Some((channel, _))) => {
+                        heartbeat::exchange(channel, to.node, gateway.timeouts, gateway.events.clone())
+                    }
                     Ok(None) => {}
                     // The next connection tries again.
-                    Err(NoDescriptor) => _ = gateway.tethered.lock().remove(&to.node),
+                    Err(NoDescriptor) => _ = gateway.watched.lock().remove(&to.node),
                 }
             });
         }
-        let greeting = Greeting::Tunnel { from: self.node, run: self.run.to_string(), to };
-        match self.call(to.node, greeting).await {
+        let hello = Hello::Tunnel { from: self.node, run: self.run.to_string(), to };
+        match self.call(to.node, hello).await {
             Ok(Some((channel, answer))) if answer == [TAKEN] => {
                 // A worker that has given up is told nothing, and its tunnel still ends in order.
                 let _ = socket.write_u8(TAKEN).await;
-                splice(socket, channel, to.node, self.silence, &self.events);
+                splice(socket, channel, to.node, self.timeouts.fence, &self.events);
                 Ok(())
             }
             Ok(Some((_, answer))) => socket.write_all(&answer).await,
@@ -108,13 +108,13 @@ impl Gateway {
         }
     }
 
-    /// A door drops a caller that is slow, as all are in a partition, so only a refusal is final.
-    async fn call(&self, node: u32, greeting: Greeting) -> Result<Option<(Channel, Vec<u8>)>, NoDescriptor> {
+    /// A listener drops a caller that is slow, as all are in a partition, so only a refusal is final.
+    async fn call(&self, node: u32, hello: Hello) -> Result<Option<(Channel, Vec<u8>)>, NoDescriptor> {
         let attempts = async {
             let mut retries = Retries::default();
             loop {
-                let socket = TcpStream::connect(self.doors[node as usize]);
-                match async { door::knock(socket.await?, self.secret, &greeting).await }.await {
+                let socket = TcpStream::connect(self.listeners[node as usize]);
+                match async { listener::connect(socket.await?, self.secret, &hello).await }.await {
                     Ok(answer) => return Ok(Some(answer)),
                     Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Ok(None),
                     Err(error) if lacks_descriptors(&error) => {
@@ -122,11 +122,11 @@ impl Gateway {
                             return Err(NoDescriptor);
                         }
                     }
-                    Err(_) => sleep(REDIAL).await,
+                    Err(_) => sleep(RETRY_DELAY).await,
                 }
             }
         };
-        let answer = timeout(self.silence, attempts).await.unwrap_or(Ok(None))?;
+        let answer = timeout(self.timeouts.fence, attempts).await.unwrap_or(Ok(None))?;
         if answer.is_none() {
             self.events.send(Event::Unreachable(node));
         }
@@ -134,22 +134,15 @@ impl Gateway {
     }
 }
 
-/// Keeps one end of a tether.
-pub(super) fn hold(Channel { mut reader, mut writer }: Channel, peer: u32, silence: Duration, events: Events) {
-    tokio::spawn(async move {
-        let mut sizes = (0..line::STEPS).cycle().map(|beat| if beat == 0 { LARGE_BEAT } else { 0 });
-        while writer.send(&vec![0; sizes.next().unwrap_or(0)]).await.is_ok() {
-            sleep(line::step(silence)).await;
-        }
-    });
-    tokio::spawn(async move {
-        while line::hear(&mut reader, silence).await.is_ok() {}
-        events.send(Event::Unreachable(peer));
-    });
-}
-
 /// The far end of a tunnel. Its first frame holds the caller's first byte, if there is to be one.
-pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination, silence: Duration, events: Events) {
+pub(super) fn accept_tunnel(
+    mut channel: Channel,
+    from: u32,
+    run: &str,
+    to: Destination,
+    fence: Duration,
+    events: Events,
+) {
     let run = run.parse().unwrap_or_default();
     tokio::spawn(async move {
         let socket = network::connect(&to.socket(run)?).await;
@@ -159,17 +152,18 @@ pub(super) fn let_in(mut channel: Channel, from: u32, run: &str, to: Destination
             Err(_) => &[],
         };
         channel.writer.send(answer).await?;
-        socket.map(|socket| splice(socket, channel, from, silence, &events))
+        splice(socket?, channel, from, fence, &events);
+        io::Result::Ok(())
     });
 }
 
 /// An empty frame ends a direction. Any other end has lost bytes, which the workers cannot make up for.
-fn splice(socket: UnixStream, channel: Channel, peer: u32, silence: Duration, events: &Events) {
+fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, events: &Events) {
     // A worker that stops reading for this long has been fenced.
-    channel.keep_alive(silence).expect("a TCP socket has these options");
+    channel.keep_alive(fence).expect("a TCP socket has these options");
     let Channel { mut reader, mut writer } = channel;
     let (mut source, mut sink) = socket.into_split();
-    let outward = async move {
+    let outgoing = async move {
         let mut chunk = Vec::new();
         loop {
             chunk.clear();
@@ -181,7 +175,7 @@ fn splice(socket: UnixStream, channel: Channel, peer: u32, silence: Duration, ev
             chunk.reserve(len);
         }
     };
-    let inward = async move {
+    let incoming = async move {
         loop {
             match reader.receive().await? {
                 frame if frame.is_empty() => return Ok(()),
@@ -189,8 +183,8 @@ fn splice(socket: UnixStream, channel: Channel, peer: u32, silence: Duration, ev
             }
         }
     };
-    tokio::spawn(watched(outward, peer, events.clone()));
-    tokio::spawn(watched(inward, peer, events.clone()));
+    tokio::spawn(watched(outgoing, peer, events.clone()));
+    tokio::spawn(watched(incoming, peer, events.clone()));
 }
 
 async fn watched(direction: impl Future<Output = io::Result<()>>, peer: u32, events: Events) {

@@ -1,30 +1,30 @@
 //! A run on several nodes, each of which is one `rdt-host`. `docs/cluster.md` describes it.
 //!
-//! Node 0 is the [`Leader`], and has the coordinator. Each of the others [follows](follow): it starts and reaps its
-//! own workers, and passes their messages on over one [line](line). Every node has one port, its [door](door).
+//! Node 0 is the [`Leader`], and has the coordinator. Each other node [follows](follow) it: it starts and reaps its own
+//! workers, and relays their messages over one connection. Every node listens on one port. `rdt_core::cluster` decides
+//! when a node is lost.
 
+mod addresses;
 mod baseline;
-mod briefing;
-mod door;
+mod connection;
 mod follower;
 #[cfg(test)]
 mod fuzz;
 mod gateway;
-mod gathering;
+mod heartbeat;
 mod inputs;
-mod joining;
 mod leader;
-mod line;
+mod listener;
 mod protocol;
 mod rendezvous;
 
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub use follower::{Follower, follow};
+pub use follower::{FollowerConfig, follow};
+pub(crate) use leader::ClusterEvent;
 pub use leader::Leader;
-pub(crate) use leader::News;
-pub use protocol::Verdict;
+pub use protocol::JobExit;
 use rdt_core::coordinator::Timeouts;
 use rdt_core::{Error, Kind};
 
@@ -33,10 +33,10 @@ pub const INTERRUPTED: &str = "interrupted";
 
 /// What a node needs to find the others.
 #[derive(Clone, Debug)]
-pub struct Meeting {
+pub struct ClusterConfig {
     pub rank: u32,
     pub nodes: u32,
-    pub place: Place,
+    pub rendezvous: Rendezvous,
     /// The only one to listen on.
     pub interface: Option<String>,
     /// The launcher says that all the nodes are on one machine.
@@ -48,7 +48,7 @@ pub struct Meeting {
 }
 
 #[derive(Clone, Debug)]
-pub enum Place {
+pub enum Rendezvous {
     /// Node 0 leaves its address and a fresh secret in this file.
     Shared(PathBuf),
     Given {

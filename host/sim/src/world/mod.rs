@@ -1,15 +1,18 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
 mod device;
-mod links;
 mod machine;
+mod membership;
+mod messages;
 mod nodes;
 mod panics;
 mod processes;
 mod setup;
+mod silence;
 mod streams;
 
 use std::collections::BTreeSet;
+use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -36,7 +39,7 @@ use crate::story::Story;
 const TURN_NS: u64 = 500;
 const FUEL_PER_NS: u64 = 3;
 /// The watcher is asked once in this many steps.
-const GLANCE: u64 = 64;
+const WATCHER_INTERVAL: u64 = 64;
 
 type Flow = Result<(), Violation>;
 
@@ -51,9 +54,11 @@ struct World<'a> {
     /// How many the workload has started.
     workers: u32,
     nodes: Vec<nodes::Node>,
+    cluster: membership::Cluster,
+    silence: silence::Silence,
     /// The workers to which something has happened since the last idle timeout.
     dirty: BTreeSet<WorkerId>,
-    /// All processes share it. It bypasses their links, so that keeping it changes no schedule.
+    /// All processes share it. It bypasses their message queues, so that keeping it changes no schedule.
     journal: Arc<Mutex<Journal>>,
     transcripts: Transcripts,
     checks: Checks,
@@ -66,8 +71,8 @@ struct World<'a> {
 
 /// Runs a workload to its end on this thread.
 pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Outcome {
-    let (recorded, story) =
-        (!matches!(course, Course::Seeded), matches!(course, Course::Narrated(_)).then(Story::default));
+    let recorded = !matches!(course, Course::Seeded);
+    let story = matches!(course, Course::Narrated(_)).then(Story::default);
     let mut chooser = match course {
         Course::Seeded | Course::Recorded => Chooser::seeded(seed, &plan.faults),
         Course::Scripted(schedule) | Course::Narrated(schedule) => Chooser::scripted(schedule),
@@ -81,6 +86,8 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         machines: Machines { all: Vec::new() },
         workers: 0,
         nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
+        cluster: membership::Cluster::new(plan.nodes, plan.timeouts),
+        silence: silence::Silence::new(plan.timeouts),
         setup,
         agenda: Agenda::new(chooser, nanoseconds(plan.timeouts.stall) / 2),
         coordinator: Coordinator::new(plan.timeouts, plan.limits, true),
@@ -94,7 +101,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         failed_fast: false,
         done: false,
     };
-    let defect = match panics::catch(|| world.play()) {
+    let defect = match panics::catch(|| world.run_to_end()) {
         Ok(played) => played.err().map(Violation::into_error),
         Err(panic) => Some(Error::new("host-panic", format!("rdt-host {panic}"))),
     };
@@ -112,14 +119,16 @@ impl Violation {
 }
 
 impl World<'_> {
-    fn play(&mut self) -> Flow {
-        self.tell_setup();
+    fn run_to_end(&mut self) -> Flow {
+        self.log_setup();
         self.start(WorkerId::DRIVER, None);
         self.machines[WorkerId::DRIVER].core().start_driver();
         self.settle(WorkerId::DRIVER)?;
         while !self.done {
-            if self.steps.is_multiple_of(GLANCE) {
-                self.watcher.cut_short().into_iter().for_each(|ending| self.coordinator.stop(ending));
+            if self.steps.is_multiple_of(WATCHER_INTERVAL) {
+                if let Some(ending) = self.watcher.cut_short() {
+                    self.coordinator.stop(ending);
+                }
                 // A guest that spins fills no journal, and a kill must not lose the steps that led there.
                 if self.watcher.keeps_journal() {
                     self.flush_journal();
@@ -154,7 +163,9 @@ impl World<'_> {
 
     fn flush_journal(&mut self) {
         let Some(bytes) = self.journal.lock().take() else { return };
-        entries(&bytes).for_each(|entry| self.transcripts.add(entry));
+        for entry in entries(&bytes) {
+            self.transcripts.add(entry);
+        }
         if self.watcher.keeps_journal() {
             self.watcher.show(Notice::Journal(bytes.into()));
         }
@@ -179,11 +190,14 @@ impl World<'_> {
             let checked = self.checks.see(&mut self.machines, WorkerId::DRIVER, Event::Finished(&tally));
             defect = checked.err().map(Violation::into_error);
         }
-        ending = defect.clone().map_or(ending, Ending::Failed);
-        if let Some(error) = if let Ending::Hung(error) = &ending { Some(error) } else { defect.as_ref() } {
+        if let Some(error) = defect {
+            tally.findings.push(Finding::of(&error));
+            ending = Ending::Failed(error);
+        } else if let Ending::Hung(error) = &ending {
             tally.findings.push(Finding::of(error));
         }
-        let (now, chooser) = (self.agenda.now(), self.agenda.chooser);
+        let now = self.agenda.now();
+        let chooser = self.agenda.chooser;
         Outcome {
             seed: self.seed,
             story: self.story.map(|story| story.tell(now, &ending)).unwrap_or_default(),
@@ -205,8 +219,21 @@ impl World<'_> {
 
     #[inline]
     fn see(&mut self, at: WorkerId, event: Event<'_>) -> Flow {
-        self.story.iter_mut().for_each(|story| story.see(self.agenda.now(), at, event));
+        if let Some(story) = &mut self.story {
+            story.see(self.agenda.now(), at, event);
+        }
         self.checks.see(&mut self.machines, at, event)
+    }
+
+    fn time(&self) -> Duration {
+        Duration::from_nanos(self.agenda.now())
+    }
+
+    /// Adds a fault to the story, if the run has one.
+    fn log_fault(&mut self, text: fmt::Arguments<'_>) {
+        if let Some(story) = &mut self.story {
+            story.fault(self.agenda.now(), text.to_string());
+        }
     }
 
     /// Sets an agent's next event.
@@ -230,17 +257,18 @@ impl World<'_> {
     }
 
     fn step(&mut self, agent: Agent, site: Site) -> Flow {
+        self.replay_ticks();
+        if self.bars(agent) {
+            return Ok(());
+        }
         let worker = match agent {
-            _ if self.bars(agent) => return Ok(()),
             Agent::Outage(node) => return self.notice_outage(node),
-            Agent::Heal(node) => {
-                self.heal(node);
-                return Ok(());
-            }
+            Agent::Heal(node) => return self.heal(node),
+            Agent::Leases => return self.expire_lease(),
             Agent::Up(worker) => return self.deliver_up(worker),
             Agent::Reaper(worker) => return self.reap(worker),
-            Agent::Silence(worker) => {
-                self.notice_silence(worker);
+            Agent::Silence => {
+                self.set_silence_timer();
                 return Ok(());
             }
             Agent::Thaw(worker) => {
@@ -297,7 +325,9 @@ impl World<'_> {
         let machine = &mut self.machines[worker];
         machine.runnable.remove(&actor);
         let guests = machine.guests.as_mut().expect("the worker lives");
-        self.story.iter_mut().for_each(|story| story.acting = Some(actor));
+        if let Some(story) = &mut self.story {
+            story.acting = Some(actor);
+        }
         if guests.run(actor) {
             self.queue_guests(worker, self.setup.fuel / FUEL_PER_NS);
         }
@@ -318,11 +348,15 @@ impl World<'_> {
                 Action::Start(worker, spec) => {
                     self.workers = spec.workers;
                     self.start(worker, Some(spec));
+                    self.monitor(worker);
                     self.report_loss(self.setup.fabric.node(worker))?;
                 }
                 Action::Send(worker, message) => self.send_down(worker, message),
                 Action::Kill(worker) => self.kill(worker, 0)?,
-                Action::Freeze(worker) => self.freeze(worker, u64::MAX),
+                Action::Freeze(worker) => {
+                    self.silence.monitor.frozen(worker);
+                    self.freeze(worker, u64::MAX);
+                }
                 Action::Resume(worker) => self.thaw(worker),
                 Action::Show(notice) => {
                     self.flush_journal();
@@ -378,7 +412,8 @@ impl World<'_> {
         self.machines[worker].host.trace_memory();
         self.queue_guests(worker, TURN_NS);
         let deadline = self.machines[worker].core().next_deadline();
-        if std::mem::replace(&mut self.machines[worker].alarm, deadline) != deadline {
+        if self.machines[worker].alarm != deadline {
+            self.machines[worker].alarm = deadline;
             self.plan(Agent::Timers(worker), deadline.unwrap_or(u64::MAX));
         }
         self.see(worker, Event::Settled)

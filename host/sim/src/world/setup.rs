@@ -32,7 +32,7 @@ const IDLE_TIMEOUT_NS: u64 = 10_000_000;
 const FIRST_EPOCH: Duration = Duration::from_secs(1_577_836_800);
 const EPOCH_SPAN_S: u64 = 30 * 365 * 86_400;
 /// Two processes' wall clocks differ by up to this much, as those of two machines may.
-const MOST_SKEW_S: u64 = 7200;
+const MAX_SKEW_S: u64 = 7200;
 
 #[derive(Debug)]
 pub(super) struct Setup {
@@ -54,9 +54,9 @@ impl Setup {
         let apart = plan.nodes > 1;
         let transport = plan.transport.unwrap_or_else(|| {
             let other = chooser.vary(Choice::TwoSided, 0, |random, _| random.random_range(0..2)) > 0;
-            other.then(|| {
-                remark(format!("transfers go by a {} transport", if apart { "one-sided" } else { "two-sided" }))
-            });
+            if other {
+                remark(format!("transfers go by a {} transport", if apart { "one-sided" } else { "two-sided" }));
+            }
             &TRANSPORTS[match (apart, other) {
                 (false, false) => 0,
                 (true, true) => TRANSPORTS.len() - 2,
@@ -67,16 +67,23 @@ impl Setup {
             let draw = |random: &mut _, _| if RngExt::random_ratio(random, 1, 4) { spread(random, range) } else { 0 };
             Some(chooser.vary(choice, 0, draw)).filter(|&value| value > 0)
         };
-        let fuel = sometimes(Choice::Fuel, 2_000..=FUEL)
-            .inspect(|fuel| remark(format!("guests are preempted every {fuel} instructions")));
-        let idle_timeout = sometimes(Choice::IdleTimeout, 20_000..=IDLE_TIMEOUT_NS)
-            .inspect(|_| remark("workers soon say that they are idle".into()));
+        let fuel = sometimes(Choice::Fuel, 2_000..=FUEL);
+        if let Some(fuel) = fuel {
+            remark(format!("guests are preempted every {fuel} instructions"));
+        }
+        let idle_timeout = sometimes(Choice::IdleTimeout, 20_000..=IDLE_TIMEOUT_NS);
+        if idle_timeout.is_some() {
+            remark("workers soon say that they are idle".into());
+        }
         let tiny = chooser.fault(Choice::TinyPools, 0, 64 << 10..=4 << 20).map(|bytes| (bytes >> 12).max(1) << 12);
-        tiny.inspect(|&bytes| remark(format!("each pool has only {}", Size(bytes))));
-        let queues = chooser.fault(Choice::TinyQueues, 0, 1..=4096).map(|backlog_bytes| {
+        if let Some(bytes) = tiny {
+            remark(format!("each pool has only {}", Size(bytes)));
+        }
+        let mut queues = Queues::default();
+        if let Some(backlog_bytes) = chooser.fault(Choice::TinyQueues, 0, 1..=4096) {
             remark("queues are tiny".into());
-            Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1 }
-        });
+            queues = Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1 };
+        }
         let mut transports = Vec::from_iter(TRANSPORTS.iter().map(Transport::describe));
         transports.retain(|it| it.reach.suits(transport.memory));
         // A transport that the user names is for every pair, as in a live run.
@@ -88,7 +95,7 @@ impl Setup {
             transport,
             link: plan.link.unwrap_or(transport.link),
             pool_bytes: plan.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
-            queues: queues.unwrap_or_default(),
+            queues,
             fuel: fuel.unwrap_or(FUEL),
             idle_timeout: idle_timeout.unwrap_or(IDLE_TIMEOUT_NS),
             remarks,
@@ -97,15 +104,17 @@ impl Setup {
 }
 
 impl World<'_> {
-    pub(super) fn tell_setup(&mut self) {
-        self.story
-            .iter_mut()
-            .for_each(|story| self.setup.remarks.iter().for_each(|remark| story.fault(0, remark.clone())));
+    pub(super) fn log_setup(&mut self) {
+        let Some(story) = &mut self.story else { return };
+        for remark in &self.setup.remarks {
+            story.fault(0, remark.clone());
+        }
     }
 
     /// Starts a worker or, with no workers, the driver's process.
     pub(super) fn start(&mut self, id: WorkerId, spec: Option<WorkerSpec>) {
-        let (own, setup) = (self.setup.transport.memory, &self.setup);
+        let setup = &self.setup;
+        let own = setup.transport.memory;
         let mut kinds = Vec::from_iter(spec.iter().flat_map(|_| [own, Memory::Host]));
         kinds.dedup();
         let config = Config {
@@ -119,7 +128,7 @@ impl World<'_> {
             traced: true,
         };
         let epoch =
-            FIRST_EPOCH + Duration::from_secs(site(self.seed) % EPOCH_SPAN_S + site((self.seed, id)) % MOST_SKEW_S);
+            FIRST_EPOCH + Duration::from_secs(site(self.seed) % EPOCH_SPAN_S + site((self.seed, id)) % MAX_SKEW_S);
         let clock = self.agenda.clock.clone();
         let host = Arc::new(Host {
             worker: Mutex::new(Worker::new(config)),

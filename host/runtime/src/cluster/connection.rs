@@ -1,12 +1,14 @@
-//! Ordered messages of any size between two nodes. Sending never blocks. A line that has nothing to carry sends
-//! empty frames, from a thread that nothing else holds up, so silence means that the node or the network is gone.
+//! Ordered messages of any size between node 0 and a follower. Sending never blocks.
+//!
+//! An idle connection sends empty frames as heartbeats, from a thread that nothing else holds up. So silence means that
+//! the node or the network is gone.
 
 use std::io;
-use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
+use rdt_core::cluster::Lease;
 use rdt_transport::secure::{Channel, FRAME, Reader, Writer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -14,51 +16,38 @@ use tokio::sync::mpsc;
 use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
-use super::door::{Alarm, Door};
+use super::heartbeat;
+use super::listener::{Listener, MainWaker};
 use crate::framing::Buffer;
 
-/// Silence is counted in this many steps, so that a pause of this process is held against nobody.
-pub(super) const STEPS: u32 = 40;
 /// The frames that may wait to be taken in.
-const WAITING: usize = 64;
+const MAX_WAITING_FRAMES: usize = 64;
 
-pub(super) fn step(silence: Duration) -> Duration {
-    (silence / STEPS).max(Duration::from_millis(1))
-}
-
-/// The next frame, or an error of kind `TimedOut`.
-pub(super) async fn hear(reader: &mut Reader, silence: Duration) -> io::Result<Vec<u8>> {
-    let mut frame = pin!(reader.receive());
-    for _ in 0..STEPS {
-        if let Ok(frame) = timeout(step(silence), &mut frame).await {
-            return frame;
-        }
-    }
-    Err(io::ErrorKind::TimedOut.into())
-}
-
-pub(super) struct Line {
-    outward: mpsc::UnboundedSender<Arc<Vec<u8>>>,
-    inward: mpsc::Receiver<io::Result<Vec<u8>>>,
+pub(super) struct Connection {
+    outgoing: mpsc::UnboundedSender<Arc<Vec<u8>>>,
+    incoming: mpsc::Receiver<io::Result<Vec<u8>>>,
     backlog: Arc<AtomicUsize>,
     unsent: Buffer,
     received: Buffer,
-    /// Nothing follows what has been taken in.
+    /// Why the connection has ended. It is `TimedOut` if the lease has expired.
     pub end: Option<io::Error>,
     tasks: [AbortHandle; 2],
 }
 
-impl Line {
-    pub fn new(Channel { reader, writer }: Channel, door: &Door, silence: Duration) -> Self {
-        let ((outward, queue), (arrivals, inward)) = (mpsc::unbounded_channel(), mpsc::channel(WAITING));
+impl Connection {
+    pub fn new(Channel { reader, writer }: Channel, listener: &Listener, lease: Lease) -> Self {
+        let interval = heartbeat::interval(&lease);
+        let (outgoing, queue) = mpsc::unbounded_channel();
+        let (arrivals, incoming) = mpsc::channel(MAX_WAITING_FRAMES);
         let backlog = Arc::<AtomicUsize>::default();
         let tasks = [
-            door.reactor().spawn(read(reader, silence, arrivals, door.alarm.clone())).abort_handle(),
-            door.reactor()
-                .spawn(write(writer, step(silence), queue, backlog.clone(), door.alarm.clone()))
+            listener.reactor().spawn(read(reader, lease, arrivals, listener.waker.clone())).abort_handle(),
+            listener
+                .reactor()
+                .spawn(write(writer, interval, queue, backlog.clone(), listener.waker.clone()))
                 .abort_handle(),
         ];
-        Self { outward, inward, backlog, unsent: Buffer::default(), received: Buffer::default(), end: None, tasks }
+        Self { outgoing, incoming, backlog, unsent: Buffer::default(), received: Buffer::default(), end: None, tasks }
     }
 
     /// Adds a message to the next [`Self::flush`].
@@ -76,7 +65,7 @@ impl Line {
     /// Sends the bytes of a [`Buffer`] at once.
     pub fn send_shared(&self, bytes: Arc<Vec<u8>>) {
         self.backlog.fetch_add(bytes.len(), Ordering::Relaxed);
-        let _ = self.outward.send(bytes);
+        let _ = self.outgoing.send(bytes);
     }
 
     pub fn send_now(&mut self, message: &impl Serialize) {
@@ -91,7 +80,7 @@ impl Line {
 
     /// Takes in what has arrived, up to a bound, so a flood cannot keep the reader here.
     pub fn fill(&mut self) {
-        for arrival in std::iter::from_fn(|| self.inward.try_recv().ok()).take(WAITING) {
+        for arrival in std::iter::from_fn(|| self.incoming.try_recv().ok()).take(MAX_WAITING_FRAMES) {
             match arrival {
                 Ok(frame) => self.received.bytes.extend(frame),
                 Err(error) => self.end = Some(error),
@@ -100,7 +89,7 @@ impl Line {
     }
 
     /// Whether the other end has said something, or has gone.
-    pub fn has_news(&mut self) -> bool {
+    pub fn has_input(&mut self) -> bool {
         self.fill();
         self.end.is_some() || !self.received.rest().is_empty()
     }
@@ -110,19 +99,21 @@ impl Line {
     }
 }
 
-impl Drop for Line {
+impl Drop for Connection {
     fn drop(&mut self) {
-        self.tasks.iter().for_each(AbortHandle::abort);
+        for task in &self.tasks {
+            task.abort();
+        }
     }
 }
 
-async fn read(mut reader: Reader, silence: Duration, arrivals: mpsc::Sender<io::Result<Vec<u8>>>, alarm: Alarm) {
+async fn read(mut reader: Reader, mut lease: Lease, arrivals: mpsc::Sender<io::Result<Vec<u8>>>, waker: MainWaker) {
     loop {
-        let frame = hear(&mut reader, silence).await;
+        let frame = heartbeat::receive(&mut reader, &mut lease).await;
         let last = frame.is_err();
         if !frame.as_ref().is_ok_and(Vec::is_empty) {
             let _ = arrivals.send(frame).await;
-            alarm.ring();
+            waker.wake();
         }
         if last {
             return;
@@ -130,13 +121,13 @@ async fn read(mut reader: Reader, silence: Duration, arrivals: mpsc::Sender<io::
     }
 }
 
-/// The reader hears of an error too.
+/// An error needs no report, since the reader gets one too.
 async fn write(
     mut writer: Writer,
     beat: Duration,
     mut queue: mpsc::UnboundedReceiver<Arc<Vec<u8>>>,
     backlog: Arc<AtomicUsize>,
-    alarm: Alarm,
+    waker: MainWaker,
 ) -> io::Result<()> {
     loop {
         match timeout(beat, queue.recv()).await {
@@ -145,7 +136,7 @@ async fn write(
                     writer.send(frame).await?;
                 }
                 if backlog.fetch_sub(bytes.len(), Ordering::Relaxed) > FRAME {
-                    alarm.ring();
+                    waker.wake();
                 }
             }
             Ok(None) => return Ok(()),

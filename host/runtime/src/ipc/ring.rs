@@ -42,10 +42,11 @@ impl Ring {
         unsafe { AtomicU64::from_ptr(self.mapping.start().add(self.offset + counter as usize * SPACING).cast()) }
     }
 
-    /// The at most two stretches that hold `len` bytes from `position` on.
-    fn stretches(&self, position: u64, len: usize) -> [(*mut u8, usize); 2] {
+    /// The at most two slices that hold `len` bytes from `position` on.
+    fn slices(&self, position: u64, len: usize) -> [(*mut u8, usize); 2] {
         assert!(len <= CAPACITY, "the ring's counters are damaged");
-        let (data, at) = (self.mapping.start().wrapping_add(self.offset + HEADER), position as usize % CAPACITY);
+        let data = self.mapping.start().wrapping_add(self.offset + HEADER);
+        let at = position as usize % CAPACITY;
         let first = len.min(CAPACITY - at);
         [(data.wrapping_add(at), first), (data, len - first)]
     }
@@ -54,14 +55,14 @@ impl Ring {
     pub fn write(&mut self, bytes: &[u8]) -> usize {
         let written = self.counter(Counter::Written).load(Ordering::Relaxed);
         let room = || CAPACITY - (written - self.counter(Counter::Read).load(Ordering::SeqCst)) as usize;
-        // The flag goes up before the second look, so a reader that has missed it has made room that is seen.
+        // The flag goes up before the second check, so a reader that has missed it has made room that is seen.
         if room() < bytes.len() {
             self.counter(Counter::Starved).store(1, Ordering::SeqCst);
         }
         let len = room().min(bytes.len());
         let mut from = bytes.as_ptr();
-        for (to, len) in self.stretches(written, len) {
-            // SAFETY: the reader has finished with this stretch, and the lengths add up to no more than `bytes`.
+        for (to, len) in self.slices(written, len) {
+            // SAFETY: the reader has finished with this slice, and the lengths add up to no more than `bytes`.
             from = unsafe {
                 to.copy_from_nonoverlapping(from, len);
                 from.add(len)
@@ -78,8 +79,8 @@ impl Ring {
         if written == read {
             return false;
         }
-        for (from, len) in self.stretches(read, (written - read) as usize) {
-            // SAFETY: the writer has published this stretch, and leaves it alone until `Read` has passed it.
+        for (from, len) in self.slices(read, (written - read) as usize) {
+            // SAFETY: the writer has published this slice, and leaves it alone until `Read` has passed it.
             into.extend_from_slice(unsafe { std::slice::from_raw_parts(from, len) });
         }
         self.counter(Counter::Read).store(written, Ordering::SeqCst);

@@ -1,4 +1,4 @@
-//! One process's worker state machine, with its guests, device and clock, all on one thread.
+//! Runs one process's `Worker` state machine, with its guests, device and clock, all on one thread.
 
 use std::io;
 use std::sync::Arc;
@@ -14,78 +14,51 @@ use rdt_guest::{Environment, Guests, Host, World};
 use rdt_recording::{Journal, Wanted};
 use rdt_sandbox::Workload;
 use rdt_transport::{Engine, News};
-use rustix::time::{ClockId, clock_gettime};
-use serde::{Deserialize, Serialize};
 
-use crate::bell::Linger;
-use crate::ticker::Ticker;
+use crate::clock::TraceClock;
+use crate::ipc::waker::Polling;
+use crate::preemption::Ticker;
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(10);
 
 /// Where a worker's messages go.
-pub(crate) trait Post {
+pub(crate) trait Outbox {
     fn send(&mut self, message: ToCoordinator);
 
-    fn meet(&mut self, _peer: WorkerId) {}
+    fn open_peer(&mut self, _peer: WorkerId) {}
 
-    fn tell(&mut self, _peer: WorkerId, _message: &ToPeer) {}
+    fn send_to_peer(&mut self, _peer: WorkerId, _message: &ToPeer) {}
 
-    fn part(&mut self, _peer: WorkerId) {}
+    fn close_peer(&mut self, _peer: WorkerId) {}
 }
 
-/// What every process of a run writes down, and from when it counts its time.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Minutes {
-    pub wanted: Wanted,
-    origin: u64,
-}
-
-impl Minutes {
-    /// For a run that began this long ago, which may be before this machine did.
-    pub fn since(wanted: Wanted, elapsed: Duration) -> Self {
-        Self { wanted, origin: machine_time().wrapping_sub(elapsed.as_nanos() as u64) }
-    }
-
-    pub fn elapsed(self) -> Duration {
-        Duration::from_nanos(self.now())
-    }
-
-    fn now(self) -> u64 {
-        machine_time().wrapping_sub(self.origin)
-    }
-}
-
-/// In nanoseconds, and the same in every process of a machine.
-fn machine_time() -> u64 {
-    let time = clock_gettime(ClockId::Monotonic);
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
-pub(crate) struct Node {
+pub(crate) struct Executor {
     host: Arc<Host>,
     guests: Guests,
     /// The driver's process has none.
     engine: Option<Engine>,
     ticker: Ticker,
-    /// Something has happened since the last rest.
+    /// Something has happened since the process last parked.
     dirty: bool,
-    /// A guest has had a whole tick since the journal was last handed in.
+    /// A guest has had a whole tick since the journal was last flushed.
     preempted: bool,
     idle_timeout: Option<Instant>,
     pub exited: bool,
 }
 
-impl Node {
+impl Executor {
     pub fn new(
         config: Config,
         workload: Workload,
         environment: Environment,
-        minutes: Minutes,
+        trace_clock: TraceClock,
         engine: Option<Engine>,
     ) -> io::Result<Self> {
-        let (id, clock) = (config.id, Box::new(move || minutes.now()));
-        let journal = (minutes.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(minutes.wanted))));
+        let id = config.id;
+        let clock = Box::new(move || trace_clock.now());
+        let journal =
+            (trace_clock.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(trace_clock.wanted))));
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
         host.trace(|journal, _| journal.process(id));
@@ -107,13 +80,13 @@ impl Node {
         self.core().handle_message(message);
     }
 
-    pub fn hear(&mut self, peer: WorkerId, message: ToPeer) {
+    pub fn receive_from_peer(&mut self, peer: WorkerId, message: ToPeer) {
         self.dirty = true;
         self.core().handle_peer_message(peer, message);
     }
 
     /// Feeds the worker the time and its completions, and carries out its actions until it has none.
-    pub fn settle(&mut self, post: &mut impl Post) {
+    pub fn run_actions(&mut self, outbox: &mut impl Outbox) {
         if self.core().next_deadline().is_some() {
             self.core().handle_time((self.host.clock)());
         }
@@ -121,18 +94,19 @@ impl Node {
             let action = self.core().poll_action();
             match (action, &mut self.engine) {
                 (Some(Action::Send(message)), _) => {
-                    flush_journal(&self.host, post, |_| true);
-                    post.send(message);
+                    flush_journal(&self.host, outbox, true);
+                    outbox.send(message);
                 }
-                (Some(Action::OpenLink(peer)), _) => post.meet(peer),
-                (Some(Action::SendToPeer(peer, message)), _) => post.tell(peer, &message),
-                (Some(Action::CloseLink(peer)), _) => post.part(peer),
+                (Some(Action::OpenLink(peer)), _) => outbox.open_peer(peer),
+                (Some(Action::SendToPeer(peer, message)), _) => outbox.send_to_peer(peer, &message),
+                (Some(Action::CloseLink(peer)), _) => outbox.close_peer(peer),
                 (Some(Action::Enter(actor, call)), _) => self.guests.enter(actor, call),
                 (Some(Action::Wake(actor)), _) => self.guests.wake(actor),
                 (Some(Action::Destroy(actor)), _) => self.guests.destroy(actor),
-                (Some(Action::Close(stream)), engine) => engine.iter_mut().for_each(|engine| engine.close(stream)),
-                (Some(Action::Abort(id)), engine) => engine.iter().for_each(|engine| engine.abort(id)),
-                (Some(Action::SkipBusyTime), engine) => engine.iter().for_each(Engine::skip_busy_time),
+                (Some(Action::Close(stream)), Some(engine)) => engine.close(stream),
+                (Some(Action::Abort(id)), Some(engine)) => engine.abort(id),
+                (Some(Action::SkipBusyTime), Some(engine)) => engine.skip_busy_time(),
+                (Some(Action::Close(_) | Action::Abort(_) | Action::SkipBusyTime), None) => {}
                 (Some(Action::Note(_)), _) => {}
                 (Some(Action::Exit), _) => self.exited = true,
                 (Some(Action::Submit(stream, id, work)), engine) => {
@@ -147,17 +121,13 @@ impl Node {
                     Some(News::Path(transport, peer, path)) => {
                         self.host.worker.lock().handle_path(transport, peer, path)
                     }
-                    Some(News::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
+                    Some(News::Failed(error)) => outbox.send(ToCoordinator::Finished(Err(error))),
                     Some(News::Ended(id, result)) => {
                         self.dirty = true;
                         self.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
                         self.host.worker.lock().handle_completion(id, result);
                     }
-                    None => {
-                        return flush_journal(&self.host, post, |it| {
-                            std::mem::take(&mut self.preempted) || it.is_full()
-                        });
-                    }
+                    None => return flush_journal(&self.host, outbox, std::mem::take(&mut self.preempted)),
                 },
             }
         }
@@ -172,22 +142,24 @@ impl Node {
     }
 
     /// How to wait for the next message, given how an idle process does.
-    pub fn linger(&self, idle: Linger) -> Linger {
+    pub fn polling(&self, idle: Polling) -> Polling {
         match self.engine.as_ref().filter(|engine| engine.is_busy()) {
-            Some(engine) if engine.copies_with_cores() => Linger::No,
-            Some(_) if idle == Linger::Long => idle,
-            Some(_) => Linger::Yield,
+            Some(engine) if engine.copies_with_cores() => Polling::Off,
+            Some(_) if idle == Polling::Long => idle,
+            Some(_) => Polling::Yield,
             None => idle,
         }
     }
 
     /// Calls `sleep` with the longest that the process may sleep.
-    pub fn rest(&mut self, sleep: impl FnOnce(Option<Duration>)) {
+    pub fn park(&mut self, sleep: impl FnOnce(Option<Duration>)) {
         let now = Instant::now();
-        if std::mem::take(&mut self.dirty) {
+        if self.dirty {
+            self.dirty = false;
             self.idle_timeout = Some(now + IDLE_TIMEOUT);
         }
-        if self.idle_timeout.take_if(|idle_timeout| *idle_timeout <= now).is_some() {
+        if self.idle_timeout.is_some_and(|idle_timeout| idle_timeout <= now) {
+            self.idle_timeout = None;
             return self.core().handle_idle_timeout();
         }
         let timer = self.core().next_deadline().map(|at| Duration::from_nanos(at.saturating_sub((self.host.clock)())));
@@ -195,9 +167,15 @@ impl Node {
     }
 }
 
-/// A journal goes ahead of each message, so that a recording has the steps behind all that the coordinator has heard.
-fn flush_journal(host: &Host, post: &mut impl Post, is_due: impl FnOnce(&Journal) -> bool) {
+/// Sends the journal if it is full, or if `force` is set. It goes ahead of each message, so that a recording has the
+/// steps behind all that the coordinator has heard.
+fn flush_journal(host: &Host, outbox: &mut impl Outbox, force: bool) {
     host.trace_memory();
-    let entries = host.journal.as_deref().map(Mutex::lock).filter(|it| is_due(it)).and_then(|mut it| it.take());
-    entries.into_iter().for_each(|entries| post.send(ToCoordinator::Notice(Notice::Journal(entries.into()))));
+    let Some(journal) = &host.journal else { return };
+    let mut journal = journal.lock();
+    let entries = if force || journal.is_full() { journal.take() } else { None };
+    drop(journal);
+    if let Some(entries) = entries {
+        outbox.send(ToCoordinator::Notice(Notice::Journal(entries.into())));
+    }
 }
