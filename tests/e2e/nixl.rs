@@ -115,13 +115,13 @@ fn a_ucx_that_cannot_start_is_an_error_of_the_environment() {
 #[test]
 fn a_large_transfer_has_several_requests_in_flight() {
     let host = Host::run("ping-pong").arguments("--bytes 96M --rounds 1").over_nixl();
-    assert!(host.env("RDT_LOG", "rdt_transport::nixl=trace").passes().stderr.contains("in_flight=4"));
+    assert!(host.env("RDT_LOG", "rdt_transport::transports::nixl=trace").passes().stderr.contains("in_flight=4"));
 }
 
 #[test]
 fn a_transfer_that_repeats_reuses_its_lists_and_its_request() {
     let host = Host::run("ping-pong").arguments("--bytes 1000 --rounds 200").over_nixl();
-    let stderr = host.env("RDT_LOG", "rdt_transport::nixl=debug").passes().stderr;
+    let stderr = host.env("RDT_LOG", "rdt_transport::transports::nixl=debug").passes().stderr;
     assert_eq!(stderr.matches("making NIXL descriptor lists").count(), 1);
     assert!((1..10).contains(&stderr.matches("preparing a NIXL request").count()));
 }

@@ -71,7 +71,7 @@ fn each_worker_gives_ucx_the_rdma_port_nearest_its_card_unless_the_user_names_on
     let logs = |change: &dyn Fn(Host) -> Host| {
         let host = |rank: usize| {
             let host = ping_pong(4).stand_in("HOST", rank.to_string()).env("CUDA_VISIBLE_DEVICES", ["0", "3"][rank]);
-            change(host.in_topology(&topology).env("RDT_LOG", "rdt_transport::nixl=debug"))
+            change(host.in_topology(&topology).env("RDT_LOG", "rdt_transport::transports::nixl=debug"))
         };
         Vec::from_iter(Job::on_loopback(2).start(host).into_iter().map(|node| node.finish().stderr))
     };

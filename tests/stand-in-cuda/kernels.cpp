@@ -47,7 +47,7 @@ void atomicAdd(u64* sum, u64 amount) {
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
-#include "../../host/transport/src/cuda/kernels/kernels.cu"
+#include "../../host/transport/src/devices/cuda/kernels/kernels.cu"
 #pragma GCC diagnostic pop
 
 // A kernel's body with its arguments, which are copied at the launch.

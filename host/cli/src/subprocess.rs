@@ -53,10 +53,7 @@ pub fn perform(task: Task) -> ! {
     let performed =
         rustix::process::set_parent_process_death_signal(Some(Signal::KILL)).map_err(Into::into).and_then(|()| {
             match task {
-                Task::Worker { drill } => {
-                    drill.then(cuda::nccl::arm_drill);
-                    rdt_runtime::serve()
-                }
+                Task::Worker { .. } => rdt_runtime::serve(),
                 Task::Survey { gpus, skipped } => reply(&Survey::take(gpus, &skipped)),
                 Task::Cards => reply(&cuda::usable_cards().unwrap_or_default()),
                 Task::Baseline { transport, trial } => {

@@ -6,7 +6,6 @@
 mod bell;
 pub mod cluster;
 mod coordinator;
-mod framing;
 mod link;
 mod mesh;
 mod node;

@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::bell::Bell;
-use crate::framing::Buffer;
 use crate::ring::Ring;
+use rdt_transport::framing::Buffer;
 
 #[derive(Debug)]
 pub(crate) struct Link {

@@ -13,7 +13,7 @@ use rdt_core::worker::{Action, Config, Worker};
 use rdt_guest::{Environment, Guests, Host, World};
 use rdt_recording::{Journal, Wanted};
 use rdt_sandbox::Workload;
-use rdt_transport::{Engine, News};
+use rdt_transport::{Engine, EngineEvent};
 use rustix::time::{ClockId, clock_gettime};
 use serde::{Deserialize, Serialize};
 
@@ -144,11 +144,11 @@ impl Node {
                     engine.as_mut().expect("only a worker with pools has work").submit_behind(leader, stream, id, work);
                 }
                 (None, engine) => match engine.as_mut().and_then(Engine::poll) {
-                    Some(News::Path(transport, peer, path)) => {
+                    Some(EngineEvent::Path(transport, peer, path)) => {
                         self.host.worker.lock().handle_path(transport, peer, path)
                     }
-                    Some(News::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
-                    Some(News::Ended(id, result)) => {
+                    Some(EngineEvent::Failed(error)) => post.send(ToCoordinator::Finished(Err(error))),
+                    Some(EngineEvent::Ended(id, result)) => {
                         self.dirty = true;
                         self.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
                         self.host.worker.lock().handle_completion(id, result);

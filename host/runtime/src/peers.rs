@@ -6,7 +6,8 @@ use std::sync::mpsc;
 
 use rdt_core::id::WorkerId;
 use rdt_core::message::peer::ToPeer;
-use rdt_transport::network::{Courier, Network, Service};
+use rdt_transport::messages::MessageSender;
+use rdt_transport::network::{Network, Service};
 
 use crate::bell::Bell;
 use crate::link::Link;
@@ -22,7 +23,7 @@ pub(crate) struct Peers {
 struct Far {
     network: &'static Network,
     /// `None` for a lost peer.
-    couriers: BTreeMap<WorkerId, Option<Courier>>,
+    couriers: BTreeMap<WorkerId, Option<MessageSender>>,
     arrivals: mpsc::Receiver<(WorkerId, Vec<u8>)>,
     /// A peer may hear of the meeting first, and its messages then wait.
     early: Vec<(WorkerId, Vec<u8>)>,
@@ -42,7 +43,9 @@ impl Peers {
 
     pub fn meet(&mut self, peer: WorkerId) -> io::Result<()> {
         match self.far.as_mut().filter(|far| far.network.is_remote(peer)) {
-            Some(far) => _ = far.couriers.insert(peer, Some(Courier::new(far.network, self.own, peer, Service::Peers))),
+            Some(far) => {
+                _ = far.couriers.insert(peer, Some(MessageSender::new(far.network, self.own, peer, Service::Peers)))
+            }
             None => _ = self.near.insert(peer, self.mesh.link(peer.serial())?),
         }
         // The peer may have written, and rung, before now.

@@ -13,7 +13,7 @@ use rdt_core::id::WorkerId;
 use rdt_core::message::{ToWorker, WorkerSpec};
 use rdt_core::{Error, Kind, Result};
 use rdt_sandbox::Workload;
-use rdt_transport::cuda::nccl;
+use rdt_transport::nccl;
 use rustix::process::{Pid, Signal, WaitId, WaitIdOptions};
 
 use crate::bell::Bell;

@@ -13,14 +13,14 @@ use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, SLAB_GRAIN};
 use rdt_core::{Kind, Result, refuse};
 
-use crate::device::{Device, Window};
+use crate::devices::{Device, Window};
 use crate::engine::Pool;
-use crate::mapping::Mapping;
+use crate::os::mapping::Mapping;
 
 /// On the host, a timed span has no more copies than it takes to move this much and to reach every target.
 const LONG_ENOUGH: u64 = 512 << 20;
 /// A host method is given up once its best span, of at least two, takes this many times the best of any.
-const HOPELESS: f64 = 1.25;
+const GIVE_UP_RATIO: f64 = 1.25;
 
 type Method = unsafe fn(*const u8, *mut u8, usize);
 
@@ -53,7 +53,7 @@ impl Trial {
     /// The same for the receiver. A baseline's process is shown the source's card, and then the receiver's if that is
     /// another.
     pub(crate) fn receivers_pool(&self) -> Result<Arc<dyn Device>> {
-        let cards = if self.memory == Memory::Cuda { crate::cuda::cards()? } else { Vec::new() };
+        let cards = if self.memory == Memory::Cuda { crate::devices::cuda::cards()? } else { Vec::new() };
         self.pool_on(cards.get(1).map(|card| card.uuid.clone()))
     }
 
@@ -65,7 +65,7 @@ impl Trial {
 
     /// The pattern on the first card, as the receiver's card sees it. `None` if they are one card.
     fn source_for(&self, receiver: &dyn Device, pattern: Pattern) -> Result<Option<Arc<dyn Window>>> {
-        if self.memory == Memory::Host || crate::cuda::cards()?.len() < 2 {
+        if self.memory == Memory::Host || crate::devices::cuda::cards()?.len() < 2 {
             return Ok(None);
         }
         let source = Self { targets: 1, ..*self }.pool()?;
@@ -121,21 +121,22 @@ impl Trial {
             Err(error) => refuse!(Device, "cannot map memory for the baseline: {error}"),
         };
         let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get() as u64);
-        let teams = if self.bytes < 64 << 10 || cores == 1 { vec![1] } else { vec![1, cores] };
+        let thread_counts = if self.bytes < 64 << 10 || cores == 1 { vec![1] } else { vec![1, cores] };
         let methods: [Method; 3] = [cached, streaming::<1>, streaming::<4>];
-        let mut entrants: Vec<_> =
-            teams.iter().flat_map(|&threads| methods.map(|method| (threads, method, Vec::new()))).collect();
+        let mut candidates: Vec<_> =
+            thread_counts.iter().flat_map(|&threads| methods.map(|method| (threads, method, Vec::new()))).collect();
         // This maps the pages.
         self.time(&mapping, cores, cached);
         // The methods take turns, so that a disturbance does not fall on one alone.
         for repeat in 0..self.repeats {
-            for (threads, method, times) in &mut entrants {
+            for (threads, method, times) in &mut candidates {
                 times.push(self.time(&mapping, *threads, *method));
             }
-            let best = entrants.iter().flat_map(|(.., times)| times).min().map_or(Duration::MAX, |best| *best);
-            entrants.retain(|(.., times)| repeat == 0 || times.iter().any(|&time| time <= best.mul_f64(HOPELESS)));
+            let best = candidates.iter().flat_map(|(.., times)| times).min().map_or(Duration::MAX, |best| *best);
+            candidates
+                .retain(|(.., times)| repeat == 0 || times.iter().any(|&time| time <= best.mul_f64(GIVE_UP_RATIO)));
         }
-        Ok(entrants.into_iter().map(|(.., times)| self.median(times)).fold(f64::INFINITY, f64::min))
+        Ok(candidates.into_iter().map(|(.., times)| self.median(times)).fold(f64::INFINITY, f64::min))
     }
 
     /// Each thread copies its own share of every copy, and never waits for the others.

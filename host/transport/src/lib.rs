@@ -4,35 +4,19 @@
 //! This crate is internal to rdt-host and has no stable interface.
 
 pub mod baseline;
-mod cpu;
-pub mod cuda;
-mod desk;
-mod device;
+mod devices;
 mod engine;
-mod example;
-mod keepalive;
-mod library;
-mod local;
-#[cfg(test)]
-mod loopback;
-mod mapped;
-pub mod mapping;
-pub mod network;
-mod nixl;
-pub mod numa;
-pub mod placement;
-pub mod rdma;
-mod reactor;
-mod registry;
-pub mod secure;
-mod shortage;
-mod staged;
-mod tcp;
+mod net;
+mod os;
 pub mod topology;
-mod transport;
+mod transports;
 
-pub use cpu::host_memory_bytes;
-pub use engine::{Engine, News, Pool, Setup};
-pub use registry::{REGISTRY, registration};
-pub use tcp::baseline as socket_copy;
-pub use transport::Registration;
+pub use devices::cpu::host_memory_bytes;
+pub use devices::cuda;
+pub use engine::{Engine, EngineEvent, Pool, Setup};
+pub use net::{framing, messages, network, secure};
+pub use os::mapping;
+pub use topology::{numa, placement, rdma};
+pub use transports::registry::{REGISTRY, registration};
+pub use transports::tcp::baseline as socket_copy;
+pub use transports::{Registration, nccl};

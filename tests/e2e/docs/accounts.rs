@@ -29,7 +29,7 @@ pub const COMMANDS: &[Entry] = &[
 ];
 
 const EARLY_RELEASE: &str = "workloads/early-release/src/lib.rs";
-const EXAMPLE_TRANSPORT: &str = "host/transport/src/example.rs";
+const EXAMPLE_TRANSPORT: &str = "host/transport/src/transports/example/mod.rs";
 
 /// Cargo would build Wasmtime again, so this links the library that the tests have.
 const RUNNER_TEST: &str = r#"
@@ -153,9 +153,9 @@ super::pages! {
     workloads: "docs/workloads.md" [SLOW_PAGE],
     adding_a_transport: "docs/transports/adding.md" [
         ("const EXAMPLE", &[Excerpt(EXAMPLE_TRANSPORT)]),
-        ("fn answer", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("fn respond", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("pool.read_exact_at", &[Excerpt(EXAMPLE_TRANSPORT)]),
-        ("crate::example::EXAMPLE", &[Excerpt("host/transport/src/registry.rs")]),
+        ("super::example::EXAMPLE", &[Excerpt("host/transport/src/transports/registry.rs")]),
         ("--self-test", &[Slow]),
     ],
     host_transport: "docs/transports/host.md" [SLOW_PAGE, ("sender's pool", &[NotRun("a diagram")])],

@@ -15,9 +15,9 @@ use super::inputs::{self, File, Inputs};
 use super::leader::Leader;
 use super::protocol::{Brief, Inventories, ToLeader, ToNode};
 use super::{Meeting, failed, interrupted};
-use crate::framing::Buffer;
 use crate::plan::Plan;
 use crate::stopper::Listener;
+use rdt_transport::framing::Buffer;
 
 const GLANCE: Duration = Duration::from_millis(200);
 
@@ -61,7 +61,7 @@ impl Standpoint {
             hosts,
             bind: self.bind,
             interface,
-            timeouts,
+            fence_timeout: timeouts,
             plaintext: meeting.plaintext,
         })
     }

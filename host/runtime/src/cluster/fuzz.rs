@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use super::door::{Door, Event};
 use super::protocol::{Applicant, Greeting, ToLeader};
 use super::{Meeting, Place};
-use crate::framing::Buffer;
+use rdt_transport::framing::Buffer;
 
 struct Node {
     door: Door,

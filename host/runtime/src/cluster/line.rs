@@ -15,7 +15,7 @@ use tokio::task::AbortHandle;
 use tokio::time::timeout;
 
 use super::door::{Alarm, Door};
-use crate::framing::Buffer;
+use rdt_transport::framing::Buffer;
 
 /// Silence is counted in this many steps, so that a pause of this process is held against nobody.
 pub(super) const STEPS: u32 = 40;

@@ -15,8 +15,8 @@ use rdt_core::work::{FileSpan, Memory, Output, Region, Work};
 use rdt_core::{Error, Kind, Result};
 
 use super::Hardware;
-use crate::device::Stream;
-use crate::shortage;
+use crate::devices::Stream;
+use crate::os::ulimit;
 
 /// Files and copies between pools pass through a buffer of this size, so a model is never in memory twice.
 const STAGE: u64 = 1 << 20;
@@ -147,8 +147,8 @@ impl Executor {
 }
 
 fn file_error(span: &FileSpan, error: &io::Error) -> Error {
-    if shortage::lacks_descriptors(error) {
-        return shortage::failed(format_args!("cannot open {}", span.shown), error);
+    if ulimit::lacks_descriptors(error) {
+        return ulimit::failed(format_args!("cannot open {}", span.shown), error);
     }
     Kind::Io.error(error.to_string()).about(&span.shown)
 }

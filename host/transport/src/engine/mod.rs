@@ -1,36 +1,36 @@
 //! Runs a worker's device work without ever blocking the worker (rule 10).
 //!
-//! Each stream gets a thread, its *lane*, when it first needs one. Small work on host memory skips the lane if
-//! the lane is idle, because waking a thread would take longer than the work. Two-sided transports have their own.
-//! The streams of which there is one for each peer [share a few threads](shared).
+//! Each stream gets a thread when it first needs one. Small work on host memory skips the thread if
+//! the thread is idle, because waking a thread would take longer than the work. Two-sided transports have their own.
+//! The streams of which there is one for each peer [share a few threads](thread_pool).
 
 mod executor;
-mod lane;
-mod shared;
+mod stream_thread;
+mod thread_pool;
 
 use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
 use executor::Executor;
-use lane::{Job, Lane};
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::path::Path;
 use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, Output, SLAB_GRAIN, StreamId, Transfer, TransportId, Work};
 use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
-use shared::{Runner, SharedLanes};
+use stream_thread::{Job, StreamThread};
+use thread_pool::{Runner, ThreadPool};
 
-use crate::cpu::Cpu;
-use crate::cuda::{Cuda, ordinal_of};
-use crate::desk::{self, Desk, Question};
-use crate::device::{Device, Fence};
-use crate::network::Network;
-use crate::placement::Placement;
-use crate::reactor::DESK;
-use crate::shortage;
-use crate::transport::{Half, Kit, OneSided, Open, Registration, Side, Transport, TwoSided};
+use crate::devices::cpu::Cpu;
+use crate::devices::cuda::{Cuda, ordinal_of};
+use crate::devices::{Device, Fence};
+use crate::net::network::Network;
+use crate::net::reactor::RPC;
+use crate::net::rpc::{self, RpcEndpoint, RpcRequest};
+use crate::os::ulimit;
+use crate::topology::placement::Placement;
+use crate::transports::{Half, OneSided, Open, Registration, Side, Transport, TransportContext, TwoSided};
 
 /// Work up to this cost, in bytes, runs on the worker's own thread.
 const INLINE_COST: u64 = (1 << 20) + RUN_COST;
@@ -71,7 +71,7 @@ pub struct Setup<'a> {
     pub has_spare_cores: bool,
 }
 
-/// What all lanes share.
+/// What all streams share.
 struct Hardware {
     worker: WorkerId,
     /// The kind of the device's own pool.
@@ -116,7 +116,7 @@ impl Hardware {
 }
 
 #[derive(Debug)]
-pub enum News {
+pub enum EngineEvent {
     Ended(WorkId, Result<Output>),
     /// The way that a transport has taken to a peer.
     Path(TransportId, WorkerId, Path),
@@ -124,16 +124,16 @@ pub enum News {
     Failed(Error),
 }
 
-/// How other threads hand in their news, each with the stream of its lane if it has one.
+/// How other threads report events, each with the stream of its thread if it has one.
 #[derive(Clone)]
-struct Outlet {
-    news: mpsc::Sender<(Option<StreamId>, News)>,
+struct EventSender {
+    sender: mpsc::Sender<(Option<StreamId>, EngineEvent)>,
     wake: Arc<dyn Fn() + Send + Sync>,
 }
 
-impl Outlet {
-    fn send(&self, lane: Option<StreamId>, news: News) {
-        if self.news.send((lane, news)).is_ok() {
+impl EventSender {
+    fn send(&self, thread: Option<StreamId>, event: EngineEvent) {
+        if self.sender.send((thread, event)).is_ok() {
             (self.wake)();
         }
     }
@@ -143,35 +143,35 @@ fn no_thread(error: &std::io::Error) -> Error {
     Kind::Device.error(format!("cannot start a thread for a stream: {error}"))
 }
 
-fn shared_lanes(name: &'static str, hardware: &Arc<Hardware>, outlet: &Outlet) -> Arc<SharedLanes> {
-    let (hardware, outlet) = (hardware.clone(), outlet.clone());
+fn thread_pool(name: &'static str, hardware: &Arc<Hardware>, events: &EventSender) -> Arc<ThreadPool> {
+    let (hardware, events) = (hardware.clone(), events.clone());
     let new_runner = move || -> Runner {
         let mut executor = Executor::new(hardware.clone());
         Box::new(move |work, stop| executor.run_to_end(work, stop))
     };
-    SharedLanes::new(name, new_runner, move |id, result| outlet.send(None, News::Ended(id, result)))
+    ThreadPool::new(name, new_runner, move |id, result| events.send(None, EngineEvent::Ended(id, result)))
 }
 
 pub struct Engine {
     hardware: Arc<Hardware>,
     inline: Executor,
-    lanes: HashMap<StreamId, Lane>,
+    threads: HashMap<StreamId, StreamThread>,
     /// For peers' one-sided writes.
-    inbound: Arc<SharedLanes>,
+    inbound: Arc<ThreadPool>,
     /// For letting go of dead peers, which may wait for the whole device.
-    unmapping: Arc<SharedLanes>,
+    unmapping: Arc<ThreadPool>,
     /// The stream of each piece of work in those two, and how many pieces each stream has there.
     shared: HashMap<WorkId, StreamId>,
     shared_counts: HashMap<StreamId, usize>,
-    /// The flag of each piece of work in a lane.
+    /// The flag of each piece of work in a thread.
     aborted: HashMap<WorkId, Arc<AtomicBool>>,
     finished: VecDeque<(WorkId, Result<Output>)>,
-    outlet: Outlet,
-    news: mpsc::Receiver<(Option<StreamId>, News)>,
+    events: EventSender,
+    receiver: mpsc::Receiver<(Option<StreamId>, EngineEvent)>,
     /// The halves that have been posted and have not ended.
     halves: usize,
     /// The sources whose paths have been told, with the transport and the source's kind of memory.
-    told: HashSet<(WorkerId, TransportId, Memory)>,
+    reported: HashSet<(WorkerId, TransportId, Memory)>,
 }
 
 impl Engine {
@@ -180,102 +180,105 @@ impl Engine {
         let devices =
             setup.pools.iter().map(|pool| Ok((pool.memory, pool.open()?))).collect::<Result<BTreeMap<_, _>>>()?;
         let (own, &Setup { run, worker, network, has_spare_cores, ref placement, .. }) = (setup.pools[0].memory, setup);
-        let (sender, news) = mpsc::channel();
-        let outlet = Outlet { news: sender, wake };
-        let no_socket = |error| shortage::failed("cannot open a socket for its peers", &error);
-        DESK.start().map_err(no_socket)?;
-        let failures = outlet.clone();
-        shortage::on_run_failure(move |error| failures.send(None, News::Failed(error.about(worker))));
+        let (sender, receiver) = mpsc::channel();
+        let events = EventSender { sender, wake };
+        let no_socket = |error| ulimit::failed("cannot open a socket for its peers", &error);
+        RPC.start().map_err(no_socket)?;
+        let failures = events.clone();
+        ulimit::on_run_failure(move |error| failures.send(None, EngineEvent::Failed(error.about(worker))));
         let nics = if placement.fabric.spans_hosts() { &placement.site(worker).nics[..] } else { &[] };
         let open = |(id, it): (u8, &&Registration)| {
-            let outlet = outlet.clone();
-            let kit = Kit {
-                desk: Desk { run, worker, transport: it.name, network },
+            let events = events.clone();
+            let context = TransportContext {
+                rpc: RpcEndpoint { run, worker, transport: it.name, network },
                 devices: devices.clone(),
                 placement: placement.clone(),
                 nics: nics.into(),
-                tell_path: Arc::new(move |peer, path| outlet.send(None, News::Path(TransportId(id), peer, path))),
+                report_path: Arc::new(move |peer, path| {
+                    events.send(None, EngineEvent::Path(TransportId(id), peer, path))
+                }),
             };
             it.reach.suits(own).then(|| match it.open {
-                Open::OneSided(open) => Opened::OneSided(open(kit)),
-                Open::TwoSided(open) => Opened::TwoSided(open(kit)),
+                Open::OneSided(open) => Opened::OneSided(open(context)),
+                Open::TwoSided(open) => Opened::TwoSided(open(context)),
             })
         };
         let transports = Vec::from_iter((0..).zip(setup.transports).map(open));
         let by_name: HashMap<_, _> = setup.transports.iter().map(|it| it.name).zip(transports.clone()).collect();
-        let clerk = move |name: &str, question: &Question| {
-            by_name[name].as_ref().expect("a peer asks about a transport that both have").either().answer(question)
+        let handler = move |name: &str, request: &RpcRequest| {
+            by_name[name].as_ref().expect("a peer asks about a transport that both have").either().respond(request)
         };
-        desk::serve(run, worker, Arc::new(clerk)).map_err(no_socket)?;
+        rpc::serve(run, worker, Arc::new(handler)).map_err(no_socket)?;
         let hardware =
             Arc::new(Hardware { worker, own, devices, transports, skips_busy_time: false.into(), has_spare_cores });
         Ok(Self {
             inline: Executor::new(hardware.clone()),
-            inbound: shared_lanes("inbound", &hardware, &outlet),
-            unmapping: shared_lanes("unmap", &hardware, &outlet),
+            inbound: thread_pool("inbound", &hardware, &events),
+            unmapping: thread_pool("unmap", &hardware, &events),
             shared: HashMap::new(),
             shared_counts: HashMap::new(),
             hardware,
-            lanes: HashMap::new(),
+            threads: HashMap::new(),
             aborted: HashMap::new(),
             finished: VecDeque::new(),
-            outlet,
-            news,
+            events,
+            receiver,
             halves: 0,
-            told: HashSet::new(),
+            reported: HashSet::new(),
         })
     }
 
     pub fn submit(&mut self, stream: StreamId, id: WorkId, work: Work) {
-        self.tell_path(&work);
+        self.report_path(&work);
         let work = match work {
             Work::Send(transfer) => return self.post(id, Side::Send, transfer),
             Work::Receive(transfer) => return self.post(id, Side::Receive, transfer),
             work => work,
         };
-        let is_idle = self.lanes.get(&stream).is_none_or(Lane::is_idle) && !self.shared_counts.contains_key(&stream);
+        let is_idle =
+            self.threads.get(&stream).is_none_or(StreamThread::is_idle) && !self.shared_counts.contains_key(&stream);
         if is_idle && self.is_small(&work) {
             return self.finished.push_back((id, self.inline.run(work, &AtomicBool::new(false))));
         }
-        if let Some(lanes) = self.shared_lanes(stream) {
-            return self.share(&lanes, stream, id, work);
+        if let Some(threads) = self.thread_pool(stream) {
+            return self.share(&threads, stream, id, work);
         }
         self.push(stream, id, work, None);
     }
 
     /// Work on a GPU that the card itself holds back until it has run all that `leader` has been given.
     pub fn submit_behind(&mut self, leader: StreamId, stream: StreamId, id: WorkId, work: Work) {
-        self.tell_path(&work);
-        let fence = self.lanes.get(&leader).filter(|lane| !lane.is_idle()).map(Lane::fence);
+        self.report_path(&work);
+        let fence = self.threads.get(&leader).filter(|thread| !thread.is_idle()).map(StreamThread::fence);
         self.push(stream, id, work, fence);
     }
 
-    fn tell_path(&mut self, work: &Work) {
+    fn report_path(&mut self, work: &Work) {
         let (Work::Pull(transfer) | Work::Receive(transfer)) = work else { return };
         let &Transfer { peer, transport, from, .. } = transfer;
         if peer != self.hardware.worker
             && !transfer.copy_plans.is_empty()
-            && self.told.insert((peer, transport, from))
+            && self.reported.insert((peer, transport, from))
             && let Some(path) = self.hardware.transport(transport).either().path(transfer)
         {
-            self.outlet.send(None, News::Path(transport, peer, path));
+            self.events.send(None, EngineEvent::Path(transport, peer, path));
         }
     }
 
     fn push(&mut self, stream: StreamId, id: WorkId, work: Work, behind: Option<mpsc::Receiver<Fence>>) {
-        let lane = match self.lanes.entry(stream) {
-            std::collections::hash_map::Entry::Occupied(lane) => lane.into_mut(),
+        let thread = match self.threads.entry(stream) {
+            std::collections::hash_map::Entry::Occupied(thread) => thread.into_mut(),
             std::collections::hash_map::Entry::Vacant(place) => {
-                match Lane::start(stream, self.hardware.clone(), self.outlet.clone()) {
-                    Ok(lane) => place.insert(lane),
+                match StreamThread::start(stream, self.hardware.clone(), self.events.clone()) {
+                    Ok(thread) => place.insert(thread),
                     Err(error) => return self.finished.push_back((id, Err(error))),
                 }
             }
         };
-        lane.push(Job { id, work, aborted: self.aborted.entry(id).or_default().clone(), behind });
+        thread.push(Job { id, work, aborted: self.aborted.entry(id).or_default().clone(), behind });
     }
 
-    fn shared_lanes(&self, stream: StreamId) -> Option<Arc<SharedLanes>> {
+    fn thread_pool(&self, stream: StreamId) -> Option<Arc<ThreadPool>> {
         match stream {
             StreamId::Inbound(_) => Some(self.inbound.clone()),
             StreamId::Link(_, transport) if !self.hardware.transport(transport).either().forgets_in_parallel() => {
@@ -285,9 +288,9 @@ impl Engine {
         }
     }
 
-    fn share(&mut self, lanes: &Arc<SharedLanes>, stream: StreamId, id: WorkId, work: Work) {
+    fn share(&mut self, threads: &Arc<ThreadPool>, stream: StreamId, id: WorkId, work: Work) {
         let aborted = Arc::<AtomicBool>::default();
-        if let Err(error) = lanes.push(stream, id, work, aborted.clone()) {
+        if let Err(error) = threads.push(stream, id, work, aborted.clone()) {
             return self.finished.push_back((id, Err(error)));
         }
         self.aborted.insert(id, aborted);
@@ -310,8 +313,8 @@ impl Engine {
         if transfer.copy_plans.is_empty() {
             return self.finished.push_back((id, Ok(Output::Nothing)));
         }
-        let outlet = self.outlet.clone();
-        let end = move |result: Result<()>| outlet.send(None, News::Ended(id, result.map(|()| Output::Nothing)));
+        let events = self.events.clone();
+        let end = move |result: Result<()>| events.send(None, EngineEvent::Ended(id, result.map(|()| Output::Nothing)));
         self.halves += 1;
         transport.post(Half { side, transfer, end: Box::new(end) });
     }
@@ -320,35 +323,35 @@ impl Engine {
     pub fn abort(&self, id: WorkId) {
         self.aborted.get(&id).into_iter().for_each(|aborted| aborted.store(true, Ordering::Relaxed));
         if self.shared.contains_key(&id) {
-            self.inbound.heed_aborts();
+            self.inbound.check_aborts();
         }
     }
 
     /// Each stream's work ends in order, apart from the halves of two-sided transfers.
-    pub fn poll(&mut self) -> Option<News> {
+    pub fn poll(&mut self) -> Option<EngineEvent> {
         if let Some((id, result)) = self.finished.pop_front() {
-            return Some(News::Ended(id, result));
+            return Some(EngineEvent::Ended(id, result));
         }
-        let (lane, news) = self.news.try_recv().ok()?;
-        match (lane, &news) {
-            (Some(stream), News::Ended(id, _)) => {
+        let (thread, event) = self.receiver.try_recv().ok()?;
+        match (thread, &event) {
+            (Some(stream), EngineEvent::Ended(id, _)) => {
                 self.aborted.remove(id);
-                if self.lanes.get_mut(&stream).is_some_and(Lane::complete_one) {
-                    self.lanes.remove(&stream);
+                if self.threads.get_mut(&stream).is_some_and(StreamThread::complete_one) {
+                    self.threads.remove(&stream);
                 }
             }
-            (None, News::Ended(id, _)) => match self.shared.remove(id) {
+            (None, EngineEvent::Ended(id, _)) => match self.shared.remove(id) {
                 Some(stream) => self.end_shared(stream, *id),
                 None => self.halves -= 1,
             },
-            (_, News::Path(..) | News::Failed(_)) => {}
+            (_, EngineEvent::Path(..) | EngineEvent::Failed(_)) => {}
         }
-        Some(news)
+        Some(event)
     }
 
     /// Whether any other thread has work, and so wants a core.
     pub fn is_busy(&self) -> bool {
-        self.halves > 0 || !self.shared.is_empty() || !self.lanes.values().all(Lane::is_idle)
+        self.halves > 0 || !self.shared.is_empty() || !self.threads.values().all(StreamThread::is_idle)
     }
 
     /// Whether the cores move the bytes. A GPU's threads only queue work and watch for its end.
@@ -360,10 +363,10 @@ impl Engine {
         self.hardware.skips_busy_time.store(true, Ordering::Relaxed);
     }
 
-    /// Ends the lane of a stream that will have no more work, once it has drained.
+    /// Ends the thread of a stream that will have no more work, once it has drained.
     pub fn close(&mut self, stream: StreamId) {
-        if self.lanes.get_mut(&stream).is_some_and(Lane::dismiss) {
-            self.lanes.remove(&stream);
+        if self.threads.get_mut(&stream).is_some_and(StreamThread::close) {
+            self.threads.remove(&stream);
         }
     }
 

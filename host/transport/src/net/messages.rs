@@ -1,0 +1,94 @@
+//! One-way messages, in order, to a service of a worker on another node.
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rdt_core::id::WorkerId;
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::UnixStream;
+use tokio::sync::{mpsc, oneshot};
+
+use super::network::{Network, Service};
+use super::reactor::{RPC, unless};
+use super::{rpc, unix};
+use crate::os::ulimit::{self, Retries, lacks_descriptors};
+
+/// How soon a sender calls again at a worker that has yet to open the service.
+const REDIAL: Duration = Duration::from_millis(20);
+
+impl Network {
+    /// Gives `take` what each [`MessageSender`] brings, in its order, for as long as the process lives. It must not block.
+    pub fn receive(
+        &self,
+        own: WorkerId,
+        service: Service,
+        take: impl Fn(WorkerId, Vec<u8>) + Send + Sync + 'static,
+    ) -> io::Result<()> {
+        let take = Arc::new(take);
+        unix::listen(&rpc::address(self.run, own, service)?, move |socket, _| {
+            let (mut socket, take) = (BufReader::new(socket), take.clone());
+            async move {
+                let sender = postcard::from_bytes(&next_message(&mut socket).await?).map_err(io::Error::other)?;
+                loop {
+                    take(sender, next_message(&mut socket).await?);
+                }
+            }
+        })
+    }
+}
+
+async fn next_message(socket: &mut BufReader<UnixStream>) -> io::Result<Vec<u8>> {
+    let mut message = vec![0; socket.read_u64_le().await? as usize];
+    socket.read_exact(&mut message).await?;
+    Ok(message)
+}
+
+/// Takes messages to a service of a worker on another node, and never blocks. Those for a dead worker are dropped.
+#[derive(Debug)]
+pub struct MessageSender {
+    queue: mpsc::UnboundedSender<Vec<u8>>,
+    /// Dropping it ends the attempts to connect.
+    _wanted: oneshot::Sender<()>,
+}
+
+impl MessageSender {
+    pub fn new(network: &'static Network, own: WorkerId, peer: WorkerId, service: Service) -> Self {
+        let ((queue, mut messages), (wanted, dismissed)) = (mpsc::unbounded_channel::<Vec<u8>>(), oneshot::channel());
+        RPC.handle().spawn(async move {
+            let Some(Some(mut socket)) = unless(dismissed, dial(network, peer, service)).await else { return };
+            while let Some(message) = messages.recv().await {
+                if socket.write_all(&message).await.is_err() {
+                    return;
+                }
+            }
+        });
+        let sender = Self { queue, _wanted: wanted };
+        sender.send(&own);
+        sender
+    }
+
+    pub fn send(&self, message: &impl Serialize) {
+        let mut bytes = postcard::to_extend(message, vec![0; 8]).expect("every message can be encoded");
+        let len = bytes.len() as u64 - 8;
+        bytes[..8].copy_from_slice(&len.to_le_bytes());
+        let _ = self.queue.send(bytes);
+    }
+}
+
+async fn dial(network: &Network, peer: WorkerId, service: Service) -> Option<UnixStream> {
+    let mut retries = Retries::default();
+    loop {
+        match network.connect(peer, service).await {
+            Ok(socket) => return Some(socket),
+            Err(error) if lacks_descriptors(&error) => {
+                if !retries.pause().await {
+                    ulimit::fail_run(ulimit::failed(format_args!("cannot link to {peer}"), &error));
+                    return None;
+                }
+            }
+            Err(_) => tokio::time::sleep(REDIAL).await,
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! A communicator of two ranks. The card's context must be current for each call.
+#![allow(unsafe_code)]
+
+use std::ffi::{c_char, c_int};
+use std::ptr;
+
+use cudarc::nccl::sys::{ncclComm_t, ncclConfig_t, ncclDataType_t, ncclUniqueId};
+use rdt_core::{Kind, Result};
+
+use super::api::{self, Api, IN_PROGRESS, SUCCESS, call};
+use crate::devices::cuda::queue::Queue;
+use crate::transports::Side;
+
+/// What two ranks meet by. It is good for one communicator.
+pub(super) type Id = [u8; size_of::<ncclUniqueId>()];
+
+/// One send or receive of device memory.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Message {
+    pub side: Side,
+    pub address: u64,
+    pub len: u64,
+}
+
+/// Dropping it aborts it: its kernels stop waiting and end over junk, and so may the peer's. That blocks, perhaps
+/// until every kernel on the card has ended.
+pub(super) struct Communicator {
+    api: &'static Api,
+    raw: ncclComm_t,
+    peer: c_int,
+}
+
+// SAFETY: any thread may use a communicator, one at a time.
+unsafe impl Send for Communicator {}
+
+pub(super) fn library() -> Result<&'static Api> {
+    api::load().map_err(|lack| Kind::Device.error(lack))
+}
+
+pub(super) fn new_id() -> Result<Id> {
+    let (api, mut id) = (library()?, ncclUniqueId { internal: [0; _] });
+    // SAFETY: the pointer is to a local.
+    unsafe { call!(api, ncclGetUniqueId(&mut id)) }?;
+    Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]))
+}
+
+/// What both ranks must ask for alike.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Settings {
+    pub blocking: bool,
+    /// The most that a kernel may have. `None` leaves it to NCCL.
+    pub blocks: Option<u32>,
+    /// Whatever other networks there are, unless the user has named one.
+    pub by_sockets: bool,
+}
+
+/// `NCCL_CONFIG_INITIALIZER`, which cudarc lacks, with the settings.
+fn config(Settings { blocking, blocks, by_sockets }: Settings) -> ncclConfig_t {
+    const UNSET: c_int = c_int::MIN;
+    ncclConfig_t {
+        size: size_of::<ncclConfig_t>(),
+        magic: 0xcafe_beef,
+        version: api::OLDEST as _,
+        blocking: blocking.into(),
+        cgaClusterSize: UNSET,
+        minCTAs: UNSET,
+        maxCTAs: blocks.map_or(UNSET, |blocks| blocks as c_int),
+        netName: if by_sockets { c"Socket".as_ptr() } else { ptr::null() },
+        splitShare: UNSET,
+        trafficClass: UNSET,
+        commName: ptr::null(),
+        collnetEnable: UNSET,
+        CTAPolicy: UNSET,
+        shrinkShare: UNSET,
+        nvlsCTAs: UNSET,
+    }
+}
+
+impl Communicator {
+    /// Puts a communicator in `place`, even if the call fails after making one: the caller chooses where to block.
+    pub fn join(place: &mut Option<Self>, id: &Id, leads: bool, settings: Settings) -> Result<()> {
+        let (api, mut raw, mut config) = (library()?, ptr::null_mut(), config(settings));
+        let id = ncclUniqueId { internal: id.map(|byte| c_char::from_ne_bytes([byte])) };
+        // SAFETY: the pointers are to locals, which the library is done with when it returns.
+        let begun = unsafe { call!(api, ncclCommInitRankConfig(&mut raw, 2, id, (!leads).into(), &mut config)) };
+        *place = (!raw.is_null()).then(|| Self { api, raw, peer: leads.into() });
+        begun
+    }
+
+    /// Whether the last call has been carried out, so that its kernel is on the stream and another call may follow.
+    pub fn is_ready(&mut self) -> Result<bool> {
+        let mut state = SUCCESS;
+        // SAFETY: the communicator is live, and the pointer is to a local of the enum's size.
+        unsafe { call!(self.api, ncclCommGetAsyncError(self.raw, (&raw mut state).cast())) }?;
+        self.api.check("the communicator failed", state).map(|()| state != IN_PROGRESS)
+    }
+
+    /// Issues one group. Its owner keeps the queue and the memory until the kernel has run.
+    pub fn group(&mut self, messages: &[Message], queue: &Queue) -> Result<()> {
+        let (&mut Self { api, raw, peer }, stream, bytes) = (self, queue.raw.cast(), ncclDataType_t::ncclUint8);
+        let issue = |&Message { side, address, len }: &Message| {
+            let (address, len) = (ptr::without_provenance_mut(address as usize), len as usize);
+            // SAFETY: the handles are live, and only device memory is touched.
+            unsafe {
+                match side {
+                    Side::Send => call!(api, ncclSend(address, len, bytes, peer, raw, stream)),
+                    Side::Receive => call!(api, ncclRecv(address, len, bytes, peer, raw, stream)),
+                }
+            }
+        };
+        // SAFETY: a group that was started is ended whatever fails, on the same thread.
+        unsafe {
+            call!(api, ncclGroupStart())?;
+            let issued = messages.iter().try_for_each(issue);
+            issued.and(call!(api, ncclGroupEnd()))
+        }
+    }
+}
+
+impl Drop for Communicator {
+    fn drop(&mut self) {
+        // SAFETY: it is aborted once, and no other thread is using it.
+        if let Err(error) = unsafe { call!(self.api, ncclCommAbort(self.raw)) } {
+            tracing::warn!(%error, "a communicator may not have been freed");
+        }
+    }
+}

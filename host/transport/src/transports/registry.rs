@@ -1,0 +1,18 @@
+//! The list of transports.
+
+use super::Registration;
+
+/// Unless one is named, two ends get the first that joins them.
+pub static REGISTRY: &[Registration] = &[
+    super::shm::SHM,
+    super::cuda_ipc::CUDA_IPC,
+    super::nccl::NCCL,
+    super::host::HOST,
+    super::nixl::NIXL,
+    super::tcp::TCP,
+    super::example::EXAMPLE,
+];
+
+pub fn registration(name: &str) -> Option<&'static Registration> {
+    REGISTRY.iter().find(|transport| transport.name == name)
+}
