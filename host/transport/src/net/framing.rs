@@ -41,9 +41,14 @@ impl Buffer {
 
     /// The first message, if it is whole.
     pub fn pop<T: DeserializeOwned>(&mut self) -> Option<T> {
+        self.pop_with(|bytes| postcard::from_bytes(bytes).expect("both ends are the same binary"))
+    }
+
+    /// The same, with the caller's own way to decode it.
+    pub(crate) fn pop_with<T>(&mut self, decode: impl FnOnce(&[u8]) -> T) -> Option<T> {
         let (len, rest) = self.rest().split_first_chunk()?;
         let bytes = rest.get(..u64::from_le_bytes(*len) as usize)?;
-        let message = postcard::from_bytes(bytes).expect("both ends are the same binary");
+        let message = decode(bytes);
         self.consume(8 + bytes.len());
         Some(message)
     }

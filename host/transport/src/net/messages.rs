@@ -6,10 +6,11 @@ use std::time::Duration;
 
 use rdt_core::id::WorkerId;
 use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::{mpsc, oneshot};
 
+use super::framing::Buffer;
 use super::network::{Network, Service};
 use super::reactor::{RPC, unless};
 use super::{rpc, unix};
@@ -17,9 +18,12 @@ use crate::os::ulimit::{self, Retries, lacks_descriptors};
 
 /// How soon a sender calls again at a worker that has yet to open the service.
 const REDIAL: Duration = Duration::from_millis(20);
+/// A read has room for at least this much.
+const READ_BYTES: usize = 8 << 10;
 
 impl Network {
-    /// Gives `take` what each [`MessageSender`] brings, in its order, for as long as the process lives. It must not block.
+    /// Gives `take` the encoded messages of each [`MessageSender`], in their order, for as long as the process lives.
+    /// It must not block.
     pub fn receive(
         &self,
         own: WorkerId,
@@ -27,22 +31,29 @@ impl Network {
         take: impl Fn(WorkerId, Vec<u8>) + Send + Sync + 'static,
     ) -> io::Result<()> {
         let take = Arc::new(take);
-        unix::listen(&rpc::address(self.run, own, service)?, move |socket, _| {
-            let (mut socket, take) = (BufReader::new(socket), take.clone());
-            async move {
-                let sender = postcard::from_bytes(&next_message(&mut socket).await?).map_err(io::Error::other)?;
-                loop {
-                    take(sender, next_message(&mut socket).await?);
-                }
-            }
-        })
+        unix::listen(&rpc::address(self.run, own, service)?, move |socket, _| read_messages(socket, take.clone()))
     }
 }
 
-async fn next_message(socket: &mut BufReader<UnixStream>) -> io::Result<Vec<u8>> {
-    let mut message = vec![0; socket.read_u64_le().await? as usize];
-    socket.read_exact(&mut message).await?;
-    Ok(message)
+/// A connection's first message names its sender.
+async fn read_messages(mut socket: UnixStream, take: Arc<impl Fn(WorkerId, Vec<u8>)>) -> io::Result<()> {
+    let mut buffer = Buffer::default();
+    let sender = postcard::from_bytes(&next_message(&mut socket, &mut buffer).await?).map_err(io::Error::other)?;
+    loop {
+        take(sender, next_message(&mut socket, &mut buffer).await?);
+    }
+}
+
+async fn next_message(socket: &mut UnixStream, buffer: &mut Buffer) -> io::Result<Vec<u8>> {
+    loop {
+        if let Some(message) = buffer.pop_with(<[u8]>::to_vec) {
+            return Ok(message);
+        }
+        buffer.bytes.reserve(READ_BYTES);
+        if socket.read_buf(&mut buffer.bytes).await? == 0 {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
 }
 
 /// Takes messages to a service of a worker on another node, and never blocks. Those for a dead worker are dropped.
@@ -55,9 +66,10 @@ pub struct MessageSender {
 
 impl MessageSender {
     pub fn new(network: &'static Network, own: WorkerId, peer: WorkerId, service: Service) -> Self {
-        let ((queue, mut messages), (wanted, dismissed)) = (mpsc::unbounded_channel::<Vec<u8>>(), oneshot::channel());
+        let (queue, mut messages) = mpsc::unbounded_channel::<Vec<u8>>();
+        let (wanted, dropped) = oneshot::channel();
         RPC.handle().spawn(async move {
-            let Some(Some(mut socket)) = unless(dismissed, dial(network, peer, service)).await else { return };
+            let Some(Some(mut socket)) = unless(dropped, dial(network, peer, service)).await else { return };
             while let Some(message) = messages.recv().await {
                 if socket.write_all(&message).await.is_err() {
                     return;
@@ -70,10 +82,9 @@ impl MessageSender {
     }
 
     pub fn send(&self, message: &impl Serialize) {
-        let mut bytes = postcard::to_extend(message, vec![0; 8]).expect("every message can be encoded");
-        let len = bytes.len() as u64 - 8;
-        bytes[..8].copy_from_slice(&len.to_le_bytes());
-        let _ = self.queue.send(bytes);
+        let mut buffer = Buffer::default();
+        buffer.push(message);
+        _ = self.queue.send(buffer.bytes);
     }
 }
 
