@@ -179,7 +179,8 @@ impl Engine {
     pub fn open(setup: &Setup<'_>, wake: Arc<dyn Fn() + Send + Sync>) -> Result<Self> {
         let devices =
             setup.pools.iter().map(|pool| Ok((pool.memory, pool.open()?))).collect::<Result<BTreeMap<_, _>>>()?;
-        let (own, &Setup { run, worker, network, has_spare_cores, ref placement, .. }) = (setup.pools[0].memory, setup);
+        let &Setup { run, worker, network, has_spare_cores, ref placement, .. } = setup;
+        let own = setup.pools[0].memory;
         let (sender, receiver) = mpsc::channel();
         let events = EventSender { sender, wake };
         let no_socket = |error| ulimit::failed("cannot open a socket for its peers", &error);
@@ -321,7 +322,9 @@ impl Engine {
 
     /// A pull that has not begun, or waits for its peer, ends soon. Bytes that are moving go on to their end.
     pub fn abort(&self, id: WorkId) {
-        self.aborted.get(&id).into_iter().for_each(|aborted| aborted.store(true, Ordering::Relaxed));
+        if let Some(aborted) = self.aborted.get(&id) {
+            aborted.store(true, Ordering::Relaxed);
+        }
         if self.shared.contains_key(&id) {
             self.inbound.check_aborts();
         }

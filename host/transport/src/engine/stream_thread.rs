@@ -194,7 +194,10 @@ impl Runner {
         while !self.in_flight.is_empty() {
             match self.executor.stream(self.memory).and_then(|stream| stream.passed()) {
                 Ok(false) => return,
-                Ok(true) => self.in_flight.pop_front().into_iter().for_each(|(id, output)| self.report(id, Ok(output))),
+                Ok(true) => {
+                    let (id, output) = self.in_flight.pop_front().expect("an event has work in flight");
+                    self.report(id, Ok(output));
+                }
                 Err(error) => self.fail_all(&error),
             }
             self.progressed = Instant::now();
@@ -221,8 +224,8 @@ impl Runner {
     }
 
     fn report(&self, id: Option<WorkId>, result: Result<Output>) {
-        id.into_iter()
-            .zip([result])
-            .for_each(|(id, result)| self.events.send(Some(self.stream), EngineEvent::Ended(id, result)));
+        if let Some(id) = id {
+            self.events.send(Some(self.stream), EngineEvent::Ended(id, result));
+        }
     }
 }

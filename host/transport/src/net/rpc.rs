@@ -1,7 +1,7 @@
-//! How workers set their links up: one asks another's transport a request, and gets bytes and perhaps descriptors.
+//! Calls from a transport on one worker to the same transport on another. A response can carry descriptors.
 //!
 //! Each request has [a connection](crate::net::unix) of its own. A request for another host goes through
-//! [a gateway](crate::net::network), and its answer has no descriptor.
+//! [a gateway](crate::net::network), and its response has no descriptor.
 
 #[cfg(test)]
 mod tests;

@@ -1,6 +1,6 @@
 //! TCP connections whose ends prove to each other that they know a secret, which never crosses the wire.
 //!
-//! The proof is a Noise handshake. Its messages have fixed sizes, so nothing that a stranger sends is parsed. A
+//! The proof is a Noise handshake. Its messages have fixed sizes, so nothing that an unknown caller sends is parsed. A
 //! recording of a caller's first message could be sent again, so a listener believes only the encrypted greeting
 //! that follows its own answer.
 

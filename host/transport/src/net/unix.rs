@@ -53,8 +53,8 @@ pub async fn connect(address: &SocketAddr) -> io::Result<UnixStream> {
     UnixStream::from_std(socket.into())
 }
 
-/// Gives each caller a task on the RPC endpoint's reactor, for as long as the process lives. A task comes with one of a few
-/// permits, which it must let go of rather than wait long for its caller.
+/// Gives each caller a task on the RPC endpoint's reactor, for as long as the process lives. A task comes with one of a
+/// few permits, which it must let go of rather than wait long for its caller.
 pub(crate) fn listen<F: Future<Output = io::Result<()>> + Send + 'static>(
     address: &SocketAddr,
     serve: impl Fn(UnixStream, OwnedSemaphorePermit) -> F + Send + 'static,

@@ -88,7 +88,9 @@ fn site_packages(environment: Environment<'_>) -> Vec<PathBuf> {
                 prefixes.extend(versions.into_iter().rev());
             }
             // With the system's Python, pip installs under /usr/local.
-            prefixes.extend((prefix == Path::new("/usr")).then(|| prefix.join("local")));
+            if prefix == Path::new("/usr") {
+                prefixes.push(prefix.join("local"));
+            }
             prefixes.push(prefix.into());
         }
     }

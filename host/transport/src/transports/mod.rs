@@ -41,7 +41,7 @@ pub(crate) struct TransportContext {
     pub report_path: ReportPath,
 }
 
-/// Puts into the run's result which way a library has taken to a peer. Call it once for each link, before its first
+/// Puts into the run's result which way a library has taken to a peer. Call it once for each peer, before its first
 /// transfer ends.
 pub(crate) type ReportPath = Arc<dyn Fn(WorkerId, Path) + Send + Sync>;
 
@@ -53,15 +53,16 @@ impl TransportContext {
 }
 
 pub(crate) trait Transport: Send + Sync {
-    /// Answers a peer's [`RpcEndpoint::call`], on one of a few threads that all peers share. It may block, but may wait for
-    /// a peer only briefly.
+    /// Answers a peer's [`RpcEndpoint::call`], on one of a few threads that all peers share. It may block, but may wait
+    /// for a peer only briefly.
     fn respond(&self, request: &RpcRequest) -> Result<RpcResponse>;
 
     /// A peer's process is gone for certain. Ends its two-sided transfers, and lets go of all that belongs to it
     /// once the pulls under way have ended. It may block.
     fn forget(&self, peer: WorkerId);
 
-    /// The way that this receiver's bytes go. A transport that learns it from a library uses [`TransportContext::report_path`].
+    /// The way that this receiver's bytes go. A transport that learns it from a library uses
+    /// [`TransportContext::report_path`].
     fn path(&self, _transfer: &Transfer) -> Option<Path> {
         None
     }
@@ -91,7 +92,8 @@ pub(crate) trait OneSided: Transport {
     }
 }
 
-/// Both workers post their halves of each transfer with the same copy plans, and all of a pair's in the same order (rule 1).
+/// Both workers post their halves of each transfer with the same copy plans, and all of a pair's in the same order
+/// (rule 1).
 pub(crate) trait TwoSided: Transport {
     /// It must not block. Halves may end in any order. Each must end, even if its peer fails it, unless that
     /// peer's process is frozen or dead; a failure must leave the pair able to go on.
@@ -113,7 +115,7 @@ pub(crate) struct Half {
     pub end: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
-/// Every worker opens every transport as it starts, so this must be cheap: libraries, threads and links come with
+/// Every worker opens every transport as it starts, so this must be cheap: libraries, threads and connections come with
 /// first use.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Open {

@@ -1,8 +1,8 @@
 //! How much host memory the pools of this machine may still take.
 //!
-//! The kernel answers a shortage by killing some process, so a pool asks here before each step of its growth. The answer
-//! comes from what is really in use, on the machine and in each control group around this process. So all workers share
-//! one budget with no word between them, even those of other ranks or other runs.
+//! The kernel answers a shortage by killing some process, so a pool asks here before each step of its growth. The
+//! answer comes from what is really in use, on the machine and in each control group around this process. So all
+//! workers share one budget with no word between them, even those of other ranks or other runs.
 
 use std::fs::{self, File};
 use std::io::{self, Seek};

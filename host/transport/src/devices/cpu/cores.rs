@@ -55,7 +55,7 @@ pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
             std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| it < end).for_each(work);
         }
     };
-    // SAFETY: the task is reached only through the invitation, which is dropped before it, even by a panic.
+    // SAFETY: the task is reached only through `shared`, which is dropped before it, even by a panic.
     let shared =
         SharedTask(Arc::new(RwLock::new(Some(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(&task) }))));
     for thread in
@@ -65,7 +65,11 @@ pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
         UNANSWERED.fetch_add(1, Ordering::Relaxed);
         helpers.spawn(move || {
             UNANSWERED.fetch_sub(1, Ordering::Relaxed);
-            task.try_read().into_iter().for_each(|task| task.into_iter().for_each(|task| task(thread)));
+            if let Some(guard) = task.try_read()
+                && let Some(task) = *guard
+            {
+                task(thread);
+            }
         });
     }
     task(0);

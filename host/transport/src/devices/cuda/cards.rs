@@ -103,7 +103,9 @@ fn with_links(found: Vec<(CUdevice, Card)>) -> Result<Vec<Card>, Absent> {
             let mut can = 0;
             // SAFETY: the pointer is to a local.
             unsafe { call!(cuDeviceCanAccessPeer(&mut can, *reader, *source)) }?;
-            card.strangers.extend((can == 0).then(|| other.uuid.clone()));
+            if can == 0 {
+                card.strangers.push(other.uuid.clone());
+            }
         }
         Ok(card)
     };

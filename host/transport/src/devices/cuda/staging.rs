@@ -185,7 +185,7 @@ impl Staging {
     pub fn reclaim(&self) -> Result<()> {
         let mut in_flight = self.in_flight.borrow_mut();
         while in_flight.front().map_or(Ok(false), |oldest| oldest.used.has_fired())? {
-            in_flight.pop_front().into_iter().for_each(|buffer| self.cache.put(buffer));
+            self.cache.put(in_flight.pop_front().expect("it was just looked at"));
         }
         Ok(())
     }

@@ -246,7 +246,9 @@ impl Stream for CudaStream {
             space.check(reads).and(pool.check(writes))?;
         }
         self.shared.context.enter()?;
-        source.into_iter().for_each(|window| hold(&mut self.held, window.clone()));
+        if let Some(window) = source {
+            hold(&mut self.held, window.clone());
+        }
         self.copy_jobs(jobs, LONG_RUN, |job| {
             self.queue().copy(job.from + job.copy_plan.from.offset, job.to + job.copy_plan.to.offset, job.copy_plan.run)
         })

@@ -1,3 +1,5 @@
+//! The pool with more frozen peers than threads.
+
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc;
 

@@ -1,3 +1,5 @@
+//! Calls between endpoints in one process.
+
 use std::io::Write;
 use std::os::unix::net::UnixStream;
 

@@ -1,4 +1,4 @@
-//! What a stranger sends is refused, and frames do not depend on how their bytes arrive.
+//! What a party without the secret sends is refused, and frames do not depend on how their bytes arrive.
 
 use proptest::collection::vec;
 use proptest::prelude::*;

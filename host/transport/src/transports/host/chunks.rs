@@ -10,7 +10,8 @@ use rdt_core::tensor::{Axis, CopyPlan, End};
 use super::ring::SLOTS;
 use crate::transports::Side;
 
-/// Each copy plan starts on a multiple of this, so that the odd size of one does not narrow a kernel's accesses to the next.
+/// Each copy plan starts on a multiple of this, so that the odd size of one does not narrow a kernel's accesses to the
+/// next.
 const ALIGNMENT: u64 = 16;
 /// A quarter of the ring: each device copies one chunk and has another queued. At 50 GB/s, that of a large ring takes
 /// 80 us, against a few for the calls that queue it.

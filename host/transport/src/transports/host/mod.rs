@@ -133,6 +133,8 @@ impl Transport for HostTransport {
 
     fn forget(&self, peer: WorkerId) {
         let tasks = self.peers.lock().insert(peer, None);
-        tasks.flatten().into_iter().flat_map(HashMap::into_values).for_each(RingTask::close);
+        for task in tasks.flatten().unwrap_or_default().into_values() {
+            task.close();
+        }
     }
 }

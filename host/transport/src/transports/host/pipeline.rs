@@ -107,8 +107,12 @@ impl Pipeline {
     /// Ends every half that was begun. It may wait for the whole device.
     pub fn close(mut self) {
         // Their memory is released as soon as they end (rule 4), and how the copies went no longer matters.
-        self.copiers.values_mut().for_each(|copier| _ = copier.stream.drain());
-        self.transfers.into_iter().for_each(|number| (number.end)(Err(lost(self.end.peer))));
+        for copier in self.copiers.values_mut() {
+            _ = copier.stream.drain();
+        }
+        for transfer in self.transfers {
+            (transfer.end)(Err(lost(self.end.peer)));
+        }
     }
 
     async fn begin(&mut self, Half { side, transfer, end }: Half) {
@@ -169,7 +173,9 @@ impl Pipeline {
             return false;
         };
         let (memory, slots, copy_plans, is_last) = (*memory, chunker.next_slots(), chunker.cut(), chunker.is_done());
-        self.chunking.take_if(|_| is_last);
+        if is_last {
+            self.chunking = None;
+        }
         self.next_slot = slots.end;
         let mut chunk = Chunk { slots, number: self.ended + self.transfers.len() as u64 - 1, is_last, pending: None };
         if self.end.side == Side::Receive {

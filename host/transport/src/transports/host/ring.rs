@@ -115,9 +115,12 @@ impl Ring {
 
     /// Gives a chunk's slots to the peer, with the start of the message if its transfer has failed.
     pub fn hand_over(&self, slots: &Range<u64>, failure: Option<&Error>) {
-        let (failure_text, text) = (self.failure_text(slots), failure.map_or("", Error::message));
-        let len =
-            failure_text.text.iter().zip(text.bytes()).map(|(cell, byte)| cell.store(byte, Ordering::Relaxed)).count();
+        let failure_text = self.failure_text(slots);
+        let message = failure.map_or("", Error::message);
+        for (cell, byte) in failure_text.text.iter().zip(message.bytes()) {
+            cell.store(byte, Ordering::Relaxed);
+        }
+        let len = message.len().min(failure_text.text.len());
         failure_text.len.store(len.max(failure.is_some().into()) as u8, Ordering::Relaxed);
         self.own_count().store(slots.end as u32, Ordering::Release);
         // A full socket wakes the peer as well, and a closed one has no peer to wake.

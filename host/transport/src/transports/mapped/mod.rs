@@ -1,4 +1,5 @@
-//! What `shm` and `cuda-ipc` share, since they differ only in their device: map the source's slabs once, then copy from them.
+//! What `shm` and `cuda-ipc` share, since they differ only in their device: map the source's slabs once, then copy from
+//! them.
 
 mod probe;
 

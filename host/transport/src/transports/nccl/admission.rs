@@ -92,7 +92,9 @@ impl Admission {
     pub fn evict(&mut self, drivers: &mut Drivers) {
         drivers.values_mut().filter(|driver| driver.idle_for() >= Some(self.idle_timeout)).for_each(Driver::evict);
         if !self.releases.is_empty() && !drivers.values().any(Driver::is_freeing) {
-            self.releases.drain(..).for_each(|answer| _ = answer.send(true));
+            for answer in self.releases.drain(..) {
+                _ = answer.send(true);
+            }
         }
     }
 

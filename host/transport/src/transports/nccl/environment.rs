@@ -107,8 +107,8 @@ impl User {
         let mut settings =
             vec![("NCCL_SOCKET_IFNAME", interface), ("NCCL_NVLS_ENABLE", "0".into()), ("NCCL_RAS_ENABLE", "0".into())];
         if index_on_card > 0 {
-            // NCCL refuses two ranks on one card of one host. Those in the same position are on different cards, so they
-            // can have one host, and keep the fast paths between them.
+            // NCCL refuses two ranks on one card of one host. Those in the same position are on different cards, so
+            // they can have one host, and keep the fast paths between them.
             settings.push(("NCCL_HOSTID", format!("rdt-host-{host}-seat-{index_on_card}")));
             // An NVLink fabric would join the two on one card again. Unlike NCCL_MNNVL_ENABLE, this reaches the peer.
             let clique = FIRST_MADE_UP_CLIQUE | (host as usize) << 16 | index_on_card;

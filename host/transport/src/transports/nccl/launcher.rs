@@ -151,7 +151,9 @@ impl Launcher {
                 messages.push(Message { side, address: pool + own(side, (from, to)), len });
             });
         }
-        messages.extend((round.staged > 0).then_some(Message { side, address: self.stage.address, len: round.staged }));
+        if round.staged > 0 {
+            messages.push(Message { side, address: self.stage.address, len: round.staged });
+        }
         messages
     }
 

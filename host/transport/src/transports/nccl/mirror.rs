@@ -1,4 +1,5 @@
-//! A status page for a pair whose ends are on two hosts. Each end has a page of its own, and sends its status to the other.
+//! A status page for a pair whose ends are on two hosts. Each end has a page of its own, and sends its status to the
+//! other.
 
 use std::time::{Duration, Instant};
 

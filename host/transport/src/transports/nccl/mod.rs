@@ -78,7 +78,9 @@ impl Nccl {
             let nccl = nccl.clone();
             let receive_snapshot = move |peer, bytes: Vec<u8>| {
                 let snapshot = postcard::from_bytes(&bytes).expect("both ends are the same binary");
-                nccl.pair(peer).iter().for_each(|pair| pair.receive_snapshot(&snapshot));
+                if let Ok(pair) = nccl.pair(peer) {
+                    pair.receive_snapshot(&snapshot);
+                }
             };
             if let Err(error) = network.receive(rpc.worker, Service::NcclStatus, receive_snapshot) {
                 ulimit::fail_run(ulimit::failed("nccl cannot open a socket", &error));

@@ -56,7 +56,6 @@ fn aborted() -> Error {
 
 impl Pair {
     pub fn new(rpc: RpcEndpoint, peer: WorkerId, card: Arc<Shared>, distance: Distance, blocks: u32) -> Self {
-        let (file, page) = Default::default();
         let mirror = rpc.network.filter(|network| network.is_on_other_host(peer));
         let mirror =
             mirror.map(|network| Mirror::new(MessageSender::new(network, rpc.worker, peer, Service::NcclStatus)));
@@ -67,8 +66,8 @@ impl Pair {
             distance,
             blocks,
             lost: false.into(),
-            file,
-            page,
+            file: OnceLock::new(),
+            page: OnceLock::new(),
             mirror,
             communicator: Mutex::new(None),
         }
@@ -141,8 +140,8 @@ impl Pair {
         Ok(self.page.get_or_init(|| page))
     }
 
-    /// Ends when there is a status page, or the peer is lost. With no status page the peer cannot be told that its halves have
-    /// failed, so a worker that cannot get one fails the run.
+    /// Ends when there is a status page, or the peer is lost. With no status page the peer cannot be told that its
+    /// halves have failed, so a worker that cannot get one fails the run.
     pub async fn fetch_page(self: Arc<Self>) {
         let mut retries = Retries::default();
         while !self.is_lost() {

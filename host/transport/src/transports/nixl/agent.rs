@@ -103,8 +103,17 @@ impl Agent {
             raw
         };
         let (requests, devices) = (Requests::new(api, &raw), setup.devices.clone());
-        let (extents, known, connected) = Default::default();
-        Ok(Self { requests, raw, stage: None, devices, api, name, extents, known, connected })
+        Ok(Self {
+            requests,
+            raw,
+            stage: None,
+            devices,
+            api,
+            name,
+            extents: BTreeMap::new(),
+            known: BTreeMap::new(),
+            connected: BTreeSet::new(),
+        })
     }
 
     /// Readies this thread to use the agent and its requests.

@@ -1,8 +1,8 @@
 //! How a receiver finds a sender, and how each makes sure of the other.
 //!
-//! Each listener has a secret of its own, which a receiver gets from its RPC endpoint. The caller says who it is, the class,
-//! and how many of the queue's transfers it is past. The listener answers with its own count, and with the
-//! key of [the records](super::records) if it will encrypt. All of that goes over the handshake's channel.
+//! Each listener has a secret of its own, which a receiver gets from its RPC endpoint. The caller says who it is, the
+//! class, and how many of the queue's transfers it is past. The listener answers with its own count, and with the key
+//! of [the records](super::records) if it will encrypt. All of that goes over the handshake's channel.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -55,7 +55,9 @@ pub(super) struct Connection {
 /// Waits for as long as the peer is frozen.
 pub(super) async fn locate(rpc: RpcEndpoint, peer: WorkerId) -> Result<Address> {
     let mut address: Address = rpc.call_async(peer, &()).await?.read();
-    rpc.network.into_iter().for_each(|network| address.socket.set_ip(network.host_of(peer)));
+    if let Some(network) = rpc.network {
+        address.socket.set_ip(network.host_of(peer));
+    }
     Ok(address)
 }
 

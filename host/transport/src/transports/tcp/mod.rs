@@ -98,7 +98,12 @@ impl Tcp {
             return Ok(address);
         }
         let this = self.this.clone();
-        match address::listen(self.context.rpc, move |call| this.upgrade().map_or((), |tcp| tcp.take(call))) {
+        let take = move |call| {
+            if let Some(tcp) = this.upgrade() {
+                tcp.take(call);
+            }
+        };
+        match address::listen(self.context.rpc, take) {
             Ok(address) => Ok(*place.insert(address)),
             Err(error) => Err(ulimit::failed(format_args!("{} cannot open a port", self.context.rpc.worker), &error)),
         }
@@ -137,6 +142,8 @@ impl Transport for Tcp {
 
     fn forget(&self, peer: WorkerId) {
         let queues = self.peers.lock().insert(peer, None);
-        queues.flatten().iter().flat_map(Queues::values).for_each(|queue| queue.close());
+        for queue in queues.flatten().unwrap_or_default().values() {
+            queue.close();
+        }
     }
 }

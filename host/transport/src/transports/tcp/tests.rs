@@ -1,3 +1,5 @@
+//! Transfers between workers in one process, over real sockets.
+
 mod encryption;
 mod workers;
 
