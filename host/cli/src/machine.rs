@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use rdt_core::fabric::{DeviceSlot, Fabric, Reach};
 use rdt_core::id::WorkerId;
+use rdt_core::transports::TransportSpec;
 use rdt_core::work::{Memory, TransportId};
 use rdt_core::{Kind, Result, refuse};
 use rdt_runtime::Hardware;
@@ -68,11 +69,11 @@ fn wanted(devices: &[Device], named: Option<&Registration>) -> Result<Vec<Memory
         ([] | [Device::Auto], _) => Vec::new(),
         _ => devices.iter().map(memory).collect::<Result<_>>()?,
     };
-    match named {
-        Some(Registration { name, reach: Reach::Only(only), .. }) if wanted.iter().any(|it| it != only) => {
+    match named.map(|transport| transport.spec) {
+        Some(TransportSpec { name, reach: Reach::Only(only), .. }) if wanted.iter().any(|it| it != only) => {
             refuse!(Usage, "transport {name} works only with --device {}", only.device())
         }
-        Some(Registration { name, reach: Reach::Alike, .. }) if wanted.iter().any(|it| *it != wanted[0]) => {
+        Some(TransportSpec { name, reach: Reach::Alike, .. }) if wanted.iter().any(|it| *it != wanted[0]) => {
             refuse!(Usage, "transport {name} does not join cpu with cuda; host and tcp do")
         }
         _ => Ok(wanted),

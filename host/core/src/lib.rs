@@ -25,6 +25,7 @@ pub mod pattern;
 pub mod report;
 pub mod tensor;
 pub mod trace;
+pub mod transports;
 pub mod work;
 pub mod worker;
 

@@ -14,13 +14,15 @@ mod shm;
 pub(crate) mod tcp;
 
 use std::collections::BTreeMap;
+use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use rdt_core::Result;
-use rdt_core::fabric::{Crossing, Reach, TransportInfo};
 use rdt_core::id::WorkerId;
 use rdt_core::path::Path;
+use rdt_core::transports::TransportSpec;
+pub(crate) use rdt_core::transports::{Side, lost};
 use rdt_core::work::{Memory, Transfer};
 
 use crate::baseline::Trial;
@@ -100,14 +102,6 @@ pub(crate) trait TwoSided: Transport {
     fn post(&self, half: Half);
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Side {
-    /// Reads the `from` ends of the copy plans.
-    Send,
-    /// Writes their `to` ends.
-    Receive,
-}
-
 pub(crate) struct Half {
     pub side: Side,
     pub transfer: Transfer,
@@ -123,13 +117,10 @@ pub(crate) enum Open {
     TwoSided(fn(TransportContext) -> Arc<dyn TwoSided>),
 }
 
+/// What a live run adds to a transport's [entry in the table](TransportSpec), whose fields it shows as its own.
 #[derive(Debug)]
 pub struct Registration {
-    pub name: &'static str,
-    pub reach: Reach,
-    pub crossing: Crossing,
-    /// Whether its receivers share the source's link.
-    pub(crate) relayed: bool,
+    pub spec: &'static TransportSpec,
     /// Looks for what it needs on this machine, in a process of its own. Gives a line for `doctor`, or says
     /// what is lacking, where it was sought, and how to get it.
     pub survey: fn() -> Result<String, String>,
@@ -138,13 +129,10 @@ pub struct Registration {
     pub(crate) open: Open,
 }
 
-impl Registration {
-    pub fn describe(&self) -> TransportInfo {
-        let Self { name, reach, crossing, relayed, .. } = *self;
-        TransportInfo { name: name.into(), reach, crossing, relayed, two_sided: matches!(self.open, Open::TwoSided(_)) }
-    }
-}
+impl Deref for Registration {
+    type Target = TransportSpec;
 
-pub(crate) fn lost(peer: WorkerId) -> rdt_core::Error {
-    rdt_core::Kind::PeerLost.error(format!("{peer} was lost"))
+    fn deref(&self) -> &TransportSpec {
+        self.spec
+    }
 }

@@ -16,3 +16,16 @@ pub static REGISTRY: &[Registration] = &[
 pub fn registration(name: &str) -> Option<&'static Registration> {
     REGISTRY.iter().find(|transport| transport.name == name)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transports::Open;
+
+    #[test]
+    fn each_transport_has_as_many_sides_as_the_table_says() {
+        for transport in REGISTRY {
+            assert_eq!(matches!(transport.open, Open::TwoSided(_)), transport.two_sided, "{}", transport.name);
+        }
+    }
+}

@@ -1,6 +1,5 @@
 //! `cuda-ipc`: the receiver maps the source's GPU pool and copies from it. [`mapped`](super::mapped) has the code.
 
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::work::Memory;
 
 use super::mapped::Mapped;
@@ -8,10 +7,7 @@ use super::{Open, Registration};
 use crate::baseline::Trial;
 
 pub(crate) const CUDA_IPC: Registration = Registration {
-    name: "cuda-ipc",
-    reach: Reach::Only(Memory::Cuda),
-    crossing: Crossing::None,
-    relayed: true,
+    spec: &rdt_core::transports::CUDA_IPC,
     survey: || Ok("one copy between mapped GPU slabs".into()),
     baseline: Trial::plain_copy,
     open: Open::OneSided(|context| Mapped::open(&context, Memory::Cuda)),

@@ -8,7 +8,6 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::Mutex;
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
 use rdt_core::tensor::CopyPlan;
@@ -21,10 +20,7 @@ use crate::net::rpc::{RpcRequest, RpcResponse};
 use crate::transports::{OneSided, Open, Registration, Transport, TransportContext, lost};
 
 pub(crate) const EXAMPLE: Registration = Registration {
-    name: "example",
-    reach: Reach::Only(Memory::Host),
-    crossing: Crossing::None,
-    relayed: false,
+    spec: &rdt_core::transports::EXAMPLE,
     survey: || Ok("an example of how to add one, used only when it is named".into()),
     baseline: Trial::plain_copy,
     open: Open::OneSided(|context| Arc::new(Example { context, pools: Mutex::default() })),

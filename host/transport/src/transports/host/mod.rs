@@ -15,7 +15,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
 use rdt_core::work::{Memory, Transfer};
@@ -30,10 +29,7 @@ use crate::net::rpc::{RpcRequest, RpcResponse};
 use crate::transports::{Half, Open, Registration, Side, Transport, TransportContext, TwoSided, lost};
 
 pub(crate) const HOST: Registration = Registration {
-    name: "host",
-    reach: Reach::Any,
-    crossing: Crossing::None,
-    relayed: true,
+    spec: &rdt_core::transports::HOST,
     survey: || Ok("two overlapped copies through pinned host memory".into()),
     baseline: |trial| match trial.memory {
         Memory::Host => trial.plain_copy(),

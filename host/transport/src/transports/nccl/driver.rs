@@ -1,8 +1,5 @@
-//! One end of a pair: its halves, and the life of its communicators. Nothing here blocks.
-//!
-//! A transfer succeeds once both ends have put on the status page that they finished it. When either end fails, both
-//! abort, every transfer that either had begun fails at both, and the next one starts a new communicator. An eviction
-//! is the same with no transfer begun.
+//! One end of a pair. It sets communicators up, launches halves, and carries out the actions of the [`Protocol`],
+//! which decides how each half ends. Nothing here blocks.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -11,7 +8,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use rdt_core::{Kind, Result};
+use rdt_core::transports::nccl::{Action, Outcome, Protocol, abort_error, slot};
+use rdt_core::{Error, Result};
 
 use super::communicator::{self, Communicator};
 use super::launcher::{Launch, Launcher};
@@ -48,22 +46,14 @@ enum Phase {
 
 pub(super) struct Driver {
     pair: Arc<Pair>,
+    protocol: Protocol,
     state: State,
-    epoch: u64,
     /// Those that have not ended, each with its place among all of this worker's.
     halves: VecDeque<(u64, Half)>,
-    /// These count the pair's transfers. The first of `halves` is number `ended`.
-    ended: u64,
-    finished: u64,
-    launched: u64,
-    admitted: u64,
-    /// Includes the one for whose sake a communicator is being made, so that a failure that lasts still ends them all.
-    begun: u64,
     /// The peer's last heartbeat, and when it was first seen.
-    heard: (u64, Instant),
+    heartbeat: u64,
+    last_heard: Instant,
     last_ended: Instant,
-    /// The last epoch that the peer has said it has evicted.
-    evicted: u64,
     /// The length of NCCL's log as the communicator began to connect.
     log_start: u64,
 }
@@ -72,48 +62,43 @@ impl Driver {
     pub fn new(pair: Arc<Pair>) -> Self {
         RPC.handle().spawn(pair.clone().fetch_page());
         Self {
+            protocol: Protocol::new(pair.is_remote()),
             pair,
             state: State::Closed,
-            epoch: 1,
             halves: VecDeque::new(),
-            ended: 0,
-            finished: 0,
-            launched: 0,
-            admitted: 0,
-            begun: 0,
-            heard: (0, Instant::now()),
+            heartbeat: 0,
+            last_heard: Instant::now(),
             last_ended: Instant::now(),
-            evicted: 0,
             log_start: 0,
         }
     }
 
     pub fn push(&mut self, turn: u64, half: Half) {
         if self.halves.is_empty() {
-            self.heard.1 = Instant::now();
+            self.last_heard = Instant::now();
         }
         self.halves.push_back((turn, half));
+        self.protocol.post();
     }
 
     pub fn needs_polling(&self) -> bool {
-        let is_closing = self.evicted >= self.epoch || matches!(self.state, State::Stopping(_));
-        !self.halves.is_empty() || self.pair.is_lost() || is_closing
+        self.protocol.needs_polling() || self.pair.is_lost()
     }
 
     /// Whether it will never do anything again.
     pub fn is_over(&self) -> bool {
-        self.pair.is_lost() && self.halves.is_empty() && matches!(self.state, State::Closed)
+        self.protocol.is_over() && self.halves.is_empty()
     }
 
     /// The turn of its next half to launch, unless the peer is lost.
     pub fn turn(&self) -> Option<u64> {
-        let (turn, _) = self.halves.get((self.launched - self.ended) as usize)?;
+        let (turn, _) = self.halves.get(self.protocol.in_flight())?;
         (!self.pair.is_lost()).then_some(*turn)
     }
 
     /// Whether the peer seems frozen, or is lost.
     pub fn is_silent(&self) -> bool {
-        self.heard.1.elapsed() >= SILENCE || self.pair.is_lost()
+        self.last_heard.elapsed() >= SILENCE || self.pair.is_lost()
     }
 
     fn phase(&self) -> Option<Phase> {
@@ -121,7 +106,7 @@ impl Driver {
     }
 
     pub fn has_admitted_halves(&self) -> bool {
-        self.admitted > self.ended
+        self.protocol.has_admitted_halves()
     }
 
     /// Whether admitting its next half takes a new communicator.
@@ -135,7 +120,7 @@ impl Driver {
     }
 
     pub fn admit(&mut self) {
-        self.admitted += 1;
+        self.protocol.admit();
     }
 
     /// For how long its communicator has had nothing to do. Only such a one can be evicted.
@@ -145,14 +130,12 @@ impl Driver {
     }
 
     pub fn evict(&mut self) {
-        let pair = self.pair.clone();
-        let (mine, _) = pair.page.get().expect("a communicator is made by way of the board").statuses();
-        self.give_up(mine, "");
-        RPC.handle().spawn(pair.clone().notify_eviction(self.epoch));
+        self.protocol.evict();
+        self.carry_out();
     }
 
     pub fn note_eviction(&mut self, epoch: u64) {
-        self.evicted = self.evicted.max(epoch);
+        self.protocol.handle_eviction(epoch);
     }
 
     /// Whether a communicator's memory is on its way back.
@@ -163,7 +146,8 @@ impl Driver {
     /// Whether it has begun to put something on the card that it must now finish, whoever's turn it is.
     pub fn is_midway(&self) -> bool {
         let State::Open(launcher, phase) = &self.state else { return false };
-        let has_expedited = self.pair.page.get().is_some_and(|page| page.statuses().0.expedited.get() > self.launched);
+        let has_expedited =
+            self.pair.statuses().is_some_and(|(mine, _)| mine.expedited.get() > self.protocol.launched());
         *phase == Phase::Connecting || launcher.is_midway() || has_expedited
     }
 
@@ -173,50 +157,47 @@ impl Driver {
 
     /// Whether the kernel of a transfer may be on the card.
     pub fn is_transferring(&self) -> bool {
-        self.launched > self.finished || matches!(&self.state, State::Open(launcher, _) if launcher.is_midway())
+        self.protocol.has_unfinished_launches()
+            || matches!(&self.state, State::Open(launcher, _) if launcher.is_midway())
     }
 
     /// Whether the peer has asked for its next launch out of turn.
     pub fn is_awaited(&self) -> bool {
-        let Some((_, theirs)) = self.pair.page.get().map(|page| page.statuses()) else { return false };
-        theirs.expedited.get() > self.launched
-            || self.phase() == Some(Phase::Joined) && theirs.waiting.get() == self.epoch
+        let Some((_, theirs)) = self.pair.statuses() else { return false };
+        theirs.expedited.get() > self.protocol.launched()
+            || self.phase() == Some(Phase::Joined) && theirs.waiting.get() == self.protocol.epoch()
     }
 
     /// Takes in what the card and the peer have done, and goes on with the part of a setup that launches nothing.
     /// Says whether anything has moved.
     pub fn poll(&mut self, paths: &mut Paths) -> bool {
-        let (pair, ended) = (self.pair.clone(), self.ended);
-        if pair.is_lost() {
-            match &self.state {
-                State::Closed => self.end_before(self.ended + self.halves.len() as u64, &Err(lost(pair.peer))),
-                State::Stopping(stop) if stop.is_finished() => self.state = State::Closed,
-                State::Stopping(_) => {}
-                _ => self.stop(),
-            }
-            return self.ended > ended;
+        let pair = self.pair.clone();
+        if matches!(&self.state, State::Stopping(stop) if stop.is_finished()) {
+            self.state = State::Closed;
+            self.protocol.handle_stopped();
         }
-        let Some((mine, theirs)) = pair.page.get().map(|page| page.statuses()) else { return false };
+        if pair.is_lost() {
+            self.protocol.handle_peer_loss();
+            return self.carry_out();
+        }
+        let Some((mine, theirs)) = pair.statuses() else { return false };
         mine.heartbeat.set(mine.heartbeat.get() + 1);
-        if let State::Stopping(_) = self.state {
+        if theirs.heartbeat.get() != self.heartbeat {
+            self.heartbeat = theirs.heartbeat.get();
+            self.last_heard = Instant::now();
+        }
+        if self.protocol.is_aborting() {
             // NCCL's warnings say why.
             paths.read();
-        } else {
-            // Not sooner, or a peer that has yet to see an eviction would begin a half on the old communicator.
-            mine.posted.set(self.admitted);
         }
-        if theirs.heartbeat.get() != self.heard.0 {
-            self.heard = (theirs.heartbeat.get(), Instant::now());
+        if let Err(error) = self.poll_events() {
+            self.protocol.handle_error(pair.describe(&error));
         }
-        if let Err(error) = self.collect(mine, theirs) {
-            self.give_up(mine, &pair.describe(&error));
-        }
-        // Even after a failure, because a peer that has ended these may never look at the status page again.
-        self.end_before(self.finished.min(theirs.finished.get()), &Ok(()));
-        self.recover(mine, theirs);
+        self.protocol.handle_peer_status(&theirs.load());
+        let acted = self.carry_out();
         let moved = self.attempt(|driver, mine, theirs| driver.set_up(mine, theirs, paths));
         pair.publish(true);
-        moved || self.ended > ended
+        acted || moved
     }
 
     /// As [`Self::launch`], for the pair whose turn it is. With `overtakes`, that is only because a peer is silent.
@@ -224,9 +205,9 @@ impl Driver {
     pub fn launch_in_turn(&mut self, overtakes: bool, is_quiet: bool, paths: &mut Paths) -> bool {
         self.attempt(|driver, mine, theirs| {
             if overtakes && driver.phase() >= Some(Phase::Joined) {
-                mine.expedited.set(driver.launched + 1);
+                mine.expedited.set(driver.protocol.launched() + 1);
             } else if is_quiet && driver.phase() == Some(Phase::Connecting) {
-                mine.waiting.set(driver.epoch);
+                mine.waiting.set(driver.protocol.epoch());
             }
             driver.issue(theirs, paths)
         })
@@ -237,18 +218,20 @@ impl Driver {
         self.attempt(|driver, _, theirs| driver.issue(theirs, paths))
     }
 
-    /// Takes a step for the sake of the next half, if both ends have admitted it: a kernel that waits for a frozen
-    /// peer can hold up the whole card.
+    /// Takes a step for the sake of the next half, if the protocol allows one.
     fn attempt(&mut self, step: impl FnOnce(&mut Self, &SharedStatus, &SharedStatus) -> Result<bool>) -> bool {
-        let pair = self.pair.clone();
-        let Some((mine, theirs)) = pair.page.get().map(|page| page.statuses()) else { return false };
-        if mine.posted.get().min(theirs.posted.get()) <= self.launched {
+        if !self.protocol.can_launch() {
             return false;
         }
-        step(self, mine, theirs).unwrap_or_else(|error| {
-            self.give_up(mine, &pair.describe(&error));
-            true
-        })
+        let pair = self.pair.clone();
+        let (mine, theirs) = pair.statuses().expect("the peer's halves were read from the page");
+        match step(self, mine, theirs) {
+            Ok(moved) => moved,
+            Err(error) => {
+                self.protocol.handle_error(pair.describe(&error));
+                self.carry_out()
+            }
+        }
     }
 
     fn set_up(&mut self, mine: &SharedStatus, theirs: &SharedStatus, paths: &mut Paths) -> Result<bool> {
@@ -256,7 +239,7 @@ impl Driver {
         match &mut self.state {
             State::Closed if !OPENING.load(Ordering::Relaxed) => {
                 let card = pair.card.clone();
-                self.begun = self.launched + 1;
+                self.protocol.begin();
                 OPENING.store(true, Ordering::Relaxed);
                 self.state = State::Opening(spawn("nccl-open", move || {
                     let launcher = Launcher::open(&card);
@@ -272,11 +255,11 @@ impl Driver {
             State::Open(_, phase @ Phase::Naming) if pair.leads() => {
                 let id = communicator::new_id()?;
                 mine.id.set(&id);
-                mine.id_epoch.set(self.epoch);
+                mine.id_epoch.set(self.protocol.epoch());
                 pair.join(&id)?;
                 *phase = Phase::Joining;
             }
-            State::Open(_, phase @ Phase::Naming) if theirs.id_epoch.get() == self.epoch => {
+            State::Open(_, phase @ Phase::Naming) if theirs.id_epoch.get() == self.protocol.epoch() => {
                 pair.join(&theirs.id.get())?;
                 *phase = Phase::Joining;
             }
@@ -303,11 +286,11 @@ impl Driver {
                 *phase = Phase::Running;
             }
             State::Open(launcher, Phase::Running) => {
-                self.begun = self.launched + 1;
-                match launcher.launch(pair, &self.halves[(self.launched - self.ended) as usize].1)? {
+                self.protocol.begin();
+                match launcher.launch(pair, &self.halves[self.protocol.in_flight()].1)? {
                     Launch::Waiting => return Ok(false),
                     Launch::Moved => {}
-                    Launch::Done => self.launched += 1,
+                    Launch::Done => self.protocol.handle_launched(),
                 }
             }
             _ => return Ok(false),
@@ -315,68 +298,60 @@ impl Driver {
         Ok(true)
     }
 
-    /// An event also fires after an error, or an abort at either end, so those are looked for after it.
-    fn collect(&mut self, mine: &SharedStatus, theirs: &SharedStatus) -> Result<()> {
+    /// An event also fires after an error, so that is looked for after it.
+    fn poll_events(&mut self) -> Result<()> {
         let State::Open(launcher, Phase::Running) = &mut self.state else { return Ok(()) };
         let fired = launcher.fired()?;
         self.pair.with(Communicator::is_ready)?;
-        mine.fired.set(mine.fired.get() + fired);
-        // A mirror lags, so it must have answered what fired before its silence about an abort means anything.
-        let sure = if self.pair.is_remote() { theirs.answered.get() } else { mine.fired.get() };
-        if sure > self.finished && theirs.broken.get() < self.epoch {
-            self.finished = sure;
-            mine.finished.set(self.finished);
-        }
+        self.protocol.handle_fired(fired);
         Ok(())
     }
 
-    /// Follows a peer that has given up, and starts afresh when both have stopped.
-    ///
-    /// Waiting for the peer also keeps the error that a dying peer causes from hiding its loss.
-    fn recover(&mut self, mine: &SharedStatus, theirs: &SharedStatus) {
-        match &self.state {
-            State::Stopping(stop) if stop.is_finished() => mine.stopped.set(self.epoch),
-            State::Stopping(_) => return,
-            _ if theirs.broken.get() >= self.epoch => return self.give_up(mine, ""),
-            _ => return,
+    /// Publishes the protocol's status, and carries out its actions. Says whether there were any.
+    fn carry_out(&mut self) -> bool {
+        if let Some((mine, _)) = self.pair.statuses() {
+            mine.store(&self.protocol.status());
         }
-        if theirs.stopped.get() >= self.epoch {
-            let verdicts = [mine, theirs].map(|status| status.verdict(self.epoch));
-            let causes = verdicts.map(|it| String::from_utf8_lossy(&it.cause.get()).trim_end_matches('\0').to_owned());
-            let cause = Vec::from_iter(causes.into_iter().filter(|cause| !cause.is_empty())).join("; ");
-            let resume = verdicts[0].begun.get().max(verdicts[1].begun.get());
-            tracing::debug!(%self.pair.peer, self.epoch, cause, "a communicator was aborted");
-            self.end_before(resume, &Err(Kind::Device.error(cause)));
-            (self.finished, self.launched, self.begun) = (resume, resume, resume);
-            mine.fired.set(resume);
-            (self.state, self.epoch) = (State::Closed, self.epoch + 1);
+        let mut acted = false;
+        while let Some(action) = self.protocol.poll_action() {
+            match action {
+                Action::End { count, outcome } => self.end(count, outcome),
+                Action::Abort { epoch, cause } => self.abort(epoch, &cause),
+                Action::NotifyEviction { epoch } => _ = RPC.handle().spawn(self.pair.clone().notify_eviction(epoch)),
+            }
+            acted = true;
         }
-    }
-
-    fn give_up(&mut self, mine: &SharedStatus, cause: &str) {
-        let verdict = mine.verdict(self.epoch);
-        verdict.begun.set(self.begun);
-        verdict.cause.set(cause.as_bytes());
-        mine.broken.set(self.epoch);
-        self.stop();
+        acted
     }
 
     /// An abort may wait for the kernels of other pairs, which may need aborts of their own. So each has a thread.
-    fn stop(&mut self) {
-        let (pair, state) = (self.pair.clone(), mem::replace(&mut self.state, State::Closed));
+    fn abort(&mut self, epoch: u64, cause: &str) {
+        let pair = self.pair.clone();
+        let (mine, _) = pair.statuses().expect("an epoch begins by way of the page");
+        mine.causes[slot(epoch)].set(cause.as_bytes());
+        let state = mem::replace(&mut self.state, State::Closed);
         self.state = State::Stopping(spawn("nccl-stop", move || {
             pair.abort();
             drop(state);
         }));
     }
 
-    fn end_before(&mut self, number: u64, result: &Result<()>) {
-        while self.ended < number {
-            let (_, half) = self.halves.pop_front().expect("a transfer begins only when both ends have their halves");
-            self.ended += 1;
-            self.last_ended = Instant::now();
+    fn end(&mut self, count: u64, outcome: Outcome) {
+        let result = match outcome {
+            Outcome::Succeeded => Ok(()),
+            Outcome::Aborted { epoch } => Err(self.abort_error(epoch)),
+            Outcome::PeerLost => Err(lost(self.pair.peer)),
+        };
+        self.last_ended = Instant::now();
+        for (_, half) in self.halves.drain(..count as usize) {
             (half.end)(result.clone());
         }
-        self.launched = self.launched.max(self.ended);
+    }
+
+    fn abort_error(&self, epoch: u64) -> Error {
+        let (mine, theirs) = self.pair.statuses().expect("an epoch begins by way of the page");
+        let error = abort_error([&mine.cause(epoch), &theirs.cause(epoch)]);
+        tracing::debug!(%self.pair.peer, epoch, %error, "a communicator was aborted");
+        error
     }
 }

@@ -4,6 +4,7 @@
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use rdt_core::transports::nccl::Status;
 use serde::{Deserialize, Serialize};
 
 use super::status::SharedStatus;
@@ -14,15 +15,10 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(40);
 
 #[derive(Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Snapshot {
-    answered: u64,
-    stopped: u64,
-    broken: u64,
-    verdicts: [(u64, Vec<u8>); 2],
+    status: Status,
+    causes: [Vec<u8>; 2],
     id_epoch: u64,
     id: Vec<u8>,
-    fired: u64,
-    finished: u64,
-    posted: u64,
     expedited: u64,
     waiting: u64,
 }
@@ -31,37 +27,27 @@ impl Snapshot {
     /// A field that vouches for another is read before it, as it is written after it.
     fn of(mine: &SharedStatus, theirs: &SharedStatus) -> Self {
         let trimmed = |bytes: &[u8]| bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |at| at + 1)].to_vec();
+        let peer_fired = theirs.fired.get();
         Self {
-            answered: theirs.fired.get(),
-            stopped: mine.stopped.get(),
-            broken: mine.broken.get(),
-            verdicts: [0, 1].map(|epoch| mine.verdict(epoch)).map(|it| (it.begun.get(), trimmed(&it.cause.get()))),
+            status: mine.load().answering(peer_fired),
+            causes: mine.causes.each_ref().map(|cause| trimmed(&cause.get())),
             id_epoch: mine.id_epoch.get(),
             id: trimmed(&mine.id.get()),
-            fired: mine.fired.get(),
-            finished: mine.finished.get(),
-            posted: mine.posted.get(),
             expedited: mine.expedited.get(),
             waiting: mine.waiting.get(),
         }
     }
 
-    pub fn write_to(&self, status: &SharedStatus) {
-        status.waiting.set(self.waiting);
-        status.expedited.set(self.expedited);
-        status.posted.set(self.posted);
-        status.finished.set(self.finished);
-        status.fired.set(self.fired);
-        status.id.set(&self.id);
-        status.id_epoch.set(self.id_epoch);
-        for (epoch, (begun, cause)) in (0..).zip(&self.verdicts) {
-            status.verdict(epoch).begun.set(*begun);
-            status.verdict(epoch).cause.set(cause);
+    pub fn write_to(&self, shared: &SharedStatus) {
+        shared.waiting.set(self.waiting);
+        shared.expedited.set(self.expedited);
+        shared.id.set(&self.id);
+        shared.id_epoch.set(self.id_epoch);
+        for (place, cause) in shared.causes.iter().zip(&self.causes) {
+            place.set(cause);
         }
-        status.broken.set(self.broken);
-        status.stopped.set(self.stopped);
-        status.answered.set(self.answered);
-        status.heartbeat.set(status.heartbeat.get() + 1);
+        shared.store(&self.status);
+        shared.heartbeat.set(shared.heartbeat.get() + 1);
     }
 }
 

@@ -31,7 +31,6 @@ use pair::{Method, Pair};
 use parking_lot::Mutex;
 use paths::{Distance, Paths};
 use rdt_core::Result;
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::work::Memory;
 use sizing::Sizing;
@@ -44,10 +43,7 @@ use crate::os::ulimit;
 use crate::transports::{Half, Open, Registration, Transport, TransportContext, TwoSided, lost};
 
 pub(crate) const NCCL: Registration = Registration {
-    name: "nccl",
-    reach: Reach::Only(Memory::Cuda),
-    crossing: Crossing::Pushed,
-    relayed: true,
+    spec: &rdt_core::transports::NCCL,
     survey: || api::load().map(|api| api.description.clone()),
     baseline: baseline::bare_loop,
     open: Open::TwoSided(Nccl::open),

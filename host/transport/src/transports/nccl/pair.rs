@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::communicator::{Communicator, Id, Settings};
 use super::mirror::{Mirror, Snapshot};
 use super::paths::Distance;
-use super::status::StatusPage;
+use super::status::{SharedStatus, StatusPage};
 use crate::devices::cuda::device::Shared;
 use crate::net::messages::MessageSender;
 use crate::net::network::Service;
@@ -73,13 +73,18 @@ impl Pair {
         }
     }
 
+    /// This end's and the peer's, once there is a page.
+    pub fn statuses(&self) -> Option<(&SharedStatus, &SharedStatus)> {
+        self.page.get().map(StatusPage::statuses)
+    }
+
     pub fn is_remote(&self) -> bool {
         self.mirror.is_some()
     }
 
     /// Lets a peer on another host see this end's status.
     pub fn publish(&self, beat: bool) {
-        if let Some((mirror, (mine, theirs))) = self.mirror.as_ref().zip(self.page.get().map(StatusPage::statuses)) {
+        if let (Some(mirror), Some((mine, theirs))) = (&self.mirror, self.statuses()) {
             mirror.publish(mine, theirs, beat);
         }
     }

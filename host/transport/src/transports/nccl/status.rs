@@ -1,13 +1,13 @@
-//! A page of shared memory on which the two ends of a pair keep each other up to date, since NCCL tells neither of
-//! the other's state. Each end writes only its own status.
-//!
-//! Both ends number the pair's transfers from 0, in rule 1's order, and its communicators, or *epochs*, from 1.
+//! A page of shared memory on which the two ends of a pair publish their [`Status`], and what setup and the order of
+//! launches need. Each end writes only its own part.
 #![allow(unsafe_code)]
 
 use std::io;
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicU8, AtomicU64};
+
+use rdt_core::transports::nccl::{Status, slot};
 
 use super::communicator::Id;
 use crate::os::mapping::Mapping;
@@ -38,50 +38,72 @@ impl<const N: usize> Bytes<N> {
 
     /// Pads with zeros.
     pub fn set(&self, bytes: &[u8]) {
-        self.0.iter().zip(bytes.iter().chain(&[0; N])).for_each(|(place, &byte)| place.store(byte, SeqCst));
+        for (place, &byte) in self.0.iter().zip(bytes.iter().chain(&[0; N])) {
+            place.store(byte, SeqCst);
+        }
     }
-}
-
-/// How an epoch ended at one end.
-#[repr(C)]
-pub(super) struct Verdict {
-    /// The transfers that it had begun.
-    pub begun: Count,
-    pub cause: Bytes<CAUSE_BYTES>,
 }
 
 #[repr(C, align(64))]
 pub(super) struct SharedStatus {
     /// Changes all the time while this end has halves, unless it is frozen.
     pub heartbeat: Count,
-    /// The halves that it has admitted.
-    pub posted: Count,
+    /// The fields of [`Status`].
+    posted: Count,
+    pub fired: Count,
+    answered: Count,
+    finished: Count,
+    aborted: Count,
+    stopped: Count,
+    begun: [Count; 2],
     /// The number after that of its last half that overtook an earlier one. The peer must not wait for its turn.
     pub expedited: Count,
     /// The epoch for which it waits to connect, with no transfer on its card.
     pub waiting: Count,
     /// One more than NVML's number for its card, once that is known. A mirror leaves it out.
     pub card: Count,
-    /// The number after that of its last half whose event has fired.
-    pub fired: Count,
-    /// On [two nodes](super::mirror), the peer's `fired` as it was just before this status was read.
-    pub answered: Count,
-    /// The number after that of its last half whose work ran with no sign of an error or an abort.
-    pub finished: Count,
     /// The epoch that `id` is for. Only the leader has one.
     pub id_epoch: Count,
     pub id: Bytes<{ size_of::<Id>() }>,
-    /// The last epoch that it has given up. This is set before the abort, and after the verdict.
-    pub broken: Count,
-    /// The last epoch of which none of its work can still run.
-    pub stopped: Count,
-    /// An end may give up the next epoch before its peer has read about this one, but not the one after.
-    verdicts: [Verdict; 2],
+    /// Why it has given an epoch up, by [`slot`]. Each is written before its epoch counts as stopped.
+    pub causes: [Bytes<CAUSE_BYTES>; 2],
 }
 
 impl SharedStatus {
-    pub fn verdict(&self, epoch: u64) -> &Verdict {
-        &self.verdicts[epoch as usize % 2]
+    /// A field that vouches for another is read before it, and [`Self::store`] writes it after it.
+    pub fn load(&self) -> Status {
+        Status {
+            answered: self.answered.get(),
+            stopped: self.stopped.get(),
+            aborted: self.aborted.get(),
+            begun: self.begun.each_ref().map(Count::get),
+            fired: self.fired.get(),
+            finished: self.finished.get(),
+            posted: self.posted.get(),
+        }
+    }
+
+    pub fn store(&self, status: &Status) {
+        let fields = [
+            (&self.posted, status.posted),
+            (&self.finished, status.finished),
+            (&self.fired, status.fired),
+            (&self.begun[0], status.begun[0]),
+            (&self.begun[1], status.begun[1]),
+            (&self.aborted, status.aborted),
+            (&self.stopped, status.stopped),
+            (&self.answered, status.answered),
+        ];
+        for (field, value) in fields {
+            // A store would take the cache line from the peer, which polls it.
+            if field.get() != value {
+                field.set(value);
+            }
+        }
+    }
+
+    pub fn cause(&self, epoch: u64) -> String {
+        String::from_utf8_lossy(&self.causes[slot(epoch)].get()).trim_end_matches('\0').to_owned()
     }
 }
 

@@ -30,7 +30,6 @@ pub(crate) use api::check_libfabric;
 use parking_lot::Mutex;
 use peer::{Peer, PullContext};
 use rdt_core::Result;
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, Transfer};
@@ -42,15 +41,12 @@ use sockets::{Batch, Outboxes};
 use crate::devices::Stream;
 use crate::net::rpc::{RpcEndpoint, RpcRequest, RpcResponse};
 use crate::os::ulimit;
-use crate::transports::cuda_ipc::CUDA_IPC;
 use crate::transports::mapped::Mapped;
 use crate::transports::{OneSided, Open, Registration, Transport, TransportContext, lost};
+use rdt_core::transports::CUDA_IPC;
 
 pub(crate) const NIXL: Registration = Registration {
-    name: "nixl",
-    reach: Reach::Alike,
-    crossing: Crossing::Pulled,
-    relayed: true,
+    spec: &rdt_core::transports::NIXL,
     survey: api::survey,
     baseline: baseline::bare_reads,
     open: Open::OneSided(Nixl::open),

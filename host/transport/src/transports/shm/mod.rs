@@ -1,6 +1,5 @@
 //! `shm`: the receiver maps the source's host pool and copies from it. [`mapped`](super::mapped) has the code.
 
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::work::Memory;
 
 use super::mapped::Mapped;
@@ -8,11 +7,7 @@ use super::{Open, Registration};
 use crate::baseline::Trial;
 
 pub(crate) const SHM: Registration = Registration {
-    name: "shm",
-    reach: Reach::Only(Memory::Host),
-    crossing: Crossing::None,
-    // Each receiver copies with its own cores, straight from memory.
-    relayed: false,
+    spec: &rdt_core::transports::SHM,
     survey: || Ok("one copy between shared mappings".into()),
     baseline: Trial::plain_copy,
     open: Open::OneSided(|context| Mapped::open(&context, Memory::Host)),

@@ -1,7 +1,7 @@
 //! How a receiver finds a sender, and how each makes sure of the other.
 //!
 //! Each listener has a secret of its own, which a receiver gets from its RPC endpoint. The caller says who it is, the
-//! class, and how many of the queue's transfers it is past. The listener answers with its own count, and with the key
+//! class, and how many of the queue's transfers it is past. The listener answers with the first to move, and with the key
 //! of [the records](super::records) if it will encrypt. All of that goes over the handshake's channel.
 
 use std::io;
@@ -11,10 +11,11 @@ use std::time::Duration;
 
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
+use rdt_core::transports::tcp::Class;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 
-use super::reactor::Class;
+use super::reactor::reactor_for;
 use super::records::Key;
 use crate::net::rpc::RpcEndpoint;
 use crate::net::secure::{self, Channel, Secret};
@@ -39,7 +40,7 @@ type Greeting = (WorkerId, usize, u64);
 pub(super) struct Call {
     pub peer: WorkerId,
     pub class: Class,
-    passed: u64,
+    pub passed: u64,
     channel: Channel,
 }
 
@@ -63,7 +64,7 @@ pub(super) async fn locate(rpc: RpcEndpoint, peer: WorkerId) -> Result<Address> 
 
 /// Opens a port for as long as the process lives.
 pub(super) fn listen(rpc: RpcEndpoint, take: impl Fn(Call) + Send + Sync + 'static) -> io::Result<Address> {
-    let reactor = Class::Small.reactor();
+    let reactor = reactor_for(Class::Small);
     let _entered = reactor.enter();
     let listener = secure::listen(rpc.network.map_or(INTERFACE.into(), |network| (network.bind, 0).into()))?;
     let address = Address { socket: listener.local_addr()?, secret: Secret::random() };
@@ -90,8 +91,7 @@ impl Call {
     }
 
     /// The connection moves to the reactor that runs this.
-    pub async fn accept(mut self, passed: u64, key: Option<Key>) -> io::Result<Connection> {
-        let first = passed.max(self.passed);
+    pub async fn accept(mut self, first: u64, key: Option<Key>) -> io::Result<Connection> {
         self.channel.writer.send(&postcard::to_stdvec(&(first, &key)).expect("it can be encoded")).await?;
         Ok(Connection { socket: TcpStream::from_std(self.channel.into_socket().into_std()?)?, first, key })
     }

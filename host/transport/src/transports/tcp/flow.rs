@@ -1,11 +1,12 @@
-//! The life of a queue at each end: get a connection, and move one transfer after another over it.
+//! Carries out the actions of each end's [queue](rdt_core::transports::tcp) on a socket.
 
 use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rdt_core::transports::tcp::{self, Action};
 use rdt_core::work::Memory;
-use rdt_core::{Kind, Result, refuse};
+use rdt_core::{Kind, Result};
 
 use super::address::{self, Call, Connection};
 use super::body::Body;
@@ -16,75 +17,97 @@ use super::wire::{Fault, Header, Reader, Writer};
 use super::{broken, direct, staged};
 use crate::net::keepalive;
 use crate::net::rpc::RpcEndpoint;
-use crate::os::ulimit::{self, PAUSE, Retries};
-
-/// A listener drops a caller that is slow to speak, as one is that was frozen at that moment.
-const REDIALS: usize = 3;
+use crate::os::ulimit::{self, PAUSE};
 
 /// Ends with its connection. Later transfers wait for the receiver's next call.
 pub(super) async fn send(queue: Arc<Queue>, call: Call, key: Option<Key>, streams: Arc<Streams>) {
-    let Ok(Connection { socket, first, key }) = call.accept(queue.passed(), key).await else { return };
+    let first = queue.with(|protocol| protocol.handle_call(call.passed));
+    let Ok(Connection { socket, key, .. }) = call.accept(first, key).await else {
+        return queue.with(tcp::Queue::handle_break);
+    };
     let mut writer = Writer::new(socket, key);
     loop {
-        let body = Arc::new(queue.next(first).await);
-        if !end(&queue, &body, send_one(&mut writer, &body, &streams).await) {
-            return;
+        match queue.next_action().await {
+            Action::Move(body) => {
+                let body = Arc::new(body);
+                if !end(&queue, &body, send_one(&mut writer, &body, &streams).await) {
+                    return;
+                }
+            }
+            Action::Fail(body, error) => body.end(Err(error)),
+            Action::Connect { .. } | Action::FailRun(_) => unreachable!("only a receiver connects"),
         }
     }
 }
 
-/// Goes on calling even with nothing queued, because only a call tells the sender which transfers have failed here.
 pub(super) async fn receive(queue: Arc<Queue>, rpc: RpcEndpoint, streams: Arc<Streams>) {
-    let mut retries = Retries::default();
+    let mut reader = None;
     loop {
-        match connect(&queue, rpc).await {
-            Ok(Connection { socket, first, key }) => {
-                retries = Retries::default();
-                let mut reader = Reader::new(socket, key);
-                loop {
-                    let body = Arc::new(queue.next(first).await);
-                    if !end(&queue, &body, receive_one(&mut reader, &body, &streams).await) {
-                        break;
-                    }
-                }
-            }
-            Err(error) => {
-                queue.fail_queued(&error);
-                if error.is(Kind::PeerLost) {
+        match queue.next_action().await {
+            Action::Connect { passed, pauses } => {
+                // The broken connection is closed first.
+                drop(reader.take());
+                if pauses {
                     tokio::time::sleep(PAUSE).await;
-                } else if !retries.pause().await {
-                    ulimit::fail_run(error);
-                    retries = Retries::default();
                 }
+                reader = connect(&queue, rpc, passed).await;
             }
+            Action::Move(body) => {
+                let reader = reader.as_mut().expect("a half moves only on a connection");
+                let body = Arc::new(body);
+                end(&queue, &body, receive_one(reader, &body, &streams).await);
+            }
+            Action::Fail(body, error) => body.end(Err(error)),
+            Action::FailRun(error) => ulimit::fail_run(error),
         }
     }
 }
 
-async fn connect(queue: &Queue, rpc: RpcEndpoint) -> Result<Connection> {
-    let mut redials = 0..REDIALS;
-    loop {
-        let address = address::locate(rpc, queue.peer).await?;
-        let timeout = rpc.network.map_or(Duration::MAX, |network| network.fence_timeout);
-        match tokio::time::timeout(timeout, address.call(rpc.worker, queue.class, queue.passed())).await {
-            Ok(Err(_)) if redials.next().is_some() => {}
+/// Calls the sender once, and tells the queue how that went.
+async fn connect(queue: &Queue, rpc: RpcEndpoint, passed: u64) -> Option<Reader> {
+    let fail = |error| {
+        queue.with(|protocol| protocol.handle_connect_failure(error));
+        None
+    };
+    let address = match address::locate(rpc, queue.peer).await {
+        Ok(address) => address,
+        Err(error) => return fail(error),
+    };
+    let timeout = rpc.network.map_or(Duration::MAX, |network| network.fence_timeout);
+    match tokio::time::timeout(timeout, address.call(rpc.worker, queue.class, passed)).await {
+        Ok(Ok(Connection { socket, first, key })) => {
             // The sender needs no such watch, since the receiver's next call takes its connection's place.
-            Ok(outcome) => {
-                let watched = outcome.and_then(|call| keepalive::while_reading(&call.socket, timeout).map(|()| call));
-                return watched.map_err(|error| broken(queue.peer, &error));
+            if let Err(error) = keepalive::while_reading(&socket, timeout) {
+                return fail(broken(queue.peer, &error));
             }
-            Err(_) => {
-                refuse!(PeerLost, "{} does not answer at {}; is a firewall in the way?", queue.peer, address.socket)
-            }
+            queue.with(|protocol| protocol.handle_connected(first));
+            Some(Reader::new(socket, key))
+        }
+        Ok(Err(error)) => {
+            queue.with(|protocol| protocol.handle_dropped_call(broken(queue.peer, &error)));
+            None
+        }
+        Err(_) => {
+            let message = format!("{} does not answer at {}; is a firewall in the way?", queue.peer, address.socket);
+            fail(Kind::PeerLost.error(message))
         }
     }
 }
 
-/// Returns whether the connection can go on.
+/// Settles a half that was moved, and tells the queue. Returns whether the connection can go on.
 fn end(queue: &Queue, body: &Body, outcome: io::Result<Result<()>>) -> bool {
-    let sound = outcome.is_ok();
-    body.settle(outcome.unwrap_or_else(|error| Err(broken(queue.peer, &error))));
-    sound
+    match outcome {
+        Ok(outcome) => {
+            body.settle(outcome);
+            queue.with(tcp::Queue::handle_moved);
+            true
+        }
+        Err(error) => {
+            body.settle(Err(broken(queue.peer, &error)));
+            queue.with(tcp::Queue::handle_break);
+            false
+        }
+    }
 }
 
 async fn send_one(writer: &mut Writer, body: &Arc<Body>, streams: &Arc<Streams>) -> io::Result<Result<()>> {

@@ -21,16 +21,15 @@ use std::io;
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use rdt_core::fabric::{Crossing, Reach};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
+use rdt_core::transports::tcp::Class;
 use rdt_core::work::Transfer;
 use rdt_core::{Error, Result};
 
 use self::address::{Address, Call};
 use self::body::Body;
 use self::queue::Queue;
-use self::reactor::Class;
 use self::records::Key;
 use self::staged::Streams;
 use crate::net::rpc::{RpcRequest, RpcResponse};
@@ -38,10 +37,7 @@ use crate::os::ulimit;
 use crate::transports::{Half, Open, Registration, Side, Transport, TransportContext, TwoSided, lost};
 
 pub(crate) const TCP: Registration = Registration {
-    name: "tcp",
-    reach: Reach::Any,
-    crossing: Crossing::Pulled,
-    relayed: true,
+    spec: &rdt_core::transports::TCP,
     survey: || Ok("sockets, within a node and between nodes".into()),
     baseline: baseline::plain_socket_copy,
     open: Open::TwoSided(|context| Tcp::open(context)),
@@ -89,7 +85,7 @@ impl Tcp {
     fn queue(&self, peer: WorkerId, side: Side, class: Class) -> Option<Arc<Queue>> {
         let mut peers = self.peers.lock();
         let queues = peers.entry(peer).or_insert_with(|| Some(Queues::new())).as_mut()?;
-        Some(queues.entry((side, class)).or_insert_with(|| Arc::new(Queue::new(peer, class))).clone())
+        Some(queues.entry((side, class)).or_insert_with(|| Arc::new(Queue::new(peer, side, class))).clone())
     }
 
     fn listen(&self) -> Result<Address> {

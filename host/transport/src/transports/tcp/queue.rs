@@ -1,35 +1,28 @@
-//! The queue of one direction and class of a pair, and the future that works through it.
+//! The [queue](tcp::Queue) of one direction and class of a pair, and the future that carries out its actions.
 
-use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 
 use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
-use rdt_core::{Error, Kind};
+use rdt_core::transports::tcp::{self, Action, Class};
 use tokio::runtime::Handle;
 use tokio::task::AbortHandle;
 
 use super::body::Body;
-use super::lost;
-use super::reactor::Class;
+use super::reactor::reactor_for;
+use crate::transports::Side;
 
 pub(super) struct Queue {
     pub peer: WorkerId,
     pub class: Class,
-    /// Changes only under the lock of `state`.
-    closed: AtomicBool,
     state: Mutex<State>,
 }
 
-#[derive(Default)]
 struct State {
-    queue: VecDeque<Body>,
-    /// How many have left the queue. Both ends queue the same transfers, so this numbers them alike.
-    passed: u64,
+    protocol: tcp::Queue<Body>,
     driver: Option<(Arc<Driver>, AbortHandle)>,
     /// Wakes the driver's task, if it waits for nothing but the queue.
     idle: Option<Waker>,
@@ -44,33 +37,42 @@ struct Driver {
 impl Driver {
     fn poll(&self, context: &mut Context<'_>) -> Poll<()> {
         let mut future = self.future.lock();
-        future.as_mut().map_or(Poll::Ready(()), |future| future.as_mut().poll(context)).map(|()| *future = None)
+        if let Some(running) = future.as_mut()
+            && running.as_mut().poll(context).is_pending()
+        {
+            return Poll::Pending;
+        }
+        *future = None;
+        Poll::Ready(())
     }
 }
 
 impl Queue {
-    pub fn new(peer: WorkerId, class: Class) -> Self {
-        Self { peer, class, closed: false.into(), state: Mutex::default() }
+    pub fn new(peer: WorkerId, side: Side, class: Class) -> Self {
+        let state = State { protocol: tcp::Queue::new(peer, side), driver: None, idle: None };
+        Self { peer, class, state: Mutex::new(state) }
     }
 
     pub fn is_driven(&self) -> bool {
         self.state.lock().driver.is_some()
     }
 
-    pub fn passed(&self) -> u64 {
-        self.state.lock().passed
+    /// Gives the protocol an input.
+    pub fn with<T>(&self, input: impl FnOnce(&mut tcp::Queue<Body>) -> T) -> T {
+        input(&mut self.state.lock().protocol)
     }
 
     /// Runs `future` in place of the one before it, whose transfer fails. One thread at a time may call this.
     pub fn drive(&self, future: impl Future<Output = ()> + Send + 'static) {
-        let reactor = self.class.reactor();
+        let reactor = reactor_for(self.class);
         self.stop();
         let mut state = self.state.lock();
-        if !self.closed.load(Ordering::Relaxed) {
+        if !state.protocol.is_peer_lost() {
             let driver = Arc::new(Driver { reactor, future: Mutex::new(Some(Box::pin(future))) });
             let polled = driver.clone();
             let task = driver.reactor.spawn(poll_fn(move |context| polled.poll(context)));
-            (state.driver, state.idle) = (Some((driver, task.abort_handle())), None);
+            state.driver = Some((driver, task.abort_handle()));
+            state.idle = None;
         }
     }
 
@@ -87,11 +89,11 @@ impl Queue {
     /// time than waking the reactor would.
     pub fn push(&self, body: Body) {
         let mut state = self.state.lock();
-        if self.closed.load(Ordering::Relaxed) {
+        state.protocol.post(body);
+        if state.protocol.is_peer_lost() {
             drop(state);
-            return body.end(Err(lost(self.peer)));
+            return self.fail_queued();
         }
-        state.queue.push_back(body);
         let (Some(task), Some((driver, _))) = (state.idle.take(), state.driver.clone()) else { return };
         drop(state);
         let _entered = driver.reactor.enter();
@@ -100,40 +102,31 @@ impl Queue {
         }
     }
 
-    /// The next transfer from number `first` on. The peer has given up those before it.
-    pub async fn next(&self, first: u64) -> Body {
-        loop {
-            let (number, body) = poll_fn(|context| {
-                let mut state = self.state.lock();
-                let Some(body) = state.queue.pop_front() else {
-                    state.idle = Some(context.waker().clone());
-                    return Poll::Pending;
-                };
-                state.passed += 1;
-                Poll::Ready((state.passed - 1, body))
-            })
-            .await;
-            if number >= first {
-                return body;
-            }
-            body.end(Err(Kind::Device.error(format!("it was cut off from {} before it could end", self.peer))));
-        }
-    }
-
-    pub fn fail_queued(&self, error: &Error) {
-        let mut state = self.state.lock();
-        let queued = std::mem::take(&mut state.queue);
-        state.passed += queued.len() as u64;
-        drop(state);
-        queued.into_iter().for_each(|body| body.end(Err(error.clone())));
+    pub async fn next_action(&self) -> Action<Body> {
+        poll_fn(|context| {
+            let mut state = self.state.lock();
+            let Some(action) = state.protocol.poll_action() else {
+                state.idle = Some(context.waker().clone());
+                return Poll::Pending;
+            };
+            Poll::Ready(action)
+        })
+        .await
     }
 
     /// Fails every transfer, now and later.
     pub fn close(&self) {
-        let state = self.state.lock();
-        self.closed.store(true, Ordering::Relaxed);
-        drop(state);
+        self.with(tcp::Queue::handle_peer_loss);
         self.stop();
-        self.fail_queued(&lost(self.peer));
+        self.fail_queued();
+    }
+
+    /// Takes the place of the driver once the peer is lost.
+    fn fail_queued(&self) {
+        while let Some(action) = self.with(tcp::Queue::poll_action) {
+            if let Action::Fail(body, error) = action {
+                body.end(Err(error));
+            }
+        }
     }
 }

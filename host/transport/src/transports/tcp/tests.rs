@@ -8,10 +8,11 @@ use std::net::TcpStream;
 
 use rdt_core::Kind;
 use rdt_core::tensor::{CopyPlan, Dtype, Layout};
+use rdt_core::transports::tcp::Class;
 use rdt_core::work::Memory::{Cuda, Host};
 
 use self::workers::{Case, POOL, TIMEOUT, Worker};
-use super::reactor::Class;
+use super::reactor::reactor_for;
 use crate::transports::Side::{Receive, Send};
 use crate::transports::Transport;
 
@@ -219,7 +220,7 @@ fn a_caller_without_the_secret_is_dropped_and_harms_nothing() {
     // But for its secret, this would take the place of b's connection.
     let mut guess = b.tcp.listen().unwrap();
     guess.socket = address;
-    let refused = Class::Small.reactor().block_on(guess.call(b.id, Class::Small, 9));
+    let refused = reactor_for(Class::Small).block_on(guess.call(b.id, Class::Small, 9));
     assert_eq!(refused.unwrap_err().kind(), std::io::ErrorKind::PermissionDenied);
     let strangers = [&b""[..], b"GET /"].map(|words| {
         let mut socket = TcpStream::connect(address).unwrap();
@@ -239,7 +240,7 @@ fn a_listener_without_the_secret_is_not_believed() {
         (Worker::several(SMALL_POOL), std::net::TcpListener::bind(super::address::INTERFACE).unwrap());
     let mut address = a.tcp.listen().unwrap();
     address.socket = listener.local_addr().unwrap();
-    let reactor = Class::Small.reactor();
+    let reactor = reactor_for(Class::Small);
     let call = reactor.spawn(address.call(b.id, Class::Small, 0));
     let (mut impostor, _) = listener.accept().unwrap();
     impostor.write_all(&[7; 56]).unwrap();

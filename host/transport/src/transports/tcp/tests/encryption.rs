@@ -11,13 +11,13 @@ use rdt_core::Kind;
 use rdt_core::fabric::{DeviceSlot, Fabric};
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::{Axis, CopyPlan};
+use rdt_core::transports::tcp::Class;
 use rdt_core::work::Memory::{Cuda, Host};
 
 use super::workers::{Case, TIMEOUT, Worker};
 use super::{MIB, SMALL_POOL, fails};
 use crate::net::network::{self, Destination, Network, TAKEN};
 use crate::transports::tcp::address::INTERFACE;
-use crate::transports::tcp::reactor::Class;
 use crate::transports::tcp::records::{HEADER, RECORD, TAG};
 
 /// The sender's part of the handshake: a key and a tag, and then a frame.
