@@ -2,7 +2,7 @@
 
 use crate::host::{Ended, Host, SIMULATED_TRANSPORTS, Venue};
 
-pub const FAULTS: [&str; 9] = [
+pub const FAULTS: [&str; 11] = [
     "death",
     "freeze",
     "delay",
@@ -12,6 +12,8 @@ pub const FAULTS: [&str; 9] = [
     "failed-free",
     "tiny-pools",
     "tiny-queues",
+    "out-of-order",
+    "failed-transfer",
 ];
 
 /// Of four rounds that each move 10 MB, on the undisturbed schedule.

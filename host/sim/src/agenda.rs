@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use rand::RngExt;
 use rdt_core::id::{ActorId, WorkerId};
-use rdt_core::work::StreamId;
+use rdt_core::work::{StreamId, TransportId};
 
 use crate::chooser::{Chooser, Style, spread};
 use crate::schedule::{Choice, Site};
@@ -30,6 +30,8 @@ pub(crate) enum Agent {
     Across(WorkerId, WorkerId),
     Guest(WorkerId, ActorId),
     Stream(WorkerId, StreamId),
+    /// The first worker's end of a two-sided transport to the second.
+    Pair(WorkerId, WorkerId, TransportId),
     Timers(WorkerId),
     /// The coordinator's notice that a process has ended.
     Reaper(WorkerId),
@@ -101,6 +103,7 @@ impl Agenda {
         if let Agent::Up(_)
         | Agent::Down(_)
         | Agent::Across(..)
+        | Agent::Pair(..)
         | Agent::Stream(_, StreamId::Link(..) | StreamId::Transfer(_)) = agent
         {
             hold(Choice::Reorder, 10_000..=10_000_000);
@@ -109,6 +112,7 @@ impl Agenda {
         | Agent::Down(_)
         | Agent::Across(..)
         | Agent::Stream(..)
+        | Agent::Pair(..)
         | Agent::Guest(..)
         | Agent::Reaper(_) = agent
         {

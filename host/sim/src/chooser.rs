@@ -80,6 +80,8 @@ impl Chooser {
                 Choice::Death | Choice::Freeze | Choice::NodeLoss | Choice::Partition => (16..=4095, 4),
                 Choice::Delay => (16..=2047, 8),
                 Choice::Reorder => (4..=127, 200),
+                Choice::OutOfOrder => (1..=15, 200),
+                Choice::FailedTransfer => (2..=63, 8),
                 Choice::FailedAllocation => (1..=15, 3),
                 _ => (1..=1, u32::MAX),
             };

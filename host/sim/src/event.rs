@@ -18,7 +18,7 @@ pub(crate) enum Event<'a> {
     Writes(Memory, &'a CopyPlan),
     /// Work on a compute stream has read memory that was given back.
     ReadStale(StreamId),
-    /// This work and the peer's have met at the heads of their link's streams.
+    /// This half and the peer's have the same place in their pair's order, or a transport has matched them.
     Met(&'a Work, &'a Work),
     Completed(WorkId),
     /// A call begins, to make this object.

@@ -1,6 +1,8 @@
 //! The simulated transports, and the links that they run over. `docs/simulator.md` has the sources of the figures.
 
-use rdt_core::fabric::{Crossing, Reach, TransportInfo};
+use std::ops::Deref;
+
+use rdt_core::transports::{CUDA_IPC, HOST, NCCL, NIXL, SHM, TCP, TransportSpec};
 use rdt_core::work::Memory;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -33,43 +35,30 @@ pub(crate) fn device_link(memory: Memory) -> Link {
     }
 }
 
+/// What the simulator adds to a transport's [entry in the table](TransportSpec), whose fields it shows as its own.
 #[derive(Debug)]
 pub struct Transport {
-    pub name: &'static str,
+    spec: &'static TransportSpec,
     /// The device of a run that names it.
     pub memory: Memory,
-    reach: Reach,
-    /// Sends and receives match in order, with no check of their sizes, and a dead peer gives no error.
-    two_sided: bool,
-    pub crossing: Crossing,
     /// Unless the user names another.
     pub link: Link,
 }
 
-impl Transport {
-    pub(crate) fn describe(&self) -> TransportInfo {
-        let Self { name, reach, crossing, two_sided, .. } = *self;
-        TransportInfo { name: name.into(), reach, crossing, two_sided, relayed: reach != Reach::Only(Memory::Host) }
-    }
-}
+impl Deref for Transport {
+    type Target = TransportSpec;
 
-const fn transport(
-    name: &'static str,
-    memory: Memory,
-    reach: Reach,
-    two_sided: bool,
-    crossing: Crossing,
-    link: Link,
-) -> Transport {
-    Transport { name, memory, reach, two_sided, crossing, link }
+    fn deref(&self) -> &TransportSpec {
+        self.spec
+    }
 }
 
 /// The preferred first. A seed chooses between the first and the last, or between nodes the last two.
 pub static TRANSPORTS: [Transport; 6] = [
-    transport("shm", Memory::Host, Reach::Only(Memory::Host), false, Crossing::None, MEMORY),
-    transport("cuda-ipc", Memory::Cuda, Reach::Only(Memory::Cuda), false, Crossing::None, NVLINK),
-    transport("nccl", Memory::Cuda, Reach::Only(Memory::Cuda), true, Crossing::Pushed, INFINIBAND),
-    transport("host", Memory::Cuda, Reach::Any, true, Crossing::None, PCIE),
-    transport("nixl", Memory::Host, Reach::Alike, false, Crossing::Pulled, INFINIBAND),
-    transport("tcp", Memory::Host, Reach::Any, true, Crossing::Pulled, ETHERNET),
+    Transport { spec: &SHM, memory: Memory::Host, link: MEMORY },
+    Transport { spec: &CUDA_IPC, memory: Memory::Cuda, link: NVLINK },
+    Transport { spec: &NCCL, memory: Memory::Cuda, link: INFINIBAND },
+    Transport { spec: &HOST, memory: Memory::Cuda, link: PCIE },
+    Transport { spec: &NIXL, memory: Memory::Host, link: INFINIBAND },
+    Transport { spec: &TCP, memory: Memory::Host, link: ETHERNET },
 ];

@@ -40,6 +40,10 @@ choices! {
     /// Each pool has this many bytes.
     TinyPools "tiny-pools",
     TinyQueues "tiny-queues",
+    /// A send or a receive ends this many nanoseconds late, behind later ones of its pair.
+    OutOfOrder "out-of-order",
+    /// A transfer fails while both its ends live. The value chooses among its transport's ways to fail.
+    FailedTransfer "failed-transfer",
     /// A node dies, with all its workers.
     NodeLoss "node-loss",
     /// A node is cut off from the others for this many nanoseconds.
@@ -48,6 +52,8 @@ choices! {
     Late "late",
     /// The run's transport is two-sided or, where the plain one is, one-sided.
     TwoSided "two-sided",
+    /// An NCCL communicator is evicted after it has been idle for this long.
+    Eviction "eviction",
     /// Guests give way after this much fuel.
     Fuel "fuel",
     /// Workers say after this long that they are idle.

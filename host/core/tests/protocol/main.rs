@@ -13,4 +13,5 @@ mod memory;
 mod objects;
 mod random;
 mod relays;
+mod transports;
 mod waits;

@@ -8,6 +8,7 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::harness::*;
+use crate::transports::is_failed_transfer;
 
 const WORKERS: u32 = 3;
 const ACTORS: usize = 5;
@@ -116,6 +117,7 @@ impl Driver {
 
     async fn judge(&mut self, call: Ref) {
         if let Err(error) = call.wait().await {
+            assert!(!error.is(Kind::Device) || is_failed_transfer(&error), "a call failed with {error:?}");
             assert!(self.causes.contains(error.kind()), "a call had no cause to fail with {error:?}");
         }
     }
@@ -184,7 +186,7 @@ fn many_seeds() -> Test {
     Test { seeds, ..Test::default() }
 }
 
-const FAULT_CAUSES: &[&str] = &["peer-lost", "stalled", "out-of-memory"];
+const FAULT_CAUSES: &[&str] = &["peer-lost", "stalled", "out-of-memory", "device"];
 
 #[test]
 fn with_no_fault_only_the_drivers_own_steps_fail_a_call() {

@@ -57,7 +57,7 @@ pub(crate) struct Story {
     /// The call or put that makes each object.
     objects: BTreeMap<ObjectId, String>,
     /// How many have had each of those names.
-    namesakes: BTreeMap<String, u64>,
+    name_counts: BTreeMap<String, u64>,
     running: BTreeMap<ActorId, ObjectId>,
     transfers: BTreeMap<WorkId, (ActorId, ObjectId)>,
     /// The receiver of each manual transfer.
@@ -79,11 +79,13 @@ impl Story {
         self.deviate(time, subject, "is held up for", length);
     }
 
-    pub fn straggle(&mut self, time: u64, subject: Subject, length: u64) {
-        self.deviate(time, subject, "is aborted, and yet goes on for", length);
+    /// Tells of a transfer that a fault has failed.
+    pub fn fail(&mut self, time: u64, mut subject: Subject, how: &str) {
+        subject.text += &format!(" {how}");
+        self.add(time, Weight::Deviation, subject);
     }
 
-    fn deviate(&mut self, time: u64, mut subject: Subject, how: &str, length: u64) {
+    pub fn deviate(&mut self, time: u64, mut subject: Subject, how: &str, length: u64) {
         subject.text += &format!(" {how} {:.1?}", Duration::from_nanos(length));
         self.add(time, Weight::Deviation, subject).length = length;
     }
@@ -113,30 +115,30 @@ impl Story {
         let blamed = |line: &Line| {
             line.subject.operation.as_ref().zip(failure).is_some_and(|(it, error)| error.message().contains(it))
         };
-        let culprits = self.lines.iter().enumerate().filter(|(_, line)| blamed(line));
-        let culprits = BTreeMap::from_iter(culprits.map(|(place, line)| (&line.subject.operation, place)));
+        let blamed_places = self.lines.iter().enumerate().filter(|(_, line)| blamed(line));
+        let blamed_places = BTreeMap::from_iter(blamed_places.map(|(place, line)| (&line.subject.operation, place)));
         // Where each deviation begins and ends. What it changes lies near those, and between them.
         let place_of = |time: u64| self.lines.partition_point(|line| line.time < time);
         let spans =
             Vec::from_iter(deviations.iter().map(|it| [it.time, it.time.saturating_add(it.length)].map(place_of)));
 
-        // What the failure speaks of: its actors, and the deeds that are rare enough to matter.
+        // What the failure speaks of: its actors, and the operations that are rare enough to matter.
         let said = failure.map_or("", first_line);
         let words = BTreeSet::from_iter(said.split(|letter: char| !letter.is_alphanumeric() && letter != '-'));
-        let mut clues = Vec::from_iter(self.actors.values().map(String::as_str).filter(|name| words.contains(name)));
-        clues.extend(["cancel", "kill", "lost", "free"].into_iter().filter(|stem| said.contains(stem)));
-        clues.retain(|clue| clue.len() > 1);
+        let mut keywords = Vec::from_iter(self.actors.values().map(String::as_str).filter(|name| words.contains(name)));
+        keywords.extend(["cancel", "kill", "lost", "free"].into_iter().filter(|stem| said.contains(stem)));
+        keywords.retain(|keyword| keyword.len() > 1);
 
         let score = |(place, line): (usize, &Line)| {
             let concerned = line.subject.objects.iter().any(|object| focus.contains(object));
-            let culprit = culprits.get(&line.subject.operation) == Some(&place);
+            let is_blamed = blamed_places.get(&line.subject.operation) == Some(&place);
             let overtakes = spans.iter().any(|&[start, end]| (start..end).contains(&place));
             let near = spans.iter().flatten().map(|edge| 30usize.saturating_sub(edge.abs_diff(place))).max();
             let recent = 30usize.saturating_sub((self.lines.len() - place) / 2);
-            let bonus = 100 * usize::from(culprit)
+            let bonus = 100 * usize::from(is_blamed)
                 + 40 * usize::from(concerned)
                 + 15 * usize::from(overtakes)
-                + 15 * clues.iter().filter(|clue| line.subject.text.contains(**clue)).count().min(2);
+                + 15 * keywords.iter().filter(|keyword| line.subject.text.contains(**keyword)).count().min(2);
             (line.weight as usize + bonus + recent.max(near.unwrap_or(0)), place)
         };
         let mut ranked = Vec::from_iter(self.lines.iter().enumerate().map(score));

@@ -31,8 +31,8 @@ impl Story {
         format!("the object of {}", self.maker(object))
     }
 
-    fn christen(&mut self, object: ObjectId, name: String) {
-        let count = self.namesakes.entry(name.clone()).or_default();
+    fn name_object(&mut self, object: ObjectId, name: String) {
+        let count = self.name_counts.entry(name.clone()).or_default();
         *count += 1;
         self.objects.insert(object, if *count == 1 { name } else { format!("{name}#{count}") });
     }
@@ -64,10 +64,10 @@ impl Story {
                 _ = self.actors.insert(call.target.id, call.target.name.to_string())
             }
             Event::Said(ToCoordinator::Call(call @ Call { result: Some(object), .. })) => {
-                self.christen(*object, format!("{}.{}", call.target.name, call.label()));
+                self.name_object(*object, format!("{}.{}", call.target.name, call.label()));
             }
             Event::Said(ToCoordinator::Promise(object)) => {
-                self.christen(*object, format!("{}'s put", self.actor(self.acting.unwrap_or(ActorId::DRIVER))));
+                self.name_object(*object, format!("{}'s put", self.actor(self.acting.unwrap_or(ActorId::DRIVER))));
             }
             Event::Noted(&Note::Moving { work, actor, object, .. }) => _ = self.transfers.insert(work, (actor, object)),
             Event::Noted(&Note::Borrowing { work, actor }) => _ = self.borrowers.insert(work, actor),
@@ -161,14 +161,14 @@ impl Story {
             }
             Event::Noted(Note::Acted { act, peer }) => {
                 let peer = peer.map_or("", |peer| self.actor(peer));
-                let (weight, deed) = match act.verb {
+                let (weight, operation) = match act.verb {
                     Verb::Free => (Action, "frees a tensor".into()),
                     Verb::Expose => (Routine, "exposes a tensor".into()),
                     Verb::Send | Verb::RemoteWrite => (Action, format!("queues a {} to {peer}", act.verb)),
                     Verb::Recv | Verb::RemoteRead => (Action, format!("queues a {} from {peer}", act.verb)),
                     verb => (Routine, format!("queues a {verb}")),
                 };
-                let text = format!("{} {deed} ({})", act.site.name, act.site.place);
+                let text = format!("{} {operation} ({})", act.site.name, act.site.place);
                 (weight, Subject { operation: Some(act.to_string()), ..about([], text) })
             }
             Event::Said(ToCoordinator::Report(Report::Finding(finding))) => {
@@ -211,7 +211,7 @@ impl Story {
             }
             ToWorker::Cancel { object, .. } => about([*object], format!("the cancel of {}", self.maker(*object))),
             ToWorker::Revoke(object, _) | ToWorker::Discard(object) => {
-                about([*object], format!("the word to {to} that {} has ended", self.object(*object)))
+                about([*object], format!("the message to {to} that {} has ended", self.object(*object)))
             }
             ToWorker::Send(object, _) => about([*object], format!("the order to send {}", self.object(*object))),
             ToWorker::Kill(actor, _) => about([], format!("the kill of {}", self.actor(*actor))),
@@ -248,6 +248,7 @@ impl Story {
     pub fn of_agent(&self, agent: Agent) -> Subject {
         match agent {
             Agent::Guest(_, actor) => about(self.running.get(&actor).copied(), self.actor(actor).into()),
+            Agent::Pair(worker, peer, _) => about([], format!("the connection of {worker} to {peer}")),
             Agent::Timers(worker) => about([], format!("a timer on {worker}")),
             Agent::Reaper(worker) => about([], format!("the news of the death of {worker}")),
             Agent::Silence(worker) => about([], format!("the news of the silence of {worker}")),

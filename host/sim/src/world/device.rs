@@ -45,11 +45,11 @@ impl World<'_> {
                 let watcher = self.watcher;
                 let go_on = || watcher.cut_short().map_or(Ok(()), |_| Err(Kind::Aborted.error("the run is over")));
                 let sum = self.read(at, stream, &region)?.and_then(|it| it.checksum(go_on));
-                sum.is_err()
-                    .then(|| watcher.cut_short())
-                    .flatten()
-                    .into_iter()
-                    .for_each(|it| self.coordinator.stop(it));
+                if sum.is_err()
+                    && let Some(ending) = watcher.cut_short()
+                {
+                    self.coordinator.stop(ending);
+                }
                 return Ok(sum.map(Output::Checksum));
             }
             Work::Read(region) => {
@@ -60,8 +60,8 @@ impl World<'_> {
             }
             Work::Copy(memory, copy_plans) => {
                 for copy_plan in copy_plans {
-                    let (from, to) =
-                        (Region { memory, gather: copy_plan.clone() }, Region { memory, gather: copy_plan.reversed() });
+                    let to = Region { memory, gather: copy_plan.reversed() };
+                    let from = Region { memory, gather: copy_plan };
                     if let failure @ Err(_) = self.apply(at, stream, Work::Cross { from, to }, site)? {
                         return Ok(failure);
                     }
@@ -93,8 +93,15 @@ impl World<'_> {
             return Ok(Output::Nothing);
         }
         let what = if fault == Choice::FailedFree { "a free" } else { "an allocation" };
-        self.story.iter_mut().for_each(|story| story.fault(self.agenda.now(), format!("{what} fails on {at}")));
+        self.tell_fault(|| format!("{what} fails on {at}"));
         Err(kind.error(format!("the simulated device refused {what}")))
+    }
+
+    /// Adds a line to the story, if there is one.
+    pub(super) fn tell_fault(&mut self, text: impl FnOnce() -> String) {
+        if let Some(story) = &mut self.story {
+            story.fault(self.agenda.now(), text());
+        }
     }
 
     /// Moves the bytes that `sent` reads into the transfer's targets. Like a real transport, it checks no size.
@@ -105,19 +112,22 @@ impl World<'_> {
         receiver: WorkerId,
         transfer: &Transfer,
     ) -> Result<()> {
-        let mut wire = Content::default();
+        let mut content = Content::default();
         for copy_plan in sent {
-            self.machines[source].pool(transfer.from).read(copy_plan)?.0.into_iter().for_each(|piece| wire.push(piece));
+            for piece in self.machines[source].pool(transfer.from).read(copy_plan)?.0 {
+                content.push(piece);
+            }
         }
-        if wire.is_stale() {
+        if content.is_stale() {
             refuse!(Device, "its source had been given back");
         }
-        wire.push(Piece::of(Source::Junk, transfer.copy_plans.iter().map(CopyPlan::bytes).sum()));
-        let (pool, mut cursor) = (self.machines[receiver].pool(transfer.to), wire.cursor());
-        transfer
-            .copy_plans
-            .iter()
-            .try_for_each(|copy_plan| pool.write(&copy_plan.reversed(), cursor.take(copy_plan.bytes()).collect()))
+        content.push(Piece::of(Source::Junk, transfer.copy_plans.iter().map(CopyPlan::bytes).sum()));
+        let pool = self.machines[receiver].pool(transfer.to);
+        let mut cursor = content.cursor();
+        for copy_plan in &transfer.copy_plans {
+            pool.write(&copy_plan.reversed(), cursor.take(copy_plan.bytes()).collect())?;
+        }
+        Ok(())
     }
 
     /// Fills a transfer's targets with junk.

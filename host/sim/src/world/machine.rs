@@ -2,26 +2,26 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::{Index, IndexMut};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use parking_lot::MutexGuard;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
 use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::work::{Memory, StreamId, Transfer, Work};
+use rdt_core::work::{Memory, StreamId, Transfer, TransportId, Work};
 use rdt_core::worker::Worker;
 use rdt_guest::{Guests, Host};
 
+use super::two_sided::Half;
 use crate::agenda::Agent;
 use crate::memory::Pool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
-    /// Not at the head of its stream, or waiting there for the peer's half.
+    /// Not at the head of its stream, or waiting there for other work.
     Waiting,
     Running,
-    /// A send whose bytes have gone. Its worker has yet to hear.
-    Sent,
     /// It was aborted, and ends with an error.
     Stopping,
     /// It was aborted, and still writes junk and reports success.
@@ -61,8 +61,12 @@ pub(crate) struct Machine {
     pub(super) pools: [Pool; 2],
     /// None is empty.
     pub(super) streams: BTreeMap<StreamId, VecDeque<Job>>,
-    /// The stream of each transfer, by which an abort finds it.
+    /// The stream of each one-sided read, by which an abort finds it.
     pub(super) transfers: BTreeMap<WorkId, StreamId>,
+    /// Its sends and receives, until it hears of their ends.
+    pub(super) halves: BTreeMap<WorkId, Rc<Half>>,
+    /// The time that each of its `Pair` events is for.
+    pub(super) wakeups: BTreeMap<(WorkerId, TransportId), u64>,
     /// The peers whose pools it has mapped.
     pub(super) mapped: BTreeSet<WorkerId>,
     /// When its link is next free for bytes to leave, and to come; then the same for its link within its node.
@@ -90,6 +94,8 @@ impl Machine {
             pools,
             streams,
             transfers,
+            halves: BTreeMap::new(),
+            wakeups: BTreeMap::new(),
             mapped,
             free_at,
             skips_busy_time,
@@ -108,6 +114,7 @@ impl Machine {
     pub fn is_active(&self) -> bool {
         !self.runnable.is_empty()
             || !self.streams.is_empty()
+            || !self.halves.is_empty() && !self.is_dead()
             || !self.across.is_empty()
             || self.down.iter().any(|(_, message)| !matches!(message, ToWorker::Ping))
             || self.up.iter().any(|(_, message)| !matches!(message, ToCoordinator::Pong))
@@ -115,7 +122,8 @@ impl Machine {
 
     /// The transfers from a peer that have been given to the device.
     pub fn receiving(&self, peer: WorkerId) -> impl Iterator<Item = &Transfer> {
-        self.streams.values().flatten().filter_map(move |job| match &job.work {
+        let queued = self.streams.values().flatten().map(|job| &job.work);
+        queued.chain(self.halves.values().map(|half| &half.work)).filter_map(move |work| match work {
             Work::Pull(transfer) | Work::Receive(transfer) if transfer.peer == peer => Some(transfer),
             _ => None,
         })

@@ -8,6 +8,7 @@ mod panics;
 mod processes;
 mod setup;
 mod streams;
+mod two_sided;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -48,6 +49,7 @@ struct World<'a> {
     agenda: Agenda,
     coordinator: Coordinator,
     machines: Machines,
+    pairs: two_sided::Pairs,
     /// How many the workload has started.
     workers: u32,
     nodes: Vec<nodes::Node>,
@@ -79,6 +81,7 @@ pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Out
         seed,
         watcher,
         machines: Machines { all: Vec::new() },
+        pairs: two_sided::Pairs::default(),
         workers: 0,
         nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
         setup,
@@ -167,7 +170,7 @@ impl World<'_> {
     fn waits_for_ever(&self, worker: WorkerId) -> bool {
         let machine = &self.machines[worker];
         let busy = machine.streams.values().any(|jobs| jobs[0].phase == machine::Phase::Running);
-        !machine.is_dead() && (busy || machine.alarm.is_some())
+        !machine.is_dead() && (busy || machine.alarm.is_some() || !machine.wakeups.is_empty())
     }
 
     fn finish(mut self, mut defect: Option<Error>) -> Outcome {
@@ -220,6 +223,11 @@ impl World<'_> {
                 story.of_work(worker, stream, &self.machines[worker].streams[&stream][0].work)
             }
             Agent::Across(from, to) => story.of_across(from, to, &self.machines[to].across[&from][0].1),
+            Agent::Pair(worker, peer, _)
+                if let Some(half) = self.machines[worker].halves.values().find(|it| it.transfer().peer == peer) =>
+            {
+                story.of_work(worker, half.stream, &half.work)
+            }
             other => story.of_agent(other),
         };
         story.delay(self.agenda.now(), subject, delay);
@@ -252,6 +260,7 @@ impl World<'_> {
             | Agent::Down(worker)
             | Agent::Guest(worker, _)
             | Agent::Stream(worker, _)
+            | Agent::Pair(worker, ..)
             | Agent::Timers(worker) => worker,
         };
         self.strike(worker, site)?;
@@ -265,6 +274,7 @@ impl World<'_> {
             }
             Agent::Guest(_, actor) => self.run_guest(worker, actor),
             Agent::Stream(_, stream) => self.finish_job(worker, stream, site)?,
+            Agent::Pair(_, peer, transport) => self.step_pair(worker, peer, transport)?,
             Agent::Timers(_) => {
                 machine.alarm = None;
                 machine.core().handle_time(self.agenda.now());

@@ -77,7 +77,7 @@ impl Setup {
             remark("queues are tiny".into());
             Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1 }
         });
-        let mut transports = Vec::from_iter(TRANSPORTS.iter().map(Transport::describe));
+        let mut transports = Vec::from_iter(TRANSPORTS.iter().map(|transport| transport.describe()));
         transports.retain(|it| it.reach.suits(transport.memory));
         // A transport that the user names is for every pair, as in a live run.
         let is_local = |it: &TransportInfo| apart && plan.transport.is_none() && it.name == TRANSPORTS[0].name;

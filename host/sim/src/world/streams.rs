@@ -1,15 +1,17 @@
 //! When simulated work runs: streams in order, links with a latency and a bandwidth, and aborts.
 //!
-//! The transports are as unhelpful as real ones may be. A one-sided read needs its source's process once, to map
-//! it. Two-sided halves match by order alone, and wait for ever on a peer that is dead.
+//! A one-sided read needs its source's process once, to map it. [Two-sided transfers](super::two_sided) do not wait
+//! in streams.
 
 use rdt_core::fabric::Crossing;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::tensor::CopyPlan;
+use rdt_core::transports::lost;
 use rdt_core::work::{Output, StreamId, Transfer, Work};
 use rdt_core::{Kind, Result};
 
 use super::machine::{Job, Phase};
+use super::two_sided::Half;
 use super::{Flow, World};
 use crate::agenda::{Agent, site};
 use crate::event::Event;
@@ -35,8 +37,10 @@ impl World<'_> {
         }
         let machine = &mut self.machines[worker];
         machine.host.trace_work(stream, id, &work);
-        if let Work::Pull(_) | Work::Send(_) | Work::Receive(_) = work {
-            machine.transfers.insert(id, stream);
+        match work {
+            Work::Send(_) | Work::Receive(_) => return self.post_half(worker, Half { id, stream, work }),
+            Work::Pull(_) => _ = machine.transfers.insert(id, stream),
+            _ => {}
         }
         let jobs = machine.streams.entry(stream).or_default();
         jobs.push_back(Job { id, work, phase: Phase::Waiting, aborted: false, behind });
@@ -46,7 +50,8 @@ impl World<'_> {
     /// Lets an actor's fetches go on that waited for this work of its compute stream.
     fn release_followers(&mut self, worker: WorkerId, leader: StreamId, ended: WorkId) -> Flow {
         let StreamId::Compute(actor) = leader else { return Ok(()) };
-        let (stream, mut released) = (StreamId::Transfer(actor), Vec::new());
+        let stream = StreamId::Transfer(actor);
+        let mut released = Vec::new();
         for (place, job) in self.machines[worker].streams.get_mut(&stream).into_iter().flatten().enumerate() {
             if job.behind == Some(ended) {
                 job.behind = None;
@@ -64,7 +69,7 @@ impl World<'_> {
 
     /// Starts the work at the head of a stream, if there is any.
     fn begin_job(&mut self, worker: WorkerId, stream: StreamId) -> Flow {
-        let (machine, own) = (&mut self.machines[worker], device_link(self.setup.transport.memory));
+        let machine = &mut self.machines[worker];
         let skips_busy_time = machine.skips_busy_time;
         let Some(job) = machine.head(stream).filter(|job| job.behind.is_none()) else { return Ok(()) };
         job.phase = Phase::Running;
@@ -73,24 +78,15 @@ impl World<'_> {
                 job.phase = Phase::Stopping;
                 0
             }
-            Work::Send(transfer) | Work::Receive(transfer) if transfer.copy_plans.is_empty() => 0,
-            Work::Send(transfer) | Work::Receive(transfer) => {
-                job.phase = Phase::Waiting;
-                let (peer, theirs) = (transfer.peer, StreamId::Link(worker, transfer.transport));
-                return self.meet((worker, stream), (peer, theirs));
-            }
+            Work::Send(_) | Work::Receive(_) => unreachable!("halves go to their pairs"),
             Work::Pull(transfer) => {
                 let transfer = transfer.clone();
-                self.begin_transfer(worker, stream, &transfer);
+                let end = self.begin_transfer(worker, &transfer, 0);
+                self.plan(Agent::Stream(worker, stream), end);
                 return Ok(());
             }
-            Work::Busy { nanoseconds } => {
-                if skips_busy_time {
-                    0
-                } else {
-                    *nanoseconds
-                }
-            }
+            Work::Busy { .. } if skips_busy_time => 0,
+            Work::Busy { nanoseconds } => *nanoseconds,
             Work::Grow { .. } | Work::Unmap { .. } => 50_000,
             Work::Copy(memory, copy_plans) => device_link(*memory).time_for(bytes(copy_plans)),
             Work::Zero(region)
@@ -103,41 +99,28 @@ impl World<'_> {
             | Work::Save(region, _)
             | Work::Cross { to: region, .. } => device_link(region.memory).time_for(region.gather.bytes()),
         };
-        self.after(Agent::Stream(worker, stream), time.saturating_add(own.latency_ns));
+        self.after(
+            Agent::Stream(worker, stream),
+            time.saturating_add(device_link(self.setup.transport.memory).latency_ns),
+        );
         Ok(())
     }
 
-    /// Begins a two-sided transfer if both its halves have come to the heads of their streams.
-    fn meet(&mut self, one: (WorkerId, StreamId), other: (WorkerId, StreamId)) -> Flow {
-        let mut waiting = |(worker, stream): (WorkerId, StreamId)| {
-            self.machines[worker].head(stream).filter(|job| job.phase == Phase::Waiting).map(|job| job.work.clone())
-        };
-        let (Some(ours), Some(theirs)) = (waiting(one), waiting(other)) else { return Ok(()) };
-        self.see(one.0, Event::Met(&ours, &theirs))?;
-        for ((worker, stream), work) in [(one, ours), (other, theirs)] {
-            if let Work::Receive(transfer) = work {
-                self.machines[worker].head(stream).into_iter().for_each(|job| job.phase = Phase::Running);
-                self.begin_transfer(worker, stream, &transfer);
-            }
+    /// Takes the sender's outgoing link and the receiver's incoming link for as long as the bytes need, from `ready`
+    /// on or later. Gives the time at which the last byte arrives.
+    pub(super) fn begin_transfer(&mut self, receiver: WorkerId, transfer: &Transfer, ready: u64) -> u64 {
+        self.scribble(receiver, transfer);
+        let ready = ready.max(self.agenda.now());
+        if transfer.peer == receiver {
+            return ready + device_link(transfer.to).time_for(transfer.bytes());
         }
-        Ok(())
-    }
-
-    /// Takes the source's way out and the receiver's way in for as long as the bytes need.
-    fn begin_transfer(&mut self, worker: WorkerId, stream: StreamId, transfer: &Transfer) {
-        self.scribble(worker, transfer);
-        let (now, size) = (self.agenda.now(), bytes(&transfer.copy_plans));
-        let end = if transfer.peer == worker {
-            now + device_link(transfer.to).time_for(size)
-        } else {
-            let (way, link) = self.inner_link(transfer).map_or((0, self.setup.link), |link| (1, link));
-            let start =
-                now.max(self.machines[transfer.peer].free_at[way][0]).max(self.machines[worker].free_at[way][1]);
-            let end = start.saturating_add(link.time_for(size));
-            (self.machines[transfer.peer].free_at[way][0], self.machines[worker].free_at[way][1]) = (end, end);
-            end.saturating_add(link.latency_ns)
-        };
-        self.plan(Agent::Stream(worker, stream), end);
+        let (way, link) = self.inner_link(transfer).map_or((0, self.setup.link), |link| (1, link));
+        let start =
+            ready.max(self.machines[transfer.peer].free_at[way][0]).max(self.machines[receiver].free_at[way][1]);
+        let end = start.saturating_add(link.time_for(transfer.bytes()));
+        self.machines[transfer.peer].free_at[way][0] = end;
+        self.machines[receiver].free_at[way][1] = end;
+        end.saturating_add(link.latency_ns)
     }
 
     /// With several nodes, the run's link is the one between them, and a transport within a node has its own.
@@ -149,25 +132,64 @@ impl World<'_> {
 
     pub(super) fn abort(&mut self, worker: WorkerId, id: WorkId) -> Flow {
         let machine = &mut self.machines[worker];
+        if let Some(half) = machine.halves.get(&id).cloned() {
+            return self.abort_half(worker, &half);
+        }
         let stream = machine.transfers[&id];
         let jobs = machine.streams.get_mut(&stream).expect("the transfer is on its stream");
         let (place, job) = jobs.iter_mut().enumerate().find(|(_, job)| job.id == id).expect("as above");
-        if std::mem::replace(&mut job.aborted, true) || place > 0 || job.behind.is_some() || job.phase == Phase::Sent {
+        let was_aborted = std::mem::replace(&mut job.aborted, true);
+        if was_aborted || place > 0 || job.behind.is_some() {
             return Ok(());
         }
-        let late = self.agenda.chooser.fault(Choice::LateBytes, site(id), 1_000..=100_000_000);
+        let work = job.work.clone();
+        let late = self.late_bytes(worker, stream, site(id), &work);
+        let job = self.machines[worker].head(stream).expect("it is at the head");
         job.phase = if late.is_some() { Phase::Straggling } else { Phase::Stopping };
-        if let Some((story, late)) = self.story.as_mut().zip(late) {
-            let subject = story.of_work(worker, stream, &job.work);
-            story.straggle(self.agenda.now(), subject, late);
-        }
         let agent = Agent::Stream(worker, stream);
-        if let Work::Pull(Transfer { peer, .. }) | Work::Receive(Transfer { peer, .. }) = job.work {
+        if let Work::Pull(Transfer { peer, .. }) = work {
             self.machines[peer].parked.retain(|parked| *parked != agent);
             self.nodes.iter_mut().for_each(|node| node.parked.retain(|parked| *parked != agent));
         }
         self.after(agent, late.unwrap_or(self.setup.link.latency_ns));
         Ok(())
+    }
+
+    /// For how long an aborted transfer goes on, if that fault strikes.
+    pub(super) fn late_bytes(&mut self, worker: WorkerId, stream: StreamId, site: Site, work: &Work) -> Option<u64> {
+        let late = self.agenda.chooser.fault(Choice::LateBytes, site, 1_000..=100_000_000)?;
+        if let Some(story) = &mut self.story {
+            let subject = story.of_work(worker, stream, work);
+            story.deviate(self.agenda.now(), subject, "is aborted, and yet goes on for", late);
+        }
+        Some(late)
+    }
+
+    /// Whether a transfer between two living workers fails, and if so in which of these ways, each with its words.
+    pub(super) fn transfer_failure<T: Copy>(
+        &mut self,
+        receiver: WorkerId,
+        stream: StreamId,
+        id: WorkId,
+        work: &Work,
+        ways: &[(T, &str)],
+    ) -> Option<T> {
+        let value = self.agenda.chooser.fault(Choice::FailedTransfer, site(id), 1..=ways.len() as u64)?;
+        let (way, words) = ways[(value - 1) as usize % ways.len()];
+        if let Some(story) = &mut self.story {
+            let subject = story.of_work(receiver, stream, work);
+            story.fail(self.agenda.now(), subject, words);
+        }
+        Some(way)
+    }
+
+    /// Whether a partition keeps two workers apart. If so, the agent's event comes again when it heals.
+    pub(super) fn park_at_partition(&mut self, agent: Agent, one: WorkerId, other: WorkerId) -> bool {
+        let Some(node) = self.barrier(one, other) else { return false };
+        if !node.parked.contains(&agent) {
+            node.parked.push(agent);
+        }
+        true
     }
 
     /// Cuts busy time short.
@@ -186,17 +208,15 @@ impl World<'_> {
         let (id, phase, work) = (job.id, job.phase, job.work.clone());
         let result = match (phase, &work) {
             (Phase::Stopping, _) => Err(Kind::Aborted.error("the transfer was aborted")),
-            (Phase::Straggling, Work::Pull(transfer) | Work::Receive(transfer)) => {
+            (Phase::Straggling, Work::Pull(transfer)) => {
                 self.scribble(worker, transfer);
                 Ok(Output::Nothing)
             }
-            (_, Work::Send(_)) => Ok(Output::Nothing),
-            (_, Work::Receive(transfer)) if transfer.copy_plans.is_empty() => Ok(Output::Nothing),
-            (_, Work::Pull(transfer) | Work::Receive(transfer)) => {
-                match self.land(worker, stream, transfer, matches!(work, Work::Receive(_))) {
-                    Some(landed) => landed.map(|()| Output::Nothing),
-                    None => return Ok(()),
+            (_, Work::Pull(transfer)) => {
+                if self.wait_for_source(worker, stream, transfer.peer) {
+                    return Ok(());
                 }
+                self.land(worker, stream, id, &work).map(|()| Output::Nothing)
             }
             _ => self.apply(worker, stream, work, site)?,
         };
@@ -213,30 +233,35 @@ impl World<'_> {
         self.begin_job(worker, stream)
     }
 
-    /// Moves a transfer's bytes. Returns `None` if it cannot end yet.
-    fn land(&mut self, worker: WorkerId, stream: StreamId, transfer: &Transfer, two_sided: bool) -> Option<Result<()>> {
-        let (peer, theirs) = (transfer.peer, StreamId::Link(worker, transfer.transport));
-        if let Some(node) = self.barrier(worker, peer) {
-            node.parked.push(Agent::Stream(worker, stream));
-            return None;
+    /// Whether a read cannot end yet. If so, its event comes again when it may.
+    fn wait_for_source(&mut self, worker: WorkerId, stream: StreamId, peer: WorkerId) -> bool {
+        let agent = Agent::Stream(worker, stream);
+        if self.park_at_partition(agent, worker, peer) {
+            return true;
         }
-        let needs_peer = two_sided || peer != worker && !self.machines[worker].mapped.contains(&peer);
-        let source = &mut self.machines[peer];
-        if needs_peer && source.is_dead() {
-            return (!two_sided).then(|| Err(Kind::PeerLost.error(format!("{peer} was lost"))));
+        let must_wait = self.needs_source(worker, peer) && self.machines[peer].frozen.is_some();
+        if must_wait {
+            self.machines[peer].parked.push(agent);
         }
-        if needs_peer && source.frozen.is_some() {
-            source.parked.push(Agent::Stream(worker, stream));
-            return None;
+        must_wait
+    }
+
+    fn needs_source(&self, worker: WorkerId, peer: WorkerId) -> bool {
+        peer != worker && !self.machines[worker].mapped.contains(&peer)
+    }
+
+    /// Moves the bytes of a one-sided read.
+    fn land(&mut self, worker: WorkerId, stream: StreamId, id: WorkId, work: &Work) -> Result<()> {
+        let Work::Pull(transfer) = work else { unreachable!("only a read lands by itself") };
+        let peer = transfer.peer;
+        if self.needs_source(worker, peer) && self.machines[peer].is_dead() {
+            return Err(lost(peer));
         }
-        if !two_sided {
-            self.machines[worker].mapped.insert(peer);
-            return Some(self.carry(peer, &transfer.copy_plans, worker, transfer));
+        self.machines[worker].mapped.insert(peer);
+        let can_fail = peer != worker && !transfer.copy_plans.is_empty();
+        if can_fail && self.transfer_failure(worker, stream, id, work, &[((), "fails in its read")]).is_some() {
+            return Err(Kind::Device.error("the simulated read failed"));
         }
-        let send = source.head(theirs).expect("a send stays until its bytes have gone");
-        send.phase = Phase::Sent;
-        let Work::Send(sent) = send.work.clone() else { unreachable!("a receive runs only against a send") };
-        self.after(Agent::Stream(peer, theirs), self.setup.link.latency_ns);
-        Some(self.carry(peer, &sent.copy_plans, worker, transfer))
+        self.carry(peer, &transfer.copy_plans, worker, transfer)
     }
 }

@@ -1,0 +1,167 @@
+//! What the models of all two-sided transports share: moving bytes, ending halves, and the faults of both.
+
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use rdt_core::Result;
+use rdt_core::id::{WorkId, WorkerId};
+use rdt_core::work::{Output, TransportId};
+
+use super::{Half, first_after};
+use crate::agenda::{Agent, site};
+use crate::checks::Violation;
+use crate::event::Event;
+use crate::schedule::Choice;
+use crate::world::{Flow, World};
+
+pub(super) struct Pair {
+    pub workers: [WorkerId; 2],
+    transport: TransportId,
+    pub ends: [End; 2],
+}
+
+#[derive(Default)]
+pub(super) struct End {
+    /// The halves whose counterparts the peer has yet to post.
+    unmatched: VecDeque<Rc<Half>>,
+    last_posted: Option<WorkId>,
+    /// Halves that have ended, each with the time at which its worker hears of it.
+    completions: Vec<(u64, WorkId, Result<()>)>,
+    /// Its worker has given the peer up, which takes effect at this time.
+    pub gives_up_at: Option<u64>,
+    is_woken: bool,
+}
+
+impl Pair {
+    pub fn new(workers: [WorkerId; 2], transport: TransportId) -> Self {
+        Self { workers, transport, ends: Default::default() }
+    }
+}
+
+impl End {
+    /// When it next needs a step, apart from its model's deadlines.
+    pub fn take_deadline(&mut self, now: u64) -> Option<u64> {
+        if std::mem::take(&mut self.is_woken) {
+            return Some(now);
+        }
+        let completion = self.completions.iter().map(|&(time, ..)| time).min();
+        [completion, first_after(now, [self.gives_up_at])].into_iter().flatten().min()
+    }
+}
+
+/// The world as one pair's model sees it.
+pub(super) struct Context<'a, 'w> {
+    pub world: &'a mut World<'w>,
+    pub pair: &'a mut Pair,
+}
+
+impl Context<'_, '_> {
+    pub fn now(&self) -> u64 {
+        self.world.agenda.now()
+    }
+
+    /// A deadline, which always lies ahead.
+    pub fn after(&self, wait: u64) -> u64 {
+        self.now().saturating_add(wait.max(1))
+    }
+
+    pub fn latency(&self) -> u64 {
+        self.world.setup.link.latency_ns
+    }
+
+    /// Gives an end a step as soon as may be.
+    pub fn wake(&mut self, end: usize) {
+        self.pair.ends[end].is_woken = true;
+    }
+
+    fn agent(&self, end: usize) -> Agent {
+        Agent::Pair(self.pair.workers[end], self.pair.workers[1 - end], self.pair.transport)
+    }
+
+    /// Whether a partition lies between the two. If so, this end gets a step when it heals.
+    pub fn wait_for_network(&mut self, end: usize) -> bool {
+        let [one, other] = self.pair.workers;
+        self.world.park_at_partition(self.agent(end), one, other)
+    }
+
+    /// Whether the peer is cut off, frozen or dead. If so, this end gets a step when it is back.
+    pub fn wait_for_peer(&mut self, end: usize) -> bool {
+        if self.wait_for_network(end) {
+            return true;
+        }
+        let agent = self.agent(end);
+        let peer = &mut self.world.machines[self.pair.workers[1 - end]];
+        if peer.frozen.is_some() && !peer.parked.contains(&agent) {
+            peer.parked.push(agent);
+        }
+        peer.frozen.is_some() || peer.is_dead()
+    }
+
+    /// Shows the checkers each half beside the one that has its place in the peer's order.
+    pub fn check_order(&mut self, end: usize, half: &Rc<Half>) -> Flow {
+        self.pair.ends[end].last_posted = Some(half.id);
+        match self.pair.ends[1 - end].unmatched.pop_front() {
+            Some(theirs) => self.world.see(self.pair.workers[end], Event::Met(&half.work, &theirs.work)),
+            None => {
+                self.pair.ends[end].unmatched.push_back(half.clone());
+                Ok(())
+            }
+        }
+    }
+
+    /// Begins to move the bytes of a send into a receive, no sooner than `ready`. Gives the time of their arrival.
+    pub fn begin(&mut self, receiver: usize, send: &Half, receive: &Half, ready: u64) -> Result<u64, Violation> {
+        let worker = self.pair.workers[receiver];
+        self.world.see(worker, Event::Met(&receive.work, &send.work))?;
+        Ok(self.world.begin_transfer(worker, receive.transfer(), ready).max(self.after(0)))
+    }
+
+    /// Puts the bytes in place.
+    pub fn carry(&mut self, receiver: usize, send: &Half, receive: &Half) -> Result<()> {
+        let workers = self.pair.workers;
+        self.world.carry(workers[1 - receiver], &send.transfer().copy_plans, workers[receiver], receive.transfer())
+    }
+
+    pub fn scribble(&mut self, receiver: usize, receive: &Half) {
+        self.world.scribble(self.pair.workers[receiver], receive.transfer());
+    }
+
+    /// Whether the transfer fails now that its bytes are due, and if so in which of these ways.
+    pub fn failure<T: Copy>(&mut self, receiver: usize, receive: &Half, ways: &[(T, &str)]) -> Option<T> {
+        let worker = self.pair.workers[receiver];
+        self.world.transfer_failure(worker, receive.stream, receive.id, &receive.work, ways)
+    }
+
+    pub fn complete(&mut self, end: usize, half: &Half, result: Result<()>) {
+        self.complete_after(0, end, half, result);
+    }
+
+    /// Ends a half, of which its worker hears after `wait`.
+    pub fn complete_after(&mut self, mut wait: u64, end: usize, half: &Half, result: Result<()>) {
+        let now = self.now();
+        let can_be_overtaken = self.pair.ends[end].last_posted != Some(half.id);
+        if can_be_overtaken
+            && let Some(late) = self.world.agenda.chooser.fault(Choice::OutOfOrder, site(half.id), 10_000..=10_000_000)
+        {
+            wait = wait.saturating_add(late);
+            if let Some(story) = &mut self.world.story {
+                let subject = story.of_work(self.pair.workers[end], half.stream, &half.work);
+                story.deviate(now, subject, "ends behind later ones, late by", late);
+            }
+        }
+        self.pair.ends[end].completions.push((now.saturating_add(wait), half.id, result));
+    }
+
+    pub fn deliver_completions(&mut self, end: usize) -> Flow {
+        let now = self.now();
+        let worker = self.pair.workers[end];
+        for (_, id, result) in self.pair.ends[end].completions.extract_if(.., |(time, ..)| *time <= now) {
+            let machine = &mut self.world.machines[worker];
+            machine.halves.remove(&id);
+            machine.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
+            self.world.see(worker, Event::Completed(id))?;
+            self.world.machines[worker].core().handle_completion(id, result.map(|()| Output::Nothing));
+        }
+        Ok(())
+    }
+}
