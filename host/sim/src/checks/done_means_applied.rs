@@ -7,9 +7,11 @@ use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::tensor::{ClaimId, Claims, CopyPlan, Footprint};
 use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
+use rdt_core::{Kind, Result};
 
 use super::{Scene, Verdict, require};
 use crate::event::Event;
+use crate::memory::Content;
 
 #[derive(Debug, Default)]
 pub(super) struct Checker {
@@ -54,19 +56,31 @@ impl Checker {
                 for [(from, source), (to, target)] in pairs {
                     let sent = scene.machines[*maker].pool(*from).read(&CopyPlan::gather(source));
                     let received = scene.machines[scene.at].pool(*to).read(&CopyPlan::gather(target));
-                    // A file that cannot be read is the workload's trouble, and fails its own work.
-                    let equal = sent.and_then(|sent| sent.equals(&received?)).unwrap_or(true);
-                    require!(
-                        equal,
-                        "a fetch of {} ended well, but its {target} does not hold the source's bytes",
-                        scene.ledger.name(*actor)
-                    );
+                    if let Err(fault) = check_copy(sent, received) {
+                        return Err(format!(
+                            "a fetch of {} ended well, but its {target} {fault}",
+                            scene.ledger.name(*actor)
+                        ));
+                    }
                 }
             }
             _ => {}
         }
         Ok(())
     }
+}
+
+fn check_copy(sent: Result<Content>, received: Result<Content>) -> Verdict {
+    match (sent, received) {
+        (Ok(sent), Ok(received)) => require!(received.is_copy_of(&sent), "does not hold the source's bytes"),
+        // A fine view makes its bytes real. An input file that cannot be read is the workload's trouble.
+        (sent, received) => {
+            for error in [sent.err(), received.err()].into_iter().flatten() {
+                require!(error.is(Kind::Io), "cannot be compared with the source: {error}");
+            }
+        }
+    }
+    Ok(())
 }
 
 /// Bytes that must not be written, by what holds them.
@@ -101,5 +115,40 @@ impl<K: Ord> Holds<K> {
         self.claims
             .get(&(at, memory))
             .is_some_and(|claims| !claims.is_empty() && claims.meets(&Footprint::of_source(copy_plan)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rdt_core::work::FileSpan;
+
+    use super::*;
+    use crate::memory::Source;
+
+    fn missing_file() -> Content {
+        let span = FileSpan { path: b"/dev/null/missing".into(), shown: "missing".into(), offset: 0 };
+        Content::of(Source::File(span.into()), 100)
+    }
+
+    #[test]
+    fn an_unreadable_file_does_not_excuse_a_target_that_holds_something_else() {
+        for other in [Source::Junk, Source::Stale, Source::Zeros, Source::Pattern(1)] {
+            let verdict = check_copy(Ok(missing_file()), Ok(Content::of(other, 100)));
+            assert_eq!(verdict, Err("does not hold the source's bytes".into()));
+        }
+    }
+
+    #[test]
+    fn an_unreadable_file_may_have_arrived_as_its_description_or_as_real_bytes() {
+        let file = missing_file();
+        assert_eq!(check_copy(Ok(file.clone()), Ok(file.clone())), Ok(()));
+        assert_eq!(check_copy(Ok(file.clone()), Ok(Content::bytes(vec![1; 100]))), Ok(()));
+        assert_eq!(check_copy(file.to_vec().map(Content::bytes), Ok(file)), Ok(()));
+    }
+
+    #[test]
+    fn any_other_read_error_fails_the_check() {
+        let verdict = check_copy(Ok(missing_file()), Err(Kind::Limit.error("too many runs")));
+        assert_eq!(verdict, Err("cannot be compared with the source: too many runs".into()));
     }
 }

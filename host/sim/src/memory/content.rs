@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use rdt_core::pattern::{self, Pattern};
 use rdt_core::work::FileSpan;
-use rdt_core::{Kind, Result};
+use rdt_core::{Error, Kind, Result};
 
 /// How many bytes are made real at a time. A multiple of the checksum's word.
 const CHUNK: u64 = 256 << 10;
@@ -93,17 +93,18 @@ impl Cursor<'_> {
     fn pass(&mut self, len: u64) {
         self.skip += len;
         if self.skip == self.pieces[0].len {
-            (self.pieces, self.skip) = (&self.pieces[1..], 0);
+            self.pieces = &self.pieces[1..];
+            self.skip = 0;
         }
     }
 
     /// The next `len` bytes, or as many as are left.
     pub fn take(&mut self, mut len: u64) -> impl Iterator<Item = Piece> {
         std::iter::from_fn(move || {
-            self.peek(len).inspect(|piece| {
-                self.pass(piece.len);
-                len -= piece.len;
-            })
+            let piece = self.peek(len)?;
+            self.pass(piece.len);
+            len -= piece.len;
+            Some(piece)
         })
     }
 }
@@ -111,7 +112,9 @@ impl Cursor<'_> {
 impl FromIterator<Piece> for Content {
     fn from_iter<I: IntoIterator<Item = Piece>>(pieces: I) -> Self {
         let mut content = Self::default();
-        pieces.into_iter().for_each(|piece| content.push(piece));
+        for piece in pieces {
+            content.push(piece);
+        }
         content
     }
 }
@@ -152,7 +155,8 @@ impl Content {
 
     /// Shows `look` each chunk of the real bytes, with its position.
     pub fn scan(&self, mut look: impl FnMut(u64, &[u8]) -> Result<()>) -> Result<()> {
-        let (size, mut cursor) = (self.size(), self.cursor());
+        let size = self.size();
+        let mut cursor = self.cursor();
         let mut chunk = vec![0; size.min(CHUNK) as usize];
         for at in (0..size).step_by(CHUNK as usize) {
             let mut filled = 0;
@@ -177,23 +181,45 @@ impl Content {
     /// It costs per byte, so it asks `go_on` now and then.
     pub fn checksum(&self, go_on: impl Fn() -> Result<()>) -> Result<u64> {
         let mut sum = 0u64;
-        self.scan(|at, chunk| go_on().map(|()| sum = sum.wrapping_add(pattern::checksum_part(at, chunk))))?;
+        self.scan(|at, chunk| {
+            sum = sum.wrapping_add(pattern::checksum_part(at, chunk));
+            go_on()
+        })?;
         Ok(pattern::checksum(sum, self.size()))
     }
 
-    /// Bytes are made real only where the descriptions differ, and then they nearly always differ at once.
     pub fn equals(&self, other: &Self) -> Result<bool> {
-        let (mut left, mut right, mut most) = (self.cursor(), other.cursor(), 64);
+        self.compare(other, |_, _, error| Err(error))
+    }
+
+    /// As [`Self::equals`], for two contents of which one was copied from the other. A copy keeps a file's description
+    /// unless it makes the bytes real. So a file that cannot be read can only be the source of real bytes.
+    pub fn is_copy_of(&self, source: &Self) -> bool {
+        let is_real = |piece: &Piece| matches!(piece.source, Source::Bytes(_));
+        self.compare(source, |one, other, _| Ok(is_real(one) || is_real(other))) == Ok(true)
+    }
+
+    /// Bytes are made real only where the descriptions differ, and then they nearly always differ at once.
+    /// `unreadable` says whether two pieces are equal when one is of a file that cannot be read.
+    fn compare(&self, other: &Self, unreadable: impl Fn(&Piece, &Piece, Error) -> Result<bool>) -> Result<bool> {
+        let mut left = self.cursor();
+        let mut right = other.cursor();
+        let mut most = 64;
         loop {
             let (Some(one), Some(other)) = (left.peek(u64::MAX), right.peek(u64::MAX)) else {
                 return Ok(left.pieces.is_empty() && right.pieces.is_empty());
             };
             let mut len = one.len.min(other.len);
             if !one.goes_on_as(0, &other) {
-                (len, most) = (len.min(most), CHUNK.min(2 * most));
-                let [mut ours, mut theirs] = [(); 2].map(|()| vec![0; len as usize]);
-                one.write(&mut ours).and(other.write(&mut theirs))?;
-                if ours != theirs {
+                len = len.min(most);
+                most = CHUNK.min(2 * most);
+                let mut ours = vec![0; len as usize];
+                let mut theirs = vec![0; len as usize];
+                let is_equal = match one.write(&mut ours).and(other.write(&mut theirs)) {
+                    Ok(()) => ours == theirs,
+                    Err(error) => unreadable(&one, &other, error)?,
+                };
+                if !is_equal {
                     return Ok(false);
                 }
             }

@@ -99,7 +99,8 @@ impl Pool {
         if is_one_run(copy_plan) {
             self.gather(span, &mut content);
         } else if is_dense(copy_plan) {
-            let (all, mut bytes) = (self.real(span.clone())?, Vec::with_capacity(copy_plan.bytes() as usize));
+            let all = self.real(span.clone())?;
+            let mut bytes = Vec::with_capacity(copy_plan.bytes() as usize);
             each_run(copy_plan, |from| {
                 bytes.extend_from_slice(&all[(from - span.start) as usize..][..copy_plan.run as usize])
             });
@@ -161,14 +162,16 @@ impl Pool {
     }
 
     fn write_extents(&mut self, copy_plan: &CopyPlan, content: &Content) -> Result<()> {
-        let (span, mut cursor) = (span(copy_plan), content.cursor());
+        let span = span(copy_plan);
+        let mut cursor = content.cursor();
         if is_one_run(copy_plan) {
             self.replace(span, content.0.iter().cloned());
         } else if is_dense(copy_plan) {
-            let (mut all, bytes) = (self.real(span.clone())?, content.to_vec()?);
+            let mut all = self.real(span.clone())?;
+            let bytes = content.to_vec()?;
             let mut runs = bytes.chunks(copy_plan.run as usize);
             each_run(copy_plan, |from| {
-                let run = runs.next().expect("the content is as long as the walk");
+                let run = runs.next().expect("the content is as long as the copy plan");
                 all[(from - span.start) as usize..][..run.len()].copy_from_slice(run);
             });
             self.replace(span, Content::bytes(all).0);

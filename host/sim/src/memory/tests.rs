@@ -1,3 +1,5 @@
+//! A simulated pool against real memory.
+
 use proptest::prelude::*;
 use rdt_core::pattern::{self, Pattern};
 use rdt_core::tensor::Layout;
