@@ -35,15 +35,19 @@ impl Checker {
                 let named = scene.ledger.running[actor].is_some_and(|object| self.named.contains(&object));
                 require!(named, "a call of {} was hit by the cancel of another", scene.ledger.name(*actor));
             }
-            Event::Dismissed(actor) if let Some((_, doomed)) = self.target.take_if(|target| target.0 == actor) => {
-                require!(
-                    doomed,
-                    "{} was killed by the cancel of a call that it was not running",
-                    scene.ledger.name(actor)
-                );
+            Event::Dismissed(actor) => {
+                if let Some((_, must_die)) = self.target.take_if(|target| target.0 == actor) {
+                    require!(
+                        must_die,
+                        "{} was killed by the cancel of a call that it was not running",
+                        scene.ledger.name(actor)
+                    );
+                }
             }
-            Event::Settled if let Some((actor, doomed)) = self.target.take() => {
-                require!(!doomed, "{} outlived the forced cancel of its running call", scene.ledger.name(actor));
+            Event::Settled => {
+                if let Some((actor, must_die)) = self.target.take() {
+                    require!(!must_die, "{} outlived the forced cancel of its running call", scene.ledger.name(actor));
+                }
             }
             _ => {}
         }

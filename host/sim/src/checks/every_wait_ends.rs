@@ -12,7 +12,7 @@ use crate::event::Event;
 #[derive(Debug, Default)]
 pub(super) struct Checker {
     /// The workers whose pools are full, and that wait to hear of their readers. A lucky free can hide such a wait.
-    squeezing: BTreeSet<WorkerId>,
+    reclaiming: BTreeSet<WorkerId>,
 }
 
 impl Checker {
@@ -23,10 +23,9 @@ impl Checker {
                 return Err("nothing is left to happen, and the run is neither over nor known to be in deadlock".into());
             }
             Event::Deadlocked => {
-                let active = scene.machines.iter().find(|machine| machine.is_active());
-                active.map_or(Ok(()), |machine| {
-                    Err(format!("a deadlock was declared while {} could go on", machine.id))
-                })?;
+                if let Some(machine) = scene.machines.iter().find(|machine| machine.is_active()) {
+                    return Err(format!("a deadlock was declared while {} could go on", machine.id));
+                }
             }
             Event::Noted(Note::TimedOut { actor, deadline }) => {
                 let now = scene.now();
@@ -40,9 +39,9 @@ impl Checker {
             Event::Told(ToWorker::Stalled(peer, _)) => {
                 require!(scene.machines[*peer].was_silent, "{peer} was declared stalled, and had not been silent");
             }
-            Event::Said(ToCoordinator::Reclaim) => _ = self.squeezing.insert(scene.at),
-            Event::Told(ToWorker::Reclaimed) | Event::Died => _ = self.squeezing.remove(&scene.at),
-            Event::Finished(_) if let Some(worker) = self.squeezing.first() => {
+            Event::Said(ToCoordinator::Reclaim) => _ = self.reclaiming.insert(scene.at),
+            Event::Told(ToWorker::Reclaimed) | Event::Died => _ = self.reclaiming.remove(&scene.at),
+            Event::Finished(_) if let Some(worker) = self.reclaiming.first() => {
                 return Err(format!("the pool of {worker} was full, and it never heard that its readers had settled"));
             }
             _ => {}

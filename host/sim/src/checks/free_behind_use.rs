@@ -2,7 +2,7 @@
 
 use rdt_core::trace::Note;
 
-use super::ledger::stretches;
+use super::ledger::touched_ranges;
 use super::{Scene, Verdict, require};
 use crate::event::Event;
 
@@ -33,7 +33,7 @@ impl Checker {
                 }
             }
             Event::Submitted(_, _, work) => {
-                for (worker, memory, range) in stretches(scene.machines, scene.at, work) {
+                for (worker, memory, range) in touched_ranges(scene.machines, scene.at, work) {
                     let mut allocations = scene.ledger.over(worker, memory, range.clone());
                     let start = allocations.try_fold(range.end, |end, (start, it)| (it.end >= end).then_some(start));
                     require!(

@@ -1,4 +1,4 @@
-//! The books that several checkers share: what is allocated, what work is pending on it, and who runs what.
+//! The state that several checkers share: what is allocated, what work is pending on it, and who runs what.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -49,8 +49,8 @@ pub(crate) struct Ledger {
     names: BTreeMap<ActorId, Arc<str>>,
 }
 
-/// The stretches of living workers' pools that work may touch.
-pub(super) fn stretches(machines: &Machines, at: WorkerId, work: &Work) -> Vec<(WorkerId, Memory, Range<u64>)> {
+/// The ranges of living workers' pools that work may touch.
+pub(super) fn touched_ranges(machines: &Machines, at: WorkerId, work: &Work) -> Vec<(WorkerId, Memory, Range<u64>)> {
     let mut found = Vec::new();
     let mut add = |worker: WorkerId, memory, copy_plans: &[CopyPlan], reading: bool| {
         let ends = |copy_plan: &CopyPlan| {
@@ -69,12 +69,13 @@ pub(super) fn stretches(machines: &Machines, at: WorkerId, work: &Work) -> Vec<(
         | Work::Load(region, _)
         | Work::Save(region, _) => add(at, region.memory, std::slice::from_ref(&region.gather), true),
         Work::Copy(memory, copy_plans) => {
-            [true, false].into_iter().for_each(|reading| add(at, *memory, copy_plans, reading))
+            add(at, *memory, copy_plans, true);
+            add(at, *memory, copy_plans, false);
         }
         Work::Cross { from, to } => {
-            [from, to]
-                .into_iter()
-                .for_each(|region| add(at, region.memory, std::slice::from_ref(&region.gather), true));
+            for region in [from, to] {
+                add(at, region.memory, std::slice::from_ref(&region.gather), true);
+            }
         }
         Work::Pull(transfer) => {
             add(transfer.peer, transfer.from, &transfer.copy_plans, true);
@@ -139,7 +140,7 @@ impl Ledger {
             Event::Noted(&Note::Moving { work, actor, .. }) => _ = self.receivers.insert(work, actor),
             Event::Submitted(stream, id, work) => {
                 let mut uses = Vec::new();
-                for (worker, memory, range) in stretches(machines, at, work) {
+                for (worker, memory, range) in touched_ranges(machines, at, work) {
                     let touched = self.over(worker, memory, range.clone());
                     uses.extend(touched.map(|(start, _)| ((worker, memory, start), range.end)));
                 }
@@ -148,14 +149,18 @@ impl Ledger {
                 self.count(&pending, 1);
                 self.works.insert(id, pending);
             }
-            Event::Completed(id) => self.works.remove(&id).into_iter().for_each(|pending| self.count(&pending, -1)),
+            Event::Completed(id) => {
+                if let Some(pending) = self.works.remove(&id) {
+                    self.count(&pending, -1);
+                }
+            }
             Event::Entered(actor, object) => _ = self.running.insert(actor, object),
             Event::Noted(&Note::Returned { actor }) | Event::Dismissed(actor) => _ = self.running.remove(&actor),
             Event::Told(&ToWorker::CutOff(peer, _)) => {
                 let pushed =
                     |it: &&Transfer| machines[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
                 for transfer in machines[at].receiving(peer).filter(pushed) {
-                    for (_, memory, range) in stretches(machines, at, &Work::Receive(transfer.clone())) {
+                    for (_, memory, range) in touched_ranges(machines, at, &Work::Receive(transfer.clone())) {
                         for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
                             self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
                         }

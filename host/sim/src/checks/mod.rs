@@ -1,5 +1,5 @@
 //! One checker for each rule of `docs/architecture.md`. They watch from outside the state machines, and keep
-//! their own books.
+//! their own state.
 
 mod abort_in_two_steps;
 mod cancel_hits_its_call;
@@ -20,7 +20,7 @@ use rdt_core::id::WorkerId;
 use crate::event::Event;
 use crate::world::Machines;
 
-/// What a checker can look at: the world and the books as they were before the event.
+/// What a checker can look at: the world and the ledger as they were before the event.
 struct Scene<'a> {
     at: WorkerId,
     machines: &'a mut Machines,

@@ -7,7 +7,7 @@ use rdt_core::message::{Call, ToCoordinator};
 use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
 
-use super::ledger::stretches;
+use super::ledger::touched_ranges;
 use super::{Scene, Verdict, require};
 use crate::event::Event;
 
@@ -31,12 +31,14 @@ impl Checker {
                 require!(self.objects.insert(*object), "{} gave a new object the id of an earlier one", scene.at);
             }
             Event::Submitted(_, id, &Work::Grow { memory, to }) => _ = self.growing.insert(id, (memory, to)),
-            Event::Completed(id) if let Some((memory, to)) = self.growing.remove(&id) => {
-                let end = self.ends.entry((scene.at, memory)).or_default();
-                *end = to.max(*end);
+            Event::Completed(id) => {
+                if let Some((memory, to)) = self.growing.remove(&id) {
+                    let end = self.ends.entry((scene.at, memory)).or_default();
+                    *end = to.max(*end);
+                }
             }
             Event::Submitted(_, _, work) => {
-                for (worker, memory, range) in stretches(scene.machines, scene.at, work) {
+                for (worker, memory, range) in touched_ranges(scene.machines, scene.at, work) {
                     let end = self.ends.get(&(worker, memory)).copied().unwrap_or(0);
                     require!(
                         range.end <= end,

@@ -18,8 +18,9 @@ impl Checker {
             ));
         }
         for machine in scene.machines.iter().filter(|machine| !machine.is_dead()) {
-            let left = machine.core().leftovers().next();
-            left.map_or(Ok(()), |(table, count)| Err(format!("{} still has {count} {table}", machine.id)))?;
+            if let Some((table, count)) = machine.core().leftovers().next() {
+                return Err(format!("{} still has {count} {table}", machine.id));
+            }
         }
         require!(tally.leaked_objects == 0, "the coordinator still has {} objects", tally.leaked_objects);
         Ok(())

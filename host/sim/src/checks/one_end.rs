@@ -34,8 +34,9 @@ impl Checker {
                 );
             }
             Event::Finished(_) => {
-                let debtor = self.owed.values().find(|&&worker| !scene.machines[worker].is_dead());
-                debtor.map_or(Ok(()), |worker| Err(format!("{worker} never answered a call")))?;
+                if let Some(worker) = self.owed.values().find(|&&worker| !scene.machines[worker].is_dead()) {
+                    return Err(format!("{worker} never answered a call"));
+                }
             }
             _ => {}
         }

@@ -1,4 +1,4 @@
-//! Rule 1: what meets on a two-sided link is the send and the receive of one transfer.
+//! Rule 1: what a two-sided transport matches is the send and the receive of one transfer.
 
 use rdt_core::work::Work;
 

@@ -57,7 +57,8 @@ impl Checker {
             Event::Said(&ToCoordinator::Command { result, command: Command::Kill(actor), .. }) => {
                 self.kills.insert(result, actor);
             }
-            Event::Told(ToWorker::Answer { object, .. }) if let Some(actor) = self.kills.remove(object) => {
+            Event::Told(ToWorker::Answer { object, .. }) => {
+                let Some(actor) = self.kills.remove(object) else { return Ok(()) };
                 let name = || scene.ledger.name(actor);
                 require!(
                     self.has_stopped(scene, actor),

@@ -1,4 +1,4 @@
-//! A run as a few sentences in the workload's own names: its deviations, its failure, and what ties them together.
+//! A run as a few sentences in the workload's own names: its deviations, its failure, and what connects them.
 
 mod wording;
 

@@ -149,7 +149,9 @@ impl World<'_> {
         let agent = Agent::Stream(worker, stream);
         if let Work::Pull(Transfer { peer, .. }) = work {
             self.machines[peer].parked.retain(|parked| *parked != agent);
-            self.nodes.iter_mut().for_each(|node| node.parked.retain(|parked| *parked != agent));
+            for node in &mut self.nodes {
+                node.parked.retain(|parked| *parked != agent);
+            }
         }
         self.after(agent, late.unwrap_or(self.setup.link.latency_ns));
         Ok(())
