@@ -50,7 +50,12 @@ pub struct Model {
 
 /// Whether a fault can bring this error about anywhere.
 pub fn is_fault(error: &Error) -> bool {
-    matches!(error.kind(), "peer-lost" | "stalled" | "out-of-memory")
+    match error.kind() {
+        "peer-lost" | "stalled" | "out-of-memory" => true,
+        // A transfer that the simulator has failed, or that lay behind one on its connection. Any other is a defect.
+        "device" => error.message().contains("the simulated") || error.message().contains("it was cut off from"),
+        _ => false,
+    }
 }
 
 impl Model {
