@@ -152,7 +152,8 @@ super::pages! {
     ],
     workloads: "docs/workloads.md" [SLOW_PAGE],
     adding_a_transport: "docs/transports/adding.md" [
-        ("const EXAMPLE", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("const EXAMPLE: TransportSpec", &[Excerpt("host/core/src/transports/mod.rs")]),
+        ("const EXAMPLE: Registration", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("fn respond", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("pool.read_exact_at", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("super::example::EXAMPLE", &[Excerpt("host/transport/src/transports/registry.rs")]),

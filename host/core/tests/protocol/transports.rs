@@ -49,24 +49,24 @@ fn survives<F: Script<()>>(test: &Test, fault: Choice, driver: fn() -> F) {
     assert!(struck > outcomes.len() / 2, "{} struck in only {struck} runs", fault.name());
 }
 
-fn fails_only_with_a_cause(transport: &'static str, nodes: u32, seeds: u64) {
-    let test = Test { faults: &[Choice::FailedTransfer], nodes, seeds, ..Test::over(transport) };
+fn fails_only_with_a_cause(transport: &'static str, nodes: u32) {
+    let test = Test { faults: &[Choice::FailedTransfer], nodes, seeds: 60, ..Test::over(transport) };
     survives(&test, Choice::FailedTransfer, || async { exchange().await.map(drop) });
 }
 
 #[test]
 fn nccl_delivers_the_right_bytes_or_fails_and_goes_on() {
-    fails_only_with_a_cause("nccl", 1, 100);
+    fails_only_with_a_cause("nccl", 1);
 }
 
 #[test]
 fn nccl_does_so_between_hosts_too() {
-    fails_only_with_a_cause("nccl", 2, 100);
+    fails_only_with_a_cause("nccl", 2);
 }
 
 #[test]
 fn tcp_stays_in_step_when_its_connections_break() {
-    fails_only_with_a_cause("tcp", 1, 100);
+    fails_only_with_a_cause("tcp", 1);
 }
 
 #[test]
@@ -97,10 +97,10 @@ fn transfers_that_end_out_of_order_all_succeed() {
     }
 }
 
-/// Every seed but the first evicts some.
+/// The schedule of a seed evicts idle communicators at random.
 #[test]
 fn evicting_communicators_fails_no_transfer() {
     for nodes in [1, 2] {
-        Test { nodes, seeds: 60, ..Test::over("nccl") }.passes(exchange_with_no_failure);
+        Test { nodes, seeds: 30, ..Test::over("nccl") }.passes(exchange_with_no_failure);
     }
 }

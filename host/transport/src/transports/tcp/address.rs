@@ -1,8 +1,8 @@
 //! How a receiver finds a sender, and how each makes sure of the other.
 //!
 //! Each listener has a secret of its own, which a receiver gets from its RPC endpoint. The caller says who it is, the
-//! class, and how many of the queue's transfers it is past. The listener answers with the first to move, and with the key
-//! of [the records](super::records) if it will encrypt. All of that goes over the handshake's channel.
+//! class, and how many of the queue's transfers it is past. The listener answers with the first to move, and with the
+//! key of [the records](super::records) if it will encrypt. All of that goes over the handshake's channel.
 
 use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
