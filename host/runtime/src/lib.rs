@@ -10,7 +10,6 @@ pub mod cluster;
 mod config;
 mod coordinator;
 mod executor;
-mod framing;
 mod ipc;
 mod peers;
 mod preemption;

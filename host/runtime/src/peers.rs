@@ -6,7 +6,8 @@ use std::sync::mpsc;
 
 use rdt_core::id::WorkerId;
 use rdt_core::message::peer::ToPeer;
-use rdt_transport::network::{Courier, Network, Service};
+use rdt_transport::messages::MessageSender;
+use rdt_transport::network::{Network, Service};
 
 use crate::ipc::channel::ShmChannel;
 use crate::ipc::segment::Segment;
@@ -21,7 +22,7 @@ pub(crate) struct Peers {
 struct Remote {
     network: &'static Network,
     /// `None` for a lost peer.
-    couriers: BTreeMap<WorkerId, Option<Courier>>,
+    senders: BTreeMap<WorkerId, Option<MessageSender>>,
     arrivals: mpsc::Receiver<(WorkerId, Vec<u8>)>,
     /// Messages from peers that were told to open their end before this worker was.
     early: Vec<(WorkerId, Vec<u8>)>,
@@ -38,7 +39,7 @@ impl Peers {
                     waker.wake();
                 }
             })?;
-            remote = Some(Remote { network, couriers: BTreeMap::new(), arrivals, early: Vec::new() });
+            remote = Some(Remote { network, senders: BTreeMap::new(), arrivals, early: Vec::new() });
         }
         Ok(Self { own, remote, segment, local: BTreeMap::new() })
     }
@@ -46,7 +47,9 @@ impl Peers {
     pub fn open_peer(&mut self, peer: WorkerId) -> io::Result<()> {
         match self.remote.as_mut().filter(|remote| remote.network.is_remote(peer)) {
             Some(remote) => {
-                _ = remote.couriers.insert(peer, Some(Courier::new(remote.network, self.own, peer, Service::Peers)))
+                _ = remote
+                    .senders
+                    .insert(peer, Some(MessageSender::new(remote.network, self.own, peer, Service::Peers)))
             }
             None => _ = self.local.insert(peer, self.segment.channel(peer.serial())?),
         }
@@ -60,8 +63,8 @@ impl Peers {
         if let Some(channel) = self.local.get_mut(&peer) {
             channel.send(message);
             channel.flush();
-        } else if let Some(Some(courier)) = self.remote.as_ref().and_then(|remote| remote.couriers.get(&peer)) {
-            courier.send(message);
+        } else if let Some(Some(sender)) = self.remote.as_ref().and_then(|remote| remote.senders.get(&peer)) {
+            sender.send(message);
         }
     }
 
@@ -70,7 +73,7 @@ impl Peers {
             self.segment.erase(peer.serial());
         }
         if let Some(remote) = &mut self.remote {
-            remote.couriers.insert(peer, None);
+            remote.senders.insert(peer, None);
         }
     }
 
@@ -82,10 +85,10 @@ impl Peers {
                 take(peer, message);
             }
         }
-        let Some(Remote { couriers, arrivals, early, .. }) = &mut self.remote else { return };
+        let Some(Remote { senders, arrivals, early, .. }) = &mut self.remote else { return };
         early.extend(arrivals.try_iter());
-        for (peer, bytes) in early.extract_if(.., |(peer, _)| couriers.contains_key(peer)) {
-            if couriers[&peer].is_some() {
+        for (peer, bytes) in early.extract_if(.., |(peer, _)| senders.contains_key(peer)) {
+            if senders[&peer].is_some() {
                 take(peer, postcard::from_bytes(&bytes).expect("both ends are the same binary"));
             }
         }

@@ -28,7 +28,7 @@ pub const COMMANDS: &[Entry] = &[
 ];
 
 const EARLY_RELEASE: &str = "workloads/early-release/src/lib.rs";
-const EXAMPLE_TRANSPORT: &str = "host/transport/src/example.rs";
+const EXAMPLE_TRANSPORT: &str = "host/transport/src/transports/example/mod.rs";
 
 /// Cargo would build Wasmtime again, so this links the library that the tests have.
 const RUNNER_TEST: &str = r#"
@@ -143,10 +143,11 @@ super::pages! {
     ],
     workloads: slow "docs/workloads.md" [],
     adding_a_transport: quick "docs/transports/adding.md" [
-        ("const EXAMPLE", &[Excerpt(EXAMPLE_TRANSPORT)]),
-        ("fn answer", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("const EXAMPLE: TransportSpec", &[Excerpt("host/core/src/transports/mod.rs")]),
+        ("const EXAMPLE: Registration", &[Excerpt(EXAMPLE_TRANSPORT)]),
+        ("fn respond", &[Excerpt(EXAMPLE_TRANSPORT)]),
         ("pool.read_exact_at", &[Excerpt(EXAMPLE_TRANSPORT)]),
-        ("crate::example::EXAMPLE", &[Excerpt("host/transport/src/registry.rs")]),
+        ("super::example::EXAMPLE", &[Excerpt("host/transport/src/transports/registry.rs")]),
         ("--self-test", &[Slow]),
     ],
     host_transport: slow "docs/transports/host.md" [("sender's pool", &[NotRun("a diagram")])],

@@ -14,4 +14,5 @@ mod memory;
 mod objects;
 mod random;
 mod relays;
+mod transports;
 mod waits;

@@ -47,7 +47,7 @@ impl NodeAddresses {
             hosts,
             bind: self.bind,
             interface,
-            timeouts: cluster.timeouts.fence,
+            fence_timeout: cluster.timeouts.fence,
             plaintext: cluster.plaintext,
         })
     }

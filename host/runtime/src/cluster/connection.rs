@@ -18,7 +18,7 @@ use tokio::time::timeout;
 
 use super::heartbeat;
 use super::listener::{Listener, MainWaker};
-use crate::framing::Buffer;
+use rdt_transport::framing::Buffer;
 
 /// The frames that may wait to be taken in.
 const MAX_WAITING_FRAMES: usize = 64;

@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use super::listener::{Event, Listener};
 use super::protocol::{Hello, JoinRequest, ToLeader};
 use super::{ClusterConfig, Rendezvous};
-use crate::framing::Buffer;
+use rdt_transport::framing::Buffer;
 
 struct Server {
     listener: Listener,

@@ -8,9 +8,9 @@ use rdt_transport::mapping::Mapping;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::framing::Buffer;
 use crate::ipc::ring::Ring;
 use crate::ipc::waker::Waker;
+use rdt_transport::framing::Buffer;
 
 #[derive(Debug)]
 pub(crate) struct ShmChannel {

@@ -13,8 +13,8 @@ use crate::cluster::inputs::{self, File, Inputs};
 use crate::cluster::interrupted;
 use crate::cluster::protocol::{Inventories, RunSetup, ToFollower, ToLeader};
 use crate::config::RunConfig;
-use crate::framing::Buffer;
 use crate::stop::StopListener;
+use rdt_transport::framing::Buffer;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 
