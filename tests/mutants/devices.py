@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Puts the deliberate bugs of *-bugs.toml into a copy of host/transport, and requires that the stand-ins show each."""
+"""Puts the bugs of device-bugs/ into a copy of host/transport, and requires that the stand-ins show each."""
 
 import json
 import os
@@ -88,14 +88,14 @@ def hunt(bug: DeviceBug) -> Outcome:
 def main() -> None:
     parser = new_parser(__doc__)
     options = parser.parse_args()
-    bugs = read_bugs(DeviceBug, sorted(Path(__file__).parent.glob("*-bugs.toml")))
+    bugs = read_bugs(DeviceBug, "device-bugs")
     chosen = choose(parser, bugs, options.names)
     changed = mutate(TRANSPORT, BINARY, bugs)
     if options.check:
         print(f"every edit of the {len(bugs)} bugs applies")
         return
 
-    build(BINARY, changed)
+    build(changed, ["--bin", BINARY])
     prepare([str(ROOT / "tests/stand-in-cuda/build.sh"), str(STAND_IN)])
     if any("GUEST" in bug.command for bug in chosen):
         guest()

@@ -1,6 +1,7 @@
 """What run.py and devices.py share: putting bugs behind a switch in a copy of the tree, and building that."""
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -61,7 +62,8 @@ B = TypeVar("B", bound=Bug)
 T = TypeVar("T")
 
 
-def read_bugs(kind: type[B], files: Sequence[Path]) -> list[B]:
+def read_bugs(kind: type[B], folder: str) -> list[B]:
+    files = sorted(Path(__file__).with_name(folder).glob("*.toml"))
     bugs: dict[str, B] = {}
     for entry in [entry for file in files for entry in tomllib.loads(file.read_text())["bug"]]:
         try:
@@ -151,12 +153,16 @@ def copy_tree(tree: Path, changed: dict[Path, str]) -> None:
             copy.write_bytes(content)
 
 
-def build(binary: str, changed: dict[Path, str]) -> None:
+def build(changed: dict[Path, str], targets: list[str]) -> dict[str, Path]:
+    """Gives each executable by the name of its target."""
     tree = SCRATCH / "tree"
     copy_tree(tree, changed)
-    command = ["cargo", "build", "--release", "--bin", binary, "--target-dir", str(TARGET)]
-    if subprocess.run(command, cwd=tree, check=False).returncode != 0:
+    command = ["cargo", "build", "--release", "--message-format=json-render-diagnostics", "--target-dir", str(TARGET)]
+    done = subprocess.run([*command, *targets], cwd=tree, stdout=subprocess.PIPE, text=True, check=False)
+    if done.returncode != 0:
         raise Failure(f"the copy in {tree} does not build")
+    messages = [json.loads(line) for line in done.stdout.splitlines()]
+    return {it["target"]["name"]: Path(it["executable"]) for it in messages if it.get("executable")}
 
 
 def each_at_once(bugs: Sequence[B], hunt: Callable[[B], T], describe: Callable[[T], str]) -> dict[str, T]:

@@ -48,8 +48,8 @@ pub(crate) struct Chooser {
     script: Option<Schedule>,
     /// Every decision that was not 0, if they are wanted.
     pub taken: Option<Schedule>,
-    /// How often each fault has struck.
-    pub struck: [u64; Choice::FAULTS.len()],
+    /// How often each fault has occurred.
+    pub injected: [u64; Choice::FAULTS.len()],
 }
 
 /// Each order of magnitude is as likely as the next.
@@ -92,7 +92,7 @@ impl Chooser {
             }
         }
         let horizon = spread(&mut random, 1 << 9..=1 << 20);
-        Self { random, style, rates, horizon, script: None, taken: None, struck: Default::default() }
+        Self { random, style, rates, horizon, script: None, taken: None, injected: Default::default() }
     }
 
     pub fn scripted(schedule: Schedule) -> Self {
@@ -106,25 +106,25 @@ impl Chooser {
     /// A decision about the schedule. `draw` is asked only in a seeded run that is not plain.
     pub fn vary(&mut self, choice: Choice, site: Site, draw: impl FnOnce(&mut SmallRng, Style) -> u64) -> u64 {
         let drawn = if self.style == Style::Plain { 0 } else { draw(&mut self.random, self.style) };
-        self.settle(choice, site, drawn)
+        self.record(choice, site, drawn)
     }
 
-    /// Whether a fault strikes here, and if so with which value.
+    /// Whether a fault occurs here, and if so with which value.
     pub fn fault(&mut self, fault: Choice, site: Site, values: RangeInclusive<u64>) -> Option<u64> {
         let rate = &mut self.rates[fault as usize];
-        let strikes = self.horizon > 0 && rate.left > 0 && self.random.random_bool(rate.chance);
-        rate.left -= u32::from(strikes);
-        let drawn = if strikes { spread(&mut self.random, values) } else { 0 };
-        let value = self.settle(fault, site, drawn);
+        let is_injected = self.horizon > 0 && rate.left > 0 && self.random.random_bool(rate.chance);
+        rate.left -= u32::from(is_injected);
+        let drawn = if is_injected { spread(&mut self.random, values) } else { 0 };
+        let value = self.record(fault, site, drawn);
         if value == 0 {
             return None;
         }
-        self.struck[fault as usize] += 1;
+        self.injected[fault as usize] += 1;
         Some(value)
     }
 
     /// Records the decision, which is `drawn` unless there is a script.
-    pub fn settle(&mut self, choice: Choice, site: Site, drawn: u64) -> u64 {
+    pub fn record(&mut self, choice: Choice, site: Site, drawn: u64) -> u64 {
         let value = self.script.as_ref().map_or(drawn, |script| script.0.get(&(choice, site)).copied().unwrap_or(0));
         if let Some(taken) = self.taken.as_mut().filter(|_| value > 0) {
             taken.0.insert((choice, site), value);

@@ -11,22 +11,22 @@ use rdt_core::work::{Memory, StreamId, Work};
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Event<'a> {
     /// The worker is about to handle a message.
-    Told(&'a ToWorker),
-    Said(&'a ToCoordinator),
-    Noted(&'a Note),
+    Received(&'a ToWorker),
+    Sent(&'a ToCoordinator),
+    Traced(&'a Note),
     Submitted(StreamId, WorkId, &'a Work),
     /// Work on a compute stream is about to write a view.
     Writes(Memory, &'a CopyPlan),
     /// Work on a compute stream has read memory that was given back.
     ReadStale(StreamId),
     /// This half and the peer's have the same place in their pair's order, or a transport has matched them.
-    Met(&'a Work, &'a Work),
+    Matched(&'a Work, &'a Work),
     Completed(WorkId),
     /// A call begins, to make this object.
     Entered(ActorId, Option<ObjectId>),
-    Dismissed(ActorId),
+    ActorDestroyed(ActorId),
     /// The worker has done all that its last input led to.
-    Settled,
+    ActionsDone,
     /// The worker's process has ended.
     Died,
     /// The first node has heard nothing from the second for the fence timeout. Both are followers.

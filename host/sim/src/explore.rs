@@ -9,7 +9,7 @@ use rdt_core::Finding;
 use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
 
-use crate::plan::{Course, Outcome, Plan, Watcher};
+use crate::config::{Observer, Outcome, RunMode, SimConfig};
 use crate::schedule::Choice;
 use crate::world::run;
 
@@ -39,7 +39,7 @@ impl Search<'_> {
 pub enum Failure {
     Run(Box<Outcome>),
     /// Its repeat differed, so there is nothing to shrink.
-    Unsteady(Box<Outcome>),
+    Nondeterministic(Box<Outcome>),
 }
 
 /// The sums over the runs up to and including the first that failed. They do not depend on the number of threads.
@@ -68,10 +68,10 @@ struct Trial {
 }
 
 impl Trial {
-    fn of(plan: &Plan, search: Search<'_>, number: u64, watcher: &dyn Watcher) -> Self {
-        let once = || run(plan, search.seed(number), Course::Seeded, watcher);
+    fn of(config: &SimConfig, search: Search<'_>, number: u64, observer: &dyn Observer) -> Self {
+        let once = || run(config, search.seed(number), RunMode::Seeded, observer);
         let outcome = once();
-        let is_repeated = number.is_multiple_of(REPEAT_EVERY) || outcome.symptom().is_some();
+        let is_repeated = number.is_multiple_of(REPEAT_EVERY) || outcome.failure_signature().is_some();
         let repeat = if is_repeated { Some(once()) } else { None };
         let trace = |it: &Outcome| (it.transcript, it.steps, it.virtual_time, it.ending.clone());
         Self { repeatable: repeat.filter(|it| !it.was_cut_short()).map(|it| trace(&it) == trace(&outcome)), outcome }
@@ -101,7 +101,7 @@ impl Exploration {
             let error = Error::new("nondeterminism", format!("two runs of seed {} differed", outcome.seed));
             outcome.tally.findings.push(Finding::of(&error));
             outcome.ending = Ending::Failed(error);
-            self.failure = Some(Failure::Unsteady(outcome.into()));
+            self.failure = Some(Failure::Nondeterministic(outcome.into()));
         } else if outcome.ending != Ending::Passed {
             self.failure = Some(Failure::Run(outcome.into()));
         } else if let Some(first) = &self.first {
@@ -124,7 +124,12 @@ impl Exploration {
 }
 
 /// `progress` is told the number of runs that have been counted.
-pub fn explore(plan: &Plan, search: Search<'_>, watcher: &dyn Watcher, progress: &(dyn Fn(u64) + Sync)) -> Exploration {
+pub fn explore(
+    config: &SimConfig,
+    search: Search<'_>,
+    observer: &dyn Observer,
+    progress: &(dyn Fn(u64) + Sync),
+) -> Exploration {
     let exploration = Exploration {
         runs: 0,
         repeated: 0,
@@ -145,7 +150,7 @@ pub fn explore(plan: &Plan, search: Search<'_>, watcher: &dyn Watcher, progress:
         while let number = next.fetch_add(1, Ordering::Relaxed)
             && number < end.load(Ordering::Relaxed)
         {
-            let trial = Trial::of(plan, search, number, watcher);
+            let trial = Trial::of(config, search, number, observer);
             if trial.ends_the_search() {
                 end.fetch_min(number, Ordering::Relaxed);
             }

@@ -5,22 +5,22 @@
 
 #![forbid(unsafe_code)]
 
-mod agenda;
 mod checks;
 mod chooser;
+mod config;
 mod event;
+mod event_queue;
 mod explore;
 mod hardware;
 mod memory;
-mod plan;
 mod schedule;
 mod shrink;
 mod story;
 mod world;
 
+pub use config::{Observer, Outcome, RunMode, SimConfig};
 pub use explore::{Exploration, Failure, Search, explore};
 pub use hardware::{LINKS, Link, TRANSPORTS, Transport};
-pub use plan::{Course, Outcome, Plan, Watcher};
 pub use schedule::{Choice, Schedule};
 pub use shrink::shrink;
 pub use story::Step;

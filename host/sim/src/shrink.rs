@@ -1,6 +1,6 @@
 //! From a failing seed to the fewest and smallest deviations that still fail in the same way.
 
-use crate::plan::{Course, Outcome, Plan, Watcher};
+use crate::config::{Observer, Outcome, RunMode, SimConfig};
 use crate::schedule::{Choice, Schedule, Site};
 use crate::world::run;
 
@@ -11,18 +11,18 @@ const MAX_TRIALS: u64 = 4000;
 type Deviation = ((Choice, Site), u64);
 
 struct Shrinker<'a> {
-    plan: &'a Plan,
+    config: &'a SimConfig,
     failure: &'a Outcome,
-    watcher: &'a dyn Watcher,
+    observer: &'a dyn Observer,
     best: Vec<Deviation>,
     steps: u64,
     trials: u64,
 }
 
 /// Returns the smallest failing run that it finds, with its schedule and story.
-pub fn shrink(plan: &Plan, failure: &Outcome, watcher: &dyn Watcher) -> Outcome {
-    let best = run(plan, failure.seed, Course::Recorded, watcher).schedule.0.into_iter().collect();
-    let mut shrinker = Shrinker { plan, failure, watcher, best, steps: 0, trials: 0 };
+pub fn shrink(config: &SimConfig, failure: &Outcome, observer: &dyn Observer) -> Outcome {
+    let best = run(config, failure.seed, RunMode::Recorded, observer).schedule.0.into_iter().collect();
+    let mut shrinker = Shrinker { config, failure, observer, best, steps: 0, trials: 0 };
     // Often the order does not matter at all, or the faults do not.
     shrinker.attempt(Vec::new());
     for faults in [true, false] {
@@ -30,7 +30,7 @@ pub fn shrink(plan: &Plan, failure: &Outcome, watcher: &dyn Watcher) -> Outcome 
             .attempt(shrinker.best.iter().copied().filter(|((choice, _), _)| choice.is_fault() == faults).collect());
     }
     while shrinker.remove_chunks() | shrinker.halve_delays() {}
-    run(plan, failure.seed, Course::Narrated(Schedule(shrinker.best.into_iter().collect())), watcher)
+    run(config, failure.seed, RunMode::Narrated(Schedule(shrinker.best.into_iter().collect())), observer)
 }
 
 impl Shrinker<'_> {
@@ -39,15 +39,15 @@ impl Shrinker<'_> {
         if candidate == self.best
             || self.steps > BUDGET
             || self.trials > MAX_TRIALS
-            || self.watcher.cut_short().is_some()
+            || self.observer.cut_short().is_some()
         {
             return false;
         }
-        let course = Course::Scripted(Schedule(candidate.into_iter().collect()));
-        let outcome = run(self.plan, self.failure.seed, course, self.watcher);
+        let mode = RunMode::Scripted(Schedule(candidate.into_iter().collect()));
+        let outcome = run(self.config, self.failure.seed, mode, self.observer);
         self.steps += outcome.steps;
         self.trials += 1;
-        let fails = outcome.symptom() == self.failure.symptom();
+        let fails = outcome.failure_signature() == self.failure.failure_signature();
         if fails {
             self.best = outcome.schedule.0.into_iter().collect();
         }

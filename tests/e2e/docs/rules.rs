@@ -68,7 +68,7 @@ super::pages! {
     ],
     deliberate_bugs: quick "docs/deliberate-bugs.md" [
         ("rdt-host-mutants", &[NotRun("`.ci/slow mutants` builds that binary, and runs it so")]),
-        ("[[bug]]", &[Excerpt("tests/mutants/bugs.toml")]),
+        ("[[bug]]", &[Excerpt("tests/mutants/core-bugs/protocol.toml")]),
     ],
     failures: quick "docs/failures.md" [
         ("fetch.abort()", &[

@@ -2,7 +2,7 @@
 
 use rdt_core::{Result, refuse};
 use rdt_sandbox::Pacing;
-use rdt_sim::Plan;
+use rdt_sim::SimConfig;
 use serde_json::Value;
 
 use crate::arguments::{Cluster, Run, Simulator};
@@ -58,7 +58,10 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
     let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
     let (source, request) = Request::of(run.job, run.outputs, artifacts)?;
     let mut prepared = PreparedRun::new(&source, &request, Pacing::Fuel, json)?;
-    let plan =
-        Plan { transport, memory: run.hardware.memory, ..simulated::plan(&prepared, &request, nodes, run.simulator) };
-    simulated::perform(&mut prepared, &request, &plan, request.seed, run.schedule, true)
+    let sim_config = SimConfig {
+        transport,
+        memory: run.hardware.memory,
+        ..simulated::sim_config(&prepared, &request, nodes, run.simulator)
+    };
+    simulated::perform(&mut prepared, &request, &sim_config, request.seed, run.schedule, true)
 }

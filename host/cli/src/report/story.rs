@@ -2,7 +2,7 @@
 
 use maud::{Markup, Render, html};
 use rdt_core::coordinator::Ending;
-use rdt_sim::{Outcome, Plan, Watcher};
+use rdt_sim::{Observer, Outcome, SimConfig};
 
 use super::data::{PageData, Step};
 use super::words::{clipped, counted, time};
@@ -20,9 +20,9 @@ pub struct Story {
 }
 
 /// Hears of a signal or a timeout, and of nothing else.
-struct Quiet<'a>(&'a dyn Watcher);
+struct Quiet<'a>(&'a dyn Observer);
 
-impl Watcher for Quiet<'_> {
+impl Observer for Quiet<'_> {
     fn cut_short(&self) -> Option<Ending> {
         self.0.cut_short()
     }
@@ -34,15 +34,18 @@ impl Story {
     }
 
     /// Shrinks a failure as `explore` does, since a seed's own deviations would crowd all else out of its story.
-    pub fn find(plan: &Plan, failure: &Outcome, watcher: &dyn Watcher) -> Option<Self> {
+    pub fn find(sim_config: &SimConfig, failure: &Outcome, observer: &dyn Observer) -> Option<Self> {
         if Verdict::of(&failure.ending).status != "failed" || failure.steps > LONGEST_RUN {
             return None;
         }
         // Without one of the deviations, the run may never end.
-        let plan = Plan { max_steps: Some(plan.max_steps.unwrap_or(u64::MAX).min(2 * LONGEST_RUN)), ..plan.clone() };
-        let shrunk = rdt_sim::shrink(&plan, failure, &Quiet(watcher));
+        let sim_config = SimConfig {
+            max_steps: Some(sim_config.max_steps.unwrap_or(u64::MAX).min(2 * LONGEST_RUN)),
+            ..sim_config.clone()
+        };
+        let shrunk = rdt_sim::shrink(&sim_config, failure, &Quiet(observer));
         let is_same_run = (shrunk.transcript, shrunk.virtual_time) == (failure.transcript, failure.virtual_time);
-        (shrunk.symptom() == failure.symptom()).then(|| Self {
+        (shrunk.failure_signature() == failure.failure_signature()).then(|| Self {
             shrunk_to: (!is_same_run).then(|| shrunk.schedule.deviations()),
             steps: shrunk.story.into_iter().map(|step| Step { virtual_s: step.virtual_s, text: step.text }).collect(),
         })

@@ -6,7 +6,7 @@ use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::limits::{Limit, Limits};
 use rdt_guest::Environment;
 use rdt_sandbox::Workload;
-use rdt_sim::{Choice, Course, Link, Outcome, Plan, Schedule, Watcher};
+use rdt_sim::{Choice, Link, Observer, Outcome, RunMode, Schedule, SimConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::MOST_NODES;
@@ -35,7 +35,7 @@ pub struct Rerun {
 
 struct Deadline<'a>(&'a (dyn Fn() -> bool + Sync));
 
-impl Watcher for Deadline<'_> {
+impl Observer for Deadline<'_> {
     fn cut_short(&self) -> Option<Ending> {
         self.0().then_some(Ending::Interrupted)
     }
@@ -43,21 +43,21 @@ impl Watcher for Deadline<'_> {
 
 impl Rerun {
     /// `None` for a run that took something from outside: files, or the moment of its end.
-    pub fn of(plan: &Plan, outcome: &Outcome, schedule: Option<&Schedule>) -> Option<Self> {
-        let Environment { inputs, outputs, .. } = &plan.environment;
+    pub fn of(sim_config: &SimConfig, outcome: &Outcome, schedule: Option<&Schedule>) -> Option<Self> {
+        let Environment { inputs, outputs, .. } = &sim_config.environment;
         (inputs.is_empty() && outputs.is_empty() && !outcome.was_cut_short()).then(|| Self {
             seed: outcome.seed,
             deviations: schedule.map(Schedule::to_string),
-            faults: plan.faults.iter().map(|fault| fault.name().into()).collect(),
-            transport: plan.transport.map(|transport| transport.name.into()),
-            link: plan.link.map(|link| (link.latency_ns, link.gb_per_s)),
-            workers: plan.workers,
-            nodes: Some(plan.nodes),
-            memory: plan.memory,
-            timeouts: (plan.timeouts.stall, plan.timeouts.fence),
-            spared: plan.spared.clone(),
-            fail_fast: plan.fail_fast,
-            max_steps: plan.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
+            faults: sim_config.faults.iter().map(|fault| fault.name().into()).collect(),
+            transport: sim_config.transport.map(|transport| transport.name.into()),
+            link: sim_config.link.map(|link| (link.latency_ns, link.gb_per_s)),
+            workers: sim_config.workers,
+            nodes: Some(sim_config.nodes),
+            memory: sim_config.memory,
+            timeouts: (sim_config.timeouts.stall, sim_config.timeouts.fence),
+            spared: sim_config.spared.clone(),
+            fail_fast: sim_config.fail_fast,
+            max_steps: sim_config.max_steps.unwrap_or(u64::MAX).min(outcome.steps + 1),
         })
     }
 
@@ -69,7 +69,7 @@ impl Rerun {
         limits: Limits,
         is_late: &(dyn Fn() -> bool + Sync),
     ) -> Option<StoredDocument> {
-        let plan = Plan {
+        let sim_config = SimConfig {
             workload: std::sync::Arc::new(workload),
             environment: Environment { arguments, ..Environment::default() },
             workers: self.workers.filter(|workers| (1..=limits[Limit::Workers]).contains(&u64::from(*workers))),
@@ -88,8 +88,8 @@ impl Rerun {
             max_steps: Some(self.max_steps),
             fail_fast: self.fail_fast,
         };
-        let course = self.deviations.map_or(Some(Course::Seeded), |text| text.parse().ok().map(Course::Scripted))?;
-        let outcome = rdt_sim::run(&plan, self.seed, course, &Deadline(is_late));
-        Some(Document::of_run(&sim_result::run_result(&plan, outcome), String::new()).to_stored())
+        let mode = self.deviations.map_or(Some(RunMode::Seeded), |text| text.parse().ok().map(RunMode::Scripted))?;
+        let outcome = rdt_sim::run(&sim_config, self.seed, mode, &Deadline(is_late));
+        Some(Document::of_run(&sim_result::run_result(&sim_config, outcome), String::new()).to_stored())
     }
 }

@@ -3,25 +3,26 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use rdt_sim::{Choice, Outcome, Plan, Step};
+use rdt_sim::{Choice, Outcome, SimConfig, Step};
 use serde_json::{Map, Value, json};
 
 use crate::results::run_result::RunResult;
 
 /// How often each fault struck, for those that were allowed.
-pub fn fault_counts(plan: &Plan, counts: &[u64]) -> Map<String, Value> {
-    let all = Choice::FAULTS.iter().zip(counts).filter(|(fault, count)| plan.faults.contains(fault) || **count > 0);
+pub fn fault_counts(sim_config: &SimConfig, counts: &[u64]) -> Map<String, Value> {
+    let all =
+        Choice::FAULTS.iter().zip(counts).filter(|(fault, count)| sim_config.faults.contains(fault) || **count > 0);
     all.map(|(fault, &count)| (fault.name().into(), count.into())).collect()
 }
 
-pub fn run_result(plan: &Plan, outcome: Outcome) -> RunResult {
+pub fn run_result(sim_config: &SimConfig, outcome: Outcome) -> RunResult {
     let transport = outcome.transport;
     let link = outcome.link;
     let device = transport.memory.device();
     let latency = Duration::from_nanos(link.latency_ns);
-    let across = if plan.nodes > 1 { format!(" across {} nodes", plan.nodes) } else { String::new() };
+    let across = if sim_config.nodes > 1 { format!(" across {} nodes", sim_config.nodes) } else { String::new() };
     RunResult {
-        workload: plan.environment.arguments.first().cloned().unwrap_or_default(),
+        workload: sim_config.environment.arguments.first().cloned().unwrap_or_default(),
         seed: outcome.seed,
         elapsed: Duration::ZERO,
         fabric: outcome.fabric,
@@ -39,7 +40,7 @@ pub fn run_result(plan: &Plan, outcome: Outcome) -> RunResult {
                 "gb_per_s": link.gb_per_s,
                 "style": outcome.style,
                 "steps": outcome.steps,
-                "faults": fault_counts(plan, &outcome.faults),
+                "faults": fault_counts(sim_config, &outcome.faults),
             },
         }),
         virtual_time: Some(outcome.virtual_time),

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rdt_core::coordinator::Ending;
 use rdt_core::report::Notice;
 use rdt_core::{Kind, Result};
-use rdt_sim::{Course, Outcome, Plan, Schedule, Watcher};
+use rdt_sim::{Observer, Outcome, RunMode, Schedule, SimConfig};
 use serde_json::json;
 
 use crate::arguments::Simulator;
@@ -18,8 +18,8 @@ use crate::run::rerun::Rerun;
 use crate::run::sim_result::{numbered, run_result};
 
 /// With the seed's own transport and the largest pools.
-pub fn plan(prepared: &PreparedRun, request: &Request, nodes: u32, simulator: Simulator) -> Plan {
-    Plan {
+pub fn sim_config(prepared: &PreparedRun, request: &Request, nodes: u32, simulator: Simulator) -> SimConfig {
+    SimConfig {
         workload: std::sync::Arc::new(prepared.workload.clone()),
         environment: prepared.environment.clone(),
         workers: request.workers,
@@ -50,7 +50,7 @@ impl<'a> RunWatcher<'a> {
     }
 }
 
-impl Watcher for RunWatcher<'_> {
+impl Observer for RunWatcher<'_> {
     fn cut_short(&self) -> Option<Ending> {
         let late = self.timeout.filter(|(start, limit)| start.elapsed() >= *limit);
         late.map(|(_, limit)| Ending::TimedOut(limit))
@@ -70,15 +70,15 @@ impl Watcher for RunWatcher<'_> {
 pub fn perform(
     prepared: &mut PreparedRun,
     request: &Request,
-    plan: &Plan,
+    sim_config: &SimConfig,
     seed: u64,
     schedule: Option<Schedule>,
     shows_output: bool,
 ) -> Result<Document> {
     prepared.start_recording(&request.artifacts, seed, true)?;
     let deviations = schedule.as_ref().map_or(0, Schedule::deviations);
-    let course = schedule.clone().map_or(Course::Seeded, Course::Narrated);
-    let mut outcome = rdt_sim::run(plan, seed, course, &RunWatcher::new(prepared, request, shows_output));
+    let mode = schedule.clone().map_or(RunMode::Seeded, RunMode::Narrated);
+    let mut outcome = rdt_sim::run(sim_config, seed, mode, &RunWatcher::new(prepared, request, shows_output));
 
     if let unused @ 1.. = deviations - outcome.schedule.deviations() {
         let message = format!(
@@ -93,11 +93,11 @@ pub fn perform(
         }
     }
     if request.artifacts.report.is_some() && schedule.is_none() {
-        add_story(prepared, request, plan, &outcome);
+        add_story(prepared, request, sim_config, &outcome);
     }
-    let rerun = Rerun::of(plan, &outcome, schedule.as_ref());
+    let rerun = Rerun::of(sim_config, &outcome, schedule.as_ref());
     let story = std::mem::take(&mut outcome.story);
-    let result = prepared.finish(run_result(plan, outcome));
+    let result = prepared.finish(run_result(sim_config, outcome));
     let document = if story.is_empty() {
         Document::of_run(&result, summary(&result))
     } else {
@@ -107,10 +107,10 @@ pub fn perform(
 }
 
 /// Gives the report the story of a failure. The search is no part of the run's time.
-fn add_story(prepared: &mut PreparedRun, request: &Request, plan: &Plan, outcome: &Outcome) {
+fn add_story(prepared: &mut PreparedRun, request: &Request, sim_config: &SimConfig, outcome: &Outcome) {
     let begun = Instant::now();
     prepared.console.stage("shrinking");
-    let story = Story::find(plan, outcome, &RunWatcher::new(prepared, request, false));
+    let story = Story::find(sim_config, outcome, &RunWatcher::new(prepared, request, false));
     if let Some(report) = prepared.recorder.as_mut().and_then(|recorder| recorder.report.as_mut()) {
         report.story = story;
     }

@@ -7,7 +7,7 @@ use rdt_core::id::{OpId, WorkId, WorkerId};
 use rdt_core::message::ToWorker;
 use rdt_core::trace::Note;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 /// Less than the world takes to reap a process, and more than a message takes to reach the driver.
@@ -22,24 +22,25 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Noted(Note::Moving { fetch, work, .. }) => self.writers.entry(*fetch).or_default().push(*work),
-            Event::Noted(Note::Quiet { fetch }) => {
-                let moving = self.writers.remove(fetch).into_iter().flatten().any(|work| scene.ledger.is_pending(work));
-                require!(!moving, "{} let go of a fetch's targets while bytes could still land in them", scene.at);
+            Event::Traced(Note::Moving { fetch, work, .. }) => self.writers.entry(*fetch).or_default().push(*work),
+            Event::Traced(Note::Quiet { fetch }) => {
+                let moving =
+                    self.writers.remove(fetch).into_iter().flatten().any(|work| context.ledger.is_pending(work));
+                require!(!moving, "{} let go of a fetch's targets while bytes could still land in them", context.at);
             }
-            Event::Noted(Note::Released { memory, range }) => require!(
-                scene.ledger.over(scene.at, *memory, range.clone()).all(|(_, allocation)| !allocation.stranded),
+            Event::Traced(Note::Released { memory, range }) => require!(
+                context.ledger.over(context.at, *memory, range.clone()).all(|(_, allocation)| !allocation.stranded),
                 "{} released bytes {range:?}, which a worker on a lost node may yet write",
-                scene.at
+                context.at
             ),
-            Event::Died => _ = self.deaths.insert(scene.at, scene.now()),
-            Event::Told(ToWorker::Lost(peer, _)) => {
+            Event::Died => _ = self.deaths.insert(context.at, context.now()),
+            Event::Received(ToWorker::Lost(peer, _)) => {
                 let death =
                     self.deaths.get(peer).ok_or_else(|| format!("{peer} was declared lost while its process lived"))?;
                 require!(
-                    scene.now() - death >= LEAST_REAPING_NS,
+                    context.now() - death >= LEAST_REAPING_NS,
                     "{peer} was declared lost as it was killed, before it could be reaped"
                 );
             }

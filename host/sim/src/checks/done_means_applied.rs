@@ -9,7 +9,7 @@ use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
 use rdt_core::{Kind, Result};
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 use crate::memory::Content;
 
@@ -21,45 +21,45 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Said(ToCoordinator::Made(object, Ok(made))) => {
+            Event::Sent(ToCoordinator::Made(object, Ok(made))) => {
                 self.published.add(
-                    scene.at,
+                    context.at,
                     *object,
                     made.tensors.iter().map(|(memory, layout)| (*memory, Footprint::of(layout))),
                 );
             }
-            Event::Told(ToWorker::Discard(object)) => self.published.remove(scene.at, *object),
+            Event::Received(ToWorker::Discard(object)) => self.published.remove(context.at, *object),
             Event::Submitted(_, id, Work::Pull(transfer) | Work::Receive(transfer)) => {
                 let memory = transfer.to;
                 self.incoming.add(
-                    scene.at,
+                    context.at,
                     id,
                     transfer.copy_plans.iter().map(|copy_plan| (memory, Footprint::of_source(&copy_plan.reversed()))),
                 );
             }
-            Event::Completed(id) => self.incoming.remove(scene.at, id),
+            Event::Completed(id) => self.incoming.remove(context.at, id),
             Event::Writes(memory, copy_plan) => {
                 require!(
-                    !self.published.meet(scene.at, memory, copy_plan),
+                    !self.published.meet(context.at, memory, copy_plan),
                     "work on {} wrote bytes of a live object",
-                    scene.at
+                    context.at
                 );
                 require!(
-                    !self.incoming.meet(scene.at, memory, copy_plan),
+                    !self.incoming.meet(context.at, memory, copy_plan),
                     "work on {} wrote the target of a transfer under way",
-                    scene.at
+                    context.at
                 );
             }
-            Event::Noted(Note::Fetched { actor, maker, pairs, .. }) => {
+            Event::Traced(Note::Fetched { actor, maker, pairs, .. }) => {
                 for [(from, source), (to, target)] in pairs {
-                    let sent = scene.machines[*maker].pool(*from).read(&CopyPlan::gather(source));
-                    let received = scene.machines[scene.at].pool(*to).read(&CopyPlan::gather(target));
+                    let sent = context.processes[*maker].pool(*from).read(&CopyPlan::gather(source));
+                    let received = context.processes[context.at].pool(*to).read(&CopyPlan::gather(target));
                     if let Err(fault) = check_copy(sent, received) {
                         return Err(format!(
                             "a fetch of {} ended well, but its {target} {fault}",
-                            scene.ledger.name(*actor)
+                            context.ledger.name(*actor)
                         ));
                     }
                 }
@@ -70,7 +70,7 @@ impl Checker {
     }
 }
 
-fn check_copy(sent: Result<Content>, received: Result<Content>) -> Verdict {
+fn check_copy(sent: Result<Content>, received: Result<Content>) -> CheckResult {
     match (sent, received) {
         (Ok(sent), Ok(received)) => require!(received.is_copy_of(&sent), "does not hold the source's bytes"),
         // A fine view makes its bytes real. An input file that cannot be read is the workload's trouble.

@@ -6,7 +6,7 @@ use rdt_core::id::WorkerId;
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::trace::Note;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -17,30 +17,30 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
             Event::Stuck => {
                 return Err("nothing is left to happen, and the run is neither over nor known to be in deadlock".into());
             }
             Event::Deadlocked => {
-                if let Some(machine) = scene.machines.iter().find(|machine| machine.is_active()) {
-                    return Err(format!("a deadlock was declared while {} could go on", machine.id));
+                if let Some(process) = context.processes.iter().find(|process| process.is_active()) {
+                    return Err(format!("a deadlock was declared while {} could go on", process.id));
                 }
             }
-            Event::Noted(Note::TimedOut { actor, deadline }) => {
-                let now = scene.now();
+            Event::Traced(Note::TimedOut { actor, deadline }) => {
+                let now = context.now();
                 require!(
                     now >= *deadline,
                     "a wait of {} timed out {} ns early",
-                    scene.ledger.name(*actor),
+                    context.ledger.name(*actor),
                     deadline - now
                 );
             }
-            Event::Told(ToWorker::Stalled(peer, _)) => {
-                require!(scene.machines[*peer].was_silent, "{peer} was declared stalled, and had not been silent");
+            Event::Received(ToWorker::Stalled(peer, _)) => {
+                require!(context.processes[*peer].was_silent, "{peer} was declared stalled, and had not been silent");
             }
-            Event::Said(ToCoordinator::Reclaim) => _ = self.reclaiming.insert(scene.at),
-            Event::Told(ToWorker::Reclaimed) | Event::Died => _ = self.reclaiming.remove(&scene.at),
+            Event::Sent(ToCoordinator::Reclaim) => _ = self.reclaiming.insert(context.at),
+            Event::Received(ToWorker::Reclaimed) | Event::Died => _ = self.reclaiming.remove(&context.at),
             Event::Finished(_) if let Some(worker) = self.reclaiming.first() => {
                 return Err(format!("the pool of {worker} was full, and it never heard that its readers had settled"));
             }

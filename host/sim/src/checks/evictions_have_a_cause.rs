@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use rdt_core::cluster::Loss;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -15,7 +15,7 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, _: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, _: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
             Event::LostTouch(node, other) => self.out_of_touch.extend([(node, other), (other, node)]),
             Event::NodeLost(node, loss) => {

@@ -3,7 +3,7 @@
 use rdt_core::trace::Note;
 
 use super::ledger::touched_ranges;
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -11,35 +11,35 @@ pub(super) struct Checker;
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Noted(Note::Released { memory, range }) => {
-                for (_, allocation) in scene.ledger.over(scene.at, *memory, range.clone()) {
-                    let owner = scene.ledger.name(allocation.owner);
+            Event::Traced(Note::Released { memory, range }) => {
+                for (_, allocation) in context.ledger.over(context.at, *memory, range.clone()) {
+                    let owner = context.ledger.name(allocation.owner);
                     require!(
                         allocation.users == 0,
                         "{} released bytes {range:?} of {owner} under pending work",
-                        scene.at
+                        context.at
                     );
                 }
             }
-            Event::Noted(Note::Trimmed { memory, range }) => {
-                for (start, _) in scene.ledger.over(scene.at, *memory, range.clone()) {
+            Event::Traced(Note::Trimmed { memory, range }) => {
+                for (start, _) in context.ledger.over(context.at, *memory, range.clone()) {
                     require!(
-                        !scene.ledger.reaches_past((scene.at, *memory, start), range.start),
+                        !context.ledger.reaches_past((context.at, *memory, start), range.start),
                         "{} cut bytes {range:?} off an allocation under pending work",
-                        scene.at
+                        context.at
                     );
                 }
             }
             Event::Submitted(_, _, work) => {
-                for (worker, memory, range) in touched_ranges(scene.machines, scene.at, work) {
-                    let mut allocations = scene.ledger.over(worker, memory, range.clone());
+                for (worker, memory, range) in touched_ranges(context.processes, context.at, work) {
+                    let mut allocations = context.ledger.over(worker, memory, range.clone());
                     let start = allocations.try_fold(range.end, |end, (start, it)| (it.end >= end).then_some(start));
                     require!(
                         start.is_some_and(|start| start <= range.start),
                         "work of {} touches bytes {range:?} of {worker}, which are free",
-                        scene.at
+                        context.at
                     );
                 }
             }

@@ -12,7 +12,7 @@ use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Transfer, Work};
 
 use crate::event::Event;
-use crate::world::Machines;
+use crate::world::Processes;
 
 /// A byte of a pool.
 pub(super) type Place = (WorkerId, Memory, u64);
@@ -50,13 +50,13 @@ pub(crate) struct Ledger {
 }
 
 /// The ranges of living workers' pools that work may touch.
-pub(super) fn touched_ranges(machines: &Machines, at: WorkerId, work: &Work) -> Vec<(WorkerId, Memory, Range<u64>)> {
+pub(super) fn touched_ranges(processes: &Processes, at: WorkerId, work: &Work) -> Vec<(WorkerId, Memory, Range<u64>)> {
     let mut found = Vec::new();
     let mut add = |worker: WorkerId, memory, copy_plans: &[CopyPlan], reading: bool| {
         let ends = |copy_plan: &CopyPlan| {
             if reading { copy_plan.from.offset..copy_plan.reach().0 } else { copy_plan.to.offset..copy_plan.reach().1 }
         };
-        let copy_plans = copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0 && !machines[worker].is_dead());
+        let copy_plans = copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0 && !processes[worker].is_dead());
         found.extend(copy_plans.map(|copy_plan| (worker, memory, ends(copy_plan))));
     };
     match work {
@@ -117,30 +117,30 @@ impl Ledger {
         before.map(|(place, allocation)| (place.2, allocation)).take_while(move |(_, it)| it.end > range.start)
     }
 
-    pub(super) fn enter(&mut self, machines: &Machines, at: WorkerId, event: Event<'_>) {
+    pub(super) fn enter(&mut self, processes: &Processes, at: WorkerId, event: Event<'_>) {
         match event {
-            Event::Said(ToCoordinator::Spawn(call, _)) => {
+            Event::Sent(ToCoordinator::Spawn(call, _)) => {
                 _ = self.names.insert(call.target.id, call.target.name.clone())
             }
-            Event::Noted(Note::Allocated { owner, memory, range }) if !range.is_empty() => {
+            Event::Traced(Note::Allocated { owner, memory, range }) if !range.is_empty() => {
                 self.allocations.insert(
                     (at, *memory, range.start),
                     Allocation { end: range.end, owner: *owner, users: 0, stranded: false },
                 );
             }
-            Event::Noted(Note::Released { memory, range }) if !range.is_empty() => {
+            Event::Traced(Note::Released { memory, range }) if !range.is_empty() => {
                 self.allocations.remove(&(at, *memory, range.start));
             }
-            Event::Noted(Note::Trimmed { memory, range }) => {
+            Event::Traced(Note::Trimmed { memory, range }) => {
                 let mut before = self.allocations.range_mut((at, *memory, 0)..(at, *memory, range.start));
                 if let Some((_, allocation)) = before.next_back() {
                     allocation.end = range.start;
                 }
             }
-            Event::Noted(&Note::Moving { work, actor, .. }) => _ = self.receivers.insert(work, actor),
+            Event::Traced(&Note::Moving { work, actor, .. }) => _ = self.receivers.insert(work, actor),
             Event::Submitted(stream, id, work) => {
                 let mut uses = Vec::new();
-                for (worker, memory, range) in touched_ranges(machines, at, work) {
+                for (worker, memory, range) in touched_ranges(processes, at, work) {
                     let touched = self.over(worker, memory, range.clone());
                     uses.extend(touched.map(|(start, _)| ((worker, memory, start), range.end)));
                 }
@@ -155,12 +155,12 @@ impl Ledger {
                 }
             }
             Event::Entered(actor, object) => _ = self.running.insert(actor, object),
-            Event::Noted(&Note::Returned { actor }) | Event::Dismissed(actor) => _ = self.running.remove(&actor),
-            Event::Told(&ToWorker::CutOff(peer, _)) => {
+            Event::Traced(&Note::Returned { actor }) | Event::ActorDestroyed(actor) => _ = self.running.remove(&actor),
+            Event::Received(&ToWorker::CutOff(peer, _)) => {
                 let pushed =
-                    |it: &&Transfer| machines[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
-                for transfer in machines[at].receiving(peer).filter(pushed) {
-                    for (_, memory, range) in touched_ranges(machines, at, &Work::Receive(transfer.clone())) {
+                    |it: &&Transfer| processes[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
+                for transfer in processes[at].receiving(peer).filter(pushed) {
+                    for (_, memory, range) in touched_ranges(processes, at, &Work::Receive(transfer.clone())) {
                         for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
                             self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
                         }

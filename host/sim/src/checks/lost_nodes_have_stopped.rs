@@ -2,7 +2,7 @@
 
 use rdt_core::cluster::Loss;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -10,11 +10,11 @@ pub(super) struct Checker;
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         let Event::NodeLost(node, Loss::Silent) = event else { return Ok(()) };
-        for machine in scene.machines.iter().filter(|machine| !machine.is_dead()) {
-            let home = machine.core().fabric().node(machine.id);
-            require!(home != node, "node {node} was declared lost for its silence while {} still ran", machine.id);
+        for process in context.processes.iter().filter(|process| !process.is_dead()) {
+            let home = process.core().fabric().node(process.id);
+            require!(home != node, "node {node} was declared lost for its silence while {} still ran", process.id);
         }
         Ok(())
     }

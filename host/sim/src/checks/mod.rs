@@ -20,23 +20,23 @@ pub(crate) use ledger::Ledger;
 use rdt_core::id::WorkerId;
 
 use crate::event::Event;
-use crate::world::Machines;
+use crate::world::Processes;
 
 /// What a checker can look at: the world and the ledger as they were before the event.
-struct Scene<'a> {
+struct Context<'a> {
     at: WorkerId,
-    machines: &'a mut Machines,
+    processes: &'a mut Processes,
     ledger: &'a Ledger,
 }
 
-impl Scene<'_> {
+impl Context<'_> {
     fn now(&self) -> u64 {
-        (self.machines[self.at].host.clock)()
+        (self.processes[self.at].host.clock)()
     }
 }
 
 /// How a rule was broken.
-type Verdict = Result<(), String>;
+type CheckResult = Result<(), String>;
 
 /// Fails the check with a formatted message unless the condition holds.
 macro_rules! require {
@@ -63,13 +63,13 @@ macro_rules! checks {
         }
 
         impl Checks {
-            pub fn see(&mut self, machines: &mut Machines, at: WorkerId, event: Event<'_>) -> Result<(), Violation> {
-                let mut scene = Scene { at, machines, ledger: &self.ledger };
-                $(self.$module.see(&mut scene, event).map_err(|cause| Violation {
+            pub fn observe(&mut self, processes: &mut Processes, at: WorkerId, event: Event<'_>) -> Result<(), Violation> {
+                let mut context = Context { at, processes, ledger: &self.ledger };
+                $(self.$module.observe(&mut context, event).map_err(|cause| Violation {
                     rule: $rule,
                     message: format!("rdt-host broke its rule {} ({}): {cause}", $rule, $title),
                 })?;)*
-                self.ledger.enter(machines, at, event);
+                self.ledger.enter(processes, at, event);
                 Ok(())
             }
         }

@@ -8,7 +8,7 @@ use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
 
 use super::ledger::touched_ranges;
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -21,24 +21,28 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Noted(Note::Allocated { owner, memory, range }) => {
-                let taken = scene.ledger.over(scene.at, *memory, range.clone()).next().is_some();
-                require!(!taken, "{} was given bytes {range:?}, some of which were in use", scene.ledger.name(*owner));
+            Event::Traced(Note::Allocated { owner, memory, range }) => {
+                let taken = context.ledger.over(context.at, *memory, range.clone()).next().is_some();
+                require!(
+                    !taken,
+                    "{} was given bytes {range:?}, some of which were in use",
+                    context.ledger.name(*owner)
+                );
             }
-            Event::Said(ToCoordinator::Promise(object) | ToCoordinator::Call(Call { result: Some(object), .. })) => {
-                require!(self.objects.insert(*object), "{} gave a new object the id of an earlier one", scene.at);
+            Event::Sent(ToCoordinator::Promise(object) | ToCoordinator::Call(Call { result: Some(object), .. })) => {
+                require!(self.objects.insert(*object), "{} gave a new object the id of an earlier one", context.at);
             }
             Event::Submitted(_, id, &Work::Grow { memory, to }) => _ = self.growing.insert(id, (memory, to)),
             Event::Completed(id) => {
                 if let Some((memory, to)) = self.growing.remove(&id) {
-                    let end = self.ends.entry((scene.at, memory)).or_default();
+                    let end = self.ends.entry((context.at, memory)).or_default();
                     *end = to.max(*end);
                 }
             }
             Event::Submitted(_, _, work) => {
-                for (worker, memory, range) in touched_ranges(scene.machines, scene.at, work) {
+                for (worker, memory, range) in touched_ranges(context.processes, context.at, work) {
                     let end = self.ends.get(&(worker, memory)).copied().unwrap_or(0);
                     require!(
                         range.end <= end,
@@ -47,7 +51,7 @@ impl Checker {
                 }
             }
             Event::ReadStale(stream) if let Some(actor) = stream.actor() => {
-                return Err(format!("{} read bytes that an earlier owner had left", scene.ledger.name(actor)));
+                return Err(format!("{} read bytes that an earlier owner had left", context.ledger.name(actor)));
             }
             _ => {}
         }

@@ -6,7 +6,7 @@ use rdt_core::id::{ObjectId, WorkerId};
 use rdt_core::message::{Call, ToCoordinator, ToWorker};
 use rdt_core::trace::Note;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -16,25 +16,25 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Told(ToWorker::Call(Call { result: Some(object), .. }, _))
-            | Event::Said(ToCoordinator::Promise(object)) => {
-                self.owed.insert(*object, scene.at);
+            Event::Received(ToWorker::Call(Call { result: Some(object), .. }, _))
+            | Event::Sent(ToCoordinator::Promise(object)) => {
+                self.owed.insert(*object, context.at);
             }
-            Event::Said(ToCoordinator::Made(object, _)) => {
-                require!(self.owed.remove(object).is_some(), "{} answered a call twice", scene.at);
+            Event::Sent(ToCoordinator::Made(object, _)) => {
+                require!(self.owed.remove(object).is_some(), "{} answered a call twice", context.at);
             }
-            Event::Noted(Note::Released { memory, range }) if !range.is_empty() => {
-                let allocation = scene.ledger.allocations.get(&(scene.at, *memory, range.start));
+            Event::Traced(Note::Released { memory, range }) if !range.is_empty() => {
+                let allocation = context.ledger.allocations.get(&(context.at, *memory, range.start));
                 require!(
                     allocation.is_some_and(|it| it.end == range.end),
                     "{} released bytes {range:?}, which it had not allocated",
-                    scene.at
+                    context.at
                 );
             }
             Event::Finished(_) => {
-                if let Some(worker) = self.owed.values().find(|&&worker| !scene.machines[worker].is_dead()) {
+                if let Some(worker) = self.owed.values().find(|&&worker| !context.processes[worker].is_dead()) {
                     return Err(format!("{worker} never answered a call"));
                 }
             }

@@ -2,7 +2,7 @@
 
 use rdt_core::work::Work;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -10,18 +10,19 @@ pub(super) struct Checker;
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Met(Work::Send(one), Work::Receive(other)) | Event::Met(Work::Receive(one), Work::Send(other)) => {
+            Event::Matched(Work::Send(one), Work::Receive(other))
+            | Event::Matched(Work::Receive(one), Work::Send(other)) => {
                 require!(
                     one.id == other.id,
                     "between {} and {}, a send met another transfer's receive",
-                    scene.at,
+                    context.at,
                     one.peer
                 );
             }
-            Event::Met(Work::Send(one), Work::Send(_)) | Event::Met(Work::Receive(one), Work::Receive(_)) => {
-                return Err(format!("{} and {} both wait to send, or both to receive", scene.at, one.peer));
+            Event::Matched(Work::Send(one), Work::Send(_)) | Event::Matched(Work::Receive(one), Work::Receive(_)) => {
+                return Err(format!("{} and {} both wait to send, or both to receive", context.at, one.peer));
             }
             _ => {}
         }

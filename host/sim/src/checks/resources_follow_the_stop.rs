@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use rdt_core::id::{ActorId, ObjectId, WorkerId};
 use rdt_core::message::{Command, ToCoordinator, ToWorker};
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -22,46 +22,46 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Said(ToCoordinator::StartWorkers(spec)) => self.slots = spec.slots,
-            Event::Told(ToWorker::Call(call, _)) if call.slots > 0 => {
+            Event::Sent(ToCoordinator::StartWorkers(spec)) => self.slots = spec.slots,
+            Event::Received(ToWorker::Call(call, _)) if call.slots > 0 => {
                 _ = self.wanted.insert(call.target.id, call.slots)
             }
             Event::Entered(actor, _) => {
-                self.living.insert(actor, scene.at);
+                self.living.insert(actor, context.at);
                 if let Some(count) = self.wanted.remove(&actor) {
-                    let holders = self.holders.entry(scene.at).or_default();
-                    holders.retain(|holder, _| self.living.contains_key(holder) || scene.ledger.has_work(*holder));
+                    let holders = self.holders.entry(context.at).or_default();
+                    holders.retain(|holder, _| self.living.contains_key(holder) || context.ledger.has_work(*holder));
                     let taken: u64 = holders.values().copied().map(u64::from).sum();
-                    let names = || Vec::from_iter(holders.keys().map(|&holder| scene.ledger.name(holder))).join(", ");
+                    let names = || Vec::from_iter(holders.keys().map(|&holder| context.ledger.name(holder))).join(", ");
                     require!(
                         taken + u64::from(count) <= self.slots.into(),
                         "{} started in a slot before {} had stopped",
-                        scene.ledger.name(actor),
+                        context.ledger.name(actor),
                         names()
                     );
                     holders.insert(actor, count);
                 }
             }
-            Event::Dismissed(actor) => _ = self.living.remove(&actor),
-            Event::Died => self.living.retain(|_, worker| *worker != scene.at),
-            Event::Said(&ToCoordinator::Drained(actor)) => {
-                let name = || scene.ledger.name(actor);
+            Event::ActorDestroyed(actor) => _ = self.living.remove(&actor),
+            Event::Died => self.living.retain(|_, worker| *worker != context.at),
+            Event::Sent(&ToCoordinator::Drained(actor)) => {
+                let name = || context.ledger.name(actor);
                 require!(
-                    self.has_stopped(scene, actor),
+                    self.has_stopped(context, actor),
                     "{} was said to have stopped, with work still on its device",
                     name()
                 );
             }
-            Event::Said(&ToCoordinator::Command { result, command: Command::Kill(actor), .. }) => {
+            Event::Sent(&ToCoordinator::Command { result, command: Command::Kill(actor), .. }) => {
                 self.kills.insert(result, actor);
             }
-            Event::Told(ToWorker::Answer { object, .. }) => {
+            Event::Received(ToWorker::Answer { object, .. }) => {
                 let Some(actor) = self.kills.remove(object) else { return Ok(()) };
-                let name = || scene.ledger.name(actor);
+                let name = || context.ledger.name(actor);
                 require!(
-                    self.has_stopped(scene, actor),
+                    self.has_stopped(context, actor),
                     "the kill of {} ended before its guest and its device work had",
                     name()
                 );
@@ -71,7 +71,7 @@ impl Checker {
         Ok(())
     }
 
-    fn has_stopped(&self, scene: &Scene<'_>, actor: ActorId) -> bool {
-        !self.living.contains_key(&actor) && !scene.ledger.has_work(actor)
+    fn has_stopped(&self, context: &Context<'_>, actor: ActorId) -> bool {
+        !self.living.contains_key(&actor) && !context.ledger.has_work(actor)
     }
 }

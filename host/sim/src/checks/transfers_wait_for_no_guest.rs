@@ -3,7 +3,7 @@
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::work::Work;
 
-use super::{Scene, Verdict, require};
+use super::{CheckResult, Context, require};
 use crate::event::Event;
 
 #[derive(Debug, Default)]
@@ -14,12 +14,14 @@ pub(super) struct Checker {
 
 impl Checker {
     #[inline]
-    pub fn see(&mut self, scene: &mut Scene<'_>, event: Event<'_>) -> Verdict {
+    pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Told(ToWorker::Send(..)) => self.owed = Some("a send"),
-            Event::Told(ToWorker::Ping) => self.owed = Some("the answer to a ping"),
-            Event::Submitted(_, _, Work::Send(_)) | Event::Said(ToCoordinator::Pong) => self.owed = None,
-            Event::Settled => require!(self.owed.is_none(), "{} put off {}", scene.at, self.owed.unwrap_or_default()),
+            Event::Received(ToWorker::Send(..)) => self.owed = Some("a send"),
+            Event::Received(ToWorker::Ping) => self.owed = Some("the answer to a ping"),
+            Event::Submitted(_, _, Work::Send(_)) | Event::Sent(ToCoordinator::Pong) => self.owed = None,
+            Event::ActionsDone => {
+                require!(self.owed.is_none(), "{} put off {}", context.at, self.owed.unwrap_or_default())
+            }
             _ => {}
         }
         Ok(())

@@ -10,8 +10,8 @@ use rdt_core::trace::Note;
 use rdt_core::work::{StreamId, Work};
 
 use super::{MOST_STEPS, Story, Subject, Weight, first_line};
-use crate::agenda::Agent;
 use crate::event::Event;
+use crate::event_queue::EventSource;
 
 fn about(objects: impl IntoIterator<Item = ObjectId>, text: String) -> Subject {
     Subject { text, objects: objects.into_iter().collect(), operation: None }
@@ -41,7 +41,7 @@ impl Story {
         call.result.map_or_else(|| format!("{}.{}", call.target.name, call.label()), |object| self.maker(object).into())
     }
 
-    pub fn see(&mut self, time: u64, at: WorkerId, event: Event<'_>) {
+    pub fn observe(&mut self, time: u64, at: WorkerId, event: Event<'_>) {
         self.learn(event);
         if let Some((weight, subject, error)) = self.line(at, event).filter(|_| !self.over) {
             // An error is told where it arises, and not again for each call that it goes on to fail.
@@ -60,21 +60,21 @@ impl Story {
 
     fn learn(&mut self, event: Event<'_>) {
         match event {
-            Event::Said(ToCoordinator::Spawn(call, _)) => {
+            Event::Sent(ToCoordinator::Spawn(call, _)) => {
                 _ = self.actors.insert(call.target.id, call.target.name.to_string())
             }
-            Event::Said(ToCoordinator::Call(call @ Call { result: Some(object), .. })) => {
+            Event::Sent(ToCoordinator::Call(call @ Call { result: Some(object), .. })) => {
                 self.name_object(*object, format!("{}.{}", call.target.name, call.label()));
             }
-            Event::Said(ToCoordinator::Promise(object)) => {
+            Event::Sent(ToCoordinator::Promise(object)) => {
                 self.name_object(*object, format!("{}'s put", self.actor(self.acting.unwrap_or(ActorId::DRIVER))));
             }
-            Event::Noted(&Note::Moving { transfer, actor, object, .. }) => {
+            Event::Traced(&Note::Moving { transfer, actor, object, .. }) => {
                 _ = self.transfers.insert(transfer, (actor, object))
             }
-            Event::Noted(&Note::Borrowing { transfer, actor }) => _ = self.borrowers.insert(transfer, actor),
+            Event::Traced(&Note::Borrowing { transfer, actor }) => _ = self.borrowers.insert(transfer, actor),
             Event::Entered(actor, Some(object)) => _ = self.running.insert(actor, object),
-            Event::Told(ToWorker::Stop { .. }) => self.over = true,
+            Event::Received(ToWorker::Stop { .. }) => self.over = true,
             _ => {}
         }
     }
@@ -83,7 +83,7 @@ impl Story {
         use Weight::{Action, Detail, Routine, Trouble};
         let acting = self.actor(self.acting.unwrap_or(ActorId::DRIVER));
         let (weight, subject) = match event {
-            Event::Said(ToCoordinator::Spawn(call, naming)) => {
+            Event::Sent(ToCoordinator::Spawn(call, naming)) => {
                 let (verb, weight) =
                     if let Naming::Replacing(_) = naming { ("restarts", Trouble) } else { ("spawns", Routine) };
                 (
@@ -94,42 +94,42 @@ impl Story {
                     ),
                 )
             }
-            Event::Said(ToCoordinator::Call(call)) if call.kind == CallKind::Method => {
+            Event::Sent(ToCoordinator::Call(call)) if call.kind == CallKind::Method => {
                 let given = Vec::from_iter(call.needs().chain(call.passes().iter().copied()));
                 let with = given.first().map(|&object| format!(" with {}", self.object(object))).unwrap_or_default();
                 let text = format!("{} calls {}{with}", self.actor(call.caller), self.call(call));
                 (Action, about(call.result.into_iter().chain(given), text))
             }
             Event::Entered(_, Some(object)) => (Routine, about([object], format!("{} starts", self.maker(object)))),
-            Event::Said(ToCoordinator::Made(object, Ok(_))) if !self.maker(*object).contains(".ready") => {
+            Event::Sent(ToCoordinator::Made(object, Ok(_))) if !self.maker(*object).contains(".ready") => {
                 (Detail, about([*object], format!("{} is made", self.object(*object))))
             }
-            Event::Said(ToCoordinator::Made(object, Err(error))) => {
+            Event::Sent(ToCoordinator::Made(object, Err(error))) => {
                 let text = format!("{} fails: {}", self.maker(*object), first_line(error));
                 return Some((Action, about([*object], text), Some(error.clone())));
             }
-            Event::Said(ToCoordinator::Died { actor, cause, .. }) if *actor != ActorId::DRIVER => {
+            Event::Sent(ToCoordinator::Died { actor, cause, .. }) if *actor != ActorId::DRIVER => {
                 let text = format!("{} dies: {}", self.actor(*actor), first_line(cause));
                 return Some((Trouble, about(self.running.get(actor).copied(), text), Some(cause.clone())));
             }
-            Event::Said(ToCoordinator::Finished(Err(error))) => {
+            Event::Sent(ToCoordinator::Finished(Err(error))) => {
                 return Some((
                     Trouble,
                     about([], format!("the driver fails: {}", first_line(error))),
                     Some(error.clone()),
                 ));
             }
-            Event::Said(ToCoordinator::Free(object)) => {
+            Event::Sent(ToCoordinator::Free(object)) => {
                 (Action, about([*object], format!("{acting} frees {}", self.object(*object))))
             }
-            Event::Said(ToCoordinator::Cancel { by, object, force }) => {
+            Event::Sent(ToCoordinator::Cancel { by, object, force }) => {
                 let how = if *force { " by force" } else { "" };
                 (Action, about([*object], format!("{} cancels {}{how}", self.actor(*by), self.maker(*object))))
             }
-            Event::Said(ToCoordinator::Command { by, command: Command::Kill(actor), .. }) => {
+            Event::Sent(ToCoordinator::Command { by, command: Command::Kill(actor), .. }) => {
                 (Trouble, about([], format!("{} kills {}", self.actor(*by), self.actor(*actor))))
             }
-            Event::Said(ToCoordinator::Command { by, command: Command::Fault(fault, index), .. }) => {
+            Event::Sent(ToCoordinator::Command { by, command: Command::Fault(fault, index), .. }) => {
                 let verb = match fault {
                     Fault::Kill => "kills",
                     Fault::Freeze => "freezes",
@@ -138,21 +138,21 @@ impl Story {
                 };
                 (Trouble, about([], format!("{} {verb} worker {index}", self.actor(*by))))
             }
-            Event::Told(ToWorker::Discard(object)) => {
+            Event::Received(ToWorker::Discard(object)) => {
                 (Detail, about([*object], format!("{at} lets go of {}", self.object(*object))))
             }
-            Event::Told(ToWorker::Lost(_, cause) | ToWorker::CutOff(_, cause) | ToWorker::Stalled(_, cause))
+            Event::Received(ToWorker::Lost(_, cause) | ToWorker::CutOff(_, cause) | ToWorker::Stalled(_, cause))
                 if at == WorkerId::DRIVER =>
             {
                 (Trouble, about([], cause.message().into()))
             }
-            Event::Noted(&Note::Moving { actor, object, .. }) => {
+            Event::Traced(&Note::Moving { actor, object, .. }) => {
                 (Action, about([object], format!("{} begins to fetch {}", self.actor(actor), self.object(object))))
             }
-            Event::Noted(&Note::Fetched { actor, object, .. }) => {
+            Event::Traced(&Note::Fetched { actor, object, .. }) => {
                 (Routine, about([object], format!("{} has fetched {}", self.actor(actor), self.object(object))))
             }
-            Event::Noted(Note::Abandoned { actor, object, cause }) => {
+            Event::Traced(Note::Abandoned { actor, object, cause }) => {
                 let text = format!(
                     "{} gives up its fetch of {}: {}",
                     self.actor(*actor),
@@ -161,7 +161,7 @@ impl Story {
                 );
                 (Action, about([*object], text))
             }
-            Event::Noted(Note::Requested { operation: act, peer }) => {
+            Event::Traced(Note::Requested { operation: act, peer }) => {
                 let peer = peer.map_or("", |peer| self.actor(peer));
                 let (weight, operation) = match act.verb {
                     Verb::Free => (Action, "frees a tensor".into()),
@@ -173,11 +173,11 @@ impl Story {
                 let text = format!("{} {operation} ({})", act.site.name, act.site.place);
                 (weight, Subject { operation: Some(act.to_string()), ..about([], text) })
             }
-            Event::Said(ToCoordinator::Report(Report::Finding(finding))) => {
+            Event::Sent(ToCoordinator::Report(Report::Finding(finding))) => {
                 let error = Error::new(&finding.kind, &finding.message);
                 return Some((Trouble, about([], finding.message.clone()), Some(error)));
             }
-            Event::Noted(&Note::TimedOut { actor, .. }) => {
+            Event::Traced(&Note::TimedOut { actor, .. }) => {
                 (Action, about(self.running.get(&actor).copied(), format!("a wait of {} times out", self.actor(actor))))
             }
             _ => return None,
@@ -185,7 +185,7 @@ impl Story {
         Some((weight, subject, None))
     }
 
-    pub fn of_said(&self, from: WorkerId, message: &ToCoordinator) -> Subject {
+    pub fn of_sent(&self, from: WorkerId, message: &ToCoordinator) -> Subject {
         match message {
             ToCoordinator::Call(call) | ToCoordinator::Spawn(call, _) => {
                 about(call.result, format!("{}'s call of {}", self.actor(call.caller), self.call(call)))
@@ -203,7 +203,7 @@ impl Story {
         }
     }
 
-    pub fn of_told(&self, to: WorkerId, message: &ToWorker) -> Subject {
+    pub fn of_received(&self, to: WorkerId, message: &ToWorker) -> Subject {
         match message {
             ToWorker::Call(call, _) => {
                 about(call.result, format!("{}'s call of {}", self.actor(call.caller), self.call(call)))
@@ -223,7 +223,7 @@ impl Story {
         }
     }
 
-    pub fn of_across(&self, from: WorkerId, to: WorkerId, message: &ToPeer) -> Subject {
+    pub fn of_peer_message(&self, from: WorkerId, to: WorkerId, message: &ToPeer) -> Subject {
         match message {
             ToPeer::Offer(it, ..) => about([], format!("{}'s send to {}", self.actor(it.from), self.actor(it.to))),
             ToPeer::RemoteAccess(access) => about([], access.operation.to_string()),
@@ -249,17 +249,17 @@ impl Story {
         }
     }
 
-    pub fn of_agent(&self, agent: Agent) -> Subject {
-        match agent {
-            Agent::Guest(_, actor) => about(self.running.get(&actor).copied(), self.actor(actor).into()),
-            Agent::Pair(worker, peer, _) => about([], format!("the connection of {worker} to {peer}")),
-            Agent::Timers(worker) => about([], format!("a timer on {worker}")),
-            Agent::Reaper(worker) => about([], format!("the news of the death of {worker}")),
-            Agent::Silence => about([], "the check for silent workers".into()),
-            Agent::Leases => about([], "the check for silent nodes".into()),
-            Agent::Thaw(worker) => about([], format!("the thaw of {worker}")),
-            Agent::Outage(node) => about([], format!("the news of node {node}")),
-            Agent::Heal(node) => about([], format!("the end of the partition of node {node}")),
+    pub fn of_event_source(&self, event_source: EventSource) -> Subject {
+        match event_source {
+            EventSource::Guest(_, actor) => about(self.running.get(&actor).copied(), self.actor(actor).into()),
+            EventSource::Pair(worker, peer, _) => about([], format!("the connection of {worker} to {peer}")),
+            EventSource::Timers(worker) => about([], format!("a timer on {worker}")),
+            EventSource::Reaper(worker) => about([], format!("the news of the death of {worker}")),
+            EventSource::Silence => about([], "the check for silent workers".into()),
+            EventSource::Leases => about([], "the check for silent nodes".into()),
+            EventSource::Thaw(worker) => about([], format!("the thaw of {worker}")),
+            EventSource::Outage(node) => about([], format!("the news of node {node}")),
+            EventSource::Heal(node) => about([], format!("the end of the partition of node {node}")),
             _ => about([], "the look for a deadlock".into()),
         }
     }

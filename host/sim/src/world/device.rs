@@ -42,11 +42,11 @@ impl World<'_> {
                 return Ok(self.read(at, stream, &region)?.and_then(|it| it.equals(&expected)).map(Output::Flag));
             }
             Work::Checksum(region) => {
-                let watcher = self.watcher;
-                let go_on = || watcher.cut_short().map_or(Ok(()), |_| Err(Kind::Aborted.error("the run is over")));
+                let observer = self.observer;
+                let go_on = || observer.cut_short().map_or(Ok(()), |_| Err(Kind::Aborted.error("the run is over")));
                 let sum = self.read(at, stream, &region)?.and_then(|it| it.checksum(go_on));
                 if sum.is_err()
-                    && let Some(ending) = watcher.cut_short()
+                    && let Some(ending) = observer.cut_short()
                 {
                     self.coordinator.stop(ending);
                 }
@@ -75,21 +75,21 @@ impl World<'_> {
             Work::Write(region, bytes) => (region, Ok(Content::bytes(bytes))),
             Work::Pull(_) | Work::Send(_) | Work::Receive(_) => unreachable!("transfers land by themselves"),
         };
-        self.see(at, Event::Writes(region.memory, &region.gather))?;
-        let pool = self.machines[at].pool(region.memory);
+        self.observe(at, Event::Writes(region.memory, &region.gather))?;
+        let pool = self.processes[at].pool(region.memory);
         Ok(content.and_then(|content| pool.write(&region.gather, content)).map(|()| Output::Nothing))
     }
 
     fn read(&mut self, at: WorkerId, stream: StreamId, region: &Region) -> Result<Result<Content>, Violation> {
-        let content = self.machines[at].pool(region.memory).read(&region.gather);
+        let content = self.processes[at].pool(region.memory).read(&region.gather);
         if content.as_ref().is_ok_and(Content::is_stale) {
-            self.see(at, Event::ReadStale(stream))?;
+            self.observe(at, Event::ReadStale(stream))?;
         }
         Ok(content)
     }
 
     fn fail(&mut self, fault: Choice, kind: Kind, at: WorkerId, site: Site) -> Result<Output> {
-        if self.agenda.chooser.fault(fault, site, 1..=1).is_none() {
+        if self.events.chooser.fault(fault, site, 1..=1).is_none() {
             return Ok(Output::Nothing);
         }
         let what = if fault == Choice::FailedFree { "a free" } else { "an allocation" };
@@ -100,7 +100,7 @@ impl World<'_> {
     /// Adds a line to the story, if there is one.
     pub(super) fn tell_fault(&mut self, text: impl FnOnce() -> String) {
         if let Some(story) = &mut self.story {
-            story.fault(self.agenda.now(), text());
+            story.fault(self.events.now(), text());
         }
     }
 
@@ -114,7 +114,7 @@ impl World<'_> {
     ) -> Result<()> {
         let mut content = Content::default();
         for copy_plan in sent {
-            for piece in self.machines[source].pool(transfer.from).read(copy_plan)?.0 {
+            for piece in self.processes[source].pool(transfer.from).read(copy_plan)?.0 {
                 content.push(piece);
             }
         }
@@ -122,7 +122,7 @@ impl World<'_> {
             refuse!(Device, "its source had been given back");
         }
         content.push(Piece::of(Source::Junk, transfer.copy_plans.iter().map(CopyPlan::bytes).sum()));
-        let pool = self.machines[receiver].pool(transfer.to);
+        let pool = self.processes[receiver].pool(transfer.to);
         let mut cursor = content.cursor();
         for copy_plan in &transfer.copy_plans {
             pool.write(&copy_plan.reversed(), cursor.take(copy_plan.bytes()).collect())?;
@@ -131,20 +131,20 @@ impl World<'_> {
     }
 
     /// Fills a transfer's targets with junk.
-    pub(super) fn scribble(&mut self, receiver: WorkerId, transfer: &Transfer) {
+    pub(super) fn write_junk(&mut self, receiver: WorkerId, transfer: &Transfer) {
         let memory = transfer.to;
         for copy_plan in &transfer.copy_plans {
             // Only an unreadable file can make it fail, and then so does the transfer.
-            let _ = self.machines[receiver]
+            let _ = self.processes[receiver]
                 .pool(memory)
                 .write(&copy_plan.reversed(), Content::of(Source::Junk, copy_plan.bytes()));
         }
     }
 
     /// Marks memory that was given back.
-    pub(super) fn spoil(&mut self, at: WorkerId, memory: Memory, range: Range<u64>) {
+    pub(super) fn poison(&mut self, at: WorkerId, memory: Memory, range: Range<u64>) {
         let len = range.end - range.start;
-        let _ = self.machines[at]
+        let _ = self.processes[at]
             .pool(memory)
             .write(&CopyPlan::contiguous(range.start, 0, len), Content::of(Source::Stale, len));
     }

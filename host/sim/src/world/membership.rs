@@ -10,9 +10,9 @@ use rdt_core::cluster::{Lease, Loss, Membership, Role};
 use rdt_core::coordinator::Timeouts;
 use rdt_core::id::WorkerId;
 
-use super::{Flow, World, nanoseconds};
-use crate::agenda::Agent;
+use super::{StepResult, World, nanoseconds};
 use crate::event::Event;
+use crate::event_queue::EventSource;
 
 #[derive(Debug)]
 pub(super) struct Cluster {
@@ -37,7 +37,7 @@ impl Cluster {
 impl World<'_> {
     /// A partition has begun to keep these two nodes apart, unless another did already.
     pub(super) fn start_leases(&mut self, one: u32, other: u32) {
-        let (now, timeouts) = (self.time(), self.plan.timeouts);
+        let (now, timeouts) = (self.time(), self.config.timeouts);
         for (watcher, watched) in [(one, other), (other, one)] {
             let lease = match (watcher, watched) {
                 // The worst case: node 0 has just missed the follower's heartbeat, and the follower has just had one.
@@ -53,7 +53,7 @@ impl World<'_> {
     }
 
     /// Follows every change in which nodes reach each other, and every expiry.
-    pub(super) fn update_membership(&mut self) -> Flow {
+    pub(super) fn update_membership(&mut self) -> StepResult {
         let now = self.time();
         for (reporter, other) in std::mem::take(&mut self.cluster.reports) {
             if self.can_reach(reporter, 0) {
@@ -64,8 +64,8 @@ impl World<'_> {
         }
         self.cluster.membership.handle_time(now);
         while let Some((node, loss)) = self.cluster.membership.poll_loss() {
-            self.see(WorkerId::DRIVER, Event::NodeLost(node, loss))?;
-            self.agenda.cancel(Agent::Heal(node));
+            self.observe(WorkerId::DRIVER, Event::NodeLost(node, loss))?;
+            self.events.cancel(EventSource::Heal(node));
             self.report_loss(node)?;
         }
         for (watcher, watched) in Vec::from_iter(self.cluster.leases.keys().copied()) {
@@ -78,14 +78,14 @@ impl World<'_> {
         }
         let expiry = self.cluster.next_expiry().map(|(expiry, _)| expiry);
         match expiry.into_iter().chain(self.cluster.membership.next_deadline()).min() {
-            Some(deadline) => self.plan(Agent::Leases, nanoseconds(deadline)),
-            None => self.agenda.cancel(Agent::Leases),
+            Some(deadline) => self.schedule(EventSource::Leases, nanoseconds(deadline)),
+            None => self.events.cancel(EventSource::Leases),
         }
         Ok(())
     }
 
     /// Replays the deadlines of the lease that expires first. Leases thus expire in their order, however late this is.
-    pub(super) fn expire_lease(&mut self) -> Flow {
+    pub(super) fn expire_lease(&mut self) -> StepResult {
         let now = self.time();
         if let Some((expiry, (watcher, watched))) = self.cluster.next_expiry()
             && expiry <= now
@@ -101,28 +101,28 @@ impl World<'_> {
         self.update_membership()
     }
 
-    fn handle_expiry(&mut self, watcher: u32, watched: u32) -> Flow {
+    fn handle_expiry(&mut self, watcher: u32, watched: u32) -> StepResult {
         if watcher == 0 {
             self.cluster.membership.remove(watched, Loss::Silent);
         } else if watched == 0 {
             self.end_node(watcher)?;
         } else {
-            self.see(WorkerId::DRIVER, Event::LostTouch(watcher, watched))?;
+            self.observe(WorkerId::DRIVER, Event::LostTouch(watcher, watched))?;
             self.cluster.reports.push((watcher, watched));
         }
         Ok(())
     }
 
     /// The connections of a dead node close. In the worst case its peers report that before node 0 sees it.
-    pub(super) fn notice_outage(&mut self, node: u32) -> Flow {
-        self.cluster.reports.extend((1..self.plan.nodes).filter(|&peer| peer != node).map(|peer| (peer, node)));
+    pub(super) fn notice_outage(&mut self, node: u32) -> StepResult {
+        self.cluster.reports.extend((1..self.config.nodes).filter(|&peer| peer != node).map(|peer| (peer, node)));
         self.update_membership()?;
         self.cluster.membership.remove(node, Loss::Disconnected);
         self.update_membership()
     }
 
     /// Also follows each start of a worker, since a node that is gone starts none.
-    pub(super) fn report_loss(&mut self, node: u32) -> Flow {
+    pub(super) fn report_loss(&mut self, node: u32) -> StepResult {
         let loss = self.cluster.membership.loss(node);
         if self.nodes[node as usize].dead || loss.is_some() {
             self.end_node(node)?;
@@ -132,7 +132,7 @@ impl World<'_> {
             for &worker in &workers {
                 self.stop_monitoring(worker);
             }
-            let cause = loss.describe(&format!("node {node}"), self.plan.timeouts);
+            let cause = loss.describe(&format!("node {node}"), self.config.timeouts);
             self.coordinator.handle_node_loss(workers.into_iter().filter_map(WorkerId::index), &cause);
         }
         Ok(())

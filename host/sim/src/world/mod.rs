@@ -1,12 +1,12 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
 mod device;
-mod machine;
 mod membership;
 mod messages;
-mod nodes;
+mod node_faults;
 mod panics;
-mod processes;
+mod process;
+mod process_faults;
 mod setup;
 mod silence;
 mod streams;
@@ -17,8 +17,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub(crate) use machine::Machines;
 use parking_lot::Mutex;
+pub(crate) use process::Processes;
 use rdt_core::Error;
 use rdt_core::Finding;
 use rdt_core::coordinator::{self, Coordinator, Ending};
@@ -28,34 +28,34 @@ use rdt_core::trace::{Note, Probe};
 use rdt_core::worker;
 use rdt_recording::{Journal, Transcripts, Wanted, entries};
 
-use crate::agenda::{Agenda, Agent};
 use crate::checks::{Checks, Violation};
 use crate::chooser::Chooser;
+use crate::config::{Observer, Outcome, RunMode, SimConfig};
 use crate::event::Event;
-use crate::plan::{Course, Outcome, Plan, Watcher};
+use crate::event_queue::{EventQueue, EventSource};
 use crate::schedule::Site;
 use crate::story::Story;
 
 /// What a guest's turn takes, unless it is preempted.
 const TURN_NS: u64 = 500;
 const FUEL_PER_NS: u64 = 3;
-/// The watcher is asked once in this many steps.
+/// The observer is asked once in this many steps.
 const WATCHER_INTERVAL: u64 = 64;
 
-type Flow = Result<(), Violation>;
+type StepResult = Result<(), Violation>;
 
 struct World<'a> {
-    plan: &'a Plan,
+    config: &'a SimConfig,
     seed: u64,
-    watcher: &'a dyn Watcher,
+    observer: &'a dyn Observer,
     setup: setup::Setup,
-    agenda: Agenda,
+    events: EventQueue,
     coordinator: Coordinator,
-    machines: Machines,
+    processes: Processes,
     pairs: two_sided::Pairs,
     /// How many the workload has started.
     workers: u32,
-    nodes: Vec<nodes::Node>,
+    nodes: Vec<node_faults::Node>,
     cluster: membership::Cluster,
     silence: silence::Silence,
     /// The workers to which something has happened since the last idle timeout.
@@ -72,30 +72,30 @@ struct World<'a> {
 }
 
 /// Runs a workload to its end on this thread.
-pub fn run(plan: &Plan, seed: u64, course: Course, watcher: &dyn Watcher) -> Outcome {
-    let recorded = !matches!(course, Course::Seeded);
-    let story = matches!(course, Course::Narrated(_)).then(Story::default);
-    let mut chooser = match course {
-        Course::Seeded | Course::Recorded => Chooser::seeded(seed, &plan.faults),
-        Course::Scripted(schedule) | Course::Narrated(schedule) => Chooser::scripted(schedule),
+pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer) -> Outcome {
+    let recorded = !matches!(mode, RunMode::Seeded);
+    let story = matches!(mode, RunMode::Narrated(_)).then(Story::default);
+    let mut chooser = match mode {
+        RunMode::Seeded | RunMode::Recorded => Chooser::seeded(seed, &config.faults),
+        RunMode::Scripted(schedule) | RunMode::Narrated(schedule) => Chooser::scripted(schedule),
     };
     chooser.taken = recorded.then(Default::default);
-    let setup = setup::Setup::choose(plan, &mut chooser);
+    let setup = setup::Setup::choose(config, &mut chooser);
     let mut world = World {
-        plan,
+        config,
         seed,
-        watcher,
-        machines: Machines { all: Vec::new() },
+        observer,
+        processes: Processes { all: Vec::new() },
         pairs: two_sided::Pairs::default(),
         workers: 0,
-        nodes: (0..plan.nodes).map(|_| Default::default()).collect(),
-        cluster: membership::Cluster::new(plan.nodes, plan.timeouts),
-        silence: silence::Silence::new(plan.timeouts),
+        nodes: (0..config.nodes).map(|_| Default::default()).collect(),
+        cluster: membership::Cluster::new(config.nodes, config.timeouts),
+        silence: silence::Silence::new(config.timeouts),
         setup,
-        agenda: Agenda::new(chooser, nanoseconds(plan.timeouts.stall) / 2),
-        coordinator: Coordinator::new(plan.timeouts, plan.limits, true),
+        events: EventQueue::new(chooser, nanoseconds(config.timeouts.stall) / 2),
+        coordinator: Coordinator::new(config.timeouts, config.limits, true),
         dirty: BTreeSet::new(),
-        journal: Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: watcher.keeps_journal() }))),
+        journal: Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: observer.keeps_journal() }))),
         transcripts: Transcripts::default(),
         checks: Checks::default(),
         story,
@@ -122,41 +122,41 @@ impl Violation {
 }
 
 impl World<'_> {
-    fn run_to_end(&mut self) -> Flow {
+    fn run_to_end(&mut self) -> StepResult {
         self.log_setup();
         self.start(WorkerId::DRIVER, None);
-        self.machines[WorkerId::DRIVER].core().start_driver();
-        self.settle(WorkerId::DRIVER)?;
+        self.processes[WorkerId::DRIVER].core().start_driver();
+        self.run_worker_actions(WorkerId::DRIVER)?;
         while !self.done {
             if self.steps.is_multiple_of(WATCHER_INTERVAL) {
-                if let Some(ending) = self.watcher.cut_short() {
+                if let Some(ending) = self.observer.cut_short() {
                     self.coordinator.stop(ending);
                 }
                 // A guest that spins fills no journal, and a kill must not lose the steps that led there.
-                if self.watcher.keeps_journal() {
+                if self.observer.keeps_journal() {
                     self.flush_journal();
                 }
             }
-            if Some(self.steps) == self.plan.max_steps {
+            if Some(self.steps) == self.config.max_steps {
                 self.hang(format!("the run did not end within --max-steps {}", self.steps));
             }
-            if self.plan.fail_fast
+            if self.config.fail_fast
                 && self.coordinator.is_running()
                 && let Some(finding) = self.coordinator.first_finding()
             {
                 self.failed_fast = true;
                 self.coordinator.stop(Ending::Failed(Error::new(&finding.kind, &finding.message)));
             }
-            self.coordinate()?;
+            self.run_coordinator_actions()?;
             self.steps += 1;
-            match self.agenda.next() {
-                Some((agent, site)) => self.step(agent, site)?,
-                None if self.coordinator.is_running() && self.machines.iter().any(|it| self.waits_for_ever(it.id)) => {
+            match self.events.next() {
+                Some((event_source, site)) => self.step(event_source, site)?,
+                None if self.coordinator.is_running() && self.processes.iter().any(|it| self.waits_for_ever(it.id)) => {
                     self.hang("the run waits for a time that never comes".into());
                 }
-                None => self.see(WorkerId::DRIVER, Event::Stuck)?,
+                None => self.observe(WorkerId::DRIVER, Event::Stuck)?,
             }
-            self.coordinate()?;
+            self.run_coordinator_actions()?;
             if self.journal.lock().is_full() {
                 self.flush_journal();
             }
@@ -169,8 +169,8 @@ impl World<'_> {
         for entry in entries(&bytes) {
             self.transcripts.add(entry);
         }
-        if self.watcher.keeps_journal() {
-            self.watcher.show(Notice::Journal(bytes.into()));
+        if self.observer.keeps_journal() {
+            self.observer.show(Notice::Journal(bytes.into()));
         }
     }
 
@@ -179,18 +179,18 @@ impl World<'_> {
     }
 
     fn waits_for_ever(&self, worker: WorkerId) -> bool {
-        let machine = &self.machines[worker];
-        let busy = machine.streams.values().any(|jobs| jobs[0].phase == machine::Phase::Running);
-        !machine.is_dead() && (busy || machine.alarm.is_some() || !machine.wakeups.is_empty())
+        let process = &self.processes[worker];
+        let busy = process.streams.values().any(|jobs| jobs[0].phase == process::Phase::Running);
+        !process.is_dead() && (busy || process.timer.is_some() || !process.wakeups.is_empty())
     }
 
     fn finish(mut self, mut defect: Option<Error>) -> Outcome {
-        self.agenda.close();
+        self.events.close();
         self.flush_journal();
         self.coordinator.stop(Ending::Passed);
         let (mut ending, mut tally) = self.coordinator.finish();
         if defect.is_none() {
-            let checked = self.checks.see(&mut self.machines, WorkerId::DRIVER, Event::Finished(&tally));
+            let checked = self.checks.observe(&mut self.processes, WorkerId::DRIVER, Event::Finished(&tally));
             defect = checked.err().map(Violation::into_error);
         }
         if let Some(error) = defect {
@@ -199,8 +199,8 @@ impl World<'_> {
         } else if let Ending::Hung(error) = &ending {
             tally.findings.push(Finding::of(error));
         }
-        let now = self.agenda.now();
-        let chooser = self.agenda.chooser;
+        let now = self.events.now();
+        let chooser = self.events.chooser;
         Outcome {
             seed: self.seed,
             story: self.story.map(|story| story.tell(now, &ending)).unwrap_or_default(),
@@ -215,126 +215,128 @@ impl World<'_> {
             virtual_time: Duration::from_nanos(now),
             transcript: self.transcripts.digest(),
             probes: self.probes,
-            faults: chooser.struck,
+            faults: chooser.injected,
             schedule: chooser.taken.unwrap_or_default(),
         }
     }
 
     #[inline]
-    fn see(&mut self, at: WorkerId, event: Event<'_>) -> Flow {
+    fn observe(&mut self, at: WorkerId, event: Event<'_>) -> StepResult {
         if let Some(story) = &mut self.story {
-            story.see(self.agenda.now(), at, event);
+            story.observe(self.events.now(), at, event);
         }
-        self.checks.see(&mut self.machines, at, event)
+        self.checks.observe(&mut self.processes, at, event)
     }
 
     fn time(&self) -> Duration {
-        Duration::from_nanos(self.agenda.now())
+        Duration::from_nanos(self.events.now())
     }
 
     /// Adds a fault to the story, if the run has one.
     fn log_fault(&mut self, text: fmt::Arguments<'_>) {
         if let Some(story) = &mut self.story {
-            story.fault(self.agenda.now(), text.to_string());
+            story.fault(self.events.now(), text.to_string());
         }
     }
 
-    /// Sets an agent's next event.
-    fn plan(&mut self, agent: Agent, at: u64) {
-        let delay = self.agenda.plan(agent, at);
+    /// Sets a source's next event.
+    fn schedule(&mut self, event_source: EventSource, at: u64) {
+        let delay = self.events.schedule(event_source, at);
         let Some(story) = self.story.as_mut().filter(|_| delay > 0) else { return };
-        let subject = match agent {
-            Agent::Up(worker) => story.of_said(worker, &self.machines[worker].up[0].1),
-            Agent::Down(worker) => story.of_told(worker, &self.machines[worker].down[0].1),
-            Agent::Stream(worker, stream) => {
-                story.of_work(worker, stream, &self.machines[worker].streams[&stream][0].work)
+        let subject = match event_source {
+            EventSource::ToCoordinator(worker) => story.of_sent(worker, &self.processes[worker].to_coordinator[0].1),
+            EventSource::ToWorker(worker) => story.of_received(worker, &self.processes[worker].from_coordinator[0].1),
+            EventSource::Stream(worker, stream) => {
+                story.of_work(worker, stream, &self.processes[worker].streams[&stream][0].work)
             }
-            Agent::Across(from, to) => story.of_across(from, to, &self.machines[to].across[&from][0].1),
-            Agent::Pair(worker, peer, _)
-                if let Some(half) = self.machines[worker].halves.values().find(|it| it.transfer().peer == peer) =>
+            EventSource::ToPeer(from, to) => {
+                story.of_peer_message(from, to, &self.processes[to].from_peers[&from][0].1)
+            }
+            EventSource::Pair(worker, peer, _)
+                if let Some(half) = self.processes[worker].halves.values().find(|it| it.transfer().peer == peer) =>
             {
                 story.of_work(worker, half.stream, &half.work)
             }
-            other => story.of_agent(other),
+            other => story.of_event_source(other),
         };
-        story.delay(self.agenda.now(), subject, delay);
+        story.delay(self.events.now(), subject, delay);
     }
 
-    fn after(&mut self, agent: Agent, wait: u64) {
-        self.plan(agent, self.agenda.now().saturating_add(wait));
+    fn schedule_in(&mut self, event_source: EventSource, wait: u64) {
+        self.schedule(event_source, self.events.now().saturating_add(wait));
     }
 
-    fn step(&mut self, agent: Agent, site: Site) -> Flow {
+    fn step(&mut self, event_source: EventSource, site: Site) -> StepResult {
         self.replay_ticks();
-        if self.bars(agent) {
+        if self.park_if_unreachable(event_source) {
             return Ok(());
         }
-        let worker = match agent {
-            Agent::Outage(node) => return self.notice_outage(node),
-            Agent::Heal(node) => return self.heal(node),
-            Agent::Leases => return self.expire_lease(),
-            Agent::Up(worker) => return self.deliver_up(worker),
-            Agent::Reaper(worker) => return self.reap(worker),
-            Agent::Silence => {
+        let worker = match event_source {
+            EventSource::Outage(node) => return self.notice_outage(node),
+            EventSource::Heal(node) => return self.heal(node),
+            EventSource::Leases => return self.expire_lease(),
+            EventSource::ToCoordinator(worker) => return self.deliver_to_coordinator(worker),
+            EventSource::Reaper(worker) => return self.reap(worker),
+            EventSource::Silence => {
                 self.set_silence_timer();
                 return Ok(());
             }
-            Agent::Thaw(worker) => {
+            EventSource::Thaw(worker) => {
                 self.thaw(worker);
                 return Ok(());
             }
-            Agent::IdleTimeout => return self.idle_timeout(),
-            Agent::Across(_, worker)
-            | Agent::Down(worker)
-            | Agent::Guest(worker, _)
-            | Agent::Stream(worker, _)
-            | Agent::Pair(worker, ..)
-            | Agent::Timers(worker) => worker,
+            EventSource::IdleTimeout => return self.idle_timeout(),
+            EventSource::ToPeer(_, worker)
+            | EventSource::ToWorker(worker)
+            | EventSource::Guest(worker, _)
+            | EventSource::Stream(worker, _)
+            | EventSource::Pair(worker, ..)
+            | EventSource::Timers(worker) => worker,
         };
-        self.strike(worker, site)?;
-        self.strike_node(worker, site)?;
-        let machine = &mut self.machines[worker];
-        match agent {
-            _ if machine.is_dead() => return Ok(()),
-            _ if machine.frozen.is_some() => {
-                machine.parked.push(agent);
+        self.inject_process_faults(worker, site)?;
+        self.inject_node_faults(worker, site)?;
+        let process = &mut self.processes[worker];
+        match event_source {
+            _ if process.is_dead() => return Ok(()),
+            _ if process.frozen.is_some() => {
+                process.parked.push(event_source);
                 return Ok(());
             }
-            Agent::Guest(_, actor) => self.run_guest(worker, actor),
-            Agent::Stream(_, stream) => self.finish_job(worker, stream, site)?,
-            Agent::Pair(_, peer, transport) => self.step_pair(worker, peer, transport)?,
-            Agent::Timers(_) => {
-                machine.alarm = None;
-                machine.core().handle_time(self.agenda.now());
+            EventSource::Guest(_, actor) => self.run_guest(worker, actor),
+            EventSource::Stream(_, stream) => self.finish_job(worker, stream, site)?,
+            EventSource::Pair(_, peer, transport) => self.step_pair(worker, peer, transport)?,
+            EventSource::Timers(_) => {
+                process.timer = None;
+                process.core().handle_time(self.events.now());
             }
-            Agent::Across(from, _) => self.deliver_across(from, worker),
-            _ => self.deliver_down(worker)?,
+            EventSource::ToPeer(from, _) => self.deliver_to_peer(from, worker),
+            _ => self.deliver_to_worker(worker)?,
         }
         self.mark_dirty(worker);
-        self.settle(worker)
+        self.run_worker_actions(worker)
     }
 
     fn mark_dirty(&mut self, worker: WorkerId) {
         if self.dirty.insert(worker) && self.dirty.len() == 1 {
-            self.after(Agent::IdleTimeout, self.setup.idle_timeout);
+            self.schedule_in(EventSource::IdleTimeout, self.setup.idle_timeout);
         }
     }
 
-    fn idle_timeout(&mut self) -> Flow {
+    fn idle_timeout(&mut self) -> StepResult {
         for worker in std::mem::take(&mut self.dirty) {
             // A frozen worker is dirty again as it thaws.
-            if !self.machines[worker].is_dead() && self.machines[worker].frozen.is_none() {
-                self.machines[worker].core().handle_idle_timeout();
-                self.settle(worker)?;
+            if !self.processes[worker].is_dead() && self.processes[worker].frozen.is_none() {
+                self.processes[worker].core().handle_idle_timeout();
+                self.run_worker_actions(worker)?;
             }
         }
         Ok(())
     }
 
     fn run_guest(&mut self, worker: WorkerId, actor: ActorId) {
-        let machine = &mut self.machines[worker];
-        machine.runnable.remove(&actor);
-        let guests = machine.guests.as_mut().expect("the worker lives");
+        let process = &mut self.processes[worker];
+        process.runnable.remove(&actor);
+        let guests = process.guests.as_mut().expect("the worker lives");
         if let Some(story) = &mut self.story {
             story.acting = Some(actor);
         }
@@ -344,14 +346,14 @@ impl World<'_> {
     }
 
     fn queue_guests(&mut self, worker: WorkerId, wait: u64) {
-        while let Some(actor) = self.machines[worker].guests.as_mut().and_then(|guests| guests.next_runnable()) {
-            self.machines[worker].runnable.insert(actor);
-            self.after(Agent::Guest(worker, actor), wait);
+        while let Some(actor) = self.processes[worker].guests.as_mut().and_then(|guests| guests.next_runnable()) {
+            self.processes[worker].runnable.insert(actor);
+            self.schedule_in(EventSource::Guest(worker, actor), wait);
         }
     }
 
     /// Carries out the coordinator's actions.
-    fn coordinate(&mut self) -> Flow {
+    fn run_coordinator_actions(&mut self) -> StepResult {
         use coordinator::Action;
         while let Some(action) = self.coordinator.poll_action() {
             match action {
@@ -361,7 +363,7 @@ impl World<'_> {
                     self.monitor(worker);
                     self.report_loss(self.setup.fabric.node(worker))?;
                 }
-                Action::Send(worker, message) => self.send_down(worker, message),
+                Action::Send(worker, message) => self.send_to_worker(worker, message),
                 Action::Kill(worker) => self.kill(worker, 0)?,
                 Action::Freeze(worker) => {
                     self.silence.monitor.frozen(worker);
@@ -370,7 +372,7 @@ impl World<'_> {
                 Action::Resume(worker) => self.thaw(worker),
                 Action::Show(notice) => {
                     self.flush_journal();
-                    self.watcher.show(notice);
+                    self.observer.show(notice);
                 }
                 Action::Probe(probe) => self.probes[probe as usize] += 1,
                 Action::Done => self.done = true,
@@ -380,52 +382,52 @@ impl World<'_> {
     }
 
     /// Carries out a worker's actions.
-    fn settle(&mut self, worker: WorkerId) -> Flow {
+    fn run_worker_actions(&mut self, worker: WorkerId) -> StepResult {
         use worker::Action;
         loop {
-            let machine = &mut self.machines[worker];
-            let Some(action) = machine.core().poll_action() else { break };
-            let guests = machine.guests.as_mut().expect("the worker lives");
+            let process = &mut self.processes[worker];
+            let Some(action) = process.core().poll_action() else { break };
+            let guests = process.guests.as_mut().expect("the worker lives");
             match action {
-                Action::Send(message) => self.send_up(worker, message)?,
-                Action::SendToPeer(peer, message) => self.send_across(worker, peer, message),
+                Action::Send(message) => self.send_to_coordinator(worker, message)?,
+                Action::SendToPeer(peer, message) => self.send_to_peer(worker, peer, message),
                 Action::Submit(stream, id, work) => self.submit(worker, stream, id, work, None)?,
                 Action::SubmitBehind { leader, stream, id, work } => {
-                    let last = self.machines[worker].streams.get(&leader).and_then(|jobs| jobs.back());
+                    let last = self.processes[worker].streams.get(&leader).and_then(|jobs| jobs.back());
                     self.submit(worker, stream, id, work, last.map(|job| job.id))?;
                 }
                 Action::Abort(id) => self.abort(worker, id)?,
                 Action::SkipBusyTime => self.skip_busy_time(worker),
                 Action::Enter(actor, call) => {
                     guests.enter(actor, call);
-                    let object = machine.core().call(actor, call).result;
-                    self.see(worker, Event::Entered(actor, object))?;
+                    let object = process.core().call(actor, call).result;
+                    self.observe(worker, Event::Entered(actor, object))?;
                 }
                 Action::Wake(actor) => guests.wake(actor),
                 Action::Destroy(actor) => {
                     guests.destroy(actor);
                     self.queue_guests(worker, TURN_NS);
-                    self.machines[worker].runnable.remove(&actor);
-                    self.agenda.cancel(Agent::Guest(worker, actor));
-                    self.see(worker, Event::Dismissed(actor))?;
+                    self.processes[worker].runnable.remove(&actor);
+                    self.events.cancel(EventSource::Guest(worker, actor));
+                    self.observe(worker, Event::ActorDestroyed(actor))?;
                 }
                 Action::Note(Note::Probe(probe)) => self.probes[probe as usize] += 1,
                 Action::Note(note) => {
-                    self.see(worker, Event::Noted(&note))?;
+                    self.observe(worker, Event::Traced(&note))?;
                     if let Note::Released { memory, range } | Note::Trimmed { memory, range } = note {
-                        self.spoil(worker, memory, range);
+                        self.poison(worker, memory, range);
                     }
                 }
                 Action::OpenLink(_) | Action::CloseLink(_) | Action::Close(_) | Action::Exit => {}
             }
         }
-        self.machines[worker].host.trace_memory();
+        self.processes[worker].host.trace_memory();
         self.queue_guests(worker, TURN_NS);
-        let deadline = self.machines[worker].core().next_deadline();
-        if self.machines[worker].alarm != deadline {
-            self.machines[worker].alarm = deadline;
-            self.plan(Agent::Timers(worker), deadline.unwrap_or(u64::MAX));
+        let deadline = self.processes[worker].core().next_deadline();
+        if self.processes[worker].timer != deadline {
+            self.processes[worker].timer = deadline;
+            self.schedule(EventSource::Timers(worker), deadline.unwrap_or(u64::MAX));
         }
-        self.see(worker, Event::Settled)
+        self.observe(worker, Event::ActionsDone)
     }
 }

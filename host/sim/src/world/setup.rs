@@ -16,11 +16,11 @@ use rdt_core::worker::{Config, Worker};
 use rdt_guest::{Environment, Guests, Host, Simulation};
 
 use super::World;
-use super::machine::Machine;
-use crate::agenda::site;
+use super::process::Process;
 use crate::chooser::{Chooser, spread};
+use crate::config::SimConfig;
+use crate::event_queue::site;
 use crate::hardware::{Link, TRANSPORTS, Transport};
-use crate::plan::Plan;
 use crate::schedule::Choice;
 
 /// More than any workload needs, since simulated memory costs nothing.
@@ -48,11 +48,11 @@ pub(super) struct Setup {
 }
 
 impl Setup {
-    pub fn choose(plan: &Plan, chooser: &mut Chooser) -> Self {
+    pub fn choose(config: &SimConfig, chooser: &mut Chooser) -> Self {
         let mut remarks = Vec::new();
         let mut remark = |text: String| remarks.push(text);
-        let apart = plan.nodes > 1;
-        let transport = plan.transport.unwrap_or_else(|| {
+        let apart = config.nodes > 1;
+        let transport = config.transport.unwrap_or_else(|| {
             let other = chooser.vary(Choice::TwoSided, 0, |random, _| random.random_range(0..2)) > 0;
             if other {
                 remark(format!("transfers go by a {} transport", if apart { "one-sided" } else { "two-sided" }));
@@ -87,14 +87,14 @@ impl Setup {
         let mut transports = Vec::from_iter(TRANSPORTS.iter().map(|transport| transport.describe()));
         transports.retain(|it| it.reach.suits(transport.memory));
         // A transport that the user names is for every pair, as in a live run.
-        let is_local = |it: &TransportInfo| apart && plan.transport.is_none() && it.name == TRANSPORTS[0].name;
+        let is_local = |it: &TransportInfo| apart && config.transport.is_none() && it.name == TRANSPORTS[0].name;
         transports.sort_by_key(|it| (!is_local(it), it.name != transport.name));
-        let slots = (0..plan.nodes).map(|node| DeviceSlot { node, host: node, device: transport.memory }).collect();
+        let slots = (0..config.nodes).map(|node| DeviceSlot { node, host: node, device: transport.memory }).collect();
         Self {
             fabric: Arc::new(Fabric { transports, device_slots: slots, gaps: Default::default() }),
             transport,
-            link: plan.link.unwrap_or(transport.link),
-            pool_bytes: plan.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
+            link: config.link.unwrap_or(transport.link),
+            pool_bytes: config.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
             queues,
             fuel: fuel.unwrap_or(FUEL),
             idle_timeout: idle_timeout.unwrap_or(IDLE_TIMEOUT_NS),
@@ -120,26 +120,26 @@ impl World<'_> {
         let config = Config {
             id,
             spec,
-            fixed_workers: self.plan.workers,
+            fixed_workers: self.config.workers,
             pools: kinds.into_iter().map(|memory| (memory, setup.pool_bytes)).collect(),
             fabric: setup.fabric.clone(),
-            limits: self.plan.limits,
+            limits: self.config.limits,
             queues: setup.queues,
             traced: true,
         };
         let epoch =
             FIRST_EPOCH + Duration::from_secs(site(self.seed) % EPOCH_SPAN_S + site((self.seed, id)) % MAX_SKEW_S);
-        let clock = self.agenda.clock.clone();
+        let clock = self.events.clock.clone();
         let host = Arc::new(Host {
             worker: Mutex::new(Worker::new(config)),
-            environment: Environment { seed: self.seed, ..self.plan.environment.clone() },
+            environment: Environment { seed: self.seed, ..self.config.environment.clone() },
             clock: Box::new(move || clock.load(Ordering::Relaxed)),
             world: rdt_guest::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
             journal: Some(self.journal.clone()),
         });
         host.trace(|journal, _| journal.process(id));
-        assert_eq!(id.serial(), self.machines.all.len(), "processes are numbered as they start");
-        self.machines.all.push(Machine::new(id, host.clone(), Guests::new(host, self.plan.workload.clone())));
+        assert_eq!(id.serial(), self.processes.all.len(), "processes are numbered as they start");
+        self.processes.all.push(Process::new(id, host.clone(), Guests::new(host, self.config.workload.clone())));
         self.mark_dirty(id);
     }
 }

@@ -12,7 +12,7 @@ use rdt_core::id::WorkerId;
 use rdt_core::message::ToWorker;
 
 use super::{World, nanoseconds};
-use crate::agenda::Agent;
+use crate::event_queue::EventSource;
 
 #[derive(Debug)]
 pub(super) struct Silence {
@@ -29,7 +29,7 @@ impl Silence {
 
 impl World<'_> {
     fn can_answer(&self, worker: WorkerId) -> bool {
-        self.machines[worker].frozen.is_none() && self.can_reach(0, self.node_of(worker))
+        self.processes[worker].frozen.is_none() && self.can_reach(0, self.node_of(worker))
     }
 
     /// A worker has started.
@@ -83,16 +83,16 @@ impl World<'_> {
     pub(super) fn set_silence_timer(&mut self) {
         let Silence { monitor, silent } = &self.silence;
         match silent.keys().filter_map(|&worker| monitor.next_timeout(worker)).min() {
-            Some(timeout) => self.plan(Agent::Silence, nanoseconds(timeout)),
-            None => self.agenda.cancel(Agent::Silence),
+            Some(timeout) => self.schedule(EventSource::Silence, nanoseconds(timeout)),
+            None => self.events.cancel(EventSource::Silence),
         }
     }
 
     fn tick(&mut self, now: Duration) {
-        for machine in &mut self.machines.all {
-            match self.silence.silent.get(&machine.id) {
-                Some(&heard) => machine.was_silent |= now - heard >= self.plan.timeouts.stall,
-                None => self.silence.monitor.heard(machine.id),
+        for process in &mut self.processes.all {
+            match self.silence.silent.get(&process.id) {
+                Some(&heard) => process.was_silent |= now - heard >= self.config.timeouts.stall,
+                None => self.silence.monitor.heard(process.id),
             }
         }
         self.silence.monitor.handle_time(now);
@@ -101,8 +101,8 @@ impl World<'_> {
                 SilenceAction::Report(worker, silence) => self.coordinator.handle_silence(worker, silence),
                 // One ping that waits is as good as many.
                 SilenceAction::Ping(worker) => {
-                    if !matches!(self.machines[worker].down.back(), Some((_, ToWorker::Ping))) {
-                        self.send_down(worker, ToWorker::Ping);
+                    if !matches!(self.processes[worker].from_coordinator.back(), Some((_, ToWorker::Ping))) {
+                        self.send_to_worker(worker, ToWorker::Ping);
                     }
                 }
             }

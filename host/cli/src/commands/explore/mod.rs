@@ -9,7 +9,7 @@ use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
 use rdt_core::{Error, Finding, Kind, Result, refuse};
 use rdt_sandbox::Pacing;
-use rdt_sim::{Choice, Course, Failure, Outcome, Plan, Search};
+use rdt_sim::{Choice, Failure, Outcome, RunMode, Search, SimConfig};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Explore, SEEDS};
@@ -48,12 +48,12 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         check_target("--corpus", path, prepared.sources.iter().map(PathBuf::as_path))?;
     }
     let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
-    let plan = Plan {
+    let sim_config = SimConfig {
         transport,
         memory: explore.memory,
         max_steps,
         fail_fast: true,
-        ..simulated::plan(&prepared, &request, explore.nodes, explore.simulator)
+        ..simulated::sim_config(&prepared, &request, explore.nodes, explore.simulator)
     };
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let asks_for_help = request.arguments.iter().any(|word| word == "--help" || word == "-h");
@@ -63,15 +63,16 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     let terminal = RunWatcher::new(&prepared, &request, false);
 
     prepared.console.stage("exploring");
-    let mut found = rdt_sim::explore(&plan, search, &terminal, &|done| prepared.console.progress(done, search.runs));
-    let mut text = overview(&source.name(), &plan, &found, prepared.start.elapsed());
+    let mut found =
+        rdt_sim::explore(&sim_config, search, &terminal, &|done| prepared.console.progress(done, search.runs));
+    let mut text = overview(&source.name(), &sim_config, &found, prepared.start.elapsed());
     let mut keys = json!({
         "runs": found.runs,
         "exploration": {
             "repeated": found.repeated,
             "steps": found.steps,
             "styles": found.styles,
-            "faults": sim_result::fault_counts(&plan, &found.faults),
+            "faults": sim_result::fault_counts(&sim_config, &found.faults),
             "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
         },
     });
@@ -84,13 +85,13 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         }
         (Some(Failure::Run(outcome)), ..) => {
             prepared.console.stage("shrinking");
-            let shrunk = rdt_sim::shrink(&plan, &outcome, &terminal);
+            let shrunk = rdt_sim::shrink(&sim_config, &outcome, &terminal);
             text += &describe_failure(&outcome, &shrunk, &mut keys);
             if let (Some(corpus), Ending::Failed(error) | Ending::Hung(error)) = (&corpus, &outcome.ending) {
                 write_errors.extend(corpus.add(outcome.seed, error.kind()).err());
             }
             if let Some(path) = &request.artifacts.record {
-                match record_shrunk(&mut prepared, &request, &plan, shrunk) {
+                match record_shrunk(&mut prepared, &request, &sim_config, shrunk) {
                     Ok(digest) => {
                         text += &format!("To replay it anywhere:\n  rdt-host replay {}\n", quoted(path.as_os_str()));
                         keys["shrunk"]["recording"] = path.to_string_lossy().into();
@@ -101,7 +102,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             }
             outcome
         }
-        (Some(Failure::Unsteady(outcome)), ..) | (None, None, Some(outcome)) => outcome,
+        (Some(Failure::Nondeterministic(outcome)), ..) | (None, None, Some(outcome)) => outcome,
         (None, ending, _) => {
             let ending = ending.expect("a search that no run ends is cut short");
             return Ok(Document::unstarted(&ending)
@@ -111,18 +112,20 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         }
     };
     if asks_for_help && outcome.ending == Ending::Passed {
-        rdt_sim::run(&plan, request.seed, Course::Seeded, &RunWatcher::new(&prepared, &request, true));
+        rdt_sim::run(&sim_config, request.seed, RunMode::Seeded, &RunWatcher::new(&prepared, &request, true));
         text.clear();
     }
-    let mut result = sim_result::run_result(&plan, *outcome);
+    let mut result = sim_result::run_result(&sim_config, *outcome);
     // One run's injected faults are nothing to warn of.
     result.tally.warnings.clear();
     if let Some((other, key)) = found.differing {
         let seeds = [search.seed(0), other];
         let terminal = RunWatcher::new(&prepared, &request, false);
         // Faults may change any result.
-        let may_fail = result.ending == Ending::Passed && plan.faults.is_empty();
-        if let Some(error) = seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&plan, seed, &key, &terminal)) {
+        let may_fail = result.ending == Ending::Passed && sim_config.faults.is_empty();
+        if let Some(error) =
+            seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&sim_config, seed, &key, &terminal))
+        {
             result.tally.findings.push(Finding::of(&error));
             result.ending = Ending::Failed(error);
             text.clear();
@@ -137,12 +140,12 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
 }
 
 /// A workload may make its results of its seed. One that changes with the schedule alone is a race.
-fn race(plan: &Plan, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<Error> {
-    let disturbed = rdt_sim::run(plan, seed, Course::Recorded, terminal);
+fn race(sim_config: &SimConfig, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<Error> {
+    let disturbed = rdt_sim::run(sim_config, seed, RunMode::Recorded, terminal);
     // The seed also chooses the transport, which a result may name.
     let taken = disturbed.schedule.to_string();
     let schedule = taken.split(',').find(|word| word.starts_with(Choice::TwoSided.name())).unwrap_or("plain");
-    let undisturbed = rdt_sim::run(plan, seed, Course::Scripted(schedule.parse().ok()?), terminal);
+    let undisturbed = rdt_sim::run(sim_config, seed, RunMode::Scripted(schedule.parse().ok()?), terminal);
     let [seeded, plain] = [command(&disturbed, None), command(&undisturbed, Some(schedule))];
     let result = |mut outcome: Outcome| {
         if outcome.ending != Ending::Passed {
@@ -161,9 +164,14 @@ fn race(plan: &Plan, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<
 }
 
 /// Runs the shrunk case once more, into the recording. Gives its `transcript_digest`.
-fn record_shrunk(prepared: &mut PreparedRun, request: &Request, plan: &Plan, shrunk: Outcome) -> Result<Value> {
+fn record_shrunk(
+    prepared: &mut PreparedRun,
+    request: &Request,
+    sim_config: &SimConfig,
+    shrunk: Outcome,
+) -> Result<Value> {
     let mut stored =
-        simulated::perform(prepared, request, plan, shrunk.seed, Some(shrunk.schedule), false)?.to_stored();
+        simulated::perform(prepared, request, sim_config, shrunk.seed, Some(shrunk.schedule), false)?.to_stored();
     let mut warnings = stored.keys["warnings"].as_array().into_iter().flatten();
     match warnings.find(|warning| warning["kind"] == UNWRITTEN) {
         Some(warning) => Err(Error::new(UNWRITTEN, warning["message"].as_str().unwrap_or_default())),

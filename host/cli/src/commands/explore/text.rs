@@ -6,7 +6,7 @@ use clap::CommandFactory;
 use clap::parser::ValueSource;
 use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
-use rdt_sim::{Exploration, Failure, Outcome, Plan};
+use rdt_sim::{Exploration, Failure, Outcome, SimConfig};
 use serde_json::{Value, json};
 
 use crate::arguments::Cli;
@@ -20,14 +20,14 @@ pub const MAX_STEPS: u64 = 2_000_000;
 const LONGEST_SHOWN: usize = 50;
 const MOST_MISSED: usize = 9;
 
-pub fn overview(workload: &str, plan: &Plan, found: &Exploration, elapsed: Duration) -> String {
+pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, elapsed: Duration) -> String {
     let runs = count(found.runs, "simulated run");
     let title = match &found.failure {
-        Some(Failure::Run(run) | Failure::Unsteady(run)) => format!("seed {} failed, after {runs}", run.seed),
+        Some(Failure::Run(run) | Failure::Nondeterministic(run)) => format!("seed {} failed, after {runs}", run.seed),
         None => format!("{runs} passed"),
     };
     let listed = |items: Vec<(&str, u64)>| Vec::from_iter(items.iter().map(|(name, times)| format!("{name} {times}")));
-    let faults = sim_result::fault_counts(plan, &found.faults);
+    let faults = sim_result::fault_counts(sim_config, &found.faults);
     let probes = Probe::ALL.iter().map(|probe| probe.name()).zip(found.probes);
     let (reached, missed): (Vec<_>, Vec<_>) = probes.partition(|probe| probe.1 > 0);
     let rows = [

@@ -28,7 +28,7 @@ pub use rdt_core::trace::Probe;
 pub use rdt_core::{Error, Kind, Result};
 use rdt_guest::Environment;
 pub use rdt_sim::Choice;
-use rdt_sim::{Course, Outcome, Plan, TRANSPORTS, Watcher};
+use rdt_sim::{Observer, Outcome, RunMode, SimConfig, TRANSPORTS};
 use script::Scripts;
 pub use script::{keep, kept, seed};
 pub use steps::*;
@@ -55,9 +55,9 @@ impl Default for Test {
     }
 }
 
-struct Unwatched;
+struct Unobserved;
 
-impl Watcher for Unwatched {
+impl Observer for Unobserved {
     fn cut_short(&self) -> Option<Ending> {
         None
     }
@@ -73,7 +73,7 @@ impl Test {
     }
 
     pub fn run<F: Script<()>>(&self, seed: u64, driver: fn() -> F) -> Outcome {
-        let plan = Plan {
+        let sim_config = SimConfig {
             workload: Arc::new(Scripts::new(driver)),
             environment: Environment::default(),
             workers: None,
@@ -88,7 +88,7 @@ impl Test {
             max_steps: Some(1_000_000),
             fail_fast: false,
         };
-        rdt_sim::run(&plan, seed, Course::Seeded, &Unwatched)
+        rdt_sim::run(&sim_config, seed, RunMode::Seeded, &Unobserved)
     }
 
     /// Gives the outcome of each seed.

@@ -8,7 +8,7 @@ use rdt_core::transports::{Side, lost};
 
 use super::pair::Context;
 use super::{Half, Model, first_after};
-use crate::world::Flow;
+use crate::world::StepResult;
 
 /// By their receivers.
 #[derive(Default)]
@@ -25,7 +25,7 @@ struct Ring {
 }
 
 impl Ring {
-    fn begin_next(&mut self, context: &mut Context<'_, '_>, receiver: usize) -> Flow {
+    fn begin_next(&mut self, context: &mut Context<'_, '_>, receiver: usize) -> StepResult {
         if let (None, Some(send), Some(receive)) = (self.arrival, self.sends.front(), self.receives.front()) {
             self.arrival = Some(context.begin(receiver, send, receive, self.ready)?);
         }
@@ -34,7 +34,7 @@ impl Ring {
 }
 
 impl Model for Rings {
-    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> Flow {
+    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> StepResult {
         let receiver = if half.side() == Side::Receive { end } else { 1 - end };
         let ring = &mut self.0[receiver];
         match half.side() {
@@ -44,7 +44,7 @@ impl Model for Rings {
         ring.begin_next(context, receiver)
     }
 
-    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> Flow {
+    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult {
         let ring = &mut self.0[end];
         if ring.arrival.is_none_or(|time| time > context.now()) || context.wait_for_peer(end) {
             return Ok(());
@@ -65,7 +65,7 @@ impl Model for Rings {
     fn lose_peer(&mut self, context: &mut Context<'_, '_>, end: usize) {
         let error = lost(context.pair.workers[1 - end]);
         for receive in self.0[end].receives.drain(..) {
-            context.scribble(end, &receive);
+            context.write_junk(end, &receive);
             context.complete(end, &receive, Err(error.clone()));
         }
         for send in self.0[1 - end].sends.drain(..) {

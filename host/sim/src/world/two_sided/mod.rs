@@ -2,7 +2,7 @@
 //! library or of the sockets.
 //!
 //! The models are as unhelpful as the real things may be: halves match by order alone, and wait for ever on a peer that
-//! is dead. Each end of a pair is one agent. Its event handles all that is due there, and may come when nothing is.
+//! is dead. Each end of a pair is one source. Its event handles all that is due there, and may come when nothing is.
 
 mod host;
 mod nccl;
@@ -17,8 +17,8 @@ use rdt_core::transports::{NCCL, Side, TCP};
 use rdt_core::work::{StreamId, Transfer, TransportId, Work};
 
 use self::pair::{Context, Pair};
-use super::{Flow, World};
-use crate::agenda::{Agent, site};
+use super::{StepResult, World};
+use crate::event_queue::{EventSource, site};
 use crate::hardware::device_link;
 
 /// A send or a receive that has been submitted.
@@ -42,10 +42,10 @@ impl Half {
 
 /// One transport between two workers. `end` is 0 or 1.
 trait Model {
-    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> Flow;
+    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> StepResult;
 
     /// Handles all that is due at an end.
-    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> Flow;
+    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult;
 
     /// Ends all the halves of an end, now or later. A step follows.
     fn lose_peer(&mut self, context: &mut Context<'_, '_>, end: usize);
@@ -70,10 +70,10 @@ fn first_after(now: u64, times: impl IntoIterator<Item = Option<u64>>) -> Option
 }
 
 impl World<'_> {
-    pub(super) fn post_half(&mut self, worker: WorkerId, half: Half) -> Flow {
+    pub(super) fn post_half(&mut self, worker: WorkerId, half: Half) -> StepResult {
         let half = Rc::new(half);
         let &Transfer { peer, transport, .. } = half.transfer();
-        self.machines[worker].halves.insert(half.id, half.clone());
+        self.processes[worker].halves.insert(half.id, half.clone());
         self.with_pair(worker, peer, transport, |model, context, end| {
             if half.transfer().copy_plans.is_empty() {
                 let latency = device_link(context.world.setup.transport.memory).latency_ns;
@@ -86,7 +86,7 @@ impl World<'_> {
     }
 
     /// A transport cannot take one half back, so this gives the peer up.
-    pub(super) fn abort_half(&mut self, worker: WorkerId, half: &Half) -> Flow {
+    pub(super) fn abort_half(&mut self, worker: WorkerId, half: &Half) -> StepResult {
         let &Transfer { peer, transport, .. } = half.transfer();
         self.with_pair(worker, peer, transport, |_, context, end| {
             if context.pair.ends[end].gives_up_at.is_some() {
@@ -98,8 +98,8 @@ impl World<'_> {
         })
     }
 
-    pub(super) fn step_pair(&mut self, worker: WorkerId, peer: WorkerId, transport: TransportId) -> Flow {
-        self.machines[worker].wakeups.remove(&(peer, transport));
+    pub(super) fn step_pair(&mut self, worker: WorkerId, peer: WorkerId, transport: TransportId) -> StepResult {
+        self.processes[worker].wakeups.remove(&(peer, transport));
         self.with_pair(worker, peer, transport, |model, context, end| {
             let now = context.now();
             if context.pair.ends[end].gives_up_at.take_if(|time| *time <= now).is_some() {
@@ -129,13 +129,13 @@ impl World<'_> {
         worker: WorkerId,
         peer: WorkerId,
         transport: TransportId,
-        act: impl FnOnce(&mut dyn Model, &mut Context<'_, '_>, usize) -> Flow,
-    ) -> Flow {
+        act: impl FnOnce(&mut dyn Model, &mut Context<'_, '_>, usize) -> StepResult,
+    ) -> StepResult {
         let key = ([worker.min(peer), worker.max(peer)], transport);
         let mut entry = self.pairs.0.entry(key).or_default().take().unwrap_or_else(|| self.new_pair(key));
         let Entry { pair, model } = &mut *entry;
         act(&mut **model, &mut Context { world: self, pair }, usize::from(worker > peer))?;
-        let now = self.agenda.now();
+        let now = self.events.now();
         for end in 0..2 {
             let times = [pair.ends[end].take_deadline(now), model.next_deadline(end, now)];
             if let Some(time) = times.into_iter().flatten().min() {
@@ -148,10 +148,10 @@ impl World<'_> {
 
     /// An event that is already set for no later stays, with any delay that it was given.
     fn wake_pair(&mut self, worker: WorkerId, peer: WorkerId, transport: TransportId, time: u64) {
-        let machine = &mut self.machines[worker];
-        if !machine.is_dead() && machine.wakeups.get(&(peer, transport)).is_none_or(|&planned| time < planned) {
-            machine.wakeups.insert((peer, transport), time);
-            self.plan(Agent::Pair(worker, peer, transport), time);
+        let process = &mut self.processes[worker];
+        if !process.is_dead() && process.wakeups.get(&(peer, transport)).is_none_or(|&planned| time < planned) {
+            process.wakeups.insert((peer, transport), time);
+            self.schedule(EventSource::Pair(worker, peer, transport), time);
         }
     }
 }

@@ -12,10 +12,10 @@ use rdt_core::transports::{Side, lost};
 
 use super::pair::Context;
 use super::{Half, Model, first_after};
-use crate::agenda::site;
 use crate::chooser::spread;
+use crate::event_queue::site;
 use crate::schedule::Choice;
-use crate::world::Flow;
+use crate::world::StepResult;
 
 /// How long an abort takes.
 const ABORT_NS: u64 = 100_000;
@@ -97,7 +97,7 @@ impl End {
     fn end_kernels_over_junk(&mut self, context: &mut Context<'_, '_>, end: usize) {
         while let Some(half) = self.kernels.front() {
             if half.side() == Side::Receive {
-                context.scribble(end, half);
+                context.write_junk(end, half);
             }
             self.end_kernel();
         }
@@ -117,7 +117,7 @@ impl Nccl {
     }
 
     /// What the live dispatcher does in a loop, until nothing changes.
-    fn poll(&mut self, context: &mut Context<'_, '_>, end: usize) -> Flow {
+    fn poll(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult {
         let now = context.now();
         let own = &mut self.ends[end];
         while own.inbox.front().is_some_and(|&(time, _)| time <= now) && !context.wait_for_network(end) {
@@ -225,7 +225,7 @@ impl Nccl {
         }
     }
 
-    fn begin_next(&mut self, context: &mut Context<'_, '_>) -> Flow {
+    fn begin_next(&mut self, context: &mut Context<'_, '_>) -> StepResult {
         let is_sound = self.ends.iter().all(|end| end.protocol.epoch() > self.failed.max(self.aborted));
         let [Some(first), Some(second)] = self.ends.each_ref().map(|end| end.kernels.front()) else { return Ok(()) };
         if is_sound && self.moving.is_none() {
@@ -270,7 +270,7 @@ impl Nccl {
 
 /// A live end evicts when its card is full or its time is up. This one now and then does so soon after its last half.
 fn plan_eviction(context: &mut Context<'_, '_>, end: usize, last: &Half) -> Option<u64> {
-    let wait = context.world.agenda.chooser.vary(Choice::Eviction, site(last.id), |random, _| {
+    let wait = context.world.events.chooser.vary(Choice::Eviction, site(last.id), |random, _| {
         if random.random_ratio(1, 8) { spread(random, 1_000..=1_000_000) } else { 0 }
     });
     if wait == 0 {
@@ -284,7 +284,7 @@ fn plan_eviction(context: &mut Context<'_, '_>, end: usize, last: &Half) -> Opti
 }
 
 impl Model for Nccl {
-    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> Flow {
+    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> StepResult {
         let own = &mut self.ends[end];
         own.halves.push_back(half);
         own.protocol.post();
@@ -292,7 +292,7 @@ impl Model for Nccl {
         self.poll(context, end)
     }
 
-    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> Flow {
+    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult {
         let now = context.now();
         if self.moving.is_some_and(|(receiver, time)| receiver == end && time <= now) && !context.wait_for_peer(end) {
             self.land(context, end);

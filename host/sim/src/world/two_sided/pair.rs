@@ -8,11 +8,11 @@ use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::work::{Output, TransportId};
 
 use super::{Half, first_after};
-use crate::agenda::{Agent, site};
 use crate::checks::Violation;
 use crate::event::Event;
+use crate::event_queue::{EventSource, site};
 use crate::schedule::Choice;
-use crate::world::{Flow, World};
+use crate::world::{StepResult, World};
 
 pub(super) struct Pair {
     pub workers: [WorkerId; 2],
@@ -57,7 +57,7 @@ pub(super) struct Context<'a, 'w> {
 
 impl Context<'_, '_> {
     pub fn now(&self) -> u64 {
-        self.world.agenda.now()
+        self.world.events.now()
     }
 
     /// A deadline, which always lies ahead.
@@ -74,14 +74,14 @@ impl Context<'_, '_> {
         self.pair.ends[end].is_woken = true;
     }
 
-    fn agent(&self, end: usize) -> Agent {
-        Agent::Pair(self.pair.workers[end], self.pair.workers[1 - end], self.pair.transport)
+    fn event_source(&self, end: usize) -> EventSource {
+        EventSource::Pair(self.pair.workers[end], self.pair.workers[1 - end], self.pair.transport)
     }
 
     /// Whether a partition lies between the two. If so, this end gets a step when it heals.
     pub fn wait_for_network(&mut self, end: usize) -> bool {
         let [one, other] = self.pair.workers;
-        self.world.park_at_partition(self.agent(end), one, other)
+        self.world.park_at_partition(self.event_source(end), one, other)
     }
 
     /// Whether the peer is cut off, frozen or dead. If so, this end gets a step when it is back.
@@ -89,19 +89,19 @@ impl Context<'_, '_> {
         if self.wait_for_network(end) {
             return true;
         }
-        let agent = self.agent(end);
-        let peer = &mut self.world.machines[self.pair.workers[1 - end]];
-        if peer.frozen.is_some() && !peer.parked.contains(&agent) {
-            peer.parked.push(agent);
+        let event_source = self.event_source(end);
+        let peer = &mut self.world.processes[self.pair.workers[1 - end]];
+        if peer.frozen.is_some() && !peer.parked.contains(&event_source) {
+            peer.parked.push(event_source);
         }
         peer.frozen.is_some() || peer.is_dead()
     }
 
     /// Shows the checkers each half beside the one that has its place in the peer's order.
-    pub fn check_order(&mut self, end: usize, half: &Rc<Half>) -> Flow {
+    pub fn check_order(&mut self, end: usize, half: &Rc<Half>) -> StepResult {
         self.pair.ends[end].last_posted = Some(half.id);
         match self.pair.ends[1 - end].unmatched.pop_front() {
-            Some(theirs) => self.world.see(self.pair.workers[end], Event::Met(&half.work, &theirs.work)),
+            Some(theirs) => self.world.observe(self.pair.workers[end], Event::Matched(&half.work, &theirs.work)),
             None => {
                 self.pair.ends[end].unmatched.push_back(half.clone());
                 Ok(())
@@ -112,7 +112,7 @@ impl Context<'_, '_> {
     /// Begins to move the bytes of a send into a receive, no sooner than `ready`. Gives the time of their arrival.
     pub fn begin(&mut self, receiver: usize, send: &Half, receive: &Half, ready: u64) -> Result<u64, Violation> {
         let worker = self.pair.workers[receiver];
-        self.world.see(worker, Event::Met(&receive.work, &send.work))?;
+        self.world.observe(worker, Event::Matched(&receive.work, &send.work))?;
         Ok(self.world.begin_transfer(worker, receive.transfer(), ready).max(self.after(0)))
     }
 
@@ -122,8 +122,8 @@ impl Context<'_, '_> {
         self.world.carry(workers[1 - receiver], &send.transfer().copy_plans, workers[receiver], receive.transfer())
     }
 
-    pub fn scribble(&mut self, receiver: usize, receive: &Half) {
-        self.world.scribble(self.pair.workers[receiver], receive.transfer());
+    pub fn write_junk(&mut self, receiver: usize, receive: &Half) {
+        self.world.write_junk(self.pair.workers[receiver], receive.transfer());
     }
 
     /// Whether the transfer fails now that its bytes are due, and if so in which of these ways.
@@ -141,7 +141,7 @@ impl Context<'_, '_> {
         let now = self.now();
         let can_be_overtaken = self.pair.ends[end].last_posted != Some(half.id);
         if can_be_overtaken
-            && let Some(late) = self.world.agenda.chooser.fault(Choice::OutOfOrder, site(half.id), 10_000..=10_000_000)
+            && let Some(late) = self.world.events.chooser.fault(Choice::OutOfOrder, site(half.id), 10_000..=10_000_000)
         {
             wait = wait.saturating_add(late);
             if let Some(story) = &mut self.world.story {
@@ -152,15 +152,15 @@ impl Context<'_, '_> {
         self.pair.ends[end].completions.push((now.saturating_add(wait), half.id, result));
     }
 
-    pub fn deliver_completions(&mut self, end: usize) -> Flow {
+    pub fn deliver_completions(&mut self, end: usize) -> StepResult {
         let now = self.now();
         let worker = self.pair.workers[end];
         for (_, id, result) in self.pair.ends[end].completions.extract_if(.., |(time, ..)| *time <= now) {
-            let machine = &mut self.world.machines[worker];
-            machine.halves.remove(&id);
-            machine.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
-            self.world.see(worker, Event::Completed(id))?;
-            self.world.machines[worker].core().handle_completion(id, result.map(|()| Output::Nothing));
+            let process = &mut self.world.processes[worker];
+            process.halves.remove(&id);
+            process.host.trace(|journal, now| journal.finish(now, id.0, result.is_ok()));
+            self.world.observe(worker, Event::Completed(id))?;
+            self.world.processes[worker].core().handle_completion(id, result.map(|()| Output::Nothing));
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use rdt_core::{Error, Kind};
 
 use super::pair::Context;
 use super::{Half, Model, first_after};
-use crate::world::Flow;
+use crate::world::StepResult;
 
 /// As in a live run.
 const PAUSE_NS: u64 = 100_000_000;
@@ -70,7 +70,7 @@ impl Connection {
     }
 
     /// Carries out the actions of both queues.
-    fn carry_out(&mut self, context: &mut Context<'_, '_>) -> Flow {
+    fn carry_out(&mut self, context: &mut Context<'_, '_>) -> StepResult {
         let sender = 1 - self.receiver;
         while let Some(action) = self.receives.poll_action() {
             match action {
@@ -147,7 +147,7 @@ impl Connection {
 }
 
 impl Model for Tcp {
-    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> Flow {
+    fn post(&mut self, context: &mut Context<'_, '_>, end: usize, half: Rc<Half>) -> StepResult {
         let receiver = if half.side() == Side::Receive { end } else { 1 - end };
         let class = Class::of(half.transfer().bytes());
         let connection = self.0.entry((receiver, class)).or_insert_with(|| Connection::new(context, receiver));
@@ -158,7 +158,7 @@ impl Model for Tcp {
         connection.carry_out(context)
     }
 
-    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> Flow {
+    fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult {
         let now = context.now();
         for connection in self.0.values_mut() {
             if connection.receiver == end {
@@ -185,7 +185,7 @@ impl Model for Tcp {
             if connection.receiver == end {
                 connection.receives.handle_peer_loss();
                 if let Some(receive) = connection.receive.take() {
-                    context.scribble(end, &receive);
+                    context.write_junk(end, &receive);
                     context.complete(end, &receive, Err(error.clone()));
                 }
             } else {

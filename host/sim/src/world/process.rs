@@ -14,7 +14,7 @@ use rdt_core::worker::Worker;
 use rdt_guest::{Guests, Host};
 
 use super::two_sided::Half;
-use crate::agenda::Agent;
+use crate::event_queue::EventSource;
 use crate::memory::Pool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -38,7 +38,7 @@ pub(super) struct Job {
     pub behind: Option<WorkId>,
 }
 
-pub(crate) struct Machine {
+pub(crate) struct Process {
     pub id: WorkerId,
     pub host: Arc<Host>,
     /// `None` once the process has ended.
@@ -48,16 +48,16 @@ pub(crate) struct Machine {
     /// It has at some time been frozen past the stall timeout.
     pub was_silent: bool,
     /// The events that came due while it was frozen.
-    pub(super) parked: Vec<Agent>,
+    pub(super) parked: Vec<EventSource>,
     /// The guests that have a turn coming.
     pub(super) runnable: BTreeSet<ActorId>,
     /// Messages, with the times at which they arrive.
-    pub(super) up: VecDeque<(u64, ToCoordinator)>,
-    pub(super) down: VecDeque<(u64, ToWorker)>,
+    pub(super) to_coordinator: VecDeque<(u64, ToCoordinator)>,
+    pub(super) from_coordinator: VecDeque<(u64, ToWorker)>,
     /// By their senders. None is empty.
-    pub(super) across: BTreeMap<WorkerId, VecDeque<(u64, ToPeer)>>,
+    pub(super) from_peers: BTreeMap<WorkerId, VecDeque<(u64, ToPeer)>>,
     /// The time that its `Timers` event is for.
-    pub(super) alarm: Option<u64>,
+    pub(super) timer: Option<u64>,
     pub(super) pools: [Pool; 2],
     /// None is empty.
     pub(super) streams: BTreeMap<StreamId, VecDeque<Job>>,
@@ -75,10 +75,21 @@ pub(crate) struct Machine {
     pub(super) skips_busy_time: bool,
 }
 
-impl Machine {
+impl Process {
     pub(super) fn new(id: WorkerId, host: Arc<Host>, guests: Guests) -> Self {
-        let (parked, runnable, up, down, across, pools, streams, transfers, mapped, free_at) = Default::default();
-        let (guests, frozen, alarm, was_silent, skips_busy_time) = (Some(guests), None, None, false, false);
+        let (
+            parked,
+            runnable,
+            to_coordinator,
+            from_coordinator,
+            from_peers,
+            pools,
+            streams,
+            transfers,
+            mapped,
+            free_at,
+        ) = Default::default();
+        let (guests, frozen, timer, was_silent, skips_busy_time) = (Some(guests), None, None, false, false);
         Self {
             id,
             host,
@@ -87,10 +98,10 @@ impl Machine {
             was_silent,
             parked,
             runnable,
-            up,
-            down,
-            across,
-            alarm,
+            to_coordinator,
+            from_coordinator,
+            from_peers,
+            timer,
             pools,
             streams,
             transfers,
@@ -115,9 +126,9 @@ impl Machine {
         !self.runnable.is_empty()
             || !self.streams.is_empty()
             || !self.halves.is_empty() && !self.is_dead()
-            || !self.across.is_empty()
-            || self.down.iter().any(|(_, message)| !matches!(message, ToWorker::Ping))
-            || self.up.iter().any(|(_, message)| !matches!(message, ToCoordinator::Pong))
+            || !self.from_peers.is_empty()
+            || self.from_coordinator.iter().any(|(_, message)| !matches!(message, ToWorker::Ping))
+            || self.to_coordinator.iter().any(|(_, message)| !matches!(message, ToCoordinator::Pong))
     }
 
     /// The transfers from a peer that have been given to the device.
@@ -139,26 +150,26 @@ impl Machine {
 }
 
 /// Every process that has started. A dead one's pools stay, as they do while a peer has them mapped.
-pub(crate) struct Machines {
-    pub(super) all: Vec<Machine>,
+pub(crate) struct Processes {
+    pub(super) all: Vec<Process>,
 }
 
-impl Machines {
-    pub fn iter(&self) -> impl Iterator<Item = &Machine> {
+impl Processes {
+    pub fn iter(&self) -> impl Iterator<Item = &Process> {
         self.all.iter()
     }
 }
 
-impl Index<WorkerId> for Machines {
-    type Output = Machine;
+impl Index<WorkerId> for Processes {
+    type Output = Process;
 
-    fn index(&self, worker: WorkerId) -> &Machine {
+    fn index(&self, worker: WorkerId) -> &Process {
         &self.all[worker.serial()]
     }
 }
 
-impl IndexMut<WorkerId> for Machines {
-    fn index_mut(&mut self, worker: WorkerId) -> &mut Machine {
+impl IndexMut<WorkerId> for Processes {
+    fn index_mut(&mut self, worker: WorkerId) -> &mut Process {
         &mut self.all[worker.serial()]
     }
 }

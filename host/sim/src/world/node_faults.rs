@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use rdt_core::id::WorkerId;
 
-use super::{Flow, World};
-use crate::agenda::Agent;
+use super::{StepResult, World};
+use crate::event_queue::EventSource;
 use crate::schedule::{Choice, Site};
 
 /// Whom a node cannot reach.
@@ -20,7 +20,7 @@ enum Partition {
 pub(super) struct Node {
     partition: Option<Partition>,
     /// The events that its partition or its death holds back.
-    pub parked: Vec<Agent>,
+    pub parked: Vec<EventSource>,
     /// Its processes have ended, and the coordinator will hear no more of them.
     pub dead: bool,
 }
@@ -37,7 +37,7 @@ impl World<'_> {
     }
 
     pub(super) fn workers_on(&self, node: u32) -> Vec<WorkerId> {
-        self.machines.iter().map(|machine| machine.id).filter(|&id| self.node_of(id) == node).collect()
+        self.processes.iter().map(|process| process.id).filter(|&id| self.node_of(id) == node).collect()
     }
 
     pub(super) fn is_partitioned(&self, one: u32, other: u32) -> bool {
@@ -62,40 +62,42 @@ impl World<'_> {
     }
 
     /// The node that keeps these two workers from reaching each other, if one does.
-    pub(super) fn barrier(&mut self, one: WorkerId, other: WorkerId) -> Option<&mut Node> {
+    pub(super) fn blocking_node(&mut self, one: WorkerId, other: WorkerId) -> Option<&mut Node> {
         let node = self.obstacle(self.node_of(one), self.node_of(other))?;
         Some(&mut self.nodes[node as usize])
     }
 
     /// Holds an event back if it would cross a partition.
-    pub(super) fn bars(&mut self, agent: Agent) -> bool {
-        let (one, other) = match agent {
+    pub(super) fn park_if_unreachable(&mut self, event_source: EventSource) -> bool {
+        let (one, other) = match event_source {
             _ if self.nodes.len() == 1 => return false,
-            Agent::Up(worker) | Agent::Down(worker) | Agent::Reaper(worker) => (worker, WorkerId::DRIVER),
-            Agent::Across(from, to) => (from, to),
+            EventSource::ToCoordinator(worker) | EventSource::ToWorker(worker) | EventSource::Reaper(worker) => {
+                (worker, WorkerId::DRIVER)
+            }
+            EventSource::ToPeer(from, to) => (from, to),
             _ => return false,
         };
-        let Some(node) = self.barrier(one, other) else { return false };
-        node.parked.push(agent);
+        let Some(node) = self.blocking_node(one, other) else { return false };
+        node.parked.push(event_source);
         true
     }
 
     fn can_fail(&self, node: u32) -> bool {
-        node != 0 && !self.nodes[node as usize].dead && self.spared().all(|index| index % self.plan.nodes != node)
+        node != 0 && !self.nodes[node as usize].dead && self.spared().all(|index| index % self.config.nodes != node)
     }
 
     /// Gives the faults of nodes their chance, just before a worker's event.
-    pub(super) fn strike_node(&mut self, worker: WorkerId, site: Site) -> Flow {
+    pub(super) fn inject_node_faults(&mut self, worker: WorkerId, site: Site) -> StepResult {
         let node = self.node_of(worker);
         if !self.can_fail(node) || self.nodes[node as usize].partition.is_some() {
             return Ok(());
         }
         let lengths = self.outage_lengths();
-        if self.agenda.chooser.fault(Choice::NodeLoss, site, 1..=1).is_some() {
+        if self.events.chooser.fault(Choice::NodeLoss, site, 1..=1).is_some() {
             self.log_fault(format_args!("node {node} dies"));
             self.end_node(node)?;
-            self.after(Agent::Outage(node), self.setup.link.latency_ns);
-        } else if let Some(length) = self.agenda.chooser.fault(Choice::Partition, site, lengths) {
+            self.schedule_in(EventSource::Outage(node), self.setup.link.latency_ns);
+        } else if let Some(length) = self.events.chooser.fault(Choice::Partition, site, lengths) {
             self.partition(node, site, length)?;
         }
         Ok(())
@@ -103,8 +105,8 @@ impl World<'_> {
 
     /// The site chooses the form, so that a schedule needs only the length. Half are between two followers, if the run
     /// has another that may be evicted.
-    fn partition(&mut self, node: u32, site: Site, length: u64) -> Flow {
-        let others = Vec::from_iter((0..self.plan.nodes).filter(|&other| other != node));
+    fn partition(&mut self, node: u32, site: Site, length: u64) -> StepResult {
+        let others = Vec::from_iter((0..self.config.nodes).filter(|&other| other != node));
         let followers = Vec::from_iter(others.iter().copied().filter(|&other| self.can_fail(other)));
         let time = Duration::from_nanos(length);
         if site.is_multiple_of(2) || followers.is_empty() {
@@ -119,12 +121,12 @@ impl World<'_> {
             self.nodes[node as usize].partition = Some(Partition::From(other));
             self.start_leases(node, other);
         }
-        self.after(Agent::Heal(node), length);
+        self.schedule_in(EventSource::Heal(node), length);
         self.update_silence();
         self.update_membership()
     }
 
-    pub(super) fn end_node(&mut self, node: u32) -> Flow {
+    pub(super) fn end_node(&mut self, node: u32) -> StepResult {
         self.nodes[node as usize].dead = true;
         for worker in self.workers_on(node) {
             self.kill(worker, usize::MAX)?;
@@ -132,22 +134,22 @@ impl World<'_> {
         Ok(())
     }
 
-    pub(super) fn heal(&mut self, node: u32) -> Flow {
+    pub(super) fn heal(&mut self, node: u32) -> StepResult {
         self.nodes[node as usize].partition = None;
         // Its lease has expired meanwhile, and only now can the others see that its connections have closed.
         if self.nodes[node as usize].dead {
-            self.after(Agent::Outage(node), self.setup.link.latency_ns);
+            self.schedule_in(EventSource::Outage(node), self.setup.link.latency_ns);
         }
-        for agent in std::mem::take(&mut self.nodes[node as usize].parked) {
-            let waits = match agent {
-                Agent::Up(worker) => !self.machines[worker].up.is_empty(),
-                Agent::Down(worker) => !self.machines[worker].down.is_empty(),
-                Agent::Across(from, to) => self.machines[to].across.contains_key(&from),
-                Agent::Stream(worker, stream) => self.machines[worker].streams.contains_key(&stream),
+        for event_source in std::mem::take(&mut self.nodes[node as usize].parked) {
+            let waits = match event_source {
+                EventSource::ToCoordinator(worker) => !self.processes[worker].to_coordinator.is_empty(),
+                EventSource::ToWorker(worker) => !self.processes[worker].from_coordinator.is_empty(),
+                EventSource::ToPeer(from, to) => self.processes[to].from_peers.contains_key(&from),
+                EventSource::Stream(worker, stream) => self.processes[worker].streams.contains_key(&stream),
                 _ => true,
             };
             if waits {
-                self.after(agent, 0);
+                self.schedule_in(event_source, 0);
             }
         }
         self.update_silence();

@@ -1,6 +1,6 @@
 //! The queue of events, in virtual time.
 //!
-//! Each agent has at most one event pending, and no two events happen in the same nanosecond. So however a style
+//! Each source has at most one event pending, and no two events happen in the same nanosecond. So however a style
 //! orders them, the run is fully described by how late each event was, and replays from that.
 
 use std::collections::{BTreeMap, HashMap};
@@ -22,12 +22,12 @@ const CONTENDERS: usize = 24;
 
 /// A source of events, which come in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Agent {
+pub(crate) enum EventSource {
     /// The messages from a worker to the coordinator.
-    Up(WorkerId),
-    Down(WorkerId),
+    ToCoordinator(WorkerId),
+    ToWorker(WorkerId),
     /// The messages from the first worker to the second.
-    Across(WorkerId, WorkerId),
+    ToPeer(WorkerId, WorkerId),
     Guest(WorkerId, ActorId),
     Stream(WorkerId, StreamId),
     /// The first worker's end of a two-sided transport to the second.
@@ -53,7 +53,7 @@ pub(crate) fn site(about: impl Hash) -> Site {
 
 #[derive(Debug)]
 struct Slot {
-    agent: Agent,
+    event_source: EventSource,
     /// The site of its latest event.
     site: Site,
     priority: i64,
@@ -61,20 +61,20 @@ struct Slot {
 }
 
 #[derive(Debug)]
-pub(crate) struct Agenda {
+pub(crate) struct EventQueue {
     pub chooser: Chooser,
     /// Shared with the guests' clocks.
     pub clock: Arc<AtomicU64>,
     longest_delay: u64,
     slots: Vec<Slot>,
-    places: HashMap<Agent, usize>,
+    places: HashMap<EventSource, usize>,
     /// By time, then by order of arrival.
     events: BTreeMap<(u64, u64), usize>,
     arrivals: u64,
     lowest_priority: i64,
 }
 
-impl Agenda {
+impl EventQueue {
     pub fn new(chooser: Chooser, longest_delay: u64) -> Self {
         Self {
             chooser,
@@ -92,11 +92,11 @@ impl Agenda {
         self.clock.load(Ordering::Relaxed)
     }
 
-    /// Sets an agent's next event, in place of any that it has. Returns how long it is held up.
-    pub fn plan(&mut self, agent: Agent, at: u64) -> u64 {
-        let place = *self.places.entry(agent).or_insert_with(|| {
+    /// Sets a source's next event, in place of any that it has. Returns how long it is held up.
+    pub fn schedule(&mut self, event_source: EventSource, at: u64) -> u64 {
+        let place = *self.places.entry(event_source).or_insert_with(|| {
             let priority = self.chooser.random.random_range(1..i64::MAX);
-            self.slots.push(Slot { agent, site: site(agent), priority, pending: None });
+            self.slots.push(Slot { event_source, site: site(event_source), priority, pending: None });
             self.slots.len() - 1
         });
         self.withdraw(place);
@@ -111,21 +111,21 @@ impl Agenda {
             _ => 0,
         });
         let mut hold = |fault, lengths| delay = delay.saturating_add(chooser.fault(fault, site, lengths).unwrap_or(0));
-        if let Agent::Up(_)
-        | Agent::Down(_)
-        | Agent::Across(..)
-        | Agent::Pair(..)
-        | Agent::Stream(_, StreamId::Link(..) | StreamId::Transfer(_)) = agent
+        if let EventSource::ToCoordinator(_)
+        | EventSource::ToWorker(_)
+        | EventSource::ToPeer(..)
+        | EventSource::Pair(..)
+        | EventSource::Stream(_, StreamId::Link(..) | StreamId::Transfer(_)) = event_source
         {
             hold(Choice::Reorder, 10_000..=10_000_000);
         }
-        if let Agent::Up(_)
-        | Agent::Down(_)
-        | Agent::Across(..)
-        | Agent::Stream(..)
-        | Agent::Pair(..)
-        | Agent::Guest(..)
-        | Agent::Reaper(_) = agent
+        if let EventSource::ToCoordinator(_)
+        | EventSource::ToWorker(_)
+        | EventSource::ToPeer(..)
+        | EventSource::Stream(..)
+        | EventSource::Pair(..)
+        | EventSource::Guest(..)
+        | EventSource::Reaper(_) = event_source
         {
             hold(Choice::Delay, 1_000_000..=self.longest_delay);
         }
@@ -136,8 +136,8 @@ impl Agenda {
         delay
     }
 
-    pub fn cancel(&mut self, agent: Agent) {
-        if let Some(&place) = self.places.get(&agent) {
+    pub fn cancel(&mut self, event_source: EventSource) {
+        if let Some(&place) = self.places.get(&event_source) {
             self.withdraw(place);
         }
     }
@@ -153,12 +153,12 @@ impl Agenda {
         let Some(key) = self.slots[place].pending.take() else { return };
         self.events.remove(&key);
         if let Style::Priorities { .. } = self.chooser.style {
-            self.chooser.settle(Choice::Late, self.slots[place].site, (self.now() + 1).saturating_sub(key.0));
+            self.chooser.record(Choice::Late, self.slots[place].site, (self.now() + 1).saturating_sub(key.0));
         }
     }
 
-    /// Moves the clock to the next event. Returns its agent, and its site for further decisions.
-    pub fn next(&mut self) -> Option<(Agent, Site)> {
+    /// Moves the clock to the next event. Returns its source, and its site for further decisions.
+    pub fn next(&mut self) -> Option<(EventSource, Site)> {
         let (&(earliest, _), &(mut place)) = self.events.first_key_value()?;
         let now = self.now();
         if let Style::Priorities { window, change } = self.chooser.style
@@ -171,15 +171,15 @@ impl Agenda {
                 self.slots[place].priority = self.lowest_priority;
             }
         }
-        let Slot { agent, site, pending, .. } = &mut self.slots[place];
+        let Slot { event_source, site, pending, .. } = &mut self.slots[place];
         let key = pending.take().expect("an event is its slot's");
         self.events.remove(&key);
         let time = key.0.max(now + 1);
         if let Style::Priorities { .. } = self.chooser.style {
-            self.chooser.settle(Choice::Late, *site, time - key.0);
+            self.chooser.record(Choice::Late, *site, time - key.0);
         }
         self.clock.store(time, Ordering::Relaxed);
         self.chooser.count_step();
-        Some((*agent, *site))
+        Some((*event_source, *site))
     }
 }

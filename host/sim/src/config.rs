@@ -17,7 +17,7 @@ use crate::story::Step;
 
 /// All that the runs of one exploration share.
 #[derive(Clone)]
-pub struct Plan {
+pub struct SimConfig {
     /// A Wasm one is paced by fuel.
     pub workload: Arc<dyn Program>,
     /// Each run sets the seed.
@@ -43,7 +43,7 @@ pub struct Plan {
 
 /// Where a run's decisions come from.
 #[derive(Clone, Debug)]
-pub enum Course {
+pub enum RunMode {
     Seeded,
     /// As `Seeded`, and the outcome has the schedule.
     Recorded,
@@ -53,7 +53,7 @@ pub enum Course {
 }
 
 /// The run's ties to the real world.
-pub trait Watcher: Sync {
+pub trait Observer: Sync {
     /// An ending from outside, such as an interrupt. It is asked often.
     fn cut_short(&self) -> Option<Ending>;
 
@@ -75,7 +75,7 @@ pub struct Outcome {
     pub link: Link,
     pub style: &'static str,
     pub steps: u64,
-    /// It would have gone on, but for [`Plan::fail_fast`].
+    /// It would have gone on, but for [`SimConfig::fail_fast`].
     pub failed_fast: bool,
     pub virtual_time: Duration,
     pub transcript: [u8; 32],
@@ -83,14 +83,14 @@ pub struct Outcome {
     pub probes: [u64; Probe::ALL.len()],
     /// By [`Choice::FAULTS`].
     pub faults: [u64; Choice::FAULTS.len()],
-    /// Unless the course was `Seeded`, the decisions that it took.
+    /// Unless the mode was `Seeded`, the decisions that it took.
     pub schedule: Schedule,
     pub story: Vec<Step>,
 }
 
 impl Outcome {
     /// What two runs share when they fail in the same way. `None` unless the run failed by itself.
-    pub fn symptom(&self) -> Option<(String, Option<String>)> {
+    pub fn failure_signature(&self) -> Option<(String, Option<String>)> {
         let (Ending::Failed(error) | Ending::Hung(error)) = &self.ending else { return None };
         Some((error.kind().into(), error.origin().map(String::from)))
     }
