@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::sync::{Arc, mpsc};
 
 use proptest::prelude::*;
-use rdt_core::id::{WorkId, WorkerId};
+use rdt_core::id::{TransferId, WorkerId};
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::{CopyPlan, Dtype, Layout};
 use rdt_core::work::{Memory, Transfer, TransportId};
@@ -63,7 +63,7 @@ impl Worker {
     fn post(&self, side: Side, peer: &Self, copy_plans: &[CopyPlan]) -> mpsc::Receiver<Result<()>> {
         let (ending, ended) = mpsc::channel();
         let (from, to, copy_plans) = (Memory::Host, Memory::Host, copy_plans.to_vec());
-        let transfer = Transfer { id: WorkId(0), peer: peer.id, transport: TransportId(0), from, to, copy_plans };
+        let transfer = Transfer { id: TransferId(0), peer: peer.id, transport: TransportId(0), from, to, copy_plans };
         self.transport.post(Half { side, transfer, end: Box::new(move |result| ending.send(result).unwrap()) });
         ended
     }

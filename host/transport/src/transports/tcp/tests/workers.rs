@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdt_core::Result;
-use rdt_core::id::{WorkId, WorkerId};
+use rdt_core::id::{TransferId, WorkerId};
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, Transfer, TransportId};
@@ -209,7 +209,7 @@ impl Drop for Worker {
 
 #[derive(Clone)]
 pub struct Case {
-    id: WorkId,
+    id: TransferId,
     from: Memory,
     to: Memory,
     pub copy_plans: Vec<CopyPlan>,
@@ -218,7 +218,7 @@ pub struct Case {
 impl Case {
     pub fn of(copy_plans: impl IntoIterator<Item = CopyPlan>) -> Self {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let id = WorkId(IDS.fetch_add(1, Ordering::Relaxed));
+        let id = TransferId(IDS.fetch_add(1, Ordering::Relaxed));
         Self { id, from: Memory::Host, to: Memory::Host, copy_plans: Vec::from_iter(copy_plans) }
     }
 
