@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{ActorId, ObjectId};
+use crate::id::{ActorId, GroupId, ObjectId};
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ActorState {
@@ -33,6 +33,9 @@ pub enum Awaited {
     /// This actor's receive, or its send. With the place in the source of the one that waits.
     Send(ActorId, String),
     Recv(ActorId, String),
+    /// This member's part in a launch, or the other members' commits. With the place in the source of the one that waits.
+    Launch(ActorId, String),
+    Commit(GroupId, String),
     Notification,
     Gate,
     Memory,

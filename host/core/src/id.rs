@@ -89,6 +89,18 @@ ids! {
     GateId,
     /// A manual stream. One that has ended may pass its key, and its count of steps, to another of its actor.
     StreamKey,
+    /// A group of actors.
+    GroupId,
+    /// One member's side of a plan.
+    PlanId,
+}
+
+/// A member's n-th launch on a group, from 0. It meets those of the same group and number.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LaunchId {
+    pub actor: ActorId,
+    pub group: GroupId,
+    pub number: u64,
 }
 
 impl ActorId {

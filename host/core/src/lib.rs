@@ -23,6 +23,7 @@ pub mod message;
 pub mod order;
 pub mod path;
 pub mod pattern;
+pub mod plan;
 pub mod report;
 pub mod tensor;
 pub mod trace;

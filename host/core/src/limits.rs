@@ -53,7 +53,7 @@ limits! {
     /// The living ones on one worker.
     Actors, "actors", 8 * K, M;
     Handles, "handles", 8 * M, 32 * M;
-    /// The calls of a run, and the fetches of a worker, that have not ended. Nobody need hold their handles.
+    /// The calls of a run, and the fetches, commits and launches of a worker, that have not ended. Nobody need hold their handles.
     PendingOps, "pending-ops", 2 * M, G;
     PayloadBytes, "payload-bytes", 256 * M, G;
     QueuedBytes, "queued-bytes", 256 * M, 1024 * G;
@@ -75,6 +75,11 @@ limits! {
     Runs, "runs", M, 64 * M;
     Sites, "sites", M, G;
     Notifications, "notifications", M, G;
+    /// Those that one actor makes.
+    Groups, "groups", 64 * K, 16 * M;
+    Members, "members", 32 * K, M;
+    /// On one member's side of one plan.
+    PlanSteps, "plan-steps", 4 * M, 64 * M;
 }
 
 /// Each is well above real use. Past one, a request is refused at once with a `limit` error, or waits.

@@ -1,11 +1,13 @@
 //! What the state machines say of themselves when they are traced. The simulator's checkers and stories read it.
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use crate::Error;
-use crate::id::{ActorId, ObjectId, OpId, TransferId, WorkId, WorkerId};
+use crate::id::{ActorId, LaunchId, ObjectId, OpId, TransferId, WorkId, WorkerId};
 use crate::order::Operation;
+use crate::plan::Side;
 use crate::tensor::Layout;
 use crate::work::Memory;
 
@@ -61,6 +63,26 @@ pub enum Note {
         transfer: TransferId,
         actor: ActorId,
     },
+    /// A launch has begun, so its sources must stand still.
+    Launched {
+        launch: LaunchId,
+        side: Arc<Side>,
+        place: Arc<str>,
+    },
+    /// This transfer is to move bytes from one launch's views to another's.
+    Planned {
+        transfer: TransferId,
+        source: LaunchId,
+        target: LaunchId,
+    },
+    LaunchFailed {
+        launch: LaunchId,
+        cause: Error,
+    },
+    /// A launch has let go of its views.
+    LaunchQuiet(LaunchId),
+    /// The half that the coordinator has just ordered waits for its turn from the pair's leader.
+    AwaitsTurn,
     /// The actor's guest has left its call.
     Returned {
         actor: ActorId,
@@ -133,4 +155,7 @@ probes! {
     AbortAwaitingSource "abort-while-seeking",
     AbortWhileRelaying "abort-while-relaying",
     IdleCrossedMessage "idle-crossed-message",
+    PassedOn "passed-on-in-launch",
+    LaunchFailedEarly "launch-failed-before-made",
+    LaunchFailedInFlight "launch-failed-in-flight",
 }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, StreamKey, TransferId, WorkerId};
 use crate::pattern::Pattern;
-use crate::tensor::{CopyPlan, Layout};
+use crate::tensor::{CopyPlan, CopyPlans, Layout};
 
 /// A kind of memory. A worker has one pool of each kind that it offers, and addresses are offsets into a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub struct TransportId(pub u8);
 pub enum StreamId {
     /// What an actor queues.
     Compute(ActorId),
-    /// An actor's fetches, which overlap its compute.
+    /// An actor's fetches and launches, which overlap its compute.
     Transfer(ActorId),
     /// One of the streams that an actor makes at the manual level.
     Manual(ActorId, StreamKey),
@@ -100,7 +100,7 @@ pub struct Transfer {
     pub from: Memory,
     pub to: Memory,
     /// From the source's pool to the receiver's.
-    pub copy_plans: Vec<CopyPlan>,
+    pub copy_plans: CopyPlans,
 }
 
 /// Pool memory comes in slabs that are multiples of this size.
@@ -158,7 +158,7 @@ pub enum Output {
 
 impl Transfer {
     pub fn bytes(&self) -> u64 {
-        self.copy_plans.iter().map(CopyPlan::bytes).sum()
+        self.copy_plans.bytes()
     }
 }
 

@@ -38,6 +38,7 @@ pub fn run(
     let RunConfig { workload, environment, hardware, journal, workers, limits, timeout, timeouts, worker_command } =
         run_config;
     let driver_config = Config { fixed_workers: workers, ..hardware.config(WorkerId::DRIVER, limits) };
+    let coordinator = Coordinator::new(timeouts, limits, driver_config.fabric.clone(), driver_config.queues, false);
     let trace_clock = TraceClock::since(journal, Duration::ZERO);
     let network = leader.as_mut().map(|leader| leader.network());
     let driver = Executor::new(driver_config, workload.clone(), environment.clone(), trace_clock, None)
@@ -54,7 +55,7 @@ pub fn run(
     let mut run = Run {
         timeout,
         deadline: timeout.and_then(|timeout| monotonic().checked_add(timeout)),
-        coordinator: Coordinator::new(timeouts, limits, false),
+        coordinator,
         silence: SilenceMonitor::new(timeouts, monotonic()),
         driver,
         supervisor,

@@ -11,7 +11,7 @@ use super::Coordinator;
 use crate::Finding;
 use crate::Kind;
 use crate::actor_state::{ActorState, Awaited};
-use crate::id::{ActorId, ObjectId, WorkerId};
+use crate::id::{ActorId, GroupId, ObjectId, WorkerId};
 
 /// A wait for thousands of ops is shown by its first few.
 const MOST_LISTED: usize = 4;
@@ -34,6 +34,8 @@ pub(super) struct Snapshot {
     actors: BTreeMap<ActorId, Option<ActorState>>,
     /// The worker that had yet to make each awaited object.
     makers: BTreeMap<ObjectId, WorkerId>,
+    /// The members that had yet to commit.
+    laggards: BTreeMap<GroupId, Vec<ActorId>>,
 }
 
 struct Explainer<'a> {
@@ -47,7 +49,8 @@ impl Coordinator {
     pub(super) fn begin_snapshot(&mut self) {
         let living = self.actors.members.iter().filter(|(_, member)| member.death.is_none());
         let actors = living.map(|(&actor, _)| (actor, None)).collect();
-        self.snapshot = Some(Snapshot { actors, makers: self.directory.unmade().collect() });
+        self.snapshot =
+            Some(Snapshot { actors, makers: self.directory.unmade().collect(), laggards: self.groups.laggards() });
     }
 
     pub(super) fn add_actor_states(&mut self, states: Vec<ActorState>) {
@@ -97,7 +100,8 @@ impl Explainer<'_> {
                 objects.iter().filter_map(|it| self.holders.get(it)).flatten().copied().collect()
             }
             Awaited::Slots(holders) => holders.clone(),
-            Awaited::Send(peer, _) | Awaited::Recv(peer, _) => Vec::from([*peer]),
+            Awaited::Send(peer, _) | Awaited::Recv(peer, _) | Awaited::Launch(peer, _) => Vec::from([*peer]),
+            Awaited::Commit(group, _) => self.snapshot.laggards.get(group).cloned().unwrap_or_default(),
             Awaited::Stream | Awaited::Gate | Awaited::Transfer(_) => Vec::from([waiter]),
             Awaited::Notification | Awaited::Memory | Awaited::Timer => Vec::new(),
         }
@@ -117,6 +121,8 @@ impl Explainer<'_> {
             Awaited::Transfer(maker) => format!("a transfer from {}", self.name(*maker)),
             Awaited::Send(_, place) => format!("its send ({place}) to {}", causes()),
             Awaited::Recv(_, place) => format!("its recv ({place}) from {}", causes()),
+            Awaited::Launch(_, place) => format!("its launch ({place}) to meet that of {}", causes()),
+            Awaited::Commit(_, place) => format!("its commit ({place}) to meet that of {}", causes()),
             Awaited::Notification => "a notification".into(),
             Awaited::Gate => "its own closed gate".into(),
             Awaited::Memory => "memory".into(),

@@ -15,12 +15,17 @@ impl Coordinator {
         let route = member.death.clone().map_or(Ok(member.address.worker), Err);
         if let Ok(to) = route {
             member.followers.push((from, actor));
-            if to != from && self.linked.insert((from.min(to), from.max(to))) {
-                self.out.send(to, ToWorker::OpenLink(from));
-                self.out.send(from, ToWorker::OpenLink(to));
-            }
+            self.link(from, to);
         }
         self.out.send(from, ToWorker::Route { actor, peer, route });
+    }
+
+    /// Has two workers open a link of their own, unless they have one.
+    pub(super) fn link(&mut self, one: WorkerId, other: WorkerId) {
+        if one != other && self.linked.insert((one.min(other), one.max(other))) {
+            self.out.send(other, ToWorker::OpenLink(one));
+            self.out.send(one, ToWorker::OpenLink(other));
+        }
     }
 
     pub(super) fn tell_followers(&mut self, peer: ActorId) {

@@ -5,6 +5,7 @@ mod actors;
 mod backpressure;
 mod deadlock;
 mod directory;
+mod groups;
 mod manual;
 mod outbox;
 mod relays;
@@ -22,8 +23,9 @@ use shutdown::Phase;
 pub use tally::{Metric, Tally};
 pub use workers::Timeouts;
 
+use crate::fabric::Fabric;
 use crate::id::{ObjectId, WorkerId};
-use crate::limits::{Limit, Limits};
+use crate::limits::{Limit, Limits, Queues};
 use crate::message::{Address, Command, Object, Source, ToCoordinator, ToWorker, WorkerSpec, freed_error};
 use crate::order::Clock;
 use crate::report::Notice;
@@ -70,6 +72,7 @@ pub struct Coordinator {
     actors: actors::ActorTable,
     directory: directory::Directory,
     relays: relays::Relays,
+    groups: groups::Groups,
     backlog: backpressure::Backlog,
     /// For each worker with a full pool, the workers that have yet to flush.
     reclaims: BTreeMap<WorkerId, BTreeSet<WorkerId>>,
@@ -82,7 +85,7 @@ pub struct Coordinator {
 
 impl Coordinator {
     /// With `traced`, it reports the probes that it reaches.
-    pub fn new(timeouts: Timeouts, limits: Limits, traced: bool) -> Self {
+    pub fn new(timeouts: Timeouts, limits: Limits, fabric: Arc<Fabric>, queues: Queues, traced: bool) -> Self {
         let mut out = outbox::Outbox::default();
         out.traced = traced;
         out.open(WorkerId::DRIVER);
@@ -95,6 +98,7 @@ impl Coordinator {
             actors: actors::ActorTable::default(),
             directory: directory::Directory::default(),
             relays: relays::Relays::default(),
+            groups: groups::Groups::new(fabric, queues.relay_bytes),
             backlog: backpressure::Backlog::new(limits[Limit::CallBytes]),
             reclaims: BTreeMap::new(),
             linked: BTreeSet::new(),
@@ -172,6 +176,8 @@ impl Coordinator {
             Message::RequestSource(transfer, request) => self.relays.request_source(from, transfer, request, out),
             Message::TransferEnded(transfer, replica) => self.relays.transfer_ended(transfer, replica, out),
             Message::Connect { actor, peer } => self.connect(from, actor, peer),
+            Message::Group(group, members) => self.add_group(group, members),
+            Message::Commit { group, rank, plan, side } => self.commit(group, rank, plan, side),
             Message::Idle { seen, exchanged } => out.note_idle(from, seen, exchanged),
             Message::Pong => self.ponged(from),
             Message::Release { object, grants } => self.directory.release(object, from, grants, out),

@@ -170,7 +170,8 @@ mod tests {
     #[test]
     fn a_leak_fails_a_run_that_had_passed() {
         let ending = |held_bytes| {
-            let mut coordinator = Coordinator::new(Default::default(), Default::default(), false);
+            let mut coordinator =
+                Coordinator::new(Default::default(), Default::default(), Default::default(), Default::default(), false);
             coordinator.handle_message(WorkerId::DRIVER, ToCoordinator::Finished(Ok(())));
             while let Some(action) = coordinator.poll_action() {
                 if let Action::Send(worker, ToWorker::Stop { .. }) = action {

@@ -12,7 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Death, Outcome, RefStatus};
 use crate::actor_state::ActorState;
-use crate::id::{ActorId, ObjectId, TransferId, WorkerId};
+use crate::id::{ActorId, GroupId, LaunchId, ObjectId, PlanId, TransferId, WorkerId};
+use crate::plan::{Program, Side};
 use crate::report::{Notice, Report};
 use crate::tensor::Layout;
 use crate::work::{Memory, Transfer};
@@ -26,6 +27,8 @@ pub enum Source {
     Replica(TransferId),
     /// Manual memory that has been lent for this very transfer.
     Loan(TransferId),
+    /// The views of this launch, at the source.
+    Launch(LaunchId),
 }
 
 /// What a transfer is to bring: these views of an object or, with none, all of it.
@@ -122,6 +125,15 @@ pub enum ToCoordinator {
         actor: ActorId,
         peer: ActorId,
     },
+    /// A new group, with its members by rank.
+    Group(GroupId, Vec<ActorId>),
+    /// A member's next side on a group, or why it has none.
+    Commit {
+        group: GroupId,
+        rank: u32,
+        plan: PlanId,
+        side: Result<Arc<Side>>,
+    },
     /// The sender can do nothing until it gets a message. It has handled `seen` from the coordinator, apart from
     /// pings, and has sent and handled these many for each peer.
     Idle {
@@ -199,6 +211,24 @@ pub enum ToWorker {
         actor: ActorId,
         peer: ActorId,
         route: Result<WorkerId>,
+    },
+    /// From now on, the lesser of you and this worker orders your two-sided transfers.
+    OrderDirectly(WorkerId),
+    /// An actor of yours has this rank in a new group of this size.
+    Joined {
+        actor: ActorId,
+        group: GroupId,
+        rank: u32,
+        size: u32,
+    },
+    /// Answers `Commit`.
+    Committed(PlanId, Result<Arc<Program>>),
+    /// The member of this rank has died.
+    GroupFailed {
+        actor: ActorId,
+        group: GroupId,
+        rank: u32,
+        cause: Error,
     },
     /// Nobody can read this object of yours any more.
     Discard(ObjectId),

@@ -1,4 +1,4 @@
-//! What workers tell each other directly, over ordered links, for the manual level.
+//! What workers tell each other directly, over ordered links, for launches and for the manual level.
 //!
 //! The source of each manual transfer is a *loan*: its worker holds the memory and says where it lies, the target's
 //! worker runs the transfer, and then returns the loan. So only a pool's own worker ever writes to it, and no mistake
@@ -11,7 +11,7 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{ActorId, StreamKey, TransferId};
+use crate::id::{ActorId, LaunchId, StreamKey, TransferId};
 use crate::message::{Address, Death};
 use crate::order::{Clock, Operation};
 use crate::tensor::Layout;
@@ -57,8 +57,32 @@ pub enum Refusal {
     Mismatch(Box<(Operation, String, u64)>),
 }
 
+/// What one member's launch tells another's. A transfer goes by its position in the program of the one that is told.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Signal {
+    /// It has begun the plan of this number, knowing this much, and offers the transfers that follow nothing.
+    Begun(u64, Clock),
+    /// The source of a later transfer is ready.
+    Offer(u32),
+    /// It has every byte of a transfer.
+    Taken(u32),
+    /// It has failed. It offers nothing more, and reads nothing more.
+    Failed(Error),
+    /// It is ready to receive a two-sided transfer, and asks the pair's leader for its turn.
+    AskTurn(u32, TransferId),
+    /// The pair's leader has posted its half of a two-sided transfer.
+    Turn(u32, TransferId),
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 pub enum ToPeer {
+    Signal {
+        from: ActorId,
+        to: LaunchId,
+        signal: Signal,
+    },
+    /// The pair's leader has posted its half of the next transfer that the coordinator gave them.
+    Turn,
     /// A send has come to the head of its stream, or has failed.
     Offer(Envelope, Result<Loan>, Clock),
     /// The sender has died. Return its offer, unless the bytes are moving.

@@ -57,6 +57,15 @@ impl Clock {
         self.raise(operation.stream.0, operation.step);
     }
 
+    /// What was known just before an operation that this clock has passed.
+    pub fn before(&self, operation: &Operation) -> Self {
+        let mut clock = self.clone();
+        if let Ok(place) = clock.0.binary_search_by_key(&operation.stream.0, |entry| entry.0) {
+            clock.0[place].1 = operation.step - 1;
+        }
+        clock
+    }
+
     pub fn has_passed(&self, stream: StreamKey, step: u64) -> bool {
         self.get(stream.0) >= step
     }

@@ -16,6 +16,8 @@ pub(crate) enum Defect {
     /// With the write that filled the bytes beside them.
     Unwritten(Option<Operation>, Operation, Range<u64>),
     UseAfterFree(Operation, Operation, Range<u64>),
+    /// The same for a launch, with the step that has the memory.
+    PlannedAfterFree(Operation, Operation, String, Range<u64>),
     /// A free of memory whose use is not known to have ended.
     FreeUnderUse(Operation, Operation, Range<u64>),
     DoubleFree(Operation, Operation, Range<u64>),
@@ -44,6 +46,10 @@ impl Defect {
             }
             Self::UseAfterFree(free, later, bytes) => {
                 (Kind::UseAfterFree, format!("{later} uses bytes {bytes:?} after {free}"), Some(free), later, bytes)
+            }
+            Self::PlannedAfterFree(free, launch, step, bytes) => {
+                let message = format!("{launch} uses bytes {bytes:?} after {free}, in {step}");
+                (Kind::UseAfterFree, message, Some(free), launch, bytes)
             }
             Self::FreeUnderUse(earlier, free, bytes) => {
                 let message =

@@ -35,6 +35,7 @@ pub enum Verb {
     RemoteWrite,
     Event,
     Wait,
+    Launch,
 }
 
 impl fmt::Display for Verb {
@@ -55,6 +56,7 @@ impl fmt::Display for Verb {
             Self::RemoteWrite => "remote write",
             Self::Event => "event",
             Self::Wait => "wait",
+            Self::Launch => "launch",
         })
     }
 }

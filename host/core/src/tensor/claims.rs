@@ -4,6 +4,7 @@
 //! whole branches, whether they hold rows, columns or tiles.
 
 use alloc::boxed::Box;
+use alloc::vec::Vec;
 use core::cmp::Ordering;
 
 use slab::Slab;
@@ -114,6 +115,32 @@ impl Claims {
             }
         }
         None
+    }
+
+    /// Every claim that shares a byte with `footprint`, in the order of their numbers.
+    pub fn find_all(&self, footprint: &Footprint) -> Vec<ClaimId> {
+        let mut found = Vec::new();
+        for &start in footprint.starts() {
+            let piece = footprint.piece_at(start);
+            found.extend(self.whole.iter().filter(|claim| self.footprints[claim.0 as usize].meets(piece)));
+            self.search_all(&self.tree, piece, &mut found);
+        }
+        found.sort_unstable();
+        found.dedup();
+        found
+    }
+
+    pub fn footprints(&self) -> impl Iterator<Item = &Footprint> {
+        self.footprints.iter().map(|(_, footprint)| footprint)
+    }
+
+    fn search_all(&self, tree: &Tree, piece: Piece<'_>, found: &mut Vec<ClaimId>) {
+        let Some(node) = tree.as_ref().filter(|node| node.hull.meets(piece)) else { return };
+        if self.piece(node.entry).meets(piece) {
+            found.push(node.entry.claim);
+        }
+        self.search_all(&node.left, piece, found);
+        self.search_all(&node.right, piece, found);
     }
 
     fn search(&self, tree: &Tree, piece: Piece<'_>) -> Option<ClaimId> {

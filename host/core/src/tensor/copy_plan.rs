@@ -7,7 +7,7 @@ use core::ops::Range;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Layout;
+use super::{CopyPlans, Layout};
 
 /// One side of a copy plan.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -76,16 +76,21 @@ impl CopyPlan {
     }
 
     /// As few as lead from each source to its target.
-    pub(crate) fn fewest<'a>(pairs: impl Iterator<Item = (&'a Layout, &'a Layout)>) -> Vec<Self> {
-        let mut plans = Vec::<Self>::new();
-        for (source, target) in pairs {
-            let plan = Self::between(source, target);
-            let is_covered = plan.run == 0 || plans.last_mut().is_some_and(|last| last.absorb(&plan));
+    pub(crate) fn fewest<'a>(pairs: impl Iterator<Item = (&'a Layout, &'a Layout)>) -> CopyPlans {
+        Self::merged(pairs.map(|(source, target)| Self::between(source, target)))
+    }
+
+    /// Leaves out the empty ones, and joins neighbours that make one run.
+    pub(crate) fn merged(copy_plans: impl Iterator<Item = Self>) -> CopyPlans {
+        let mut merged = Vec::<Self>::with_capacity(copy_plans.size_hint().0);
+        for next in copy_plans {
+            let is_covered = next.run == 0 || merged.last_mut().is_some_and(|last| last.absorb(&next));
             if !is_covered {
-                plans.push(plan);
+                merged.push(next);
             }
         }
-        plans
+        merged.shrink_to_fit();
+        merged.into()
     }
 
     /// The copy from a layout to its logical bytes, packed from 0.

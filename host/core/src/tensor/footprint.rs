@@ -34,6 +34,10 @@ impl Footprint {
         Self::new(layout.offset / 8, run / 8, dims, layout.index.as_deref())
     }
 
+    pub fn of_range(range: Range<u64>) -> Self {
+        Self::new(range.start, range.end - range.start, Vec::new(), None)
+    }
+
     /// The bytes that a copy plan reads.
     pub fn of_source(copy_plan: &CopyPlan) -> Self {
         let dims = copy_plan.axes.iter().map(|axis| Dim { len: axis.len, stride: axis.from });

@@ -6,6 +6,7 @@
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
+use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
@@ -84,6 +85,39 @@ impl Layout {
     /// Whether one can be copied to the other.
     pub fn fits(&self, other: &Self) -> bool {
         self.dtype == other.dtype && self.dims.iter().map(|dim| dim.len).eq(other.dims.iter().map(|dim| dim.len))
+    }
+
+    /// Views of one shape for the elements of both, if they have the same dtype and one can be given the other's shape.
+    pub fn aligned(&self, target: &Self) -> Option<(Self, Self)> {
+        if self.fits(target) {
+            return Some((self.clone(), target.clone()));
+        }
+        if self.dtype != target.dtype {
+            return None;
+        }
+        match self.reshape(&target.shape()) {
+            Ok(source) => Some((source, target.clone())),
+            Err(_) => Some((self.clone(), target.reshape(&self.shape()).ok()?)),
+        }
+    }
+
+    /// Bytes of the pool among which all its own lie.
+    pub fn span(&self) -> Range<u64> {
+        if self.elements() == 0 {
+            return 0..0;
+        }
+        let mut first = self.offset;
+        let mut last = self.offset;
+        for (axis, dim) in self.dims.iter().enumerate() {
+            match &self.index {
+                Some(index) if axis == 0 => {
+                    first += index.iter().min().map_or(0, |least| least * dim.stride);
+                    last += index.iter().max().map_or(0, |most| most * dim.stride);
+                }
+                _ => last += (dim.len - 1) * dim.stride,
+            }
+        }
+        first / 8..(last + self.dtype.bits()).div_ceil(8)
     }
 
     /// Whether two views of one pool share a byte.

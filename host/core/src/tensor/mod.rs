@@ -2,6 +2,7 @@
 
 mod claims;
 mod copy_plan;
+mod copy_plans;
 mod dtype;
 mod footprint;
 #[cfg(test)]
@@ -15,6 +16,7 @@ mod watchers;
 
 pub use claims::{ClaimId, Claims};
 pub use copy_plan::{Axis, CopyPlan, End};
+pub use copy_plans::CopyPlans;
 pub use dtype::Dtype;
 pub use footprint::Footprint;
 pub use layout::Layout;

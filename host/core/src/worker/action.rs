@@ -24,7 +24,8 @@ pub enum Action {
         id: WorkId,
         work: Work,
     },
-    /// Run a call in the actor's guest, and report its end to [`super::Worker::finish_call`] or [`super::Worker::handle_trap`].
+    /// Run a call in the actor's guest, and report its end to [`super::Worker::finish_call`] or
+    /// [`super::Worker::handle_trap`].
     Enter(ActorId, Handle),
     /// Let the actor's guest go on.
     Wake(ActorId),

@@ -27,10 +27,13 @@ use state::actors::Actors;
 use state::calls::Calls;
 use state::deaths::Deaths;
 use state::fetches::Fetches;
+use state::groups::{Failure, Groups};
 use state::idleness::Idleness;
+use state::launches::Launches;
 use state::ops::Ops;
 use state::parking::Parking;
 use state::peers::Peers;
+use state::plans::Plans;
 use state::pools::Pools;
 use state::store::Store;
 use state::streams::{Barrier, Streams};
@@ -70,6 +73,9 @@ pub struct Worker {
     store: Store,
     fetches: Fetches,
     parking: Parking,
+    groups: Groups,
+    plans: Plans,
+    launches: Launches,
     transfers: Transfers,
     pools: Pools,
     streams: Streams,
@@ -89,6 +95,9 @@ impl Worker {
             store: Store::default(),
             fetches: Fetches::default(),
             parking: Parking::default(),
+            groups: Groups::default(),
+            plans: Plans::default(),
+            launches: Launches::default(),
             transfers: Transfers::new(config.id, config.fabric.clone()),
             pools: Pools::new(config.id, &config.pools),
             streams: Streams::default(),
@@ -163,6 +172,13 @@ impl Worker {
             ToWorker::KeepReplica(transfer) => self.transfers.keep_replica(transfer),
             ToWorker::DropReplica(transfer) => self.release_replica(transfer),
 
+            ToWorker::Joined { actor, group, rank, size } => self.join_group(actor, group, rank, size),
+            ToWorker::Committed(plan, outcome) => self.end_commit(plan, outcome),
+            ToWorker::GroupFailed { actor, group, rank, cause } => {
+                self.fail_group(actor, group, Failure { rank: Some(rank), cause });
+            }
+            ToWorker::OrderDirectly(peer) => self.transfers.order_directly(peer),
+
             ToWorker::Flush(full) => self.after_all_work(Barrier::Flushed(full)),
             ToWorker::Reclaimed => self.after_all_work(Barrier::Reclaimed),
 
@@ -194,6 +210,9 @@ impl Worker {
             ("refs", self.store.ref_count()),
             ("objects", self.store.object_count()),
             ("fetches", self.fetches.len() + self.parking.len()),
+            ("groups", self.groups.len()),
+            ("plans", self.plans.len()),
+            ("launches", self.launches.len()),
             ("transfers", self.transfers.len()),
             ("buffers", self.pools.buffer_count()),
             ("pieces of work", self.streams.work_count()),

@@ -6,7 +6,7 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::id::{ActorId, BufferId, GateId, ObjectId, OpId, StreamKey};
+use crate::id::{ActorId, BufferId, GateId, ObjectId, OpId, PlanId, StreamKey};
 use crate::message::{Address, CallKind, Object, PutOptions};
 use crate::pattern::Pattern;
 use crate::tensor::Layout;
@@ -27,6 +27,7 @@ pub enum Item {
     Call(Box<RunningCall>),
     Gate(Gate),
     Stream(StreamKey),
+    Plan(PlanId),
 }
 
 #[derive(Clone, Copy, Debug)]

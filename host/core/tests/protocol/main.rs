@@ -12,6 +12,7 @@ mod fetches;
 mod manual;
 mod memory;
 mod objects;
+mod plans;
 mod random;
 mod relays;
 mod transports;

@@ -1,14 +1,13 @@
 //! Rule 3: an object's bytes stand still, nothing else writes a transfer's targets, and at its end they are equal.
 
-use std::collections::BTreeMap;
-
-use rdt_core::id::{ObjectId, WorkId, WorkerId};
+use rdt_core::id::{ObjectId, WorkId};
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::tensor::{ClaimId, Claims, CopyPlan, Footprint};
+use rdt_core::tensor::{CopyPlan, Footprint};
 use rdt_core::trace::Note;
-use rdt_core::work::{Memory, Work};
+use rdt_core::work::Work;
 use rdt_core::{Kind, Result};
 
+use super::holds::Holds;
 use super::{CheckResult, Context, require};
 use crate::event::Event;
 use crate::memory::Content;
@@ -81,41 +80,6 @@ fn check_copy(sent: Result<Content>, received: Result<Content>) -> CheckResult {
         }
     }
     Ok(())
-}
-
-/// Bytes that must not be written, by what holds them.
-#[derive(Debug)]
-struct Holds<K> {
-    claims: BTreeMap<(WorkerId, Memory), Claims>,
-    holders: BTreeMap<K, Vec<(Memory, ClaimId)>>,
-}
-
-impl<K> Default for Holds<K> {
-    fn default() -> Self {
-        Self { claims: BTreeMap::new(), holders: BTreeMap::new() }
-    }
-}
-
-impl<K: Ord> Holds<K> {
-    fn add(&mut self, at: WorkerId, holder: K, footprints: impl Iterator<Item = (Memory, Footprint)>) {
-        let claim = |(memory, footprint)| (memory, self.claims.entry((at, memory)).or_default().add(footprint));
-        let claims = Vec::from_iter(footprints.map(claim));
-        if !claims.is_empty() {
-            self.holders.insert(holder, claims);
-        }
-    }
-
-    fn remove(&mut self, at: WorkerId, holder: K) {
-        for (memory, claim) in self.holders.remove(&holder).unwrap_or_default() {
-            self.claims.entry((at, memory)).or_default().remove(claim);
-        }
-    }
-
-    fn meet(&self, at: WorkerId, memory: Memory, copy_plan: &CopyPlan) -> bool {
-        self.claims
-            .get(&(at, memory))
-            .is_some_and(|claims| !claims.is_empty() && claims.meets(&Footprint::of_source(copy_plan)))
-    }
 }
 
 #[cfg(test)]

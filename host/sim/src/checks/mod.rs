@@ -7,6 +7,8 @@ mod done_means_applied;
 mod every_wait_ends;
 mod evictions_have_a_cause;
 mod free_behind_use;
+mod holds;
+mod launches_hold_their_views;
 mod ledger;
 mod lost_nodes_have_stopped;
 mod no_stranger_bytes;
@@ -63,7 +65,12 @@ macro_rules! checks {
         }
 
         impl Checks {
-            pub fn observe(&mut self, processes: &mut Processes, at: WorkerId, event: Event<'_>) -> Result<(), Violation> {
+            pub fn observe(
+                &mut self,
+                processes: &mut Processes,
+                at: WorkerId,
+                event: Event<'_>,
+            ) -> Result<(), Violation> {
                 let mut context = Context { at, processes, ledger: &self.ledger };
                 $(self.$module.observe(&mut context, event).map_err(|cause| Violation {
                     rule: $rule,
@@ -88,6 +95,7 @@ checks! {
     9 "nobody sees another's bytes" no_stranger_bytes,
     10 "transfers do not wait for guests" transfers_wait_for_no_guest,
     11 "nothing is left" nothing_is_left,
+    4 "abort has two steps" launches_hold_their_views,
     4 "abort has two steps" lost_nodes_have_stopped,
     7 "every wait ends" evictions_have_a_cause,
 }

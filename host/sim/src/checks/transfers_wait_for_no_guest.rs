@@ -1,6 +1,7 @@
 //! Rule 10: a worker sends, and answers pings, as soon as it is asked, whatever its guests are doing.
 
 use rdt_core::message::{ToCoordinator, ToWorker};
+use rdt_core::trace::Note;
 use rdt_core::work::Work;
 
 use super::{CheckResult, Context, require};
@@ -18,7 +19,9 @@ impl Checker {
         match event {
             Event::Received(ToWorker::Send(..)) => self.owed = Some("a send"),
             Event::Received(ToWorker::Ping) => self.owed = Some("the answer to a ping"),
-            Event::Submitted(_, _, Work::Send(_)) | Event::Sent(ToCoordinator::Pong) => self.owed = None,
+            Event::Submitted(_, _, Work::Send(_))
+            | Event::Traced(Note::AwaitsTurn)
+            | Event::Sent(ToCoordinator::Pong) => self.owed = None,
             Event::ActionsDone => {
                 require!(self.owed.is_none(), "{} put off {}", context.at, self.owed.unwrap_or_default())
             }

@@ -73,6 +73,7 @@ impl Story {
                 _ = self.transfers.insert(transfer, (actor, object))
             }
             Event::Traced(&Note::Borrowing { transfer, actor }) => _ = self.borrowers.insert(transfer, actor),
+            Event::Traced(&Note::Planned { transfer, target, .. }) => _ = self.borrowers.insert(transfer, target.actor),
             Event::Entered(actor, Some(object)) => _ = self.running.insert(actor, object),
             Event::Received(ToWorker::Stop { .. }) => self.over = true,
             _ => {}
@@ -161,6 +162,14 @@ impl Story {
                 );
                 (Action, about([*object], text))
             }
+            Event::Traced(Note::Launched { launch, place, .. }) => {
+                (Action, about([], format!("{} begins launch {} ({place})", self.actor(launch.actor), launch.number)))
+            }
+            Event::Traced(Note::LaunchFailed { launch, cause }) => {
+                let text =
+                    format!("launch {} of {} fails: {}", launch.number, self.actor(launch.actor), first_line(cause));
+                return Some((Action, about([], text), Some(cause.clone())));
+            }
             Event::Traced(Note::Requested { operation: act, peer }) => {
                 let peer = peer.map_or("", |peer| self.actor(peer));
                 let (weight, operation) = match act.verb {
@@ -226,6 +235,10 @@ impl Story {
     pub fn of_peer_message(&self, from: WorkerId, to: WorkerId, message: &ToPeer) -> Subject {
         match message {
             ToPeer::Offer(it, ..) => about([], format!("{}'s send to {}", self.actor(it.from), self.actor(it.to))),
+            ToPeer::Signal { from, to, .. } => about(
+                [],
+                format!("the word of {}'s launch {} to {}", self.actor(*from), to.number, self.actor(to.actor)),
+            ),
             ToPeer::RemoteAccess(access) => about([], access.operation.to_string()),
             _ => about([], format!("the link from {from} to {to}")),
         }

@@ -40,7 +40,7 @@ pub(super) struct Setup {
     pub link: Link,
     pub fabric: Arc<Fabric>,
     pool_bytes: u64,
-    queues: Queues,
+    pub queues: Queues,
     pub fuel: u64,
     pub idle_timeout: u64,
     /// The decisions above that were not the plain ones, for the story.

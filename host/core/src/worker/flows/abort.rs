@@ -4,11 +4,14 @@
 use crate::id::{ActorId, OpId};
 use crate::trace::{Note, Probe};
 use crate::worker::Worker;
-use crate::worker::state::ops::Product;
+use crate::worker::state::ops::{About, Product};
 use crate::{Error, Kind};
 
 impl Worker {
     pub fn abort(&mut self, op: OpId) {
+        if let About::Launch(launch) = self.ops[op].about {
+            return self.abort_launch(launch);
+        }
         let cause = Kind::Aborted.error("the op was aborted");
         self.abandon_fetch(op, &cause);
         self.cut_short(op, cause);

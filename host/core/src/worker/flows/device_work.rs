@@ -81,6 +81,7 @@ impl Worker {
             }
             Purpose::Transfer(transfer) => self.end_transfer_work(transfer, result.map(drop)),
             Purpose::Send => self.end_send(id),
+            Purpose::Copy(launch, position) => self.end_planned(launch, position, result.map(drop)),
             Purpose::Step(stream) => self.end_step_work(stream, id, result),
             Purpose::RemoteRead => {}
             Purpose::Clear(op, value) => {
@@ -140,6 +141,9 @@ impl Worker {
     fn proceed(&mut self, next: Next, failure: Option<&Error>) {
         match next {
             Next::BeginTransfer(transfer) => self.begin_transfer(transfer),
+            Next::BeginLaunch(launch) => {
+                self.begin_launch(launch, failure.cloned().or_else(|| self.streams.health(launch.actor).err()));
+            }
             Next::Deliver(placed) => self.deliver(placed, failure),
             Next::Publish(id, object) => self.publish(id, &object, failure),
             Next::Trim(buffer, work) => self.pools.trim(buffer, work, &mut self.cx),
@@ -153,7 +157,7 @@ impl Worker {
     }
 
     pub(in crate::worker) fn pass_barriers(&mut self) {
-        while let Some(barrier) = self.streams.next_barrier(!self.manual.is_busy()) {
+        while let Some(barrier) = self.streams.next_barrier(!self.manual.is_busy() && self.launches.len() == 0) {
             match barrier {
                 Barrier::Reclaim => self.cx.send(ToCoordinator::Reclaim),
                 Barrier::Reclaimed => self.pools.end_reclaim(),

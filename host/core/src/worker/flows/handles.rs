@@ -4,7 +4,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::Result;
-use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey};
+use crate::id::{ActorId, BufferId, ObjectId, OpId, PlanId, StreamKey};
 use crate::limits::Limit;
 use crate::message::Address;
 use crate::worker::Worker;
@@ -33,6 +33,7 @@ impl Worker {
         call: Call(RunningCall),
         gate: Gate(Gate),
         stream_key: Stream(StreamKey),
+        plan_id: Plan(PlanId),
     }
 
     /// Refuses a request that would take the actor past its limit of handles.
@@ -103,15 +104,19 @@ impl Worker {
     }
 
     pub(super) fn retain_tensor(&mut self, tensor: &Tensor) {
-        match tensor.storage {
+        self.retain_storage(tensor.storage);
+    }
+
+    pub(super) fn retain_storage(&mut self, storage: Storage) {
+        match storage {
             Storage::Buffer(buffer) => self.pools.retain(buffer),
             Storage::Manual(buffer) => self.hold_allocation(buffer),
             Storage::Object(_) => {}
         }
     }
 
-    fn release_tensor(&mut self, tensor: &Tensor) {
-        match tensor.storage {
+    pub(super) fn release_storage(&mut self, storage: Storage) {
+        match storage {
             Storage::Buffer(buffer) => self.release_buffer(buffer),
             Storage::Manual(buffer) => self.release_allocation(buffer),
             Storage::Object(_) => {}
@@ -120,7 +125,7 @@ impl Worker {
 
     pub(super) fn release_tensors(&mut self, tensors: &[Tensor]) {
         for tensor in tensors {
-            self.release_tensor(tensor);
+            self.release_storage(tensor.storage);
         }
     }
 
@@ -155,7 +160,7 @@ impl Worker {
 
     pub(super) fn release_item(&mut self, item: Item) {
         match item {
-            Item::Tensor(tensor) => self.release_tensor(&tensor),
+            Item::Tensor(tensor) => self.release_storage(tensor.storage),
             Item::Value(value) => self.release_value(&value),
             Item::Ref(object) => self.store.release(object, &mut self.cx),
             Item::Op(op) => self.release_op(op),
@@ -167,6 +172,7 @@ impl Worker {
                 }
             }
             Item::Stream(key) => self.drop_stream(key),
+            Item::Plan(plan) => self.release_plan(plan),
             Item::Call(call) => {
                 for value in call.held() {
                     self.release_value(value);

@@ -1,11 +1,12 @@
 //! Knowing that this worker can do nothing until it gets a message, and saying what its actors wait for.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::string::ToString;
 use alloc::vec;
 use alloc::vec::Vec;
 
 use crate::actor_state::{ActorState, Awaited};
-use crate::id::{ActorId, ObjectId, OpId};
+use crate::id::{ActorId, LaunchId, ObjectId, OpId};
 use crate::message::ToCoordinator;
 use crate::worker::Worker;
 use crate::worker::state::ops::About;
@@ -75,7 +76,7 @@ impl Worker {
         if self.calls.running(actor).is_some() {
             return Vec::from_iter(self.ops.alarm(actor).map(|_| Awaited::Timer));
         }
-        let awaited = |stream| self.manual.stream_awaits(stream).map_or_else(Some, |op| self.awaited(op));
+        let awaited = |stream| self.stream_awaits(stream).map_or_else(Some, |op| self.awaited(op));
         self.manual.pending_streams(actor).filter_map(awaited).collect()
     }
 
@@ -102,7 +103,7 @@ impl Worker {
         loop {
             id = match self.ops.get(id).map(|op| op.about) {
                 Some(About::Quiet(Some(inner))) => inner,
-                Some(About::Event(stream)) => match self.manual.stream_awaits(stream) {
+                Some(About::Event(stream)) => match self.stream_awaits(stream) {
                     Ok(earlier) if earlier < id => earlier,
                     other => return Some(other.err().unwrap_or(Awaited::Stream)),
                 },
@@ -121,10 +122,20 @@ impl Worker {
             About::Stream => Awaited::Stream,
             About::Timer(_) => Awaited::Timer,
             About::Freed(buffer) => Awaited::Freed(self.store.objects_in(buffer)),
+            About::Commit(plan) => {
+                Awaited::Commit(self.plans[plan].group, self.plans[plan].side.committed_at.to_string())
+            }
+            About::Launch(launch) => self.launch_awaits(launch),
             About::Gate => Awaited::Gate,
             About::Notification => Awaited::Notification,
             About::Fetch | About::Argument(_) | About::Quiet(_) | About::Event(_) => return None,
         })
+    }
+
+    pub(in crate::worker) fn launch_awaits(&self, id: LaunchId) -> Awaited {
+        let begun = self.launches.get(id).filter(|launch| launch.has_begun());
+        let awaited = begun.and_then(|launch| Some((launch.awaited_peer()?, launch.site.place.to_string())));
+        awaited.map_or(Awaited::Stream, |(peer, place)| Awaited::Launch(peer, place))
     }
 
     fn refs_of(&self, actor: ActorId) -> Vec<ObjectId> {
@@ -135,7 +146,7 @@ impl Worker {
                 Item::Value(value) => refs.extend(&value.refs),
                 Item::Call(call) => refs.extend(call.held().flat_map(|value| &value.refs)),
                 Item::Op(op) => refs.extend(self.ops[*op].value().iter().flat_map(|value| &value.refs)),
-                Item::Tensor(_) | Item::Actor(_) | Item::Gate(_) | Item::Stream(_) => {}
+                Item::Tensor(_) | Item::Actor(_) | Item::Gate(_) | Item::Stream(_) | Item::Plan(_) => {}
             }
         }
         refs.into_iter().collect()

@@ -60,6 +60,7 @@ impl Worker {
         self.ops.end_wait(actor);
         self.ops.clear_alarm(actor);
         self.fail_calls(actor, &cause);
+        self.leave_groups(actor, &cause);
         for (_, item) in self.actors.take_all(actor) {
             self.release_item(item);
         }

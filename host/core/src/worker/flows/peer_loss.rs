@@ -13,18 +13,20 @@ use crate::worker::state::transfers::Owner;
 use crate::worker::{Action, Worker};
 
 impl Worker {
-    /// Gives up every fetch from a peer, and begins no more.
+    /// Gives up every fetch from a peer and every launch with it, and begins no more.
     pub(in crate::worker) fn suspect_peer(&mut self, peer: WorkerId, cause: Error, probe: Probe) {
         for op in self.fetches.select(|fetch| fetch.object.as_ref().is_some_and(|object| object.maker.worker == peer)) {
             self.cx.probe(probe);
             self.abandon_fetch(op, &self.about_transfer(op, cause.clone()));
         }
+        self.fail_launches_with(peer, &cause);
         self.peers.suspect(peer, cause);
     }
 
     pub(in crate::worker) fn lose_peer(&mut self, peer: WorkerId, cause: Error) {
         self.suspect_peer(peer, cause.clone(), Probe::PeerLostInFlight);
         self.peers.lose(peer);
+        self.release_launches_from(peer);
         self.lose_manual_peer(peer, &cause);
         let halves = self.transfers.lose(peer, &cause, &mut self.cx);
         self.cx.push(Action::CloseLink(peer));
@@ -60,6 +62,7 @@ impl Worker {
                 }
                 Owner::Stream(stream) => targets.push(self.manual.target_of_stream(stream)),
                 Owner::RemoteWrite => targets.push(self.manual.target_of_write(transfer)),
+                Owner::Launch(launch, position) => targets.extend(self.targets_of_planned(launch, position)),
             }
         }
         targets.retain(|(_, layout)| layout.bytes() > 0);

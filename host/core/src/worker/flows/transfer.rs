@@ -1,14 +1,15 @@
 //! Takes a transfer through its stages, for every front end. `state/transfers` has the stages.
 
 use crate::Result;
-use crate::id::{OpId, TransferId, WorkId};
+use crate::id::{OpId, TransferId, WorkId, WorkerId};
+use crate::message::peer::ToPeer;
 use crate::message::{Replica, Source};
 use crate::tensor::CopyPlan;
 use crate::trace::{Note, Probe};
 use crate::work::{Memory, Output, Transfer};
 use crate::worker::Worker;
 use crate::worker::state::streams::{Next, Purpose};
-use crate::worker::state::transfers::{NewTransfer, Owner, Progress, Submission};
+use crate::worker::state::transfers::{NewTransfer, Orderer, Owner, Posting, Progress, Submission};
 
 impl Worker {
     /// Opens a transfer, which begins once `after` has run (rule 3).
@@ -33,7 +34,7 @@ impl Worker {
 
     fn reserve_attempt(&mut self, transfer: TransferId, owner: Owner) -> WorkId {
         let Owner::Fetch(op) = owner else {
-            // What waits for a manual one, its stream or its allocation, holds all that it needs.
+            // What waits for any other, its launch, its stream or its allocation, holds all that it needs.
             return self.streams.reserve(Purpose::Transfer(transfer), None, &mut self.cx);
         };
         let fetch = &self.fetches[op];
@@ -83,20 +84,61 @@ impl Worker {
     }
 
     pub(in crate::worker) fn start_receive(&mut self, id: TransferId) {
-        let receive = self.transfers.receive(id);
-        self.submit(receive);
+        self.post_in_order(self.transfers.peer_of(id), Posting::Receive(id));
     }
 
     /// The worker sends by itself, whatever the source's actor is doing (rule 10).
     pub(in crate::worker) fn start_send(&mut self, source: Source, transfer: Transfer) {
+        let peer = transfer.peer;
+        let send = self.prepare_send(source, transfer);
+        self.post_in_order(peer, send);
+    }
+
+    pub(super) fn prepare_send(&mut self, source: Source, transfer: Transfer) -> Posting {
         match source {
             Source::Object(object) => self.store.hold_object(object),
             Source::Replica(replica) => self.transfers.hold_replica(replica),
             Source::Loan(loan) => self.expect_loan_send(loan),
+            Source::Launch(launch) => self.launches[launch].begin_send(),
         }
         let work = self.streams.reserve(Purpose::Send, None, &mut self.cx);
-        let send = self.transfers.send(source, transfer, work);
-        self.submit(send);
+        Posting::Send(self.transfers.send(source, transfer, work))
+    }
+
+    /// For a half that the coordinator has ordered.
+    fn post_in_order(&mut self, peer: WorkerId, posting: Posting) {
+        match self.transfers.orderer(peer) {
+            Orderer::Coordinator => self.post(posting),
+            Orderer::ThisWorker => {
+                self.post(posting);
+                self.send_to_peer(peer, ToPeer::Turn);
+            }
+            Orderer::Peer => {
+                self.cx.note(|| Note::AwaitsTurn);
+                self.transfers.await_turn(peer, posting);
+                self.post_due(peer);
+            }
+        }
+    }
+
+    /// The pair's leader has posted its half of this transfer, or with `None` of the coordinator's next.
+    pub(in crate::worker) fn take_turn(&mut self, leader: WorkerId, posting: Option<Posting>) {
+        self.transfers.give_turn(leader, posting);
+        self.post_due(leader);
+    }
+
+    fn post_due(&mut self, leader: WorkerId) {
+        while let Some(posting) = self.transfers.take_turn(leader) {
+            self.post(posting);
+        }
+    }
+
+    pub(super) fn post(&mut self, posting: Posting) {
+        let half = match posting {
+            Posting::Receive(id) => self.transfers.receive(id),
+            Posting::Send(send) => send,
+        };
+        self.submit(half);
     }
 
     pub(super) fn end_send(&mut self, work: WorkId) {
@@ -104,6 +146,10 @@ impl Worker {
             Source::Object(object) => self.release_object(object),
             Source::Replica(replica) => self.release_replica(replica),
             Source::Loan(loan) => self.end_loan_send(loan),
+            Source::Launch(launch) => {
+                self.launches[launch].end_send();
+                self.advance_launch(launch);
+            }
         }
     }
 
@@ -120,6 +166,7 @@ impl Worker {
                 Owner::Fetch(op) => self.end_fetch_transfer(op, id, closed.result),
                 Owner::Stream(stream) => self.end_stream_transfer(stream, id, closed),
                 Owner::RemoteWrite => self.end_remote_write(id, closed),
+                Owner::Launch(launch, transfer) => self.end_planned(launch, transfer, closed.result),
             },
         }
     }

@@ -38,14 +38,14 @@ pub(super) struct Allocation {
 }
 
 /// One use of one view. It keeps the allocation and its memory.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(super) struct Access {
     pub(super) buffer: BufferId,
     pub(super) memory: Memory,
     pub(super) layout: Layout,
     mode: Mode,
     /// From the allocation's start.
-    runs: SmallVec<[Range<u64>; 1]>,
+    pub(super) runs: SmallVec<[Range<u64>; 1]>,
 }
 
 impl Access {

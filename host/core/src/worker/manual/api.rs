@@ -49,7 +49,7 @@ impl Worker {
     }
 
     /// The next operation of a stream.
-    fn next_operation(&self, actor: ActorId, stream: Handle, verb: Verb, site: u32) -> Result<Operation> {
+    pub(super) fn next_operation(&self, actor: ActorId, stream: Handle, verb: Verb, site: u32) -> Result<Operation> {
         let key = *self.stream_key(actor, stream);
         Ok(Operation {
             stream: key,
@@ -63,7 +63,7 @@ impl Worker {
         self.next_operation(actor, stream, verb, u32::from(!self.manual.sites(actor).is_empty()))
     }
 
-    fn enqueue(&mut self, operation: Operation, accesses: Accesses, command: Command) -> Result<()> {
+    pub(super) fn enqueue(&mut self, operation: Operation, accesses: Accesses, command: Command) -> Result<()> {
         let key = operation.stream;
         let actor = operation.site.actor;
         let step = Step { operation, clock: self.actors.clock(actor).clone(), accesses, command, refusal: None };

@@ -47,16 +47,6 @@ pub(super) fn describe_view(memory: Memory, layout: &Layout) -> String {
     format!("a {layout} in {memory} memory")
 }
 
-/// Two views of one shape, for the same elements.
-pub(super) fn aligned(source: &Layout, target: &Layout) -> Option<(Layout, Layout)> {
-    if source.fits(target) {
-        return Some((source.clone(), target.clone()));
-    }
-    let by_source = || Some((source.reshape(&target.shape()).ok()?, target.clone()));
-    let by_target = || Some((source.clone(), target.reshape(&source.shape()).ok()?));
-    by_source().or_else(by_target).filter(|_| source.dtype() == target.dtype())
-}
-
 impl Manual {
     pub fn has_channels(&self, actor: ActorId) -> bool {
         self.channels_of(actor).next().is_some()
@@ -169,7 +159,7 @@ impl Worker {
         let loan = loan.as_ref().map_err(Error::clone)?;
         step.clock.join(clock);
         if self.config.fabric.agree((*worker, loan.memory), (self.config.id, target.memory))
-            && (loan.layout.fits(&target.layout) || aligned(&loan.layout, &target.layout).is_some())
+            && (loan.layout.fits(&target.layout) || loan.layout.aligned(&target.layout).is_some())
         {
             return Poll::Ready(Ok(()));
         }

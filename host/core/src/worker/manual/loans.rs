@@ -3,7 +3,7 @@
 use alloc::vec::Vec;
 
 use super::allocations::Access;
-use super::channels::{aligned, describe_view};
+use super::channels::describe_view;
 use super::streams::Head;
 use crate::id::{ActorId, BufferId, StreamKey, TransferId, WorkId, WorkerId};
 use crate::message::Source;
@@ -123,7 +123,7 @@ impl Worker {
     pub(super) fn route_loan(&self, peer: WorkerId, loan: &Loan, target: &Access) -> Transfer {
         let (from, to) = (loan.memory, target.memory);
         let transport = self.config.fabric.best((peer, from), (self.config.id, to));
-        let (source, target) = aligned(&loan.layout, &target.layout).expect("the views were compared");
+        let (source, target) = loan.layout.aligned(&target.layout).expect("the views were compared");
         let copy_plans = CopyPlan::fewest([(&source, &target)].into_iter());
         Transfer { id: loan.id, peer, transport, from, to, copy_plans }
     }

@@ -6,9 +6,10 @@ use crate::id::WorkerId;
 use crate::message::peer::ToPeer;
 use crate::message::{Death, ToCoordinator};
 use crate::worker::Worker;
+use crate::worker::state::groups::Heard;
 
 impl Worker {
-    pub(super) fn send_to_peer(&mut self, peer: WorkerId, message: ToPeer) {
+    pub(in crate::worker) fn send_to_peer(&mut self, peer: WorkerId, message: ToPeer) {
         self.peers.send(peer, message, || self.deaths.take_news_for(peer), &mut self.cx);
     }
 
@@ -23,6 +24,8 @@ impl Worker {
 
     pub(super) fn receive_from_peer(&mut self, peer: WorkerId, message: ToPeer) {
         match message {
+            ToPeer::Signal { from, to, signal } => self.receive_signal(to, Heard { worker: peer, from, signal }),
+            ToPeer::Turn => self.take_turn(peer, None),
             ToPeer::Offer(envelope, loan, clock) => self.offered(peer, envelope, loan, clock),
             ToPeer::Withdraw(envelope, cause) => self.withdrawn(envelope, cause),
             ToPeer::RemoteAccess(request) => self.serve(peer, *request),

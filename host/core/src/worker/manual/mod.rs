@@ -7,6 +7,7 @@ mod allocations;
 mod api;
 mod channels;
 mod checking;
+mod launches;
 mod loans;
 mod messages;
 mod remote_access;
@@ -22,7 +23,7 @@ pub use api::Remote;
 
 use super::Worker;
 use super::value::Value;
-use crate::id::{ActorId, BufferId, OpId, StreamKey, TransferId, WorkerId};
+use crate::id::{ActorId, BufferId, OpId, PlanId, StreamKey, TransferId, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::RemoteAccess;
 use crate::order::{Clock, Defect, Operation, Site, Verb};
@@ -41,6 +42,8 @@ pub(super) struct Manual {
     /// By this worker's actor, then its peer.
     channels: BTreeMap<(ActorId, ActorId), channels::Channel>,
     loans: BTreeMap<TransferId, loans::Lent>,
+    /// What each launch of a committed plan reads and writes.
+    plans: BTreeMap<PlanId, Vec<allocations::Access>>,
     exposures: remote_access::Exposures,
     /// Peers' writes that are landing in exposed memory.
     writes: BTreeMap<TransferId, remote_access::RemoteWrite>,
@@ -89,7 +92,7 @@ impl Manual {
     }
 
     pub fn leftovers(&self) -> usize {
-        let transfers = self.loans.len() + self.writes.len() + self.deferred.len();
+        let transfers = self.plans.len() + self.loans.len() + self.writes.len() + self.deferred.len();
         self.actors.len() + self.allocations.len() + self.streams.len() + self.channels.len() + transfers
     }
 }
@@ -104,17 +107,22 @@ impl Worker {
         Ok(sites.len() as u32)
     }
 
-    /// Something that the guest does at a site, or with 0 at no named one. A stream gives it its number.
-    fn operation(&self, actor: ActorId, verb: Verb, site: u32) -> Result<Operation> {
-        let site = if site == 0 {
+    /// The site of this number, or with 0 the call that is running.
+    pub(super) fn site(&self, actor: ActorId, number: u32) -> Result<Arc<Site>> {
+        if number == 0 {
             let call = self.calls.running(actor).map_or("", |running| running.call.label());
-            Arc::new(Site { actor, name: self.address(actor).name.clone(), place: format!("in {call}").into() })
-        } else if let Some(named) = self.manual.sites(actor).get(site as usize - 1) {
-            named.clone()
-        } else {
-            refuse!(Invalid, "site {site} has not been named");
-        };
-        Ok(Operation { verb, site, stream: StreamKey(0), step: 0 })
+            let name = self.address(actor).name.clone();
+            return Ok(Arc::new(Site { actor, name, place: format!("in {call}").into() }));
+        }
+        match self.manual.sites(actor).get(number as usize - 1) {
+            Some(named) => Ok(named.clone()),
+            None => refuse!(Invalid, "site {number} has not been named"),
+        }
+    }
+
+    /// Something that the guest does at a site. A stream gives it its number.
+    fn operation(&self, actor: ActorId, verb: Verb, site: u32) -> Result<Operation> {
+        Ok(Operation { verb, site: self.site(actor, site)?, stream: StreamKey(0), step: 0 })
     }
 
     /// Reports a finding, and returns the error with which its operation is refused.

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::Manual;
 use super::allocations::Access;
 use crate::actor_state::Awaited;
-use crate::id::{ActorId, BufferId, OpId, StreamKey, WorkId, WorkerId};
+use crate::id::{ActorId, BufferId, LaunchId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
 use crate::message::Address;
 use crate::order::{Clock, Operation};
@@ -37,6 +37,7 @@ pub(super) enum Command {
     /// With the peer, and its number among the messages to it.
     Send(ActorId, u64),
     Recv(ActorId, u64),
+    Launch(LaunchId),
     RemoteAccess {
         owner: ActorId,
         key: u64,
@@ -49,7 +50,7 @@ impl Command {
     pub fn peer(&self) -> Option<ActorId> {
         match *self {
             Self::Send(peer, _) | Self::Recv(peer, _) | Self::RemoteAccess { owner: peer, .. } => Some(peer),
-            Self::Work(..) | Self::Event(_) | Self::Wait(_) => None,
+            Self::Work(..) | Self::Event(_) | Self::Wait(_) | Self::Launch(_) => None,
         }
     }
 
@@ -169,19 +170,6 @@ impl Manual {
         (target.buffer, target.layout.clone())
     }
 
-    /// What a stream waits for: an op, or something else.
-    pub fn stream_awaits(&self, key: StreamKey) -> Result<OpId, Awaited> {
-        let stream = self.streams.get(&key).filter(|stream| stream.on_device.is_empty()).ok_or(Awaited::Stream)?;
-        let step = stream.steps.front().ok_or(Awaited::Stream)?;
-        match step.command {
-            Command::Wait(op) => Ok(op),
-            Command::Send(peer, _) => Err(Awaited::Send(peer, step.operation.site.place.to_string())),
-            Command::Recv(peer, _) => Err(Awaited::Recv(peer, step.operation.site.place.to_string())),
-            Command::RemoteAccess { owner, .. } => Err(Awaited::Transfer(owner)),
-            Command::Work(..) | Command::Event(_) => Err(Awaited::Stream),
-        }
-    }
-
     /// The streams of an actor that have steps left.
     pub fn pending_streams(&self, actor: ActorId) -> impl Iterator<Item = StreamKey> {
         self.streams.iter().filter(move |(_, it)| it.actor == actor && !it.steps.is_empty()).map(|(&key, _)| key)
@@ -189,6 +177,21 @@ impl Manual {
 }
 
 impl Worker {
+    /// What a stream waits for: an op, or something else.
+    pub(in crate::worker) fn stream_awaits(&self, key: StreamKey) -> Result<OpId, Awaited> {
+        let streams = &self.manual.streams;
+        let stream = streams.get(&key).filter(|stream| stream.on_device.is_empty()).ok_or(Awaited::Stream)?;
+        let step = stream.steps.front().ok_or(Awaited::Stream)?;
+        match step.command {
+            Command::Wait(op) => Ok(op),
+            Command::Send(peer, _) => Err(Awaited::Send(peer, step.operation.site.place.to_string())),
+            Command::Recv(peer, _) => Err(Awaited::Recv(peer, step.operation.site.place.to_string())),
+            Command::Launch(launch) => Err(self.launch_awaits(launch)),
+            Command::RemoteAccess { owner, .. } => Err(Awaited::Transfer(owner)),
+            Command::Work(..) | Command::Event(_) => Err(Awaited::Stream),
+        }
+    }
+
     pub(super) fn advance_stream(&mut self, key: StreamKey) {
         // Running first keeps the place of the next check near the front of the queue.
         while self.run_head(key) || self.check_next(key) {}
@@ -229,6 +232,7 @@ impl Worker {
             _ if !stream.on_device.is_empty() => return false,
             (&Command::Send(peer, number), fault) => self.begin_send(key, actor, peer, number, fault),
             (&Command::Recv(peer, number), fault) => self.begin_recv(key, actor, peer, number, fault),
+            (&Command::Launch(launch), fault) => self.begin_stream_launch(key, launch, fault),
             (&Command::Wait(op), None) => self.poll_awaited(op),
             // Later steps have been checked as coming after the event, so even a failed stream waits for it.
             (&Command::Wait(op), Some(_))
@@ -316,8 +320,11 @@ impl Worker {
     /// Answers those who wait for streams that a silent peer holds up. The streams themselves wait on (rule 4).
     pub(in crate::worker) fn stall_streams(&mut self, peer: WorkerId, cause: &Error) {
         let held_up = self.manual.streams.values().filter(|stream| {
-            let other = stream.steps.front().and_then(|step| step.command.peer());
-            other.and_then(|other| self.route(stream.actor, other)) == Some(Ok(peer))
+            let Some(step) = stream.steps.front() else { return false };
+            if let Command::Launch(launch) = step.command {
+                return !self.launches[launch].peers_on(peer).is_empty() && self.launches[launch].has_begun();
+            }
+            step.command.peer().and_then(|other| self.route(stream.actor, other)) == Some(Ok(peer))
         });
         for op in Vec::from_iter(held_up.flat_map(|stream| &stream.steps).filter_map(|step| step.command.event())) {
             self.cut_short(op, cause.clone());

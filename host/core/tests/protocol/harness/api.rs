@@ -30,7 +30,7 @@ macro_rules! handles {
     )*};
 }
 
-handles!(Tensor Ref Op Actor Gate Stream Packed);
+handles!(Tensor Ref Op Actor Gate Stream Plan Packed);
 
 #[derive(Default)]
 pub struct Value {

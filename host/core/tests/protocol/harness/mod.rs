@@ -13,6 +13,7 @@
 
 mod api;
 mod manual;
+mod plans;
 mod script;
 mod steps;
 
@@ -21,6 +22,7 @@ use std::time::Duration;
 
 pub use api::*;
 pub use manual::*;
+pub use plans::*;
 use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::limits::Limits;
 pub use rdt_core::message::Fault;

@@ -9,7 +9,7 @@ use alloc::vec::Vec;
 pub use waits::WaitEnd;
 use waits::{Timer, Wait};
 
-use crate::id::{ActorId, BufferId, CallId, ObjectId, OpId, StreamKey};
+use crate::id::{ActorId, BufferId, CallId, LaunchId, ObjectId, OpId, PlanId, StreamKey};
 use crate::order::Clock;
 use crate::work::Output;
 use crate::worker::context::Context;
@@ -36,6 +36,8 @@ pub enum About {
     Timer(u64),
     /// A step of this manual stream.
     Event(StreamKey),
+    Commit(PlanId),
+    Launch(LaunchId),
     Gate,
     Notification,
     /// It holds the op that it watches, if that has yet to become quiet.
@@ -48,7 +50,7 @@ pub struct Op {
     pub about: About,
     /// What is known to have ended once it has. An event has it as soon as its step is checked.
     pub clock: Clock,
-    /// Its fetch goes on, or its stream has not come to it. It is not quiet until then, even if it has ended.
+    /// Its fetch or launch goes on, or its stream has not come to it. It is not quiet until then, even if it has ended.
     pub is_active: bool,
     /// Its guest wants its fetch kept for the next one.
     pub parked: bool,
@@ -134,7 +136,7 @@ impl Ops {
     /// The caller holds the new op.
     pub fn begin(&mut self, actor: ActorId, about: About, cx: &mut Context) -> OpId {
         let id = OpId(cx.new_id());
-        self.insert(id, actor, about, matches!(about, About::Event(_)));
+        self.insert(id, actor, about, matches!(about, About::Event(_) | About::Launch(_)));
         if let About::Timer(deadline) = about {
             self.timers.insert((deadline, Timer::Op(id)));
         }

@@ -4,7 +4,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 use super::Pools;
-use crate::id::{ActorId, BufferId, OpId, WorkId};
+use crate::id::{ActorId, BufferId, OpId, PlanId, WorkId};
 use crate::tensor::{ClaimId, Claims, Footprint, Layout, Watchers};
 use crate::trace::{Note, Probe};
 use crate::work::Memory;
@@ -154,6 +154,9 @@ impl Pools {
         if meets(&self.buffers[&id].incoming, &tensor.layout) {
             refuse!(Busy, "a fetch is still to write bytes of this {}; wait for it first", tensor.layout);
         }
+        if self.launched.is_in_the_way(tensor.memory, &tensor.layout, false) {
+            refuse!(Busy, "a launch is still to write bytes of this {}; wait for it first", tensor.layout);
+        }
         Ok(id)
     }
 
@@ -166,8 +169,30 @@ impl Pools {
                 tensor.layout
             );
         }
+        if self.launched.is_in_the_way(tensor.memory, &tensor.layout, true) {
+            refuse!(Shared, "a launch is still to read bytes of this {}; wait for it first", tensor.layout);
+        }
         tensor.check_distinct()?;
         Ok(id)
+    }
+
+    /// Whether every view of a plan would pass those checks. It looks at no view that it has looked at before.
+    pub fn is_free_to_launch(&mut self, plan: PlanId) -> bool {
+        if self.launched.meets_launches(plan) {
+            return false;
+        }
+        if self.claim_count == 0 {
+            return true;
+        }
+        self.launched.buffers(plan).iter().all(|id| {
+            let Buffer { memory, shared, incoming, stranded, .. } = &self.buffers[id];
+            let meets = |claims, writes| self.launched.meets_claims(plan, *memory, claims, writes);
+            !meets(shared, false) && !meets(incoming, true) && !meets(stranded, true)
+        })
+    }
+
+    pub fn has_stranded_bytes(&self, id: BufferId) -> bool {
+        self.buffers.get(&id).is_some_and(|buffer| !buffer.stranded.is_empty())
     }
 
     pub fn check_not_stranded(&self, id: BufferId, layout: &Layout) -> Result<()> {
@@ -179,11 +204,13 @@ impl Pools {
 
     /// Withholds these bytes, and so their whole buffer, for the rest of the run (rule 4).
     pub fn strand(&mut self, id: BufferId, layout: &Layout) {
+        self.claim_count += 1;
         self.buffer_mut(id).stranded.add(Footprint::of(layout));
     }
 
     /// Claims a tensor that has passed `check_readable` or `check_writable`.
     pub fn claim(&mut self, tensor: &Tensor, reason: Reason) -> Claim {
+        self.claim_count += 1;
         let buffer = self.buffer_mut(tensor.buffer().expect("the tensor was checked"));
         buffer.uses += 1;
         let id = buffer.claims(reason).add(Footprint::of(&tensor.layout));
@@ -192,6 +219,7 @@ impl Pools {
 
     /// Gives the claim's buffer, whose use the caller takes over, and the `freed` ops that are now to end.
     pub fn unclaim(&mut self, claim: Claim) -> (BufferId, Vec<OpId>) {
+        self.claim_count -= 1;
         let id = claim.tensor.buffer().expect("only local tensors are claimed");
         let buffer = self.buffer_mut(id);
         buffer.claims(claim.reason).remove(claim.id);

@@ -1,6 +1,7 @@
 //! The worker's memory: a pool of each kind, the buffers in them, and the requests that wait for room.
 
 mod buffers;
+mod launched;
 mod ranges;
 mod requests;
 mod temporaries;
@@ -10,6 +11,7 @@ use alloc::vec::Vec;
 use core::ops::Range;
 
 pub use buffers::{Claim, Reason};
+use launched::Launched;
 use ranges::Ranges;
 pub use requests::{Need, NoRoom, Placed, Request};
 
@@ -28,6 +30,9 @@ pub struct Pools {
     requests: requests::Requests,
     /// Of the buffers that have no uses, and can never return to their pools.
     stranded_bytes: u64,
+    /// How many claims the buffers have.
+    claim_count: usize,
+    pub launched: Launched,
 }
 
 impl Pools {
@@ -41,6 +46,8 @@ impl Pools {
             temporaries: BTreeSet::new(),
             requests: requests::Requests::default(),
             stranded_bytes: 0,
+            claim_count: 0,
+            launched: Launched::default(),
         }
     }
 

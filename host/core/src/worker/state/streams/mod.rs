@@ -13,7 +13,7 @@ pub use compute::weight_of;
 use smallvec::SmallVec;
 
 use super::pools::Placed;
-use crate::id::{ActorId, BufferId, ObjectId, OpId, StreamKey, TransferId, WorkId, WorkerId};
+use crate::id::{ActorId, BufferId, LaunchId, ObjectId, OpId, StreamKey, TransferId, WorkId, WorkerId};
 use crate::message::Object;
 use crate::work::{Memory, StreamId, Work};
 use crate::worker::Action;
@@ -33,6 +33,8 @@ pub enum Purpose {
     Transfer(TransferId),
     /// The sending half of a two-sided transfer.
     Send,
+    /// A launch's copy between two kinds of memory, with its position in the program.
+    Copy(LaunchId, u32),
     /// On this manual stream.
     Step(StreamKey),
     /// No work of this device's, but a peer's read of exposed memory, which a barrier must wait for all the same.
@@ -47,6 +49,7 @@ pub enum Purpose {
 #[derive(Debug)]
 pub enum Next {
     BeginTransfer(TransferId),
+    BeginLaunch(LaunchId),
     Deliver(Placed),
     /// It owns a mention of each ref inside the object.
     Publish(ObjectId, Arc<Object>),

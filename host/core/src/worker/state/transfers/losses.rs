@@ -1,5 +1,6 @@
 //! What the loss of a peer does to the transfers from it and to it.
 
+use alloc::collections::BTreeSet;
 use alloc::vec::Vec;
 
 use super::{Incoming, Owner, Stage, Transfers};
@@ -13,7 +14,7 @@ use crate::worker::context::Context;
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Half {
     pub work: WorkId,
-    /// Otherwise the coordinator will never order it.
+    /// Otherwise it will never be ordered.
     pub is_on_device: bool,
 }
 
@@ -31,7 +32,8 @@ impl Transfers {
     /// Fails all that is under way from a peer, and aborts the one-sided reads. The caller must end the halves.
     pub fn lose(&mut self, lost: WorkerId, cause: &Error, cx: &mut Context) -> Vec<Half> {
         let sends = self.sends.iter().filter(|(_, (peer, _))| *peer == lost);
-        let mut halves = Vec::from_iter(sends.map(|(&work, _)| Half { work, is_on_device: true }));
+        let waiting = BTreeSet::from_iter(self.turns.remove(&lost).unwrap_or_default().waiting_sends());
+        let mut halves = Vec::from_iter(sends.map(|(&work, _)| Half { work, is_on_device: !waiting.contains(&work) }));
         for incoming in self.incoming.values_mut().filter(|incoming| incoming.peer == lost) {
             let is_on_device = match incoming.stage {
                 Stage::AwaitingOrder(_) => false,

@@ -13,14 +13,17 @@
 
 mod losses;
 mod relays;
+mod turns;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 
 use relays::Relaying;
+use turns::Turns;
+pub use turns::{Orderer, Posting};
 
 use crate::fabric::Fabric;
-use crate::id::{IdSource, OpId, StreamKey, TransferId, WorkId, WorkerId};
+use crate::id::{IdSource, LaunchId, OpId, StreamKey, TransferId, WorkId, WorkerId};
 use crate::message::{ObjectRequest, Source, ToCoordinator};
 use crate::trace::Probe;
 use crate::work::{StreamId, Transfer, TransportId, Work};
@@ -36,6 +39,8 @@ pub enum Owner {
     Stream(StreamKey),
     /// A peer's write into exposed memory.
     RemoteWrite,
+    /// With its position in the launch's program. If it is two-sided, the launch has it ordered.
+    Launch(LaunchId, u32),
 }
 
 /// What a front end asks for.
@@ -57,7 +62,7 @@ enum Stage {
     Waiting(Transfer),
     /// For the coordinator to choose between its source and a relay.
     AwaitingSource(Transfer),
-    /// For the coordinator to give it its place in the pair's order (rule 1).
+    /// To be given its place in the pair's order (rule 1).
     AwaitingOrder(Transfer),
     /// On the device.
     Running,
@@ -90,6 +95,7 @@ struct Incoming {
 }
 
 /// Reserved work that the caller must hand to the device.
+#[derive(Debug)]
 #[must_use]
 pub struct Submission {
     pub stream: StreamId,
@@ -123,6 +129,7 @@ pub struct Transfers {
     sends: BTreeMap<WorkId, (WorkerId, Source)>,
     /// The transports that hold something of a peer.
     linked: BTreeSet<(WorkerId, TransportId)>,
+    turns: BTreeMap<WorkerId, Turns>,
 }
 
 impl Transfers {
@@ -134,6 +141,7 @@ impl Transfers {
             incoming: BTreeMap::new(),
             sends: BTreeMap::new(),
             linked: BTreeSet::new(),
+            turns: BTreeMap::new(),
         }
     }
 
@@ -200,13 +208,19 @@ impl Transfers {
         incoming.transport = transport;
         if is_two_sided {
             incoming.stage = Stage::AwaitingOrder(transfer.clone());
-            cx.send(ToCoordinator::Transfer(incoming.source, transfer));
+            if !matches!(incoming.owner, Owner::Launch(..)) {
+                cx.send(ToCoordinator::Transfer(incoming.source, transfer));
+            }
             return None;
         }
         Some(Submission { stream: incoming.stream, id: incoming.work, work: Work::Pull(transfer) })
     }
 
-    /// The coordinator has given a two-sided transfer its place.
+    pub fn peer_of(&self, id: TransferId) -> WorkerId {
+        self.incoming[&id].peer
+    }
+
+    /// A two-sided transfer has been given its place.
     pub fn receive(&mut self, id: TransferId) -> Submission {
         let incoming = self.get_mut(id);
         let transfer = incoming.leave_stage();

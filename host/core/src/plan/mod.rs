@@ -1,0 +1,74 @@
+//! Plans as plain data: work that a group checks once and launches many times.
+//!
+//! Each member writes a [`Side`]. The coordinator [compiles](compile) all sides into a [`Program`] for each member, which
+//! lists whole transfers and what each must follow. A launch runs that, and never looks at a step again.
+
+mod compile;
+mod dependencies;
+mod matching;
+mod relays;
+mod side;
+
+use alloc::vec::Vec;
+
+pub use compile::compile;
+use serde::{Deserialize, Serialize};
+pub use side::{Role, Side, View};
+
+use crate::id::{ActorId, WorkerId};
+use crate::tensor::CopyPlans;
+use crate::work::{Memory, TransportId};
+
+/// What one member does in each launch of a plan.
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Program {
+    /// The plan's place among the commits of its group, from 0.
+    pub number: u64,
+    /// The other members with which it has transfers, in the order of their ids.
+    pub peers: Vec<Peer>,
+    pub transfers: Vec<Planned>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Peer {
+    pub actor: ActorId,
+    pub worker: WorkerId,
+    /// The transfers from it that follow nothing there, so that it offers them by beginning its launch.
+    pub first: Vec<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Direction {
+    Incoming(FarEnd),
+    Outgoing(FarEnd),
+    /// Within the member.
+    Local,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct FarEnd {
+    /// A position in [`Program::peers`].
+    pub peer: u32,
+    /// The transfer's position in that peer's program.
+    pub transfer: u32,
+}
+
+/// One end of a transfer that carries any number of steps.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Planned {
+    pub direction: Direction,
+    pub transport: TransportId,
+    pub from: Memory,
+    pub to: Memory,
+    /// Empty at the source of a one-sided transfer, which has no use for them.
+    pub copy_plans: CopyPlans,
+    /// How many of the program's transfers must end before the source is ready, and those for which this is one.
+    pub prerequisites: u32,
+    pub followers: Vec<u32>,
+}
+
+impl Program {
+    pub fn position_of(&self, peer: ActorId) -> Option<u32> {
+        self.peers.binary_search_by_key(&peer, |peer| peer.actor).ok().map(|position| position as u32)
+    }
+}

@@ -1,0 +1,94 @@
+//! All the copy plans of one transfer.
+
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::ops::Deref;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use super::CopyPlan;
+
+/// A clone shares the list and its totals, so running it again costs nothing for each entry but the copy itself.
+#[derive(Clone, Debug, Default)]
+pub struct CopyPlans(Arc<List>);
+
+#[derive(Debug, Default)]
+struct List {
+    entries: Vec<CopyPlan>,
+    bytes: u64,
+    runs: u64,
+    reach: (u64, u64),
+}
+
+impl CopyPlans {
+    pub fn bytes(&self) -> u64 {
+        self.0.bytes
+    }
+
+    pub fn runs(&self) -> u64 {
+        self.0.runs
+    }
+
+    /// The offsets just past the last byte that they read, and the last that they write.
+    pub fn reach(&self) -> (u64, u64) {
+        self.0.reach
+    }
+
+    /// Whether the two are clones of one list.
+    pub fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    /// Whether no other clone is left.
+    pub fn is_unique(&self) -> bool {
+        Arc::strong_count(&self.0) == 1
+    }
+}
+
+impl From<Vec<CopyPlan>> for CopyPlans {
+    fn from(entries: Vec<CopyPlan>) -> Self {
+        let mut list = List::default();
+        for entry in &entries {
+            let (reads, writes) = entry.reach();
+            list.bytes = list.bytes.saturating_add(entry.bytes());
+            list.runs = list.runs.saturating_add(entry.bytes() / entry.run.max(1));
+            list.reach = (reads.max(list.reach.0), writes.max(list.reach.1));
+        }
+        Self(Arc::new(List { entries, ..list }))
+    }
+}
+
+impl FromIterator<CopyPlan> for CopyPlans {
+    fn from_iter<I: IntoIterator<Item = CopyPlan>>(entries: I) -> Self {
+        Vec::from_iter(entries).into()
+    }
+}
+
+impl Deref for CopyPlans {
+    type Target = [CopyPlan];
+
+    fn deref(&self) -> &[CopyPlan] {
+        &self.0.entries
+    }
+}
+
+impl<'a> IntoIterator for &'a CopyPlans {
+    type Item = &'a CopyPlan;
+    type IntoIter = core::slice::Iter<'a, CopyPlan>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl Serialize for CopyPlans {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.entries.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for CopyPlans {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Vec::deserialize(deserializer).map(Self::from)
+    }
+}

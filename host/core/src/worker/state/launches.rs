@@ -1,0 +1,273 @@
+//! The launches under way. Each is a member's [`Program`], with how far each of its transfers has come.
+//!
+//! A launch tells each of its peers that it has begun, and ends well only once each has said the same of the same plan.
+//! A source is offered when its prerequisites have ended, and is held until the receiver has taken it.
+//!
+//! A launch that fails starts nothing more. It tells each peer so as soon as it no longer reads from that peer, which
+//! then fails and does the same. It is quiet once nothing that it has offered can still be read (rule 4).
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+
+use smallvec::SmallVec;
+
+use crate::Error;
+use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId, StreamKey, TransferId, WorkerId};
+use crate::order::{Clock, Site};
+use crate::plan::{Direction, Program};
+
+/// Who is told of a launch's end.
+#[derive(Clone, Copy, Debug)]
+pub enum Launcher {
+    Op(OpId),
+    /// A step of this manual stream.
+    Stream(StreamKey),
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    /// For this many of the launch's beginning, the transfer's prerequisites, and its peer's offer.
+    Waiting(u32),
+    Offered,
+    /// On its way into this member's memory. A copy between two kinds of memory has no id.
+    Running(Option<TransferId>),
+    Ended,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct PeerState {
+    has_begun: bool,
+    /// How many transfers from it are running, and how many to it are offered.
+    running: u32,
+    offered: u32,
+    /// It has been told that this launch has failed.
+    was_told: bool,
+}
+
+#[derive(Debug)]
+pub struct Launch {
+    pub plan: PlanId,
+    pub program: Arc<Program>,
+    pub launcher: Launcher,
+    pub site: Arc<Site>,
+    /// What its guest knew as it launched, and what its peers knew as they did.
+    pub own_clock: Clock,
+    pub peers_clock: Clock,
+    has_begun: bool,
+    failure: Option<Error>,
+    stages: SmallVec<[Stage; 4]>,
+    peers: SmallVec<[PeerState; 4]>,
+    /// The transfers that wait for nothing.
+    ready: SmallVec<[u32; 4]>,
+    /// The peers that are to be told of the failure now.
+    to_tell: Vec<u32>,
+    /// The transfers that have not ended, and the peers that have not begun.
+    left: usize,
+    /// The transfers that are running or offered, and the sending halves.
+    moving: usize,
+}
+
+impl Launch {
+    pub fn new(plan: PlanId, program: Arc<Program>, launcher: Launcher, site: Arc<Site>) -> Box<Self> {
+        let stages = program.transfers.iter().map(|transfer| match transfer.direction {
+            Direction::Incoming(_) => Stage::Waiting(2),
+            Direction::Outgoing(_) | Direction::Local => Stage::Waiting(1 + transfer.prerequisites),
+        });
+        Box::new(Self {
+            plan,
+            launcher,
+            site,
+            own_clock: Clock::default(),
+            peers_clock: Clock::default(),
+            has_begun: false,
+            failure: None,
+            stages: stages.collect(),
+            peers: SmallVec::from_elem(PeerState::default(), program.peers.len()),
+            ready: SmallVec::new(),
+            to_tell: Vec::new(),
+            left: program.transfers.len() + program.peers.len(),
+            moving: 0,
+            program,
+        })
+    }
+
+    pub fn has_begun(&self) -> bool {
+        self.has_begun
+    }
+
+    pub fn failure(&self) -> Option<&Error> {
+        self.failure.as_ref()
+    }
+
+    /// The work before it has run.
+    pub fn begin(&mut self) {
+        self.has_begun = true;
+        for transfer in (0..self.stages.len() as u32).rev() {
+            self.count_down(transfer);
+        }
+    }
+
+    /// One of the things for which a transfer waits has happened.
+    pub fn count_down(&mut self, transfer: u32) {
+        if let Stage::Waiting(waits) = &mut self.stages[transfer as usize] {
+            *waits -= 1;
+            if *waits == 0 {
+                self.ready.push(transfer);
+            }
+        }
+    }
+
+    pub fn peer_has_begun(&mut self, peer: u32, clock: &Clock) {
+        self.peers[peer as usize].has_begun = true;
+        self.peers_clock.join(clock);
+        self.left -= 1;
+        for position in 0..self.program.peers[peer as usize].first.len() {
+            self.count_down(self.program.peers[peer as usize].first[position]);
+        }
+    }
+
+    /// The caller must [offer](Self::offer) or [run](Self::run) it.
+    pub fn next_ready(&mut self) -> Option<u32> {
+        self.ready.pop().filter(|_| self.failure.is_none())
+    }
+
+    pub fn offer(&mut self, transfer: u32, peer: u32) {
+        self.stages[transfer as usize] = Stage::Offered;
+        self.peers[peer as usize].offered += 1;
+        self.moving += 1;
+    }
+
+    pub fn run(&mut self, transfer: u32, id: Option<TransferId>) {
+        self.stages[transfer as usize] = Stage::Running(id);
+        if let Direction::Incoming(far) = self.program.transfers[transfer as usize].direction {
+            self.peers[far.peer as usize].running += 1;
+        }
+        self.moving += 1;
+    }
+
+    /// One that was running has ended, or one that was offered has been taken.
+    pub fn end(&mut self, transfer: u32) {
+        self.stages[transfer as usize] = Stage::Ended;
+        self.moving -= 1;
+        self.left -= 1;
+        match self.program.transfers[transfer as usize].direction {
+            Direction::Outgoing(far) => self.peers[far.peer as usize].offered -= 1,
+            Direction::Incoming(far) => {
+                self.peers[far.peer as usize].running -= 1;
+                self.tell_if_due(far.peer);
+            }
+            Direction::Local => {}
+        }
+        for position in 0..self.program.transfers[transfer as usize].followers.len() {
+            self.count_down(self.program.transfers[transfer as usize].followers[position]);
+        }
+    }
+
+    pub fn begin_send(&mut self) {
+        self.moving += 1;
+    }
+
+    pub fn end_send(&mut self) {
+        self.moving -= 1;
+    }
+
+    /// The launch must not have failed before. Gives the transfers that the caller must abandon.
+    pub fn fail(&mut self, cause: Error) -> Vec<TransferId> {
+        self.failure = Some(cause);
+        for peer in 0..self.peers.len() as u32 {
+            self.tell_if_due(peer);
+        }
+        self.stages.iter().filter_map(|stage| if let Stage::Running(id) = *stage { id } else { None }).collect()
+    }
+
+    fn tell_if_due(&mut self, peer: u32) {
+        let state = &mut self.peers[peer as usize];
+        if self.failure.is_some() && state.running == 0 && !state.was_told {
+            state.was_told = true;
+            self.to_tell.push(peer);
+        }
+    }
+
+    /// A peer that the caller must tell of the failure.
+    pub fn next_to_tell(&mut self) -> Option<u32> {
+        self.to_tell.pop()
+    }
+
+    /// A peer has failed or is lost, so it reads nothing more. The launch must have failed too, or need nothing of it.
+    pub fn release_peer(&mut self, peer: u32) {
+        self.moving -= core::mem::take(&mut self.peers[peer as usize].offered) as usize;
+    }
+
+    /// Whether the launch still needs anything of this peer.
+    pub fn needs(&self, peer: u32) -> bool {
+        let is_open = |(transfer, stage): (&crate::plan::Planned, &Stage)| match transfer.direction {
+            Direction::Incoming(far) | Direction::Outgoing(far) => far.peer == peer && !matches!(stage, Stage::Ended),
+            Direction::Local => false,
+        };
+        !self.peers[peer as usize].has_begun || self.program.transfers.iter().zip(&self.stages).any(is_open)
+    }
+
+    /// A peer for which it waits. One that has not begun is the likeliest cause.
+    pub fn awaited_peer(&self) -> Option<ActorId> {
+        let mut peers = 0..self.peers.len() as u32;
+        let late = peers.clone().find(|&peer| !self.peers[peer as usize].has_begun);
+        late.or_else(|| peers.find(|&peer| self.needs(peer))).map(|peer| self.program.peers[peer as usize].actor)
+    }
+
+    /// The positions of its peers on a worker.
+    pub fn peers_on(&self, worker: WorkerId) -> Vec<u32> {
+        (0..).zip(&self.program.peers).filter(|(_, peer)| peer.worker == worker).map(|(position, _)| position).collect()
+    }
+
+    /// Whether it has ended, and none of its bytes can still move. A stream's step cannot end before its turn.
+    pub fn is_quiet(&self) -> bool {
+        let may_end = self.has_begun || self.failure.is_some() && matches!(self.launcher, Launcher::Op(_));
+        may_end && self.moving == 0 && (self.left == 0 || self.failure.is_some())
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Launches(BTreeMap<LaunchId, Box<Launch>>);
+
+impl core::ops::Index<LaunchId> for Launches {
+    type Output = Launch;
+
+    fn index(&self, id: LaunchId) -> &Launch {
+        &self.0[&id]
+    }
+}
+
+impl core::ops::IndexMut<LaunchId> for Launches {
+    fn index_mut(&mut self, id: LaunchId) -> &mut Launch {
+        self.0.get_mut(&id).expect("a launch lasts until it is quiet")
+    }
+}
+
+impl Launches {
+    pub fn len(&self) -> usize {
+        self.0.len()
+    }
+
+    pub fn get(&self, id: LaunchId) -> Option<&Launch> {
+        self.0.get(&id).map(Box::as_ref)
+    }
+
+    pub fn insert(&mut self, id: LaunchId, launch: Box<Launch>) {
+        self.0.insert(id, launch);
+    }
+
+    pub fn remove(&mut self, id: LaunchId) -> Box<Launch> {
+        self.0.remove(&id).expect("a launch ends once")
+    }
+
+    pub fn ids(&self) -> Vec<LaunchId> {
+        self.0.keys().copied().collect()
+    }
+
+    pub fn of(&self, actor: ActorId, group: GroupId) -> Vec<LaunchId> {
+        let numbers = LaunchId { actor, group, number: 0 }..=LaunchId { actor, group, number: u64::MAX };
+        self.0.range(numbers).map(|(&id, _)| id).collect()
+    }
+}

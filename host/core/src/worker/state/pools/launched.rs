@@ -1,0 +1,198 @@
+//! The claims of launches. While a plan is launched, its sources are shared and its targets are busy.
+//!
+//! A launch claims its plan as a whole, so that its cost does not follow the steps. The bytes of a plan's views are
+//! filed only when something else first comes near them.
+
+use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
+use alloc::vec::Vec;
+use core::cell::OnceCell;
+use core::ops::Range;
+
+use smallvec::SmallVec;
+
+use crate::id::{BufferId, PlanId};
+use crate::plan::Side;
+use crate::tensor::{ClaimId, Claims, Footprint, Layout};
+use crate::work::Memory;
+
+const MEMORIES: [Memory; 2] = [Memory::Host, Memory::Cuda];
+
+/// The bytes of a plan's views in one pool.
+#[derive(Debug, Default)]
+struct Footprints {
+    read: Claims,
+    written: Claims,
+}
+
+#[derive(Debug)]
+struct PlanClaims {
+    side: Arc<Side>,
+    /// All different.
+    buffers: Vec<BufferId>,
+    has_targets: bool,
+    /// These three are for each kind of memory.
+    spans: [Range<u64>; 2],
+    footprints: OnceCell<[Footprints; 2]>,
+    span_claims: [Option<ClaimId>; 2],
+    launches: u64,
+    /// The plans that it has been found to leave alone.
+    compatible: BTreeSet<PlanId>,
+}
+
+impl PlanClaims {
+    fn footprints(&self, memory: Memory) -> &Footprints {
+        let file = || {
+            let mut all = <[Footprints; 2]>::default();
+            for view in &self.side.views {
+                let Footprints { read, written } = &mut all[view.memory as usize];
+                if view.role.writes() { written } else { read }.add(Footprint::of(&view.layout));
+            }
+            all
+        };
+        &self.footprints.get_or_init(file)[memory as usize]
+    }
+
+    fn conflicts(&self, memory: Memory, footprint: &Footprint, writes: bool) -> bool {
+        let Footprints { read, written } = self.footprints(memory);
+        written.meets(footprint) || writes && read.meets(footprint)
+    }
+}
+
+/// The spans of the plans that are launched in one pool.
+#[derive(Debug, Default)]
+struct Spans {
+    claims: Claims,
+    /// By the number of its claim.
+    plans: Vec<PlanId>,
+}
+
+impl Spans {
+    fn near(&self, footprint: &Footprint) -> impl Iterator<Item = PlanId> {
+        self.claims.find_all(footprint).into_iter().map(|claim| self.plans[claim.0 as usize])
+    }
+}
+
+/// The committed plans of managed tensors.
+#[derive(Debug, Default)]
+pub struct Launched {
+    plans: BTreeMap<PlanId, PlanClaims>,
+    spans: [Spans; 2],
+}
+
+impl Launched {
+    pub fn add_plan(&mut self, id: PlanId, side: Arc<Side>, mut buffers: Vec<BufferId>) {
+        buffers.sort_unstable();
+        buffers.dedup();
+        buffers.shrink_to_fit();
+        let mut spans = [0..0, 0..0];
+        for view in &side.views {
+            let (span, all) = (view.layout.span(), &mut spans[view.memory as usize]);
+            if Range::is_empty(all) {
+                *all = span;
+            } else if !span.is_empty() {
+                *all = all.start.min(span.start)..all.end.max(span.end);
+            }
+        }
+        let claims = PlanClaims {
+            has_targets: side.views.iter().any(|view| view.role.writes() && view.layout.bytes() > 0),
+            side,
+            buffers,
+            spans,
+            footprints: OnceCell::new(),
+            span_claims: [None; 2],
+            launches: 0,
+            compatible: BTreeSet::new(),
+        };
+        self.plans.insert(id, claims);
+    }
+
+    pub fn remove_plan(&mut self, id: PlanId) {
+        let Some(removed) = self.plans.remove(&id) else { return };
+        for other in removed.compatible {
+            self.get_mut(other).compatible.remove(&id);
+        }
+    }
+
+    fn get_mut(&mut self, id: PlanId) -> &mut PlanClaims {
+        self.plans.get_mut(&id).expect("a plan's claims last as long as it does")
+    }
+
+    pub fn begin(&mut self, id: PlanId) {
+        let plan = self.plans.get_mut(&id).expect("a plan's claims last as long as it does");
+        plan.launches += 1;
+        for (pool, spans) in self.spans.iter_mut().enumerate() {
+            if plan.launches == 1 && !plan.spans[pool].is_empty() {
+                let claim = spans.claims.add(Footprint::of_range(plan.spans[pool].clone()));
+                spans.plans.resize(spans.plans.len().max(claim.0 as usize + 1), id);
+                spans.plans[claim.0 as usize] = id;
+                plan.span_claims[pool] = Some(claim);
+            }
+        }
+    }
+
+    pub fn end(&mut self, id: PlanId) {
+        let plan = self.plans.get_mut(&id).expect("a plan's claims last as long as it does");
+        plan.launches -= 1;
+        if plan.launches == 0 {
+            for (spans, claim) in self.spans.iter_mut().zip(&mut plan.span_claims) {
+                if let Some(claim) = claim.take() {
+                    spans.claims.remove(claim);
+                }
+            }
+        }
+    }
+
+    /// Whether a launch writes bytes of the view or, if the caller `writes` it, reads any.
+    pub(super) fn is_in_the_way(&self, memory: Memory, layout: &Layout, writes: bool) -> bool {
+        let spans = &self.spans[memory as usize];
+        if spans.claims.is_empty() {
+            return false;
+        }
+        let footprint = Footprint::of(layout);
+        spans.near(&footprint).any(|plan| self.plans[&plan].conflicts(memory, &footprint, writes))
+    }
+
+    /// Whether a launch of this plan would meet one that is under way.
+    pub(super) fn meets_launches(&mut self, id: PlanId) -> bool {
+        let plan = &self.plans[&id];
+        if plan.launches > 0 {
+            return plan.has_targets;
+        }
+        let mut unknown = SmallVec::<[PlanId; 2]>::new();
+        for memory in MEMORIES {
+            let spans = &self.spans[memory as usize];
+            if !spans.claims.is_empty() {
+                let span = Footprint::of_range(plan.spans[memory as usize].clone());
+                unknown.extend(spans.near(&span).filter(|other| !plan.compatible.contains(other)));
+            }
+        }
+        for other in unknown {
+            if self.conflict(id, other) {
+                return true;
+            }
+            self.get_mut(id).compatible.insert(other);
+            self.get_mut(other).compatible.insert(id);
+        }
+        false
+    }
+
+    fn conflict(&self, one: PlanId, other: PlanId) -> bool {
+        let mut both = [&self.plans[&one], &self.plans[&other]];
+        both.sort_by_key(|plan| plan.side.views.len());
+        let [smaller, larger] = both;
+        let mut views = smaller.side.views.iter();
+        (smaller.has_targets || larger.has_targets)
+            && views.any(|view| larger.conflicts(view.memory, &Footprint::of(&view.layout), view.role.writes()))
+    }
+
+    pub(super) fn buffers(&self, id: PlanId) -> &[BufferId] {
+        &self.plans[&id].buffers
+    }
+
+    /// Whether a launch of this plan would meet any of these claims, whose holders read their bytes or write them.
+    pub(super) fn meets_claims(&self, id: PlanId, memory: Memory, claims: &Claims, writes: bool) -> bool {
+        let plan = &self.plans[&id];
+        (writes || plan.has_targets) && claims.footprints().any(|footprint| plan.conflicts(memory, footprint, writes))
+    }
+}

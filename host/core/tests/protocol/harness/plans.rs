@@ -1,0 +1,73 @@
+//! What a script can ask of the host with groups and plans.
+
+use rdt_core::Result;
+use rdt_core::id::GroupId;
+
+use super::api::{Actor, Op, Plan, Script, Stream, Tensor, begin};
+use super::script::host;
+
+/// The site of a step whose place in the source has no name.
+const UNNAMED: u32 = 0;
+
+#[derive(Clone, Copy)]
+pub struct Group(GroupId);
+
+impl Group {
+    pub fn of(members: &[Actor]) -> Result<Self> {
+        let members = Vec::from_iter(members.iter().map(|member| member.0));
+        host(|worker, actor| worker.create_group(actor, &members)).map(Self)
+    }
+
+    pub fn rank(self) -> u32 {
+        host(|worker, actor| worker.rank_in(actor, self.0)).expect("only a member asks for its rank")
+    }
+
+    pub fn plan(self) -> Result<Plan> {
+        host(|worker, actor| worker.create_plan(actor, self.0)).map(Plan)
+    }
+}
+
+/// Makes a group, runs `body` in each member, and waits for them all.
+pub async fn in_each<F: Script<()>>(
+    members: &[Actor],
+    body: impl Fn(Group) -> F + Copy + Send + 'static,
+) -> Result<()> {
+    let group = Group::of(members)?;
+    let calls = members.iter().map(|member| member.call((), move |_| body(group))).collect::<Result<Vec<_>>>()?;
+    for call in calls {
+        call.wait().await?;
+    }
+    Ok(())
+}
+
+impl Plan {
+    pub fn send(&self, view: &Tensor, to: u32) -> Result<()> {
+        host(|worker, actor| worker.plan_send(actor, self.0, &[view.0], to, UNNAMED))
+    }
+
+    pub fn recv(&self, view: &Tensor, from: u32) -> Result<()> {
+        host(|worker, actor| worker.plan_recv(actor, self.0, &[view.0], from, UNNAMED))
+    }
+
+    pub fn copy(&self, source: &Tensor, target: &Tensor) -> Result<()> {
+        host(|worker, actor| worker.plan_copy(actor, self.0, source.0, target.0, UNNAMED))
+    }
+
+    pub async fn commit(&self) -> Result<()> {
+        begin(|worker, actor| worker.commit(actor, self.0, UNNAMED))?.wait().await
+    }
+
+    pub fn launch(&self) -> Result<Op> {
+        begin(|worker, actor| worker.launch(actor, self.0, UNNAMED))
+    }
+
+    pub async fn run(&self) -> Result<()> {
+        self.launch()?.wait().await
+    }
+}
+
+impl Stream {
+    pub fn launch(&self, plan: &Plan) -> Result<()> {
+        host(|worker, actor| worker.stream_launch(actor, self.0, plan.0, UNNAMED))
+    }
+}
