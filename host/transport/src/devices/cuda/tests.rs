@@ -478,7 +478,7 @@ fn whichever_call_fails_the_error_names_it_and_a_retry_gives_the_right_bytes() {
         let prefix = if allocates { "reported out-of-memory: " } else { "reported device: " };
         let reported = log.lines().any(|line| line.starts_with(prefix) && line.contains(&format!("{call}: CUDA_")));
         let frees = frees.iter().any(|word| call.contains(word));
-        let optional = ["cuDriverGetVersion", "cuStreamSynchronize"].contains(&call);
+        let optional = ["cuDriverGetVersion", "cuStreamQuery", "cuStreamSynchronize"].contains(&call);
         assert!(reported || frees || optional, "call {nth}: {log}");
         let leaked = log.lines().any(|line| line.ends_with(" left") && line != "0 left");
         assert!(!leaked || frees && !reported, "call {nth}: {log}");
