@@ -83,7 +83,8 @@ impl Trial {
         let device = self.receivers_pool()?;
         let size = device.capacity();
         let mut stream = device.stream()?;
-        let (pattern, span) = (Pattern { seed: 1, offset: 0 }, |start| CopyPlan::contiguous(start, 0, self.bytes));
+        let pattern = Pattern { seed: 1, offset: 0 };
+        let span = |start| CopyPlan::contiguous(start, 0, self.bytes);
         let source = self.source_for(&*device, pattern)?;
         if source.is_none() {
             stream.fill(&span(0), pattern)?;
@@ -141,10 +142,12 @@ impl Trial {
 
     /// Each thread copies its own share of every copy, and never waits for the others.
     fn time(&self, mapping: &Mapping, threads: u64, method: Method) -> Duration {
-        let (share, ready) = (self.bytes.div_ceil(threads).next_multiple_of(64), Barrier::new(threads as usize));
+        let share = self.bytes.div_ceil(threads).next_multiple_of(64);
+        let ready = Barrier::new(threads as usize);
         let work = |thread: u64| {
             let from = self.bytes.min(thread * share);
-            let (source, len) = (mapping.start().wrapping_add(from as usize), share.min(self.bytes - from) as usize);
+            let source = mapping.start().wrapping_add(from as usize);
+            let len = share.min(self.bytes - from) as usize;
             ready.wait();
             let start = Instant::now();
             for copy in 0..self.copies {
@@ -205,7 +208,8 @@ unsafe fn streaming<const PAGES: usize>(from: *const u8, to: *mut u8, len: usize
         unsafe fn vectors<const PAGES: usize>(from: *const u8, to: *mut u8, len: usize) {
             use std::arch::x86_64::*;
             for turn in 0..len / TURN {
-                let (block, within) = (turn / (PAGES * PAGE / TURN), turn % (PAGES * PAGE / TURN));
+                let block = turn / (PAGES * PAGE / TURN);
+                let within = turn % (PAGES * PAGE / TURN);
                 let start = (block * PAGES + within % PAGES) * PAGE + within / PAGES * TURN;
                 for at in (0..TURN / 32).map(|vector| start + vector * 32) {
                     if PAGES > 1 && at % 64 == 0 {

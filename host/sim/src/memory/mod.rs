@@ -61,7 +61,8 @@ fn is_one_run(copy_plan: &CopyPlan) -> bool {
 
 fn is_dense(copy_plan: &CopyPlan) -> bool {
     let span = span(copy_plan);
-    let (runs, len) = (copy_plan.bytes() / copy_plan.run, span.end - span.start);
+    let runs = copy_plan.bytes() / copy_plan.run;
+    let len = span.end - span.start;
     let is_small = copy_plan.bytes() <= LONGEST_DENSE && len <= LONGEST_DENSE.min(runs.saturating_mul(16 * SHORT_RUN));
     copy_plan.run < SHORT_RUN && runs >= MANY_RUNS && is_small
 }
@@ -116,7 +117,8 @@ impl Pool {
         if copy_plan.bytes() == 0 {
             return Ok(());
         }
-        let (start, span) = (copy_plan.from.offset, span(copy_plan));
+        let start = copy_plan.from.offset;
+        let span = span(copy_plan);
         if let Some(band) = self.band_of(copy_plan) {
             let before = band.blocks.range(..start + copy_plan.run).next_back();
             if before.is_none_or(|(&at, (width, _))| at + width <= start || (at, *width) == (start, copy_plan.run)) {
@@ -190,7 +192,8 @@ impl Pool {
     fn gather(&self, Range { mut start, end }: Range<u64>, into: &mut Content) {
         let first = self.extents.range(..=start).next_back().map_or(start, |(&at, _)| at);
         for (&at, piece) in self.extents.range(first..end) {
-            let (from, to) = (at.max(start), end.min(at + piece.len));
+            let from = at.max(start);
+            let to = end.min(at + piece.len);
             if from < to {
                 into.push(Piece::of(Source::Zeros, from - start));
                 into.push(piece.cut(from - at, to - from));

@@ -30,7 +30,8 @@ fn view() -> impl Strategy<Value = CopyPlan> {
 proptest! {
     #[test]
     fn a_pool_holds_what_real_memory_would(steps in proptest::collection::vec((view(), 0..5u64), 1..14)) {
-        let (mut pool, mut real) = (Pool::default(), vec![0; (256 + ROWS * COLUMNS) as usize]);
+        let mut pool = Pool::default();
+        let mut real = vec![0; (256 + ROWS * COLUMNS) as usize];
         for (number, (copy_plan, action)) in (0..).zip(steps) {
             let pattern = Pattern { seed: number, offset: number * 3 };
             let mut bytes = vec![0; copy_plan.bytes() as usize];

@@ -144,7 +144,8 @@ fn no_thread(error: &std::io::Error) -> Error {
 }
 
 fn thread_pool(name: &'static str, hardware: &Arc<Hardware>, events: &EventSender) -> Arc<ThreadPool> {
-    let (hardware, events) = (hardware.clone(), events.clone());
+    let hardware = hardware.clone();
+    let events = events.clone();
     let new_runner = move || -> Runner {
         let mut executor = Executor::new(hardware.clone());
         Box::new(move |work, stop| executor.run_to_end(work, stop))

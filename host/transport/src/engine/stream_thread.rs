@@ -66,13 +66,13 @@ impl StreamThread {
 
     pub fn push(&mut self, job: Job) {
         self.outstanding += 1;
-        self.commands.send(Command::Run(job)).expect("a lane's thread outlives its sender");
+        self.commands.send(Command::Run(job)).expect("a stream's thread outlives its sender");
     }
 
     /// For a job of another thread that must follow all that has been pushed here.
     pub fn fence(&self) -> mpsc::Receiver<Fence> {
         let (sender, fence) = mpsc::channel();
-        self.commands.send(Command::Fence(sender)).expect("a lane's thread outlives its sender");
+        self.commands.send(Command::Fence(sender)).expect("a stream's thread outlives its sender");
         fence
     }
 

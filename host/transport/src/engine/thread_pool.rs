@@ -72,13 +72,15 @@ impl ThreadPool {
         new_runner: impl Fn() -> Runner + Send + Sync + 'static,
         report: impl Fn(WorkId, Result<Output>) + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let (new_runner, report) = (Box::new(new_runner), Box::new(report));
+        let new_runner = Box::new(new_runner);
+        let report = Box::new(report);
         Arc::new(Self { name, new_runner, report, state: Mutex::default(), has_work: Condvar::new() })
     }
 
     /// After setting `aborted`, call [`Self::check_aborts`].
     pub fn push(self: &Arc<Self>, stream: StreamId, id: WorkId, work: Work, aborted: Arc<AtomicBool>) -> Result<()> {
-        let (mut state, job) = (self.state.lock(), Job { id, work, aborted, stops: 0 });
+        let mut state = self.state.lock();
+        let job = Job { id, work, aborted, stops: 0 };
         if let Some(queue) = state.queues.get_mut(&stream) {
             queue.push_back(job);
             return Ok(());
@@ -130,14 +132,16 @@ impl ThreadPool {
     }
 
     fn serve(&self) {
-        let (mut run, mut state) = ((self.new_runner)(), self.state.lock());
+        let mut run = (self.new_runner)();
+        let mut state = self.state.lock();
         loop {
             let Some(stream) = state.take_ready() else {
                 self.has_work.wait(&mut state);
                 continue;
             };
             let job = &state.queues[&stream][0];
-            let (work, stop) = (job.work.clone(), Arc::new(AtomicBool::new(job.aborted.load(Ordering::Relaxed))));
+            let work = job.work.clone();
+            let stop = Arc::new(AtomicBool::new(job.aborted.load(Ordering::Relaxed)));
             let deadline = Instant::now() + FIRST_TIME * 2u32.saturating_pow(job.stops);
             let attempt = Attempt { stop: stop.clone(), deadline, is_repeat: job.stops > 0 };
             state.running.insert(stream, attempt);

@@ -42,13 +42,14 @@ impl Reactor {
 
     /// If there is no descriptor or thread for this one, the RPC endpoint's does its work.
     pub fn handle(&self) -> Handle {
-        self.start().or_else(|_| RPC.start()).expect("the desk's reactor has started")
+        self.start().or_else(|_| RPC.start()).expect("the RPC reactor has started")
     }
 }
 
 /// The outcome of `work`, or `None` if `stop` ends first.
 pub(crate) async fn unless<T>(stop: impl Future, work: impl Future<Output = T>) -> Option<T> {
-    let (mut stop, mut work) = (pin!(stop), pin!(work));
+    let mut stop = pin!(stop);
+    let mut work = pin!(work);
     poll_fn(|context| {
         if stop.as_mut().poll(context).is_ready() {
             return Poll::Ready(None);

@@ -71,7 +71,7 @@ pub(crate) struct RpcResponse {
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
-    postcard::to_stdvec(value).expect("every question and answer can be encoded")
+    postcard::to_stdvec(value).expect("every request and response can be encoded")
 }
 
 impl RpcRequest {
@@ -129,7 +129,8 @@ async fn reply(mut socket: UnixStream, permit: OwnedSemaphorePermit, handler: Ar
     drop(permit);
     let error = match answer {
         Ok(RpcResponse { bytes, descriptors }) => {
-            let (bytes, mut retries) = (encode(&Ok::<_, Error>(bytes)), Retries::default());
+            let bytes = encode(&Ok::<_, Error>(bytes));
+            let mut retries = Retries::default();
             loop {
                 match unix::send(&mut socket, &bytes, &descriptors).await {
                     // `ulimit -n` also bounds the descriptors that are on their way between all of a user's processes.

@@ -114,7 +114,8 @@ impl Channel {
     /// An error of kind `PermissionDenied` means that the listener does not have this secret.
     pub async fn call(mut socket: TcpStream, secret: &Secret, greeting: &[u8]) -> io::Result<Self> {
         socket.set_nodelay(true)?;
-        let (mut handshake, mut message) = (secret.builder().build_initiator().map_err(io::Error::other)?, REFUSAL);
+        let mut handshake = secret.builder().build_initiator().map_err(io::Error::other)?;
+        let mut message = REFUSAL;
         handshake.write_message(&[], &mut message).map_err(io::Error::other)?;
         socket.write_all(&message).await?;
         socket.read_exact(&mut message).await?;
@@ -126,7 +127,8 @@ impl Channel {
 
     async fn accept(mut socket: TcpStream, secret: &Secret) -> io::Result<(Self, Vec<u8>)> {
         socket.set_nodelay(true)?;
-        let (mut handshake, mut message) = (secret.builder().build_responder().map_err(io::Error::other)?, REFUSAL);
+        let mut handshake = secret.builder().build_responder().map_err(io::Error::other)?;
+        let mut message = REFUSAL;
         socket.read_exact(&mut message).await?;
         if let Err(error) = handshake.read_message(&message, &mut []) {
             socket.write_all(&REFUSAL).await?;
@@ -193,7 +195,8 @@ pub(crate) async fn serve_on(
     let permits = Arc::new(Semaphore::new(MOST_UNAUTHENTICATED));
     loop {
         let permit = permits.clone().acquire_owned().await.expect("the semaphore is never closed");
-        let (take, mut retries) = (take.clone(), Retries::default());
+        let take = take.clone();
+        let mut retries = Retries::default();
         let socket = loop {
             match listener.accept().await {
                 Ok((socket, _)) => break socket,

@@ -53,7 +53,7 @@ pub async fn connect(address: &SocketAddr) -> io::Result<UnixStream> {
     UnixStream::from_std(socket.into())
 }
 
-/// Gives each caller a task on the RPC endpoint's reactor, for as long as the process lives. A task comes with one of a
+/// Gives each caller a task on the RPC reactor, for as long as the process lives. A task comes with one of a
 /// few permits, which it must let go of rather than wait long for its caller.
 pub(crate) fn listen<F: Future<Output = io::Result<()>> + Send + 'static>(
     address: &SocketAddr,
@@ -63,7 +63,8 @@ pub(crate) fn listen<F: Future<Output = io::Result<()>> + Send + 'static>(
     let _entered = reactor.enter();
     let listener = std::os::unix::net::UnixListener::bind_addr(address)?;
     listener.set_nonblocking(true)?;
-    let (listener, permits) = (UnixListener::from_std(listener)?, Arc::new(Semaphore::new(MOST_CALLERS)));
+    let listener = UnixListener::from_std(listener)?;
+    let permits = Arc::new(Semaphore::new(MOST_CALLERS));
     reactor.spawn(async move {
         let mut retries = Retries::default();
         loop {
@@ -103,10 +104,12 @@ pub(crate) async fn send(socket: &mut UnixStream, bytes: &[u8], descriptors: &[O
 
 /// All that comes until the other end closes. The kernel drops the descriptors that this process has no room for.
 pub(crate) async fn receive(socket: &UnixStream) -> io::Result<(Vec<u8>, Vec<OwnedFd>)> {
-    let (mut bytes, mut descriptors) = (Vec::new(), Vec::new());
+    let mut bytes = Vec::new();
+    let mut descriptors = Vec::new();
     let mut attempt = || {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_DESCRIPTORS))];
-        let (mut control, mut chunk) = (RecvAncillaryBuffer::new(&mut space), [0; 4096]);
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        let mut chunk = [0; 4096];
         let buffers = &mut [IoSliceMut::new(&mut chunk)];
         let len = rustix::net::recvmsg(socket, buffers, &mut control, RecvFlags::CMSG_CLOEXEC)?.bytes;
         bytes.extend(&chunk[..len]);

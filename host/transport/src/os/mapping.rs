@@ -53,7 +53,8 @@ impl Mapping {
 
     /// `offset` is a multiple of the page size.
     pub fn at(file: impl AsFd, offset: u64, len: usize, writable: bool) -> io::Result<Self> {
-        let (none, flags) = (ProtFlags::empty(), MapFlags::PRIVATE | MapFlags::NORESERVE);
+        let none = ProtFlags::empty();
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE;
         // SAFETY: the kernel picks the address, so nothing is replaced.
         let reservation = unsafe { mmap_anonymous(ptr::null_mut(), len + HUGE_PAGE, none, flags) }?;
         let start = reservation.map_addr(|address| address.next_multiple_of(HUGE_PAGE));

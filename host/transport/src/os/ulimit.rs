@@ -47,7 +47,8 @@ impl Retries {
 /// Counts up to `enough`, and takes none to do so. It begins at the highest numbers, which are given out last.
 #[allow(unsafe_code)]
 fn free_descriptors(limit: usize, enough: usize) -> usize {
-    let (mut free, mut end) = (0, limit);
+    let mut free = 0;
+    let mut end = limit;
     while free < enough && end > 0 {
         let start = end.saturating_sub(enough);
         let mut asked = Vec::from_iter((start..end).map(|fd| libc::pollfd { fd: fd as _, events: 0, revents: 0 }));

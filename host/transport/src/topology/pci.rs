@@ -97,7 +97,8 @@ impl std::fmt::Display for Nic {
 
 /// Every port of every RDMA device, usable or not.
 pub(crate) fn nics() -> Vec<Nic> {
-    let (class, mut nics) = (system("sys/class/infiniband"), Vec::new());
+    let class = system("sys/class/infiniband");
+    let mut nics = Vec::new();
     for name in names_in(&class) {
         let folder = class.join(&name);
         let driver = fs::read_link(folder.join("device/driver")).unwrap_or_default();

@@ -22,7 +22,8 @@ pub(super) unsafe fn copy(copy_plan: &CopyPlan, range: Range<u64>, from: *const 
     /// A length that the compiler knows becomes one move, where a call would cost ten.
     unsafe fn elements<const RUN: usize>(copy_plan: &CopyPlan, range: Range<u64>, from: *const u8, to: *mut u8) {
         copy_plan.for_each(range, |source, target, len| {
-            let (source, target) = (from.wrapping_add(source as usize), to.wrapping_add(target as usize));
+            let source = from.wrapping_add(source as usize);
+            let target = to.wrapping_add(target as usize);
             // SAFETY: the caller's promise.
             unsafe {
                 if len as usize == RUN {
@@ -109,13 +110,18 @@ mod x86 {
         turn: usize,
     ) {
         // The hardware cannot guess where the next runs start, so each group is copied once the next is known.
-        let (mut waiting, mut next, mut count) = (EMPTY, EMPTY, 0);
+        let mut waiting = EMPTY;
+        let mut next = EMPTY;
+        let mut count = 0;
         copy_plan.for_each(range, |source, target, len| {
-            let (from, to, len) = (from.wrapping_add(source as usize), to.wrapping_add(target as usize), len as usize);
+            let from = from.wrapping_add(source as usize);
+            let to = to.wrapping_add(target as usize);
+            let len = len as usize;
             let mut at = 0;
             while at < len {
                 let head = (to.addr().wrapping_add(at).wrapping_neg() % LINE).min(len - at);
-                let (start, rest) = (at + head, len - at - head);
+                let start = at + head;
+                let rest = len - at - head;
                 let lines = LONGEST_PIECE.min(rest - rest % LINE);
                 let tail = if rest - lines < LINE { rest - lines } else { 0 };
                 next[count] =
@@ -149,7 +155,8 @@ mod x86 {
         let longest = group.iter().fold(0, |longest, piece| piece.len.max(longest));
         for start in (0..longest).step_by(turn) {
             for (piece, next) in group.iter().zip(next) {
-                let (mut at, end) = (start, piece.len.min(start + turn));
+                let mut at = start;
+                let end = piece.len.min(start + turn);
                 while at < end {
                     _mm_prefetch::<HINT>(next.from.wrapping_add(at).cast());
                     // SAFETY: this line is in the piece, whose target is aligned.

@@ -43,7 +43,8 @@ impl Drop for SharedTask {
 /// from the last time, and then takes what is left of the others. So one that has to share its core with another
 /// worker does less, and one that has not woken yet holds nobody up.
 pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
-    let (chunks, wanted) = (bytes.div_ceil(chunk), bytes / BYTES_PER_THREAD.max(chunk));
+    let chunks = bytes.div_ceil(chunk);
+    let wanted = bytes / BYTES_PER_THREAD.max(chunk);
     let work = |number: u64| work(number * chunk..bytes.min((number + 1) * chunk));
     let Some(helpers) = (wanted > 1).then(|| HELPERS.as_ref()).flatten() else { return (0..chunks).for_each(work) };
     let threads = wanted.min(helpers.current_num_threads() as u64 + 1);

@@ -101,14 +101,16 @@ impl View<'_> {
     }
 
     fn read(&self, at: u64, into: &mut [u8]) -> Result<()> {
-        let (range, packed) = (self.span(at, into.len())?, into.as_mut_ptr().wrapping_sub(at as usize));
+        let range = self.span(at, into.len())?;
+        let packed = into.as_mut_ptr().wrapping_sub(at as usize);
         // SAFETY: logical byte `at` goes to the start of `into`, and the range is as long as `into`.
         unsafe { copy(self.gather, range, self.pool.mapping.start(), packed, Stores::Cached) };
         Ok(())
     }
 
     fn write(&self, at: u64, from: &[u8]) -> Result<()> {
-        let (range, packed) = (self.span(at, from.len())?, from.as_ptr().wrapping_sub(at as usize));
+        let range = self.span(at, from.len())?;
+        let packed = from.as_ptr().wrapping_sub(at as usize);
         // SAFETY: logical byte `at` comes from the start of `from`, and the range is as long as `from`.
         unsafe { copy(&self.gather.reversed(), range, packed, self.pool.mapping.start(), Stores::Cached) };
         Ok(())

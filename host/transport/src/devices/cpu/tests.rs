@@ -20,9 +20,11 @@ fn patterned(seed: u64, len: u64) -> Vec<u8> {
 /// It shares no code with [`CopyPlan::for_each`].
 fn naive(copy_plan: &CopyPlan, range: Range<u64>, source: &[u8], target: &mut [u8]) {
     let place = |end: &End, stride: fn(&Axis) -> u64, at: u64| {
-        let (mut offset, mut rest) = (end.offset + at % copy_plan.run, at / copy_plan.run);
+        let mut offset = end.offset + at % copy_plan.run;
+        let mut rest = at / copy_plan.run;
         for (depth, axis) in copy_plan.axes.iter().enumerate().rev() {
-            let (position, index) = (rest % axis.len, end.index.as_ref().filter(|_| depth == 0));
+            let position = rest % axis.len;
+            let index = end.index.as_ref().filter(|_| depth == 0);
             offset += stride(axis) * index.map_or(position, |index| index[position as usize]);
             rest /= axis.len;
         }
@@ -51,7 +53,8 @@ fn copies_as_the_naive_one(copy_plan: &CopyPlan, range: Range<u64>) {
 
 /// Each axis, innermost first, is its length and the gap after each position in the source and in the target.
 fn strided(from: u64, to: u64, run: u64, axes: &[(u64, u64, u64)]) -> CopyPlan {
-    let (mut copy_plan, mut spans) = (CopyPlan::contiguous(from, to, run), (run, run));
+    let mut copy_plan = CopyPlan::contiguous(from, to, run);
+    let mut spans = (run, run);
     for &(len, source_gap, target_gap) in axes {
         let axis = Axis { len, from: spans.0 + source_gap, to: spans.1 + target_gap };
         spans = (len * axis.from, len * axis.to);
@@ -112,7 +115,8 @@ fn a_batch_from_a_peer_arrives_though_the_cores_cut_it_across_its_copy_plans() {
     const POOL: u64 = 8 << 20;
     let whole = CopyPlan::contiguous(0, 0, POOL);
     let [(peer, source), (own, before)] = [1, 2].map(|seed| {
-        let (device, bytes) = (Cpu::open(POOL).unwrap(), patterned(seed, POOL));
+        let device = Cpu::open(POOL).unwrap();
+        let bytes = patterned(seed, POOL);
         device.grow(POOL).unwrap();
         device.stream().unwrap().write(&whole, 0, &bytes).unwrap();
         (device, bytes)
@@ -130,7 +134,9 @@ fn a_batch_from_a_peer_arrives_though_the_cores_cut_it_across_its_copy_plans() {
             strided(5, 1_100_000, 4, &[(10_000, 8, 0)]),
             CopyPlan::contiguous(3, 1_200_007, long),
         ];
-        let (mut stream, mut expected, mut found) = (own.stream().unwrap(), before.clone(), vec![0; POOL as usize]);
+        let mut stream = own.stream().unwrap();
+        let mut expected = before.clone();
+        let mut found = vec![0; POOL as usize];
         copy_plans.iter().for_each(|copy_plan| naive(copy_plan, 0..copy_plan.bytes(), &source, &mut expected));
         stream.write(&whole, 0, &before).unwrap();
         stream.copy(Some(&window), &copy_plans).unwrap();
@@ -144,7 +150,8 @@ fn a_batch_that_reaches_past_the_backed_pool_moves_nothing() {
     const BACKED: u64 = 2 << 20;
     let device = Cpu::open(2 * BACKED).unwrap();
     device.grow(BACKED).unwrap();
-    let (mut stream, mut found) = (device.stream().unwrap(), [1; 8]);
+    let mut stream = device.stream().unwrap();
+    let mut found = [1; 8];
     stream.write(&CopyPlan::contiguous(0, 0, 8), 0, &[7; 8]).unwrap();
     for beyond in [CopyPlan::contiguous(BACKED - 7, 128, 8), CopyPlan::contiguous(0, BACKED - 7, 8)] {
         assert!(stream.copy(None, &[CopyPlan::contiguous(0, 64, 8), beyond]).is_err());

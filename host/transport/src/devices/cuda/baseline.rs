@@ -14,8 +14,10 @@ use crate::baseline::Trial;
 
 /// The median seconds that a copy takes in the faster direction, on the first card.
 pub(crate) fn pinned_copy(trial: &Trial) -> Result<f64> {
-    let (pool, context) = (trial.pool()?, Context::open(0)?);
-    let (queue, mut host) = (Queue::new(&context)?, ptr::null_mut());
+    let pool = trial.pool()?;
+    let context = Context::open(0)?;
+    let queue = Queue::new(&context)?;
+    let mut host = ptr::null_mut();
     // SAFETY: the pointer is to a local.
     unsafe { call!(cuMemHostAlloc(&mut host, trial.bytes.max(1) as usize, 0)) }?;
     let host = host.cast::<u8>();

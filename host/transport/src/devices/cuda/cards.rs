@@ -131,7 +131,8 @@ pub(crate) fn ordinal_of(uuid: &str) -> Result<u32, Error> {
 
 /// A card's handle and UUID.
 fn identify(ordinal: u32) -> Result<(CUdevice, String), Failure> {
-    let (mut device, mut uuid) = (0, CUuuid { bytes: [0; 16] });
+    let mut device = 0;
+    let mut uuid = CUuuid { bytes: [0; 16] };
     // SAFETY: the pointers are to locals.
     unsafe {
         call!(cuDeviceGet(&mut device, ordinal as c_int))?;
@@ -198,7 +199,9 @@ fn spell(version: c_int) -> String {
 
 /// Describes one of the cards that [`count`] counted, if it can hold a pool. It leaves out its links to others.
 pub(super) fn inspect(ordinal: u32) -> Result<(CUdevice, Card), Absent> {
-    let ((device, uuid), mut name, mut memory) = (identify(ordinal)?, [0u8; 256], 0);
+    let (device, uuid) = identify(ordinal)?;
+    let mut name = [0u8; 256];
+    let mut memory = 0;
     let mut bus_id = [0u8; 32];
     // SAFETY: the pointers are to locals, and the last byte of each text is left as its terminator.
     unsafe {

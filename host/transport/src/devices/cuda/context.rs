@@ -46,7 +46,9 @@ impl Context {
         // Only the first to open it sets its flags, and nobody uses it before then.
         static OPENING: Mutex<()> = Mutex::new(());
         let _opening = OPENING.lock();
-        let (mut raw, mut flags, mut is_open) = (ptr::null_mut(), 0, 0);
+        let mut raw = ptr::null_mut();
+        let mut flags = 0;
+        let mut is_open = 0;
         // SAFETY: the driver has started, and the pointers are to locals.
         unsafe {
             call!(cuDevicePrimaryCtxGetState(device, &mut flags, &mut is_open))?;
@@ -71,7 +73,8 @@ impl Context {
 
     /// Of the card's memory, whichever processes use it.
     pub fn free_and_total_bytes(&self) -> Result<(u64, u64), Failure> {
-        let (mut free, mut total) = (0, 0);
+        let mut free = 0;
+        let mut total = 0;
         self.enter()?;
         // SAFETY: the pointers are to locals.
         unsafe { call!(cuMemGetInfo_v2(&mut free, &mut total)) }?;

@@ -73,7 +73,8 @@ pub(crate) struct Failure {
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let call = self.call.trim_end_matches("_v2");
-        let (mut name, mut meaning) = (ptr::null(), ptr::null());
+        let mut name = ptr::null();
+        let mut meaning = ptr::null();
         // SAFETY: on success, both pointers lead to static C strings.
         unsafe {
             match call!(cuGetErrorName(self.code, &mut name)).and(call!(cuGetErrorString(self.code, &mut meaning))) {

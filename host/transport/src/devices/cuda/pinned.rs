@@ -25,7 +25,8 @@ impl Registered {
         let host = mapping.start().cast();
         // SAFETY: the range stays mapped until after it is unregistered.
         unsafe { call!(cuMemHostRegister_v2(host, mapping.size(), CU_MEMHOSTREGISTER_DEVICEMAP)) }?;
-        let (mut registered, mut address) = (Self { context: context.clone(), mapping, address: 0 }, 0);
+        let mut registered = Self { context: context.clone(), mapping, address: 0 };
+        let mut address = 0;
         // SAFETY: the range was just registered, and the other pointer is to a local.
         unsafe { call!(cuMemHostGetDevicePointer_v2(&mut address, host, 0)) }?;
         registered.address = address;

@@ -43,7 +43,8 @@ impl AddressSpace {
         let Some(capacity) = capacity.max(1).checked_next_multiple_of(SLAB_GRAIN) else {
             refuse!(OutOfMemory, "a pool of {} is too large to address", Size(capacity));
         };
-        let (mut grain, mut base) = (0, 0);
+        let mut grain = 0;
+        let mut base = 0;
         let least = CUmemAllocationGranularity_flags::CU_MEM_ALLOC_GRANULARITY_MINIMUM;
         // SAFETY: the pointers are to locals.
         unsafe { call!(cuMemGetAllocationGranularity(&mut grain, &shareable(context), least)) }?;
@@ -156,8 +157,8 @@ impl Physical {
     /// With a fabric handle too where the card allows one, since UCX shares a slab by nothing else.
     fn create(context: &Arc<Context>, len: u64) -> Result<Self> {
         let create = |handle_types| {
-            let (mut handle, properties) =
-                (0, CUmemAllocationProp { requestedHandleTypes: handle_types, ..shareable(context) });
+            let mut handle = 0;
+            let properties = CUmemAllocationProp { requestedHandleTypes: handle_types, ..shareable(context) };
             // SAFETY: the pointers are to locals.
             unsafe { call!(cuMemCreate(&mut handle, len as usize, &properties, 0)) }?;
             Ok::<_, Failure>(Self { context: context.clone(), handle })

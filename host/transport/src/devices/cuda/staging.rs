@@ -43,7 +43,8 @@ unsafe impl Send for Buffer {}
 impl Buffer {
     fn new(context: &Arc<Context>, len: usize) -> Result<Self> {
         let used = Event::awaited(context)?;
-        let (mut host, mut scratch) = (ptr::null_mut(), 0);
+        let mut host = ptr::null_mut();
+        let mut scratch = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuMemHostAlloc(&mut host, len, 0)) }?;
         let mut buffer = Self { context: context.clone(), host, scratch: 0, len, used, in_flight: false };
@@ -65,7 +66,7 @@ impl Drop for Buffer {
     }
 }
 
-/// A buffer on loan. Its host side is good for one copy, which ends the loan.
+/// A borrowed buffer. Its host side is good for one copy, which gives it back.
 pub(super) struct BufferGuard<'a> {
     buffer: &'a mut Buffer,
     queue: &'a Queue,
@@ -149,7 +150,7 @@ impl BufferCache {
 pub(super) struct Staging {
     pub queue: Queue,
     cache: Arc<BufferCache>,
-    /// Oldest first. In a cell because loans nest: one for the bytes, and one for the table that places them.
+    /// Oldest first. In a cell because borrows nest: one for the bytes, and one for the table that places them.
     in_flight: RefCell<VecDeque<Buffer>>,
 }
 
@@ -177,7 +178,7 @@ impl Staging {
             _ = self.queue.finish();
         }
         self.cache.put(buffer);
-        self.shelve_all();
+        self.return_all();
         outcome
     }
 
@@ -193,12 +194,12 @@ impl Staging {
     /// As [`Queue::finish`], and returns every buffer.
     pub fn finish(&self) -> Result<()> {
         let outcome = self.queue.finish();
-        self.shelve_all();
+        self.return_all();
         outcome
     }
 
     /// The queue must be empty.
-    fn shelve_all(&self) {
+    fn return_all(&self) {
         self.in_flight.borrow_mut().drain(..).for_each(|buffer| self.cache.put(buffer));
     }
 }

@@ -85,14 +85,14 @@ impl CudaStream {
     ) -> Result<()> {
         let mut jobs = jobs.peekable();
         while jobs.peek().is_some() {
-            self.staging.lend(bytes, |loan| {
-                let scratch = loan.scratch();
-                let table = Table::pack(&mut jobs, scratch, loan.len());
+            self.staging.lend(bytes, |buffer| {
+                let scratch = buffer.scratch();
+                let table = Table::pack(&mut jobs, scratch, buffer.len());
                 if table.parts.is_empty() {
                     refuse!(Limit, "a view has too many axes for the cuda device");
                 }
                 bytes = bytes.saturating_sub(table.image.len());
-                loan.upload(&table.image, scratch)?;
+                buffer.upload(&table.image, scratch)?;
                 launch(&table)
             })?;
         }
@@ -157,11 +157,11 @@ impl CudaStream {
     fn tally(&self, gather: &CopyPlan, launch: impl Fn(&Part, u64) -> Result<()>) -> Result<u64> {
         self.enter(gather, 0, 0)?;
         let mut slots = [0; TALLY_BYTES];
-        self.staging.lend(TALLY_BYTES, |loan| {
-            let tally = loan.scratch();
+        self.staging.lend(TALLY_BYTES, |buffer| {
+            let tally = buffer.scratch();
             self.queue().zero(tally, TALLY_BYTES as u64)?;
             self.parts(gather, |part| launch(part, tally))?;
-            loan.download(tally, &mut slots)
+            buffer.download(tally, &mut slots)
         })?;
         Ok(slots.as_chunks().0.iter().fold(0, |sum, slot| u64::from_le_bytes(*slot).wrapping_add(sum)))
     }
@@ -196,17 +196,20 @@ impl Stream for CudaStream {
             return self.staging.finish();
         }
         while !into.is_empty() {
-            let len = self.staging.lend(into.len(), |loan| {
-                let (scratch, len) = (loan.scratch(), loan.len().min(into.len()));
+            let len = self.staging.lend(into.len(), |buffer| {
+                let scratch = buffer.scratch();
+                let len = buffer.len().min(into.len());
                 let from = match self.run(gather) {
                     Some(address) => address + at,
                     None => {
-                        let (from, to, range) = (self.shared.pool.base, scratch.wrapping_sub(at), at..at + len as u64);
+                        let from = self.shared.pool.base;
+                        let to = scratch.wrapping_sub(at);
+                        let range = at..at + len as u64;
                         self.copy_by_kernel([Job { copy_plan: gather, from, to, range }].into_iter())?;
                         scratch
                     }
                 };
-                loan.download(from, &mut into[..len]).map(|()| len)
+                buffer.download(from, &mut into[..len]).map(|()| len)
             })?;
             (at, into) = (at + len as u64, &mut into[len..]);
         }
@@ -217,13 +220,16 @@ impl Stream for CudaStream {
         self.enter(gather, at, from.len() as u64)?;
         let scatter = gather.reversed();
         while !from.is_empty() {
-            let len = self.staging.lend(from.len(), |loan| {
-                let (scratch, len) = (loan.scratch(), loan.len().min(from.len()));
+            let len = self.staging.lend(from.len(), |buffer| {
+                let scratch = buffer.scratch();
+                let len = buffer.len().min(from.len());
                 if let Some(address) = self.run(gather) {
-                    loan.upload(&from[..len], address + at)?;
+                    buffer.upload(&from[..len], address + at)?;
                 } else {
-                    loan.upload(&from[..len], scratch)?;
-                    let (from, to, range) = (scratch.wrapping_sub(at), self.shared.pool.base, at..at + len as u64);
+                    buffer.upload(&from[..len], scratch)?;
+                    let from = scratch.wrapping_sub(at);
+                    let to = self.shared.pool.base;
+                    let range = at..at + len as u64;
                     self.copy_by_kernel([Job { copy_plan: &scatter, from, to, range }].into_iter())?;
                 }
                 Ok(len)

@@ -148,7 +148,8 @@ impl Table {
     }
 
     fn add(&mut self, job: &Job<'_>) {
-        let (copy_plan, positions) = (job.copy_plan, job.positions());
+        let copy_plan = job.copy_plan;
+        let positions = job.positions();
         let axes =
             self.push(copy_plan.axes.iter().flat_map(|axis| [axis.len, u64::MAX / axis.len, axis.from, axis.to]));
         let [from_index, to_index] = [&copy_plan.from, &copy_plan.to].map(|end| match &end.index {

@@ -108,19 +108,23 @@ fn work_on_random_views_equals_the_model() {
         let mut model = Model::new(&[2 * MIB, 4 * MIB]);
         let mut random = Random(env::var("STAND_IN_CUDA_SEED").map_or(0, |seed| seed.parse::<u64>().unwrap() << 32));
         // Views from the first of these cross into the second slab.
-        let (here, there) = (2 * MIB - 256, 3 * MIB);
+        let here = 2 * MIB - 256;
+        let there = 3 * MIB;
         model.fill(&span(here - 64, MIB + MIB / 2), seeded(1));
         for _ in 0..400 {
             let width = 1 << random.below(5);
             let mut shape: Vec<u64> = (0..random.below(4)).map(|_| 1 + random.below(6)).collect();
             shape.push(random.below(40).div_ceil(8) * width);
-            let (view, other) = (random.view(here, &shape, width), random.view(there, &shape, width));
-            let (gather, len) = (CopyPlan::gather(&view), view.bytes());
+            let view = random.view(here, &shape, width);
+            let other = random.view(there, &shape, width);
+            let gather = CopyPlan::gather(&view);
+            let len = view.bytes();
             let mut stretch = || {
                 let at = random.below(len + 1);
                 (at, random.below(len - at + 1))
             };
-            let ((at, part), (read_at, read_len)) = (stretch(), stretch());
+            let (at, part) = stretch();
+            let (read_at, read_len) = stretch();
 
             let pattern = Pattern { seed: random.below(u64::MAX), offset: random.below(u64::MAX / 2) };
             model.fill(&gather, pattern);
@@ -176,10 +180,12 @@ fn tensors_larger_than_the_grid_and_the_staging_span_slabs() {
 #[test]
 fn an_index_list_may_be_longer_than_any_table() {
     on_any_driver(|| {
-        let (mut model, mut random) = (Model::new(&[4 * MIB]), Random(0));
+        let mut model = Model::new(&[4 * MIB]);
+        let mut random = Random(0);
         let mut listed = |start, row| array(start, &[300_001, row]).take(&random.shuffled(300_001)).unwrap();
         // Rows of 3 bytes in two axes, so that a full table ends inside a word.
-        let (from, to) = (listed(1, 5).slice(1, 0, 5, 2).unwrap(), listed(2 * MIB, 3));
+        let from = listed(1, 5).slice(1, 0, 5, 2).unwrap();
+        let to = listed(2 * MIB, 3);
         let gather = CopyPlan::gather(&from);
         model.fill(&gather, Pattern { seed: 1, offset: 5 });
         assert!(model.stream.matches(&gather, Pattern { seed: 1, offset: 5 }).unwrap());
@@ -194,12 +200,14 @@ fn an_index_list_may_be_longer_than_any_table() {
 #[test]
 fn a_batch_may_mix_every_kind_of_copy_plan() {
     on_any_driver(|| {
-        let (mut model, mut random) = (Model::new(&[16 * MIB]), Random(0));
+        let mut model = Model::new(&[16 * MIB]);
+        let mut random = Random(0);
         model.fill(&span(0, 8 * MIB), seeded(1));
         let mut copy_plans =
             vec![CopyPlan::contiguous(1, 8 * MIB, MIB + 3), CopyPlan::contiguous(16, 10 * MIB, MIB + 7)];
         for slot in 0..25_000 {
-            let (from, to) = (random.below(MIB) << random.below(3), 12 * MIB + slot * 160);
+            let from = random.below(MIB) << random.below(3);
+            let to = 12 * MIB + slot * 160;
             copy_plans.push(match random.below(8) {
                 0 => CopyPlan::between(&array(from, &[9, 8]).take(&[4, 0, 8]).unwrap(), &array(to, &[3, 8])),
                 1 => CopyPlan::between(&array(from, &[5, 7]).permute(&[1, 0]).unwrap(), &array(to, &[7, 5])),
@@ -231,7 +239,8 @@ fn offsets_and_lengths_may_pass_32_bits() {
         let device = Cuda::open(0, 4100 * MIB).unwrap();
         device.grow(4100 * MIB).unwrap();
         let mut stream = device.stream().unwrap();
-        let (row, far) = (2049 * MIB, 4097 * MIB);
+        let row = 2049 * MIB;
+        let far = 4097 * MIB;
         let swapped = CopyPlan::gather(&array(0, &[2, row]).take(&[1, 0]).unwrap());
         stream.fill(&swapped, seeded(1)).unwrap();
         let mut read = [0; 99];
@@ -288,7 +297,8 @@ fn streams_work_on_other_threads_while_the_pool_grows() {
             for n in 0..4 {
                 let mut stream = device.stream().unwrap();
                 scope.spawn(move || {
-                    let (view, bytes) = (span(n * 3 * MIB, 3 * MIB), bytes_of(seeded(n), 3 * MIB));
+                    let view = span(n * 3 * MIB, 3 * MIB);
+                    let bytes = bytes_of(seeded(n), 3 * MIB);
                     (0..4).for_each(|_| stream.write(&view, 0, &bytes).unwrap());
                     assert!(stream.matches(&view, seeded(n)).unwrap());
                 });
@@ -332,7 +342,8 @@ fn a_full_card_refuses_growth_and_a_smaller_one_then_works() {
 #[test]
 fn requests_past_what_is_mapped_are_refused_and_do_no_harm() {
     on_any_driver(|| {
-        let (device, other) = (Cuda::open(0, 8 * MIB).unwrap(), Cuda::open(0, 8 * MIB).unwrap());
+        let device = Cuda::open(0, 8 * MIB).unwrap();
+        let other = Cuda::open(0, 8 * MIB).unwrap();
         device.grow(2 * MIB).unwrap();
         device.grow(4 * MIB).unwrap();
         assert_refused(device.grow(10 * MIB), Kind::OutOfMemory);
@@ -356,7 +367,8 @@ fn requests_past_what_is_mapped_are_refused_and_do_no_harm() {
         assert_refused(stream.write(&CopyPlan::contiguous(0, 1, 8), 0, &[1]), Kind::Invalid);
         assert_refused(stream.copy(None, &[CopyPlan::contiguous(0, 4 * MIB, 1)]), Kind::OutOfBounds);
 
-        let (window, foreign) = (window_on(&device, &device, MIB).unwrap(), window_on(&device, &other, MIB).unwrap());
+        let window = window_on(&device, &device, MIB).unwrap();
+        let foreign = window_on(&device, &other, MIB).unwrap();
         assert_refused(stream.copy(Some(&window), &[span(2 * MIB, 1)]), Kind::OutOfBounds);
         assert_refused(stream.copy(Some(&foreign), &[span(8, 1)]), Kind::Invalid);
         assert_refused(window.attach(device.export(0).unwrap()), Kind::Invalid);
@@ -445,7 +457,9 @@ fn whichever_call_fails_the_error_names_it_and_a_retry_gives_the_right_bytes() {
         let mut stream = retried(|| device.stream());
         let window = retried(|| window_on(&device, &device, MIB));
         let listed = array(0, &[9, 12]).take(&[7, 2, 4]).unwrap();
-        let (gather, bytes, mut read) = (CopyPlan::gather(&listed), bytes_of(seeded(1), 36), [0xee; 37]);
+        let gather = CopyPlan::gather(&listed);
+        let bytes = bytes_of(seeded(1), 36);
+        let mut read = [0xee; 37];
         retried(|| stream.fill(&gather, seeded(2)));
         retried(|| stream.write(&gather, 0, &bytes));
         let copy_plans = [CopyPlan::between(&listed, &listed.packed().moved(200)), CopyPlan::contiguous(200, 300, 0)];

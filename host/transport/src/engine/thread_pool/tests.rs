@@ -16,8 +16,11 @@ const FROZEN: Work = Work::Busy { nanoseconds: 1 };
 #[test]
 fn more_frozen_peers_than_threads_hold_up_no_other_and_their_work_ends_once_in_order() {
     const PEERS: u64 = 3 * THREADS as u64;
-    let (resumed, threads) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicUsize::new(0)));
-    let (peers_resumed, started, (report, reports)) = (resumed.clone(), threads.clone(), mpsc::channel());
+    let resumed = Arc::new(AtomicBool::new(false));
+    let threads = Arc::new(AtomicUsize::new(0));
+    let peers_resumed = resumed.clone();
+    let started = threads.clone();
+    let (report, reports) = mpsc::channel();
     let new_runner = move || -> Runner {
         started.fetch_add(1, Ordering::Relaxed);
         let resumed = peers_resumed.clone();

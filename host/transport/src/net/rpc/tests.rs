@@ -7,7 +7,8 @@ use super::*;
 
 #[test]
 fn callers_that_freeze_before_or_after_their_request_hold_up_no_other() {
-    let (run, [server, worker]) = (rand::random(), [0, 1].map(WorkerId::new));
+    let run = rand::random();
+    let [server, worker] = [0, 1].map(WorkerId::new);
     // More than a socket holds, so that an answer waits for its reader.
     let long = vec![7u8; 1 << 20];
     let answer = long.clone();

@@ -49,7 +49,8 @@ async fn received(frames: Vec<Vec<u8>>, pieces: Vec<usize>, change: impl FnOnce(
     });
     reader.socket.read_exact(&mut sealed).await.unwrap();
     change(&mut sealed);
-    let (_sender, mut frames) = (tokio::spawn(dribble(sent.await.unwrap(), sealed, pieces)), Vec::new());
+    let _sender = tokio::spawn(dribble(sent.await.unwrap(), sealed, pieces));
+    let mut frames = Vec::new();
     while let Ok(frame) = reader.receive().await {
         frames.push(frame);
     }

@@ -78,10 +78,12 @@ impl Chunker {
 
 /// The most logical bytes of the `from` side, from `at` on and up to `room`, that one copy plan can describe.
 fn block(view: &CopyPlan, at: u64, room: u64) -> CopyPlan {
-    let (mut offset, mut row) = (view.from.offset, view.bytes());
+    let mut offset = view.from.offset;
+    let mut row = view.bytes();
     for (depth, axis) in view.axes.iter().enumerate() {
         row /= axis.len;
-        let (position, index) = (at / row % axis.len, view.from.index.as_ref().filter(|_| depth == 0));
+        let position = at / row % axis.len;
+        let index = view.from.index.as_ref().filter(|_| depth == 0);
         if at.is_multiple_of(row) && row <= room {
             let len = (axis.len - position).min(room / row);
             let axes = [Axis { len, ..*axis }].into_iter().chain(view.axes[depth + 1..].iter().copied()).collect();

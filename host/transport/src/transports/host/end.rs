@@ -35,7 +35,8 @@ pub(super) struct End {
 
 impl End {
     pub fn new(context: TransportContext, peer: WorkerId, side: Side) -> Self {
-        let (halves, steps) = (Queue(Mutex::default()), Queue(Mutex::default()));
+        let halves = Queue(Mutex::default());
+        let steps = Queue(Mutex::default());
         Self { context, peer, side, halves, steps, forgotten: false.into(), wakeup: Notify::new() }
     }
 

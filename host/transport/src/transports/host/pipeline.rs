@@ -127,7 +127,8 @@ impl Pipeline {
         if self.copiers.contains_key(&memory) {
             return Ok(());
         }
-        let (device, slots) = (self.end.context.devices[&memory].clone(), self.ring.slots.clone());
+        let device = self.end.context.devices[&memory].clone();
+        let slots = self.ring.slots.clone();
         let make = move || -> Result<_> { Ok(Copier { stream: device.stream()?, ring: device.pin(slots)? }) };
         let copier = match memory {
             Memory::Host => make(),
@@ -172,7 +173,10 @@ impl Pipeline {
         else {
             return false;
         };
-        let (memory, slots, copy_plans, is_last) = (*memory, chunker.next_slots(), chunker.cut(), chunker.is_done());
+        let memory = *memory;
+        let slots = chunker.next_slots();
+        let copy_plans = chunker.cut();
+        let is_last = chunker.is_done();
         if is_last {
             self.chunking = None;
         }

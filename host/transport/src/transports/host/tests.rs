@@ -33,14 +33,17 @@ fn pair(sizes: [u64; 2]) -> [Worker; 2] {
     static PAIRS: AtomicU32 = AtomicU32::new(0);
     let run = u128::from(std::process::id()) << 32 | u128::from(PAIRS.fetch_add(1, Ordering::Relaxed));
     let mut pair = [0, 1].map(|index| {
-        let (id, size) = (WorkerId::new(index), sizes[index as usize]);
+        let id = WorkerId::new(index);
+        let size = sizes[index as usize];
         let device: Arc<dyn Device> = Arc::new(Cpu::open(size).unwrap());
         device.grow(size).unwrap();
-        let (stream, rpc) =
-            (device.stream().unwrap(), RpcEndpoint { run, worker: id, transport: "host", network: None });
+        let stream = device.stream().unwrap();
+        let rpc = RpcEndpoint { run, worker: id, transport: "host", network: None };
         let context = TransportContext::for_tests(rpc, [(Memory::Host, device)].into());
-        let (transport, refusals) = (HostTransport::open(context), Arc::<AtomicU32>::default());
-        let (answering, left) = (Arc::downgrade(&transport), refusals.clone());
+        let transport = HostTransport::open(context);
+        let refusals = Arc::<AtomicU32>::default();
+        let answering = Arc::downgrade(&transport);
+        let left = refusals.clone();
         let handler =
             move |_: &str, request: &RpcRequest| match left
                 .fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1))
@@ -62,7 +65,9 @@ fn span(len: u64) -> CopyPlan {
 impl Worker {
     fn post(&self, side: Side, peer: &Self, copy_plans: &[CopyPlan]) -> mpsc::Receiver<Result<()>> {
         let (ending, ended) = mpsc::channel();
-        let (from, to, copy_plans) = (Memory::Host, Memory::Host, copy_plans.to_vec());
+        let from = Memory::Host;
+        let to = Memory::Host;
+        let copy_plans = copy_plans.to_vec();
         let transfer = Transfer { id: WorkId(0), peer: peer.id, transport: TransportId(0), from, to, copy_plans };
         self.transport.post(Half { side, transfer, end: Box::new(move |result| ending.send(result).unwrap()) });
         ended

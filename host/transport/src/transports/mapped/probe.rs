@@ -41,7 +41,8 @@ impl Probe {
 
     /// Whether a window on a peer's sample shows its pattern.
     pub fn reads(&mut self, sample: &Arc<dyn Window>, peer: WorkerId) -> Result<bool> {
-        let (half, landing) = (BYTES / 2, CopyPlan::contiguous(BYTES, 0, BYTES));
+        let half = BYTES / 2;
+        let landing = CopyPlan::contiguous(BYTES, 0, BYTES);
         let axes = [Axis { len: half / ROW, from: ROW, to: ROW }].into();
         let copy_plans =
             [CopyPlan::contiguous(0, BYTES, half), CopyPlan { axes, ..CopyPlan::contiguous(half, BYTES + half, ROW) }];

@@ -93,7 +93,8 @@ pub(super) fn load() -> Result<&'static Api, String> {
 
 impl Api {
     fn open(path: &Path) -> Result<Self, String> {
-        let (api, mut version) = (Self::bind(Library::open(path)?)?, 0);
+        let api = Self::bind(Library::open(path)?)?;
+        let mut version = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(api, ncclGetVersion(&mut version)) }.map_err(|error| error.message().to_owned())?;
         // Up to 2.8 the minor version had one digit.

@@ -57,7 +57,8 @@ fn send(trial: &Trial, shares_card: bool, mut socket: UnixStream) -> Result<()> 
 fn receive(trial: &Trial, shares_card: bool, mut socket: UnixStream) -> Result<f64> {
     let mut end = End::open(trial, Side::Receive, shares_card)?;
     let id = read(&mut socket)?;
-    let (done, mut watched) = (Arc::new(()), socket.try_clone().map_err(cut_off)?);
+    let done = Arc::new(());
+    let mut watched = socket.try_clone().map_err(cut_off)?;
     let running = Arc::downgrade(&done);
     // NCCL would wait for a dead sender for ever.
     super::spawn("watch", move || {

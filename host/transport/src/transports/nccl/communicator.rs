@@ -38,7 +38,8 @@ pub(super) fn library() -> Result<&'static Api> {
 }
 
 pub(super) fn new_id() -> Result<Id> {
-    let (api, mut id) = (library()?, ncclUniqueId { internal: [0; _] });
+    let api = library()?;
+    let mut id = ncclUniqueId { internal: [0; _] };
     // SAFETY: the pointer is to a local.
     unsafe { call!(api, ncclGetUniqueId(&mut id)) }?;
     Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]))
@@ -79,7 +80,9 @@ fn config(Settings { blocking, blocks, by_sockets }: Settings) -> ncclConfig_t {
 impl Communicator {
     /// Puts a communicator in `place`, even if the call fails after making one: the caller chooses where to block.
     pub fn join(place: &mut Option<Self>, id: &Id, leads: bool, settings: Settings) -> Result<()> {
-        let (api, mut raw, mut config) = (library()?, ptr::null_mut(), config(settings));
+        let api = library()?;
+        let mut raw = ptr::null_mut();
+        let mut config = config(settings);
         let id = ncclUniqueId { internal: id.map(|byte| c_char::from_ne_bytes([byte])) };
         // SAFETY: the pointers are to locals, which the library is done with when it returns.
         let begun = unsafe { call!(api, ncclCommInitRankConfig(&mut raw, 2, id, (!leads).into(), &mut config)) };
@@ -97,9 +100,12 @@ impl Communicator {
 
     /// Issues one group. Its owner keeps the queue and the memory until the kernel has run.
     pub fn group(&mut self, messages: &[Message], queue: &Queue) -> Result<()> {
-        let (&mut Self { api, raw, peer }, stream, bytes) = (self, queue.raw.cast(), ncclDataType_t::ncclUint8);
+        let &mut Self { api, raw, peer } = self;
+        let stream = queue.raw.cast();
+        let bytes = ncclDataType_t::ncclUint8;
         let issue = |&Message { side, address, len }: &Message| {
-            let (address, len) = (ptr::without_provenance_mut(address as usize), len as usize);
+            let address = ptr::without_provenance_mut(address as usize);
+            let len = len as usize;
             // SAFETY: the handles are live, and only device memory is touched.
             unsafe {
                 match side {

@@ -70,7 +70,8 @@ impl Launcher {
         ulimit::require_descriptors("NCCL", DESCRIPTORS)?;
         communicator::library()?;
         card.context.enter()?;
-        let (stream, mut address) = (CudaStream::new(card.clone())?, 0);
+        let stream = CudaStream::new(card.clone())?;
+        let mut address = 0;
         // SAFETY: the pointer is to a local.
         unsafe { call!(cuMemAlloc_v2(&mut address, STAGE_BYTES as usize)) }?;
         let stage = Stage { card: card.clone(), address };
@@ -103,7 +104,8 @@ impl Launcher {
 
     /// Takes one step with a half, and never waits. It must be given the same half until that is done.
     pub fn launch(&mut self, pair: &Pair, half: &Half) -> Result<Launch> {
-        let (side, copy_plans) = (half.side, &half.transfer.copy_plans[..]);
+        let side = half.side;
+        let copy_plans = &half.transfer.copy_plans[..];
         if self.issued.is_some() && !pair.with(Communicator::is_ready)? {
             return Ok(Launch::Waiting);
         }
@@ -145,7 +147,8 @@ impl Launcher {
     }
 
     fn messages(&self, round: &Round, side: Side, copy_plans: &[CopyPlan]) -> Vec<Message> {
-        let (mut messages, pool) = (Vec::new(), self.stage.card.pool.base);
+        let mut messages = Vec::new();
+        let pool = self.stage.card.pool.base;
         for copy_plan in round.direct.iter().map(|&number| &copy_plans[number]) {
             copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                 messages.push(Message { side, address: pool + own(side, (from, to)), len });
@@ -163,7 +166,8 @@ impl Launcher {
             Side::Send => copy_plans[piece.copy_plan].clone().packed_at(0),
             Side::Receive => copy_plans[piece.copy_plan].reversed().packed_at(0).reversed(),
         };
-        let (copies, pool) = (Vec::from_iter(round.pieces.iter().map(copy)), self.stage.card.pool.base);
+        let copies = Vec::from_iter(round.pieces.iter().map(copy));
+        let pool = self.stage.card.pool.base;
         self.stage.card.context.enter()?;
         self.stream.copy_by_kernel(round.pieces.iter().zip(&copies).map(|(Piece { range, at, .. }, copy_plan)| {
             let stage = (self.stage.address + at).wrapping_sub(range.start);

@@ -87,7 +87,8 @@ impl Nccl {
 
     fn pair(&self, peer: WorkerId) -> Result<Arc<Pair>> {
         let new = || {
-            let (card, blocks) = (self.card.clone(), self.sizing().blocks);
+            let card = self.card.clone();
+            let blocks = self.sizing().blocks;
             Some(Arc::new(Pair::new(self.context.rpc, peer, card, self.distance(peer), blocks)))
         };
         self.pairs.lock().entry(peer).or_insert_with(new).clone().ok_or_else(|| lost(peer))
@@ -98,7 +99,8 @@ impl Nccl {
     }
 
     fn distance(&self, peer: WorkerId) -> Distance {
-        let (placement, own) = (&self.context.placement, self.context.rpc.worker);
+        let placement = &self.context.placement;
+        let own = self.context.rpc.worker;
         if placement.fabric.host(peer) != placement.fabric.host(own) {
             Distance::OtherHost
         } else if placement.index_on_card(peer) != placement.index_on_card(own) {

@@ -108,7 +108,8 @@ impl ParsedLog {
         let (ends, route) = message.strip_prefix("Channel ")?.split_once(" via ")?;
         let card = ends.split_once("-> ").and_then(|(_, to)| to.split(['[', ']']).nth(1)?.parse().ok());
         let mut parts = route.trim().split('/');
-        let (kind, variant) = (parts.next()?, parts.next()?);
+        let kind = parts.next()?;
+        let variant = parts.next()?;
         let path = |way, method: &str| Path { way, interface: None, method: Some(method.into()) };
         let (path, card) = match kind {
             "P2P" => (path(Way::CardToCard, "peer-to-peer"), card.filter(|_| variant != "MNNVL")),

@@ -39,7 +39,8 @@ pub(super) struct Round {
 pub(super) fn rounds(copy_plans: &[CopyPlan]) -> Vec<Round> {
     let moving = || copy_plans.iter().enumerate().filter(|(_, copy_plan)| copy_plan.bytes() > 0);
     let few = moving().map(|(_, copy_plan)| copy_plan.bytes() / copy_plan.run).sum::<u64>() <= FEW_RUNS;
-    let (mut rounds, mut round) = (Vec::new(), Round::default());
+    let mut rounds = Vec::new();
+    let mut round = Round::default();
     for (number, copy_plan) in moving() {
         if few || copy_plan.run >= LONG_RUN {
             round.direct.push(number);
@@ -104,7 +105,8 @@ mod tests {
         copy_plans.extend((1..2000).map(|run| CopyPlan::contiguous(0, 0, run)));
         let mut sent = vec![0; copy_plans.len()];
         for round in rounds(&copy_plans) {
-            let (mut end, mut table) = (0, 0);
+            let mut end = 0;
+            let mut table = 0;
             for Piece { copy_plan, range, at } in round.pieces {
                 assert!(range.start == sent[copy_plan] && at >= end);
                 (sent[copy_plan], end) = (range.end, at + range.end - range.start);

@@ -102,7 +102,8 @@ impl Agent {
             Owned::new(needs, create, api.destroy_backend)?;
             raw
         };
-        let (requests, devices) = (Requests::new(api, &raw), setup.devices.clone());
+        let requests = Requests::new(api, &raw);
+        let devices = setup.devices.clone();
         Ok(Self {
             requests,
             raw,
@@ -130,7 +131,8 @@ impl Agent {
         };
         let extent = self.extents.entry(area).or_insert(Extent { memory, address, card: 0, ends: Vec::new() });
         while extent.len() < backed {
-            let (api, start) = (self.api, extent.len());
+            let api = self.api;
+            let start = extent.len();
             let len = match memory {
                 Memory::Host => backed - start,
                 // UCX would share only the first of several slabs.
@@ -174,7 +176,8 @@ impl Agent {
 
     pub fn offer(&mut self, area: Area) -> Result<Offer> {
         let extent = self.cover(area)?.clone();
-        let (mut data, mut len) = (null_mut(), 0);
+        let mut data = null_mut();
+        let mut len = 0;
         // SAFETY: on success, `data` is `len` bytes from `malloc` that are ours to free.
         unsafe {
             check("describe an agent", (self.api.get_local_md)(self.raw.handle(), &mut data, &mut len))?;
@@ -198,7 +201,8 @@ impl Agent {
         if *known < offer.extent.len() {
             // They point at keys that NIXL may now replace.
             self.requests.forget_all();
-            let (metadata, mut name) = (&offer.metadata, null_mut());
+            let metadata = &offer.metadata;
+            let mut name = null_mut();
             // SAFETY: the bytes are an agent's own. On success, `name` is from `malloc` and ours to free.
             unsafe {
                 let status =

@@ -48,7 +48,9 @@ fn serve(trial: &Trial, mut socket: &UnixStream) -> Result<()> {
 }
 
 fn time(trial: &Trial, mut socket: &UnixStream) -> Result<f64> {
-    let (pool, area, mut offer) = (trial.receivers_pool()?, Area::Pool(trial.memory), Vec::new());
+    let pool = trial.receivers_pool()?;
+    let area = Area::Pool(trial.memory);
+    let mut offer = Vec::new();
     let setup = Setup::new(Devices::from([(trial.memory, pool.clone())]), &[], None);
     // UCX's emulation of a read would stage a GPU's memory through TCP, which is no bar to meet.
     let role = if trial.memory == Memory::Host { Role::Bare } else { Role::Initiator };

@@ -27,7 +27,8 @@ pub(super) fn is_fine(copy_plan: &CopyPlan) -> bool {
 }
 
 fn steps(copy_plan: &CopyPlan, most: u64) -> impl Iterator<Item = Range<u64>> + use<> {
-    let (bytes, step) = (copy_plan.bytes(), copy_plan.run.saturating_mul(STEP_RUNS).clamp(1, most));
+    let bytes = copy_plan.bytes();
+    let step = copy_plan.run.saturating_mul(STEP_RUNS).clamp(1, most);
     (0..bytes).step_by(step as usize).map(move |at| at..bytes.min(at + step))
 }
 
@@ -36,7 +37,8 @@ pub(super) fn in_place<'a>(
     copy_plans: impl Iterator<Item = &'a CopyPlan>,
     mut read: impl FnMut(&[Piece]) -> Result<()>,
 ) -> Result<()> {
-    let (mut pieces, mut bytes) = (Vec::<Piece>::new(), 0);
+    let mut pieces = Vec::<Piece>::new();
+    let mut bytes = 0;
     for (copy_plan, step) in
         copy_plans.flat_map(|copy_plan| steps(copy_plan, MOST_BYTES).map(move |step| (copy_plan, step)))
     {

@@ -83,7 +83,9 @@ pub(super) struct FabricHandle([u64; 8]);
 impl FabricHandle {
     /// That of a pool's first slab, if it has one.
     pub fn of(pool: &dyn Device) -> Result<Option<Self>> {
-        let (driver, mut slab, mut shared) = (driver()?, 0, [0; 8]);
+        let driver = driver()?;
+        let mut slab = 0;
+        let mut shared = [0; 8];
         pool.enter()?;
         // SAFETY: the driver only looks the address up, and writes 64 bytes to `shared`. The handle is released once.
         unsafe {
@@ -97,7 +99,8 @@ impl FabricHandle {
     }
 
     pub fn opens_on(mut self, device: &dyn Device) -> Result<bool> {
-        let (driver, mut slab) = (driver()?, 0);
+        let driver = driver()?;
+        let mut slab = 0;
         device.enter()?;
         // SAFETY: the pointers are to locals, and the handle is released once.
         unsafe {

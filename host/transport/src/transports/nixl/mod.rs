@@ -160,7 +160,8 @@ impl OneSided for Nixl {
 
 impl Transport for Nixl {
     fn respond(&self, request: &RpcRequest) -> Result<RpcResponse> {
-        let (caller, setup) = (request.caller, &self.setup);
+        let caller = request.caller;
+        let setup = &self.setup;
         match request.read() {
             Method::Describe(memory) => Ok(RpcResponse::new(&Description::of(setup, memory)?, None)),
             Method::Offer(area) => {

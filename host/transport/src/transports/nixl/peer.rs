@@ -99,7 +99,8 @@ impl Peer {
 
     /// Reads from the source's pool straight into this worker's.
     pub fn read<'a>(&self, pull: &PullContext<'_>, copy_plans: impl Iterator<Item = &'a CopyPlan>) -> Result<()> {
-        let (readers, area) = (&pull.nixl.readers, Area::Pool(pull.transfer.to));
+        let readers = &pull.nixl.readers;
+        let area = Area::Pool(pull.transfer.to);
         let finish = |reading: Option<(Pipeline, PeerGuard<'_>)>| match reading {
             Some((pipeline, _turn)) => pipeline.finish(pull.aborted).map(|lease| readers.give_back(lease)),
             None => Ok(()),
@@ -126,7 +127,8 @@ impl Peer {
 
     /// Reads pieces of the source's host memory into a buffer, for `unload` to take.
     pub fn read_to_buffer(&self, pull: &PullContext<'_>, pieces: &[Piece], unload: Unload<'_>) -> Result<()> {
-        let (readers, mut turn) = (&pull.nixl.readers, self.turn(pull)?);
+        let readers = &pull.nixl.readers;
+        let mut turn = self.turn(pull)?;
         let mut pipeline = turn.start_reading(pull, readers, [Area::Pool(Memory::Host), Area::Stage])?;
         let read = pipeline.post(pieces, pull.aborted).and_then(|()| pipeline.finish(pull.aborted));
         let mut reader = read.map_err(|error| pull.explain(error))?;
@@ -138,7 +140,8 @@ impl Peer {
     /// Has the source write pieces of its pool to a buffer, for `unload` to take. No other byte lands here, so an
     /// abort need only close the inbox.
     pub fn receive(&self, pull: &PullContext<'_>, pieces: &[Piece], unload: Unload<'_>) -> Result<()> {
-        let (Nixl { inboxes, setup, .. }, &Transfer { peer, to: memory, .. }) = (pull.nixl, pull.transfer);
+        let Nixl { inboxes, setup, .. } = pull.nixl;
+        let &Transfer { peer, to: memory, .. } = pull.transfer;
         let mut turn = self.turn(pull)?;
         let mut inbox = inboxes.take(peer, setup)?;
         turn.0.batches += 1;
@@ -164,7 +167,8 @@ impl PeerGuard<'_> {
         agents: &Agents,
         [from, to]: [Area; 2],
     ) -> Result<Pipeline> {
-        let (setup, offers) = (&pull.nixl.setup, &mut self.0.offers);
+        let setup = &pull.nixl.setup;
+        let offers = &mut self.0.offers;
         let reach = if from == Area::Stage { 0 } else { pull.reach };
         if offers.get(&from).is_none_or(|offer| offer.extent.len() < reach) {
             // The first request has the source load the library, so this end does so meanwhile.

@@ -61,7 +61,8 @@ impl Pipeline {
     fn wait_until(&mut self, most: usize, aborted: &AtomicBool) -> Result<()> {
         let agent = &mut self.lease.as_mut().expect("it is not finished").agent;
         while self.in_flight.len() > most {
-            let (oldest, start) = (&mut self.in_flight[0], Instant::now());
+            let oldest = &mut self.in_flight[0];
+            let start = Instant::now();
             if !oldest.poll()? {
                 rpc::until(aborted, || oldest.wait_briefly(start).map(|done| done.then_some(())).transpose())??;
             }

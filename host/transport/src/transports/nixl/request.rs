@@ -74,7 +74,9 @@ impl Requests {
     }
 
     fn prepare(&mut self, key: &Key, local: &Extent, remote: &Extent) -> Result<Prepared> {
-        let (api, agent, kinds) = (self.api, self.agent, (local.memory, remote.memory));
+        let api = self.api;
+        let agent = self.agent;
+        let kinds = (local.memory, remote.memory);
         if let Entry::Vacant(place) = self.lists.entry(kinds) {
             tracing::debug!(?kinds, "making NIXL descriptor lists");
             let list = |memory| {

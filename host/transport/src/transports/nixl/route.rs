@@ -50,11 +50,14 @@ impl Description {
 
 /// Also tells the path, unless the route is staged.
 pub(super) fn choose(pull: &PullContext<'_>, turn: &mut PeerGuard<'_>, stream: &mut dyn Stream) -> Result<Route> {
-    let (setup, &Transfer { peer, to: memory, .. }) = (&pull.nixl.setup, pull.transfer);
+    let setup = &pull.nixl.setup;
+    let &Transfer { peer, to: memory, .. } = pull.transfer;
     let source: Description = pull.call(&Method::Describe(memory))?.read();
     if source.backend != setup.backend {
-        let (worker, variable) = (pull.nixl.context.rpc.worker, backend::VARIABLE);
-        let (own, other) = (setup.backend, source.backend);
+        let worker = pull.nixl.context.rpc.worker;
+        let variable = backend::VARIABLE;
+        let own = setup.backend;
+        let other = source.backend;
         refuse!(Device, "{worker} has NIXL's {own} backend and {peer} has {other}; give all nodes the same {variable}");
     }
     if memory == Memory::Cuda {
@@ -119,7 +122,8 @@ fn direct(way: Way) -> Path {
 
 /// Reads the transfer's first bytes into their place. A failure costs an agent, so it counts for the source's node.
 fn can_read(pull: &PullContext<'_>, turn: &mut PeerGuard<'_>, stream: &mut dyn Stream) -> Result<bool> {
-    let (nixl, &Transfer { peer, to: memory, ref copy_plans, .. }) = (pull.nixl, pull.transfer);
+    let nixl = pull.nixl;
+    let &Transfer { peer, to: memory, ref copy_plans, .. } = pull.transfer;
     let key = (nixl.context.rpc.network.map_or(0, |network| network.fabric.node(peer)), memory);
     if nixl.readable_nodes.lock().get(&key) == Some(&false) {
         return Ok(false);
@@ -162,7 +166,8 @@ fn try_read(
 
 /// The way that the source's writes to a buffer take.
 pub(super) fn staged_path(pull: &PullContext<'_>, turn: &mut PeerGuard<'_>) -> Result<Path> {
-    let (nixl, memory) = (pull.nixl, pull.transfer.to);
+    let nixl = pull.nixl;
+    let memory = pull.transfer.to;
     // Host memory is staged only where it cannot be read. For a GPU's, a read of the source's buffer over the network
     // alone tells RDMA from TCP.
     let one_byte = [Piece { remote: 0, local: 0, len: 1 }];

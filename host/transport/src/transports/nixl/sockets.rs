@@ -112,7 +112,8 @@ impl Outboxes {
         lease.agent.cover(Area::Stage)?;
         let idle = self.streams.lock().entry(batch.memory).or_default().pop();
         let mut stream = idle.map_or_else(|| setup.devices[&batch.memory].stream(), Ok)?;
-        let (stage, mut len) = (lease.agent.stage()?, 0);
+        let stage = lease.agent.stage()?;
+        let mut len = 0;
         for piece in &batch.pieces {
             len = piece.local + piece.len;
             let into = &mut stage[piece.local as usize..len as usize];

@@ -46,7 +46,8 @@ fn moves_as_a_copy_does(copy_plans: &[CopyPlan]) -> usize {
     });
     assert!(in_place == expected, "in place: {copy_plans:?}");
 
-    let (mut stage, mut descriptors) = (vec![0; STAGE as usize], 0);
+    let mut stage = vec![0; STAGE as usize];
+    let mut descriptors = 0;
     let staged = after(&mut |stream| {
         let fetch = |pieces: &[Piece], unload: batch::Unload<'_>| {
             assert!(pieces.len() < 2048);
@@ -110,7 +111,9 @@ fn a_transposed_source_takes_few_descriptors() {
 #[test]
 fn a_piece_is_cut_where_a_stretch_ends_at_either_end() {
     let extent = |ends: &[u64]| Extent { memory: Memory::Host, address: 0, card: 0, ends: ends.into() };
-    let (local, remote, mut cuts) = (extent(&[10, 100]), extent(&[50, 60, 70]), Vec::new());
+    let local = extent(&[10, 100]);
+    let remote = extent(&[50, 60, 70]);
+    let mut cuts = Vec::new();
     let mut cut = |len| {
         Piece { remote: 45, local: 2, len }.cut(&local, &remote, |it| {
             cuts.push((it.remote, it.local, it.len));

@@ -40,7 +40,8 @@ fn connection() -> io::Result<(TcpStream, TcpStream)> {
 /// The faster of two: whole writes to a socket as the kernel makes it, and writes of a [`PIECE`] with no delay.
 /// It is between host memory even for a GPU, which a socket cannot read.
 pub(super) fn plain_socket_copy(trial: &Trial) -> Result<f64> {
-    let (plain, tuned) = (connection().map_err(failed)?, connection().map_err(failed)?);
+    let plain = connection().map_err(failed)?;
+    let tuned = connection().map_err(failed)?;
     // Each process closes the other's ends, so that it notices the other's death.
     let ends = Cell::new(Some(([plain.0, tuned.0], [plain.1, tuned.1])));
     let ends = || ends.take().expect("a process takes its ends once");

@@ -44,7 +44,8 @@ impl Span {
 
 impl Body {
     pub fn new(Half { side, transfer, end }: Half, devices: &BTreeMap<Memory, Arc<dyn Device>>) -> Self {
-        let (bytes, memory) = (transfer.bytes(), if side == Side::Send { transfer.from } else { transfer.to });
+        let bytes = transfer.bytes();
+        let memory = if side == Side::Send { transfer.from } else { transfer.to };
         let mut gathers = Vec::<CopyPlan>::new();
         for copy_plan in transfer.copy_plans.into_iter().filter(|copy_plan| copy_plan.bytes() > 0) {
             let next = if side == Side::Send { copy_plan } else { copy_plan.reversed() }.source();
@@ -53,7 +54,8 @@ impl Body {
                 _ => gathers.push(next),
             }
         }
-        let (device, ending) = (devices[&memory].clone(), Mutex::new(Some((end, None))));
+        let device = devices[&memory].clone();
+        let ending = Mutex::new(Some((end, None)));
         Self { transfer: transfer.id.0, peer: transfer.peer, bytes, memory, device, gathers, ending }
     }
 
@@ -74,9 +76,11 @@ impl Body {
 
     /// The string in order, `size` bytes at a time.
     pub fn batches(&self, size: u64) -> impl Iterator<Item = Vec<Span>> {
-        let (mut gather, mut at) = (0, 0);
+        let mut gather = 0;
+        let mut at = 0;
         std::iter::from_fn(move || {
-            let (mut batch, mut room) = (Vec::new(), size);
+            let mut batch = Vec::new();
+            let mut room = size;
             while let Some(bytes) = self.gathers.get(gather).filter(|_| room > 0).map(CopyPlan::bytes) {
                 let end = bytes.min(at + room);
                 batch.push(Span { gather, range: at..end });

@@ -30,13 +30,15 @@ struct Batch {
 }
 
 fn batches(body: &Body) -> Result<impl Iterator<Item = Batch>> {
-    let (reach, backed) = (body.gathers.iter().map(|gather| gather.reach().0).max().unwrap_or(0), body.device.backed());
+    let reach = body.gathers.iter().map(|gather| gather.reach().0).max().unwrap_or(0);
+    let backed = body.device.backed();
     if reach > backed {
         refuse!(Device, "a transfer reaches byte {reach} of memory that has {backed}");
     }
     let start = body.device.address();
     Ok(body.batches(BATCH).map(move |batch| {
-        let (mut pieces, mut packed) = (Vec::new(), Vec::new());
+        let mut pieces = Vec::new();
+        let mut packed = Vec::new();
         for span in batch {
             let gather = &body.gathers[span.gather];
             if gather.run >= SHORTEST_RUN {
@@ -56,7 +58,8 @@ fn batches(body: &Body) -> Result<impl Iterator<Item = Batch>> {
 }
 
 pub(super) async fn send(writer: &mut Writer, body: &Body) -> Result<(), Fault> {
-    let (mut stream, mut buffer) = (body.device.stream()?, Vec::new());
+    let mut stream = body.device.stream()?;
+    let mut buffer = Vec::new();
     for Batch { pieces, packed } in batches(body)? {
         pack(&mut *stream, body, &packed, &mut buffer)?;
         let mut rest = &buffer[..];
@@ -75,7 +78,8 @@ pub(super) async fn send(writer: &mut Writer, body: &Body) -> Result<(), Fault> 
 }
 
 pub(super) async fn receive(reader: &mut Reader, body: &Body) -> Result<(), Fault> {
-    let (mut stream, mut buffer) = (body.device.stream()?, Vec::new());
+    let mut stream = body.device.stream()?;
+    let mut buffer = Vec::new();
     for Batch { pieces, packed } in batches(body)? {
         buffer.resize(packed.iter().map(Span::len).sum(), 0);
         let mut rest = &mut buffer[..];

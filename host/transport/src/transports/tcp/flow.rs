@@ -121,7 +121,8 @@ async fn send_one(writer: &mut Writer, body: &Arc<Body>, streams: &Arc<Streams>)
 }
 
 async fn receive_one(reader: &mut Reader, body: &Arc<Body>, streams: &Arc<Streams>) -> io::Result<Result<()>> {
-    let (sent, expected) = (reader.begin().await?, body.header());
+    let sent = reader.begin().await?;
+    let expected = body.header();
     let outcome = Fault::split(match body.memory {
         _ if sent != expected => Err(out_of_step(sent, expected)),
         Memory::Host => direct::receive(reader, body).await,

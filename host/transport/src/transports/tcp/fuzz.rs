@@ -32,7 +32,8 @@ fn transfers() -> impl Strategy<Value = Vec<Case>> {
 }
 
 async fn encoded(transfers: Vec<Case>, key: Option<Key>) -> Vec<u8> {
-    let ([near, mut far], mut bytes) = (pair().await, Vec::new());
+    let [near, mut far] = pair().await;
+    let mut bytes = Vec::new();
     // An orderly end, so that no byte is lost.
     rustix::net::sockopt::set_socket_linger(&near, None).unwrap();
     tokio::spawn(async move {
@@ -59,8 +60,9 @@ async fn next(reader: &mut Reader, cut: Index) -> io::Result<Case> {
 
 async fn decoded(bytes: Vec<u8>, pieces: Vec<usize>, cut: Index, key: Option<Key>) -> Vec<Case> {
     let [near, far] = pair().await;
-    let (_sender, mut reader, mut transfers) =
-        (tokio::spawn(dribble(near, bytes, pieces)), Reader::new(far, key), vec![]);
+    let _sender = tokio::spawn(dribble(near, bytes, pieces));
+    let mut reader = Reader::new(far, key);
+    let mut transfers = vec![];
     while let Ok(transfer) = next(&mut reader, cut).await {
         transfers.push(transfer);
     }

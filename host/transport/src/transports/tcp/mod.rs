@@ -116,7 +116,8 @@ impl Tcp {
 
 impl TwoSided for Tcp {
     fn post(&self, half: Half) {
-        let (peer, side) = (half.transfer.peer, half.side);
+        let peer = half.transfer.peer;
+        let side = half.side;
         let body = Body::new(half, &self.context.devices);
         let Some(queue) = self.queue(peer, side, Class::of(body.bytes)) else { return body.end(Err(lost(peer))) };
         if side == Side::Receive && !queue.is_driven() {

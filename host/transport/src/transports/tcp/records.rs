@@ -61,7 +61,8 @@ impl Cipher {
         if self.count.is_multiple_of(SEALS_PER_KEY) {
             self.key = None;
         }
-        let (count, mut nonce) = (self.count.to_le_bytes(), [0; NONCE_LEN]);
+        let count = self.count.to_le_bytes();
+        let mut nonce = [0; NONCE_LEN];
         self.count += 1;
         nonce[..count.len()].copy_from_slice(&count);
         let key = self.key.get_or_insert_with(|| {
@@ -72,19 +73,22 @@ impl Cipher {
 
     /// Encrypts all but the last [`TAG`] bytes, and puts the tag there.
     fn seal(&mut self, bytes: &mut [u8]) {
-        let ((key, nonce), (text, tag)) = (self.advance(), bytes.split_at_mut(bytes.len() - TAG));
+        let (key, nonce) = self.advance();
+        let (text, tag) = bytes.split_at_mut(bytes.len() - TAG);
         let made = key.seal_in_place_separate_tag(nonce, Aad::empty(), text).expect("a record is short");
         tag.copy_from_slice(made.as_ref());
     }
 
     /// `sealed` is longer than `plain` by a tag, here and below.
     fn seal_into(&mut self, plain: &[u8], sealed: &mut [u8]) {
-        let ((key, nonce), (text, tag)) = (self.advance(), sealed.split_at_mut(plain.len()));
+        let (key, nonce) = self.advance();
+        let (text, tag) = sealed.split_at_mut(plain.len());
         key.seal_out_of_place_scatter(nonce, Aad::empty(), plain, text, &[], tag).expect("a record is short");
     }
 
     fn open_into(&mut self, sealed: &[u8], plain: &mut [u8]) -> io::Result<()> {
-        let ((key, nonce), (text, tag)) = (self.advance(), sealed.split_at(plain.len()));
+        let (key, nonce) = self.advance();
+        let (text, tag) = sealed.split_at(plain.len());
         if key.open_separate_gather(nonce, Aad::empty(), text, tag, plain).is_err() {
             plain.fill(0);
             return Err(forged());
@@ -131,7 +135,8 @@ impl Sealer {
                 slices = &slices[1..];
                 continue;
             }
-            let (mut count, mut len) = (0, 0);
+            let mut count = 0;
+            let mut len = 0;
             while count < slices.len() && slices[count].len() < LONG_SLICE && len + slices[count].len() <= RECORD {
                 len += slices[count].len();
                 count += 1;
@@ -191,7 +196,8 @@ impl Opener {
     /// Reads some bytes. After an error the connection must be dropped.
     pub async fn read(&mut self, socket: &mut Socket, slices: &mut [IoSliceMut<'_>]) -> io::Result<usize> {
         if self.opened.is_empty() {
-            let (header, mut len) = (self.take(socket, HEADER).await?, [0; _]);
+            let header = self.take(socket, HEADER).await?;
+            let mut len = [0; _];
             self.cipher.open_into(&self.buffer[header], &mut len)?;
             let len = u32::from_le_bytes(len) as usize;
             if !(1..=RECORD).contains(&len) {
@@ -250,7 +256,9 @@ mod tests {
     #[test]
     fn equal_bytes_never_seal_alike_and_open_across_changes_of_key() {
         const SECRET: [u8; 32] = [7; _];
-        let (mut sealer, mut opener, mut seen) = (Cipher::new(Key(SECRET)), Cipher::new(Key(SECRET)), HashSet::new());
+        let mut sealer = Cipher::new(Key(SECRET));
+        let mut opener = Cipher::new(Key(SECRET));
+        let mut seen = HashSet::new();
         let mut stuck = Cipher::new(Key(SECRET));
         let first_key = stuck.advance().0;
         for count in 0..2 * SEALS_PER_KEY + 2 {

@@ -40,7 +40,8 @@ struct Job(JoinHandle<Result<Vec<u8>>>);
 
 impl Job {
     fn start(step: Step, streams: &Arc<Streams>, body: &Arc<Body>, batch: Vec<Span>, mut buffer: Vec<u8>) -> Self {
-        let (streams, body) = (streams.clone(), body.clone());
+        let streams = streams.clone();
+        let body = body.clone();
         Self(tokio::task::spawn_blocking(move || {
             let idle = streams.lock().pop();
             let mut stream = idle.map_or_else(|| body.device.stream(), Ok)?;
@@ -58,7 +59,8 @@ impl Job {
 pub(super) async fn send(writer: &mut Writer, body: &Arc<Body>, streams: &Arc<Streams>) -> Result<(), Fault> {
     let mut batches = body.batches(CHUNK);
     let mut start = |buffer| batches.next().map(|batch| Job::start(pack, streams, body, batch, buffer));
-    let (mut next, mut spare) = (start(Vec::new()), Vec::new());
+    let mut next = start(Vec::new());
+    let mut spare = Vec::new();
     while let Some(job) = next {
         let full = job.buffer().await?;
         next = start(spare);
@@ -70,7 +72,8 @@ pub(super) async fn send(writer: &mut Writer, body: &Arc<Body>, streams: &Arc<St
 
 pub(super) async fn receive(reader: &mut Reader, body: &Arc<Body>, streams: &Arc<Streams>) -> Result<(), Fault> {
     let step: Step = |stream, body, batch, buffer| unpack(stream, body, batch, buffer);
-    let (mut last, mut buffer) = (None::<Job>, Vec::new());
+    let mut last = None::<Job>;
+    let mut buffer = Vec::new();
     for batch in body.batches(CHUNK) {
         buffer.resize(batch.iter().map(Span::len).sum(), 0);
         reader.read(&mut [IoSliceMut::new(&mut buffer)]).await?;

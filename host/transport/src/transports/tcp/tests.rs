@@ -58,11 +58,12 @@ fn strided_and_listed_views_arrive_and_nothing_else_is_written() {
     for (from, to) in [(Host, Host), (Cuda, Cuda), (Host, Cuda)] {
         let [a, b] = Worker::several(SMALL_POOL);
         let pool = |worker: &Worker, memory| {
-            let (mut stream, mut bytes) =
-                (worker.tcp.context.devices[&memory].stream().unwrap(), vec![0; SMALL_POOL as usize]);
+            let mut stream = worker.tcp.context.devices[&memory].stream().unwrap();
+            let mut bytes = vec![0; SMALL_POOL as usize];
             stream.read(&CopyPlan::contiguous(0, 0, SMALL_POOL), 0, &mut bytes).map(|()| bytes).unwrap()
         };
-        let (source, mut expected) = (pool(&a, from), pool(&b, to));
+        let source = pool(&a, from);
+        let mut expected = pool(&b, to);
         for copy_plan in &copy_plans {
             copy_plan.for_each(0..copy_plan.bytes(), |from, to, len| {
                 expected[to as usize..][..len as usize].copy_from_slice(&source[from as usize..][..len as usize]);
@@ -76,7 +77,8 @@ fn strided_and_listed_views_arrive_and_nothing_else_is_written() {
 #[test]
 fn a_held_up_large_transfer_holds_up_its_sender_and_nothing_else() {
     let [a, b, c] = Worker::several(POOL);
-    let (gate, large) = (b.gate(), Case::run(0, POOL).between(Host, Cuda));
+    let gate = b.gate();
+    let large = Case::run(0, POOL).between(Host, Cuda);
     let held = a.send(&b, &large);
     gate.wait_until_reached();
 
@@ -204,7 +206,8 @@ fn transfers_that_fail_before_there_is_a_connection_end_at_both_and_the_pair_goe
 fn a_connection_that_breaks_between_living_workers_is_made_again() {
     let [a, b] = Worker::several(SMALL_POOL);
     a.delivers(&b, &Case::run(0, 8));
-    let (queue, cut_off) = (a.tcp.queue(b.id, Send, Class::Small).unwrap(), Case::run(8, 8));
+    let queue = a.tcp.queue(b.id, Send, Class::Small).unwrap();
+    let cut_off = Case::run(8, 8);
     queue.stop();
     let [send, receive] = a.send(&b, &cut_off);
     assert!(send.wait().is_err() && receive.wait().is_err());
@@ -236,8 +239,8 @@ fn a_caller_without_the_secret_is_dropped_and_harms_nothing() {
 
 #[test]
 fn a_listener_without_the_secret_is_not_believed() {
-    let ([a, b], listener) =
-        (Worker::several(SMALL_POOL), std::net::TcpListener::bind(super::address::INTERFACE).unwrap());
+    let [a, b] = Worker::several(SMALL_POOL);
+    let listener = std::net::TcpListener::bind(super::address::INTERFACE).unwrap();
     let mut address = a.tcp.listen().unwrap();
     address.socket = listener.local_addr().unwrap();
     let reactor = reactor_for(Class::Small);

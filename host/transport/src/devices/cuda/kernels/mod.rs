@@ -72,7 +72,9 @@ impl Kernels {
 
     /// Copies every part of a table that is on the card.
     pub fn copy(&self, queue: &Queue, table: &Table) -> Result<()> {
-        let (parts, count, tiles) = (table.parts_address(), table.parts.len() as u64, table.tiles);
+        let parts = table.parts_address();
+        let count = table.parts.len() as u64;
+        let tiles = table.tiles;
         let grid = self.grid(tiles, BLOCKS);
         // SAFETY: these are the parameters of `rdt_copy`.
         unsafe { launch(self.copy, queue, grid, &mut [by(&parts), by(&count), by(&tiles)]) }
@@ -88,7 +90,8 @@ impl Kernels {
 
     /// Adds to a tally the number of words that differ from the pattern.
     pub fn mismatches(&self, queue: &Queue, part: &Part, pattern: Pattern, tally: u64) -> Result<()> {
-        let (key, offset) = (pattern.key(), pattern.offset);
+        let key = pattern.key();
+        let offset = pattern.offset;
         let grid = self.grid(part.tiles(), TALLYING_BLOCKS);
         // SAFETY: these are the parameters of `rdt_mismatches`.
         unsafe { launch(self.mismatches, queue, grid, &mut [by(part), by(&key), by(&offset), by(&tally)]) }
@@ -121,7 +124,8 @@ fn by<T>(argument: &T) -> *mut c_void {
 ///
 /// `arguments` must point to one value of the right type for each of the kernel's parameters.
 unsafe fn launch(kernel: CUfunction, queue: &Queue, grid: (u32, u32), arguments: &mut [*mut c_void]) -> Result<()> {
-    let ((blocks, threads), arguments) = (grid, arguments.as_mut_ptr());
+    let (blocks, threads) = grid;
+    let arguments = arguments.as_mut_ptr();
     // SAFETY: the handles are live, and the driver copies the arguments before it returns.
     Ok(unsafe { call!(cuLaunchKernel(kernel, blocks, 1, 1, threads, 1, 1, 0, queue.raw, arguments, ptr::null_mut())) }?)
 }

@@ -60,7 +60,8 @@ impl Model {
 
     /// Checks the view's checksum, and a read of `len` bytes from `at` on.
     pub fn check(&mut self, gather: &CopyPlan, at: u64, len: u64) {
-        let (expected, mut read) = (self.logical(gather), vec![0xee; len as usize]);
+        let expected = self.logical(gather);
+        let mut read = vec![0xee; len as usize];
         self.stream.read(gather, at, &mut read).unwrap();
         assert!(read == expected[at as usize..][..len as usize], "{len} bytes from {at} on differ");
         assert_eq!(self.stream.checksum(gather).unwrap(), checksum_of(&expected));

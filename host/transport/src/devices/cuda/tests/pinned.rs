@@ -56,8 +56,10 @@ fn runs_and_views_go_to_the_host_and_back_and_keep_it_pinned_meanwhile() {
 #[test]
 fn copies_past_either_end_or_with_another_devices_memory_are_refused() {
     on_any_driver(|| {
-        let (mut model, other) = (Model::new(&[2 * MIB]), Cuda::open(0, MIB).unwrap());
-        let ((_, host), (_, foreign)) = (pinned(&model.device, MIB), pinned(&other, MIB));
+        let mut model = Model::new(&[2 * MIB]);
+        let other = Cuda::open(0, MIB).unwrap();
+        let (_, host) = pinned(&model.device, MIB);
+        let (_, foreign) = pinned(&other, MIB);
         for past in [CopyPlan::contiguous(2 * MIB, 0, 1), CopyPlan::contiguous(0, MIB, 1)] {
             assert_refused(model.stream.upload(&host, &[past.reversed()]), Kind::OutOfBounds);
             assert_refused(model.stream.download(&host, &[past]), Kind::OutOfBounds);

@@ -22,7 +22,8 @@ use crate::transports::tcp::records::{HEADER, RECORD, TAG};
 
 /// The sender's part of the handshake: a key and a tag, and then a frame.
 fn pass_handshake(from: &mut TcpStream, to: &mut TcpStream) -> io::Result<()> {
-    let (mut first, mut len) = ([0; 48], [0; 2]);
+    let mut first = [0; 48];
+    let mut len = [0; 2];
     from.read_exact(&mut first)?;
     to.write_all(&first)?;
     from.read_exact(&mut len)?;
@@ -77,27 +78,36 @@ fn untouched(_: usize, from: &mut dyn Read, to: &mut dyn Write) -> io::Result<()
 
 impl Tapped {
     fn new(nodes: u32, plaintext: bool, size: u64, tamper: Tamper) -> Self {
-        let (run, host) = (rand::random(), Ipv4Addr::LOCALHOST.into());
+        let run = rand::random();
+        let host = Ipv4Addr::LOCALHOST.into();
         let slots = Vec::from_iter((0..nodes).map(|node| DeviceSlot { node, host: node, device: Host }));
         let fabric = Arc::new(Fabric { device_slots: slots, ..Fabric::default() });
         (0..nodes).for_each(|node| open_gateway(run, node));
         let [sender, receiver] = [0, 1].map(|index| {
-            let (node, fabric, hosts, interface) = (index % nodes, fabric.clone(), vec![host; 2], "lo".into());
+            let node = index % nodes;
+            let fabric = fabric.clone();
+            let hosts = vec![host; 2];
+            let interface = "lo".into();
             let network =
                 Network { run, node, fabric, hosts, bind: host, interface, fence_timeout: TIMEOUT, plaintext };
             Worker::in_network(run, index, size, Some(Box::leak(network.into())))
         });
         sender.serve_rpc();
 
-        let (tap, mut address) = (TcpListener::bind(INTERFACE).unwrap(), sender.tcp.listen().unwrap());
+        let tap = TcpListener::bind(INTERFACE).unwrap();
+        let mut address = sender.tcp.listen().unwrap();
         let real = std::mem::replace(&mut address.socket, tap.local_addr().unwrap());
         *sender.tcp.address.lock() = Some(address);
         let seen = Arc::<Mutex<Vec<_>>>::default();
-        let (record, (answered, handshakes)) = (seen.clone(), mpsc::channel());
+        let record = seen.clone();
+        let (answered, handshakes) = mpsc::channel();
         thread::spawn(move || {
             for (number, near) in tap.incoming().enumerate() {
-                let (mut near, mut far) = (near.unwrap(), TcpStream::connect(real).unwrap());
-                let (mut from, mut to, record) = (near.try_clone().unwrap(), far.try_clone().unwrap(), record.clone());
+                let mut near = near.unwrap();
+                let mut far = TcpStream::connect(real).unwrap();
+                let mut from = near.try_clone().unwrap();
+                let mut to = far.try_clone().unwrap();
+                let record = record.clone();
                 record.lock().push(Vec::new());
                 let answered = answered.clone();
                 thread::spawn(move || {
@@ -146,7 +156,8 @@ fn a_tap_sees_no_tensor_bytes_between_nodes_unless_plaintext_is_asked_for() {
 fn sizes_around_a_record_arrive_encrypted_between_any_memories() {
     let edges = [2, 4096 - 54, 8 << 10, RECORD as u64 + 4096, RECORD as u64, MIB, Class::MOST_MEDIUM];
     for (from, to) in [(Host, Host), (Cuda, Cuda)] {
-        let (pair, mut at) = (Tapped::new(2, false, 32 * MIB, untouched), 1);
+        let pair = Tapped::new(2, false, 32 * MIB, untouched);
+        let mut at = 1;
         let transfers = Vec::from_iter(edges.into_iter().flat_map(|edge| [edge - 1, edge, edge + 1]).map(|len| {
             at += len;
             Case::run(at - len, len).between(from, to)
@@ -187,9 +198,11 @@ fn a_flipped_replayed_dropped_or_swapped_record_fails_its_transfer_and_the_next_
         let Tapped { sender, receiver, .. } = Tapped::new(2, false, SMALL_POOL, tamper);
         let [_, receive] = sender.send(&receiver, &Case::run(0, THREE_RECORDS));
         assert!(fails(Kind::Device, receive.wait()).contains("changed, repeated or lost on the way"));
-        let (mut stream, record) = (receiver.tcp.context.devices[&Host].stream().unwrap(), RECORD as u64);
+        let mut stream = receiver.tcp.context.devices[&Host].stream().unwrap();
+        let record = RECORD as u64;
         for offset in [record, 2 * record] {
-            let (place, mut bytes) = (CopyPlan::contiguous(offset, 0, record), vec![0; RECORD]);
+            let place = CopyPlan::contiguous(offset, 0, record);
+            let mut bytes = vec![0; RECORD];
             stream.read(&place, 0, &mut bytes).unwrap();
             let as_before = stream.matches(&place, Pattern { seed: 1, offset }).unwrap();
             assert!(as_before || bytes == [0; RECORD], "bytes that failed their check are in the target");

@@ -145,7 +145,8 @@ impl Worker {
 
     /// A RPC endpoint lasts as long as its process, and must not keep the pools for that long.
     pub fn serve_rpc(&self) {
-        let (tcp, id) = (Arc::downgrade(&self.tcp), self.id);
+        let tcp = Arc::downgrade(&self.tcp);
+        let id = self.id;
         let handler = move |_: &str, request: &RpcRequest| {
             tcp.upgrade().ok_or(crate::transports::tcp::lost(id))?.respond(request)
         };
@@ -157,7 +158,8 @@ impl Worker {
     }
 
     pub fn gate(&self) -> Gate {
-        let ((tell, reached), (closed, opened)) = (mpsc::channel(), mpsc::channel());
+        let (tell, reached) = mpsc::channel();
+        let (closed, opened) = mpsc::channel();
         self.hook(move |_| {
             _ = tell.send(());
             _ = opened.recv();
