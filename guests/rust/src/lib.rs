@@ -49,9 +49,11 @@ pub mod manual;
 mod object;
 mod op;
 mod payload;
+mod plan;
 mod registry;
 mod report;
 mod safetensors;
+mod site;
 mod tensor;
 
 pub use rdt_macros::{actor, main};
@@ -70,9 +72,10 @@ pub use crate::object::{PutOptions, Ref, get_all, get_all_timeout, put, put_with
 pub use crate::op::{
     Op, after, now, record, sleep, synchronize, wait, wait_all, wait_all_timeout, wait_any, wait_any_timeout,
 };
+pub use crate::plan::{Group, Plan};
 pub use crate::report::{observe, progress, result, timed};
 pub use crate::safetensors::{Model, ModelEntry, load_safetensors, save_safetensors};
-pub use crate::tensor::{Tensor, compute, memory_limit, memory_used};
+pub use crate::tensor::{Tensor, checksum_each, compute, memory_limit, memory_used, slice_each};
 
 /// What the macros' output needs. It may change in any release.
 #[doc(hidden)]

@@ -48,14 +48,20 @@ impl Model {
         Ok(self.0.load(name, offset, &view.0)?)
     }
 
+    /// What [`load`](Self::load) does for each name, offset and view, with one call to the host.
+    pub fn load_each<'a>(&self, loads: impl IntoIterator<Item = (impl Into<String>, u64, &'a Tensor)>) -> Result<()> {
+        let loads = loads.into_iter().map(|(name, offset, view)| (name.into(), offset, &*view.0));
+        Ok(self.0.load_each(&Vec::from_iter(loads))?)
+    }
+
     /// Loads every tensor straight into device memory.
     pub fn load_all(&self) -> Result<BTreeMap<String, Tensor>> {
-        let load = |entry: ModelEntry| {
-            let tensor = Tensor::zeros(entry.dtype, &entry.shape)?;
-            self.load(&entry.name, 0, &tensor)?;
-            Ok((entry.name, tensor))
-        };
-        self.entries()?.into_iter().map(load).collect()
+        let mut tensors = BTreeMap::new();
+        for entry in self.entries()? {
+            tensors.insert(entry.name, Tensor::zeros(entry.dtype, &entry.shape)?);
+        }
+        self.load_each(tensors.iter().map(|(name, tensor)| (name, 0, tensor)))?;
+        Ok(tensors)
     }
 }
 

@@ -15,7 +15,7 @@ thread_local! {
 
 /// The site of the user's call. Only the first use of a place allocates or asks the host.
 #[track_caller]
-pub(super) fn caller() -> Site {
+pub(crate) fn caller() -> Site {
     let place = Location::caller();
     // A place that the host will not name is no reason to refuse the operation.
     let name = || manual::name_site(&format!("{}:{}", place.file(), place.line())).unwrap_or(UNNAMED);

@@ -87,6 +87,13 @@ impl Tensor {
         Ok(Self::wrap(self.0.reinterpret(dtype.name())?))
     }
 
+    /// Many views of this contiguous tensor, with one call to the host. Each is contiguous, and has a dtype, a shape,
+    /// and an offset in bytes.
+    pub fn unflatten(&self, parts: impl IntoIterator<Item = (Dtype, Vec<u64>, u64)>) -> Result<Vec<Self>> {
+        let parts = parts.into_iter().map(|(dtype, shape, offset)| (dtype.name().into(), shape, offset));
+        Ok(self.0.unflatten(&Vec::from_iter(parts))?.into_iter().map(Self::wrap).collect())
+    }
+
     /// Queues a fill: logical byte `i` becomes byte `offset + i` of the pattern for `seed`.
     pub fn fill(&self, seed: u64, offset: u64) -> Result<()> {
         Ok(self.0.fill(seed, offset)?)
@@ -150,6 +157,18 @@ impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype(), self.shape())
     }
+}
+
+/// What [`Tensor::slice`] gives for each tensor, axis and range, with one call to the host.
+pub fn slice_each<'a>(slices: impl IntoIterator<Item = (&'a Tensor, u32, Range<u64>)>) -> Result<Vec<Tensor>> {
+    let slices = slices.into_iter().map(|(tensor, axis, range)| (&*tensor.0, axis, range.start, range.end));
+    Ok(tensors::slice_each(&Vec::from_iter(slices))?.into_iter().map(Tensor::wrap).collect())
+}
+
+/// What [`Tensor::checksum`] gives for each view, with one call to the host.
+pub fn checksum_each<'a>(views: impl IntoIterator<Item = &'a Tensor>) -> Result<Vec<Checksum>> {
+    let views = Vec::from_iter(views.into_iter().map(|view| &*view.0));
+    Ok(tensors::checksum_each(&views)?.into_iter().map(Checksum).collect())
 }
 
 /// The bytes that all actors of this worker hold in its device memory. Frees still under way count as held.

@@ -5,9 +5,13 @@ use std::task::Poll;
 
 use rdt_core::Result;
 use rdt_core::id::{ActorId, OpId};
+use rdt_core::work::Output;
 use rdt_core::worker::{Handle, Worker};
 
 use crate::Host;
+
+/// How many ops of a list are under way at once, so that a long one neither fills a queue nor holds up the worker.
+const BATCH: usize = 1024;
 
 impl Host {
     /// Suspends the guest until the wait that it has begun is over.
@@ -24,6 +28,51 @@ impl Host {
     ) -> Result<T> {
         let begun = self.begin(actor, begin)?;
         self.conclude(actor, begun, take).await
+    }
+
+    /// Begins an op for each item, and gives what the device gave for each. It stops at the first error.
+    pub async fn complete_each<T>(
+        &self,
+        actor: ActorId,
+        items: &[T],
+        begin: impl Fn(&mut Worker, ActorId, &T) -> Result<OpId>,
+    ) -> Result<Vec<Output>> {
+        let mut outputs = Vec::with_capacity(items.len());
+        for batch in items.chunks(BATCH) {
+            let mut held = Vec::with_capacity(batch.len());
+            let ended = self.complete_batch(actor, batch, &begin, &mut held, &mut outputs).await;
+            let mut worker = self.worker.lock();
+            for handle in held {
+                worker.drop_handle(actor, handle);
+            }
+            ended?;
+        }
+        Ok(outputs)
+    }
+
+    /// The caller must drop the handles in `held`, however it ends.
+    async fn complete_batch<T>(
+        &self,
+        actor: ActorId,
+        batch: &[T],
+        begin: &impl Fn(&mut Worker, ActorId, &T) -> Result<OpId>,
+        held: &mut Vec<Handle>,
+        outputs: &mut Vec<Output>,
+    ) -> Result<()> {
+        let mut ops = Vec::with_capacity(batch.len());
+        for item in batch {
+            let mut worker = self.worker.lock();
+            let handle = worker.hand_op(actor, |worker| begin(worker, actor, item))?;
+            held.push(handle);
+            ops.push(*worker.op_id(actor, handle));
+        }
+        self.worker.lock().begin_wait(actor, ops.clone(), ops.len(), None)?;
+        self.waited(actor).await?;
+        let mut worker = self.worker.lock();
+        for op in ops {
+            outputs.push(worker.take_output(op)?);
+        }
+        Ok(())
     }
 
     /// [`Self::complete`] for an op that gives nothing.

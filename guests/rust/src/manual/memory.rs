@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::site;
 use crate::bindings::{manual, tensors};
+use crate::site;
 use crate::{Actor, Dtype, Error, Result, Tensor, this_actor};
 
 /// A contiguous manual tensor in the worker's device memory, none of whose bytes has been written.

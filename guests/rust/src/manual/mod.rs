@@ -7,7 +7,6 @@
 
 mod memory;
 mod notification;
-mod site;
 mod stream;
 
 pub use self::memory::{Region, allocate, allocate_in, expose, free_now};

@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::{Region, site};
+use super::Region;
 use crate::bindings::manual;
 use crate::faults::Gate;
 use crate::op::nanoseconds;
-use crate::{Actor, Checksum, Op, Result, Tensor};
+use crate::{Actor, Checksum, Op, Plan, Result, Tensor, site};
 
 /// A queue of work on manual tensors, which runs in order and independently of all others.
 ///
@@ -38,6 +38,12 @@ impl Stream {
     #[track_caller]
     pub fn copy_from(&self, target: &Tensor, source: &Tensor) -> Result<()> {
         Ok(self.0.copy(&source.0, &target.0, site::caller())?)
+    }
+
+    /// Queues a launch of a committed plan of manual tensors, which holds up the stream until it has ended.
+    #[track_caller]
+    pub fn launch(&self, plan: &Plan) -> Result<()> {
+        Ok(plan.0.launch_on(&self.0, site::caller())?)
     }
 
     /// Queues busy time, as a kernel would take.

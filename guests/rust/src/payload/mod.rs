@@ -21,6 +21,7 @@ const TENSOR: u64 = 0x7264_7400;
 const REF: u64 = 0x7264_7401;
 const ACTOR: u64 = 0x7264_7402;
 pub(crate) const FETCHED: u64 = 0x7264_7403;
+pub(crate) const GROUP: u64 = 0x7264_7404;
 
 const OUT_OF_PLACE: &str = "a tensor, ref or actor can only be part of an object or of a call's arguments";
 

@@ -258,6 +258,18 @@ impl Layout {
         view.on_whole_bytes()
     }
 
+    /// A contiguous view of the bytes from `offset` on. This layout must be contiguous.
+    pub fn part(&self, dtype: Dtype, shape: &[u64], offset: u64) -> Result<Self> {
+        if self.elements() > 0 && (self.index.is_some() || !self.runs().1.is_empty()) {
+            refuse!(Invalid, "only a contiguous tensor can be unflattened, and this {self} is not");
+        }
+        let part = Self::contiguous(dtype, shape)?;
+        if offset.checked_add(part.bytes()).is_none_or(|end| end > self.bytes()) {
+            refuse!(OutOfBounds, "a {part} from byte {offset} on reaches past this {self}");
+        }
+        Ok(part.moved(self.start() + offset))
+    }
+
     /// Devices move bytes, so no contiguous run may start or end inside one.
     fn on_whole_bytes(self) -> Result<Self> {
         if self.dtype.bits().is_multiple_of(8) && self.offset.is_multiple_of(8) || self.elements() == 0 {

@@ -8,6 +8,7 @@ mod files;
 mod manual;
 mod objects;
 mod ops;
+mod plans;
 mod report;
 mod safetensors;
 mod tensors;

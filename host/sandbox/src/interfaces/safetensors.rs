@@ -1,5 +1,6 @@
 //! `rdt:host/safetensors`: loading and saving models.
 
+use rdt_core::worker::Worker;
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
@@ -55,6 +56,16 @@ impl HostModel for State {
     async fn load(&mut self, model: Resource<Model>, name: String, offset: u64, view: Resource<Tensor>) -> Answer<()> {
         let span = self.table.get(&model)?.span(&name, offset, &self.core().tensor(self.actor, handle(&view)).layout);
         self.load_span(span, &view).await
+    }
+
+    async fn load_each(&mut self, model: Resource<Model>, loads: Vec<(String, u64, Resource<Tensor>)>) -> Answer<()> {
+        let model = self.table.get(&model)?;
+        let begin = |worker: &mut Worker, actor, (name, offset, view): &(String, u64, _)| {
+            let span = model.span(name, *offset, &worker.tensor(actor, handle(view)).layout)?;
+            worker.load(actor, handle(view), span)
+        };
+        let loaded = self.host.complete_each(self.actor, &loads, begin).await;
+        self.answer(loaded.map(drop))
     }
 
     fn drop(&mut self, model: Resource<Model>) -> Result<()> {

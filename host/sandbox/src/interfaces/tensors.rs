@@ -10,7 +10,7 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use crate::bindings::wit::tensors::{Host, HostAllocateOptions, HostTensor, Tensor};
-use crate::state::{Answer, State, handle, own};
+use crate::state::{Answer, State, handle, own, own_all};
 
 #[derive(Clone, Debug, Default)]
 pub struct AllocateOptions {
@@ -84,6 +84,21 @@ impl Host for State {
         let begin = |worker: &mut Worker, actor| worker.allocate(actor, &dtype, &shape, memory.as_deref());
         let tensor = self.host.complete(self.actor, begin, Worker::allocated).await;
         self.answer(tensor.map(own))
+    }
+
+    fn slice_each(&mut self, slices: Vec<(Resource<Tensor>, u32, u64, u64)>) -> Answer<Vec<Resource<Tensor>>> {
+        self.ask(|worker, actor| {
+            let views = slices.iter().map(|&(ref tensor, axis, start, stop)| {
+                (handle(tensor), move |layout: &Layout, _: &Limits| layout.slice(axis as usize, start, stop, 1))
+            });
+            worker.views(actor, views).map(own_all)
+        })
+    }
+
+    async fn checksum_each(&mut self, views: Vec<Resource<Tensor>>) -> Answer<Vec<u64>> {
+        let begin = |worker: &mut Worker, actor, view: &_| worker.checksum(actor, handle(view));
+        let outputs = self.host.complete_each(self.actor, &views, begin).await;
+        self.answer(outputs.map(|outputs| outputs.into_iter().filter_map(u64::of).collect()))
     }
 
     fn memory_used(&mut self) -> Result<u64> {
@@ -160,6 +175,23 @@ impl HostTensor for State {
 
     fn reinterpret(&mut self, tensor: Resource<Tensor>, dtype: String) -> Answer<Resource<Tensor>> {
         self.view(&tensor, |layout, _| layout.reinterpret(dtype.parse()?))
+    }
+
+    fn unflatten(
+        &mut self,
+        tensor: Resource<Tensor>,
+        parts: Vec<(String, Vec<u64>, u64)>,
+    ) -> Answer<Vec<Resource<Tensor>>> {
+        self.ask(|worker, actor| {
+            let views = parts.iter().map(|(dtype, shape, offset)| {
+                let part = move |layout: &Layout, limits: &Limits| {
+                    limits.check(Limit::Rank, "axes", shape.len())?;
+                    layout.part(dtype.parse()?, shape, *offset)
+                };
+                (handle(&tensor), part)
+            });
+            worker.views(actor, views).map(own_all)
+        })
     }
 
     async fn fill(&mut self, tensor: Resource<Tensor>, seed: u64, offset: u64) -> Answer<()> {

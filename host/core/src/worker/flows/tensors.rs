@@ -32,6 +32,29 @@ impl Worker {
         Ok(self.hand_tensor(actor, Tensor { storage, memory, layout }))
     }
 
+    /// Many such views, or after an error none.
+    pub fn views(
+        &mut self,
+        actor: ActorId,
+        views: impl ExactSizeIterator<Item = (Handle, impl FnOnce(&Layout, &Limits) -> Result<Layout>)>,
+    ) -> Result<Vec<Handle>> {
+        self.room_for_handles(actor, views.len())?;
+        let mut made = Vec::with_capacity(views.len());
+        for (tensor, change) in views {
+            match self.view(actor, tensor, change) {
+                Ok(view) => made.push(view),
+                Err(error) => {
+                    let error = error.about(format_args!("view {}", made.len()));
+                    for view in made {
+                        self.drop_handle(actor, view);
+                    }
+                    return Err(error);
+                }
+            }
+        }
+        Ok(made)
+    }
+
     pub fn fill(&mut self, actor: ActorId, tensor: Handle, pattern: Pattern) -> Result<()> {
         let tensor = self.tensor(actor, tensor).clone();
         tensor.check_pattern(pattern)?;
