@@ -10,7 +10,6 @@ use std::task::{Context, Poll, Wake, Waker};
 
 use rdt_core::id::ActorId;
 use rdt_core::worker::Handle;
-use tracing::Instrument;
 
 use crate::{CallEnd, Guest, Host, Program};
 
@@ -51,11 +50,12 @@ impl Guests {
 
     /// Makes the actor's guest ready to run a call. Its first call also instantiates it.
     pub fn enter(&mut self, actor: ActorId, call: Handle) {
-        let address = self.host.worker.lock().address(actor).clone();
+        let address = || self.host.worker.lock().address(actor).clone();
         let mut guest = match self.guests.remove(&actor) {
             Some(State::Idle(guest)) => guest,
             Some(State::InCall { .. }) => unreachable!("an actor runs one call at a time"),
             None => {
+                let address = address();
                 if let Some(journal) = &self.host.journal {
                     journal.lock().actor(&address);
                 }
@@ -63,6 +63,7 @@ impl Guests {
             }
         };
         self.host.trace(|journal, now| {
+            let address = address();
             journal.begin_call(now, &address, &self.host.worker.lock().call(actor, call).name);
         });
         let wants_copy = self.host.worker.lock().call(actor, call).returns.copy;
@@ -74,8 +75,7 @@ impl Guests {
             };
             (guest, end)
         };
-        let span = tracing::trace_span!("actor", name = &*address.name);
-        self.guests.insert(actor, State::InCall { call: Box::pin(call.instrument(span)), queued: false });
+        self.guests.insert(actor, State::InCall { call: Box::pin(call), queued: false });
         self.wake(actor);
     }
 

@@ -16,7 +16,7 @@ use crate::cluster::{ClusterEvent, Leader};
 use crate::config::RunConfig;
 use crate::executor::{Executor, Outbox};
 use crate::ipc::channel::ShmChannel;
-use crate::ipc::waker::Polling;
+use crate::ipc::polling::Polling;
 use crate::stop::StopListener;
 use crate::supervisor::{Supervisor, environment_failed};
 use crate::worker::WorkerConfig;
@@ -117,10 +117,9 @@ impl Run<'_> {
 
         // A run that has just begun to stop has no deadline for that until the next step.
         let needs_grace = !self.coordinator.is_running() && !self.grace_begun;
-        if !self.is_over() && !needs_grace && !self.driver.run_guest() {
+        if !self.is_over() && !needs_grace && !self.driver.run_guest(&self.supervisor.waker) {
             let left = self.next_deadline().saturating_sub(monotonic());
-            self.driver
-                .park(|longest| self.supervisor.waker.wait(self.polling, Some(left.min(longest.unwrap_or(left)))));
+            self.driver.park(&self.supervisor.waker, self.polling, Some(left));
         }
     }
 

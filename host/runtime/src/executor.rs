@@ -16,8 +16,9 @@ use rdt_sandbox::Workload;
 use rdt_transport::{Engine, EngineEvent};
 
 use crate::clock::TraceClock;
-use crate::ipc::waker::Polling;
-use crate::preemption::Ticker;
+use crate::ipc::polling::{Poller, Polling};
+use crate::ipc::waker::Waker;
+use crate::preemption::{Turn, Turns};
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(10);
@@ -38,10 +39,11 @@ pub(crate) struct Executor {
     guests: Guests,
     /// The driver's process has none.
     engine: Option<Engine>,
-    ticker: Ticker,
+    turns: Turns,
+    poller: Poller,
     /// Something has happened since the process last parked.
     dirty: bool,
-    /// A guest has had a whole tick since the journal was last flushed.
+    /// A guest has been interrupted since the journal was last flushed.
     preempted: bool,
     idle_timeout: Option<Instant>,
     pub exited: bool,
@@ -62,9 +64,19 @@ impl Executor {
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal });
         host.trace(|journal, _| journal.process(id));
-        let ticker = Ticker::start(workload.clone())?;
+        let turns = Turns::new(workload.clone())?;
         let guests = Guests::new(host.clone(), Arc::new(workload));
-        Ok(Self { guests, host, engine, ticker, dirty: true, preempted: false, idle_timeout: None, exited: false })
+        Ok(Self {
+            guests,
+            host,
+            engine,
+            turns,
+            poller: Poller::default(),
+            dirty: true,
+            preempted: false,
+            idle_timeout: None,
+            exited: false,
+        })
     }
 
     pub fn core(&self) -> MutexGuard<'_, Worker> {
@@ -134,10 +146,13 @@ impl Executor {
     }
 
     /// Runs a guest for at most one tick. Returns false if none could run.
-    pub fn run_guest(&mut self) -> bool {
-        let Some(actor) = self.guests.next_runnable() else { return false };
+    pub fn run_guest(&mut self, waker: &Waker) -> bool {
+        match self.turns.run(&mut self.guests, waker) {
+            Turn::NoGuest => return false,
+            Turn::Ended => {}
+            Turn::Interrupted => self.preempted = true,
+        }
         self.dirty = true;
-        self.ticker.during(|| self.preempted |= self.guests.run(actor));
         true
     }
 
@@ -151,8 +166,8 @@ impl Executor {
         }
     }
 
-    /// Calls `sleep` with the longest that the process may sleep.
-    pub fn park(&mut self, sleep: impl FnOnce(Option<Duration>)) {
+    /// Waits for a message, a timer or the idle timeout, and for no more than `longest`.
+    pub fn park(&mut self, waker: &Waker, polling: Polling, longest: Option<Duration>) {
         let now = Instant::now();
         if self.dirty {
             self.dirty = false;
@@ -163,7 +178,8 @@ impl Executor {
             return self.core().handle_idle_timeout();
         }
         let timer = self.core().next_deadline().map(|at| Duration::from_nanos(at.saturating_sub((self.host.clock)())));
-        sleep(timer.into_iter().chain(self.idle_timeout.map(|idle_timeout| idle_timeout - now)).min());
+        let idle_timeout = self.idle_timeout.map(|idle_timeout| idle_timeout - now);
+        self.poller.wait(waker, polling, now, [timer, idle_timeout, longest].into_iter().flatten().min());
     }
 }
 

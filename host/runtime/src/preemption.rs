@@ -1,12 +1,19 @@
-//! Interrupts guests at intervals, so that a busy one cannot hold up its worker (rule 10).
+//! Interrupts guests at intervals, and one that computes as soon as a message comes, so that a busy one cannot hold up
+//! its worker (rule 10).
 
+use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, Ordering};
 use std::thread::Thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use rdt_core::id::ActorId;
+use rdt_guest::Guests;
 use rdt_sandbox::Workload;
+use signal_hook::SigId;
+
+use crate::ipc::waker::{INTERRUPT, Waker};
 
 const TICK: Duration = Duration::from_millis(2);
 
@@ -17,13 +24,18 @@ const RAN: u8 = 1;
 const PARKED: u8 = 2;
 const ENDED: u8 = 3;
 
-pub(crate) struct Ticker {
+struct Ticker {
     state: Arc<AtomicU8>,
     thread: Thread,
+    handler: SigId,
 }
 
 impl Ticker {
-    pub fn start(workload: Workload) -> io::Result<Self> {
+    fn start(workload: Workload) -> io::Result<Self> {
+        let signalled = workload.clone();
+        #[allow(unsafe_code)]
+        // SAFETY: the handler only adds to an atomic counter, which Wasmtime allows in one.
+        let handler = unsafe { signal_hook::low_level::register(INTERRUPT, move || signalled.interrupt()) }?;
         let state = Arc::new(AtomicU8::new(PARKED));
         let shared = state.clone();
         let thread = std::thread::Builder::new().name("ticker".into()).spawn(move || {
@@ -38,7 +50,7 @@ impl Ticker {
                 }
             }
         })?;
-        Ok(Self { state, thread: thread.thread().clone() })
+        Ok(Self { state, thread: thread.thread().clone(), handler })
     }
 
     fn set(&self, state: u8) {
@@ -48,7 +60,7 @@ impl Ticker {
     }
 
     /// Ticks for as long as `guest` runs.
-    pub fn during(&self, guest: impl FnOnce()) {
+    fn during(&self, guest: impl FnOnce()) {
         self.set(RUNNING);
         guest();
         self.set(RAN);
@@ -58,5 +70,74 @@ impl Ticker {
 impl Drop for Ticker {
     fn drop(&mut self) {
         self.set(ENDED);
+        signal_hook::low_level::unregister(self.handler);
+    }
+}
+
+/// Chooses the guest to run. One that was interrupted is taken to be computing: it gives way to those that have just
+/// been woken, and the next message interrupts it again.
+pub(crate) struct Turns {
+    ticker: Ticker,
+    /// Those that were interrupted, while they are still among the runnable.
+    interrupted: BTreeSet<ActorId>,
+    /// The same once they have given way, each with the time since when it waits.
+    computing: VecDeque<(ActorId, Instant)>,
+    /// The process has looked for messages once more on behalf of the next of those.
+    has_looked: bool,
+}
+
+pub(crate) enum Turn {
+    NoGuest,
+    Ended,
+    Interrupted,
+}
+
+impl Turns {
+    pub fn new(workload: Workload) -> io::Result<Self> {
+        let ticker = Ticker::start(workload)?;
+        Ok(Self { ticker, interrupted: BTreeSet::new(), computing: VecDeque::new(), has_looked: false })
+    }
+
+    /// Runs a guest for at most one tick.
+    pub fn run(&mut self, guests: &mut Guests, waker: &Waker) -> Turn {
+        let mut was_interrupted = false;
+        let actor = if let Some(actor) = self.next_woken(guests) {
+            self.ticker.during(|| was_interrupted = guests.run(actor));
+            actor
+        } else if let Some(&(actor, _)) = self.computing.front() {
+            // A message that has come already would interrupt nothing.
+            if waker.take_wake() && !self.has_looked {
+                self.has_looked = true;
+                return Turn::Ended;
+            }
+            self.has_looked = false;
+            self.computing.pop_front();
+            self.ticker.during(|| waker.interrupting(|| was_interrupted = guests.run(actor)));
+            if let Some((_, since)) = self.computing.front_mut() {
+                *since = Instant::now();
+            }
+            actor
+        } else {
+            return Turn::NoGuest;
+        };
+        if !was_interrupted {
+            return Turn::Ended;
+        }
+        self.interrupted.insert(actor);
+        Turn::Interrupted
+    }
+
+    /// `None` also when a guest that computes has given way for a whole tick.
+    fn next_woken(&mut self, guests: &mut Guests) -> Option<ActorId> {
+        if self.computing.front().is_some_and(|(_, since)| since.elapsed() >= TICK) {
+            return None;
+        }
+        while let Some(actor) = guests.next_runnable() {
+            if !self.interrupted.remove(&actor) {
+                return Some(actor);
+            }
+            self.computing.push_back((actor, Instant::now()));
+        }
+        None
     }
 }

@@ -23,8 +23,9 @@ use crate::clock::TraceClock;
 use crate::config::Hardware;
 use crate::executor::{Executor, Outbox};
 use crate::ipc::channel::ShmChannel;
+use crate::ipc::polling::Polling;
 use crate::ipc::segment::Segment;
-use crate::ipc::waker::{Polling, Waker};
+use crate::ipc::waker::Waker;
 use crate::peers::Peers;
 
 /// The variable that holds the worker's serial number.
@@ -105,7 +106,7 @@ pub fn serve() -> io::Result<()> {
         channel.fill();
         match channel.receive() {
             Some(start) => break start,
-            None => waker.wait(Polling::Off, None),
+            None => waker.wait(None),
         }
     };
     let _span = tracing::info_span!("worker", index = start.id.index()).entered();
@@ -200,9 +201,9 @@ fn main_loop(mut executor: Executor, mut channels: Channels, waker: &Waker, poll
         channels.peers.receive_from_peers(|peer, message| executor.receive_from_peer(peer, message));
         executor.run_actions(&mut channels);
         channels.coordinator.flush();
-        if !executor.exited && (channels.coordinator.backlog() > MAX_BACKLOG || !executor.run_guest()) {
+        if !executor.exited && (channels.coordinator.backlog() > MAX_BACKLOG || !executor.run_guest(waker)) {
             let polling = executor.polling(polling);
-            executor.park(|longest| waker.wait(polling, longest));
+            executor.park(waker, polling, None);
         }
     }
     // The kernel takes the pools and mappings down faster than their destructors would.

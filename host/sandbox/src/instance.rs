@@ -11,6 +11,7 @@ use rdt_core::worker::Handle;
 use rdt_core::{Error, Kind, Result};
 use rdt_guest::{CallEnd, CallFuture, Guest, Program};
 use rdt_recording::Tag;
+use tracing::Instrument;
 use wasmtime::component::{Resource, ResourceTable};
 use wasmtime::{Store, Trap, WasmBacktrace};
 use wasmtime_wasi::I32Exit;
@@ -107,11 +108,14 @@ impl Instance {
 struct WasmGuest {
     instance: Box<Instance>,
     workload: Workload,
+    /// Names the actor in the log of its host calls.
+    span: tracing::Span,
 }
 
 impl Program for Workload {
     fn instantiate(&self, host: &Arc<Host>, actor: &Address) -> Box<dyn Guest> {
-        Box::new(WasmGuest { instance: Instance::new(host, self, actor), workload: self.clone() })
+        let span = tracing::trace_span!("actor", name = &*actor.name);
+        Box::new(WasmGuest { instance: Instance::new(host, self, actor), workload: self.clone(), span })
     }
 }
 
@@ -119,7 +123,7 @@ impl Guest for WasmGuest {
     /// The driver's `exit(0)` is no failure, and stands for returning an empty value.
     fn run(&mut self, call: Handle) -> CallFuture<'_> {
         Box::pin(async move {
-            let returned = self.instance.call(&self.workload, call).await;
+            let returned = self.instance.call(&self.workload, call).instrument(self.span.clone()).await;
             let state = self.instance.store.data_mut();
             match returned {
                 Ok(Ok(value)) => CallEnd::Returned(handle(&value)),

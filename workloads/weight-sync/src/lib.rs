@@ -2,18 +2,19 @@
 
 mod made_up;
 mod model;
-mod plan;
 mod rollout;
+mod sharding;
+mod shards;
 mod trainer;
 
 use std::collections::BTreeSet;
 
 use clap::{Parser, value_parser};
-use rdt::{Error, Output, Result, SpawnOptions};
+use rdt::{Actor, Group, Output, Ref, Result, SpawnOptions};
 
 use crate::model::Source;
-use crate::plan::{Plan, Split};
 use crate::rollout::{Rollout, RolloutHandle};
+use crate::sharding::{Sharding, Split};
 use crate::trainer::{Trainer, TrainerHandle};
 
 /// Moves a model from trainers to rollouts, resharding it on the way.
@@ -45,35 +46,34 @@ fn size(text: &str) -> Result<u64, parse_size::Error> {
 
 #[rdt::main]
 fn main(args: Args) -> Result<()> {
-    let plan = Plan { trainers: args.trainers.into(), rollouts: args.rollouts.into(), split: args.split };
+    let sharding = Sharding { trainers: args.trainers.into(), rollouts: args.rollouts.into(), split: args.split };
     let source = Source::open(args.size)?;
-    source.require_whole_bytes(plan)?;
+    source.require_whole_bytes(sharding)?;
     rdt::result("tensors", &source.weights.len())?;
-    let sources: Vec<_> = (0..plan.rollouts).map(|rollout| plan.sources(&source.weights, rollout)).collect();
+    let sources: Vec<_> = (0..sharding.rollouts).map(|rollout| sharding.sources(&source.weights, rollout)).collect();
     let made_up = source.is_made_up();
     drop(source);
     let save = Output::open("shards")?.is_some();
 
-    rdt::start_workers(plan.trainers + plan.rollouts)?;
+    rdt::start_workers(sharding.trainers + sharding.rollouts)?;
     let place = |worker, name| SpawnOptions::new().worker(worker).name(name);
-    let trainers = each(0..plan.trainers, |rank| {
-        Trainer::spawn_with(place(rank, format!("trainer-{rank}")), plan, rank, args.size)
+    let trainers = each(0..sharding.trainers, |rank| {
+        Trainer::spawn_with(place(rank, format!("trainer-{rank}")), sharding, rank, args.size)
     })?;
-    let rollouts = each(0..plan.rollouts, |rank| {
-        Rollout::spawn_with(place(plan.trainers + rank, format!("rollout-{rank}")), plan, rank, args.size)
+    let rollouts = each(0..sharding.rollouts, |rank| {
+        Rollout::spawn_with(place(sharding.trainers + rank, format!("rollout-{rank}")), sharding, rank, args.size)
     })?;
     rdt::ready(&trainers)?;
     rdt::ready(&rollouts)?;
+    let members = trainers.iter().map(AsRef::<Actor>::as_ref).chain(rollouts.iter().map(AsRef::as_ref));
+    let group = Group::new(members)?;
+    wait_for_both(each(&trainers, |it| it.connect(group))?, each(&rollouts, |it| it.connect(group))?)?;
 
     for round in 0..args.rounds {
         rdt::progress(round, args.rounds);
         rdt::get_all(&each(&rollouts, RolloutHandle::overwrite)?)?;
         rdt::timed("sync", || {
-            let shards = each(&trainers, TrainerHandle::publish)?;
-            let syncs = each(rollouts.iter().zip(&sources), |(rollout, sources)| {
-                rollout.sync(Vec::from_iter(sources.iter().map(|&from| shards[from as usize].clone())))
-            })?;
-            rdt::get_all(&syncs)
+            wait_for_both(each(&trainers, TrainerHandle::sync)?, each(&rollouts, RolloutHandle::sync)?)
         })?;
     }
     rdt::progress(args.rounds, args.rounds);
@@ -94,20 +94,15 @@ fn main(args: Args) -> Result<()> {
     Ok(())
 }
 
+fn wait_for_both(mut calls: Vec<Ref<()>>, more: Vec<Ref<()>>) -> Result<()> {
+    calls.extend(more);
+    rdt::get_all(&calls).map(drop)
+}
+
 /// Compares each piece that a rollout holds with the slice of a trainer's tensor that it came from.
 fn compare_pieces(trainers: &[TrainerHandle], rollouts: &[RolloutHandle], sources: &[BTreeSet<u32>]) -> Result<()> {
     for (to, (rollout, sources)) in (0u32..).zip(rollouts.iter().zip(sources)) {
-        let asked = each(sources, |&from| {
-            let trainer = &trainers[from as usize];
-            Ok((trainer, trainer.checksums(to)?, rollout.checksums(from)?))
-        })?;
-        for (trainer, sent, received) in asked {
-            let (sent, received) = (sent.get()?, received.get()?);
-            if let Some((name, _)) = sent.iter().find(|&(name, checksum)| received.get(name) != Some(checksum)) {
-                let (trainer, rollout) = (trainer.name(), rollout.name());
-                return Err(Error::failed(format!("tensor {name} on {rollout} differs from what {trainer} sent")));
-            }
-        }
+        rdt::get_all(&each(sources, |&from| rollout.compare(from, trainers[from as usize].checksums(to)?))?)?;
     }
     Ok(())
 }

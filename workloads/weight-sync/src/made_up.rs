@@ -5,7 +5,7 @@
 
 use rdt::{Checksum, Dtype, Result, Tensor};
 
-use crate::plan::{Plan, Split, Weight};
+use crate::sharding::{Sharding, Split, Weight};
 
 /// How many bytes at the end of a buffer enter the results.
 const TAIL: u64 = 4096;
@@ -44,12 +44,12 @@ pub fn transformer(size: u64) -> Vec<Weight> {
 }
 
 /// Fills a trainer's share of a weight, which starts at `first_row`.
-pub fn fill(plan: Plan, index: usize, weight: &Weight, first_row: u64, share: &Tensor) -> Result<()> {
-    if !has_column_blocks(plan, weight) {
+pub fn fill(sharding: Sharding, index: usize, weight: &Weight, first_row: u64, share: &Tensor) -> Result<()> {
+    if !has_column_blocks(sharding, weight) {
         return share.fill(index as u64, first_row * weight.row_bits() / 8);
     }
-    for rollout in 0..plan.rollouts {
-        let columns = plan.wanted(weight, rollout).columns();
+    for rollout in 0..sharding.rollouts {
+        let columns = sharding.wanted(weight, rollout).columns();
         let row_bytes = (columns.end - columns.start) * weight.dtype.bits() / 8;
         if row_bytes > 0 {
             share.slice(1, columns)?.fill(block_seed(index, rollout), first_row * row_bytes)?;
@@ -59,11 +59,11 @@ pub fn fill(plan: Plan, index: usize, weight: &Weight, first_row: u64, share: &T
 }
 
 /// Whether a rollout's buffer holds what the trainers filled in for it.
-pub fn matches(plan: Plan, index: usize, weight: &Weight, rollout: u32, buffer: &Tensor) -> Result<bool> {
-    if has_column_blocks(plan, weight) {
+pub fn matches(sharding: Sharding, index: usize, weight: &Weight, rollout: u32, buffer: &Tensor) -> Result<bool> {
+    if has_column_blocks(sharding, weight) {
         return buffer.matches(block_seed(index, rollout), 0);
     }
-    buffer.matches(index as u64, plan.wanted(weight, rollout).first_row() * weight.row_bits() / 8)
+    buffer.matches(index as u64, sharding.wanted(weight, rollout).first_row() * weight.row_bits() / 8)
 }
 
 /// The checksum of the last bytes of a contiguous buffer.
@@ -76,8 +76,8 @@ pub fn tail_checksum(weight: &Weight, buffer: &Tensor) -> Result<Checksum> {
 }
 
 /// Whether each rollout's columns are a pattern of their own. No made-up weight has more than two axes.
-fn has_column_blocks(plan: Plan, weight: &Weight) -> bool {
-    plan.split == Split::Columns && weight.shape.len() == 2
+fn has_column_blocks(sharding: Sharding, weight: &Weight) -> bool {
+    sharding.split == Split::Columns && weight.shape.len() == 2
 }
 
 fn block_seed(index: usize, rollout: u32) -> u64 {

@@ -1,15 +1,13 @@
 //! Where the weights come from: a safetensors model, or the pattern.
 
-use std::collections::BTreeMap;
-
-use rdt::{Error, Input, Model, Result, Tensor};
+use rdt::{Error, Input, Model, Result};
 
 use crate::made_up;
-use crate::plan::{Plan, Weight};
+use crate::sharding::{Sharding, Weight};
 
 pub struct Source {
     pub weights: Vec<Weight>,
-    file: Option<(Input, Model)>,
+    pub file: Option<(Input, Model)>,
 }
 
 impl Source {
@@ -24,27 +22,14 @@ impl Source {
         Ok(Self { weights: weights.collect(), file: Some((input, model)) })
     }
 
-    pub fn metadata(&self) -> BTreeMap<String, String> {
-        self.file.as_ref().map(|(_, model)| model.metadata()).unwrap_or_default()
-    }
-
     pub fn is_made_up(&self) -> bool {
         self.file.is_none()
     }
 
-    /// Fills a trainer's share of a weight, which starts at `first_row`.
-    pub fn load(&self, plan: Plan, index: usize, first_row: u64, share: &Tensor) -> Result<()> {
-        let weight = &self.weights[index];
-        match &self.file {
-            Some((_, model)) => model.load(&weight.name, first_row * weight.row_bits() / 8, share),
-            None => made_up::fill(plan, index, weight, first_row, share),
-        }
-    }
-
     /// Devices move whole bytes, and some dtypes are narrower.
-    pub fn require_whole_bytes(&self, plan: Plan) -> Result<()> {
+    pub fn require_whole_bytes(&self, sharding: Sharding) -> Result<()> {
         let Some((input, _)) = &self.file else { return Ok(()) };
-        match self.weights.iter().find(|weight| plan.cuts_a_byte(weight)) {
+        match self.weights.iter().find(|weight| sharding.cuts_a_byte(weight)) {
             None => Ok(()),
             Some(Weight { name, dtype, shape }) => Err(Error::bad_input(format!(
                 "{}: splitting tensor {name} ({dtype}{shape:?}) would cut a byte in two; \

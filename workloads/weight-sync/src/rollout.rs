@@ -2,30 +2,24 @@
 
 use std::collections::BTreeMap;
 
-use rdt::{Checksum, Error, Output, Ref, Result, Tensor};
+use rdt::{Checksum, Error, Group, Output, Plan, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
+use crate::made_up;
 use crate::model::Source;
-use crate::plan::{Piece, Plan};
-use crate::{each, made_up};
+use crate::sharding::Sharding;
+use crate::shards::Shards;
 
 /// No weight of the made-up model has this seed.
 const JUNK_SEED: u64 = u64::MAX;
 
 pub struct Rollout {
-    plan: Plan,
+    sharding: Sharding,
     rank: u32,
-    source: Source,
-    /// One for each weight.
-    buffers: Vec<Tensor>,
-    /// One for each trainer that has something for this rollout.
-    routes: BTreeMap<u32, Route>,
-}
-
-/// The pieces that come from one trainer, and the views of the buffers where they land.
-struct Route {
-    pieces: Vec<Piece>,
-    targets: Vec<Tensor>,
+    is_made_up: bool,
+    metadata: BTreeMap<String, String>,
+    shards: Shards,
+    plan: Option<Plan>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -36,71 +30,84 @@ pub struct Summary {
 
 #[rdt::actor]
 impl Rollout {
-    pub fn new(plan: Plan, rank: u32, size: u64) -> Result<Self> {
-        let source = Source::open(size)?;
-        let buffers = each(&source.weights, |weight| Tensor::zeros(weight.dtype, &plan.wanted(weight, rank).shape()))?;
-        let routes = each(plan.routes(&source.weights, rank), |(trainer, pieces)| {
-            let targets = each(&pieces, |piece| piece.target.view(&buffers[piece.weight]))?;
-            Ok((trainer, Route { pieces, targets }))
-        })?;
-        Ok(Self { plan, rank, source, buffers, routes: routes.into_iter().collect() })
+    pub fn new(sharding: Sharding, rank: u32, size: u64) -> Result<Self> {
+        let Source { weights, file } = Source::open(size)?;
+        let is_made_up = file.is_none();
+        let metadata = file.map(|(_, model)| model.metadata()).unwrap_or_default();
+        let shards = Shards::new(sharding, weights, |weight| sharding.wanted(weight, rank))?;
+        Ok(Self { sharding, rank, is_made_up, metadata, shards, plan: None })
     }
 
-    /// Takes this rollout's pieces from the objects of its `Plan::sources`, with one fetch for each.
-    pub fn sync(&self, shards: Vec<Ref<Vec<Tensor>>>) -> Result<()> {
-        let needed = shards.iter().zip(self.routes.values());
-        let described = each(needed, |(shard, route)| Ok((shard, route, shard.meta()?)))?;
-        let fetches = each(described, |(shard, route, meta)| {
-            let shares = meta.get()?;
-            let part = each(&route.pieces, |piece| piece.source.view(&shares[piece.weight]))?;
-            shard.fetch_part_into(&part, &route.targets)
-        })?;
-        rdt::wait_all(&fetches)
+    /// Plans a receive of each piece. The group has the trainers first.
+    pub fn connect(&mut self, group: Group) -> Result<()> {
+        let plan = self.plan.insert(group.plan()?);
+        for from in self.sharding.sources(&self.shards.weights, self.rank) {
+            self.shards.visit_pieces((from, self.rank), |it| &it.target, |_, views| plan.recv_each(views, from))?;
+        }
+        plan.commit()
     }
 
-    /// Spoils every buffer, so that a round that moved too little cannot pass on the bytes of the one before.
+    pub fn sync(&self) -> Result<()> {
+        self.plan.as_ref().ok_or_else(|| Error::failed("the rollout is not connected"))?.run()
+    }
+
+    /// Spoils every byte, so that a round that moved too little cannot pass on the bytes of the one before.
     pub fn overwrite(&self) -> Result<()> {
-        self.buffers.iter().try_for_each(|buffer| buffer.fill(JUNK_SEED, 0))?;
+        self.shards.flat.fill(JUNK_SEED, 0)?;
         rdt::synchronize()
     }
 
-    /// The checksum of each piece that came from a trainer, by the name of its weight.
-    pub fn checksums(&self, trainer: u32) -> Result<BTreeMap<String, Checksum>> {
-        let Route { pieces, targets } = &self.routes[&trainer];
-        let names = pieces.iter().map(|piece| self.source.weights[piece.weight].name.clone());
-        names.zip(targets).map(|(name, target)| Ok((name, target.checksum()?))).collect()
+    /// Fails unless the pieces that came from a trainer have these checksums.
+    pub fn compare(&self, trainer: u32, sent: Vec<u64>) -> Result<()> {
+        let mut sent = sent.into_iter();
+        self.shards.visit_pieces(
+            (trainer, self.rank),
+            |piece| &piece.target,
+            |pieces, views| {
+                for (piece, received) in pieces.iter().zip(rdt::checksum_each(views)?) {
+                    if sent.next() != Some(received.0) {
+                        let name = &self.shards.weights[piece.weight].name;
+                        return Err(Error::failed(format!("tensor {name} differs from what trainer-{trainer} sent")));
+                    }
+                }
+                Ok(())
+            },
+        )
     }
 
-    /// Fails unless every buffer holds its part of the made-up model.
+    /// Fails unless every tensor holds its part of the made-up model.
     pub fn check_patterns(&self) -> Result<()> {
-        for (index, (weight, buffer)) in self.source.weights.iter().zip(&self.buffers).enumerate() {
-            if !made_up::matches(self.plan, index, weight, self.rank, buffer)? {
+        for (index, (weight, tensor)) in self.shards.weights.iter().zip(&self.shards.tensors).enumerate() {
+            if !made_up::matches(self.sharding, index, weight, self.rank, tensor)? {
                 return Err(Error::failed(format!("tensor {} differs from what the trainers sent", weight.name)));
             }
         }
         Ok(())
     }
 
-    /// Sums up buffers and not pieces, so that the outcome is the same for any number of trainers.
+    /// Sums up tensors and not pieces, so that the outcome is the same for any number of trainers.
     pub fn summary(&self) -> Result<Summary> {
+        let Shards { weights, tensors, .. } = &self.shards;
         let mut hash = 0u64;
         let mut add = |number| hash = hash.wrapping_mul(0x100_0000_01b3).wrapping_add(number);
-        for (weight, buffer) in self.source.weights.iter().zip(&self.buffers) {
-            if self.source.is_made_up() {
-                add(buffer.byte_size());
-                add(made_up::tail_checksum(weight, buffer)?.0);
-            } else {
-                add(buffer.checksum()?.0);
+        if self.is_made_up {
+            for (weight, tensor) in weights.iter().zip(tensors) {
+                add(tensor.byte_size());
+                add(made_up::tail_checksum(weight, tensor)?.0);
+            }
+        } else {
+            for checksum in rdt::checksum_each(tensors)? {
+                add(checksum.0);
             }
         }
-        Ok(Summary { bytes: self.buffers.iter().map(Tensor::byte_size).sum(), checksum: Checksum(hash) })
+        Ok(Summary { bytes: tensors.iter().map(Tensor::byte_size).sum(), checksum: Checksum(hash) })
     }
 
-    /// Writes the buffers to the `shards` output.
+    /// Writes the tensors to the `shards` output.
     pub fn save(&self) -> Result<()> {
-        let Some(shards) = Output::open("shards")? else { return Ok(()) };
-        let file = shards.create_child(&format!("{}.safetensors", rdt::actor_name()))?;
-        let names = self.source.weights.iter().map(|weight| &weight.name);
-        rdt::save_safetensors(file, names.zip(&self.buffers), &self.source.metadata())
+        let Some(output) = Output::open("shards")? else { return Ok(()) };
+        let file = output.create_child(&format!("{}.safetensors", rdt::actor_name()))?;
+        let names = self.shards.weights.iter().map(|weight| &weight.name);
+        rdt::save_safetensors(file, names.zip(&self.shards.tensors), &self.metadata)
     }
 }

@@ -72,7 +72,7 @@ fn add_transfer(
         prerequisites: prerequisites as u32,
         followers: Vec::new(),
     };
-    let copy_plans = copy_plans(members, batch);
+    let copy_plans = copy_plans(members, batch).planned();
     let at_source = programs[source].transfers.len() as u32;
     let at_target = programs[target].transfers.len() as u32;
     if source == target {

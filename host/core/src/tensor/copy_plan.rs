@@ -129,6 +129,10 @@ impl CopyPlan {
         self.run * self.axes.iter().map(|axis| axis.len).product::<u64>()
     }
 
+    pub fn runs(&self) -> u64 {
+        self.axes.iter().map(|axis| axis.len).product()
+    }
+
     /// The offsets just past the last byte that it reads, and the last that it writes.
     pub fn reach(&self) -> (u64, u64) {
         let reach = |end: &End, stride: fn(&Axis) -> u64| {

@@ -18,6 +18,7 @@ struct List {
     bytes: u64,
     runs: u64,
     reach: (u64, u64),
+    is_planned: bool,
 }
 
 impl CopyPlans {
@@ -32,6 +33,17 @@ impl CopyPlans {
     /// The offsets just past the last byte that they read, and the last that they write.
     pub fn reach(&self) -> (u64, u64) {
         self.0.reach
+    }
+
+    /// Marks a new list as a plan's.
+    pub(crate) fn planned(mut self) -> Self {
+        Arc::get_mut(&mut self.0).expect("a new list has no clone").is_planned = true;
+        self
+    }
+
+    /// Whether it will be run again, so that a device does well to keep what it makes of it.
+    pub fn is_planned(&self) -> bool {
+        self.0.is_planned
     }
 
     /// Whether the two are clones of one list.
@@ -51,7 +63,7 @@ impl From<Vec<CopyPlan>> for CopyPlans {
         for entry in &entries {
             let (reads, writes) = entry.reach();
             list.bytes = list.bytes.saturating_add(entry.bytes());
-            list.runs = list.runs.saturating_add(entry.bytes() / entry.run.max(1));
+            list.runs = list.runs.saturating_add(entry.runs());
             list.reach = (reads.max(list.reach.0), writes.max(list.reach.1));
         }
         Self(Arc::new(List { entries, ..list }))
@@ -83,12 +95,14 @@ impl<'a> IntoIterator for &'a CopyPlans {
 
 impl Serialize for CopyPlans {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.0.entries.serialize(serializer)
+        (&self.0.entries, self.0.is_planned).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for CopyPlans {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Vec::deserialize(deserializer).map(Self::from)
+        let (entries, is_planned) = <(Vec<CopyPlan>, bool)>::deserialize(deserializer)?;
+        let list = Self::from(entries);
+        Ok(if is_planned { list.planned() } else { list })
     }
 }

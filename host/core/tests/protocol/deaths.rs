@@ -110,3 +110,24 @@ fn a_restarted_worker_gives_out_no_id_of_the_dead_one() {
         Ok(())
     });
 }
+
+#[test]
+fn a_loss_that_ends_one_fetch_may_end_a_parked_one_with_it() {
+    Test::default().passes(|| async {
+        let [maker, reader] = actors()?;
+        let object = maker.made(1, SMALL).await?;
+        let fetched = reader.call(&object, async |given| {
+            let (object, _gate) = (given.object(), close_gate()?);
+            let halves = filled(2, 2 * SMALL).await?;
+            let first = object.fetch_into(&halves.view(|it| it.slice(0, 0, SMALL, 1))?)?;
+            let second = object.fetch_into(&halves.view(|it| it.slice(0, SMALL, 2 * SMALL, 1))?)?;
+            sleep(SECOND).await?;
+            drop(halves);
+            second.park();
+            inject(Fault::Kill, 0).await?;
+            fails_with(Kind::PeerLost, first.wait().await);
+            Ok(())
+        })?;
+        fetched.wait().await
+    });
+}

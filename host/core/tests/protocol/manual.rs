@@ -109,3 +109,29 @@ fn two_actors_that_both_send_first_are_a_deadlock() {
         one.call(&other, send)?.wait().await
     });
 }
+
+#[test]
+fn a_transfer_from_an_actor_to_itself_may_not_overlap() {
+    Test::default().passes(|| async {
+        let [actor] = actors()?;
+        let checked = actor.call(&actor, async |own| {
+            let (tensor, own) = (allocate_manual(SMALL).await?, &own.actors[0]);
+            let (filler, later) = (Stream::new()?, tensor.view(|it| it.slice(0, 1, SMALL, 1))?);
+            filler.fill(&tensor, 1)?;
+            filler.synchronize().await?;
+            let key = tensor.expose()?;
+            for transfer in [Stream::read_remote, Stream::write_remote] {
+                let stream = Stream::new()?;
+                transfer(&stream, &later, own, key)?;
+                fails_with(Kind::Overlap, stream.synchronize().await);
+            }
+            let (sender, receiver) = (Stream::new()?, Stream::new()?);
+            sender.send(&tensor.view(|it| it.slice(0, 0, SMALL - 1, 1))?, own)?;
+            receiver.recv(&later, own)?;
+            fails_with(Kind::Overlap, sender.synchronize().await);
+            fails_with(Kind::Overlap, receiver.synchronize().await);
+            filler.check(&tensor, 1).await
+        })?;
+        checked.wait().await
+    });
+}

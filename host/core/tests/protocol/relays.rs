@@ -38,3 +38,19 @@ fn a_receiver_lost_in_any_round_fails_no_other() {
         });
     }
 }
+
+#[test]
+fn an_allocation_in_mid_broadcast_waits_for_the_receivers_that_relay() {
+    Test { memory: Some(LARGE + MIB), ..Test::over("nccl") }.reaching(&[Probe::Relayed]).passes(|| async {
+        let [maker, readers @ ..] = actors::<4>()?;
+        let object = maker.made(1, LARGE).await?;
+        let checks = readers.iter().map(|reader| reader.check(&object, 1)).collect::<Result<Vec<_>>>()?;
+        sleep(10 * MILLISECOND).await?;
+        object.free();
+        maker.made(2, LARGE).await?;
+        for check in checks {
+            check.wait().await?;
+        }
+        Ok(())
+    });
+}

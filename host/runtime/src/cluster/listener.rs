@@ -15,7 +15,7 @@ use tokio::runtime::{Builder, Handle, Runtime};
 use super::protocol::{Hello, JoinRequest};
 use super::{ClusterConfig, baseline, failed, gateway, heartbeat};
 use crate::ipc::segment::Segment;
-use crate::ipc::waker::{Polling, Waker};
+use crate::ipc::waker::Waker;
 
 /// A caller that has yet to prove itself is dropped after this long.
 pub(super) const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -39,7 +39,7 @@ impl MainWaker {
     }
 
     pub fn wait(&self, longest: Duration) {
-        self.current().wait(Polling::Off, Some(longest));
+        self.current().wait(Some(longest));
     }
 }
 

@@ -77,7 +77,6 @@ impl ShmChannel {
 #[cfg(test)]
 mod tests {
     use crate::ipc::segment::Segment;
-    use crate::ipc::waker::Polling;
 
     #[test]
     fn messages_larger_than_the_ring_arrive_in_order_with_both_ends_asleep_between_turns() {
@@ -95,14 +94,14 @@ mod tests {
                 sender.send(&message(number));
                 sender.flush();
                 while sender.backlog() > 0 {
-                    sender_waker.wait(Polling::Off, None);
+                    sender_waker.wait(None);
                     sender.flush();
                 }
             }
         });
         let mut next = 0;
         while next < 3000 {
-            receiver_waker.wait(Polling::Off, None);
+            receiver_waker.wait(None);
             receiver.fill();
             while let Some(text) = receiver.receive::<String>() {
                 assert!(text == message(next), "message {next} is wrong");

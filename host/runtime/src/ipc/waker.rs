@@ -1,10 +1,11 @@
-//! A futex in shared memory that a process sleeps on. Any thread or process that gives it work wakes it.
+//! A futex in shared memory that a process sleeps on. Any thread or process that gives it work wakes it or, if it is
+//! running a guest that computes, interrupts that with a signal.
 
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdt_transport::mapping::Mapping;
 use rustix::thread::futex;
@@ -12,46 +13,20 @@ use rustix::thread::futex;
 const EMPTY: u32 = 0;
 const NOTIFIED: u32 = 1;
 const PARKED: u32 = 2;
+const COMPUTING: u32 = 3;
 
-/// How long a process polls for its next message before it sleeps. Waking from sleep takes about a tenth of this.
-const POLL_TIME: Duration = Duration::from_micros(100);
-/// The same on GPUs, whose work and whose switches between processes make a round take longer.
-const LONG_POLL_TIME: Duration = Duration::from_millis(2);
+/// Its default is to do nothing, so it harms no thread that gets it by mistake.
+pub(crate) const INTERRUPT: libc::c_int = libc::SIGURG;
 
-/// The threads that poll: the worker's loop, an actor's two streams, and a transport's.
-const THREADS_OF_A_GPU_WORKER: usize = 4;
-/// The threads that relay a worker's messages. Each worker may have a node of its own.
-const THREADS_OF_A_NODE: usize = 2;
-
-/// How a process polls before it sleeps.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Polling {
-    /// There is a core for every process.
-    Spin,
-    /// There is a core for every thread, and GPUs move the bytes.
-    Long,
-    /// The process that will send the message may be waiting for this very core.
-    Yield,
-    /// The cores have real work to do.
-    Off,
+#[derive(Clone, Copy)]
+enum Word {
+    State,
+    /// These two say where the signal goes.
+    Process,
+    Thread,
 }
 
-impl Polling {
-    /// `workers` is the number of workers on this host.
-    pub fn choose(workers: usize, on_gpus: bool, in_cluster: bool) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, usize::from);
-        let threads = THREADS_OF_A_GPU_WORKER + if in_cluster { THREADS_OF_A_NODE } else { 0 };
-        if on_gpus && cores > threads * workers + 1 {
-            Self::Long
-        } else if !in_cluster && cores > workers + 1 {
-            Self::Spin
-        } else {
-            Self::Yield
-        }
-    }
-}
-
-/// The first word of a shared mapping.
+/// The first words of a shared mapping.
 #[derive(Clone, Debug)]
 pub(crate) struct Waker(Arc<Mapping>);
 
@@ -62,36 +37,50 @@ impl Waker {
         Self(Arc::new(mapping))
     }
 
-    fn state(&self) -> &AtomicU32 {
+    fn word(&self, word: Word) -> &AtomicU32 {
         // SAFETY: the word is aligned, mapped while `self` lives, and only ever accessed atomically.
-        unsafe { AtomicU32::from_ptr(self.0.start().cast()) }
+        unsafe { AtomicU32::from_ptr(self.0.start().cast::<u32>().add(word as usize)) }
     }
 
     pub fn wake(&self) {
-        if self.state().swap(NOTIFIED, Ordering::AcqRel) == PARKED {
-            let _ = futex::wake(self.state(), futex::Flags::empty(), 1);
+        match self.word(Word::State).swap(NOTIFIED, Ordering::AcqRel) {
+            PARKED => _ = futex::wake(self.word(Word::State), futex::Flags::empty(), 1),
+            COMPUTING => {
+                let [process, thread] = [Word::Process, Word::Thread].map(|it| self.word(it).load(Ordering::Relaxed));
+                // SAFETY: the call takes three numbers. If it fails, the guest runs until its next tick.
+                unsafe { libc::syscall(libc::SYS_tgkill, process, thread, INTERRUPT) };
+            }
+            _ => {}
         }
     }
 
-    /// Returns when [`Self::wake`] has been called since the last return, or at the latest after `timeout`.
-    /// The owner must then look everywhere that work can come from.
-    pub fn wait(&self, polling: Polling, timeout: Option<Duration>) {
-        let state = self.state();
-        let start = Instant::now();
-        let longest = match polling {
-            Polling::Off => Duration::ZERO,
-            Polling::Spin | Polling::Yield => POLL_TIME,
-            Polling::Long => LONG_POLL_TIME,
-        };
-        let awake = timeout.map_or(longest, |timeout| timeout.min(longest));
-        while state.load(Ordering::Relaxed) == EMPTY && start.elapsed() < awake {
-            if polling == Polling::Yield { std::thread::yield_now() } else { std::hint::spin_loop() }
-        }
+    pub fn is_woken(&self) -> bool {
+        self.word(Word::State).load(Ordering::Relaxed) == NOTIFIED
+    }
+
+    /// Whether [`Self::wake`] has been called since the last time. The owner must then look everywhere that work can
+    /// come from.
+    pub fn take_wake(&self) -> bool {
+        self.is_woken() && self.word(Word::State).swap(EMPTY, Ordering::AcqRel) == NOTIFIED
+    }
+
+    /// Sleeps until a wake, which it takes, or at the longest for `timeout`.
+    pub fn wait(&self, timeout: Option<Duration>) {
+        let state = self.word(Word::State);
         if state.compare_exchange(EMPTY, PARKED, Ordering::AcqRel, Ordering::Acquire).is_ok() {
-            let timeout = timeout.and_then(|timeout| timeout.saturating_sub(start.elapsed()).try_into().ok());
+            let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
             // A signal, a timeout and a wake-up all mean the same to the caller.
             let _ = futex::wait(state, futex::Flags::empty(), PARKED, timeout.as_ref());
         }
         state.swap(EMPTY, Ordering::AcqRel);
+    }
+
+    /// While `compute` runs, the first wake sends this thread [`INTERRUPT`]. Afterwards, it counts as woken.
+    pub fn interrupting(&self, compute: impl FnOnce()) {
+        self.word(Word::Process).store(std::process::id(), Ordering::Relaxed);
+        self.word(Word::Thread).store(rustix::thread::gettid().as_raw_pid() as u32, Ordering::Relaxed);
+        self.word(Word::State).swap(COMPUTING, Ordering::AcqRel);
+        compute();
+        self.word(Word::State).swap(NOTIFIED, Ordering::AcqRel);
     }
 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use rdt_core::Result;
 use rdt_core::pattern::Pattern;
-use rdt_core::tensor::CopyPlan;
+use rdt_core::tensor::{CopyPlan, CopyPlans};
 
 use crate::os::mapping::Mapping;
 
@@ -101,6 +101,11 @@ pub(crate) trait Stream: Send {
     /// Copies into the pool from a window that this device made, or with `None` from the pool itself.
     /// The stream keeps the window mapped for as long as the copy needs it.
     fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()>;
+
+    /// The same for a transfer's list. A device may keep what it makes of a plan's.
+    fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
+        self.copy(source, copy_plans)
+    }
 
     /// Copies from the pool into memory that this device pinned, which the stream keeps pinned for the copy.
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;

@@ -32,10 +32,7 @@ impl Executor {
     }
 
     pub fn stream(&mut self, memory: Memory) -> Result<&mut dyn Stream> {
-        Ok(&mut **match self.streams.entry(memory) {
-            Entry::Occupied(stream) => stream.into_mut(),
-            Entry::Vacant(place) => place.insert(self.hardware.devices[&memory].stream()?),
-        })
+        open_stream(&mut self.streams, &self.hardware, memory)
     }
 
     /// The memory on whose stream the work ends. Growth has ended when it returns, like work on host memory.
@@ -81,10 +78,13 @@ impl Executor {
                 self.stream(to.memory)?.write(&to.gather, at, stage)
             }),
             Work::Pull(_) if aborted.load(Ordering::Relaxed) => Err(Kind::Aborted.error("the transfer was aborted")),
-            Work::Pull(transfer) => match self.hardware.clone().puller(&transfer) {
-                Some(transport) => transport.pull(self.stream(memory)?, &transfer, aborted),
-                None => self.stream(memory)?.copy(None, &transfer.copy_plans),
-            },
+            Work::Pull(transfer) => {
+                let stream = open_stream(&mut self.streams, &self.hardware, memory)?;
+                match self.hardware.puller(&transfer) {
+                    Some(transport) => transport.pull(stream, &transfer, aborted),
+                    None => stream.transfer(None, &transfer.copy_plans),
+                }
+            }
             Work::Send(_) | Work::Receive(_) => unreachable!("halves go to their transports"),
             Work::Unmap { peer, transport } => {
                 self.hardware.transport(transport).either().forget(peer);
@@ -144,6 +144,17 @@ impl Executor {
             file.write_all_at(stage, span.offset + at).map_err(|error| file_error(span, &error))
         })
     }
+}
+
+fn open_stream<'a>(
+    streams: &'a mut BTreeMap<Memory, Box<dyn Stream>>,
+    hardware: &Hardware,
+    memory: Memory,
+) -> Result<&'a mut dyn Stream> {
+    Ok(&mut **match streams.entry(memory) {
+        Entry::Occupied(stream) => stream.into_mut(),
+        Entry::Vacant(place) => place.insert(hardware.devices[&memory].stream()?),
+    })
 }
 
 fn file_error(span: &FileSpan, error: &io::Error) -> Error {

@@ -8,7 +8,8 @@ mod executor;
 mod stream_thread;
 mod thread_pool;
 
-use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
@@ -156,14 +157,14 @@ fn thread_pool(name: &'static str, hardware: &Arc<Hardware>, events: &EventSende
 pub struct Engine {
     hardware: Arc<Hardware>,
     inline: Executor,
-    threads: HashMap<StreamId, StreamThread>,
+    threads: BTreeMap<StreamId, StreamThread>,
     /// For peers' one-sided writes.
     inbound: Arc<ThreadPool>,
     /// For letting go of dead peers, which may wait for the whole device.
     unmapping: Arc<ThreadPool>,
     /// The stream of each piece of work in those two, and how many pieces each stream has there.
     shared: HashMap<WorkId, StreamId>,
-    shared_counts: HashMap<StreamId, usize>,
+    shared_counts: BTreeMap<StreamId, usize>,
     /// The flag of each piece of work in a thread.
     aborted: HashMap<WorkId, Arc<AtomicBool>>,
     finished: VecDeque<(WorkId, Result<Output>)>,
@@ -172,7 +173,7 @@ pub struct Engine {
     /// The halves that have been posted and have not ended.
     halves: usize,
     /// The sources whose paths have been told, with the transport and the source's kind of memory.
-    reported: HashSet<(WorkerId, TransportId, Memory)>,
+    reported: BTreeSet<(WorkerId, TransportId, Memory)>,
 }
 
 impl Engine {
@@ -218,15 +219,15 @@ impl Engine {
             inbound: thread_pool("inbound", &hardware, &events),
             unmapping: thread_pool("unmap", &hardware, &events),
             shared: HashMap::new(),
-            shared_counts: HashMap::new(),
+            shared_counts: BTreeMap::new(),
             hardware,
-            threads: HashMap::new(),
+            threads: BTreeMap::new(),
             aborted: HashMap::new(),
             finished: VecDeque::new(),
             events,
             receiver,
             halves: 0,
-            reported: HashSet::new(),
+            reported: BTreeSet::new(),
         })
     }
 
@@ -269,13 +270,11 @@ impl Engine {
 
     fn push(&mut self, stream: StreamId, id: WorkId, work: Work, behind: Option<mpsc::Receiver<Fence>>) {
         let thread = match self.threads.entry(stream) {
-            std::collections::hash_map::Entry::Occupied(thread) => thread.into_mut(),
-            std::collections::hash_map::Entry::Vacant(place) => {
-                match StreamThread::start(stream, self.hardware.clone(), self.events.clone()) {
-                    Ok(thread) => place.insert(thread),
-                    Err(error) => return self.finished.push_back((id, Err(error))),
-                }
-            }
+            Entry::Occupied(thread) => thread.into_mut(),
+            Entry::Vacant(place) => match StreamThread::start(stream, self.hardware.clone(), self.events.clone()) {
+                Ok(thread) => place.insert(thread),
+                Err(error) => return self.finished.push_back((id, Err(error))),
+            },
         };
         thread.push(Job { id, work, aborted: self.aborted.entry(id).or_default().clone(), behind });
     }
@@ -375,11 +374,10 @@ impl Engine {
     }
 
     fn is_small(&self, work: &Work) -> bool {
+        let fits = |bytes: u64, runs: u64| bytes.saturating_add(runs.saturating_mul(RUN_COST)) <= INLINE_COST;
         let cheap = |copy_plans: &[CopyPlan]| {
-            let cost = |copy_plan: &CopyPlan| {
-                copy_plan.bytes().saturating_add((copy_plan.bytes() / copy_plan.run.max(1)).saturating_mul(RUN_COST))
-            };
-            copy_plans.iter().map(cost).fold(0, u64::saturating_add) <= INLINE_COST
+            let bytes = copy_plans.iter().map(CopyPlan::bytes).fold(0, u64::saturating_add);
+            fits(bytes, copy_plans.iter().map(CopyPlan::runs).fold(0, u64::saturating_add))
         };
         match work {
             Work::Zero(region)
@@ -391,7 +389,7 @@ impl Engine {
             Work::Copy(memory, copy_plans) => *memory == Memory::Host && cheap(copy_plans),
             Work::Pull(transfer) => {
                 let linked = || self.hardware.puller(transfer).is_none_or(|transport| transport.is_linked(transfer));
-                transfer.to == Memory::Host && cheap(&transfer.copy_plans) && linked()
+                transfer.to == Memory::Host && fits(transfer.bytes(), transfer.copy_plans.runs()) && linked()
             }
             _ => false,
         }

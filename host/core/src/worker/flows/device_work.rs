@@ -73,13 +73,13 @@ impl Worker {
 
     /// Work has ended, and touches no memory any more.
     pub fn handle_completion(&mut self, id: WorkId, result: Result<Output>) {
-        let Pending { purpose, actor, then, .. } = self.streams.complete(id);
+        let Pending { purpose, actor, then, place, .. } = self.streams.complete(id);
         let failure = result.as_ref().err().cloned();
         match purpose {
             Purpose::Compute { buffers, weight, op } => {
                 self.end_compute(actor.expect("compute is an actor's"), &buffers, weight, op, result);
             }
-            Purpose::Transfer(transfer) => self.end_transfer_work(transfer, result.map(drop)),
+            Purpose::Transfer(transfer) => self.end_transfer_work(transfer, place, result.map(drop)),
             Purpose::Send => self.end_send(id),
             Purpose::Copy(launch, position) => self.end_planned(launch, position, result.map(drop)),
             Purpose::Step(stream) => self.end_step_work(stream, id, result),

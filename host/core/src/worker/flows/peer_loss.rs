@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use crate::Error;
 use crate::error::Size;
-use crate::id::WorkerId;
+use crate::id::{OpId, WorkerId};
 use crate::trace::Probe;
 use crate::work::{StreamId, Work};
 use crate::worker::state::streams::Purpose;
@@ -17,7 +17,7 @@ impl Worker {
     pub(in crate::worker) fn suspect_peer(&mut self, peer: WorkerId, cause: Error, probe: Probe) {
         for op in self.fetches.select(|fetch| fetch.object.as_ref().is_some_and(|object| object.maker.worker == peer)) {
             self.cx.probe(probe);
-            self.abandon_fetch(op, &self.about_transfer(op, cause.clone()));
+            self.fail_fetch(op, &cause);
         }
         self.fail_launches_with(peer, &cause);
         self.peers.suspect(peer, cause);
@@ -81,6 +81,13 @@ impl Worker {
         self.cx.warn("withheld-memory", message);
         // The maker could still serve these, but into targets that nobody may use.
         for op in relayed {
+            self.fail_fetch(op, cause);
+        }
+    }
+
+    /// The end of an earlier fetch may have ended this one, if it was parked.
+    fn fail_fetch(&mut self, op: OpId, cause: &Error) {
+        if self.fetches.get(op).is_some() {
             self.abandon_fetch(op, &self.about_transfer(op, cause.clone()));
         }
     }

@@ -153,15 +153,16 @@ impl Worker {
         }
     }
 
-    pub(super) fn end_transfer_work(&mut self, id: TransferId, result: Result<()>) {
+    pub(super) fn end_transfer_work(&mut self, id: TransferId, place: WorkId, result: Result<()>) {
         match self.transfers.end_work(id, result, &mut self.cx) {
             Progress::Retry(op) => {
                 self.cx.probe(Probe::RelayFailed);
                 let work = self.reserve_attempt(id, Owner::Fetch(op));
+                self.streams.continue_at(place, work);
                 self.transfers.retry(id, work);
                 self.begin_transfer(id);
             }
-            Progress::Serve(op) => self.serve_replica(id, op),
+            Progress::Serve(op) => self.serve_replica(id, op, place),
             Progress::Closed(closed) => match closed.owner {
                 Owner::Fetch(op) => self.end_fetch_transfer(op, id, closed.result),
                 Owner::Stream(stream) => self.end_stream_transfer(stream, id, closed),
@@ -172,7 +173,7 @@ impl Worker {
     }
 
     /// The fetch does not end while others read its copy, so its guest cannot change those bytes.
-    fn serve_replica(&mut self, transfer: TransferId, op: OpId) {
+    fn serve_replica(&mut self, transfer: TransferId, op: OpId, place: WorkId) {
         let fetch = &self.fetches[op];
         let replica = Replica {
             worker: self.config.id,
@@ -181,6 +182,7 @@ impl Worker {
             layouts: fetch.target_tensors().map(|target| target.layout.clone()).collect(),
         };
         let work = self.streams.reserve(Purpose::Transfer(transfer), Some(fetch.actor), &mut self.cx);
+        self.streams.continue_at(place, work);
         self.transfers.serve(replica, work, &mut self.cx);
     }
 

@@ -58,9 +58,10 @@ impl Worker {
         })
     }
 
-    /// For a step that no finding can name.
+    /// For a step that no finding can name. Any named site will do, and spares making one.
     fn next_unnamed(&self, actor: ActorId, stream: Handle, verb: Verb) -> Result<Operation> {
-        self.next_operation(actor, stream, verb, u32::from(!self.manual.sites(actor).is_empty()))
+        let site = if self.manual.sites(actor).is_empty() { 0 } else { 1 };
+        self.next_operation(actor, stream, verb, site)
     }
 
     pub(super) fn enqueue(&mut self, operation: Operation, accesses: Accesses, command: Command) -> Result<()> {
@@ -123,8 +124,8 @@ impl Worker {
         site: u32,
     ) -> Result<()> {
         let operation = self.next_operation(actor, stream, Verb::Copy, site)?;
-        let (from, to) =
-            (self.access(actor, source, Mode::Read, &operation)?, self.access(actor, target, Mode::Write, &operation)?);
+        let from = self.access(actor, source, Mode::Read, &operation)?;
+        let to = self.access(actor, target, Mode::Write, &operation)?;
         check_copy(&from.layout, &to.layout, from.buffer == to.buffer)?;
         let work = Work::copy((from.memory, &from.layout), (to.memory, &to.layout));
         self.enqueue(operation, smallvec![from, to], Command::Work(work, None))
@@ -161,7 +162,15 @@ impl Worker {
     fn inspect_on(&mut self, operation: Operation, view: Handle, work: impl FnOnce(Region) -> Work) -> Result<OpId> {
         let op = self.new_event(&operation);
         let queued = self.queue_on(operation, view, Mode::Read, Some(op), |region| Ok(work(region)));
-        queued.map(|()| op).inspect_err(|_| self.release_op(op))
+        self.keep_if_queued(op, queued)
+    }
+
+    /// Releases the op of a step that was refused.
+    fn keep_if_queued(&mut self, op: OpId, queued: Result<()>) -> Result<OpId> {
+        if queued.is_err() {
+            self.release_op(op);
+        }
+        queued.map(|()| op)
     }
 
     fn new_event(&mut self, operation: &Operation) -> OpId {
@@ -171,7 +180,8 @@ impl Worker {
     pub fn stream_record(&mut self, actor: ActorId, stream: Handle) -> Result<OpId> {
         let operation = self.next_unnamed(actor, stream, Verb::Event)?;
         let op = self.new_event(&operation);
-        self.enqueue(operation, Accesses::new(), Command::Event(op)).map(|()| op).inspect_err(|_| self.release_op(op))
+        let queued = self.enqueue(operation, Accesses::new(), Command::Event(op));
+        self.keep_if_queued(op, queued)
     }
 
     /// If the guest has run far ahead of a stream that only waits for its device: the work to wait for first.
@@ -192,7 +202,8 @@ impl Worker {
     pub fn stream_gate(&mut self, actor: ActorId, stream: Handle) -> Result<Handle> {
         self.room_for_handles(actor, 1)?;
         let op = self.new_op(actor, About::Gate);
-        self.stream_wait(actor, stream, op).inspect_err(|_| self.release_op(op))?;
+        let queued = self.stream_wait(actor, stream, op);
+        self.keep_if_queued(op, queued)?;
         Ok(self.actors.give(actor, Item::Gate(Gate::Manual(op))))
     }
 
@@ -201,8 +212,10 @@ impl Worker {
         let peer = self.actor_address(actor, to).id;
         let access = self.access(actor, view, Mode::Read, &operation)?;
         let number = self.open_channel(actor, to).sends;
-        self.enqueue(operation, smallvec![access], Command::Send(peer, number))
-            .map(|()| self.channel(actor, peer).sends += 1)
+        self.room_in_channel(actor, peer)?;
+        self.enqueue(operation, smallvec![access], Command::Send(peer, number))?;
+        self.channel(actor, peer).sends += 1;
+        Ok(())
     }
 
     pub fn stream_recv(&mut self, actor: ActorId, stream: Handle, view: Handle, from: Handle, site: u32) -> Result<()> {
@@ -210,8 +223,10 @@ impl Worker {
         let peer = self.actor_address(actor, from).id;
         let access = self.access(actor, view, Mode::Write, &operation)?;
         let number = self.open_channel(actor, from).recvs;
-        self.enqueue(operation, smallvec![access], Command::Recv(peer, number))
-            .map(|()| self.channel(actor, peer).recvs += 1)
+        self.room_in_channel(actor, peer)?;
+        self.enqueue(operation, smallvec![access], Command::Recv(peer, number))?;
+        self.channel(actor, peer).recvs += 1;
+        Ok(())
     }
 
     pub fn stream_read_remote(

@@ -11,6 +11,7 @@ use core::task::Poll;
 use super::Manual;
 use super::streams::{Command, Head, Step};
 use crate::id::{ActorId, StreamKey, WorkerId};
+use crate::limits::Limit;
 use crate::message::ToCoordinator;
 use crate::message::peer::{Envelope, Loan, Refusal, ToPeer};
 use crate::order::{Clock, Defect};
@@ -37,6 +38,8 @@ pub(super) struct Channel {
     /// How many of each have been queued.
     pub sends: u64,
     pub recvs: u64,
+    /// Those of both that failed before they met their partners, and so left an error to wait for them.
+    failed: u64,
     /// From the peer, by number.
     messages: BTreeMap<u64, Message>,
     /// The streams to advance when any of this changes.
@@ -73,6 +76,12 @@ impl Worker {
         self.channel(actor, id)
     }
 
+    /// A failed stream ends each step at once, so nothing else bounds the errors that it leaves.
+    pub(super) fn room_in_channel(&mut self, actor: ActorId, peer: ActorId) -> Result<()> {
+        let failed = self.channel(actor, peer).failed;
+        self.config.limits.check(Limit::PendingOps, "sends and receives on failed streams", failed)
+    }
+
     pub(super) fn route(&self, actor: ActorId, peer: ActorId) -> Option<Result<WorkerId>> {
         self.manual.channels.get(&(actor, peer))?.route.clone()
     }
@@ -101,6 +110,7 @@ impl Worker {
         let worker = core::task::ready!(self.await_route(key, from, to))?;
         let envelope = Envelope { from, to, number };
         if let Some(error) = fault.or_else(|| self.actors.cause_of_death(from).cloned()) {
+            self.channel(from, to).failed += 1;
             self.send_to_peer(worker, ToPeer::Offer(envelope, Err(error.clone()), Clock::default()));
             return Poll::Ready(Err(error));
         }
@@ -185,7 +195,7 @@ impl Worker {
         let messages = &mut self.channel(to, from).messages;
         match (messages.remove(&number), fault) {
             (Some(Message::Offered(worker, loan, _)), None) => {
-                self.borrow_for_head(worker, &loan?, key);
+                self.borrow_for_head(worker, &loan?, key)?;
                 Poll::Pending
             }
             (Some(Message::Offered(worker, loan, _)), Some(error)) => {
@@ -195,6 +205,7 @@ impl Worker {
             (_, fault) => {
                 let error = fault.expect("a receive that is sound has met its offer");
                 messages.insert(number, Message::Refused(error.clone()));
+                self.channel(to, from).failed += 1;
                 Poll::Ready(Err(error))
             }
         }

@@ -36,7 +36,9 @@ impl Worker {
         }
         for access in &step.accesses {
             self.hold_access(access);
-            self.allocation(access.buffer).unchecked += u64::from(!is_checked);
+            if !is_checked {
+                self.allocation(access.buffer).unchecked += 1;
+            }
         }
         let stream = self.manual.stream_mut(key);
         stream.numbered += 1;
@@ -56,8 +58,10 @@ impl Worker {
         let Some(stream) = self.manual.streams.get_mut(&key) else { return false };
         let Some(mut step) = stream.steps.remove(stream.checked) else { return false };
         let is_checked = self.check_step(&mut step).is_ready();
-        for access in &step.accesses {
-            self.allocation(access.buffer).unchecked -= u64::from(is_checked);
+        if is_checked {
+            for access in &step.accesses {
+                self.allocation(access.buffer).unchecked -= 1;
+            }
         }
         let stream = self.manual.stream_mut(key);
         stream.steps.insert(stream.checked, step);
@@ -87,6 +91,9 @@ impl Worker {
                 return Poll::Pending;
             }
             if step.refusal.is_none() {
+                step.refusal = self.check_not_stranded(step).err();
+            }
+            if step.refusal.is_none() {
                 step.refusal = self.check_and_record(&step.accesses, &step.operation, &step.clock).err();
             }
         }
@@ -95,6 +102,21 @@ impl Worker {
             self.manual.mark_dirty(self.ops.waiting_streams(op));
         }
         Poll::Ready(())
+    }
+
+    /// A node may have been lost since the step was queued.
+    fn check_not_stranded(&self, step: &Step) -> Result<()> {
+        for access in step.accesses.iter().filter(|access| self.pools.has_stranded_bytes(access.buffer)) {
+            let Command::Launch(id) = step.command else {
+                self.pools.check_not_stranded(access.buffer, &access.layout)?;
+                continue;
+            };
+            // One that is being queued has just been checked.
+            for (buffer, view) in self.launches.get(id).into_iter().flat_map(|launch| self.plans[launch.plan].views()) {
+                self.pools.check_not_stranded(buffer, &view.layout)?;
+            }
+        }
+        Ok(())
     }
 
     fn join_awaited(&self, id: OpId, clock: &mut Clock) -> Poll<()> {

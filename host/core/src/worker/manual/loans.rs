@@ -14,7 +14,7 @@ use crate::trace::Note;
 use crate::work::{Output, StreamId, Transfer};
 use crate::worker::Worker;
 use crate::worker::state::transfers::{Closed, NewTransfer, Owner};
-use crate::{Error, Result};
+use crate::{Error, Result, refuse};
 
 /// Who waits for a loan to be returned.
 #[derive(Debug)]
@@ -120,12 +120,15 @@ impl Worker {
     }
 
     /// The transfer of a peer's loan to a view that has been found to fit it.
-    pub(super) fn route_loan(&self, peer: WorkerId, loan: &Loan, target: &Access) -> Transfer {
+    pub(super) fn route_loan(&self, peer: WorkerId, loan: &Loan, target: &Access) -> Result<Transfer> {
         let (from, to) = (loan.memory, target.memory);
+        if peer == self.config.id && from == to && loan.layout.overlaps(&target.layout) {
+            refuse!(Overlap, "the source and the target of a transfer from an actor to itself share bytes");
+        }
         let transport = self.config.fabric.best((peer, from), (self.config.id, to));
         let (source, target) = loan.layout.aligned(&target.layout).expect("the views were compared");
         let copy_plans = CopyPlan::fewest([(&source, &target)].into_iter());
-        Transfer { id: loan.id, peer, transport, from, to, copy_plans }
+        Ok(Transfer { id: loan.id, peer, transport, from, to, copy_plans })
     }
 
     /// Opens the transfer of a loan into this actor's memory. All earlier work on its target has ended.
@@ -138,12 +141,20 @@ impl Worker {
         );
     }
 
-    /// Brings a loan to the view of a stream's first step.
-    pub(super) fn borrow_for_head(&mut self, peer: WorkerId, loan: &Loan, key: StreamKey) {
+    /// Brings a loan to the view of a stream's first step. After an error, the loan has been returned.
+    pub(super) fn borrow_for_head(&mut self, peer: WorkerId, loan: &Loan, key: StreamKey) -> Result<()> {
         self.manual.stream_mut(key).head = Head::Moving;
         let stream = &self.manual.streams[&key];
-        let transfer = self.route_loan(peer, loan, &stream.steps[0].accesses[0]);
-        self.borrow(transfer, Owner::Stream(key), stream.actor, StreamId::Manual(stream.actor, key));
+        match self.route_loan(peer, loan, &stream.steps[0].accesses[0]) {
+            Ok(transfer) => {
+                self.borrow(transfer, Owner::Stream(key), stream.actor, StreamId::Manual(stream.actor, key))
+            }
+            Err(error) => {
+                self.send_to_peer(peer, ToPeer::refusal(loan.id, Refusal::Failed(error.clone())));
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     pub(in crate::worker) fn end_stream_transfer(&mut self, key: StreamKey, id: TransferId, closed: Closed) {

@@ -131,12 +131,9 @@ impl Worker {
 
     /// The owner's worker has answered a read.
     pub(super) fn lent(&mut self, owner: WorkerId, stream: StreamKey, loan: Result<Loan>) {
-        match loan {
-            Ok(loan) => self.borrow_for_head(owner, &loan, stream),
-            Err(error) => {
-                self.end_head(stream, Err(error));
-                self.manual.dirty.push(stream);
-            }
+        if let Err(error) = loan.and_then(|loan| self.borrow_for_head(owner, &loan, stream)) {
+            self.end_head(stream, Err(error));
+            self.manual.dirty.push(stream);
         }
     }
 
@@ -214,7 +211,10 @@ impl Worker {
         let RemoteAccess { owner, operation, clock, memory, layout, notification, .. } = request;
         let notification = notification
             .map(|(payload, writer)| (Arc::new(Value { payload, actors: vec![writer], ..Value::default() }), clock));
-        let transfer = self.route_loan(peer, &Loan { id, memory, layout }, &target);
+        let transfer = match self.route_loan(peer, &Loan { id, memory, layout }, &target) {
+            Ok(transfer) => transfer,
+            Err(error) => return self.send_to_peer(peer, ToPeer::refusal(id, Refusal::Failed(error))),
+        };
         self.hold_access(&target);
         self.allocation(target.buffer).inbound.push((id, operation.site.actor));
         self.manual.writes.insert(id, RemoteWrite { owner, target, notification });

@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rdt_core::cluster::{Lease, Role};
 use rdt_core::message::ToCoordinator;
@@ -22,7 +22,7 @@ use super::listener::{Event, Listener};
 use super::protocol::{Inventories, JobExit, RunSetup, ToFollower, ToLeader};
 use super::{ClusterConfig, failed, inputs, interrupted};
 use crate::clock::{TraceClock, monotonic};
-use crate::ipc::waker::Polling;
+use crate::ipc::polling::{Poller, Polling};
 use crate::stop::StopListener;
 use crate::supervisor::Supervisor;
 use crate::worker::{MAX_BACKLOG, WorkerConfig};
@@ -78,6 +78,7 @@ struct Follower<'a> {
 impl Follower<'_> {
     fn serve(mut self) -> Result<JobExit> {
         let mut signals = 0;
+        let mut poller = Poller::default();
         loop {
             self.connection.fill();
             while let Some(message) = self.connection.receive() {
@@ -107,7 +108,7 @@ impl Follower<'_> {
             }
             self.relay();
             self.connection.flush();
-            self.listener.waker.current().wait(Polling::Yield, None::<Duration>);
+            poller.wait(&self.listener.waker.current(), Polling::Yield, Instant::now(), None);
         }
     }
 

@@ -38,6 +38,11 @@ pub(super) unsafe fn copy(copy_plan: &CopyPlan, range: Range<u64>, from: *const 
     // SAFETY: the caller's promise, and each vector routine runs only where its instructions were detected.
     unsafe {
         match copy_plan.run {
+            _ if copy_plan.axes.is_empty() && stores == Stores::Cached => ptr::copy_nonoverlapping(
+                from.wrapping_add((copy_plan.from.offset + range.start) as usize),
+                to.wrapping_add((copy_plan.to.offset + range.start) as usize),
+                (range.end - range.start) as usize,
+            ),
             1 => elements::<1>(copy_plan, range, from, to),
             2 => elements::<2>(copy_plan, range, from, to),
             4 => elements::<4>(copy_plan, range, from, to),

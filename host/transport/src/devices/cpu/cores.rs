@@ -8,6 +8,8 @@ use parking_lot::RwLock;
 
 /// Calling a helper costs a few microseconds, so it needs about this much to do to be of use.
 const BYTES_PER_THREAD: u64 = 256 << 10;
+/// Less work than this stays on its caller's thread.
+pub(super) const LEAST_SHARED: u64 = 2 * BYTES_PER_THREAD;
 /// How often a caller yields to its helpers before it sleeps.
 const MOST_YIELDS: u32 = 100;
 

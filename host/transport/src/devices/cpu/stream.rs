@@ -11,7 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::CopyPlan;
+use rdt_core::tensor::{CopyPlan, CopyPlans};
 use rdt_core::{Result, refuse};
 
 use super::copy::{Stores, copy};
@@ -42,6 +42,12 @@ impl Immediate {
 
     fn backed(&self) -> Extent<'_> {
         (&self.0.mapping, self.0.backed.load(Ordering::Acquire))
+    }
+
+    fn source<'a>(&'a self, window: Option<&'a Arc<dyn Window>>) -> Extent<'a> {
+        let Some(window) = window else { return self.backed() };
+        let peer = (&**window as &dyn Any).downcast_ref::<Peer>().expect("this device made the window");
+        (peer.0.get().unwrap_or(&self.0.mapping), peer.mapped())
     }
 }
 
@@ -181,15 +187,23 @@ impl Stream for Immediate {
     }
 
     fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()> {
-        let (target, backed) = self.backed();
-        let (source, readable) = match source {
-            Some(window) => {
-                let peer = (&**window as &dyn Any).downcast_ref::<Peer>().expect("this device made the window");
-                (peer.0.get().unwrap_or(target), peer.mapped())
-            }
-            None => (target, backed),
-        };
-        copy_batch(copy_plans, (source, readable), (target, backed), STREAM_FROM)
+        copy_batch(copy_plans, self.source(source), self.backed(), STREAM_FROM)
+    }
+
+    /// One that no helper would join needs no look at its copy plans but the copy itself.
+    fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
+        if copy_plans.bytes() >= cores::LEAST_SHARED {
+            return self.copy(source, copy_plans);
+        }
+        let (source, readable) = self.source(source);
+        let (target, writable) = self.backed();
+        let (reads, writes) = copy_plans.reach();
+        within(reads, readable).and(within(writes, writable))?;
+        for copy_plan in copy_plans {
+            // SAFETY: both ends of all the copy plans were checked above.
+            unsafe { copy(copy_plan, 0..copy_plan.bytes(), source.start(), target.start(), Stores::Cached) };
+        }
+        Ok(())
     }
 
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {

@@ -10,6 +10,7 @@ use super::context::Context;
 use super::kernels::Kernels;
 use super::pinned::Registered;
 use super::queue::Queue;
+use super::resident::SpareRooms;
 use super::space::AddressSpace;
 use super::staging::BufferCache;
 use super::stream::CudaStream;
@@ -28,6 +29,7 @@ pub(crate) struct Shared {
     pub pool: AddressSpace,
     pub kernels: Arc<Kernels>,
     pub buffers: Arc<BufferCache>,
+    pub spare_rooms: Arc<SpareRooms>,
 }
 
 impl Cuda {
@@ -38,7 +40,10 @@ impl Cuda {
         let growth = Queue::new(&context)?;
         let kernels = Arc::new(Kernels::load(&context, &growth)?);
         let buffers = Arc::new(BufferCache::new(&context));
-        Ok(Self { shared: Arc::new(Shared { context, pool, kernels, buffers }), growth: Mutex::new(growth) })
+        Ok(Self {
+            shared: Arc::new(Shared { context, pool, kernels, buffers, spare_rooms: Arc::default() }),
+            growth: Mutex::new(growth),
+        })
     }
 }
 
@@ -90,10 +95,16 @@ impl Device for Cuda {
     }
 
     fn sibling(&self, capacity: u64) -> Result<Arc<dyn Device>> {
-        let Shared { context, kernels, buffers, .. } = &*self.shared;
+        let Shared { context, kernels, buffers, spare_rooms, .. } = &*self.shared;
         context.enter()?;
         let pool = AddressSpace::reserve(context, capacity)?;
-        let shared = Shared { context: context.clone(), pool, kernels: kernels.clone(), buffers: buffers.clone() };
+        let shared = Shared {
+            context: context.clone(),
+            pool,
+            kernels: kernels.clone(),
+            buffers: buffers.clone(),
+            spare_rooms: spare_rooms.clone(),
+        };
         Ok(Arc::new(Self { shared: Arc::new(shared), growth: Mutex::new(Queue::new(context)?) }))
     }
 

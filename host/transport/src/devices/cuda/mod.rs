@@ -9,6 +9,7 @@ mod kernels;
 mod nvlink;
 mod pinned;
 pub(crate) mod queue;
+mod resident;
 mod space;
 pub(crate) mod staging;
 pub(crate) mod stream;

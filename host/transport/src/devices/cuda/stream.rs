@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::CopyPlan;
+use rdt_core::tensor::{CopyPlan, CopyPlans};
 use rdt_core::{Result, refuse};
 
 use super::device::Shared;
 use super::kernels::TALLY_BYTES;
 use super::pinned::Registered;
 use super::queue::{Event, Queue};
+use super::resident::Residents;
 use super::space::AddressSpace;
 use super::staging::Staging;
 use super::table::{Job, Part, Table};
@@ -31,6 +32,7 @@ type Held = Arc<dyn Any + Send + Sync>;
 
 pub(crate) struct CudaStream {
     staging: Staging,
+    residents: Residents,
     shared: Arc<Shared>,
     /// Oldest first.
     marks: VecDeque<Mark>,
@@ -48,7 +50,8 @@ struct Mark {
 impl CudaStream {
     pub fn new(shared: Arc<Shared>) -> Result<Self> {
         let staging = Staging::new(Queue::new(&shared.context)?, shared.buffers.clone());
-        Ok(Self { staging, shared, marks: VecDeque::new(), spare_events: Vec::new(), held: Vec::new() })
+        let residents = Residents::new(&shared.context, &shared.spare_rooms);
+        Ok(Self { staging, residents, shared, marks: VecDeque::new(), spare_events: Vec::new(), held: Vec::new() })
     }
 
     pub fn queue(&self) -> &Queue {
@@ -114,7 +117,7 @@ impl CudaStream {
 
     pub fn copy_by_kernel<'a>(&self, jobs: impl Iterator<Item = Job<'a>> + Clone) -> Result<()> {
         let bytes = jobs.clone().map(|job| job.table_bytes()).sum();
-        self.tables(jobs, bytes, |table| self.shared.kernels.copy(self.queue(), table))
+        self.tables(jobs, bytes, |table| self.shared.kernels.copy(self.queue(), table.placed()))
     }
 
     /// Has the driver copy the runs that are few, or of `long` accesses or more, and a kernel all the rest.
@@ -125,8 +128,7 @@ impl CudaStream {
         copy_run: impl Fn(&Job<'_>) -> Result<()>,
     ) -> Result<()> {
         let few = jobs.clone().nth(FEW_WALKS).is_none();
-        let by_driver =
-            |job: &Job<'_>| job.copy_plan.axes.is_empty() && (few || job.copy_plan.run >= long * job.width());
+        let by_driver = |job: &Job<'_>| is_long(job, if few { 0 } else { long });
         jobs.clone().filter(by_driver).try_for_each(|job| copy_run(&job))?;
         self.copy_by_kernel(jobs.filter(|job| !by_driver(job)))
     }
@@ -241,11 +243,7 @@ impl Stream for CudaStream {
 
     fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()> {
         let pool = &self.shared.pool;
-        let space = match source.map(|window| (&**window as &dyn Any).downcast_ref::<AddressSpace>()) {
-            None => pool,
-            Some(Some(space)) if space.is_in(&self.shared.context) => space,
-            Some(_) => refuse!(Invalid, "a cuda stream cannot read a window that another device made"),
-        };
+        let space = space_of(source, &self.shared)?;
         let jobs = jobs(copy_plans, space.base, pool.base);
         for job in jobs.clone() {
             let (reads, writes) = job.copy_plan.reach();
@@ -258,6 +256,29 @@ impl Stream for CudaStream {
         self.copy_jobs(jobs, LONG_RUN, |job| {
             self.queue().copy(job.from + job.copy_plan.from.offset, job.to + job.copy_plan.to.offset, job.copy_plan.run)
         })
+    }
+
+    fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
+        let needs_table = copy_plans.len() > FEW_WALKS || copy_plans.runs() > copy_plans.len() as u64;
+        if !copy_plans.is_planned() || !needs_table {
+            return self.copy(source, copy_plans);
+        }
+        let space = space_of(source, &self.shared)?;
+        let (reads, writes) = copy_plans.reach();
+        space.check(reads).and(self.shared.pool.check(writes))?;
+        self.shared.context.enter()?;
+        if let Some(window) = source {
+            hold(&mut self.held, window.clone());
+        }
+        let (from, to) = (space.base, self.shared.pool.base);
+        let resident = self.residents.get(copy_plans, (from, to), |job| is_long(job, LONG_RUN), &self.staging)?;
+        for copy_plan in resident.by_driver.iter().map(|&position| &copy_plans[position]) {
+            self.staging.queue.copy(from + copy_plan.from.offset, to + copy_plan.to.offset, copy_plan.run)?;
+        }
+        if resident.table.parts > 0 {
+            self.shared.kernels.copy(&self.staging.queue, resident.table)?;
+        }
+        Ok(())
     }
 
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
@@ -329,6 +350,20 @@ impl Drop for CudaStream {
         if let Err(error) = self.drain() {
             tracing::debug!("a cuda stream ended in an error: {error}");
         }
+    }
+}
+
+/// Whether it is one run of so many accesses or more.
+fn is_long(job: &Job<'_>, accesses: u64) -> bool {
+    job.copy_plan.axes.is_empty() && job.copy_plan.run >= accesses * job.width()
+}
+
+/// A window's addresses, or with `None` the pool's own.
+fn space_of<'a>(window: Option<&'a Arc<dyn Window>>, shared: &'a Shared) -> Result<&'a AddressSpace> {
+    match window.map(|window| (&**window as &dyn Any).downcast_ref::<AddressSpace>()) {
+        None => Ok(&shared.pool),
+        Some(Some(space)) if space.is_in(&shared.context) => Ok(space),
+        Some(_) => refuse!(Invalid, "a cuda stream cannot read a window that another device made"),
     }
 }
 

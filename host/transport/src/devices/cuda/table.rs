@@ -119,6 +119,14 @@ impl Part {
     }
 }
 
+/// What a kernel must know of a table that is on the card.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Placed {
+    pub parts_address: u64,
+    pub parts: u64,
+    pub tiles: u64,
+}
+
 /// The image of a scratch buffer: the axes and index lists of some parts, and then the parts themselves.
 #[derive(Default)]
 pub(crate) struct Table {
@@ -142,9 +150,9 @@ impl Table {
         table
     }
 
-    /// The device address of the first part.
-    pub fn parts_address(&self) -> u64 {
-        self.address + (self.image.len() - size_of_val(&self.parts[..])) as u64
+    pub fn placed(&self) -> Placed {
+        let parts_address = self.address + (self.image.len() - size_of_val(&self.parts[..])) as u64;
+        Placed { parts_address, parts: self.parts.len() as u64, tiles: self.tiles }
     }
 
     fn add(&mut self, job: &Job<'_>) {

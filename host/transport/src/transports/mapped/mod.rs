@@ -3,14 +3,13 @@
 
 mod probe;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use rdt_core::id::WorkerId;
 use rdt_core::path::{Path, Way};
-use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, SLAB_GRAIN, Transfer};
 use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
@@ -51,13 +50,9 @@ pub(crate) struct Mapped {
     rpc: RpcEndpoint,
     device: Arc<dyn Device>,
     /// `None` for a dead peer.
-    peers: Mutex<HashMap<WorkerId, Option<Arc<PeerPool>>>>,
+    peers: Mutex<BTreeMap<WorkerId, Option<Arc<PeerPool>>>>,
     /// Made when this card first reads from another.
     probe: Mutex<Option<Probe>>,
-}
-
-fn reach(copy_plans: &[CopyPlan]) -> u64 {
-    copy_plans.iter().map(|copy_plan| copy_plan.reach().0).max().unwrap_or(0)
 }
 
 impl PeerPool {
@@ -130,10 +125,10 @@ impl OneSided for Mapped {
         let Some(pool) = self.peers.lock().entry(peer).or_insert_with(|| Some(Arc::default())).clone() else {
             return Err(lost(peer));
         };
-        let reach = reach(copy_plans);
+        let reach = copy_plans.reach().0;
         match pool.covering(reach) {
-            Some(window) => stream.copy(Some(window), copy_plans),
-            None => stream.copy(Some(&self.import(peer, &pool, reach, aborted)?), copy_plans),
+            Some(window) => stream.transfer(Some(window), copy_plans),
+            None => stream.transfer(Some(&self.import(peer, &pool, reach, aborted)?), copy_plans),
         }
     }
 
@@ -142,7 +137,7 @@ impl OneSided for Mapped {
             .lock()
             .get(peer)
             .and_then(Option::as_ref)
-            .is_some_and(|pool| pool.covering(reach(copy_plans)).is_some())
+            .is_some_and(|pool| pool.covering(copy_plans.reach().0).is_some())
     }
 }
 

@@ -102,7 +102,8 @@ fn choose_for_gpu(
     }
 
     // This maps the first slab, after a test that the card reads right from the other. UCX makes no such test.
-    match pull.nixl.mapped().pull(stream, &Transfer { copy_plans: Vec::new(), ..*pull.transfer }, pull.aborted) {
+    match pull.nixl.mapped().pull(stream, &Transfer { copy_plans: Default::default(), ..*pull.transfer }, pull.aborted)
+    {
         Err(error) if error.is(Kind::Device) => return pull.give_up_route(&error).map(|()| Route::Staged),
         outcome => outcome?,
     }

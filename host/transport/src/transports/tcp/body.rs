@@ -47,8 +47,8 @@ impl Body {
         let bytes = transfer.bytes();
         let memory = if side == Side::Send { transfer.from } else { transfer.to };
         let mut gathers = Vec::<CopyPlan>::new();
-        for copy_plan in transfer.copy_plans.into_iter().filter(|copy_plan| copy_plan.bytes() > 0) {
-            let next = if side == Side::Send { copy_plan } else { copy_plan.reversed() }.source();
+        for copy_plan in transfer.copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0) {
+            let next = if side == Side::Send { copy_plan.clone() } else { copy_plan.reversed() }.source();
             match gathers.last_mut() {
                 Some(last) if adjoins(last, &next) => last.run += next.run,
                 _ => gathers.push(next),

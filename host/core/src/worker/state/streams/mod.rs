@@ -5,7 +5,7 @@
 
 mod compute;
 
-use alloc::collections::{BTreeMap, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
@@ -73,12 +73,16 @@ pub struct Pending {
     /// The actor whose resources it holds up (rule 5).
     pub actor: Option<ActorId>,
     pub then: Vec<Next>,
+    /// The barriers after this wait for it: its own id, or that of the work which it goes on with.
+    pub place: WorkId,
     is_submitted: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Streams {
     work: BTreeMap<WorkId, Pending>,
+    /// The places of the work that goes on with earlier work.
+    continued: BTreeSet<WorkId>,
     barriers: VecDeque<(WorkId, Barrier)>,
     /// Of each actor, until it is dead and its work has ended.
     compute: BTreeMap<ActorId, compute::ComputeStream>,
@@ -99,8 +103,14 @@ impl Streams {
         if let Some(actor) = actor {
             self.hold_actor(actor);
         }
-        self.work.insert(id, Pending { purpose, actor, then: Vec::new(), is_submitted: false });
+        self.work.insert(id, Pending { purpose, actor, then: Vec::new(), place: id, is_submitted: false });
         id
+    }
+
+    /// Makes the barriers that waited for work at `place` wait for this reserved work too.
+    pub fn continue_at(&mut self, place: WorkId, id: WorkId) {
+        self.work.get_mut(&id).expect("the work has been reserved").place = place;
+        self.continued.insert(place);
     }
 
     /// Hands reserved work to the device.
@@ -122,7 +132,9 @@ impl Streams {
 
     /// The caller takes over its hold on its actor.
     pub fn complete(&mut self, id: WorkId) -> Pending {
-        self.work.remove(&id).expect("work completes once")
+        let pending = self.work.remove(&id).expect("work completes once");
+        self.continued.remove(&pending.place);
+        pending
     }
 
     /// Keeps `next` until the work has ended, or gives it back if that is so already.
@@ -143,7 +155,7 @@ impl Streams {
         let (place, barrier) = self.barriers.front()?;
         let is_reached = match barrier {
             Barrier::Stopped => may_stop && self.work.is_empty(),
-            _ => self.work.keys().next().is_none_or(|oldest| oldest > place),
+            _ => [self.work.keys().next(), self.continued.first()].into_iter().flatten().all(|oldest| oldest > place),
         };
         self.barriers.pop_front_if(|_| is_reached).map(|(_, barrier)| barrier)
     }

@@ -13,7 +13,7 @@ use super::cards::attribute;
 use super::context::Context;
 use super::driver::call;
 use super::queue::Queue;
-use super::table::{Part, Table};
+use super::table::{Part, Placed};
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 
@@ -63,7 +63,7 @@ impl Kernels {
     /// A kernel's first launch may wait for the whole card, so each has it now, with nothing to do.
     fn warm_up(&self, queue: &Queue) -> Result<()> {
         let nothing = Part::default();
-        self.copy(queue, &Table::default())?;
+        self.copy(queue, Placed::default())?;
         self.fill(queue, &nothing, None)?;
         self.mismatches(queue, &nothing, Pattern { seed: 0, offset: 0 }, 0)?;
         self.checksum(queue, &nothing, 0)?;
@@ -71,13 +71,11 @@ impl Kernels {
     }
 
     /// Copies every part of a table that is on the card.
-    pub fn copy(&self, queue: &Queue, table: &Table) -> Result<()> {
-        let parts = table.parts_address();
-        let count = table.parts.len() as u64;
-        let tiles = table.tiles;
+    pub fn copy(&self, queue: &Queue, table: Placed) -> Result<()> {
+        let Placed { parts_address, parts, tiles } = table;
         let grid = self.grid(tiles, BLOCKS);
         // SAFETY: these are the parameters of `rdt_copy`.
-        unsafe { launch(self.copy, queue, grid, &mut [by(&parts), by(&count), by(&tiles)]) }
+        unsafe { launch(self.copy, queue, grid, &mut [by(&parts_address), by(&parts), by(&tiles)]) }
     }
 
     /// Fills the source side of a part with a pattern, or with zeros.

@@ -170,7 +170,8 @@ impl Worker {
 
     pub fn post(&self, side: Side, peer: &Self, case: &Case) -> Ending {
         let Case { id, from, to, copy_plans } = case.clone();
-        let transfer = Transfer { id, peer: peer.id, transport: TransportId(0), from, to, copy_plans };
+        let transfer =
+            Transfer { id, peer: peer.id, transport: TransportId(0), from, to, copy_plans: copy_plans.into() };
         let (end, ending) = mpsc::channel();
         self.tcp.post(Half { side, transfer, end: Box::new(move |outcome| drop(end.send(outcome))) });
         Ending(ending)

@@ -1,6 +1,6 @@
 //! Who holds which part of each weight, and so which pieces move. Every actor works this out for itself.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use clap::ValueEnum;
@@ -18,7 +18,7 @@ pub enum Split {
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Plan {
+pub struct Sharding {
     pub trainers: u32,
     pub rollouts: u32,
     pub split: Split,
@@ -70,13 +70,24 @@ impl Region {
     }
 }
 
-/// The slices that make a view. Axes that stay whole are left out, so a whole tensor costs no host call.
+/// The slices that make a view. Axes that stay whole are left out.
 pub struct Cut(Vec<(u32, Range<u64>)>);
 
-impl Cut {
-    pub fn view(&self, tensor: &Tensor) -> Result<Tensor> {
-        self.0.iter().try_fold(tensor.clone(), |view, (axis, range)| view.slice(*axis, range.clone()))
+/// The view that each cut makes of its tensor, with a call to the host for each axis and not for each tensor.
+pub fn views<'a>(cuts: impl Iterator<Item = (&'a Tensor, &'a Cut)>) -> Result<Vec<Tensor>> {
+    let (mut views, cuts): (Vec<_>, Vec<_>) = cuts.map(|(tensor, cut)| (tensor.clone(), cut)).unzip();
+    for depth in 0..cuts.iter().map(|cut| cut.0.len()).max().unwrap_or(0) {
+        let positions = Vec::from_iter((0..cuts.len()).filter(|&position| depth < cuts[position].0.len()));
+        let slices = positions.iter().map(|&position| {
+            let (axis, range) = cuts[position].0[depth].clone();
+            (&views[position], axis, range)
+        });
+        let sliced = rdt::slice_each(slices)?;
+        for (position, view) in positions.into_iter().zip(sliced) {
+            views[position] = view;
+        }
     }
+    Ok(views)
 }
 
 /// What one rollout takes from one trainer's share of one weight.
@@ -87,7 +98,7 @@ pub struct Piece {
     pub target: Cut,
 }
 
-impl Plan {
+impl Sharding {
     /// What a trainer holds of a weight. Each has its own copy of those with under two axes.
     pub fn held(self, weight: &Weight, trainer: u32) -> Region {
         let mut region = weight.whole();
@@ -109,20 +120,20 @@ impl Plan {
         region
     }
 
-    /// All that moves to a rollout, by the trainer that it comes from. Trainers that send it nothing cost nothing.
-    pub fn routes(self, weights: &[Weight], rollout: u32) -> BTreeMap<u32, Vec<Piece>> {
-        let mut routes = BTreeMap::<_, Vec<_>>::new();
-        for (index, weight) in weights.iter().enumerate() {
+    /// What a rollout takes of some weights from one trainer. `first` is the index of the first of them.
+    pub fn pieces(self, weights: &[Weight], first: usize, trainer: u32, rollout: u32) -> Vec<Piece> {
+        let mut pieces = Vec::new();
+        for (index, weight) in (first..).zip(weights) {
             let wanted = self.wanted(weight, rollout);
-            for trainer in self.senders(weight, &wanted, rollout) {
-                let held = self.held(weight, trainer);
-                if let Some(moved) = held.overlap(&wanted) {
-                    let piece = Piece { weight: index, source: moved.within(&held), target: moved.within(&wanted) };
-                    routes.entry(trainer).or_default().push(piece);
-                }
+            if !self.senders(weight, &wanted, rollout).contains(&trainer) {
+                continue;
+            }
+            let held = self.held(weight, trainer);
+            if let Some(moved) = held.overlap(&wanted) {
+                pieces.push(Piece { weight: index, source: moved.within(&held), target: moved.within(&wanted) });
             }
         }
-        routes
+        pieces
     }
 
     /// The trainers that a rollout takes anything from, in order.
