@@ -9,6 +9,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 use core::cell::Cell;
 use core::ffi::CStr;
+use core::iter::zip;
 
 use crate::convert::{Argument, Bytes, Returned};
 use crate::encode::{pack, with_arguments};
@@ -20,9 +21,10 @@ use crate::wit::faults::Gate;
 use crate::wit::files::{Input, Output, OutputFile};
 use crate::wit::manual::Stream;
 use crate::wit::objects::{Actor, FetchOptions, Op, PutOptions, Ref, Value};
+use crate::wit::plans::Plan;
 use crate::wit::safetensors::Model;
 use crate::wit::tensors::{AllocateOptions, Tensor};
-use crate::wit::{actors, context, errors, faults, manual, objects, ops, report, safetensors, tensors};
+use crate::wit::{actors, context, errors, faults, manual, objects, ops, plans, report, safetensors, tensors};
 use crate::{decode, export, hooks};
 
 /// An entry of a table of methods. In the body, `?` raises a host's error.
@@ -87,6 +89,15 @@ extern "C" fn initialize() -> Option<Owned> {
     module().ok()
 }
 
+/// A batch comes as a list for each field, so that an exception can name the field.
+fn rows<A, B, C>(first: Vec<A>, second: Vec<B>, third: Vec<C>) -> Vec<(A, B, C)> {
+    zip(zip(first, second), third).map(|((first, second), third)| (first, second, third)).collect()
+}
+
+fn slices(views: Vec<&Tensor>, axes: Vec<u32>, starts: Vec<u64>, stops: Vec<u64>) -> Vec<(&Tensor, u32, u64, u64)> {
+    zip(zip(views, axes), zip(starts, stops)).map(|((view, axis), (start, stop))| (view, axis, start, stop)).collect()
+}
+
 contents! {
     Error {
         static new(kind: &str, message: &str) => Error::new(kind, message);
@@ -104,6 +115,8 @@ contents! {
         fn permute[view](axes: Vec<u32>) => view.permute(&axes)?;
         fn reshape[view](shape: Vec<u64>) => view.reshape(&shape)?;
         fn reinterpret[view](dtype: &str) => view.reinterpret(dtype)?;
+        fn unflatten[view](dtype: Vec<String>, shape: Vec<Vec<u64>>, offset: Vec<u64>) =>
+            view.unflatten(&rows(dtype, shape, offset))?;
         fn fill[view](seed: u64, offset: u64) => view.fill(seed, offset)?;
         fn matches[view](seed: u64, offset: u64) => view.matches(seed, offset)?;
         fn checksum[view]() => view.checksum()?;
@@ -197,6 +210,8 @@ contents! {
         fn entries[model]() => model.entries();
         fn metadata[model]() => model.metadata();
         fn load[model](name: &str, offset: u64, view: &Tensor) => model.load(name, offset, view)?;
+        fn load_each[model](name: Vec<String>, offset: Vec<u64>, view: Vec<&Tensor>) =>
+            model.load_each(&rows(name, offset, view))?;
     }
     Gate {
         static close() => Gate::close()?;
@@ -221,6 +236,16 @@ contents! {
         fn wait[stream](event: &Op) => stream.wait(event)?;
         fn synchronize[stream]() => stream.synchronize()?;
         fn gate[stream]() => stream.gate()?;
+    }
+    Plan {
+        static create(group: u64) => Plan::create(group)?;
+        fn send[plan](views: Vec<&Tensor>, to: u32, at: u32) => plan.send(&views, to, at)?;
+        fn recv[plan](views: Vec<&Tensor>, source: u32, at: u32) => plan.recv(&views, source, at)?;
+        fn copy[plan](source: &Tensor, target: &Tensor, at: u32) => plan.copy(source, target, at)?;
+        fn commit[plan](at: u32) => plan.commit(at)?;
+        fn launch[plan](at: u32) => plan.launch(at)?;
+        fn run[plan](at: u32) => plan.run(at)?;
+        fn launch_on[plan](stream: &Stream, at: u32) => plan.launch_on(stream, at)?;
     };
 
     fn take_arguments() => export::take_arguments()?;
@@ -229,6 +254,9 @@ contents! {
 
     fn allocate(dtype: &str, shape: Vec<u64>, options: Option<&AllocateOptions>) =>
         tensors::allocate(dtype, &shape, options)?;
+    fn slice_each(view: Vec<&Tensor>, axis: Vec<u32>, start: Vec<u64>, stop: Vec<u64>) =>
+        tensors::slice_each(&slices(view, axis, start, stop))?;
+    fn checksum_each(views: Vec<&Tensor>) => tensors::checksum_each(&views)?;
     fn memory_used() => tensors::memory_used();
     fn memory_limit() => tensors::memory_limit();
     fn compute(nanoseconds: u64) => tensors::compute(nanoseconds)?;
@@ -280,4 +308,7 @@ contents! {
     fn free_now(view: &Tensor, at: u32) => manual::free_now(view, at)?;
     fn expose(view: &Tensor, at: u32) => manual::expose(view, at)?;
     fn notification() => manual::notification()?;
+
+    fn create_group(members: Vec<&Actor>) => plans::create_group(&members)?;
+    fn group_rank(group: u64) => plans::group_rank(group);
 }

@@ -75,9 +75,10 @@ from ._failure import trap
 from ._files import Input, Output, OutputFile
 from ._objects import Ref, cancel, put
 from ._ops import Op, after, now, record, sleep, synchronize
+from ._plans import Group, Plan
 from ._report import observe, progress, result, timer
 from ._safetensors import Model, ModelEntry, load_safetensors, save_safetensors
-from ._tensors import Tensor, compute, memory_limit, memory_used, tensor, zeros
+from ._tensors import Tensor, checksum_each, compute, memory_limit, memory_used, slice_each, tensor, zeros
 from ._waiting import get, wait
 
 __all__ = [
@@ -91,6 +92,7 @@ __all__ = [
     "DoubleFreeError",
     "Error",
     "FreedError",
+    "Group",
     "Input",
     "InvalidError",
     "IoError",
@@ -110,6 +112,7 @@ __all__ = [
     "OverlapError",
     "PeerLostError",
     "PendingError",
+    "Plan",
     "RaceError",
     "Ref",
     "RemoteError",
@@ -128,6 +131,7 @@ __all__ = [
     "arguments",
     "cancel",
     "cancelled",
+    "checksum_each",
     "compute",
     "describe",
     "device",
@@ -155,6 +159,7 @@ __all__ = [
     "save_safetensors",
     "seed",
     "sleep",
+    "slice_each",
     "start_workers",
     "synchronize",
     "tensor",

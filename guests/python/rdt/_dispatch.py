@@ -12,7 +12,11 @@ from ._actors import Actor
 from ._failure import BuildTimeError, to_host
 from ._objects import Ref
 from ._payload import Keywords, Unsendable
+from ._plans import Group
 from ._tensors import Tensor
+
+# The tag that all SDKs put around a group's id and size.
+_GROUP = 0x72647404
 
 on_start: list[Callable[[], None]] = []
 """What an instance does before its first call, to leave the build behind."""
@@ -20,12 +24,21 @@ on_start: list[Callable[[], None]] = []
 
 class Guest:
     tensor, ref, actor, handle = Tensor, Ref, Actor, sys.intern("_handle")
-    take_apart, rebuild = staticmethod(_payload.take_apart), staticmethod(_payload.rebuild)
     error_of_host, error_of_argument = staticmethod(_errors.from_host), staticmethod(_checks.wrong_argument)
 
     def __init__(self) -> None:
         self.instance: object = None
         self.functions: dict[str, Callable[..., object]] = {}
+
+    def take_apart(self, value: Any, whole: object) -> tuple[int | None, object]:
+        if type(value) is Group:
+            return _GROUP, value._take_apart()
+        return _payload.take_apart(value, whole)
+
+    def rebuild(self, tag: int, contents: Any) -> object:
+        if tag == _GROUP:
+            return Group._rebuild(contents)
+        return _payload.rebuild(tag, contents)
 
     def error_outside_a_call(self) -> BaseException:
         return BuildTimeError("calls the host")

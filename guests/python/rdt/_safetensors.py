@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from . import _wit
@@ -51,13 +51,21 @@ class Model(Handle):
         """Fills a view with the named tensor's bytes, from `offset` bytes into that tensor, and waits for them."""
         self._handle.load(name, offset, unwrap(view, Tensor, "view"))
 
+    def load_each(self, loads: Iterable[tuple[str, int, Tensor]]) -> None:
+        """What `load` does for each `(name, offset, view)`, with one host call and one wait for them all."""
+        names, offsets, views = [], [], []
+        for name, offset, view in loads:
+            names.append(name)
+            offsets.append(offset)
+            views.append(unwrap(view, Tensor, "each view"))
+        self._handle.load_each(names, offsets, views)
+
 
 def load_safetensors(source: str | Input) -> dict[str, Tensor]:
     """Loads a whole model straight into device memory. A `str` is the name in `--input name=PATH`."""
-    model, tensors = Model.open(source), {}
-    for name, dtype, shape in model._handle.entries():
-        tensors[name] = zeros(shape, dtype)
-        model.load(name, 0, tensors[name])
+    model = Model.open(source)
+    tensors = {name: zeros(shape, dtype) for name, dtype, shape in model._handle.entries()}
+    model.load_each((name, 0, tensor) for name, tensor in tensors.items())
     return tensors
 
 

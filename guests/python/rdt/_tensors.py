@@ -108,6 +108,18 @@ class Tensor(Handle):
         """A view of the same bytes as another dtype. If the widths differ, the last axis changes to fit."""
         return Tensor(self._handle.reinterpret(dtype))
 
+    def unflatten(self, parts: Iterable[tuple[str, int | Sequence[int], int]]) -> list[Tensor]:
+        """Views of this contiguous tensor, with one host call: a contiguous one for each `(dtype, shape, offset)`.
+
+        Offsets are in bytes.
+        """
+        dtypes, shapes, offsets = [], [], []
+        for dtype, shape, offset in parts:
+            dtypes.append(dtype)
+            shapes.append(lengths(shape))
+            offsets.append(offset)
+        return [Tensor(view) for view in self._handle.unflatten(dtypes, shapes, offsets)]
+
     def fill(self, seed: int, offset: int = 0) -> None:
         """Queues a fill with a seeded pattern: logical byte `i` becomes the pattern's byte `offset + i`."""
         self._handle.fill(seed, offset)
@@ -190,6 +202,23 @@ def tensor(values: float | Sequence[Any], dtype: str | None = None, *, memory: s
     made = zeros(shape, dtype, memory=memory)
     made.write(data)
     return made
+
+
+def slice_each(slices: Iterable[tuple[Tensor, int, int, int]]) -> list[Tensor]:
+    """What `Tensor.slice` gives for each `(view, axis, start, stop)`, with one host call."""
+    views, axes, starts, stops = [], [], [], []
+    for view, axis, start, stop in slices:
+        views.append(unwrap(view, Tensor, "each view"))
+        axes.append(axis)
+        starts.append(start)
+        stops.append(stop)
+    return [Tensor(view) for view in _wit.slice_each(views, axes, starts, stops)]
+
+
+def checksum_each(views: Iterable[Tensor]) -> list[str]:
+    """What `Tensor.checksum` gives for each view, with one host call and one wait for the stream."""
+    handles = [unwrap(view, Tensor, "each view") for view in views]
+    return [f"{checksum:016x}" for checksum in _wit.checksum_each(handles)]
 
 
 def memory_used() -> int:

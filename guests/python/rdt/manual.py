@@ -7,18 +7,17 @@ file and line that called this module.
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from types import CodeType
 from typing import TYPE_CHECKING, Any
 
 from . import _wit
 from ._actors import Actor, this_actor
 from ._checks import nanoseconds, octets, wrong_type
-from ._errors import Error
 from ._handle import Handle, unwrap
 from ._ops import Op
+from ._plans import Plan
+from ._sites import call_site
 from ._tensors import Tensor, allocated
 from .faults import Gate
 
@@ -26,24 +25,6 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 __all__ = ["Notification", "Region", "Stream", "allocate", "expose", "free_now", "notification"]
-
-_UNNAMED = 0
-# An entry holds its code, so that no other code can come to have its id.
-_sites: dict[tuple[int, int], tuple[int, CodeType]] = {}
-
-
-def _site() -> int:
-    """The site of the line that called the caller. Only its first use asks the host."""
-    frame = sys._getframe(2)
-    key = id(frame.f_code), frame.f_lasti
-    if key not in _sites:
-        try:
-            site = _wit.name_site(f"{frame.f_code.co_filename}:{frame.f_lineno}")
-        except Error:
-            # A place that the host will not name is no reason to refuse the operation.
-            site = _UNNAMED
-        _sites[key] = site, frame.f_code
-    return _sites[key][0]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -78,15 +59,15 @@ class Stream(Handle):
 
     def fill(self, view: Tensor, seed: int, offset: int = 0) -> None:
         """Queues what `Tensor.fill` does."""
-        self._handle.fill(unwrap(view, Tensor, "view"), seed, offset, _site())
+        self._handle.fill(unwrap(view, Tensor, "view"), seed, offset, call_site())
 
     def write(self, view: Tensor, data: Buffer) -> None:
         """Queues a write of all of a view's logical bytes."""
-        self._handle.write(unwrap(view, Tensor, "view"), octets(data, "data"), _site())
+        self._handle.write(unwrap(view, Tensor, "view"), octets(data, "data"), call_site())
 
     def copy_from(self, target: Tensor, source: Tensor) -> None:
         """Queues what `Tensor.copy_from` does. The views have the same shape and dtype, and share no byte."""
-        self._handle.copy(unwrap(source, Tensor, "source"), unwrap(target, Tensor, "target"), _site())
+        self._handle.copy(unwrap(source, Tensor, "source"), unwrap(target, Tensor, "target"), call_site())
 
     def compute(self, seconds: float) -> None:
         """Queues busy time, as a kernel would take."""
@@ -95,35 +76,39 @@ class Stream(Handle):
     def matches(self, view: Tensor, seed: int, offset: int = 0) -> bool:
         """Queues what `Tensor.matches` does, and synchronizes."""
         handle = unwrap(view, Tensor, "view")
-        return self._handle.matches(handle, seed, offset, _site())
+        return self._handle.matches(handle, seed, offset, call_site())
 
     def checksum(self, view: Tensor) -> str:
         """Queues what `Tensor.checksum` does, and synchronizes."""
-        return f"{self._handle.checksum(unwrap(view, Tensor, 'view'), _site()):016x}"
+        return f"{self._handle.checksum(unwrap(view, Tensor, 'view'), call_site()):016x}"
 
     def read(self, view: Tensor) -> bytes:
         """Queues a read of a view's logical bytes, and synchronizes."""
-        return self._handle.read(unwrap(view, Tensor, "view"), _site())
+        return self._handle.read(unwrap(view, Tensor, "view"), call_site())
 
     def send(self, view: Tensor, peer: Actor[object]) -> None:
         """Queues a send, which holds up the stream until the peer has every byte.
 
         This actor's n-th send to a peer meets that peer's n-th `recv` from it, on whichever streams.
         """
-        self._handle.send(unwrap(view, Tensor, "view"), unwrap(peer, Actor, "peer"), _site())
+        self._handle.send(unwrap(view, Tensor, "view"), unwrap(peer, Actor, "peer"), call_site())
 
     def recv(self, view: Tensor, peer: Actor[object]) -> None:
         """Queues a receive, which holds up the stream until it has every byte of its send."""
-        self._handle.recv(unwrap(view, Tensor, "view"), unwrap(peer, Actor, "peer"), _site())
+        self._handle.recv(unwrap(view, Tensor, "view"), unwrap(peer, Actor, "peer"), call_site())
+
+    def launch(self, plan: Plan) -> None:
+        """Queues a launch of a committed plan of manual tensors, which holds up the stream until it is quiet."""
+        unwrap(plan, Plan, "plan").launch_on(self._handle, call_site())
 
     def read_remote(self, view: Tensor, region: Region, offset: int = 0) -> None:
         """Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region."""
-        self._handle.read_remote(unwrap(view, Tensor, "view"), *_address(region, offset), _site())
+        self._handle.read_remote(unwrap(view, Tensor, "view"), *_address(region, offset), call_site())
 
     def write_remote(self, view: Tensor, region: Region, offset: int = 0, *, notify: Buffer | None = None) -> None:
         """Queues a one-sided write of a view. Once every byte has landed, the owner gets `notify` as a notification."""
         data = None if notify is None else octets(notify, "notify")
-        self._handle.write_remote(unwrap(view, Tensor, "view"), *_address(region, offset), data, _site())
+        self._handle.write_remote(unwrap(view, Tensor, "view"), *_address(region, offset), data, call_site())
 
     def record(self) -> Op[None]:
         """Records an event: an op that ends when all that is queued so far has ended, or with the stream's error."""
@@ -159,12 +144,12 @@ def allocate(shape: int | Sequence[int], dtype: str = "F32", *, memory: str | No
 
 def free_now(view: Tensor) -> None:
     """Gives back the whole allocation that a view lies in, now. Every use of it must be ordered before this."""
-    _wit.free_now(unwrap(view, Tensor, "view"), _site())
+    _wit.free_now(unwrap(view, Tensor, "view"), call_site())
 
 
 def expose(view: Tensor) -> Region:
     """Lets any actor that is given the region read and write a contiguous view, until it is freed or its owner dies."""
-    key = _wit.expose(unwrap(view, Tensor, "view"), _site())
+    key = _wit.expose(unwrap(view, Tensor, "view"), call_site())
     owner = this_actor()
     assert owner is not None, "the driver has no memory to expose"
     return Region(owner=owner, key=key, size=view.byte_size)

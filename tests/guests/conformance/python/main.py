@@ -57,6 +57,14 @@ class Node:
         result("tensors.read", list(staged.read()))
         result("tensors.error", kind(lambda: matrix.slice(2, 0, 1)))
 
+    def batches(self) -> None:
+        flat = rdt.zeros(64, "U8")
+        flat.fill(60)
+        first, second = flat.unflatten([("U8", (4, 4), 0), ("F32", (2, 2), 16)])
+        slices = rdt.slice_each([(first, 0, 1, 3), (second, 0, 0, 1)])
+        agree = rdt.checksum_each(slices) == [view.checksum() for view in slices]
+        result("batches", [[view.shape for view in slices], agree])
+
     def ops(self) -> None:
         start = rdt.now()
         long, short = timers = [rdt.after(HOUR), rdt.after(MOMENT)]
@@ -119,6 +127,7 @@ class Node:
         tensor = rdt.zeros(entry.shape, entry.dtype)
         model.load(entry.name, 0, tensor)
         result("files.tensor", tensor.checksum())
+        whole = rdt.load_safetensors(folder.child("model.safetensors"))
 
         # `explore` gives no outputs.
         output = rdt.Output.open("out")
@@ -128,7 +137,7 @@ class Node:
         with output.create("digits.txt") as file:
             file.save(5, four)
             file.write(0, b"head ")
-        rdt.save_safetensors(output.create("model.safetensors"), {entry.name: tensor}, model.metadata())
+        rdt.save_safetensors(output.create("model.safetensors"), {entry.name: whole[entry.name]}, model.metadata())
 
     def expose(self) -> manual.Region:
         stream, self.exposed = manual.Stream(), manual.allocate(16, "U8")
@@ -159,6 +168,36 @@ class Node:
         result("manual.exposed", stream.checksum(self.exposed))
         manual.free_now(self.exposed)
 
+    def plan(self, group: rdt.Group) -> tuple[int, int, bool]:
+        other = 1 - group.rank
+        out, inbox, kept = (rdt.zeros(64, "U8") for _ in range(3))
+        out.fill(40 + group.rank)
+        plan = group.plan()
+        plan.send(out, to=other)
+        plan.recv(inbox, source=other)
+        plan.copy(kept, inbox)
+        plan.commit()
+        plan.launch().wait()
+        plan.run()
+        return group.rank, group.size, kept.matches(40 + other)
+
+    def plan_mismatch(self, group: rdt.Group) -> str:
+        plan = group.plan()
+        if group.rank == 0:
+            plan.send(rdt.zeros(64, "U8"), to=1)
+        return kind(plan.commit)
+
+    def plan_manual(self, group: rdt.Group) -> bool:
+        other = 1 - group.rank
+        stream, out, inbox = manual.Stream(), manual.allocate(64, "U8"), manual.allocate(64, "U8")
+        stream.fill(out, 50 + group.rank)
+        plan = group.plan()
+        plan.send([out], to=other)
+        plan.recv([inbox], source=other)
+        plan.commit()
+        stream.launch(plan)
+        return stream.matches(inbox, 50 + other)
+
     def hang(self) -> None:
         rdt.sleep(HOUR)
 
@@ -187,10 +226,17 @@ def main() -> None:
     result("actors.class", found.class_name)
     result("actors.worker", found.worker)
 
-    rdt.get([b.context.remote(), a.tensors.remote(), b.ops.remote(), a.sharing.remote(), b.files.remote()])
+    calls = [b.context.remote(), a.tensors.remote(), b.ops.remote(), a.sharing.remote(), b.files.remote()]
+    rdt.get([*calls, a.batches.remote()])
     rdt.get(b.take.remote(a.make.options(copy=True).remote()))
     rdt.get([b.visit.remote(a.expose.remote()), a.receive.remote()])
     rdt.progress(1, 2)
+
+    group = rdt.Group([a, b])
+    result("plan-outsider", group.rank)
+    result("plan", rdt.get([a.plan.remote(group), b.plan.remote(group)]))
+    result("plan-mismatch", rdt.get([a.plan_mismatch.remote(group), b.plan_mismatch.remote(group)]))
+    result("plan-manual", rdt.get([a.plan_manual.remote(group), b.plan_manual.remote(group)]))
 
     hanging = a.hang.remote()
     result("errors.timeout", kind(lambda: rdt.get(hanging, timeout=MOMENT)))
