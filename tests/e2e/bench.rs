@@ -8,7 +8,8 @@ use crate::host::{Backend, Device, Host};
 
 /// Each with its number of links among four workers.
 const PATTERNS: [(&str, u64); 4] = [("one-to-one", 2), ("both-ways", 4), ("one-to-many", 3), ("many-to-one", 3)];
-const OPERATIONS: [&str; 4] = ["fetch", "send", "read", "write"];
+/// What follows `--operation`.
+const OPERATIONS: [&str; 6] = ["fetch", "send", "read", "write", "send --planned", "send --planned --level manual"];
 /// The timed phases of a size that are pipelined.
 const REPEATS: u64 = 5;
 
@@ -37,8 +38,14 @@ fn assert_close(left: f64, right: f64) {
 #[test]
 fn each_size_has_a_checked_row() {
     for device in Device::BOTH {
-        for (level, operation) in [("managed", "fetch"), ("manual", "send")] {
-            let report = bench("-b 8 -e 2M -f 64 -n 3 -w 1 --level").flags(level).on(device).passes().report;
+        for (flags, level, operation) in [
+            ("--level managed", "managed", "fetch"),
+            ("--level manual", "manual", "send"),
+            ("--planned", "managed", "send"),
+            ("--planned --level manual", "manual", "send"),
+        ] {
+            let report = bench("-b 8 -e 2M -f 64 -n 3 -w 1").flags(flags).on(device).passes().report;
+            assert_eq!(report["planned"], flags.contains("--planned"));
             assert_eq!([&report["level"], &report["operation"], &report["pattern"]], [level, operation, "one-to-one"]);
             assert_eq!(report["transport"], device.transport());
             assert_eq!(column(&report, "bytes"), json!([8, 512, 32 << 10, 2 << 20]));
@@ -60,9 +67,9 @@ fn every_link_moves_the_bytes_that_the_total_counts() {
     for (pattern, operation, links) in traffic() {
         let flags = format!("--pattern {pattern} --operation {operation} --workers 4 -b {BYTES} -e {BYTES}");
         let report = bench(&flags).flags("-n 3 -w 4 -m 2 -c 2 --depth 2").on(Device::Cpu).passes().report;
-        assert_eq!([&report["pattern"], &report["operation"]], [pattern, operation]);
+        assert_eq!([&report["pattern"], &report["operation"]], [pattern, operation.split(' ').next().unwrap()]);
         assert_eq!(report["links"], links);
-        let latency = if operation == "send" && pattern != "both-ways" { 2 * (4 + 3) } else { 3 };
+        let latency = if operation.starts_with("send") && pattern != "both-ways" { 2 * (4 + 3) } else { 3 };
         let iterations = 4 + latency + REPEATS * 3 + 2;
         assert_eq!(report["transfers"]["bytes"].as_u64().unwrap() / BYTES, links * iterations * 2);
 
@@ -109,7 +116,7 @@ fn segments_arrive_with_every_pattern_and_operation_on_every_transport() {
 
 #[test]
 fn sixteen_workers_finish_each_pattern() {
-    for ((pattern, _), operation) in PATTERNS.into_iter().zip(OPERATIONS) {
+    for ((pattern, _), operation) in PATTERNS.into_iter().cycle().zip(OPERATIONS) {
         let flags = format!("--pattern {pattern} --operation {operation} --workers 16 -b 256K -e 256K -n 4");
         let report = bench(&flags).on(Device::Cpu).passes().report;
         assert_eq!(report["workers"], 16);
@@ -129,7 +136,7 @@ fn wrong_bytes_fail_the_run_unless_the_check_is_off() {
             let ended = garbled(&format!("--operation {operation} {segment}")).exited(1, "failed").of_kind("mismatch");
             let report = ended.saying("transfers of 4 KiB gave wrong bytes").report;
             // A round trip uses one target, and the last phase is one iteration.
-            let of_latency = if operation == "send" { 1 } else { 2 };
+            let of_latency = if operation.starts_with("send") { 1 } else { 2 };
             assert_eq!(column(&report, "wrong"), json!([of_latency + REPEATS * 2 + 1]));
         }
     }
@@ -244,6 +251,8 @@ fn flags_that_cannot_work_are_refused_before_a_worker_starts() {
         ("--pattern many-to-one --root 4", "not one of the 4 workers"),
         ("--level managed --operation read", "read is of the manual level"),
         ("--level manual --operation fetch", "fetch is of the managed level"),
+        ("--planned --operation fetch", "leave out --operation fetch"),
+        ("--planned --pattern many-to-one --workers 66 -m 65536", "4259840 steps"),
         ("--pattern many-to-one --operation read --depth 500", "1502 streams"),
         ("-e 1M --memory 3M", "worker 1 needs 4194304 bytes (4 MiB), and --memory is 3 MiB"),
         ("-e 1T --memory 64T", "of this machine"),

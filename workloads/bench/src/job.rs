@@ -9,6 +9,9 @@ pub struct Job {
     /// What moves the bytes
     #[arg(long, value_enum, default_value_t = Operation::Fetch)]
     pub operation: Operation,
+    /// Makes each iteration of sends and receives one launch of a plan, at this level
+    #[arg(long, value_enum, value_name = "LEVEL")]
+    pub planned: Option<PlanLevel>,
     /// Which workers they go between
     #[arg(long, value_enum, default_value_t = Pattern::OneToOne)]
     pub pattern: Pattern,
@@ -47,6 +50,12 @@ pub enum Operation {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum PlanLevel {
+    Managed,
+    Manual,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
 pub enum Pattern {
     OneToOne,
     BothWays,
@@ -77,6 +86,10 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
 }
 
 impl Job {
+    pub fn is_managed(&self) -> bool {
+        self.operation == Operation::Fetch || self.planned == Some(PlanLevel::Managed)
+    }
+
     pub fn links(&self) -> impl Iterator<Item = Link> {
         (0..self.workers).filter_map(|worker| match self.pattern {
             Pattern::OneToOne => (worker % 2 == 1).then(|| Link { from: worker - 1, to: worker }),

@@ -1,14 +1,15 @@
-//! One end of a link, with room for one iteration in flight.
+//! One end of a link, or with a plan a node's ends of all its links, with room for one iteration in flight.
 
 use std::rc::Rc;
 
 use rdt::manual::Stream;
-use rdt::{Actor, Op, Ref, Result, Tensor};
+use rdt::{Actor, Op, Plan, Ref, Result, Tensor};
 
 use crate::buffer::Window;
 
 pub enum Lane {
     Fetch { object: Ref<Vec<Tensor>>, targets: Vec<Tensor>, in_flight: Option<Op<Vec<Tensor>>> },
+    Launch { plan: Plan, in_flight: Option<Op> },
     Manual { work: Work, stream: Rc<Stream>, in_flight: bool },
 }
 
@@ -18,11 +19,16 @@ pub enum Work {
     Receive(Vec<Tensor>, Actor),
     Read(Vec<Tensor>, Rc<Window>),
     Write(Rc<[Tensor]>, Window),
+    Launch(Plan),
 }
 
 impl Lane {
     pub fn fetch(object: Ref<Vec<Tensor>>, targets: Vec<Tensor>) -> Self {
         Self::Fetch { object, targets, in_flight: None }
+    }
+
+    pub fn launch(plan: Plan) -> Self {
+        Self::Launch { plan, in_flight: None }
     }
 
     pub fn manual(work: Work) -> Result<Self> {
@@ -31,7 +37,7 @@ impl Lane {
 
     /// Other work on the same stream.
     pub fn beside(&self, work: Work) -> Self {
-        let Self::Manual { stream, .. } = self else { unreachable!("only the manual level has round trips") };
+        let Self::Manual { stream, .. } = self else { unreachable!("only the manual level has streams") };
         Self::Manual { work, stream: stream.clone(), in_flight: false }
     }
 
@@ -43,6 +49,7 @@ impl Lane {
     fn queue(&mut self) -> Result<()> {
         match self {
             Self::Fetch { object, targets, in_flight } => *in_flight = Some(object.fetch_into(targets)?),
+            Self::Launch { plan, in_flight } => *in_flight = Some(plan.launch()?),
             Self::Manual { work, stream, in_flight } => {
                 work.queue(stream)?;
                 *in_flight = true;
@@ -54,6 +61,7 @@ impl Lane {
     pub fn finish(&mut self) -> Result<()> {
         match self {
             Self::Fetch { in_flight, .. } => in_flight.take().map_or(Ok(()), |op| op.wait()),
+            Self::Launch { in_flight, .. } => in_flight.take().map_or(Ok(()), |op| op.wait()),
             Self::Manual { stream, in_flight, .. } => {
                 if std::mem::take(in_flight) {
                     stream.synchronize()?;
@@ -75,6 +83,7 @@ impl Work {
             Self::Write(pieces, far) => {
                 pieces.iter().zip(&far.offsets).try_for_each(|(view, &at)| stream.write_remote(view, &far.region, at))
             }
+            Self::Launch(plan) => stream.launch(plan),
         }
     }
 }

@@ -15,10 +15,10 @@ use std::ops::Range;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use rdt::{Error, Ref, Result, SpawnOptions};
+use rdt::{Error, Group, Ref, Result, SpawnOptions};
 use serde::de::DeserializeOwned;
 
-use crate::job::{Job, Phase, size};
+use crate::job::{Job, Operation, Phase, size};
 use crate::node::{Node, NodeHandle};
 
 /// How many times the pipelined phase runs for each size.
@@ -54,8 +54,10 @@ impl<'a> Team<'a> {
         let nodes: Vec<_> = (0..args.job.workers).map(spawn).collect::<Result<_>>()?;
         rdt::ready(&nodes)?;
         let team = Self { args, nodes };
+        let members = (0..args.job.workers).map(|worker| team.address(worker));
+        let group = if args.job.planned.is_some() { Some(Group::new(members)?) } else { None };
         team.ask(|worker, node| {
-            node.introduce(BTreeMap::from_iter(args.job.peers(worker).map(|peer| (peer, team.address(peer)))))
+            node.introduce(BTreeMap::from_iter(args.job.peers(worker).map(|peer| (peer, team.address(peer)))), group)
         })?;
         Ok(team)
     }
@@ -137,6 +139,9 @@ fn answers<T: DeserializeOwned>(calls: impl Iterator<Item = Result<Ref<T>>>) -> 
 fn main(args: Args) -> Result<()> {
     if args.job.root >= args.job.workers {
         return Err(Error::usage("--root must be below --workers"));
+    }
+    if args.job.planned.is_some() && args.job.operation != Operation::Send {
+        return Err(Error::usage("--planned needs --operation send"));
     }
     rdt::start_workers(args.job.workers)?;
     let team = Team::spawn(&args)?;

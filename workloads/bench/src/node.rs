@@ -6,7 +6,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use rdt::manual::{self, Stream};
-use rdt::{Actor, Dtype, Error, Ref, Result, Tensor};
+use rdt::{Actor, Dtype, Error, Group, Plan, Ref, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Buffer, Level, Window};
@@ -49,6 +49,8 @@ pub struct Node {
     job: Job,
     worker: u32,
     peers: BTreeMap<u32, Actor>,
+    /// If the job is planned: all the nodes, whose ranks are their workers.
+    group: Option<Group>,
     level: Level,
     /// What starts a phase, if the job's workers meet for that, and the stream that carries it.
     token: Option<(Tensor, Stream)>,
@@ -59,21 +61,19 @@ pub struct Node {
 #[rdt::actor]
 impl Node {
     pub fn new(job: Job, worker: u32) -> Result<Self> {
-        let level = match job.operation {
-            Operation::Fetch => Level::Managed,
-            _ => Level::Manual(Rc::new(Stream::new()?)),
-        };
+        let level = if job.is_managed() { Level::Managed } else { Level::Manual(Rc::new(Stream::new()?)) };
         let mut token = None;
         if job.meets() {
             let (tensor, stream) = token.insert((manual::allocate(Dtype::U8, &[1])?, Stream::new()?));
             stream.write_bytes(tensor, &[0])?;
         }
         let (peers, held, schedule) = Default::default();
-        Ok(Self { job, worker, peers, level, token, held, schedule })
+        Ok(Self { job, worker, peers, group: None, level, token, held, schedule })
     }
 
-    pub fn introduce(&mut self, peers: BTreeMap<u32, Actor>) {
+    pub fn introduce(&mut self, peers: BTreeMap<u32, Actor>, group: Option<Group>) {
         self.peers = peers;
+        self.group = group;
     }
 
     /// Makes the buffers for a size. Returns what each peer needs of them.
@@ -118,6 +118,9 @@ impl Node {
     /// Lays the lanes, with each peer's offer.
     pub fn connect(&mut self, offers: BTreeMap<u32, Offer>) -> Result<()> {
         self.schedule.turns = Vec::from_iter((0..self.job.depth).map(|_| Turn::default()));
+        if let Some(group) = self.group {
+            return self.connect_plans(group);
+        }
         if self.job.operation == Operation::Send {
             return self.connect_both_ends();
         }
@@ -156,6 +159,42 @@ impl Node {
         // A node with a way back only sends or only receives, so both lists are in the order of its peers.
         echo.0 = turns[0].0.iter().zip(sends.chain(receives)).map(|(lane, work)| lane.beside(work)).collect();
         Ok(())
+    }
+
+    /// Commits a plan for each turn, and then one for the way back. Every node does so in the same order.
+    fn connect_plans(&mut self, group: Group) -> Result<()> {
+        for number in 0..self.schedule.turns.len() {
+            let targets = self.held.targets.iter().map(|(&sender, targets)| (sender, &targets[number]));
+            let plan = self.commit(group, self.job.receivers(self.worker), targets)?;
+            let lane = if self.job.is_managed() { Lane::launch(plan) } else { Lane::manual(Work::Launch(plan))? };
+            self.schedule.turns[number].0.push(lane);
+        }
+        if self.job.echoes() {
+            let targets = self.held.echoes.iter().map(|(&receiver, target)| (receiver, target));
+            let plan = self.commit(group, self.job.senders(self.worker), targets)?;
+            let first = &self.schedule.turns[0].0[0];
+            let lane = if self.job.is_managed() { Lane::launch(plan) } else { first.beside(Work::Launch(plan)) };
+            self.schedule.echo.0.push(lane);
+        }
+        Ok(())
+    }
+
+    /// A plan that sends the source to each of `receivers`, and receives each target from its sender.
+    fn commit<'a>(
+        &self,
+        group: Group,
+        receivers: impl Iterator<Item = u32>,
+        targets: impl Iterator<Item = (u32, &'a Buffer)>,
+    ) -> Result<Plan> {
+        let plan = group.plan()?;
+        for receiver in receivers {
+            plan.send_each(&self.held.source()?.transfers, receiver)?;
+        }
+        for (sender, target) in targets {
+            plan.recv_each(&target.transfers, sender)?;
+        }
+        plan.commit()?;
+        Ok(plan)
     }
 
     /// Returns when its part of the phase started and ended.

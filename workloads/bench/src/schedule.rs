@@ -3,7 +3,7 @@
 use rdt::Result;
 
 use crate::job::{Job, Phase};
-use crate::lane::Turn;
+use crate::lane::{Lane, Turn};
 
 /// One measurement spans as many round trips as carry this many bytes each way, so that reading the clock is no
 /// part of a short one.
@@ -64,6 +64,15 @@ impl Schedule {
     /// The receiver of the links asks, by the way back, and their sender answers.
     fn round_trips(&mut self, count: u64, asks: bool) -> Result<()> {
         let (question, answer) = (&mut self.echo, &mut self.turns[0]);
+        if let ([Lane::Launch { plan: question, .. }], [Lane::Launch { plan: answer, .. }]) =
+            (&question.0[..], &answer.0[..])
+        {
+            for _ in 0..count {
+                question.run()?;
+                answer.run()?;
+            }
+            return Ok(());
+        }
         for _ in 0..count {
             question.queue()?;
             if asks {

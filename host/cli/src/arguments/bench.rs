@@ -14,6 +14,7 @@ pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 8 -e 128M -f 2 -g 8
   rdt-host bench --pattern one-to-many --workers 8 -e 16M
   rdt-host bench -b 64M -e 64M --segment 16K
+  rdt-host bench --planned -e 1M -n 1000
   rdt-host bench --operation write -e 4K -n 10000 --depth 64";
 
 pub const MOST_WORKERS: u32 = 4096;
@@ -65,12 +66,15 @@ pub struct Bench {
     #[arg(short = 'r', long, value_name = "N", value_parser = root, allow_negative_numbers = true)]
     #[arg(help_heading = TRAFFIC)]
     pub root: Option<u32>,
-    /// The level of the interface to measure [default: the operation's, or managed]
+    /// The level of the interface to measure [default: managed with --planned, or the operation's, or managed]
     #[arg(long, value_enum, help_heading = TRAFFIC)]
     pub level: Option<Level>,
-    /// What moves the bytes [default: fetch, or send with --level manual]
+    /// What moves the bytes [default: fetch, or send with --level manual or --planned]
     #[arg(long, value_enum, help_heading = TRAFFIC)]
     pub operation: Option<Operation>,
+    /// Make each iteration one launch of a plan of sends and receives, at either level
+    #[arg(long, help_heading = TRAFFIC)]
+    pub planned: bool,
     /// Pipelined iterations in flight on each link, each with a target of its own
     #[arg(long, value_name = "N", default_value_t = 4, help_heading = TRAFFIC)]
     #[arg(value_parser = value_parser!(u32).range(1..=1000))]
@@ -120,7 +124,7 @@ pub enum Pattern {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Level {
-    /// Objects and refs
+    /// Objects, refs and plans
     Managed,
     /// Work on streams, with every check on
     Manual,
@@ -130,7 +134,7 @@ pub enum Level {
 pub enum Operation {
     /// Fetches of an object into the receiver's own tensors
     Fetch,
-    /// Manual sends and receives; latency is half a round trip
+    /// Sends and receives, manual unless --planned; latency is half a round trip
     Send,
     /// Manual one-sided reads by the receiver
     Read,

@@ -5,7 +5,7 @@ use rdt_core::error::Size;
 use serde::Serialize;
 
 use super::spec::Spec;
-use crate::arguments::bench::{Operation, Pattern, name};
+use crate::arguments::bench::{Level, Operation, Pattern, name};
 use crate::terminal::text::{count, table};
 
 #[derive(Debug, Serialize)]
@@ -92,6 +92,8 @@ pub fn text(spec: &Spec, transports: &str, backend: &str, rows: &[Row]) -> Strin
     let flags = spec.flags;
     let what = match spec.operation {
         Operation::Fetch => "Fetches in place",
+        Operation::Send if flags.planned && spec.level == Level::Manual => "Launches of a plan on streams",
+        Operation::Send if flags.planned => "Launches of a plan",
         Operation::Send => "Sends and receives",
         Operation::Read => "One-sided reads",
         Operation::Write => "One-sided writes",

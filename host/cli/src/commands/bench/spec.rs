@@ -26,6 +26,7 @@ pub struct Spec<'a> {
     /// In rising order, and at least one.
     pub sizes: Vec<u64>,
     pub operation: Operation,
+    pub level: Level,
     pub pattern: Pattern,
     pub workers: u32,
     pub depth: u32,
@@ -37,16 +38,22 @@ fn level(operation: Operation) -> Level {
     if operation == Operation::Fetch { Level::Managed } else { Level::Manual }
 }
 
-fn operation(flags: &Bench) -> Result<Operation> {
+fn operation_and_level(flags: &Bench) -> Result<(Operation, Level)> {
+    if flags.planned {
+        if let Some(operation) = flags.operation.filter(|&operation| operation != Operation::Send) {
+            refuse!(Usage, "--planned measures sends and receives; leave out --operation {}", name(operation));
+        }
+        return Ok((Operation::Send, flags.level.unwrap_or(Level::Managed)));
+    }
     match (flags.operation, flags.level) {
         (Some(operation), Some(given)) if given != level(operation) => {
             let its = name(level(operation));
             let operation = name(operation);
             refuse!(Usage, "--operation {operation} is of the {its} level; leave out --level {}", name(given))
         }
-        (Some(operation), _) => Ok(operation),
-        (None, Some(Level::Manual)) => Ok(Operation::Send),
-        (None, _) => Ok(Operation::Fetch),
+        (Some(operation), _) => Ok((operation, level(operation))),
+        (None, Some(Level::Manual)) => Ok((Operation::Send, Level::Manual)),
+        (None, _) => Ok((Operation::Fetch, Level::Managed)),
     }
 }
 
@@ -121,9 +128,12 @@ impl<'a> Spec<'a> {
     pub fn of(flags: &'a Bench, nodes: u32) -> Result<Self> {
         let (pattern, workers, root) = traffic(flags, nodes)?;
         let depth = if flags.blocking == 0 { flags.depth } else { 1 };
-        let spec = Self { flags, sizes: sizes(flags)?, operation: operation(flags)?, pattern, workers, depth, root };
+        let sizes = sizes(flags)?;
+        let (operation, level) = operation_and_level(flags)?;
+        let spec = Self { flags, sizes, operation, level, pattern, workers, depth, root };
         spec.check_segments()?;
         spec.check_streams()?;
+        spec.check_plans()?;
         Ok(spec)
     }
 
@@ -174,11 +184,13 @@ impl<'a> Spec<'a> {
     }
 
     /// A manual operation has a stream for each iteration in flight on each link, and up to two more on each worker.
+    /// One launch serves all of a worker's links.
     fn check_streams(&self) -> Result<()> {
         let busiest = (0..self.workers).map(|worker| {
             let (out, into) = self.links_at(worker);
             match self.operation {
                 Operation::Fetch => 0,
+                Operation::Send if self.flags.planned => u32::from(self.level == Level::Manual),
                 Operation::Send => out + into,
                 Operation::Read => into,
                 Operation::Write => out,
@@ -188,6 +200,20 @@ impl<'a> Spec<'a> {
         let most = Limits::default()[Limit::Streams];
         if streams > most {
             refuse!(Usage, "one worker would need {streams} streams, and can have {most}; lower --depth or --workers");
+        }
+        Ok(())
+    }
+
+    /// A worker's plan has a step for each transfer of each of its links.
+    fn check_plans(&self) -> Result<()> {
+        if !self.flags.planned {
+            return Ok(());
+        }
+        let links = (0..self.workers).map(|worker| self.links_at(worker)).map(|(out, into)| out + into);
+        let steps = u64::from(links.max().unwrap_or(0)) * u64::from(self.flags.agg_iters);
+        let most = Limits::default()[Limit::PlanSteps];
+        if steps > most {
+            refuse!(Usage, "one worker's plan would have {steps} steps, and can have {most}; lower -m or --workers");
         }
         Ok(())
     }
@@ -256,13 +282,16 @@ impl<'a> Spec<'a> {
             format!("--checks={}", flags.check),
         ];
         let root = self.root.map(|root| format!("--root={root}"));
-        always.into_iter().chain(root).chain(flags.segment.map(|bytes| format!("--segment={bytes}"))).collect()
+        let segment = flags.segment.map(|bytes| format!("--segment={bytes}"));
+        let planned = flags.planned.then(|| format!("--planned={}", name(self.level)));
+        always.into_iter().chain(root).chain(segment).chain(planned).collect()
     }
 
     /// The keys of the document that say what was measured.
     pub fn keys(&self) -> Value {
         json!({
-            "level": name(level(self.operation)),
+            "level": name(self.level),
+            "planned": self.flags.planned,
             "operation": name(self.operation),
             "pattern": name(self.pattern),
             "links": self.links(),
