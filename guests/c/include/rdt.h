@@ -18,6 +18,7 @@
 #include "rdt/handles.h"
 #include "rdt/manual.h"
 #include "rdt/objects.h"
+#include "rdt/plans.h"
 #include "rdt/report.h"
 #include "rdt/tensors.h"
 #include "rdt/values.h"

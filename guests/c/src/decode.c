@@ -78,6 +78,18 @@ static rdt_error read_handle(rdt_value *value, reader *in, uint64_t tag) {
     return RDT_OK;
 }
 
+static rdt_error read_group(rdt_value *value, reader *in) {
+    head pair, id, size;
+    TRY(read_head(&pair, in));
+    TRY(read_head(&id, in));
+    TRY(read_head(&size, in));
+    bool is_pair = pair.major == ARRAY && pair.argument == 2;
+    if (!is_pair || id.major != UNSIGNED || size.major != UNSIGNED || size.argument > UINT32_MAX)
+        return unreadable(in);
+    *value = rdt_pack((rdt_group){id.argument, (uint32_t)size.argument});
+    return RDT_OK;
+}
+
 static rdt_error read_simple(rdt_value *value, const reader *in, head item) {
     if (item.minor == EIGHT_BYTES)
         *value = (rdt_value){.type = RDT_IS_NUMBER, .large = item.argument};
@@ -117,7 +129,7 @@ static rdt_error read_value(rdt_value *value, reader *in, size_t depth) {
             TRY(read_value(&value->items[i], in, depth + 1));
         return RDT_OK;
     case TAG:
-        return read_handle(value, in, item.argument);
+        return item.argument == GROUP_TAG ? read_group(value, in) : read_handle(value, in, item.argument);
     default:
         return read_simple(value, in, item);
     }

@@ -73,6 +73,12 @@ static rdt_error write_value(writer *out, rdt_value value, size_t depth) {
     case RDT_IS_ACTOR:
         write_handle(out, ACTORS, HOST(value.actor));
         break;
+    case RDT_IS_GROUP:
+        write_head(out, TAG, GROUP_TAG);
+        write_head(out, ARRAY, 2);
+        write_head(out, UNSIGNED, value.large);
+        write_head(out, UNSIGNED, value.count);
+        break;
     default:
         write_head(out, SIMPLE, SIMPLE_NULL);
     }

@@ -36,6 +36,7 @@ static const struct {
     [MODEL] = {"rdt_model", wit_model_drop},
     [GATE] = {"rdt_gate", wit_gate_drop},
     [STREAM] = {"rdt_stream", wit_stream_drop},
+    [PLAN] = {"rdt_plan", wit_plan_drop},
 };
 
 static entry *entries;

@@ -3,7 +3,21 @@
 
 #include "errors.h"
 
-typedef enum { VACANT, MEMORY, TENSOR, REF, ACTOR, OP, INPUT, OUTPUT, OUTPUT_FILE, MODEL, GATE, STREAM } owned_kind;
+typedef enum {
+    VACANT,
+    MEMORY,
+    TENSOR,
+    REF,
+    ACTOR,
+    OP,
+    INPUT,
+    OUTPUT,
+    OUTPUT_FILE,
+    MODEL,
+    GATE,
+    STREAM,
+    PLAN
+} owned_kind;
 
 /// How the value of an op is read.
 typedef enum { NO_CONTENTS, OBJECT, TENSOR_LIST, NOTIFICATION } op_contents;
@@ -11,7 +25,7 @@ typedef enum { NO_CONTENTS, OBJECT, TENSOR_LIST, NOTIFICATION } op_contents;
 // clang-format off
 #define KIND_OF(handle) _Generic(handle,                                                                               \
     rdt_tensor: TENSOR, rdt_ref: REF, rdt_actor: ACTOR, rdt_op: OP, rdt_input: INPUT, rdt_output: OUTPUT,              \
-    rdt_output_file: OUTPUT_FILE, rdt_model: MODEL, rdt_gate: GATE, rdt_stream: STREAM)
+    rdt_output_file: OUTPUT_FILE, rdt_model: MODEL, rdt_gate: GATE, rdt_stream: STREAM, rdt_plan: PLAN)
 // clang-format on
 
 /// The host's handle behind one of the user's.

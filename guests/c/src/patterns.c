@@ -127,6 +127,8 @@ static rdt_error store(void *pointer, rdt__target target, rdt_value value, const
         return store_checksum(pointer, value, at);
     case RDT__TO_REGION:
         return match(RDT__LIST(&region->owner, &region->key, &region->size), value, at);
+    case RDT__TO_GROUP:
+        STORE(RDT_IS_GROUP, (rdt_group){value.large, value.count});
     case RDT__TO_TENSOR:
         STORE(RDT_IS_TENSOR, value.tensor);
     case RDT__TO_REF:

@@ -13,6 +13,9 @@ enum { SIMPLE_FALSE = 20, SIMPLE_TRUE, SIMPLE_NULL, ONE_BYTE = 24, EIGHT_BYTES =
 typedef enum { TENSORS, REFS, ACTORS, FETCHED, SIDES } side;
 enum { FIRST_TAG = 0x72647400 };
 
+/// The tag around a group, which is an array of its id and its size.
+enum { GROUP_TAG = 0x72647404 };
+
 /// Hands a value to the host. With `fetch`, it is a call's arguments, and the refs among them are listed there.
 rdt_error rdt__encode(wit_option_handle *packed, rdt_value value, buffer *fetch);
 

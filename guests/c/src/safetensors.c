@@ -31,15 +31,37 @@ rdt_error rdt_model_load(rdt_model model, const char *name, uint64_t offset, rdt
     return wit_model_load(HOST(model), name_string, offset, HOST(view));
 }
 
-static rdt_error load_entry(rdt_entry *loaded, rdt_model model, rdt_value entry) {
+rdt_error rdt_model_load_each(rdt_model model, const rdt_load *loads, size_t count) {
+    BUFFER(list);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = loads[i].name;
+        STRING(name);
+        wit_tuple_string_u64_handle load = {name_string, loads[i].offset, HOST(loads[i].view)};
+        rdt__append(&list, &load, sizeof load);
+    }
+    return wit_model_load_each(HOST(model), (wit_list_tuple_string_u64_handle){(void *)list.data, count});
+}
+
+static rdt_error allocate_entry(rdt_entry *allocated, rdt_value entry) {
     rdt_value name;
     const char *dtype;
     rdt_shape shape;
     rdt_tensor tensor;
     TRY(rdt__unpack(rdt_map("name", &name, "dtype", &dtype, "shape", &shape), entry));
     TRY(rdt__allocate(&tensor, dtype, shape, (rdt_allocate_options){}));
-    *loaded = (rdt_entry){name, rdt_pack(tensor)};
-    return rdt_model_load(model, name.text, 0, tensor);
+    *allocated = (rdt_entry){name, rdt_pack(tensor)};
+    return RDT_OK;
+}
+
+/// Gives a map the name and the loaded tensor of each of a model's entries.
+static rdt_error load_entries(rdt_value map, rdt_model model, rdt_value entries) {
+    BUFFER(loads);
+    for (size_t i = 0; i < entries.count; i++) {
+        TRY(allocate_entry(&map.entries[i], entries.items[i]));
+        rdt_load load = {.name = map.entries[i].key.text, .view = map.entries[i].value.tensor};
+        rdt__append(&loads, &load, sizeof load);
+    }
+    return rdt_model_load_each(model, (void *)loads.data, entries.count);
 }
 
 rdt_error rdt_load_safetensors(rdt_value *tensors, const char *name) {
@@ -50,9 +72,7 @@ rdt_error rdt_load_safetensors(rdt_value *tensors, const char *name) {
         return rdt_fail("usage", "this workload needs --input %s=PATH", name);
     TRY(rdt_model_open(&model, input));
     rdt_value entries = rdt_model_entries(model), map = rdt_new_map(entries.count);
-    rdt_error error = RDT_OK;
-    for (size_t i = 0; i < entries.count && !error; i++)
-        error = load_entry(&map.entries[i], model, entries.items[i]);
+    rdt_error error = load_entries(map, model, entries);
     if (error)
         rdt_drop(map);
     else

@@ -33,6 +33,10 @@ rdt_value rdt__from_checksum(rdt_checksum checksum) {
 
 rdt_value rdt__from_region(rdt_region region) { return rdt_list(region.owner, region.key, region.size); }
 
+rdt_value rdt__from_group(rdt_group group) {
+    return (rdt_value){.type = RDT_IS_GROUP, .count = group.size, .large = group.id};
+}
+
 rdt_value rdt__from_tensor(rdt_tensor tensor) {
     return (rdt_value){.type = tensor.id ? RDT_IS_TENSOR : RDT_IS_NULL, .tensor = tensor};
 }
@@ -124,7 +128,7 @@ const char *rdt__type_name(rdt_type type) {
         [RDT_IS_LARGE] = "an integer", [RDT_IS_NUMBER] = "a double", [RDT_IS_TEXT] = "a string",
         [RDT_IS_BYTES] = "bytes",      [RDT_IS_LIST] = "a list",     [RDT_IS_MAP] = "a map",
         [RDT_IS_TENSOR] = "a tensor",  [RDT_IS_REF] = "a ref",       [RDT_IS_ACTOR] = "an actor",
-        [RDT__POINTER] = "a pointer",  [RDT__UNFETCHED] = "a ref",
+        [RDT_IS_GROUP] = "a group",    [RDT__POINTER] = "a pointer", [RDT__UNFETCHED] = "a ref",
     };
     return type < RDT__END ? names[type] : "something that was never set";
 }

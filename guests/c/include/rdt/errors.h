@@ -49,7 +49,7 @@ typedef struct {
         &rdt__here;                                                                                                    \
     })
 
-/// Makes a call with its place known, for its error and for the findings of the manual level.
+/// Makes a call with its place known, for its error and for what the host says of it later.
 #define RDT__AT(...) rdt__leave((rdt__enter(RDT__PLACE), __VA_ARGS__))
 
 /// Named options after their defaults, which they override.

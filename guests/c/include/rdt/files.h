@@ -54,6 +54,16 @@ rdt_value rdt_model_metadata(rdt_model model);
 /// Fills a view of the same dtype with the named tensor's bytes, from `offset` bytes into it, and waits for them.
 rdt_error rdt_model_load(rdt_model model, const char *name, uint64_t offset, rdt_tensor view);
 
+/// The arguments of rdt_model_load.
+typedef struct {
+    const char *name;
+    uint64_t offset;
+    rdt_tensor view;
+} rdt_load;
+
+/// Does `count` loads, with one wait for them all.
+rdt_error rdt_model_load_each(rdt_model model, const rdt_load *loads, size_t count);
+
 /// Loads the whole model given as `--input name=PATH` into device memory, as a map from names to tensors.
 /// Without that input, it is a "usage" error.
 rdt_error rdt_load_safetensors(rdt_value *tensors, const char *name);

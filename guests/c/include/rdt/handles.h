@@ -32,6 +32,8 @@ RDT__HANDLE(rdt_model);
 RDT__HANDLE(rdt_gate);
 /// A queue of work on manual tensors. The handle's end does not stop it.
 RDT__HANDLE(rdt_stream);
+/// One member's side of a plan. It keeps its managed tensors alive, and the handle's end stops no launch.
+RDT__HANDLE(rdt_plan);
 
 /// `RDT_SCOPE;` makes all that the SDK gives out from there on end with the enclosing block, however that is left.
 /// A loop needs one in its body, or what its rounds make piles up until the call returns.
@@ -64,7 +66,8 @@ RDT__HANDLE(rdt_stream);
 // clang-format off
 #define RDT__FOR_HANDLES(function)                                                                                     \
     rdt_tensor: function, rdt_ref: function, rdt_actor: function, rdt_op: function, rdt_input: function,               \
-    rdt_output: function, rdt_output_file: function, rdt_model: function, rdt_gate: function, rdt_stream: function
+    rdt_output: function, rdt_output_file: function, rdt_model: function, rdt_gate: function, rdt_stream: function,    \
+    rdt_plan: function
 // clang-format on
 #define RDT__NUMBERED(name, number) RDT__JOINED(name, number)
 #define RDT__JOINED(name, number) name##number

@@ -52,6 +52,10 @@ rdt_error rdt_stream_send(rdt_stream stream, rdt_tensor view, rdt_actor to);
 /// Queues a receive, which holds up the stream until it has every byte of a send of the same dtype and size.
 rdt_error rdt_stream_recv(rdt_stream stream, rdt_tensor view, rdt_actor from);
 
+/// Queues a launch of a committed plan of manual tensors, which holds up the stream until it is quiet.
+/// What came before its peers' launches is ordered before what follows this one.
+rdt_error rdt_stream_launch(rdt_stream stream, rdt_plan plan);
+
 /// Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region.
 rdt_error rdt_stream_read_remote(rdt_stream stream, rdt_tensor view, rdt_region from, uint64_t offset);
 

@@ -39,6 +39,26 @@ rdt_error rdt_tensor_reshape(rdt_tensor *view, rdt_tensor tensor, rdt_shape shap
 /// A view of the same bytes as another dtype. If the widths differ, the last axis changes its length to fit.
 rdt_error rdt_tensor_reinterpret(rdt_tensor *view, rdt_tensor tensor, const char *dtype);
 
+/// A contiguous view that starts `offset` bytes into a tensor.
+typedef struct {
+    const char *dtype;
+    rdt_shape shape;
+    uint64_t offset;
+} rdt_part;
+
+/// Stores a view for each of `count` parts of a contiguous tensor, with one call to the host.
+rdt_error rdt_tensor_unflatten(rdt_tensor *views, rdt_tensor tensor, const rdt_part *parts, size_t count);
+
+/// The arguments of rdt_tensor_slice, with a step of 1.
+typedef struct {
+    rdt_tensor tensor;
+    uint32_t axis;
+    uint64_t start, stop;
+} rdt_slice;
+
+/// Stores a view for each of `count` slices, with one call to the host.
+rdt_error rdt_slice_each(rdt_tensor *views, const rdt_slice *slices, size_t count);
+
 /// Queues a fill: logical byte `i` becomes byte `offset + i` of the pattern for `seed`.
 rdt_error rdt_tensor_fill(rdt_tensor tensor, uint64_t seed, uint64_t offset);
 
@@ -47,6 +67,9 @@ rdt_error rdt_tensor_matches(bool *matches, rdt_tensor tensor, uint64_t seed, ui
 
 /// A checksum of the logical bytes and their positions, equal on every device. Waits for the stream.
 rdt_error rdt_tensor_checksum(rdt_checksum *checksum, rdt_tensor tensor);
+
+/// Stores the checksum of each of `count` views, with one wait for the stream.
+rdt_error rdt_checksum_each(rdt_checksum *checksums, const rdt_tensor *views, size_t count);
 
 /// Queues a copy between two tensors of the same shape and dtype.
 rdt_error rdt_tensor_copy_from(rdt_tensor target, rdt_tensor source);

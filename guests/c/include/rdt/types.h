@@ -26,6 +26,12 @@ typedef struct {
     uint64_t key, size;
 } rdt_region;
 
+/// Some actors, each with a rank from 0 to `size` - 1. It is a plain value, which needs no rdt_keep.
+typedef struct {
+    uint64_t id;
+    uint32_t size;
+} rdt_group;
+
 /// Which member of an rdt_value is set.
 typedef enum {
     RDT_IS_NULL,
@@ -41,6 +47,8 @@ typedef enum {
     RDT_IS_TENSOR,
     RDT_IS_REF,
     RDT_IS_ACTOR,
+    /// Its id is in `large`, and its size in `count`.
+    RDT_IS_GROUP,
     RDT__POINTER,
     RDT__UNFETCHED,
     RDT__END,
@@ -49,7 +57,7 @@ typedef enum {
 /// A value of any type. Zeroed, it is null.
 typedef struct rdt_value {
     rdt_type type;
-    /// The items of a list, the entries of a map, or the size of text or bytes.
+    /// The items of a list, the entries of a map, or the size of text, bytes or a group.
     size_t count;
     union {
         bool boolean;

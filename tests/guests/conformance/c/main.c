@@ -73,6 +73,21 @@ static rdt_error tensors(Node *self) {
     return rdt_result("tensors.error", rdt_error_kind(rdt_tensor_slice(&view, matrix, 2, 0, 1, 1)));
 }
 
+static rdt_error batches(Node *) {
+    rdt_tensor flat, parts[2], slices[2];
+    rdt_checksum together[2], alone[2];
+    RDT_TRY(rdt_zeros(&flat, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_tensor_fill(flat, 60, 0));
+    rdt_part layout[] = {{"U8", RDT_SHAPE(4, 4), 0}, {"F32", RDT_SHAPE(2, 2), 16}};
+    RDT_TRY(rdt_tensor_unflatten(parts, flat, layout, 2));
+    RDT_TRY(rdt_slice_each(slices, (rdt_slice[]){{parts[0], 0, 1, 3}, {parts[1], 0, 0, 1}}, 2));
+    RDT_TRY(rdt_checksum_each(together, slices, 2));
+    RDT_TRY(rdt_tensor_checksum(&alone[0], slices[0]));
+    RDT_TRY(rdt_tensor_checksum(&alone[1], slices[1]));
+    bool equal = together[0].bits == alone[0].bits && together[1].bits == alone[1].bits;
+    return rdt_result("batches", rdt_list(rdt_list(rdt_tensor_shape(slices[0]), rdt_tensor_shape(slices[1])), equal));
+}
+
 static rdt_error ops(Node *) {
     double start = rdt_now();
     rdt_op timers[2], quiet, drained;
@@ -165,6 +180,7 @@ static rdt_error copy_tensor(rdt_input folder, rdt_output output) {
     const char *name, *dtype;
     rdt_shape shape;
     rdt_tensor tensor;
+    rdt_value whole;
     rdt_output_file file;
     RDT_TRY(rdt_input_child(&source, folder, "model.safetensors"));
     RDT_TRY(rdt_model_open(&model, source));
@@ -172,6 +188,8 @@ static rdt_error copy_tensor(rdt_input folder, rdt_output output) {
     RDT_TRY(rdt_zeros(&tensor, dtype, shape));
     RDT_TRY(rdt_model_load(model, name, 0, tensor));
     RDT_TRY(report_checksum("files.tensor", tensor));
+    RDT_TRY(rdt_load_safetensors(&whole, "data"));
+    RDT_TRY(rdt_unpack(rdt_map(name, &tensor), whole));
     RDT_TRY(rdt_output_create(&file, output, "model.safetensors"));
     return rdt_save_safetensors(file, rdt_map(name, tensor), rdt_model_metadata(model));
 }
@@ -255,6 +273,63 @@ static rdt_error receive(Node *self) {
     return RDT_OK;
 }
 
+static rdt_error plan(Node *) {
+    rdt_group group;
+    rdt_tensor out, inbox, kept;
+    rdt_plan side;
+    rdt_op launch;
+    bool matches;
+    RDT_TRY(rdt_parameters(&group));
+    int rank = rdt_group_rank(group), other = 1 - rank;
+    RDT_TRY(rdt_zeros(&out, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_zeros(&inbox, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_zeros(&kept, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_tensor_fill(out, 40 + rank, 0));
+    RDT_TRY(rdt_plan_create(&side, group));
+    RDT_TRY(rdt_plan_send(side, out, other));
+    RDT_TRY(rdt_plan_recv(side, rdt_list(inbox), other));
+    RDT_TRY(rdt_plan_copy(side, kept, inbox));
+    RDT_TRY(rdt_plan_commit(side));
+    RDT_TRY(rdt_plan_launch(&launch, side));
+    RDT_TRY(rdt_op_wait(launch));
+    RDT_TRY(rdt_plan_run(side));
+    RDT_TRY(rdt_tensor_matches(&matches, kept, 40 + other, 0));
+    return rdt_return(rdt_list(rank, group.size, matches));
+}
+
+static rdt_error mismatch(Node *) {
+    rdt_group group;
+    rdt_tensor out;
+    rdt_plan plan;
+    RDT_TRY(rdt_parameters(&group));
+    RDT_TRY(rdt_zeros(&out, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_plan_create(&plan, group));
+    if (rdt_group_rank(group) == 0)
+        RDT_TRY(rdt_plan_send(plan, out, 1));
+    return rdt_return(rdt_error_kind(rdt_plan_commit(plan)));
+}
+
+static rdt_error exchange(Node *) {
+    rdt_group group;
+    rdt_stream stream;
+    rdt_tensor out, inbox;
+    rdt_plan plan;
+    bool matches;
+    RDT_TRY(rdt_parameters(&group));
+    int rank = rdt_group_rank(group), other = 1 - rank;
+    RDT_TRY(rdt_stream_create(&stream));
+    RDT_TRY(rdt_manual_allocate(&out, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_manual_allocate(&inbox, "U8", RDT_SHAPE(64)));
+    RDT_TRY(rdt_stream_fill(stream, out, 50 + rank, 0));
+    RDT_TRY(rdt_plan_create(&plan, group));
+    RDT_TRY(rdt_plan_send(plan, out, other));
+    RDT_TRY(rdt_plan_recv(plan, inbox, other));
+    RDT_TRY(rdt_plan_commit(plan));
+    RDT_TRY(rdt_stream_launch(stream, plan));
+    RDT_TRY(rdt_stream_matches(&matches, stream, inbox, 50 + other, 0));
+    return rdt_return(matches);
+}
+
 static rdt_error hang(Node *) { return rdt_sleep(HOUR); }
 
 static rdt_error fail(Node *) { return rdt_fail("custom", "on purpose"); }
@@ -270,9 +345,10 @@ static rdt_error crash(Node *) {
     return RDT_OK;
 }
 
-RDT_ACTOR(Node, construct, {"seed", seed}, {"context", context}, {"tensors", tensors}, {"ops", ops},
-          {"sharing", sharing}, {"make", make}, {"take", take}, {"files", files}, {"expose", expose}, {"visit", visit},
-          {"receive", receive}, {"hang", hang}, {"fail", fail}, {"relay", relay}, {"crash", crash});
+RDT_ACTOR(Node, construct, {"seed", seed}, {"context", context}, {"tensors", tensors}, {"batches", batches},
+          {"ops", ops}, {"sharing", sharing}, {"make", make}, {"take", take}, {"files", files}, {"expose", expose},
+          {"visit", visit}, {"receive", receive}, {"plan", plan}, {"mismatch", mismatch}, {"exchange", exchange},
+          {"hang", hang}, {"fail", fail}, {"relay", relay}, {"crash", crash});
 
 static rdt_error relay_failure(rdt_actor a, rdt_actor b) {
     rdt_ref failure, relayed;
@@ -283,13 +359,14 @@ static rdt_error relay_failure(rdt_actor a, rdt_actor b) {
 
 static rdt_error move_tensors(rdt_actor a, rdt_actor b) {
     RDT_SCOPE;
-    rdt_ref calls[5], made;
+    rdt_ref calls[6], made;
     RDT_TRY(rdt_invoke(&calls[0], b, "context"));
     RDT_TRY(rdt_invoke(&calls[1], a, "tensors"));
     RDT_TRY(rdt_invoke(&calls[2], b, "ops"));
     RDT_TRY(rdt_invoke(&calls[3], a, "sharing"));
     RDT_TRY(rdt_invoke(&calls[4], b, "files"));
-    RDT_TRY(rdt_get(NULL, rdt_array(calls, 5)));
+    RDT_TRY(rdt_invoke(&calls[5], a, "batches"));
+    RDT_TRY(rdt_get(NULL, rdt_array(calls, 6)));
     RDT_TRY(rdt_invoke_with(&made, a, "make", rdt_list(), .copy = true));
     RDT_TRY(rdt_invoke(&calls[0], b, "take", made));
     RDT_TRY(rdt_get(NULL, calls[0]));
@@ -297,6 +374,28 @@ static rdt_error move_tensors(rdt_actor a, rdt_actor b) {
     RDT_TRY(rdt_invoke(&calls[0], b, "visit", made));
     RDT_TRY(rdt_invoke(&calls[1], a, "receive"));
     return rdt_get(NULL, rdt_array(calls, 2));
+}
+
+/// Calls a method of both members with their group, and reports the two values.
+static rdt_error report_both(const char *key, const char *method, const rdt_actor members[2], rdt_group group) {
+    rdt_ref calls[2];
+    rdt_value values;
+    RDT_TRY(rdt_invoke(&calls[0], members[0], method, group));
+    RDT_TRY(rdt_invoke(&calls[1], members[1], method, group));
+    RDT_TRY(rdt_get(&values, rdt_array(calls, 2)));
+    return rdt_result(key, values);
+}
+
+static rdt_error run_plans(rdt_actor a, rdt_actor b) {
+    RDT_SCOPE;
+    rdt_actor members[] = {a, b};
+    rdt_group group;
+    RDT_TRY(rdt_group_create(&group, rdt_array(members, 2)));
+    int rank = rdt_group_rank(group);
+    RDT_TRY(rdt_result("plan-outsider", rank < 0 ? rdt_pack(NULL) : rdt_pack(rank)));
+    RDT_TRY(report_both("plan", "plan", members, group));
+    RDT_TRY(report_both("plan-mismatch", "mismatch", members, group));
+    return report_both("plan-manual", "exchange", members, group);
 }
 
 static rdt_error meet_errors(rdt_actor a, rdt_actor b) {
@@ -361,6 +460,7 @@ int main(int argc, char **argv) {
 
     RDT_TRY(move_tensors(a, b));
     rdt_progress(1, 2);
+    RDT_TRY(run_plans(a, b));
     RDT_TRY(meet_errors(a, b));
     RDT_TRY(meet_faults(b));
     return rdt_observe("half", "things", 0.5);
