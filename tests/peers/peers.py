@@ -75,21 +75,21 @@ PEERS = {
     "open-mpi": Peer(
         f"Open MPI {VERSIONS['openmpi']}",
         "open_mpi",
-        ["sizes", "gpt2", "refetch", "start", "manual"],
+        ["sizes", "gpt2", "refetch", "start", "manual", "planned"],
         ["openmpi"],
         variables=NO_HOOKS,
     ),
     "nixl": Peer(
         f"NIXL {VERSIONS['nixl']}",
         "bare_nixl",
-        ["sizes", "gpt2", "refetch", "scattered", "start"],
+        ["sizes", "gpt2", "refetch", "scattered", "start", "planned"],
         ["numpy", "nixl"],
         variables=NO_HOOKS,
     ),
     "torch": Peer(
         f"torch.distributed {VERSIONS['torch']}, gloo",
         "torch_gloo",
-        ["sizes", "gpt2", "refetch", "start"],
+        ["sizes", "gpt2", "refetch", "start", "planned"],
         ["numpy", "torch"],
     ),
     "ray-store": Peer(

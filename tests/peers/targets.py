@@ -27,7 +27,9 @@ class Side:
 OURS = Side((US,))
 RAY_RDT = Side(("ray-gloo", "ray-nixl"))
 OPEN_MPI = Side(("open-mpi",))
+NIXL = Side(("nixl",))
 EVERY_PEER = Side(tuple(name for name in PEERS if name != US))
+PEERS_OF_PLANS = Side(tuple(name for name in EVERY_PEER.peers if "planned" in PEERS[name].works))
 
 
 @dataclass(frozen=True)
@@ -71,7 +73,7 @@ TARGETS = [
         "at least",
         0.7,
     ),
-    Target("Scattered, against NIXL", "scattered", works.SCATTERED, Side(("nixl",)), "above", 1),
+    Target("Scattered, against NIXL", "scattered", works.SCATTERED, NIXL, "above", 1),
     Target(
         f"{MOST_WORKERS}, against {FEWEST_WORKERS}",
         "workers",
@@ -85,6 +87,12 @@ TARGETS = [
     *(
         Target(f"Manual sends of {size}, against Open MPI's", "manual", size, OPEN_MPI, "at least", 1)
         for size in works.STREAMS
+    ),
+    Target("Time of a planned half round trip, against Open MPI", "planned", works.HALF_TRIP, OPEN_MPI, "at most", 6),
+    *(Target(f"Planned, {size}, against NIXL", "planned", size, NIXL, "above", 1) for size in works.PLANNED_STREAMS),
+    *(
+        Target(f"Planned, {size}, against the best peer", "planned", size, PEERS_OF_PLANS, "at least", 0.95)
+        for size in works.PLANNED_LARGE
     ),
     *(
         Target(

@@ -24,6 +24,17 @@ MANY, FEW = 10_000, 128
 # Half a round trip is the median of this many batches of 100 round trips.
 BATCHES = 200
 
+# Plans are measured at these smaller sizes too.
+PLANNED_STREAMS: dict[str, tuple[int, int]] = {
+    "8 B": (SMALL, MANY),
+    "1 KiB": (1 << 10, MANY),
+    "16 KiB": (16 << 10, 4000),
+    "64 KiB": (64 << 10, 2000),
+    "256 KiB": (256 << 10, 800),
+} | STREAMS
+# From this size up, a plan is held against the best peer, and not only against NIXL.
+PLANNED_LARGE = {name: stream for name, stream in PLANNED_STREAMS.items() if stream[0] >= 256 << 10}
+
 SEGMENT, SEGMENTS, SCATTERED_TRANSFERS = 16 << 10, 4096, 8
 WORKERS, CORES = (2, 16), 2
 STARTS = 11
@@ -120,6 +131,12 @@ WORKS = {
         "The manual level",
         [Column(HALF_TRIP, "µs"), *SIZES],
         "Sends and receives. rdt-host has its checks on.",
+    ),
+    "planned": Work(
+        "Plans",
+        [Column(HALF_TRIP, "µs"), *(Column(name, "GB/s", size) for name, (size, _) in PLANNED_STREAMS.items())],
+        f"One source goes into {TARGETS} reused targets. For rdt-host, each transfer is one launch of a plan of "
+        "managed tensors.",
     ),
     "python-start": Work(
         "A Python program's start",

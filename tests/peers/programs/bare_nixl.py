@@ -148,5 +148,6 @@ if __name__ == "__main__":
             "gpt2": lambda: [Figure(works.MODEL, together(1 + works.RECEIVERS, partial(whole, None, 1, 1, 0)))],
             "refetch": lambda: streams({works.RATE: (works.SMALL, works.MANY)}),
             "scattered": scattered,
+            "planned": lambda: streams(works.PLANNED_STREAMS),
         }
     )

@@ -42,10 +42,9 @@ def model() -> Iterator[Figure]:
         yield Figure(works.MODEL, seconds, setting)
 
 
-def manual() -> Iterator[Figure]:
+def half_trips() -> Iterator[Figure]:
     for setting, (_, options) in SENDS.items():
         yield Figure(works.HALF_TRIP, mpirun(2, options, "trips", works.BATCHES), setting)
-    yield from streams(SENDS, works.STREAMS)
 
 
 if __name__ == "__main__":
@@ -55,6 +54,7 @@ if __name__ == "__main__":
             "gpt2": model,
             "refetch": lambda: streams(STREAMS, {works.RATE: (works.SMALL, works.MANY)}),
             "start": lambda: [Figure(works.FIRST_TRANSFER, command.start_seconds(lambda: mpirun(2, "", "start")))],
-            "manual": manual,
+            "manual": lambda: [*half_trips(), *streams(SENDS, works.STREAMS)],
+            "planned": lambda: [*half_trips(), *streams(STREAMS | TWO_CORES, works.PLANNED_STREAMS)],
         }
     )

@@ -85,6 +85,12 @@ def manual() -> Iterator[Figure]:
         yield Figure(name, transfer_seconds(bench(*stream, "--level manual")))
 
 
+def planned() -> Iterator[Figure]:
+    yield Figure(works.HALF_TRIP, bench(works.SMALL, works.BATCHES, "--planned")["p50_us"] / 1e6)
+    for name, stream in works.PLANNED_STREAMS.items():
+        yield Figure(name, transfer_seconds(bench(*stream, "--planned")))
+
+
 def python_start() -> Iterator[Figure]:
     def exit_of(workload: Path) -> float:
         host("run", workload, "--json", "--", "ping-pong", "1")
@@ -106,6 +112,7 @@ if __name__ == "__main__":
             "workers": workers,
             "start": start,
             "manual": manual,
+            "planned": planned,
             "python-start": python_start,
         }
     )

@@ -82,5 +82,6 @@ if __name__ == "__main__":
             "sizes": lambda: streams(works.STREAMS),
             "gpt2": lambda: [Figure(works.MODEL, in_group(1 + works.RECEIVERS, sync))],
             "refetch": lambda: streams({works.RATE: (works.SMALL, SMALL_COUNT)}),
+            "planned": lambda: streams(works.PLANNED_LARGE),
         }
     )
