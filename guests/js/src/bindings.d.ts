@@ -23,6 +23,7 @@ declare module "rdt:host/tensors@1.1.0" {
     permute(axes: number[]): Tensor;
     reshape(shape: bigint[]): Tensor;
     reinterpret(dtype: string): Tensor;
+    unflatten(parts: (readonly [dtype: string, shape: bigint[], offset: bigint])[]): Tensor[];
     fill(seed: bigint, offset: bigint): void;
     matches(seed: bigint, offset: bigint): boolean;
     checksum(): bigint;
@@ -36,6 +37,8 @@ declare module "rdt:host/tensors@1.1.0" {
     drop(): void;
   }
   export function allocate(dtype: string, shape: bigint[], options: AllocateOptions | null): Tensor;
+  export function sliceEach(slices: (readonly [view: Tensor, axis: number, start: bigint, stop: bigint])[]): Tensor[];
+  export function checksumEach(views: Tensor[]): bigint[];
   export function memoryUsed(): bigint;
   export function memoryLimit(): bigint;
   export function compute(nanoseconds: bigint): void;
@@ -197,6 +200,7 @@ declare module "rdt:host/safetensors@1.1.0" {
     entries(): [string, string, bigint[]][];
     metadata(): [string, string][];
     load(name: string, offset: bigint, view: Tensor): void;
+    loadEach(loads: (readonly [name: string, offset: bigint, view: Tensor])[]): void;
     drop(): void;
   }
   export function save(file: OutputFile, names: string[], tensors: Tensor[], metadata: [string, string][]): void;
@@ -245,6 +249,26 @@ declare module "rdt:host/manual@1.1.0" {
   export function freeNow(view: Tensor, at: number): void;
   export function expose(view: Tensor, at: number): bigint;
   export function notification(): Op;
+}
+
+declare module "rdt:host/plans@1.1.0" {
+  import type { Stream } from "rdt:host/manual@1.1.0";
+  import type { Actor, Op } from "rdt:host/objects@1.1.0";
+  import type { Tensor } from "rdt:host/tensors@1.1.0";
+
+  export class Plan {
+    static create(group: bigint): Plan;
+    send(views: Tensor[], to: number, at: number): void;
+    recv(views: Tensor[], source: number, at: number): void;
+    copy(source: Tensor, target: Tensor, at: number): void;
+    commit(at: number): Op;
+    launch(at: number): Op;
+    run(at: number): void;
+    launchOn(queue: Stream, at: number): void;
+    drop(): void;
+  }
+  export function createGroup(members: Actor[]): bigint;
+  export function groupRank(group: bigint): number | null;
 }
 
 declare module "wasi:cli/stdout@0.2.0" {

@@ -63,6 +63,20 @@ export function list<T, U>(name: string, values: Iterable<T>, check: (name: stri
   return Array.from(values, (value) => check(each, value));
 }
 
+/** Like `list`, for handles. A generator that makes them may also sweep, so it runs to its end before any check. */
+export function handleList<T, U>(name: string, values: Iterable<T>, check: (name: string, value: T) => U): U[] {
+  const held = list(name, values, (_, value) => value);
+  return list(name, held, check);
+}
+
+/** The rows of a batched call, each an array with one item for each of `fields`. They may hold handles. */
+export function rows<T extends readonly unknown[]>(name: string, values: Iterable<T>, fields: readonly string[]): T[] {
+  return list(name, values, (each, row) => {
+    if (Array.isArray(row) && row.length === fields.length) return row;
+    throw misfit(each, `[${fields.join(", ")}]`, row);
+  });
+}
+
 /** Refuses a key that is not known, since a misspelt option would otherwise do nothing. */
 export function options<O extends object>(given: O, known: readonly (keyof O & string)[]): O {
   if ((given as object | undefined)?.constructor !== Object) {

@@ -14,6 +14,7 @@ export * from "./files.ts";
 export * as manual from "./manual/index.ts";
 export { type FetchOptions, getAll, put, type PutOptions, Ref, type Tensors, type Unfetched } from "./object.ts";
 export { after, now, Op, record, sleep, synchronize, wait, type WaitOptions } from "./op.ts";
+export { Group, Plan } from "./plan.ts";
 export * from "./report.ts";
 export * from "./safetensors.ts";
-export { type AllocateOptions, compute, memoryLimit, memoryUsed, Tensor } from "./tensor.ts";
+export { type AllocateOptions, checksumEach, compute, memoryLimit, memoryUsed, sliceEach, Tensor } from "./tensor.ts";

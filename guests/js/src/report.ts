@@ -6,6 +6,7 @@ import { callable, type Integer, misfit, text, u64 } from "./checks.ts";
 import { host, RdtError } from "./error.ts";
 import { Handle } from "./handle.ts";
 import { now } from "./op.ts";
+import { Group } from "./plan.ts";
 import { inspect } from "./runtime/inspect.ts";
 
 /** Stands in the way where `JSON.stringify` would lose a value without a word. */
@@ -16,7 +17,7 @@ function jsonValue(key: string, value: unknown): unknown {
   }
   if (typeof value === "bigint" && value >= -(2n ** 53n) && value <= 2n ** 53n) return Number(value);
   const pending = typeof (value as { then?: unknown } | null | undefined)?.then === "function";
-  const unfit = typeof value === "number" ? !Number.isFinite(value) : value instanceof Handle;
+  const unfit = typeof value === "number" ? !Number.isFinite(value) : value instanceof Handle || value instanceof Group;
   if (pending || unfit || ["bigint", "function", "symbol"].includes(typeof value)) {
     const advice = pending ? "; await it first" : typeof value === "bigint" ? "; give it as a string" : "";
     throw new RdtError("invalid", `result "${key}" cannot be written as JSON: it holds ${inspect(value, 0)}${advice}`);

@@ -2,7 +2,7 @@
 
 import * as safetensors from "rdt:host/safetensors@1.1.0";
 
-import { type Integer, misfit, text, u64 } from "./checks.ts";
+import { type Integer, misfit, rows, text, u64 } from "./checks.ts";
 import type { Dtype } from "./dtype.ts";
 import { host, RdtError } from "./error.ts";
 import { Input, OutputFile } from "./files.ts";
@@ -47,14 +47,19 @@ export class Model extends Handle<safetensors.Model> {
     host(() => raw(this).load(text("name", name), u64("offset", offset), rawTensor("view", view)));
   }
 
+  /** What `load` does for each name, offset and view, with one call to the host. */
+  loadEach(loads: Iterable<readonly [name: string, offset: Integer, view: Tensor]>): void {
+    const checked = rows("the loads", loads, ["name", "offset", "view"]).map(
+      ([name, offset, view]) => [text("name", name), u64("offset", offset), rawTensor("view", view)] as const,
+    );
+    host(() => raw(this).loadEach(checked));
+  }
+
   /** Loads every tensor straight into device memory. */
   loadAll(): Record<string, Tensor> {
-    const loaded = this.entries().map(({ name, dtype, shape }) => {
-      const tensor = Tensor.zeros(dtype, shape);
-      this.load(name, 0, tensor);
-      return [name, tensor] as const;
-    });
-    return Object.fromEntries(loaded);
+    const named = this.entries().map(({ name, dtype, shape }) => [name, Tensor.zeros(dtype, shape)] as const);
+    this.loadEach(named.map(([name, tensor]) => [name, 0, tensor]));
+    return Object.fromEntries(named);
   }
 }
 

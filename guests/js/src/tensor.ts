@@ -3,7 +3,20 @@
 import * as objects from "rdt:host/objects@1.1.0";
 import * as tensors from "rdt:host/tensors@1.1.0";
 
-import { type Bytes, bytes, type Integer, list, misfit, nanoseconds, options, text, u32, u64 } from "./checks.ts";
+import {
+  type Bytes,
+  bytes,
+  handleList,
+  type Integer,
+  list,
+  misfit,
+  nanoseconds,
+  options,
+  rows,
+  text,
+  u32,
+  u64,
+} from "./checks.ts";
 import { type Dtype, dtypeOf, TYPED_ARRAYS, type TypedArray } from "./dtype.ts";
 import { host, RdtError } from "./error.ts";
 import { briefly, CELL, collect, Handle, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
@@ -132,6 +145,14 @@ export class Tensor extends Handle<tensors.Tensor> {
     return view(() => raw(this).reinterpret(text("dtype", dtype)));
   }
 
+  /** Many views of this contiguous tensor, with one call to the host. Each is contiguous. Offsets are in bytes. */
+  unflatten(parts: Iterable<readonly [dtype: Dtype, shape: Iterable<Integer>, offset: Integer]>): Tensor[] {
+    const checked = rows("the parts", parts, ["dtype", "shape", "offset"]).map(
+      ([dtype, shape, offset]) => [text("dtype", dtype), list("the shape", shape, u64), u64("offset", offset)] as const,
+    );
+    return manyViews(() => raw(this).unflatten(checked));
+  }
+
   /** Queues a fill: logical byte `i` becomes byte `offset + i` of the pattern for `seed`. */
   fill(seed: Integer, offset: Integer = 0): void {
     host(() => raw(this).fill(u64("seed", seed), u64("offset", offset)));
@@ -199,6 +220,30 @@ export class Tensor extends Handle<tensors.Tensor> {
 function view(make: () => tensors.Tensor): Tensor {
   sweepIfMany();
   return new Tensor(host(make));
+}
+
+function manyViews(make: () => tensors.Tensor[]): Tensor[] {
+  sweepIfMany();
+  return host(make).map((made) => new Tensor(made));
+}
+
+/** What `Tensor.slice` gives for each tensor, axis, start and stop, with one call to the host. */
+export function sliceEach(
+  slices: Iterable<readonly [tensor: Tensor, axis: number, start: Integer, stop: Integer]>,
+): Tensor[] {
+  // These keep the tensors reachable during the sweep.
+  const given = rows("the slices", slices, ["tensor", "axis", "start", "stop"]);
+  const checked = given.map(
+    ([tensor, axis, start, stop]) =>
+      [rawTensor("tensor", tensor), u32("axis", axis), u64("start", start), u64("stop", stop)] as const,
+  );
+  return manyViews(() => tensors.sliceEach(checked));
+}
+
+/** What `Tensor.checksum` gives for each view, with one call to the host. Blocks until the stream gets there. */
+export function checksumEach(views: Iterable<Tensor>): string[] {
+  const sums = host(() => tensors.checksumEach(handleList("the views", views, rawTensor)));
+  return Array.from(sums, checksumText);
 }
 
 /** The bytes that all actors of this worker hold in its device memory. Frees still under way count as held. */

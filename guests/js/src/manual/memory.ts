@@ -10,8 +10,8 @@ import type { Dtype } from "../dtype.ts";
 import { host } from "../error.ts";
 import { briefly } from "../handle.ts";
 import { Op } from "../op.ts";
+import { callerOf } from "../site.ts";
 import { type AllocateOptions, allocateWith, rawTensor, type Tensor } from "../tensor.ts";
-import { callerOf } from "./site.ts";
 
 /** The address of exposed memory. It can be an argument or a result, and does not keep the memory alive. */
 export interface Region {

@@ -9,9 +9,10 @@ import { host } from "../error.ts";
 import { Gate } from "../faults.ts";
 import { Handle, raw, rawOf } from "../handle.ts";
 import { Op, plain } from "../op.ts";
+import { Plan } from "../plan.ts";
+import { callerOf } from "../site.ts";
 import { checksumText, rawTensor, type Tensor } from "../tensor.ts";
 import type { Region } from "./memory.ts";
-import { callerOf } from "./site.ts";
 
 function address(region: Region, offset: Integer): [owner: objects.Actor, key: bigint, offset: bigint] {
   if (typeof region?.key !== "bigint") throw misfit("the region", "what expose returned", region);
@@ -99,6 +100,11 @@ export class Stream extends Handle<manual.Stream> {
     const note = notify === undefined ? null : bytes("notify", notify);
     const at = callerOf(own.writeRemote);
     host(() => raw(this).writeRemote(rawTensor("view", view), ...address(to, offset), note, at));
+  }
+
+  /** Queues a launch of a committed plan of manual tensors, which holds up the stream until it has ended. */
+  launch(plan: Plan): void {
+    host(() => rawOf("plan", Plan, plan).launchOn(raw(this), callerOf(own.launch)));
   }
 
   /** Records an event: an op that ends when all that is queued so far has ended, or with the stream's error. */

@@ -9,6 +9,8 @@ export const MAP = 5;
 export const TAG = 6;
 export const SIMPLE = 7;
 
+/** The first byte of an unsigned number of eight bytes. */
+export const UINT64 = 0x1b;
 export const FALSE = 0xf4;
 export const TRUE = 0xf5;
 export const NULL = 0xf6;
@@ -20,6 +22,7 @@ export const TENSOR_TAG = 0x72647400;
 export const REF_TAG = 0x72647401;
 export const ACTOR_TAG = 0x72647402;
 export const FETCHED_TAG = 0x72647403;
+export const GROUP_TAG = 0x72647404;
 
 // These are registered with IANA.
 export const DATE_TAG = 1;

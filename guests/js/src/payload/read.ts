@@ -7,6 +7,7 @@ import type * as tensors from "rdt:host/tensors@1.1.0";
 import { wrapActor } from "../actor.ts";
 import { RdtError } from "../error.ts";
 import { Ref } from "../object.ts";
+import { type Group, wrapGroup } from "../plan.ts";
 import { decodeUtf8 } from "../runtime/text.ts";
 import { Tensor } from "../tensor.ts";
 import * as cbor from "./format.ts";
@@ -92,7 +93,15 @@ class Reader {
     return entries;
   }
 
+  #group(): Group {
+    // The array's head and the id's are a byte each.
+    const id = new DataView(this.#bytes.buffer).getBigUint64(this.#position + 2);
+    this.#position += 2 + 8;
+    return wrapGroup(id, this.item() as number);
+  }
+
   #tagged(tag: number): unknown {
+    if (tag === cbor.GROUP_TAG) return this.#group();
     if (tag === cbor.MAP_TAG) return new Map(this.#entries(this.#argument(this.#bytes[this.#position++]!)));
     const inner = this.item();
     switch (tag) {

@@ -8,13 +8,15 @@ import { bytes } from "../checks.ts";
 import { fromHost } from "../error.ts";
 import { CELL, type Handle, raw, type Resource } from "../handle.ts";
 import { Ref, Unfetched } from "../object.ts";
+import { Group, GROUP_ID } from "../plan.ts";
 import { className, inspect, keyText } from "../runtime/inspect.ts";
 import { encodeUtf8 } from "../runtime/text.ts";
 import { Tensor } from "../tensor.ts";
 import * as cbor from "./format.ts";
 
 const CARRIED =
-  "primitives, plain objects, arrays, Map, Set, Date, RegExp, ArrayBuffer, typed arrays, tensors, refs and actors";
+  "primitives, plain objects, arrays, Map, Set, Date, RegExp, ArrayBuffer, typed arrays, " +
+  "tensors, refs, actors and groups";
 
 const typedArrayTags = new Map([...cbor.TYPED_ARRAY_TAGS].map(([tag, array]) => [array.prototype, tag]));
 
@@ -115,6 +117,7 @@ class Writer {
     if (value instanceof Ref) return this.#handle(cbor.REF_TAG, this.refs, value);
     if (value instanceof Unfetched) return this.#handle(cbor.REF_TAG, this.refs, value.ref);
     if (value instanceof Actor) return this.#handle(cbor.ACTOR_TAG, this.actors, value);
+    if (value instanceof Group) return this.#group(value);
     if (value instanceof Uint8Array) return this.#string(cbor.BYTES, value);
     const tag = prototype === ArrayBuffer.prototype ? cbor.BUFFER_TAG : typedArrayTags.get(prototype);
     if (tag !== undefined) {
@@ -138,6 +141,16 @@ class Writer {
     this.#held.push(handle);
     this.#head(cbor.TAG, tag);
     this.#head(cbor.UNSIGNED, side.push(found) - 1);
+  }
+
+  /** The id may be too large for a number, so it always takes eight bytes. */
+  #group(group: Group): void {
+    this.#head(cbor.TAG, cbor.GROUP_TAG);
+    this.#head(cbor.ARRAY, 2);
+    this.#byte(cbor.UINT64);
+    const at = this.#reserve(8);
+    new DataView(this.#bytes.buffer).setBigUint64(at, group[GROUP_ID]);
+    this.#head(cbor.UNSIGNED, group.size);
   }
 
   #number(value: number): void {

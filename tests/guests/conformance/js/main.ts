@@ -24,6 +24,12 @@ async function kind(step: () => unknown): Promise<string> {
   return (await failure(step))?.kind ?? "none";
 }
 
+function rankIn(group: rdt.Group): number {
+  const { rank } = group;
+  if (rank === undefined) throw new Error("this actor is not a member");
+  return rank;
+}
+
 const Node = rdt.actor(
   class Node {
     readonly #seed: number;
@@ -135,6 +141,7 @@ const Node = rdt.actor(
       const tensor = Tensor.zeros(dtype, shape);
       model.load(name, 0, tensor);
       result("files.tensor", tensor.checksum());
+      const whole = model.loadAll();
 
       // `explore` gives no outputs.
       const output = rdt.Output.open("out");
@@ -144,7 +151,57 @@ const Node = rdt.actor(
       file.save(5, four);
       file.write(0, utf8.encode("head "));
       file.finish();
-      rdt.saveSafetensors(output.create("model.safetensors"), { [name]: tensor }, model.metadata());
+      rdt.saveSafetensors(output.create("model.safetensors"), { [name]: whole[name]! }, model.metadata());
+    }
+
+    batches() {
+      const flat = Tensor.zeros("U8", [64]);
+      flat.fill(60);
+      const [first, second] = flat.unflatten([
+        ["U8", [4, 4], 0],
+        ["F32", [2, 2], 16],
+      ]);
+      const slices = rdt.sliceEach([
+        [first!, 0, 1, 3],
+        [second!, 0, 0, 1],
+      ]);
+      const sums = slices.map((slice) => slice.checksum());
+      result("batches", [slices.map((slice) => slice.shape), rdt.checksumEach(slices).join() === sums.join()]);
+    }
+
+    async plan(group: rdt.Group) {
+      const rank = rankIn(group);
+      const other = 1 - rank;
+      const [out, inbox, kept] = [Tensor.zeros("U8", [64]), Tensor.zeros("U8", [64]), Tensor.zeros("U8", [64])];
+      out.fill(40 + rank);
+      const plan = group.plan();
+      plan.send(out, other);
+      plan.recv([inbox], other);
+      plan.copy(kept, inbox);
+      await plan.commit();
+      await plan.launch();
+      plan.run();
+      return [rank, group.size, kept.matches(40 + other)];
+    }
+
+    planMismatch(group: rdt.Group) {
+      const plan = group.plan();
+      if (group.rank === 0) plan.send(Tensor.zeros("U8", [64]), 1);
+      return kind(() => plan.commit());
+    }
+
+    async planManual(group: rdt.Group) {
+      const rank = rankIn(group);
+      const other = 1 - rank;
+      const stream = new manual.Stream();
+      const [out, inbox] = [manual.allocate("U8", [64]), manual.allocate("U8", [64])];
+      stream.fill(out, 50 + rank);
+      const plan = group.plan();
+      plan.send(out, other);
+      plan.recv(inbox, other);
+      await plan.commit();
+      stream.launch(plan);
+      return stream.matches(inbox, 50 + other);
     }
 
     expose() {
@@ -212,10 +269,16 @@ rdt.main(async () => {
   result("actors.class", found?.class);
   result("actors.worker", found?.worker);
 
-  await rdt.getAll([b.context(), a.tensors(), b.ops(), a.sharing(), b.files()]);
+  await rdt.getAll([b.context(), a.tensors(), b.ops(), a.sharing(), b.files(), a.batches()]);
   await b.take(a.returning({ copy: true }).make());
   await Promise.all([b.visit(a.expose()), a.receive()]);
   rdt.progress(1, 2);
+
+  const group = new rdt.Group([a, b]);
+  result("plan-outsider", group.rank);
+  result("plan", await rdt.getAll([a.plan(group), b.plan(group)]));
+  result("plan-mismatch", await rdt.getAll([a.planMismatch(group), b.planMismatch(group)]));
+  result("plan-manual", await rdt.getAll([a.planManual(group), b.planManual(group)]));
 
   const hanging = a.hang();
   result("errors.timeout", await kind(() => hanging.get({ timeout: MOMENT })));

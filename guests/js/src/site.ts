@@ -2,8 +2,8 @@
 
 import * as manual from "rdt:host/manual@1.1.0";
 
-import { fromHost } from "../error.ts";
-import { engine, placeAt } from "../runtime/stack.ts";
+import { fromHost } from "./error.ts";
+import { engine, placeAt } from "./runtime/stack.ts";
 
 /** With this site, a finding names only the actor's call. */
 const UNNAMED = 0;

@@ -1,0 +1,111 @@
+// Groups of actors, and plans: transfers that are checked once and launched many times.
+
+import * as plans from "rdt:host/plans@1.1.0";
+import type * as tensors from "rdt:host/tensors@1.1.0";
+
+import { type Actor, rawActor } from "./actor.ts";
+import { handleList, misfit, u32 } from "./checks.ts";
+import { host } from "./error.ts";
+import { Handle, raw, sweep } from "./handle.ts";
+import { type Op, plain } from "./op.ts";
+import { INSPECT } from "./runtime/inspect.ts";
+import { callerOf } from "./site.ts";
+import { rawTensor, Tensor } from "./tensor.ts";
+
+export const GROUP_ID = Symbol("group id");
+
+/** Some actors, each with a rank. It is a plain value: pass it to its members. */
+export class Group {
+  /** @internal */
+  declare readonly [GROUP_ID]: bigint;
+  /** The number of members. */
+  readonly size: number;
+
+  /** A group of different actors, whose ranks are their positions. It never waits. */
+  constructor(members: Iterable<Actor>) {
+    const actors = handleList("the members", members, rawActor);
+    this[GROUP_ID] = host(() => plans.createGroup(actors));
+    this.size = actors.length;
+  }
+
+  /** This actor's rank, if it is a member. */
+  get rank(): number | undefined {
+    return plans.groupRank(this[GROUP_ID]) ?? undefined;
+  }
+
+  /** Starts this member's side of a plan. */
+  plan(): Plan {
+    return new Plan(host(() => plans.Plan.create(this[GROUP_ID])));
+  }
+
+  /** @internal */
+  [INSPECT](): string {
+    return `Group(size ${this.size})`;
+  }
+}
+
+/** A group that already exists, as a payload names it. */
+export function wrapGroup(id: bigint, size: number): Group {
+  return Object.assign(Object.create(Group.prototype) as Group, { [GROUP_ID]: id, size });
+}
+
+function rawViews(views: Tensor | Iterable<Tensor>): tensors.Tensor[] {
+  if (views instanceof Tensor) return [raw(views)];
+  if (!(Symbol.iterator in Object(views))) throw misfit("the views", "a Tensor or an array of them", views);
+  return handleList("the views", views, rawTensor);
+}
+
+/**
+ * One member's side of a plan. It keeps its managed tensors alive, and releasing it stops no launch.
+ *
+ * All steps of a launch start together, so no order of sends and receives can deadlock. A step that reads bytes which
+ * an earlier step writes follows that step. Errors name the file and line of each step.
+ */
+export class Plan extends Handle<plans.Plan> {
+  /** Adds a send of a view, or of each of many. This side's n-th send to a rank meets that side's n-th `recv`. */
+  send(views: Tensor | Iterable<Tensor>, to: number): void {
+    const sources = rawViews(views);
+    host(() => raw(this).send(sources, u32("the receiver's rank", to), callerOf(own.send)));
+  }
+
+  /** Adds a receive into a view, or into each of many. Each must have its send's dtype and number of elements. */
+  recv(views: Tensor | Iterable<Tensor>, from: number): void {
+    const targets = rawViews(views);
+    host(() => raw(this).recv(targets, u32("the sender's rank", from), callerOf(own.recv)));
+  }
+
+  /** Adds a copy between two views of the same shape and dtype. */
+  copy(target: Tensor, source: Tensor): void {
+    host(() => raw(this).copy(rawTensor("source", source), rawTensor("target", target), callerOf(own.copy)));
+  }
+
+  /**
+   * Ends this side. The op ends once every member has committed its next plan on the group, and the sides have been
+   * checked. A `mismatch` or an `overlap` in any of them is the error of all. Await it before the first launch.
+   */
+  commit(): Op {
+    return plain(() => raw(this).commit(callerOf(own.commit)));
+  }
+
+  /**
+   * Runs the plan after the work queued so far. It meets the launch of the same number at each other member.
+   * Until the op is quiet, the plan's sources are `shared` and its targets `busy`.
+   */
+  launch(): Op {
+    return plain(() => raw(this).launch(callerOf(own.launch)));
+  }
+
+  /** Launches the plan and blocks until its end, with one call to the host. `await launch()` lets other code run. */
+  run(): void {
+    sweep();
+    host(() => raw(this).run(callerOf(own.run)));
+  }
+
+  /** @internal */
+  [INSPECT](): string {
+    return "Plan";
+  }
+}
+
+/** The methods, to find their frames by. */
+const own: Record<keyof Plan & string, unknown> = Plan.prototype;
