@@ -5,7 +5,8 @@ use std::time::Duration;
 use rdt::faults::{self, Gate};
 use rdt::manual::{self, Region, Stream};
 use rdt::{
-    Actor, Dtype, Error, Input, Model, Output, PutOptions, Ref, Result, SpawnOptions, Tensor, WorkerOptions, result,
+    Actor, Dtype, Error, Group, Input, Model, Output, PutOptions, Ref, Result, SpawnOptions, Tensor, WorkerOptions,
+    result,
 };
 
 const MOMENT: Duration = Duration::from_millis(1);
@@ -13,6 +14,10 @@ const HOUR: Duration = Duration::from_secs(3600);
 
 fn kind<T>(outcome: Result<T>) -> String {
     outcome.map_or_else(|error| error.kind().into(), |_| "none".into())
+}
+
+fn rank_in(group: Group) -> Result<u32> {
+    group.rank().ok_or_else(|| Error::failed("this actor is not a member"))
 }
 
 struct Node {
@@ -131,6 +136,7 @@ impl Node {
         let tensor = Tensor::zeros(entry.dtype, &entry.shape)?;
         model.load(&entry.name, 0, &tensor)?;
         result("files.tensor", &tensor.checksum()?)?;
+        let whole = model.load_all()?;
 
         // `explore` gives no outputs.
         let Some(output) = Output::open("out")? else { return Ok(()) };
@@ -139,7 +145,57 @@ impl Node {
         file.save(5, &four)?;
         file.write(0, b"head ")?;
         file.finish()?;
-        rdt::save_safetensors(output.create_child("model.safetensors")?, [(&entry.name, &tensor)], &model.metadata())
+        let saved = [(&entry.name, &whole[&entry.name])];
+        rdt::save_safetensors(output.create_child("model.safetensors")?, saved, &model.metadata())
+    }
+
+    pub fn batches(&self) -> Result<()> {
+        let flat = Tensor::zeros(Dtype::U8, &[64])?;
+        flat.fill(60, 0)?;
+        let parts = flat.unflatten([(Dtype::U8, vec![4, 4], 0), (Dtype::F32, vec![2, 2], 16)])?;
+        let slices = rdt::slice_each([(&parts[0], 0, 1..3), (&parts[1], 0, 0..1)])?;
+        let sums = [slices[0].checksum()?, slices[1].checksum()?];
+        result("batches", &([slices[0].shape(), slices[1].shape()], rdt::checksum_each(&slices)? == sums))
+    }
+
+    pub fn plan(&self, group: Group) -> Result<(u32, u32, bool)> {
+        let rank = rank_in(group)?;
+        let other = 1 - rank;
+        let out = Tensor::zeros(Dtype::U8, &[64])?;
+        let inbox = Tensor::zeros(Dtype::U8, &[64])?;
+        let kept = Tensor::zeros(Dtype::U8, &[64])?;
+        out.fill(40 + u64::from(rank), 0)?;
+        let plan = group.plan()?;
+        plan.send(&out, other)?;
+        plan.recv(&inbox, other)?;
+        plan.copy(&kept, &inbox)?;
+        plan.commit()?;
+        plan.launch()?.wait()?;
+        plan.run()?;
+        Ok((rank, group.size(), kept.matches(40 + u64::from(other), 0)?))
+    }
+
+    pub fn plan_mismatch(&self, group: Group) -> Result<String> {
+        let plan = group.plan()?;
+        if group.rank() == Some(0) {
+            plan.send(&Tensor::zeros(Dtype::U8, &[64])?, 1)?;
+        }
+        Ok(kind(plan.commit()))
+    }
+
+    pub fn plan_manual(&self, group: Group) -> Result<bool> {
+        let rank = rank_in(group)?;
+        let other = 1 - rank;
+        let stream = Stream::new()?;
+        let out = manual::allocate(Dtype::U8, &[64])?;
+        let inbox = manual::allocate(Dtype::U8, &[64])?;
+        stream.fill(&out, 50 + u64::from(rank), 0)?;
+        let plan = group.plan()?;
+        plan.send(&out, other)?;
+        plan.recv(&inbox, other)?;
+        plan.commit()?;
+        stream.launch(&plan)?;
+        stream.matches(&inbox, 50 + u64::from(other), 0)
     }
 
     pub fn expose(&mut self) -> Result<Region> {
@@ -208,10 +264,16 @@ fn main() -> Result<()> {
     result("actors.class", &found.class())?;
     result("actors.worker", &found.worker())?;
 
-    rdt::get_all(&[b.context()?, a.tensors()?, b.ops()?, a.sharing()?, b.files()?])?;
+    rdt::get_all(&[b.context()?, a.tensors()?, b.ops()?, a.sharing()?, b.files()?, a.batches()?])?;
     b.take(a.returning(PutOptions::new().copy(true)).make()?)?.get()?;
     rdt::get_all(&[b.visit(a.expose()?)?, a.receive()?])?;
     rdt::progress(1, 2);
+
+    let group = Group::new([&a, &b])?;
+    result("plan-outsider", &group.rank())?;
+    result("plan", &rdt::get_all(&[a.plan(group)?, b.plan(group)?])?)?;
+    result("plan-mismatch", &rdt::get_all(&[a.plan_mismatch(group)?, b.plan_mismatch(group)?])?)?;
+    result("plan-manual", &rdt::get_all(&[a.plan_manual(group)?, b.plan_manual(group)?])?)?;
 
     let hanging = a.hang()?;
     result("errors.timeout", &kind(hanging.get_timeout(MOMENT)))?;
