@@ -1,15 +1,17 @@
-//! Seeded random steps with objects, calls and actors, checked against a model. It passes under any faults.
+//! Seeded random steps with objects, calls, actors and plans, checked against a model. It passes under any faults.
 //!
 //! Actors check bytes and the order of calls, and panic if either is wrong. The driver checks how each call ends.
 //!
-//! Three habits keep the workload from deadlocking itself:
+//! Four habits keep the workload from deadlocking itself:
 //!
 //! - A call waits only for objects of calls that the driver made before it, and never for a call of its own.
 //! - A gate is closed and opened within one call, with no wait but a sleep in between.
 //! - A call that hangs is cancelled, or its actor killed, in the step that makes it.
+//! - A group's members get their calls in one step. Each makes every commit and launch, unless all of them fail.
 
 mod cluster;
 mod contents;
+mod launching;
 mod model;
 mod node;
 mod receiving;

@@ -9,6 +9,7 @@ use rdt::{Checksum, Error, PutOptions, Ref, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::contents::{Contents, JUNK, Layout, check_zeros};
+use crate::launching::{Part, Script};
 use crate::receiving::Way;
 
 /// How many tensors an actor holds on to, to see whether late bytes land in them.
@@ -190,6 +191,13 @@ impl Node {
         next.fill(seed, 0)?;
         self.keep(next, Contents { seed, ..contents })?;
         Ok(checked)
+    }
+
+    /// Takes part in a group's commits and launches.
+    pub fn play(&mut self, ticket: Ticket, script: Script, part: Part) -> Result<()> {
+        self.enter(ticket)?;
+        let (tensor, contents) = script.play(&part, spare_seed(ticket))?;
+        self.keep(tensor, contents)
     }
 
     /// Checks all that it has kept, and lets go of everything.

@@ -1,5 +1,6 @@
 //! Drawing the steps, and their ingredients.
 
+mod groups;
 mod stopping;
 mod traffic;
 
@@ -25,7 +26,7 @@ const SMALLEST_POOL: u64 = 4 << 10;
 type Step = fn(&mut Stepper) -> Result<()>;
 
 /// Each step, after its weight.
-const STEPS: [(u32, Step); 19] = [
+const STEPS: [(u32, Step); 20] = [
     (50, |it| it.make()),
     (24, |it| it.put()),
     (44, |it| it.check()),
@@ -36,6 +37,7 @@ const STEPS: [(u32, Step); 19] = [
     (14, |it| it.send_behind_gate()),
     (16, |it| it.cross()),
     (8, |it| it.broadcast()),
+    (6, |it| it.launch_plans()),
     (24, |it| it.release_under_fetch()),
     (10, |it| it.free_between_grants()),
     (12, |it| it.reclaim()),

@@ -1,11 +1,16 @@
 //! The steps that cancel calls, and end actors and workers.
 
-use rdt::{Ref, Result, faults};
+use rdt::{Op, Ref, Result, faults};
 
 use super::Stepper;
 use crate::cluster::{Call, Seat, name};
 use crate::model::{CallId, Input, is_fault};
 use crate::node::{Node, Source, micros};
+
+/// Waits for a fault that the driver has asked for. Another fault may spoil it.
+pub(super) fn await_fault(op: Result<Op>) -> Result<()> {
+    op.and_then(|op| op.wait()).or_else(|error| if is_fault(&error) { Ok(()) } else { Err(error) })
+}
 
 impl Stepper<'_> {
     /// Cancels a call at about the time that it runs or ends. The calls behind it must not notice.
@@ -78,8 +83,7 @@ impl Stepper<'_> {
     /// The driver learns of the deaths as it would of any others, from the calls that fail.
     pub(super) fn lose_worker(&mut self) -> Result<()> {
         let worker = self.any_seat() as u32;
-        let op = if self.rng.bool() { faults::kill_worker(worker) } else { faults::restart_worker(worker) };
-        op.and_then(|op| op.wait()).or_else(|error| if is_fault(&error) { Ok(()) } else { Err(error) })
+        await_fault(if self.rng.bool() { faults::kill_worker(worker) } else { faults::restart_worker(worker) })
     }
 
     fn cancel<T>(&mut self, call: CallId, result: &Ref<T>, force: bool) {

@@ -143,7 +143,7 @@ impl Stepper<'_> {
         self.cluster.call(home, Input::None, |node, ticket| node.reclaim(ticket, contents, patience)).map(drop)
     }
 
-    fn make_at(&mut self, home: Seat, contents: Contents) -> Result<Object> {
+    pub(super) fn make_at(&mut self, home: Seat, contents: Contents) -> Result<Object> {
         let (layout, prelude) = (self.any_layout(), self.any_prelude());
         let call = self.cluster.call(home, Input::None, |node, ticket| node.make(ticket, contents, layout, prelude))?;
         Ok(Object { call: call.id, source: Source::Direct(call.result), contents, home })
