@@ -41,10 +41,24 @@ fn a_request_past_a_limit_is_refused_live_and_simulated() {
         ("streams", "10"),
         ("runs", "100"),
         ("notifications", "100"),
+        ("groups", "100"),
+        ("members", "100"),
+        ("plan-steps", "1000"),
     ] {
         refused(exceeding(limit, limit, lowered).on(Device::Cpu).finish(), "limit", limit);
         let simulated = Host::guest("exceed").arguments(limit).flags(&format!("--sim --limit {limit}={lowered}"));
         refused(simulated.finish(), "limit", limit);
+    }
+}
+
+#[test]
+fn plans_count_against_the_limits_on_pending_ops_and_runs() {
+    for (what, limit, cause) in [
+        ("commits", "pending-ops", "commits and launches on one worker"),
+        ("launches", "pending-ops", "commits and launches on one worker"),
+        ("plan-runs", "runs", "runs in one manual plan"),
+    ] {
+        refused(exceeding(what, limit, "100").on(Device::Cpu).finish().saying(cause), "limit", limit);
     }
 }
 

@@ -8,6 +8,7 @@ mod latch;
 mod manual;
 mod peer;
 mod program;
+mod ring;
 mod scenario;
 
 use rdt::{Error, Result};

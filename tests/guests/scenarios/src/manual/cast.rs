@@ -3,8 +3,9 @@
 use std::time::Duration;
 
 use rdt::manual::{self, Region, Stream};
-use rdt::{Actor, Dtype, Error, Result, SpawnOptions, Tensor};
+use rdt::{Actor, Dtype, Error, Group, Result, SpawnOptions, Tensor};
 
+use super::launches;
 use crate::expect::{MOMENT, fails, pool_empties};
 
 /// The size of most tensors. The ranges in the list of programs are written for it.
@@ -112,6 +113,11 @@ impl Partner {
     /// See [`shift`].
     pub fn shift(&self, left: Actor, right: Actor, own_seed: u64, left_seed: u64) -> Result<()> {
         shift(&left, &right, own_seed, left_seed)
+    }
+
+    /// See [`launches::exchange`].
+    pub fn exchange(&self, group: Group, rounds: u64) -> Result<()> {
+        launches::exchange(group, rounds)
     }
 
     pub fn expose(&mut self, bytes: u64, seed: u64) -> Result<Region> {

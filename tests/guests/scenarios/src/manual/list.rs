@@ -63,6 +63,12 @@ programs! {
         a_ring_of_three,
         ten_thousand_messages,
     }
+    launches {
+        a_stream_runs_launches_in_its_order,
+        a_launch_orders_what_came_before_its_peers,
+        a_fill_races_with_a_launch: "race" by "alpha" at 24..40,
+        a_launch_after_a_free: "use-after-free" by "alpha" at 0..64,
+    }
     losses {
         a_send_to_a_peer_that_is_killed,
         a_recv_from_a_peer_that_is_killed,

@@ -7,6 +7,7 @@
 mod cast;
 mod frees;
 mod fuzz;
+mod launches;
 mod losses;
 mod oracle;
 mod order;

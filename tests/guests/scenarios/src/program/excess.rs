@@ -2,8 +2,9 @@
 
 use std::hint::black_box;
 
+use rdt::faults::Gate;
 use rdt::manual::{self, Stream};
-use rdt::{Dtype, Error, Ref, Result, Tensor};
+use rdt::{Dtype, Error, Group, Ref, Result, Tensor};
 use serde::{Serialize, Serializer};
 
 use crate::peer::Role::A;
@@ -51,6 +52,7 @@ impl Glutton {
 
     pub fn exceed(&self, limit: &str) -> Result<()> {
         let byte = Tensor::zeros(Dtype::U8, &[1])?;
+        let this = rdt::this_actor().expect("a glutton is not the driver");
         match limit {
             "guest-memory-bytes" => forever(|_| Ok(black_box(Vec::<u8>::with_capacity(1 << 20)))),
             "guest-stack-bytes" => rdt::result("depth", &descend(0)),
@@ -91,6 +93,34 @@ impl Glutton {
                 let region = manual::expose(&target)?;
                 stream.fill(&source, 1, 0)?;
                 forever(|_| stream.write_remote_notify(&source, &region, 0, b"").and_then(|()| stream.synchronize()))
+            }
+            "groups" => forever(|_| Group::new([&this])),
+            // The size is checked first, and no worker could hold that many different actors.
+            "members" => doubling(|count| match Group::new(vec![&this; count]) {
+                Err(error) if error.kind() == "invalid" => Ok(()),
+                outcome => outcome.map(drop),
+            }),
+            "plan-steps" => {
+                let plan = Group::new([&this])?.plan()?;
+                forever(|_| plan.send(&byte, 0))
+            }
+            "commits" => {
+                let group = Group::new([&this, &A.spawn()?.into()])?;
+                forever(|_| group.plan()?.begin_commit().map(drop))
+            }
+            "launches" => {
+                let plan = Group::new([&this])?.plan()?;
+                plan.commit()?;
+                let _gate = Gate::close()?;
+                forever(|_| plan.launch().map(drop))
+            }
+            "plan-runs" => {
+                let group = Group::new([&this])?;
+                doubling(|rows| {
+                    let (plan, matrix) = (group.plan()?, manual::allocate(Dtype::U8, &[rows as u64, 2])?);
+                    plan.copy(&matrix.slice(1, 0..1)?, &matrix.slice(1, 1..2)?)?;
+                    plan.commit()
+                })
             }
             other => Err(Error::usage(format!("nothing exceeds {other}"))),
         }

@@ -1,7 +1,8 @@
 // Every scenario. The guest and `tests/e2e/scenarios.rs` both include this file, each with a macro of its own.
 //
-// `as B` has the scenario's function play that role. After `=>` is a pattern for how many of the run's transfers
-// complete and how many fail. With `(0, 0)` no transport is used, so only `.ci/slow matrix` runs it on each.
+// `as B` has the scenario's function play that role, and `as ALL` has it play each role, as a rank of one group.
+// After `=>` is a pattern for how many of the run's transfers complete and how many fail.
+// With `(0, 0)` no transport is used, so only `.ci/slow matrix` runs it on each.
 
 scenarios! {
     aborting {
@@ -131,6 +132,31 @@ scenarios! {
         a_ring_with_no_link_open_finishes => (3, 0),
         transfers_that_cross_each_reach_the_call_that_asked => (1000, 0),
     }
+    plan_failures {
+        an_aborted_launch_is_quiet_with_no_help_from_its_peers_guests => (2, 0),
+        no_byte_of_an_aborted_launch_lands_once_it_is_quiet as ALL => (3..=12, _),
+        the_others_outlive_a_killed_member_and_make_a_new_group => (3.., _),
+        the_others_outlive_a_members_worker_and_make_a_new_group => (3.., _),
+    }
+    plan_refusals {
+        sides_that_differ_are_a_mismatch_at_every_member_with_both_lines as ALL => (3, 0),
+        a_target_that_shares_bytes_is_an_overlap_at_every_member_with_both_lines as ALL => (3, 0),
+        launches_of_different_plans_are_a_mismatch_and_the_next_ones_meet as ALL => (6..=7, _),
+        until_a_launch_is_quiet_its_sources_are_shared_and_its_targets_busy as ALL => (6, 0),
+        a_plan_takes_steps_before_its_commit_and_launches_after_it as ALL => (0, 0),
+        a_group_has_different_members_and_only_they_make_plans => (0, 0),
+    }
+    plans {
+        a_ring_moves_each_rounds_bytes as ALL => (15, 0),
+        members_may_share_a_worker => (3, 0),
+        strided_and_listed_views_arrive_in_each_other as ALL => (3, 0),
+        thousands_of_views_each_meet_their_own as ALL => (6, 0),
+        a_step_that_reads_what_an_earlier_one_writes_follows_it as ALL => (6, 0),
+        every_receiver_of_the_same_large_bytes_gets_them as ALL => (2.., 0),
+        one_plan_moves_host_and_device_memory as ALL => (3..=6, 0),
+        launches_and_fetches_between_one_pair_never_swap as ALL => (72, 0),
+        a_launch_behind_a_gate_survives_the_drop_of_its_plan_and_its_source as ALL => (3, 0),
+    }
     polling {
         a_poll_in_place_gets_its_bytes_although_work_is_always_queued_on_their_buffer as B => (1, _),
         a_fetch_into_targets_that_were_dropped_does_not_go_on as B => (_, _),
@@ -191,6 +217,7 @@ scenarios! {
         new_fetches_from_a_stalled_worker_fail_at_once_until_it_resumes as B => (3.., _),
         a_sender_that_stays_frozen_is_fenced_and_the_memory_returns as B => (0..=1, _),
         a_frozen_receiver_keeps_the_senders_bytes_shared_until_it_is_fenced as A => (0, _),
+        the_others_make_a_new_group_once_a_member_frozen_in_mid_launch_is_fenced => (3.., _),
         a_worker_that_is_only_slow_is_not_stalled as B => (1, 0),
     }
     targets {

@@ -1,7 +1,8 @@
 //! The scenarios. In each, A, B and C are actors on three workers, and x, y and z are objects.
 //!
-//! A scenario's function runs in the driver, or itself plays the role that has the most to do. When it returns,
-//! every worker's pool must empty, so a scenario that kills a worker starts it again.
+//! A scenario's function runs in the driver, or itself plays the role that has the most to do, or plays all three as
+//! the ranks of a group. When it returns, every worker's pool must empty, so a scenario that kills a worker starts it
+//! again.
 
 mod aborting;
 mod calls;
@@ -17,6 +18,9 @@ mod links;
 mod losses;
 mod misuse;
 mod order;
+mod plan_failures;
+mod plan_refusals;
+mod plans;
 mod polling;
 mod pool;
 mod refs;
@@ -29,27 +33,34 @@ mod transports;
 mod views;
 mod waiting;
 
-use rdt::{Error, Result, SpawnOptions, WorkerOptions};
+use rdt::{Error, Group, Result, SpawnOptions, WorkerOptions};
 
 use crate::peer::Peer;
 use crate::peer::Role::{self, A, B, C};
 
 struct Scenario {
     name: &'static str,
-    role: Option<Role>,
-    play: fn() -> Result<()>,
+    play: Play,
+}
+
+/// Where a scenario's function runs.
+#[derive(Clone, Copy)]
+enum Play {
+    Driver(fn() -> Result<()>),
+    One(Role, fn() -> Result<()>),
+    All(fn(Group) -> Result<()>),
 }
 
 macro_rules! scenarios {
     ($($topic:ident { $($name:ident $(as $role:ident)? => $transfers:pat,)* })*) => {
         const SCENARIOS: &[Scenario] = &[$($(Scenario {
             name: concat!(stringify!($topic), "::", stringify!($name)),
-            role: scenarios!(@role $($role)?),
-            play: $topic::$name,
+            play: scenarios!(@play $topic::$name $(, $role)?),
         },)*)*];
     };
-    (@role) => { None };
-    (@role $role:ident) => { Some($role) };
+    (@play $play:path) => { Play::Driver($play) };
+    (@play $play:path, ALL) => { Play::All($play) };
+    (@play $play:path, $role:ident) => { Play::One($role, $play) };
 }
 
 include!("list.rs");
@@ -64,12 +75,20 @@ pub fn run(name: &str) -> Result<()> {
         if name.starts_with("slots::") { WorkerOptions::new().slots(slots::COUNT) } else { WorkerOptions::new() };
     let workers = if name.starts_with("fan_out::") { fan_out::WORKERS } else { Role::ALL.len() as u32 };
     rdt::start_workers_with(workers, options)?;
-    match scenario.role {
-        Some(role) => Player::spawn_with(role.options())?.play(name)?.get()?,
-        None => (scenario.play)()?,
+    match scenario.play {
+        Play::Driver(play) => play()?,
+        Play::One(role, _) => Player::spawn_with(role.options())?.play(name, None::<Group>)?.get()?,
+        Play::All(_) => play_in_all(name)?,
     }
     let checks = (0..workers).map(|worker| Peer::spawn_with(SpawnOptions::new().worker(worker))?.pool_empties());
     rdt::get_all(&checks.collect::<Result<Vec<_>>>()?)?;
+    Ok(())
+}
+
+fn play_in_all(name: &str) -> Result<()> {
+    let players = Role::ALL.iter().map(|role| Player::spawn_with(role.options())).collect::<Result<Vec<_>>>()?;
+    let group = Group::new(&players)?;
+    rdt::get_all(&players.iter().map(|player| player.play(name, Some(group))).collect::<Result<Vec<_>>>()?)?;
     Ok(())
 }
 
@@ -83,7 +102,10 @@ struct Player;
 
 #[rdt::actor]
 impl Player {
-    pub fn play(&self, name: &str) -> Result<()> {
-        (find(name)?.play)()
+    pub fn play(&self, name: &str, group: Option<Group>) -> Result<()> {
+        match find(name)?.play {
+            Play::Driver(play) | Play::One(_, play) => play(),
+            Play::All(play) => play(group.expect("the players of all roles are given their group")),
+        }
     }
 }

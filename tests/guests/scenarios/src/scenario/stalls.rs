@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rdt::{Result, Tensor};
 
+use super::plan_failures::outlive;
 use crate::expect::{JUNK, MOMENT, SIZE, fails, holds, mentions, patterned, pool_empties, stays_pending, unless};
 use crate::peer::Role::{A, B, C};
 
@@ -98,6 +99,11 @@ pub fn a_frozen_receiver_keeps_the_senders_bytes_shared_until_it_is_fenced() -> 
     // Had the stall been enough to free them, the worker could still be resumed.
     fails("peer-lost", B.resume_worker());
     B.restart_worker()
+}
+
+pub fn the_others_make_a_new_group_once_a_member_frozen_in_mid_launch_is_fenced() -> Result<()> {
+    outlive(&["stalled"], |_| A.freeze_worker())?;
+    A.restart_worker()
 }
 
 #[derive(Default)]

@@ -5,6 +5,7 @@
 mod actors;
 mod objects;
 mod odd;
+mod plans;
 mod stock;
 mod tensors;
 
@@ -12,11 +13,13 @@ use std::cell::RefCell;
 
 use fastrand::Rng;
 
+use self::plans::Group;
 use self::stock::Stock;
 use crate::Result;
 use crate::bindings::actors::{Call, WorkerOptions, start_workers};
 use crate::bindings::errors::Error;
 use crate::bindings::objects::{Op, Value};
+use crate::bindings::plans::create_group;
 use crate::bindings::tensors::{Tensor, allocate, compute};
 use crate::bindings::{context, ops, report};
 use crate::calls::{ask, bytes, invoke, nothing, spawn};
@@ -40,6 +43,7 @@ pub fn run(call: &Call) -> Result<Value> {
         "fuzzer" => {}
         "bystander" => GUARDED.set(Some(allocate("U8", &[4096], None).and_then(|it| it.fill(1, 0).map(|()| it))?)),
         "check" => return bytes(&[GUARDED.with_borrow(|it| it.as_ref().unwrap().matches(1, 0))?.into()]),
+        "join" => join(&call.arguments()?.payload()),
         "toil" => compute(u64::MAX)?,
         name => match name.parse() {
             Ok(depth) if depth < STEPS.len() => return take_steps(call, depth),
@@ -47,6 +51,15 @@ pub fn run(call: &Call) -> Result<Value> {
         },
     }
     nothing()
+}
+
+fn join(group: &[u8]) {
+    let id = u64::from_le_bytes(group.try_into().expect("the driver sends the group's number"));
+    STOCK.with_borrow_mut(|stock| {
+        let stock = stock.get_or_insert_with(Stock::new);
+        let joined = plans::join(stock, Group { id, size: FUZZERS });
+        stock.judge(joined);
+    });
 }
 
 fn take_steps(call: &Call, depth: usize) -> Result<Value> {
@@ -80,11 +93,16 @@ fn drive() -> Result<()> {
     outlast(&[bystander.ready()?])?;
 
     let fuzzers = (0..FUZZERS).map(|worker| spawn("fuzzer", worker)).collect::<Result<Vec<_>>>()?;
+    let group = Group { id: create_group(&Vec::from_iter(&fuzzers))?, size: FUZZERS };
+    for fuzzer in &fuzzers {
+        invoke(fuzzer, "join", &bytes(&group.id.to_le_bytes())?)?;
+    }
     let peers = Value::pack(&[], &[], &[], &Vec::from_iter(&fuzzers))?;
     let rounds = fuzzers.iter().flat_map(|fuzzer| [fuzzer; ROUNDS]).map(|fuzzer| invoke(fuzzer, "0", &peers));
     let rounds = rounds.collect::<Result<Vec<_>>>()?;
     let ends = rounds.iter().map(|round| round.meta()).collect::<Result<Vec<_>>>()?;
     let mut stock = Stock::new();
+    stock.groups.push(group);
     stock.unpack(Value::pack(&[], &[], &Vec::from_iter(&rounds), &Vec::from_iter(&fuzzers))?)?;
     stock.take_steps(0);
     outlast(&ends)?;

@@ -21,7 +21,7 @@ pub fn put_options(random: &mut Rng) -> PutOptions {
     options
 }
 
-fn briefly(op: &Op) -> Result<()> {
+pub fn briefly(op: &Op) -> Result<()> {
     ops::wait(&[op], 1, Some(PATIENCE)).map(drop)
 }
 

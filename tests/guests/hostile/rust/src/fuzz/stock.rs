@@ -2,6 +2,7 @@
 
 use fastrand::Rng;
 
+use super::plans::{self, Group, Side};
 use super::{STEPS, actors, objects, odd, tensors};
 use crate::Result;
 use crate::bindings::errors::Error;
@@ -22,6 +23,8 @@ pub struct Stock {
     pub refs: Vec<Ref>,
     pub actors: Vec<Actor>,
     pub ops: Vec<Op>,
+    pub groups: Vec<Group>,
+    pub plans: Vec<Side>,
     /// Emptied before each call that waits for the stream with no timeout.
     pub gates: Vec<Gate>,
     pub expects_faults: bool,
@@ -47,14 +50,14 @@ fn discard<T>(random: &mut Rng, items: &mut Vec<T>) {
 impl Stock {
     pub fn new() -> Self {
         let own = context::actor_name().bytes().fold(0u64, |hash, byte| hash.wrapping_mul(31) ^ u64::from(byte));
-        let (tensors, refs, actors, ops, gates) = Default::default();
+        let (tensors, refs, actors, ops, groups, plans, gates) = Default::default();
         let random = Rng::with_seed(Rng::with_seed(context::seed()).u64(..) ^ own);
-        Self { random, tensors, refs, actors, ops, gates, expects_faults: argument(2) == "faults" }
+        Self { random, tensors, refs, actors, ops, groups, plans, gates, expects_faults: argument(2) == "faults" }
     }
 
     pub fn take_steps(&mut self, depth: usize) {
         for _ in 0..STEPS[depth] {
-            let outcome = match self.random.u8(..40) {
+            let outcome = match self.random.u8(..48) {
                 0..5 => tensors::allocate(self),
                 5..11 => tensors::view(self),
                 11..16 => tensors::work(self),
@@ -65,6 +68,10 @@ impl Stock {
                 33..36 => actors::call(self, depth + 1),
                 36 => actors::manage(self),
                 37 => actors::report(self),
+                38 => tensors::batch(self),
+                39 => plans::make_group(self),
+                40..42 => plans::write(self),
+                42..45 => plans::launch(self),
                 _ => {
                     self.discard();
                     Ok(())
@@ -80,16 +87,19 @@ impl Stock {
         let kind = outcome.as_ref().map_or_else(Error::kind, |()| "ok".into());
         if let Err(error) = outcome {
             let of_faults = KINDS_OF_FAULTS.split(' ').filter(|_| self.expects_faults);
-            assert!(KINDS.split(' ').chain(of_faults).any(|known| known == kind), "{kind}: {}", error.message());
+            let is_known = KINDS.split(' ').chain(of_faults).any(|known| known == kind);
+            let has_lost_member = kind == "peer-lost" && error.message().contains("the group has lost");
+            assert!(is_known || has_lost_member, "{kind}: {}", error.message());
         }
         report::observe(&kind, "steps", 1.0).expect("the metrics are few");
     }
 
     fn discard(&mut self) {
-        match self.random.u8(..8) {
+        match self.random.u8(..9) {
             0..4 => discard(&mut self.random, &mut self.tensors),
             4 | 5 => discard(&mut self.random, &mut self.refs),
             6 => discard(&mut self.random, &mut self.ops),
+            7 => discard(&mut self.random, &mut self.plans),
             _ => discard(&mut self.random, &mut self.gates),
         }
     }

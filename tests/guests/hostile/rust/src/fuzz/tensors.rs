@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::odd;
-use super::stock::{Stock, pick};
+use super::stock::{Stock, pick, some};
 use crate::Result;
 use crate::bindings::faults::Gate;
 use crate::bindings::tensors::{self, AllocateOptions, Tensor};
@@ -65,6 +65,31 @@ pub fn view_of(random: &mut Rng, tensor: &Tensor) -> Result<Tensor> {
             tensor.slice(axis, start, stop, step)
         }
     }
+}
+
+/// The calls that take or give many views.
+pub fn batch(stock: &mut Stock) -> Result<()> {
+    let random = &mut stock.random;
+    let chosen = some(random, &stock.tensors, 3);
+    let views = match random.u8(..3) {
+        0 => {
+            let flat = pick(random, &stock.tensors)?;
+            let part = |random: &mut Rng| (odd::dtype(random), odd::shape(random), odd::up_to(random, 8));
+            flat.unflatten(&Vec::from_iter((0..random.u8(..3)).map(|_| part(random))))?
+        }
+        1 => {
+            let slice = |view| (view, odd::up_to(random, 1) as u32, odd::up_to(random, 1), odd::up_to(random, 4));
+            tensors::slice_each(&Vec::from_iter(chosen.into_iter().map(slice)))?
+        }
+        _ => {
+            stock.gates.clear();
+            let checksums = tensors::checksum_each(&chosen)?;
+            assert_eq!(checksums, chosen.iter().map(|view| view.checksum()).collect::<Result<Vec<_>>>()?);
+            return Ok(());
+        }
+    };
+    stock.tensors.extend(views);
+    Ok(())
 }
 
 pub fn work(stock: &mut Stock) -> Result<()> {
