@@ -1,5 +1,6 @@
 //! Running `rdt-host`, and reading its JSON document.
 
+use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use serde_json::Value;
@@ -9,9 +10,18 @@ use crate::Result;
 /// How the tests' CUDA library names its cards.
 const STAND_IN: &str = "Stand-in GPU";
 
+/// The binary of this checkout.
+pub fn own() -> &'static Path {
+    Path::new(env!("CARGO_BIN_EXE_rdt-host"))
+}
+
 /// The binary with these words as its first arguments.
 pub fn command(words: &str) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_rdt-host"));
+    command_of(own(), words)
+}
+
+pub fn command_of(binary: &Path, words: &str) -> Command {
+    let mut command = Command::new(binary);
     command.args(words.split_whitespace()).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

@@ -22,6 +22,13 @@ pub struct Footprint {
     pub workers: Vec<u64>,
 }
 
+impl Footprint {
+    /// Of all processes together.
+    pub fn megabytes(&self) -> f64 {
+        (self.coordinator + self.workers.iter().sum::<u64>()) as f64 / 1e6
+    }
+}
+
 #[derive(Default)]
 struct MemoryFile {
     bytes: u64,

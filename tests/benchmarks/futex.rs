@@ -10,10 +10,10 @@ use std::time::{Duration, Instant};
 
 use rdt_transport::mapping::{Mapping, memory_file};
 use rustix::process::{Signal, set_parent_process_death_signal};
-use rustix::thread::{CpuSet, futex, sched_getaffinity, sched_setaffinity};
+use rustix::thread::futex;
 
-use crate::Result;
 use crate::row::{median, repeat};
+use crate::{Result, cores};
 
 const TRIPS: u32 = 20_000;
 /// The two sides can fall into step so that neither sleeps. A pause of this length lets the partner lie down.
@@ -58,22 +58,10 @@ impl Turn {
     }
 }
 
-/// The first two cores that this process may use.
-pub fn two_cores() -> Result<Option<[usize; 2]>> {
-    let allowed = sched_getaffinity(None)?;
-    Ok(Vec::from_iter((0..CpuSet::MAX_CPU).filter(|&core| allowed.is_set(core))).first_chunk().copied())
-}
-
-fn pin(core: usize) -> Result<()> {
-    let mut only = CpuSet::new();
-    only.set(core);
-    Ok(sched_setaffinity(None, &only)?)
-}
-
 /// The median, in seconds, of the trips in which both sides slept.
 pub fn round_trip([own, other]: [usize; 2]) -> Result<f64> {
     let file = memory_file("futex", PAGE as u64)?;
-    let (turn, allowed) = (Arc::new(Turn::map(&file)?), sched_getaffinity(None)?);
+    let turn = Arc::new(Turn::map(&file)?);
     let mut partner =
         Command::new(std::env::current_exe()?).arg(format!("--futex-partner={other}")).stdin(file).spawn()?;
     let watched = turn.clone();
@@ -82,17 +70,14 @@ pub fn round_trip([own, other]: [usize; 2]) -> Result<f64> {
             let _ = watched.give(NOBODY);
         }
     });
-    pin(own)?;
-    let times = repeat(TRIPS, || {
+    let trip = || -> Result<Option<f64>> {
         let start = Instant::now();
         let both_slept = turn.give(PARTNER)? & turn.sleep_through(PARTNER)?;
         let time = start.elapsed();
         while !both_slept && start.elapsed() < time + SETTLE {}
         Ok(both_slept.then_some(time.as_secs_f64()))
-    });
-    // Later runs inherit this thread's cores.
-    sched_setaffinity(None, &allowed)?;
-    let times: Vec<_> = times?.into_iter().flatten().collect();
+    };
+    let times: Vec<_> = cores::held_to(&[own], || repeat(TRIPS, trip))?.into_iter().flatten().collect();
     if times.len() < TRIPS as usize / 10 {
         return Err(format!("both ends of the futex slept in only {} of {TRIPS} trips", times.len()).into());
     }
@@ -102,7 +87,7 @@ pub fn round_trip([own, other]: [usize; 2]) -> Result<f64> {
 /// The partner's life. Its standard input is the shared page.
 pub fn answer(core: usize) -> Result<()> {
     set_parent_process_death_signal(Some(Signal::KILL))?;
-    pin(core)?;
+    cores::pin(&[core])?;
     let turn = Turn::map(std::io::stdin())?;
     (0..TRIPS).try_for_each(|_| turn.sleep_through(ASKER).and_then(|_| turn.give(ASKER)).map(drop))
 }

@@ -28,7 +28,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
         if document.0["results"]["held"] != count {
             return Err(format!("the guest did not hold {count} {thing}").into());
         }
-        Ok([start.elapsed().as_secs_f64(), (peaks.coordinator + peaks.workers.iter().sum::<u64>()) as f64 / 1e6])
+        Ok([start.elapsed().as_secs_f64(), peaks.megabytes()])
     };
     // This fills the cache.
     cost("calls", 1000)?;

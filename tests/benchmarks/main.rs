@@ -7,11 +7,14 @@ mod all_to_all;
 #[allow(dead_code, reason = "the benchmark needs only the guest")]
 mod artifacts;
 mod binary;
+mod busy;
 mod calls;
 mod cluster;
+mod cores;
 mod explore;
 mod footprint;
 mod futex;
+mod gpu_plan;
 mod growth;
 mod languages;
 mod load;
@@ -24,6 +27,7 @@ mod model;
 mod network;
 mod ping_pong;
 mod recording;
+mod release;
 mod row;
 mod scale;
 mod start;
@@ -57,6 +61,7 @@ const JOBS: &[(&str, Job)] = &[
     ("gpu-nccl", transfer::measure_nccl),
     ("gpu-nixl", transfer::measure_gpu_nixl),
     ("gpu-weights", weight_sync::measure_gpu),
+    ("gpu-plan", gpu_plan::measure),
     ("calls", calls::measure),
     ("explore", explore::measure),
     ("loss", loss::measure),
@@ -65,6 +70,16 @@ const JOBS: &[(&str, Job)] = &[
     ("recording", recording::measure),
     ("languages-bandwidth", languages::measure_bandwidth),
     ("languages-round", languages::measure_round),
+    ("busy-guest", busy::measure_guests),
+    ("busy-cores", busy::measure_cores),
+    ("old-tiny-time", release::tiny_tensors::measure_time),
+    ("old-tiny-peak", release::tiny_tensors::measure_memory),
+    ("old-one-core", release::small::measure_one_core),
+    ("old-message", release::small::measure_message),
+    ("old-chaos", release::chaos::measure),
+    ("old-large", release::large::measure),
+    ("old-to-exit", release::startup::measure_time),
+    ("old-footprint", release::startup::measure_memory),
 ];
 
 /// Measures rdt-host against its targets
@@ -76,6 +91,9 @@ struct Settings {
     /// GPT-2's safetensors file, as an absolute path [default: $RDT_BENCH_MODEL, or a made-up model of its size]
     #[arg(long, value_name = "PATH")]
     model: Option<PathBuf>,
+    /// The binary of release 0.1.0, as an absolute path; without it, the old-* jobs measure nothing
+    #[arg(long, value_name = "PATH")]
+    release_binary: Option<PathBuf>,
     /// How many times to time each subject and its baseline, in turns
     #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(1..))]
     repeats: u32,
@@ -100,6 +118,9 @@ fn run(settings: &Settings) -> Result<()> {
     if let Some(word) = settings.words.iter().find(|&word| !JOBS.iter().any(|(name, _)| name.contains(word))) {
         let names: Vec<_> = JOBS.iter().map(|(name, _)| *name).collect();
         return Err(format!("no job has {word:?} in its name; the jobs are {}", names.join(", ")).into());
+    }
+    if let Some(path) = settings.release_binary.as_ref().filter(|path| !path.is_file()) {
+        return Err(format!("--release-binary {} is not a file; give an absolute path", path.display()).into());
     }
     let wanted = |name: &str| settings.words.is_empty() || settings.words.iter().any(|word| name.contains(word));
     let (mut rows, mut failed) = (Vec::new(), Vec::new());

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use crate::Settings;
-use crate::binary::command;
+use crate::binary::{command_of, own};
 
 pub const ROLLOUTS: u64 = 3;
 /// The bytes of GPT-2's tensors.
@@ -29,7 +29,11 @@ impl Model {
     }
 
     pub fn sync(&self, device: &str, split: &str, recording: Option<&Path>) -> Command {
-        let mut command = command(&format!("run weight-sync --json --device {device}"));
+        self.sync_by(own(), device, split, recording)
+    }
+
+    pub fn sync_by(&self, binary: &Path, device: &str, split: &str, recording: Option<&Path>) -> Command {
+        let mut command = command_of(binary, &format!("run weight-sync --json --device {device}"));
         command.args(recording.iter().flat_map(|file| ["--record".as_ref(), *file]));
         if let Some(path) = &self.0 {
             command.arg(OsString::from_iter(["--input=model=".as_ref(), path.as_os_str()]));

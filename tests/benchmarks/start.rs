@@ -7,7 +7,7 @@ use crate::binary::{Document, command};
 use crate::row::{Row, Sample, Target, median, repeat};
 use crate::{Result, Settings};
 
-const PING_PONG: &str = "run ping-pong --json -- --rounds 1";
+pub const PING_PONG: &str = "run ping-pong --json -- --rounds 1";
 const RUNS: u32 = 11;
 
 pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
@@ -21,7 +21,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
 }
 
 /// The median time from start to exit.
-fn milliseconds(command: &mut Command) -> Result<f64> {
+pub fn milliseconds(command: &mut Command) -> Result<f64> {
     let time = || {
         let start = Instant::now();
         let status = command.output()?.status;

@@ -35,7 +35,7 @@ fn measure(settings: &Settings, memory: Memory) -> Result<Vec<Row>> {
     let what = format!("weight-sync on {device}{shared}, {}", model.label(bytes));
     Ok(vec![
         Row::judged(&format!("{what}, 1 to {ROLLOUTS}"), Target::AtLeast(0.8), "GB/s", whole),
-        Row::judged(&format!("{what}, by columns"), Target::AtLeast(0.6), "GB/s", columns),
+        Row::judged(&format!("{what}, by columns"), Target::AtLeast(0.7), "GB/s", columns),
     ])
 }
 

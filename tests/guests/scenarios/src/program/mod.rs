@@ -16,6 +16,7 @@ mod nondeterminism;
 mod recovery;
 mod reports;
 mod silences;
+mod timing;
 mod traffic;
 
 use rdt::{Error, Result};
@@ -65,6 +66,8 @@ pub fn run(name: &str) -> Result<()> {
         "mixed-memory" => traffic::mixed_memory(),
         "unlike-workers" => traffic::unlike_workers(),
         "many-rounds" => traffic::many_rounds(),
+        "call-beside" => timing::call_beside(),
+        "calls-in-flight" => timing::calls_in_flight(),
         "checking" => checking::run(),
         _ => Err(Error::usage(format!("there is no program {name}"))),
     }
