@@ -81,7 +81,7 @@ class Runs(unittest.TestCase):
                 yield self.on_gpu("trouble/strays", "tcp", f"run GUEST -- {SCENARIO}", partial(scenario.judge, "host"))
                 yield from super().correctness()
 
-        code, report, checks = self.qualify(f"--jobs 1 --only trouble {SCENARIO} latency/", Troubled)
+        code, report, checks = self.qualify(f"--jobs 1 --only trouble {SCENARIO} latency/ plan/", Troubled)
         self.assertEqual((code, report["status"]), (1, "failed"), report["error"])
         for name, verdict, reason in [
             ("trouble/fails", "failed", "shares are too few"),
@@ -101,7 +101,8 @@ class Runs(unittest.TestCase):
         for transport in ("cuda-ipc", "nccl", "host", "tcp"):
             self.assertEqual(checks[f"scenarios/{transport}/{SCENARIO}"]["verdict"], "passed")
         self.assertEqual(checks["latency/fetch"]["label"], "stand-in, shared GPU")
-        self.assertEqual([it["verdict"] for it in report["targets"]], ["not-measured", "not-judged", "not-measured"])
+        verdicts = [target["verdict"] for target in report["targets"]]
+        self.assertEqual(verdicts, ["not-measured", "not-judged", "not-measured", "not-judged"])
         self.assertEqual(len(report["machine"]["cards"]), 1)
 
     def test_a_signal_ends_the_checks_and_the_report_says_what_was_left(self) -> None:
@@ -161,19 +162,21 @@ class Shares(unittest.TestCase):
 
 
 class Targets(unittest.TestCase):
-    def verdicts(self, worst_rate: float, fetch: float, round_time: float) -> list[str]:
+    def verdicts(self, worst_rate: float, fetch: float, round_time: float, plan_rate: float) -> list[str]:
         rows = [{"bytes": 1 << 24, "gb_per_s": rate, "baseline_gb_per_s": 100} for rate in (101, worst_rate)]
         results = [
             passed("bench/cuda-ipc", rows=rows),
             passed("latency/fetch", rows=[{"p50_us": fetch}]),
             passed("latency/bare-copy", p50_us=10),
             passed("round/shared-card", p50_us=round_time),
+            passed("plan/pieces", rows=[{"gb_per_s": plan_rate, "baseline_gb_per_s": 10}]),
+            passed("plan/one-copy", rows=[{"gb_per_s": 50, "baseline_gb_per_s": 100}]),
         ]
         return [target["verdict"] for target in targets.judge(results, stand_in=False)]
 
     def test_each_is_met_on_one_side_of_its_bar_and_missed_on_the_other(self) -> None:
-        self.assertEqual(self.verdicts(96, 19, 149), ["met"] * 3)
-        self.assertEqual(self.verdicts(94, 21, 151), ["missed"] * 3)
+        self.assertEqual(self.verdicts(96, 19, 149, 91), ["met"] * 4)
+        self.assertEqual(self.verdicts(94, 21, 151, 89), ["missed"] * 4)
 
     def test_the_parts_of_a_round_come_from_four_runs_that_passed(self) -> None:
         medians = {"shared-card": 800, "one-worker": 70, "cpu": 50, "cpu-one-worker": 30}

@@ -53,6 +53,11 @@ class Machine:
     def cards(self) -> list[str]:
         return re.findall(r"^card \d+: (.*)", self.cuda["detail"], re.MULTILINE)
 
+    def lack_of_memory(self, gibibytes: int) -> str | None:
+        """Why the first card cannot hold this much."""
+        size = re.search(r", ([\d.]+) GiB, ", self.cards[0])
+        return None if size and float(size[1]) >= gibibytes else f"it needs a card of {gibibytes} GiB"
+
     def obstacle(self, transport: str) -> str | None:
         if transport in self.turned_off:
             return self.turned_off[transport]

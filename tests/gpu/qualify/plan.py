@@ -20,6 +20,12 @@ RUN_SECONDS = 40
 GRACE_SECONDS = 5
 SELF_TEST_SECONDS = 240
 
+# As many as a large model has tensors, and the least multiple of 128 bytes with which they make 4 GiB.
+PIECES = 37_000
+PIECE_BYTES = 116_096
+# Four buffers hold the pieces and their gaps, and `bench` takes at most 90% of a card.
+PIECES_CARD_GIBIBYTES = 36
+
 
 def doctor(bundle: Bundle) -> Check:
     return Check("doctor", [str(bundle.host), "doctor", "--json"], 60, dict)
@@ -108,6 +114,8 @@ class Plan:
         yield self.on_cpu("round/cpu", two, judge)
         yield self.on_cpu("round/cpu-one-worker", one, judge)
 
+        yield from self.many_pieces()
+
         yield self.on_gpu("bench/segments", "cuda-ipc", "bench -b 16M -e 16M --segment 16K", judge_bench)
         yield self.on_gpu("bench/send", "cuda-ipc", "bench --operation send -b 8 -e 8", judge_bench)
         words = f"run weight-sync -- --rollouts 3 --split columns --size {'16M' if stand_in else '1G'}"
@@ -115,6 +123,18 @@ class Plan:
         for transport in ("host", "tcp", "nccl", "nixl"):
             words = f"bench -b 4K -e {'512K' if stand_in else '64M'} -f 128"
             yield self.on_gpu(f"bench/{transport}", transport, words, judge_bench)
+
+    def many_pieces(self) -> Iterator[Check]:
+        """A plan in which each piece is a step, scattered at both ends; and one copy of as many bytes."""
+        pieces = 100 if self.machine.stand_in else PIECES
+        obstacle = None if self.machine.stand_in else self.machine.lack_of_memory(PIECES_CARD_GIBIBYTES)
+        for name, size, flags in [
+            ("plan/pieces", PIECE_BYTES, f"--planned --segment {PIECE_BYTES} -m {pieces}"),
+            ("plan/one-copy", pieces * PIECE_BYTES, ""),
+        ]:
+            words = f"bench -b {size} -e {size} --depth 1 -n 10 {flags}"
+            check = self.on_gpu(name, "cuda-ipc", words, judge_bench, one_card=True)
+            yield replace(check, obstacle=check.obstacle or obstacle)
 
     def on_gpu(
         self,
