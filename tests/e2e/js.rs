@@ -52,6 +52,11 @@ fn ordinary_values_arrive_as_they_were_and_others_are_refused_by_their_place() {
 }
 
 #[test]
+fn a_plan_takes_lists_of_views_and_its_errors_name_their_lines() {
+    passes_its_own_checks("plans");
+}
+
+#[test]
 fn a_poll_makes_one_copy_and_tied_weights_move_once() {
     crate::heavy_use::polls_make_one_copy_each(|| program("polling"));
 }

@@ -107,6 +107,7 @@ super::pages! {
         ("zig/build.sh", &[Before("ln -s \"$CHECKOUT/tests\"\nexport ZIG_GLOBAL_CACHE_DIR=$CHECKOUT/target/zig-cache")]),
         ("zig.wasm: passed", &[Printed]),
     ],
+    plans: slow "docs/plans.md" [("class Rank", &[Saved("ring.py"), Then("rdt-host run ring.py")])],
     python: slow "docs/python.md" [
         ("class Trainer", &[Saved("sync.py")]),
         ("pages = ", &[Wrapped("python.in"), Saved("tensors.py"), Then("rdt-host run tensors.py")]),

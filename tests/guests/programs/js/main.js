@@ -8,6 +8,7 @@ import * as globals from "./globals.js";
 import * as lifetimes from "./lifetimes.js";
 import * as loop from "./loop.js";
 import * as payloads from "./payloads.js";
+import * as plans from "./plans.js";
 import * as polling from "./polling.js";
 import * as schedules from "./schedules.js";
 import * as speed from "./speed.js";
@@ -20,6 +21,7 @@ const programs = {
   ...lifetimes,
   ...loop,
   ...payloads,
+  ...plans,
   ...polling,
   ...schedules,
   ...speed,

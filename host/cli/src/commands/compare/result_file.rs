@@ -14,9 +14,10 @@ use crate::results::document::FORMAT;
 
 const LARGEST: u64 = 256 << 20;
 /// The keys of `bench` that its figures depend on, each in words.
-const BENCH_KEYS: [(&str, &str); 9] = [
+const BENCH_KEYS: [(&str, &str); 10] = [
     ("level", "level"),
     ("operation", "operation"),
+    ("planned", "use of plans"),
     ("pattern", "pattern"),
     ("root", "root"),
     ("segment_bytes", "segment size"),
@@ -114,7 +115,7 @@ impl Run {
     fn setting(&self) -> impl Iterator<Item = (&'static str, String)> {
         let link = self.simulation.as_ref().map(|link| format!("{}s,{}GB/s", link.latency_s, link.gb_per_s));
         let of_bench = BENCH_KEYS.map(|(key, words)| match self.others.get(key) {
-            None | Some(Value::Null) => (words, String::new()),
+            None | Some(Value::Null | Value::Bool(false)) => (words, String::new()),
             Some(Value::String(text)) => (words, text.clone()),
             Some(other) => (words, other.to_string()),
         });
