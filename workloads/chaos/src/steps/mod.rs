@@ -37,7 +37,7 @@ const STEPS: [(u32, Step); 20] = [
     (14, |it| it.send_behind_gate()),
     (16, |it| it.cross()),
     (8, |it| it.broadcast()),
-    (6, |it| it.launch_plans()),
+    (4, |it| it.launch_plans()),
     (24, |it| it.release_under_fetch()),
     (10, |it| it.free_between_grants()),
     (12, |it| it.reclaim()),
