@@ -5,7 +5,7 @@ use core::ops::Index;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Kind, Result, refuse};
+use crate::{Error, Kind, Result, refuse};
 
 const K: u64 = 1 << 10;
 const M: u64 = 1 << 20;
@@ -112,8 +112,13 @@ impl Limits {
     /// Refuses `amount` of `what` if it is past `limit`.
     #[inline]
     pub fn check(&self, limit: Limit, what: &str, amount: impl TryInto<u64>) -> Result<()> {
-        check_fixed(what, amount, self[limit])
-            .map_err(|error| Kind::Limit.error(format!("{} (--limit {})", error.message(), limit.name())))
+        let amount = amount.try_into().unwrap_or(u64::MAX);
+        if amount > self[limit] { Err(self.refusal(limit, what, amount)) } else { Ok(()) }
+    }
+
+    #[cold]
+    fn refusal(&self, limit: Limit, what: &str, amount: u64) -> Error {
+        Kind::Limit.error(format!("{amount} {what} are past the limit of {} (--limit {})", self[limit], limit.name()))
     }
 }
 

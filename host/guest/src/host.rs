@@ -63,6 +63,7 @@ impl Host {
         }
     }
 
+    #[inline]
     pub fn trace_work(&self, stream: StreamId, id: WorkId, work: &Work) {
         self.trace(|journal, now| {
             let worker = self.worker.lock();
@@ -71,6 +72,7 @@ impl Host {
         });
     }
 
+    #[inline]
     pub fn trace_memory(&self) {
         self.trace(|journal, now| {
             let worker = self.worker.lock();

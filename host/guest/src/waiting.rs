@@ -3,10 +3,10 @@
 use std::future::poll_fn;
 use std::task::Poll;
 
-use rdt_core::Result;
 use rdt_core::id::{ActorId, OpId};
 use rdt_core::work::Output;
 use rdt_core::worker::{Handle, Worker};
+use rdt_core::{Kind, Result};
 
 use crate::Host;
 
@@ -89,6 +89,21 @@ impl Host {
         let begun = self.begin(actor, begin)?;
         self.worker.lock().shield_wait(actor);
         self.conclude(actor, begun, |worker, _, op| worker.take_output(op).map(drop)).await
+    }
+
+    /// Launches a plan and waits for it. The guest gets no op, so after a failure or a cancel this also ends the launch
+    /// and waits until it is quiet, unless that would mean waiting for a stalled worker.
+    pub async fn run_plan(&self, actor: ActorId, plan: Handle, site: u32) -> Result<()> {
+        let (held, op) = self.begin(actor, |worker, actor| worker.launch(actor, plan, site))?;
+        let waited = self.waited(actor).await;
+        let ended = waited.and_then(|_| self.worker.lock().take_output(op).map(drop));
+        if ended.as_ref().is_err_and(|error| !error.is(Kind::Stalled)) {
+            self.worker.lock().abort(op);
+            // The launch's own error is the one to report.
+            let _ = self.finish_shielded(actor, |worker, actor| Ok(worker.quiet(actor, op))).await;
+        }
+        self.worker.lock().drop_handle(actor, held);
+        ended
     }
 
     /// A new handle to a value that has copies of this one's tensors.

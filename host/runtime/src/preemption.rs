@@ -4,7 +4,7 @@
 use std::collections::{BTreeSet, VecDeque};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU8, Ordering};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering};
 use std::thread::Thread;
 use std::time::{Duration, Instant};
 
@@ -28,14 +28,21 @@ struct Ticker {
     state: Arc<AtomicU8>,
     thread: Thread,
     handler: SigId,
+    /// How often the guests have been interrupted, by the thread or by a signal.
+    interrupts: Arc<AtomicU64>,
 }
 
 impl Ticker {
     fn start(workload: Workload) -> io::Result<Self> {
-        let signalled = workload.clone();
+        let interrupts = Arc::<AtomicU64>::default();
+        let count = interrupts.clone();
+        let interrupt = move || {
+            count.fetch_add(1, Ordering::AcqRel);
+            workload.interrupt();
+        };
         #[allow(unsafe_code)]
-        // SAFETY: the handler only adds to an atomic counter, which Wasmtime allows in one.
-        let handler = unsafe { signal_hook::low_level::register(INTERRUPT, move || signalled.interrupt()) }?;
+        // SAFETY: the handler only adds to two atomic counters, which Wasmtime allows in one.
+        let handler = unsafe { signal_hook::low_level::register(INTERRUPT, interrupt.clone()) }?;
         let state = Arc::new(AtomicU8::new(PARKED));
         let shared = state.clone();
         let thread = std::thread::Builder::new().name("ticker".into()).spawn(move || {
@@ -45,12 +52,12 @@ impl Ticker {
                     Err(PARKED) => std::thread::park(),
                     _ => {
                         std::thread::sleep(TICK);
-                        workload.interrupt();
+                        interrupt();
                     }
                 }
             }
         })?;
-        Ok(Self { state, thread: thread.thread().clone(), handler })
+        Ok(Self { state, thread: thread.thread().clone(), handler, interrupts })
     }
 
     fn set(&self, state: u8) {
@@ -59,11 +66,13 @@ impl Ticker {
         }
     }
 
-    /// Ticks for as long as `guest` runs.
-    fn during(&self, guest: impl FnOnce()) {
+    /// Ticks for as long as `guest` runs. Returns whether there was an interrupt meanwhile.
+    fn during(&self, guest: impl FnOnce()) -> bool {
+        let before = self.interrupts.load(Ordering::Acquire);
         self.set(RUNNING);
         guest();
         self.set(RAN);
+        self.interrupts.load(Ordering::Acquire) != before
     }
 }
 
@@ -100,26 +109,43 @@ impl Turns {
 
     /// Runs a guest for at most one tick.
     pub fn run(&mut self, guests: &mut Guests, waker: &Waker) -> Turn {
-        let mut was_interrupted = false;
-        let actor = if let Some(actor) = self.next_woken(guests) {
-            self.ticker.during(|| was_interrupted = guests.run(actor));
-            actor
-        } else if let Some(&(actor, _)) = self.computing.front() {
-            // A message that has come already would interrupt nothing.
-            if waker.take_wake() && !self.has_looked {
-                self.has_looked = true;
-                return Turn::Ended;
-            }
-            self.has_looked = false;
-            self.computing.pop_front();
-            self.ticker.during(|| waker.interrupting(|| was_interrupted = guests.run(actor)));
-            if let Some((_, since)) = self.computing.front_mut() {
-                *since = Instant::now();
-            }
-            actor
-        } else {
+        if self.computing.front().is_some_and(|(_, since)| since.elapsed() >= TICK) {
+            // It has given way for a whole tick, so it now gets one of its own.
+            return self.run_computing(guests, None);
+        }
+        if let Some(actor) = self.next_woken(guests) {
+            let mut gave_way = false;
+            let had_interrupt = self.ticker.during(|| gave_way = guests.run(actor));
+            // A guest also gives way, at once, for an interrupt that came while it was not running.
+            return self.end_turn(actor, gave_way && had_interrupt);
+        }
+        if self.computing.is_empty() {
             return Turn::NoGuest;
-        };
+        }
+        // A message that has come already would interrupt nothing.
+        if waker.take_wake() && !self.has_looked {
+            self.has_looked = true;
+            return Turn::Ended;
+        }
+        self.run_computing(guests, Some(waker))
+    }
+
+    /// With a `waker`, a message interrupts it.
+    fn run_computing(&mut self, guests: &mut Guests, waker: Option<&Waker>) -> Turn {
+        let (actor, _) = self.computing.pop_front().expect("a guest is computing");
+        self.has_looked = false;
+        let mut gave_way = false;
+        self.ticker.during(|| match waker {
+            Some(waker) => waker.interrupting(|| gave_way = guests.run(actor)),
+            None => gave_way = guests.run(actor),
+        });
+        if let Some((_, since)) = self.computing.front_mut() {
+            *since = Instant::now();
+        }
+        self.end_turn(actor, gave_way)
+    }
+
+    fn end_turn(&mut self, actor: ActorId, was_interrupted: bool) -> Turn {
         if !was_interrupted {
             return Turn::Ended;
         }
@@ -127,11 +153,7 @@ impl Turns {
         Turn::Interrupted
     }
 
-    /// `None` also when a guest that computes has given way for a whole tick.
     fn next_woken(&mut self, guests: &mut Guests) -> Option<ActorId> {
-        if self.computing.front().is_some_and(|(_, since)| since.elapsed() >= TICK) {
-            return None;
-        }
         while let Some(actor) = guests.next_runnable() {
             if !self.interrupted.remove(&actor) {
                 return Some(actor);

@@ -85,6 +85,10 @@ impl Instance {
     /// The guest's part of a call, which a replay repeats.
     pub async fn call(&mut self, workload: &Workload, call: Handle) -> Result<Returned, Trapped> {
         self.store.data().step(Tag::Enter, |body| body.put(call.0));
+        if matches!(self.store.data().host.world, World::Live) {
+            // Otherwise it would give way at once, for the interrupts since its last call.
+            self.store.set_epoch_deadline(1);
+        }
         let ended = async {
             let exports = match &mut self.exports {
                 Some(exports) => exports,

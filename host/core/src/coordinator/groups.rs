@@ -80,8 +80,9 @@ impl Coordinator {
         }
     }
 
-    fn fail_group(&mut self, group: GroupId, dead: ActorId, cause: &Error) {
-        let Group { members, .. } = self.groups.groups.remove(&group).expect("a group fails once");
+    /// A member has died or has given the group up. This does nothing to a group that has failed.
+    pub(super) fn fail_group(&mut self, group: GroupId, dead: ActorId, cause: &Error) {
+        let Some(Group { members, .. }) = self.groups.groups.remove(&group) else { return };
         let rank = members.iter().position(|member| member.0 == dead).expect("it is a member") as u32;
         let name = self.actors.name(dead);
         let cause =
@@ -126,10 +127,12 @@ impl Coordinator {
 
     /// Gives a worker all that it needs to run a program with no help from here.
     fn link_peers(&mut self, worker: WorkerId, program: &Program) {
+        for peer in &program.peers {
+            self.link(worker, peer.worker);
+        }
         for transfer in &program.transfers {
             let (Direction::Incoming(far) | Direction::Outgoing(far)) = transfer.direction else { continue };
             let peer = program.peers[far.peer as usize].worker;
-            self.link(worker, peer);
             let is_two_sided = peer != worker && self.groups.fabric.transport(transfer.transport).two_sided;
             if is_two_sided && self.groups.direct.insert((worker.min(peer), worker.max(peer))) {
                 self.out.send(worker, ToWorker::OrderDirectly(peer));

@@ -177,6 +177,7 @@ impl Coordinator {
             Message::TransferEnded(transfer, replica) => self.relays.transfer_ended(transfer, replica, out),
             Message::Connect { actor, peer } => self.connect(from, actor, peer),
             Message::Group(group, members) => self.add_group(group, members),
+            Message::LeaveGroup(group, actor, cause) => self.fail_group(group, actor, &cause),
             Message::Commit { group, rank, plan, side } => self.commit(group, rank, plan, side),
             Message::Idle { seen, exchanged } => out.note_idle(from, seen, exchanged),
             Message::Pong => self.ponged(from),

@@ -127,6 +127,8 @@ pub enum ToCoordinator {
     },
     /// A new group, with its members by rank.
     Group(GroupId, Vec<ActorId>),
+    /// A member can take no more part in a group.
+    LeaveGroup(GroupId, ActorId, Error),
     /// A member's next side on a group, or why it has none.
     Commit {
         group: GroupId,

@@ -24,9 +24,12 @@ pub fn compile(
     let workers = Vec::from_iter(actors.iter().map(|actor| actor.1));
     let members = Members { sides, workers: &workers, fabric };
     let mut batches = batches(members)?;
+    // The two ends of a step stay peers even if a third member passes the bytes on.
+    let mut pairs = Vec::from_iter(batches.iter().map(|batch| (batch.source, batch.target)));
     relay(members, &mut batches, relay_bytes);
+    pairs.extend(batches.iter().map(|batch| (batch.source, batch.target)));
 
-    let mut programs = programs_with_peers(number, actors, &batches);
+    let mut programs = programs_with_peers(number, actors, pairs);
     let mut positions = Vec::with_capacity(batches.len());
     for batch in &batches {
         positions.push(add_transfer(members, actors, batch, &mut programs));
@@ -41,11 +44,11 @@ pub fn compile(
     Ok(programs)
 }
 
-fn programs_with_peers(number: u64, actors: &[(ActorId, WorkerId)], batches: &[Batch]) -> Vec<Program> {
+fn programs_with_peers(number: u64, actors: &[(ActorId, WorkerId)], pairs: Vec<(u32, u32)>) -> Vec<Program> {
     let mut peers = vec![BTreeSet::new(); actors.len()];
-    for batch in batches.iter().filter(|batch| batch.source != batch.target) {
-        peers[batch.source as usize].insert(actors[batch.target as usize]);
-        peers[batch.target as usize].insert(actors[batch.source as usize]);
+    for (source, target) in pairs.into_iter().filter(|(source, target)| source != target) {
+        peers[source as usize].insert(actors[target as usize]);
+        peers[target as usize].insert(actors[source as usize]);
     }
     let peer = |(actor, worker)| Peer { actor, worker, first: Vec::new() };
     let program =

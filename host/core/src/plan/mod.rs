@@ -24,7 +24,7 @@ use crate::work::{Memory, TransportId};
 pub struct Program {
     /// The plan's place among the commits of its group, from 0.
     pub number: u64,
-    /// The other members with which it has transfers, in the order of their ids.
+    /// The other members with which it has steps or transfers, in the order of their ids.
     pub peers: Vec<Peer>,
     pub transfers: Vec<Planned>,
 }

@@ -1,6 +1,6 @@
 //! All the copy plans of one transfer.
 
-use alloc::sync::Arc;
+use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
 use core::ops::Deref;
 
@@ -46,14 +46,23 @@ impl CopyPlans {
         self.0.is_planned
     }
 
-    /// Whether the two are clones of one list.
-    pub fn is(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+    pub fn identity(&self) -> ListIdentity {
+        ListIdentity(Arc::downgrade(&self.0))
+    }
+}
+
+/// Tells one list, with all its clones, from every other. It does not keep the list.
+#[derive(Debug)]
+pub struct ListIdentity(Weak<List>);
+
+impl ListIdentity {
+    /// No other list has this number for as long as the identity is kept.
+    pub fn number(&self) -> usize {
+        self.0.as_ptr().addr()
     }
 
-    /// Whether no other clone is left.
-    pub fn is_unique(&self) -> bool {
-        Arc::strong_count(&self.0) == 1
+    pub fn is_gone(&self) -> bool {
+        self.0.strong_count() == 0
     }
 }
 

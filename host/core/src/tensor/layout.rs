@@ -267,7 +267,8 @@ impl Layout {
         if offset.checked_add(part.bytes()).is_none_or(|end| end > self.bytes()) {
             refuse!(OutOfBounds, "a {part} from byte {offset} on reaches past this {self}");
         }
-        Ok(part.moved(self.start() + offset))
+        // An empty view is nowhere, as in `reshape`.
+        Ok(if part.elements() == 0 { part } else { part.moved(self.start() + offset) })
     }
 
     /// Devices move bytes, so no contiguous run may start or end inside one.

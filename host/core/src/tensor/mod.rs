@@ -16,7 +16,7 @@ mod watchers;
 
 pub use claims::{ClaimId, Claims};
 pub use copy_plan::{Axis, CopyPlan, End};
-pub use copy_plans::CopyPlans;
+pub use copy_plans::{CopyPlans, ListIdentity};
 pub use dtype::Dtype;
 pub use footprint::Footprint;
 pub use layout::Layout;

@@ -204,9 +204,7 @@ fn launches_of_different_plans_are_a_mismatch_and_the_next_ones_meet() {
             empty.commit().await?;
             let is_first = group.rank() == 0;
 
-            let launch = if is_first { &first } else { &second }.launch()?;
-            says(launch.wait().await, Kind::Mismatch, &["number 0 on its group"]);
-            launch.quiet()?.wait().await?;
+            says(if is_first { &first } else { &second }.run().await, Kind::Mismatch, &["number 0 on its group"]);
             if is_first {
                 let launch = first.launch()?;
                 says(launch.wait().await, Kind::Mismatch, &["number 1 on its group", "which is"]);
@@ -389,5 +387,42 @@ fn the_checks_see_what_a_launch_reads_and_writes() {
             stream.launch(&plan)
         })
         .await
+    });
+}
+
+#[test]
+fn a_sender_waits_for_each_receiver_even_if_another_passes_the_bytes_on() {
+    Test::over("tcp").reaching(&[Probe::PassedOn]).passes(|| async {
+        in_each(&actors::<4>()?, async |group: Group| {
+            let (tensor, plan) = (zeros(&[8 * MIB]).await?, group.plan()?);
+            match group.rank() {
+                0 => (1..4).try_for_each(|rank| plan.send(&tensor, rank))?,
+                _ => plan.recv(&tensor, 0)?,
+            }
+            plan.commit().await?;
+            if group.rank() == 3 {
+                sleep(100 * SECOND).await?;
+            }
+            plan.run().await?;
+            assert!(group.rank() != 0 || now() >= 100 * SECOND);
+            Ok(())
+        })
+        .await
+    });
+}
+
+#[test]
+fn an_empty_part_cannot_be_pushed_out_of_its_pool() {
+    Test::default().passes(|| async {
+        let [actor] = actors()?;
+        let pushed = actor.call((), async |_| {
+            let mut tensor = zeros(&[0]).await?;
+            for _ in 0..40 {
+                tensor =
+                    tensor.view(|it| it.part(it.dtype(), &[0, 1 << 57], 0)?.slice(1, (1 << 57) - 1, 1 << 57, 1))?;
+            }
+            Ok(())
+        })?;
+        pushed.wait().await
     });
 }

@@ -52,7 +52,7 @@ impl HostPlan for State {
     }
 
     async fn run(&mut self, plan: Resource<Plan>, at: u32) -> Answer<()> {
-        let ended = self.host.finish(self.actor, |worker, actor| worker.launch(actor, handle(&plan), at)).await;
+        let ended = self.host.run_plan(self.actor, handle(&plan), at).await;
         self.answer(ended)
     }
 

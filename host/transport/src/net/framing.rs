@@ -15,10 +15,12 @@ pub struct Buffer {
 }
 
 impl Buffer {
+    #[inline]
     pub fn rest(&self) -> &[u8] {
         &self.bytes[self.consumed..]
     }
 
+    #[inline]
     pub fn consume(&mut self, len: usize) {
         self.consumed += len;
         if self.consumed * 2 >= self.bytes.len() {

@@ -65,10 +65,12 @@ impl Mapping {
         Ok(mapping)
     }
 
+    #[inline]
     pub fn start(&self) -> *mut u8 {
         self.start
     }
 
+    #[inline]
     pub fn size(&self) -> usize {
         self.len
     }

@@ -14,6 +14,7 @@ use crate::worker::value::{Gate, Handle, Item, RunningCall, Storage, Tensor, Val
 
 macro_rules! accessors {
     ($($name:ident: $variant:ident($type:ty),)*) => {$(
+        #[inline]
         pub fn $name(&self, actor: ActorId, handle: Handle) -> &$type {
             match &self.actors.handles(actor)[handle.0 as usize] {
                 Item::$variant(item) => item,
@@ -37,6 +38,7 @@ impl Worker {
     }
 
     /// Refuses a request that would take the actor past its limit of handles.
+    #[inline]
     pub fn room_for_handles(&self, actor: ActorId, more: usize) -> Result<()> {
         self.config.limits.check(Limit::Handles, "handles in one actor", self.actors.handles(actor).len() + more)
     }

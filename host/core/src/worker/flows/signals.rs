@@ -7,8 +7,8 @@ use super::launch::{name_of, transfer_of};
 use super::plan::lost_member;
 use crate::id::{ActorId, BufferId, LaunchId, TransferId, WorkerId};
 use crate::limits::Limit;
-use crate::message::Source;
 use crate::message::peer::{Signal, ToPeer};
+use crate::message::{Source, ToCoordinator};
 use crate::plan::Direction;
 use crate::tensor::{Claims, Footprint, Layout};
 use crate::trace::Probe;
@@ -55,6 +55,7 @@ impl Worker {
             self.signal(id, worker, from, Signal::Failed(cause));
         }
         if let Err(cause) = room {
+            self.cx.send(ToCoordinator::LeaveGroup(id.group, id.actor, cause.clone()));
             self.fail_group(id.actor, id.group, Failure { rank: None, cause });
         }
     }

@@ -70,6 +70,7 @@ impl Worker {
         id
     }
 
+    #[inline]
     pub fn op_done(&self, op: OpId) -> bool {
         self.ops[op].has_ended()
     }
@@ -147,6 +148,7 @@ impl Worker {
     }
 
     /// When [`Self::handle_time`] next has something to do, in nanoseconds.
+    #[inline]
     pub fn next_deadline(&self) -> Option<u64> {
         self.ops.next_deadline()
     }

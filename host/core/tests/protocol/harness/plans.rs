@@ -4,7 +4,7 @@ use rdt_core::Result;
 use rdt_core::id::GroupId;
 
 use super::api::{Actor, Op, Plan, Script, Stream, Tensor, begin};
-use super::script::host;
+use super::script::{host, running};
 
 /// The site of a step whose place in the source has no name.
 const UNNAMED: u32 = 0;
@@ -62,7 +62,8 @@ impl Plan {
     }
 
     pub async fn run(&self) -> Result<()> {
-        self.launch()?.wait().await
+        let guest = running();
+        guest.host.run_plan(guest.actor, self.0, UNNAMED).await
     }
 }
 

@@ -1,11 +1,12 @@
 //! Tables that stay on the card for as long as their plans live, so that a launch uploads nothing.
 #![allow(unsafe_code)]
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 use rdt_core::Result;
-use rdt_core::tensor::CopyPlans;
+use rdt_core::tensor::{CopyPlans, ListIdentity};
 
 use super::context::Context;
 use super::driver::call;
@@ -32,7 +33,7 @@ pub(crate) struct SpareRooms(Mutex<Vec<Room>>);
 
 /// What a stream has made of one plan's copy plans.
 pub(super) struct Resident {
-    copy_plans: CopyPlans,
+    list: ListIdentity,
     room: Room,
     pub table: Placed,
     /// The positions of the copy plans that the table leaves to the driver.
@@ -43,12 +44,14 @@ pub(super) struct Resident {
 pub(super) struct Residents {
     context: Arc<Context>,
     spare: Arc<SpareRooms>,
-    all: Vec<Resident>,
+    all: BTreeMap<usize, Resident>,
+    /// Those of plans that have ended. This stream may still have work that reads them.
+    vacant: Vec<Room>,
 }
 
 impl Residents {
     pub fn new(context: &Arc<Context>, spare: &Arc<SpareRooms>) -> Self {
-        Self { context: context.clone(), spare: spare.clone(), all: Vec::new() }
+        Self { context: context.clone(), spare: spare.clone(), all: BTreeMap::new(), vacant: Vec::new() }
     }
 
     /// The first time, it queues the upload. `bases` are the addresses that the offsets count from.
@@ -59,8 +62,10 @@ impl Residents {
         is_for_driver: impl Fn(&Job<'_>) -> bool,
         staging: &Staging,
     ) -> Result<&Resident> {
-        if let Some(position) = self.all.iter().position(|resident| resident.copy_plans.is(copy_plans)) {
-            return Ok(&self.all[position]);
+        let list = copy_plans.identity();
+        let number = list.number();
+        if self.all.contains_key(&number) {
+            return Ok(&self.all[&number]);
         }
         let mut by_driver = Vec::new();
         let mut jobs = Vec::new();
@@ -76,14 +81,14 @@ impl Residents {
             self.spare.0.lock().push(room);
             return Err(error);
         }
-        self.all.push(Resident { copy_plans: copy_plans.clone(), room, table: table.placed(), by_driver });
-        Ok(&self.all[self.all.len() - 1])
+        Ok(self.all.entry(number).or_insert(Resident { list, room, table: table.placed(), by_driver }))
     }
 
     fn find_room(&mut self, bytes: usize) -> Result<Room> {
         let len = bytes.next_power_of_two().max(SMALL / 16);
-        if let Some(unused) = self.all.iter().position(|it| it.room.len == len && it.copy_plans.is_unique()) {
-            return Ok(self.all.swap_remove(unused).room);
+        self.vacant.extend(self.all.extract_if(.., |_, it| it.list.is_gone()).map(|(_, resident)| resident.room));
+        if let Some(position) = self.vacant.iter().position(|room| room.len == len) {
+            return Ok(self.vacant.swap_remove(position));
         }
         let mut spare = self.spare.0.lock();
         if let Some(position) = spare.iter().position(|room| room.len == len) {
@@ -100,7 +105,8 @@ impl Residents {
 /// The stream must have drained.
 impl Drop for Residents {
     fn drop(&mut self) {
-        self.spare.0.lock().extend(self.all.drain(..).map(|resident| resident.room));
+        let rooms = std::mem::take(&mut self.all).into_values().map(|resident| resident.room);
+        self.spare.0.lock().extend(rooms.chain(self.vacant.drain(..)));
     }
 }
 

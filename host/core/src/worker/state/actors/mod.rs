@@ -123,6 +123,7 @@ impl Actors {
         core::mem::take(&mut self.get_mut(actor).handles)
     }
 
+    #[inline]
     pub fn handles(&self, actor: ActorId) -> &Slab<Item> {
         &self.get(actor).handles
     }

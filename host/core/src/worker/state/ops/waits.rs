@@ -114,6 +114,7 @@ impl Ops {
         self.timers.len()
     }
 
+    #[inline]
     pub fn next_deadline(&self) -> Option<u64> {
         self.timers.first().map(|timer| timer.0)
     }

@@ -16,7 +16,13 @@ use crate::plan::Side;
 use crate::tensor::{ClaimId, Claims, Footprint, Layout};
 use crate::work::Memory;
 
-const MEMORIES: [Memory; 2] = [Memory::Host, Memory::Cuda];
+/// Two plans are compared again at each launch if one has no more views than this, which is as cheap as remembering.
+const FEW_VIEWS: usize = 4;
+
+/// Each plan has four spans: what it reads and what it writes, in each kind of memory.
+fn span_index(memory: Memory, writes: bool) -> usize {
+    2 * memory as usize + usize::from(writes)
+}
 
 /// The bytes of a plan's views in one pool.
 #[derive(Debug, Default)]
@@ -31,10 +37,10 @@ struct PlanClaims {
     /// All different.
     buffers: Vec<BufferId>,
     has_targets: bool,
-    /// These three are for each kind of memory.
-    spans: [Range<u64>; 2],
+    spans: [Range<u64>; 4],
+    span_claims: [Option<ClaimId>; 4],
+    /// For each kind of memory.
     footprints: OnceCell<[Footprints; 2]>,
-    span_claims: [Option<ClaimId>; 2],
     launches: u64,
     /// The plans that it has been found to leave alone.
     compatible: BTreeSet<PlanId>,
@@ -59,7 +65,7 @@ impl PlanClaims {
     }
 }
 
-/// The spans of the plans that are launched in one pool.
+/// One of the spans of each plan that is launched.
 #[derive(Debug, Default)]
 struct Spans {
     claims: Claims,
@@ -77,7 +83,7 @@ impl Spans {
 #[derive(Debug, Default)]
 pub struct Launched {
     plans: BTreeMap<PlanId, PlanClaims>,
-    spans: [Spans; 2],
+    spans: [Spans; 4],
 }
 
 impl Launched {
@@ -85,9 +91,9 @@ impl Launched {
         buffers.sort_unstable();
         buffers.dedup();
         buffers.shrink_to_fit();
-        let mut spans = [0..0, 0..0];
+        let mut spans = [0..0, 0..0, 0..0, 0..0];
         for view in &side.views {
-            let (span, all) = (view.layout.span(), &mut spans[view.memory as usize]);
+            let (span, all) = (view.layout.span(), &mut spans[span_index(view.memory, view.role.writes())]);
             if Range::is_empty(all) {
                 *all = span;
             } else if !span.is_empty() {
@@ -100,7 +106,7 @@ impl Launched {
             buffers,
             spans,
             footprints: OnceCell::new(),
-            span_claims: [None; 2],
+            span_claims: [None; 4],
             launches: 0,
             compatible: BTreeSet::new(),
         };
@@ -121,12 +127,12 @@ impl Launched {
     pub fn begin(&mut self, id: PlanId) {
         let plan = self.plans.get_mut(&id).expect("a plan's claims last as long as it does");
         plan.launches += 1;
-        for (pool, spans) in self.spans.iter_mut().enumerate() {
-            if plan.launches == 1 && !plan.spans[pool].is_empty() {
-                let claim = spans.claims.add(Footprint::of_range(plan.spans[pool].clone()));
+        for (index, spans) in self.spans.iter_mut().enumerate() {
+            if plan.launches == 1 && !plan.spans[index].is_empty() {
+                let claim = spans.claims.add(Footprint::of_range(plan.spans[index].clone()));
                 spans.plans.resize(spans.plans.len().max(claim.0 as usize + 1), id);
                 spans.plans[claim.0 as usize] = id;
-                plan.span_claims[pool] = Some(claim);
+                plan.span_claims[index] = Some(claim);
             }
         }
     }
@@ -145,12 +151,18 @@ impl Launched {
 
     /// Whether a launch writes bytes of the view or, if the caller `writes` it, reads any.
     pub(super) fn is_in_the_way(&self, memory: Memory, layout: &Layout, writes: bool) -> bool {
-        let spans = &self.spans[memory as usize];
-        if spans.claims.is_empty() {
+        if self.rivals(memory, writes).next().is_none() {
             return false;
         }
         let footprint = Footprint::of(layout);
-        spans.near(&footprint).any(|plan| self.plans[&plan].conflicts(memory, &footprint, writes))
+        let mut near = self.rivals(memory, writes).flat_map(|spans| spans.near(&footprint));
+        near.any(|plan| self.plans[&plan].conflicts(memory, &footprint, writes))
+    }
+
+    /// The spans that a read or a write must not meet, unless no plan has one.
+    fn rivals(&self, memory: Memory, writes: bool) -> impl Iterator<Item = &Spans> {
+        let first = span_index(memory, !writes);
+        self.spans[first..=span_index(memory, true)].iter().filter(|spans| !spans.claims.is_empty())
     }
 
     /// Whether a launch of this plan would meet one that is under way.
@@ -160,10 +172,9 @@ impl Launched {
             return plan.has_targets;
         }
         let mut unknown = SmallVec::<[PlanId; 2]>::new();
-        for memory in MEMORIES {
-            let spans = &self.spans[memory as usize];
-            if !spans.claims.is_empty() {
-                let span = Footprint::of_range(plan.spans[memory as usize].clone());
+        for (memory, writes) in [Memory::Host, Memory::Cuda].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            for spans in self.rivals(memory, writes) {
+                let span = Footprint::of_range(plan.spans[span_index(memory, writes)].clone());
                 unknown.extend(spans.near(&span).filter(|other| !plan.compatible.contains(other)));
             }
         }
@@ -171,8 +182,10 @@ impl Launched {
             if self.conflict(id, other) {
                 return true;
             }
-            self.get_mut(id).compatible.insert(other);
-            self.get_mut(other).compatible.insert(id);
+            if [id, other].iter().all(|plan| self.plans[plan].side.views.len() > FEW_VIEWS) {
+                self.get_mut(id).compatible.insert(other);
+                self.get_mut(other).compatible.insert(id);
+            }
         }
         false
     }
