@@ -8,6 +8,10 @@ use crate::world::run;
 const BUDGET: u64 = 30_000_000;
 const MAX_TRIALS: u64 = 4000;
 
+/// So few late events are tried one by one, each this many times as long as all of them together.
+const MOST_MERGED: usize = 8;
+const MERGED_FACTOR: u64 = 16;
+
 type Deviation = ((Choice, Site), u64);
 
 struct Shrinker<'a> {
@@ -29,7 +33,7 @@ pub fn shrink(config: &SimConfig, failure: &Outcome, observer: &dyn Observer) ->
         shrinker
             .attempt(shrinker.best.iter().copied().filter(|((choice, _), _)| choice.is_fault() == faults).collect());
     }
-    while shrinker.remove_chunks() | shrinker.halve_delays() {}
+    while shrinker.remove_chunks() | shrinker.merge_delays() | shrinker.halve_delays() {}
     run(config, failure.seed, RunMode::Narrated(Schedule(shrinker.best.into_iter().collect())), observer)
 }
 
@@ -69,6 +73,18 @@ impl Shrinker<'_> {
             }
         }
         self.best.len() < before
+    }
+
+    /// Several short delays can add up to a failure that one longer delay would give.
+    fn merge_delays(&mut self) -> bool {
+        let (late, rest): (Vec<Deviation>, Vec<Deviation>) =
+            self.best.iter().partition(|((choice, _), _)| *choice == Choice::Late);
+        if !(2..=MOST_MERGED).contains(&late.len()) {
+            return false;
+        }
+        let length =
+            late.iter().fold(0u64, |sum, (_, length)| sum.saturating_add(*length)).saturating_mul(MERGED_FACTOR);
+        late.into_iter().any(|(key, _)| self.attempt([&rest[..], &[(key, length)]].concat()))
     }
 
     /// Halves each delay for as long as the run still fails.
