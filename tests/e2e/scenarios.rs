@@ -101,7 +101,8 @@ impl Scenario {
         };
         assert_eq!(report["device"], device);
         let used = report["transfers"]["by_transport"].as_object().unwrap();
-        if let (Backend::NixlMapped(_), Some(nixl)) = (backend, used.get("nixl")) {
+        // An empty transfer takes no route.
+        if let (Backend::NixlMapped(_), Some(nixl)) = (backend, used.get("nixl").filter(|nixl| nixl["bytes"] != 0)) {
             let routes = nixl["paths"].as_array().unwrap();
             assert!(routes.contains(&json!("mapped")) || report["results"]["named"].is_array(), "{routes:?}");
         }
