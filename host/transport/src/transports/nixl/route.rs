@@ -51,17 +51,12 @@ impl Description {
 /// Also tells the path, unless the route is staged.
 pub(super) fn choose(pull: &PullContext<'_>, turn: &mut PeerGuard<'_>, stream: &mut dyn Stream) -> Result<Route> {
     let setup = &pull.nixl.setup;
-    let &Transfer { peer, to: memory, .. } = pull.transfer;
-    let source: Description = pull.call(&Method::Describe(memory))?.read();
-    if source.backend != setup.backend {
-        let worker = pull.nixl.context.rpc.worker;
-        let variable = backend::VARIABLE;
-        let own = setup.backend;
-        let other = source.backend;
-        refuse!(Device, "{worker} has NIXL's {own} backend and {peer} has {other}; give all nodes the same {variable}");
+    if pull.transfer.to == Memory::Cuda {
+        return choose_for_gpu(pull, turn, stream, describe(pull)?);
     }
-    if memory == Memory::Cuda {
-        return choose_for_gpu(pull, turn, stream, source);
+    // A node's workers have one backend, which an earlier trial has shown to be this worker's.
+    if !pull.nixl.readable_nodes.lock().contains_key(&node_key(pull)) {
+        describe(pull)?;
     }
     if !can_read(pull, turn, stream)? {
         return Ok(Route::Staged);
@@ -75,6 +70,26 @@ pub(super) fn choose(pull: &PullContext<'_>, turn: &mut PeerGuard<'_>, stream: &
     };
     pull.report_path(path);
     Ok(Route::Direct)
+}
+
+/// Refuses a source whose backend is another.
+fn describe(pull: &PullContext<'_>) -> Result<Description> {
+    let source: Description = pull.call(&Method::Describe(pull.transfer.to))?.read();
+    let own = pull.nixl.setup.backend;
+    if source.backend != own {
+        let worker = pull.nixl.context.rpc.worker;
+        let peer = pull.transfer.peer;
+        let variable = backend::VARIABLE;
+        let other = source.backend;
+        refuse!(Device, "{worker} has NIXL's {own} backend and {peer} has {other}; give all nodes the same {variable}");
+    }
+    Ok(source)
+}
+
+/// The source's node and kind of memory.
+fn node_key(pull: &PullContext<'_>) -> (u32, Memory) {
+    let node = pull.nixl.context.rpc.network.map_or(0, |network| network.fabric.node(pull.transfer.peer));
+    (node, pull.transfer.to)
 }
 
 fn choose_for_gpu(
@@ -124,8 +139,8 @@ fn direct(way: Way) -> Path {
 /// Reads the transfer's first bytes into their place. A failure costs an agent, so it counts for the source's node.
 fn can_read(pull: &PullContext<'_>, turn: &mut PeerGuard<'_>, stream: &mut dyn Stream) -> Result<bool> {
     let nixl = pull.nixl;
-    let &Transfer { peer, to: memory, ref copy_plans, .. } = pull.transfer;
-    let key = (nixl.context.rpc.network.map_or(0, |network| network.fabric.node(peer)), memory);
+    let &Transfer { to: memory, ref copy_plans, .. } = pull.transfer;
+    let key = node_key(pull);
     if nixl.readable_nodes.lock().get(&key) == Some(&false) {
         return Ok(false);
     }

@@ -17,6 +17,12 @@ use crate::topology::{self, Nic};
 
 const LOOPBACK: &str = "lo";
 
+/// Allows `get/*`, `put/*` and UCX's placeholder `reconfig`, in one pattern since a comma would end the setting.
+///
+/// It leaves out `*/am/*` and `*/rndv`, which emulate reads and writes with messages: UCX aborts a process that cannot
+/// reply to one because the other end has gone. All others are unused, and UCX would weigh each by reading `/sys`.
+const PROTOCOLS: &str = "PROTOS=[gpr][eu][tc][/o][!ar]*";
+
 pub(super) type Devices = BTreeMap<Memory, Arc<dyn Device>>;
 
 /// What an agent is for.
@@ -110,10 +116,12 @@ impl Setup {
             // By itself UCX reads another card's memory only if the machine's first card has NVLink.
             config.push("CUDA_IPC_ENABLE_GET_ZCOPY=on");
         }
+        if role != Role::Bare {
+            config.push(PROTOCOLS);
+        }
         if matches!(role, Role::Initiator | Role::NetworkReader) {
-            // These protocols emulate reads and writes with messages. UCX aborts a process that cannot reply to one
-            // because the other end has gone. And a second attempt to connect could reach a port's next owner.
-            config.push("PROTOS=^[gp][eu]t/[ar]*,TCP_MAX_CONN_RETRIES=1");
+            // A second attempt to connect could reach a port's next owner.
+            config.push("TCP_MAX_CONN_RETRIES=1");
         }
         if matches!(role, Role::Inbox | Role::NetworkReader) {
             config.push("SHM_DEVICES=none");
