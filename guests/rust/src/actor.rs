@@ -222,8 +222,7 @@ pub fn of_class(class: &str, actor: Actor) -> Result<Actor> {
 
 /// Queues a call.
 pub fn invoke<T>(actor: &Actor, method: &str, arguments: ArgumentWriter) -> Result<Ref<T>> {
-    let options = actor.options.as_deref();
-    Ok(Ref::wrap(arguments.send(|value, fetch| actors::invoke(&actor.handle, method, value, fetch, options))??))
+    arguments.invoke(&actor.handle, method, actor.options.as_deref()).map(Ref::wrap)
 }
 
 /// The same actor, with options for the objects that calls through this handle return.

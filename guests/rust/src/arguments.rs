@@ -99,6 +99,19 @@ impl ArgumentWriter {
         let fetch: Vec<_> = self.fetch.iter().map(Rc::as_ref).collect();
         Ok(send(&value, &fetch))
     }
+
+    pub(crate) fn invoke(
+        self,
+        actor: &objects::Actor,
+        method: &str,
+        options: Option<&actors::InvokeOptions>,
+    ) -> Result<objects::Ref> {
+        if !self.lists.is_empty() {
+            return Ok(self.send(|value, fetch| actors::invoke(actor, method, value, fetch, options))??);
+        }
+        let fetch: Vec<_> = self.fetch.iter().map(Rc::as_ref).collect();
+        Ok(actors::invoke_plain(actor, method, &self.payload, &fetch, options)?)
+    }
 }
 
 /// The callee's side. It holds every argument alive, so it must be dropped before the method runs.
@@ -106,21 +119,17 @@ pub struct ArgumentReader {
     payload: Vec<u8>,
     position: usize,
     lists: Incoming,
-    call: actors::Call,
-    /// Most calls have none, so the host is asked at the first.
-    fetched: Option<Vec<Option<objects::Value>>>,
+    fetched: Vec<Option<objects::Contents>>,
 }
 
 impl ArgumentReader {
-    pub(crate) fn new(call: actors::Call) -> Result<Self> {
-        let value = call.arguments()?;
-        let payload = value.payload();
+    pub(crate) fn new((payload, value): objects::Contents, fetched: Vec<objects::Contents>) -> Result<Self> {
         let mut rest = &payload[..];
         let Ok(Header::Array(_)) = Decoder::from(&mut rest).pull() else {
             return Err(Error::new("invalid", "a call's arguments are not a CBOR array"));
         };
         let position = payload.len() - rest.len();
-        Ok(Self { payload, position, lists: Incoming::new(value), call, fetched: None })
+        Ok(Self { payload, position, lists: Incoming::new(value), fetched: fetched.into_iter().map(Some).collect() })
     }
 
     /// Takes the next argument.
@@ -128,11 +137,7 @@ impl ArgumentReader {
         let mut rest = &self.payload[self.position..];
         let argument = if matches!(Decoder::from(rest).pull(), Ok(Header::Tag(FETCHED))) {
             let Required::<usize, FETCHED>(index) = self.lists.read(&mut rest)?;
-            let fetched = match &mut self.fetched {
-                Some(fetched) => fetched,
-                none => none.insert(self.call.fetched()?.into_iter().map(Some).collect()),
-            };
-            let value = fetched.get_mut(index).and_then(Option::take);
+            let value = self.fetched.get_mut(index).and_then(Option::take);
             unpack(value.ok_or_else(|| Error::new("invalid", format!("argument object {index} was not fetched")))?)?
         } else {
             self.lists.read(&mut rest)?

@@ -32,15 +32,16 @@ impl Guest for Workload {
 }
 
 fn dispatch(call: actors::Call) -> Result<Value> {
-    let name = call.name();
-    match call.kind().as_str() {
+    let (kind, name, arguments, fetched) = actors::Call::open(call)?;
+    let arguments = || ArgumentReader::new(arguments, fetched);
+    match kind.as_str() {
         "method" => INSTANCE.with_borrow_mut(|instance| match instance {
-            Some(instance) => instance.__call(&name, ArgumentReader::new(call)?),
+            Some(instance) => instance.__call(&name, arguments()?),
             None => Err(Error::new("invalid", format!("{name} was called on an actor that was not constructed"))),
         }),
         "construct" => {
             explain_panics();
-            INSTANCE.set(Some(registry::constructor(&name)?(ArgumentReader::new(call)?)?));
+            INSTANCE.set(Some(registry::constructor(&name)?(arguments()?)?));
             pack(&())
         }
         "main" => {

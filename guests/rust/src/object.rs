@@ -93,7 +93,7 @@ impl<T: DeserializeOwned> Ref<T> {
     /// Waits for the object, and returns it with this actor's own copy of its tensors.
     /// The actor that made the object gets its own, read-only, tensors back.
     pub fn get(&self) -> Result<T> {
-        self.fetch()?.get()
+        unpack(self.handle.get()?)
     }
 
     /// Like [`get`](Self::get), but fails with `timeout` after a time. The next get takes up the copy where it is, so a
@@ -145,7 +145,8 @@ impl<T: DeserializeOwned> Ref<T> {
 }
 
 fn decoded<T: DeserializeOwned>(op: &objects::Op) -> Result<T> {
-    unpack(op.value()?)
+    let value = op.value()?;
+    unpack((value.payload(), Some(value)))
 }
 
 fn listed(op: &objects::Op) -> Result<Vec<Tensor>> {

@@ -48,8 +48,8 @@ impl<T> Op<T> {
 
     /// Waits for the end, without reading the value.
     pub fn wait(&self) -> Result<()> {
-        self.await_end(None)?;
-        self.status()
+        self.handle.wait()?;
+        self.compare_keys()
     }
 
     /// Like [`wait`](Self::wait), but fails with `timeout` after a time. The op goes on.

@@ -109,7 +109,7 @@ impl ActorId {
 }
 
 /// A call at the worker of its callee.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum CallId {
     /// An actor's constructor, or the driver's `main`, which make no object.
     First(ActorId),

@@ -18,6 +18,7 @@ pub mod error;
 pub mod fabric;
 mod finding;
 pub mod id;
+mod id_map;
 pub mod limits;
 pub mod message;
 pub mod order;

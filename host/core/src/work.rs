@@ -145,6 +145,9 @@ pub enum Work {
     Busy {
         nanoseconds: u64,
     },
+    /// Checksums or loads, one or more, in one kind of memory. It stops at the first that fails, or gives
+    /// [`Output::List`].
+    List(Vec<Work>),
 }
 
 /// What finished work gives back.
@@ -154,6 +157,7 @@ pub enum Output {
     Flag(bool),
     Checksum(u64),
     Bytes(Vec<u8>),
+    List(Vec<Output>),
 }
 
 impl Transfer {

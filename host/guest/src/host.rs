@@ -34,6 +34,18 @@ pub struct Host {
     pub world: World,
     /// `None` unless the run has transcripts or a timeline.
     pub journal: Option<Arc<Mutex<Journal>>>,
+    /// Without one, the worker's actions wait until the running guest has given way.
+    pub event_loop: Option<Arc<dyn EventLoop>>,
+}
+
+/// The process's own loop, as the running guest can call it. The worker must not be locked.
+pub trait EventLoop: Send + Sync {
+    /// Carries out the actions that the worker has queued.
+    fn flush(&self, host: &Host);
+
+    /// Goes on for a while in the hope that the guest is woken, and returns whether it was. If not, the guest must give
+    /// way with no further call on the worker, since it may have been killed.
+    fn wait(&self, host: &Host, actor: ActorId) -> bool;
 }
 
 pub enum World {
@@ -44,6 +56,13 @@ pub enum World {
 }
 
 impl Host {
+    /// Lets what the guest has just begun get under way while it goes on.
+    pub fn flush(&self) {
+        if let Some(event_loop) = &self.event_loop {
+            event_loop.flush(self);
+        }
+    }
+
     #[inline]
     pub fn step(&self, actor: ActorId, tag: Tag, write: impl FnOnce(&mut Body<'_>)) {
         if let Some(journal) = &self.journal {

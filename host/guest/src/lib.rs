@@ -12,5 +12,5 @@ pub mod storage;
 mod waiting;
 
 pub use guest::{CallEnd, CallFuture, Guest, Program};
-pub use host::{Clock, Environment, Host, Simulation, World};
+pub use host::{Clock, Environment, EventLoop, Host, Simulation, World};
 pub use scheduler::Guests;

@@ -97,6 +97,10 @@ impl Guests {
         }
     }
 
+    pub fn has_runnable(&self) -> bool {
+        !self.runnable.is_empty()
+    }
+
     /// The guest whose turn is next. It is not queued again until it has been [`run`](Self::run).
     pub fn next_runnable(&mut self) -> Option<ActorId> {
         self.runnable.pop_front()

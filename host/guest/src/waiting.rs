@@ -5,18 +5,43 @@ use std::task::Poll;
 
 use rdt_core::id::{ActorId, OpId};
 use rdt_core::work::Output;
-use rdt_core::worker::{Handle, Worker};
+use rdt_core::worker::{Handle, Positions, Worker};
 use rdt_core::{Kind, Result};
+use smallvec::smallvec;
 
 use crate::Host;
 
-/// How many ops of a list are under way at once, so that a long one neither fills a queue nor holds up the worker.
+/// How many items of a list make one piece of work, so that a long one neither fills a queue nor holds up the worker.
 const BATCH: usize = 1024;
 
 impl Host {
     /// Suspends the guest until the wait that it has begun is over.
-    pub async fn waited(&self, actor: ActorId) -> Result<Vec<u32>> {
-        poll_fn(|_| self.worker.lock().poll_wait(actor).map_or(Poll::Pending, Poll::Ready)).await
+    pub async fn waited(&self, actor: ActorId) -> Result<Positions> {
+        let poll = || self.worker.lock().poll_wait(actor);
+        let wait_in_place = || self.event_loop.as_ref().is_some_and(|event_loop| event_loop.wait(self, actor));
+        poll_fn(|_| {
+            loop {
+                if let Some(ended) = poll() {
+                    return Poll::Ready(ended);
+                }
+                if !wait_in_place() {
+                    return Poll::Pending;
+                }
+            }
+        })
+        .await
+    }
+
+    /// Suspends the guest until an op that it holds has ended, and gives that end.
+    pub async fn wait_for(&self, actor: ActorId, op: Handle) -> Result<()> {
+        let op = *self.worker.lock().op_id(actor, op);
+        if !self.worker.lock().op_done(op) {
+            self.worker.lock().begin_wait(actor, smallvec![op], 1, None)?;
+            self.waited(actor).await?;
+        }
+        let mut worker = self.worker.lock();
+        worker.observe_op(op);
+        worker.op_status(op)
     }
 
     /// Begins an op, suspends the guest until it has ended, and takes what it gave.
@@ -30,49 +55,30 @@ impl Host {
         self.conclude(actor, begun, take).await
     }
 
-    /// Begins an op for each item, and gives what the device gave for each. It stops at the first error.
+    /// Begins an op for each batch of items, and gives what the device gave for each item. It stops at the first error.
     pub async fn complete_each<T>(
         &self,
         actor: ActorId,
-        items: &[T],
-        begin: impl Fn(&mut Worker, ActorId, &T) -> Result<OpId>,
+        mut items: &[T],
+        tensor: impl Fn(&T) -> Handle,
+        begin: impl Fn(&mut Worker, ActorId, &[T]) -> Result<OpId>,
     ) -> Result<Vec<Output>> {
         let mut outputs = Vec::with_capacity(items.len());
-        for batch in items.chunks(BATCH) {
-            let mut held = Vec::with_capacity(batch.len());
-            let ended = self.complete_batch(actor, batch, &begin, &mut held, &mut outputs).await;
-            let mut worker = self.worker.lock();
-            for handle in held {
-                worker.drop_handle(actor, handle);
-            }
-            ended?;
+        while let Some(first) = items.first() {
+            let count = {
+                let worker = self.worker.lock();
+                let memory = |item| worker.tensor(actor, tensor(item)).memory;
+                items.iter().take(BATCH).take_while(|&item| memory(item) == memory(first)).count()
+            };
+            let (batch, rest) = items.split_at(count);
+            let begin = |worker: &mut Worker, actor| begin(worker, actor, batch);
+            let Output::List(more) = self.complete(actor, begin, |worker, _, op| worker.take_output(op)).await? else {
+                unreachable!("a list of work gives a list");
+            };
+            outputs.extend(more);
+            items = rest;
         }
         Ok(outputs)
-    }
-
-    /// The caller must drop the handles in `held`, however it ends.
-    async fn complete_batch<T>(
-        &self,
-        actor: ActorId,
-        batch: &[T],
-        begin: &impl Fn(&mut Worker, ActorId, &T) -> Result<OpId>,
-        held: &mut Vec<Handle>,
-        outputs: &mut Vec<Output>,
-    ) -> Result<()> {
-        let mut ops = Vec::with_capacity(batch.len());
-        for item in batch {
-            let mut worker = self.worker.lock();
-            let handle = worker.hand_op(actor, |worker| begin(worker, actor, item))?;
-            held.push(handle);
-            ops.push(*worker.op_id(actor, handle));
-        }
-        self.worker.lock().begin_wait(actor, ops.clone(), ops.len(), None)?;
-        self.waited(actor).await?;
-        let mut worker = self.worker.lock();
-        for op in ops {
-            outputs.push(worker.take_output(op)?);
-        }
-        Ok(())
     }
 
     /// [`Self::complete`] for an op that gives nothing.
@@ -121,7 +127,7 @@ impl Host {
         let mut worker = self.worker.lock();
         let held = worker.hand_op(actor, |worker| begin(worker, actor))?;
         let op = *worker.op_id(actor, held);
-        worker.begin_wait(actor, vec![op], 1, None)?;
+        worker.begin_wait(actor, smallvec![op], 1, None)?;
         Ok((held, op))
     }
 

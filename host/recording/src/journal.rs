@@ -99,25 +99,7 @@ impl Journal {
     }
 
     pub fn begin_work(&mut self, time: u64, at: (WorkerId, StreamId), id: WorkId, work: &Work, fabric: &Fabric) {
-        let moved = |copy_plans: &[CopyPlan]| copy_plans.iter().map(CopyPlan::bytes).sum();
-        let (name, bytes) = match work {
-            Work::Grow { to, .. } => ("grow", *to),
-            Work::Zero(region) => ("zero", region.gather.bytes()),
-            Work::Fill(region, _) => ("fill", region.gather.bytes()),
-            Work::Matches(region, _) => ("matches", region.gather.bytes()),
-            Work::Checksum(region) => ("checksum", region.gather.bytes()),
-            Work::Read(region) => ("read", region.gather.bytes()),
-            Work::Write(region, _) => ("write", region.gather.bytes()),
-            Work::Load(region, _) => ("load", region.gather.bytes()),
-            Work::Save(region, _) => ("save", region.gather.bytes()),
-            Work::Copy(_, copy_plans) => ("copy", moved(copy_plans)),
-            Work::Cross { to, .. } => ("copy", to.gather.bytes()),
-            Work::Pull(transfer) => ("pull", transfer.bytes()),
-            Work::Send(transfer) => ("send", transfer.bytes()),
-            Work::Receive(transfer) => ("receive", transfer.bytes()),
-            Work::Unmap { .. } => ("unmap", 0),
-            Work::Busy { .. } => ("compute", 0),
-        };
+        let (name, bytes) = name_and_bytes(work);
         let track = match at.1 {
             StreamId::Compute(actor) => ("stream", Some(actor.0), None, 0),
             StreamId::Transfer(actor) => ("fetches", Some(actor.0), None, 0),
@@ -143,5 +125,28 @@ impl Journal {
     /// Ends the call or the work that was begun with this id.
     pub fn finish(&mut self, time: u64, id: u64, succeeded: bool) {
         push(&mut self.bytes, Tag::Finish, |body| body.put((time, id, succeeded)));
+    }
+}
+
+fn name_and_bytes(work: &Work) -> (&'static str, u64) {
+    let moved = |copy_plans: &[CopyPlan]| copy_plans.iter().map(CopyPlan::bytes).sum();
+    match work {
+        Work::Grow { to, .. } => ("grow", *to),
+        Work::Zero(region) => ("zero", region.gather.bytes()),
+        Work::Fill(region, _) => ("fill", region.gather.bytes()),
+        Work::Matches(region, _) => ("matches", region.gather.bytes()),
+        Work::Checksum(region) => ("checksum", region.gather.bytes()),
+        Work::Read(region) => ("read", region.gather.bytes()),
+        Work::Write(region, _) => ("write", region.gather.bytes()),
+        Work::Load(region, _) => ("load", region.gather.bytes()),
+        Work::Save(region, _) => ("save", region.gather.bytes()),
+        Work::Copy(_, copy_plans) => ("copy", moved(copy_plans)),
+        Work::Cross { to, .. } => ("copy", to.gather.bytes()),
+        Work::Pull(transfer) => ("pull", transfer.bytes()),
+        Work::Send(transfer) => ("send", transfer.bytes()),
+        Work::Receive(transfer) => ("receive", transfer.bytes()),
+        Work::Unmap { .. } => ("unmap", 0),
+        Work::Busy { .. } => ("compute", 0),
+        Work::List(list) => (name_and_bytes(&list[0]).0, list.iter().map(|work| name_and_bytes(work).1).sum()),
     }
 }

@@ -1,7 +1,9 @@
 //! The main loop of the coordinator's process, which also hosts the driver.
 
+use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rdt_core::cluster::{SilenceAction, SilenceMonitor};
 use rdt_core::coordinator::{Action, Coordinator, Ending, Tally};
 use rdt_core::id::WorkerId;
@@ -14,7 +16,8 @@ use rustix::process::Signal;
 use crate::clock::{TraceClock, monotonic};
 use crate::cluster::{ClusterEvent, Leader};
 use crate::config::RunConfig;
-use crate::executor::{Executor, Outbox};
+use crate::dispatcher::{Dispatcher, Outbox};
+use crate::executor::Executor;
 use crate::ipc::channel::ShmChannel;
 use crate::ipc::polling::Polling;
 use crate::stop::StopListener;
@@ -41,7 +44,8 @@ pub fn run(
     let coordinator = Coordinator::new(timeouts, limits, driver_config.fabric.clone(), driver_config.queues, false);
     let trace_clock = TraceClock::since(journal, Duration::ZERO);
     let network = leader.as_mut().map(|leader| leader.network());
-    let driver = Executor::new(driver_config, workload.clone(), environment.clone(), trace_clock, None)
+    let dispatcher = Arc::new(Mutex::new(Dispatcher::new(None)));
+    let driver = Executor::new(driver_config, workload.clone(), environment.clone(), trace_clock, dispatcher, None)
         .map_err(environment_failed)?;
     let run_id = network.as_ref().map_or_else(rand::random, |network| network.run);
     let config = WorkerConfig { run: run_id, environment, hardware, limits, trace_clock, network };
@@ -117,9 +121,9 @@ impl Run<'_> {
 
         // A run that has just begun to stop has no deadline for that until the next step.
         let needs_grace = !self.coordinator.is_running() && !self.grace_begun;
-        if !self.is_over() && !needs_grace && !self.driver.run_guest(&self.supervisor.waker) {
+        if !self.is_over() && !needs_grace && !self.driver.run_guest(&self.supervisor.waker, &|| false) {
             let left = self.next_deadline().saturating_sub(monotonic());
-            self.driver.park(&self.supervisor.waker, self.polling, Some(left));
+            self.driver.park(&self.supervisor.waker, &|| false, self.polling, Some(left));
         }
     }
 

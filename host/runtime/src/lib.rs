@@ -9,6 +9,8 @@ mod clock;
 pub mod cluster;
 mod config;
 mod coordinator;
+mod dispatcher;
+mod event_loop;
 mod executor;
 mod ipc;
 mod peers;

@@ -62,7 +62,7 @@ impl Peers {
     pub fn send_to_peer(&mut self, peer: WorkerId, message: &ToPeer) {
         if let Some(channel) = self.local.get_mut(&peer) {
             channel.send(message);
-            channel.flush();
+            channel.flush_to_watcher();
         } else if let Some(Some(sender)) = self.remote.as_ref().and_then(|remote| remote.senders.get(&peer)) {
             sender.send(message);
         }
@@ -75,6 +75,11 @@ impl Peers {
         if let Some(remote) = &mut self.remote {
             remote.senders.insert(peer, None);
         }
+    }
+
+    /// A peer on this node does not wake a worker that polls, so the worker must ask this.
+    pub fn has_mail(&self) -> bool {
+        self.local.values().any(ShmChannel::has_unread)
     }
 
     pub fn receive_from_peers(&mut self, mut take: impl FnMut(WorkerId, ToPeer)) {

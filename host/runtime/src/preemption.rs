@@ -13,7 +13,7 @@ use rdt_guest::Guests;
 use rdt_sandbox::Workload;
 use signal_hook::SigId;
 
-use crate::ipc::waker::{INTERRUPT, Waker};
+use crate::ipc::waker::{HasMail, INTERRUPT, Waker};
 
 const TICK: Duration = Duration::from_millis(2);
 
@@ -95,62 +95,69 @@ pub(crate) struct Turns {
     has_looked: bool,
 }
 
-pub(crate) enum Turn {
-    NoGuest,
-    Ended,
-    Interrupted,
-}
-
 impl Turns {
     pub fn new(workload: Workload) -> io::Result<Self> {
         let ticker = Ticker::start(workload)?;
         Ok(Self { ticker, interrupted: BTreeSet::new(), computing: VecDeque::new(), has_looked: false })
     }
 
-    /// Runs a guest for at most one tick.
-    pub fn run(&mut self, guests: &mut Guests, waker: &Waker) -> Turn {
+    /// Runs a guest for at most one tick. Returns false if none could run.
+    ///
+    /// `run` is told whether its guest is the only one that can, and returns whether it gave way while it computed.
+    pub fn run(
+        &mut self,
+        guests: &mut Guests,
+        waker: &Waker,
+        has_mail: HasMail<'_>,
+        run: impl FnOnce(&mut Guests, ActorId, bool) -> bool,
+    ) -> bool {
         if self.computing.front().is_some_and(|(_, since)| since.elapsed() >= TICK) {
             // It has given way for a whole tick, so it now gets one of its own.
-            return self.run_computing(guests, None);
-        }
-        if let Some(actor) = self.next_woken(guests) {
+            self.run_computing(guests, None, run);
+        } else if let Some(actor) = self.next_woken(guests) {
+            let is_alone = self.is_alone(guests);
             let mut gave_way = false;
-            let had_interrupt = self.ticker.during(|| gave_way = guests.run(actor));
+            let had_interrupt = self.ticker.during(|| gave_way = run(guests, actor, is_alone));
             // A guest also gives way, at once, for an interrupt that came while it was not running.
-            return self.end_turn(actor, gave_way && had_interrupt);
-        }
-        if self.computing.is_empty() {
-            return Turn::NoGuest;
-        }
-        // A message that has come already would interrupt nothing.
-        if waker.take_wake() && !self.has_looked {
+            if gave_way && had_interrupt {
+                self.interrupted.insert(actor);
+            }
+        } else if self.computing.is_empty() {
+            return false;
+        } else if (waker.take_wake() || has_mail()) && !self.has_looked {
+            // A message that has come already would interrupt nothing.
             self.has_looked = true;
-            return Turn::Ended;
+        } else {
+            self.run_computing(guests, Some(waker), run);
         }
-        self.run_computing(guests, Some(waker))
+        true
+    }
+
+    fn is_alone(&self, guests: &Guests) -> bool {
+        self.computing.is_empty() && !guests.has_runnable()
     }
 
     /// With a `waker`, a message interrupts it.
-    fn run_computing(&mut self, guests: &mut Guests, waker: Option<&Waker>) -> Turn {
+    fn run_computing(
+        &mut self,
+        guests: &mut Guests,
+        waker: Option<&Waker>,
+        run: impl FnOnce(&mut Guests, ActorId, bool) -> bool,
+    ) {
         let (actor, _) = self.computing.pop_front().expect("a guest is computing");
         self.has_looked = false;
+        let is_alone = self.is_alone(guests);
         let mut gave_way = false;
         self.ticker.during(|| match waker {
-            Some(waker) => waker.interrupting(|| gave_way = guests.run(actor)),
-            None => gave_way = guests.run(actor),
+            Some(waker) => waker.interrupting(|| gave_way = run(guests, actor, is_alone)),
+            None => gave_way = run(guests, actor, is_alone),
         });
         if let Some((_, since)) = self.computing.front_mut() {
             *since = Instant::now();
         }
-        self.end_turn(actor, gave_way)
-    }
-
-    fn end_turn(&mut self, actor: ActorId, was_interrupted: bool) -> Turn {
-        if !was_interrupted {
-            return Turn::Ended;
+        if gave_way {
+            self.interrupted.insert(actor);
         }
-        self.interrupted.insert(actor);
-        Turn::Interrupted
     }
 
     fn next_woken(&mut self, guests: &mut Guests) -> Option<ActorId> {

@@ -1,16 +1,16 @@
-//! The main loop of a worker process. Its standard input is the shared segment, where it finds its start message.
+//! The start of a worker process. Its standard input is the shared segment, where it finds its start message.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::RawFd;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
 use rdt_core::limits::Limits;
-use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, WorkerSpec};
 use rdt_core::worker::Config;
-use rdt_core::{Kind, Result};
+use rdt_core::{Error, Kind, Result};
 use rdt_guest::Environment;
 use rdt_sandbox::Workload;
 use rdt_transport::network::Network;
@@ -21,7 +21,9 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 
 use crate::clock::TraceClock;
 use crate::config::Hardware;
-use crate::executor::{Executor, Outbox};
+use crate::dispatcher::Dispatcher;
+use crate::event_loop::{Channels, WorkerLoop};
+use crate::executor::Executor;
 use crate::ipc::channel::ShmChannel;
 use crate::ipc::polling::Polling;
 use crate::ipc::segment::Segment;
@@ -32,8 +34,6 @@ use crate::peers::Peers;
 pub(crate) const SERIAL_VARIABLE: &str = "RDT_WORKER_SERIAL";
 /// The variable that holds the id of the node's process.
 pub(crate) const PARENT_VARIABLE: &str = "RDT_COORDINATOR_PID";
-/// Guests wait while this much has yet to reach the coordinator, so a flood costs bounded memory.
-pub(crate) const MAX_BACKLOG: usize = 4 << 20;
 
 /// What all the workers of a node are given.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -106,45 +106,59 @@ pub fn serve() -> io::Result<()> {
         channel.fill();
         match channel.receive() {
             Some(start) => break start,
-            None => waker.wait(None),
+            None => waker.wait(&|| false, None),
         }
     };
     let _span = tracing::info_span!("worker", index = start.id.index()).entered();
 
-    let id = start.id;
-    let polling = start.config.polling(id, start.spec);
-    match open(start, segment, &waker, polling) {
-        Ok((executor, peers)) => main_loop(executor, Channels { coordinator: channel, peers }, &waker, polling),
+    let polling = start.config.polling(start.id, start.spec);
+    let (workload, engine, peers) = match open(&start, segment, &waker, polling) {
+        Ok(opened) => opened,
         Err(error) => {
-            channel.send(&ToCoordinator::Finished(Err(error.about(format_args!("{id} could not start")))));
-            channel.flush();
+            report_failure(&mut channel, start.id, error);
+            return Ok(());
+        }
+    };
+    let dispatcher = Arc::new(Mutex::new(Dispatcher::new(Some(engine))));
+    let channels = Mutex::new(Channels { coordinator: channel, peers });
+    let event_loop = Arc::new(WorkerLoop { channels, dispatcher: dispatcher.clone(), waker, polling });
+    let WorkerConfig { environment, hardware, limits, trace_clock, .. } = start.config;
+    let config = Config { spec: Some(start.spec), ..hardware.config(start.id, limits) };
+    match Executor::new(config, workload, environment, trace_clock, dispatcher, Some(event_loop.clone())) {
+        Ok(mut executor) => {
+            event_loop.run(&mut executor);
+            // The kernel takes the pools and mappings down faster than their destructors would.
+            std::mem::forget(executor);
+        }
+        Err(error) => {
+            report_failure(&mut event_loop.channels.lock().coordinator, start.id, Kind::Device.error(error.to_string()))
         }
     }
     Ok(())
 }
 
-fn open(start: StartMessage, segment: Segment, waker: &Waker, polling: Polling) -> Result<(Executor, Peers)> {
-    let StartMessage {
-        id,
-        spec,
-        compiled,
-        config: WorkerConfig { run, environment, hardware, limits, trace_clock, network },
-    } = start;
-    let placement = hardware.placement(spec.workers);
+fn report_failure(channel: &mut ShmChannel, id: WorkerId, error: Error) {
+    channel.send(&ToCoordinator::Finished(Err(error.about(format_args!("{id} could not start")))));
+    channel.flush();
+}
+
+fn open(start: &StartMessage, segment: Segment, waker: &Waker, polling: Polling) -> Result<(Workload, Engine, Peers)> {
+    let WorkerConfig { run, hardware, limits, network, .. } = &start.config;
+    let placement = hardware.placement(start.spec.workers);
     // Before the first thread starts, so that all inherit it.
-    if let Some(numa_node) = placement.gpu(id).and_then(|gpu| gpu.numa_node) {
+    if let Some(numa_node) = placement.gpu(start.id).and_then(|gpu| gpu.numa_node) {
         numa::stay_on(numa_node);
     }
-    let network = network.map(|network| &*Box::leak(network.into()));
-    let compiled = compiled.into_iter().map(inherited).collect::<Result<_>>()?;
+    let network = network.clone().map(|network| &*Box::leak(network.into()));
+    let compiled = start.compiled.iter().copied().map(inherited).collect::<Result<_>>()?;
     #[allow(unsafe_code)]
     // SAFETY: the coordinator, which is this same binary, gave the files of its own workload.
-    let workload = unsafe { Workload::load_compiled(compiled, &limits) }?;
+    let workload = unsafe { Workload::load_compiled(compiled, limits) }?;
     let waker = waker.clone();
     let setup = Setup {
-        run,
-        worker: id,
-        pools: hardware.pools(id),
+        run: *run,
+        worker: start.id,
+        pools: hardware.pools(start.id),
         transports: &hardware.registrations(),
         network,
         placement,
@@ -153,59 +167,6 @@ fn open(start: StartMessage, segment: Segment, waker: &Waker, polling: Polling) 
     let engine =
         Engine::open(&setup, Arc::new(move || waker.wake())).map_err(|error| Kind::Device.error(error.message()))?;
     tracing::info!(pools = ?setup.pools, "ready");
-    Executor::new(
-        Config { spec: Some(spec), ..hardware.config(id, limits) },
-        workload,
-        environment,
-        trace_clock,
-        Some(engine),
-    )
-    .and_then(|executor| Ok((executor, Peers::new(id, segment, network)?)))
-    .map_err(|error| Kind::Device.error(error.to_string()))
-}
-
-struct Channels {
-    coordinator: ShmChannel,
-    peers: Peers,
-}
-
-impl Outbox for Channels {
-    fn send(&mut self, message: ToCoordinator) {
-        self.coordinator.send(&message);
-    }
-
-    fn open_peer(&mut self, peer: WorkerId) {
-        if let Err(error) = self.peers.open_peer(peer) {
-            self.send(ToCoordinator::Finished(Err(Kind::Device.error(format!("cannot link to {peer}: {error}")))));
-        }
-    }
-
-    fn send_to_peer(&mut self, peer: WorkerId, message: &ToPeer) {
-        self.peers.send_to_peer(peer, message);
-    }
-
-    fn close_peer(&mut self, peer: WorkerId) {
-        self.peers.close_peer(peer);
-    }
-}
-
-fn main_loop(mut executor: Executor, mut channels: Channels, waker: &Waker, polling: Polling) {
-    // So that its start is known to be over, even if its first call computes for long.
-    channels.send(ToCoordinator::Pong);
-    while !executor.exited {
-        channels.coordinator.fill();
-        while let Some(message) = channels.coordinator.receive() {
-            tracing::trace!(?message, "received");
-            executor.receive(message);
-        }
-        channels.peers.receive_from_peers(|peer, message| executor.receive_from_peer(peer, message));
-        executor.run_actions(&mut channels);
-        channels.coordinator.flush();
-        if !executor.exited && (channels.coordinator.backlog() > MAX_BACKLOG || !executor.run_guest(waker)) {
-            let polling = executor.polling(polling);
-            executor.park(waker, polling, None);
-        }
-    }
-    // The kernel takes the pools and mappings down faster than their destructors would.
-    std::mem::forget(executor);
+    let peers = Peers::new(start.id, segment, network).map_err(|error| Kind::Device.error(error.to_string()))?;
+    Ok((workload, engine, peers))
 }

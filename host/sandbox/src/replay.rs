@@ -81,6 +81,7 @@ impl Replay {
             clock: Box::new(|| 0),
             world: World::Replayed(Mutex::default()),
             journal: Some(Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: false })))),
+            event_loop: None,
         };
         Self {
             host: Arc::new(host),

@@ -84,6 +84,13 @@ impl State {
         self.answer(result)
     }
 
+    /// [`Self::ask`] for something that a peer may be waiting for.
+    pub fn ask_and_flush<T>(&mut self, call: impl FnOnce(&mut Worker, ActorId) -> Result<T>) -> Answer<T> {
+        let answer = self.ask(call);
+        self.host.flush();
+        answer
+    }
+
     /// Calls the worker to begin an op, and gives the guest a handle to it.
     pub fn ask_op<T: 'static>(
         &mut self,

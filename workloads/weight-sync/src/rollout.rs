@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use rdt::{Checksum, Error, Group, Output, Plan, Result, Tensor};
+use rdt::{Checksum, Error, Group, Output, Plan, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::made_up;
@@ -100,7 +100,7 @@ impl Rollout {
                 add(checksum.0);
             }
         }
-        Ok(Summary { bytes: tensors.iter().map(Tensor::byte_size).sum(), checksum: Checksum(hash) })
+        Ok(Summary { bytes: self.shards.bytes, checksum: Checksum(hash) })
     }
 
     /// Writes the tensors to the `shards` output.

@@ -6,6 +6,7 @@ use std::ops::Range;
 use clap::ValueEnum;
 use rdt::{Dtype, Result, Tensor};
 use serde::{Deserialize, Serialize};
+use smallvec::SmallVec;
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, ValueEnum)]
 pub enum Split {
@@ -42,11 +43,15 @@ impl Weight {
 }
 
 /// A box within a weight: a range of each axis.
-pub struct Region(Vec<Range<u64>>);
+pub struct Region(SmallVec<[Range<u64>; 2]>);
 
 impl Region {
     pub fn shape(&self) -> Vec<u64> {
         self.0.iter().map(|range| range.end - range.start).collect()
+    }
+
+    pub fn elements(&self) -> u64 {
+        self.0.iter().map(|range| range.end - range.start).product()
     }
 
     pub fn first_row(&self) -> u64 {
@@ -71,7 +76,7 @@ impl Region {
 }
 
 /// The slices that make a view. Axes that stay whole are left out.
-pub struct Cut(Vec<(u32, Range<u64>)>);
+pub struct Cut(SmallVec<[(u32, Range<u64>); 2]>);
 
 /// The view that each cut makes of its tensor, with a call to the host for each axis and not for each tensor.
 pub fn views<'a>(cuts: impl Iterator<Item = (&'a Tensor, &'a Cut)>) -> Result<Vec<Tensor>> {

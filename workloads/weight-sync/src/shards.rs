@@ -15,17 +15,21 @@ pub struct Shards {
     pub flat: Tensor,
     /// One for each weight.
     pub tensors: Vec<Tensor>,
+    /// Of them all, without the gaps between them.
+    pub bytes: u64,
 }
 
 impl Shards {
     pub fn new(sharding: Sharding, weights: Vec<Weight>, region: impl Fn(&Weight) -> Region) -> Result<Self> {
         let mut offsets = Vec::with_capacity(weights.len());
         let mut end = 0u64;
+        let mut total = 0;
         for weight in &weights {
-            let bytes = (region(weight).shape().iter().product::<u64>() * weight.dtype.bits()).div_ceil(8);
+            let bytes = (region(weight).elements() * weight.dtype.bits()).div_ceil(8);
             let offset = end.next_multiple_of(bytes.next_power_of_two().min(ALIGNMENT));
             offsets.push(offset);
             end = offset + bytes;
+            total += bytes;
         }
         let flat = Tensor::zeros(Dtype::U8, &[end])?;
         let mut tensors = Vec::with_capacity(weights.len());
@@ -33,7 +37,7 @@ impl Shards {
             let parts = weights.iter().zip(offsets).map(|(weight, &at)| (weight.dtype, region(weight).shape(), at));
             tensors.extend(flat.unflatten(parts)?);
         }
-        Ok(Self { sharding, weights, flat, tensors })
+        Ok(Self { sharding, weights, flat, tensors, bytes: total })
     }
 
     /// Shows `visit` the pieces that go from a trainer to a rollout, some at a time, with their views at this `end`.

@@ -22,7 +22,8 @@ thread_local! {
 type Side<H> = Option<Vec<Rc<H>>>;
 
 struct Lists {
-    value: objects::Value,
+    /// `None` if all its lists are empty.
+    value: Option<objects::Value>,
     tensors: Side<tensors::Tensor>,
     refs: Side<objects::Ref>,
     actors: Side<objects::Actor>,
@@ -34,7 +35,7 @@ struct Lists {
 pub(crate) struct Incoming(Rc<RefCell<Lists>>);
 
 impl Incoming {
-    pub(crate) fn new(value: objects::Value) -> Self {
+    pub(crate) fn new(value: Option<objects::Value>) -> Self {
         Self(Rc::new(RefCell::new(Lists { value, tensors: None, refs: None, actors: None, refusal: None })))
     }
 
@@ -59,8 +60,7 @@ fn misfit(expected: &str, error: ciborium::de::Error<io::Error>) -> Error {
 }
 
 /// Takes a value from the host. Handles that `T` does not keep are dropped before this returns.
-pub(crate) fn unpack<T: DeserializeOwned>(value: objects::Value) -> Result<T> {
-    let payload = value.payload();
+pub(crate) fn unpack<T: DeserializeOwned>((payload, value): objects::Contents) -> Result<T> {
     Incoming::new(value).read(&mut &payload[..])
 }
 
@@ -73,7 +73,7 @@ fn look_up<H, E: de::Error>(
     READING.with_borrow(|lists| {
         let lists = &mut *lists.as_ref().ok_or_else(|| E::custom(OUT_OF_PLACE))?.borrow_mut();
         if side(lists).is_none() {
-            match load(&lists.value) {
+            match lists.value.as_ref().map_or(Ok(Vec::new()), load) {
                 Ok(handles) => *side(lists) = Some(handles.into_iter().map(Rc::new).collect()),
                 Err(error) => return Err(E::custom(lists.refusal.insert(error.into()))),
             }

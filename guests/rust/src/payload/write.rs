@@ -35,6 +35,10 @@ impl Outgoing {
         outcome.map_err(unwritable)
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.tensors.is_empty() && self.refs.is_empty() && self.actors.is_empty()
+    }
+
     pub(crate) fn finish(self, payload: &[u8]) -> Result<Value> {
         let refs: Vec<_> = self.refs.iter().map(Rc::as_ref).collect();
         let actors: Vec<_> = self.actors.iter().map(Rc::as_ref).collect();

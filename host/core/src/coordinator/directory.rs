@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use super::outbox::Outbox;
 use crate::Error;
 use crate::id::{ActorId, ObjectId, WorkerId};
+use crate::id_map::IdMap;
 use crate::message::{Outcome, RefStatus, ToWorker, freed_error};
 use crate::trace::Probe;
 
@@ -40,7 +41,7 @@ struct Entry {
 
 #[derive(Debug, Default)]
 pub(super) struct Directory {
-    entries: BTreeMap<ObjectId, Entry>,
+    entries: IdMap<ObjectId, Entry>,
     /// How many of them are `owed`.
     pub owed: u64,
     /// For each actor, the workers that have been told where some of its tensors lie.
@@ -213,7 +214,8 @@ impl Directory {
     pub fn lose(&mut self, worker: WorkerId, error: &Error, out: &mut Outbox) {
         let mut changed = Vec::new();
         let mut failed = Vec::new();
-        for (&object, entry) in &mut self.entries {
+        for object in self.entries.ids() {
+            let entry = self.entries.get_mut(&object).expect("it was just listed");
             let unmade = entry.owed && entry.outcome.is_none();
             let was_holder = entry.remove_holder(worker);
             let was_owed = entry.owed && entry.maker == worker;
@@ -243,7 +245,7 @@ impl Directory {
 
     /// Frees what is left at shutdown: objects that mention each other, here or in the outcomes that workers keep.
     pub fn end_all(&mut self, out: &mut Outbox) {
-        for object in Vec::from_iter(self.entries.keys().copied()) {
+        for object in self.entries.ids() {
             self.free(object, freed_error(), out);
         }
     }

@@ -1,16 +1,15 @@
 //! Groups, and the commits of their plans. No launch comes here.
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::Coordinator;
 use crate::fabric::Fabric;
 use crate::id::{ActorId, GroupId, PlanId, WorkerId};
-use crate::message::ToWorker;
+use crate::message::{ToWorker, lost_member};
 use crate::plan::{Direction, Program, Side, compile};
-use crate::{Error, Kind, Result};
+use crate::{Error, Result};
 
 type Commit = (PlanId, Result<Arc<Side>>);
 
@@ -84,9 +83,7 @@ impl Coordinator {
     pub(super) fn fail_group(&mut self, group: GroupId, dead: ActorId, cause: &Error) {
         let Some(Group { members, .. }) = self.groups.groups.remove(&group) else { return };
         let rank = members.iter().position(|member| member.0 == dead).expect("it is a member") as u32;
-        let name = self.actors.name(dead);
-        let cause =
-            Kind::PeerLost.error(format!("the group has lost {name}: {}", cause.message())).after(cause.clock());
+        let cause = lost_member(self.actors.name(dead), cause).after(cause.clock());
         for (actor, worker) in members {
             self.groups.memberships.remove(&(actor, group));
             if actor != dead {

@@ -7,8 +7,8 @@ pub mod peer;
 
 pub use call::{Arguments, Call, CallKind, Inline, PutOptions};
 pub use control::{Command, Fault, Naming, ObjectRequest, Replica, Source, ToCoordinator, ToWorker, WorkerSpec};
-pub(crate) use object::run_over;
 pub use object::{Address, Death, Object, Outcome, RefStatus, freed_error};
+pub(crate) use object::{lost_member, run_over};
 
 /// A payload as one run of bytes. Serde's own way takes them one at a time.
 pub(crate) mod payload {

@@ -54,6 +54,11 @@ pub(crate) fn run_over() -> Error {
     Kind::Killed.error("the run is over")
 }
 
+/// The error of a group whose member of this name has died.
+pub(crate) fn lost_member(name: &str, cause: &Error) -> Error {
+    Kind::PeerLost.error(alloc::format!("the group has lost {name}: {}", cause.message()))
+}
+
 /// News that an actor is dead, or certain to die.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Death {

@@ -68,6 +68,8 @@ pub enum Signal {
     Taken(u32),
     /// It has failed. It offers nothing more, and reads nothing more.
     Failed(Error),
+    /// The same, because it is of another plan than the launch that is told.
+    Mismatched(Error),
     /// It is ready to receive a two-sided transfer, and asks the pair's leader for its turn.
     AskTurn(u32, TransferId),
     /// The pair's leader has posted its half of a two-sided transfer.

@@ -31,6 +31,7 @@ use state::groups::{Failure, Groups};
 use state::idleness::Idleness;
 use state::launches::Launches;
 use state::ops::Ops;
+pub use state::ops::{OpList, Positions};
 use state::parking::Parking;
 use state::peers::Peers;
 use state::plans::Plans;
@@ -38,7 +39,7 @@ use state::pools::Pools;
 use state::store::Store;
 use state::streams::{Barrier, Streams};
 use state::transfers::Transfers;
-pub use value::{Handle, RunningCall, Tensor, Value};
+pub use value::{Handle, OpenedCall, RunningCall, Tensor, Value};
 
 use crate::fabric::Fabric;
 use crate::id::{ActorId, WorkerId};

@@ -116,6 +116,10 @@ pub struct Value {
 }
 
 impl Value {
+    pub(super) fn has_handles(&self) -> bool {
+        !(self.tensors.is_empty() && self.refs.is_empty() && self.actors.is_empty())
+    }
+
     /// An object's payload and side lists, with these tensors in place of its own.
     pub(super) fn holding(object: &Object, tensors: Vec<Tensor>) -> Self {
         Self { payload: object.payload.clone(), tensors, refs: object.refs.clone(), actors: object.actors.clone() }
@@ -131,6 +135,15 @@ pub struct RunningCall {
     pub returns: PutOptions,
     pub arguments: Arc<Value>,
     pub fetched: Vec<Arc<Value>>,
+}
+
+/// A call whose values the guest now holds: each one's payload, and a handle to it if it has more than that.
+#[derive(Debug)]
+pub struct OpenedCall {
+    pub kind: CallKind,
+    pub name: String,
+    pub arguments: (Vec<u8>, Option<Handle>),
+    pub fetched: Vec<(Vec<u8>, Option<Handle>)>,
 }
 
 impl RunningCall {

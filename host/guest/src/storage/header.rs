@@ -1,11 +1,15 @@
 //! The header of one safetensors file.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 use rdt_core::tensor::Layout;
 use rdt_core::{Result, refuse};
-use safetensors::tensor::Metadata;
+use serde::Deserialize;
+use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde_json::json;
+use smallvec::SmallVec;
 
 use super::{Input, refuse_lfs_pointer};
 
@@ -13,8 +17,70 @@ use super::{Input, refuse_lfs_pointer};
 const LONGEST_HEADER: u64 = 100_000_000;
 const METADATA: &str = "__metadata__";
 
-/// The checked header of a file, and where its tensors' bytes start.
-pub(super) fn read(file: &Input) -> Result<(Metadata, u64)> {
+#[derive(Debug)]
+pub(super) struct Stored {
+    pub name: Box<str>,
+    pub layout: Layout,
+    /// From the start of the file, once the header has been read.
+    pub offset: u64,
+}
+
+/// The `safetensors` crate's type holds each entry several times over as it reads, and every worker reads the header.
+#[derive(Default)]
+pub(super) struct Header {
+    pub tensors: Vec<Stored>,
+    pub metadata: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct Description<'a> {
+    #[serde(borrow)]
+    dtype: Cow<'a, str>,
+    shape: SmallVec<[u64; 4]>,
+    data_offsets: (u64, u64),
+}
+
+impl Description<'_> {
+    fn layout(&self) -> Result<Layout> {
+        let layout = Layout::contiguous(self.dtype.parse()?, &self.shape)?;
+        let (start, end) = self.data_offsets;
+        if end.checked_sub(start) != Some(layout.bytes()) {
+            refuse!(BadInput, "a {layout} has {} bytes, and its offsets are {start} and {end}", layout.bytes());
+        }
+        Ok(layout)
+    }
+}
+
+impl<'de> Deserialize<'de> for Header {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(Self::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Header {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object of tensors")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Self, A::Error> {
+        while let Some(name) = map.next_key::<Box<str>>()? {
+            if &*name == METADATA {
+                self.metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
+                continue;
+            }
+            let description: Description<'_> = map.next_value()?;
+            let layout =
+                description.layout().map_err(|error| de::Error::custom(format!("tensor {name:?}: {error}")))?;
+            self.tensors.push(Stored { name, layout, offset: description.data_offsets.0 });
+        }
+        Ok(self)
+    }
+}
+
+/// The checked header of a file.
+pub(super) fn read(file: &Input) -> Result<Header> {
     let size = file.file_size()?;
     let start = file.read(0, size.min(64))?;
     refuse_lfs_pointer(&start).map_err(|error| error.about(file.shown()))?;
@@ -32,12 +98,21 @@ pub(super) fn read(file: &Input) -> Result<(Metadata, u64)> {
     if data > size {
         return Err(cut_off(&format!("{data} for its header alone")));
     }
-    let header: Metadata = serde_json::from_slice(&file.read(8, length)?)
-        .map_err(|error| file.bad(format!("its safetensors header is damaged: {error}")))?;
-    match data.saturating_add(header.data_len() as u64) {
+    let damaged = |cause: String| file.bad(format!("its safetensors header is damaged: {cause}"));
+    let mut header: Header = serde_json::from_slice(&file.read(8, length)?).map_err(|it| damaged(it.to_string()))?;
+    header.tensors.sort_unstable_by_key(|tensor| (tensor.offset, tensor.layout.bytes()));
+    let mut end = 0;
+    for Stored { name, layout, offset } in &mut header.tensors {
+        if *offset != end {
+            return Err(damaged(format!("tensor {name:?} starts at byte {offset}, and those before it end at {end}")));
+        }
+        end += layout.bytes();
+        *offset = offset.saturating_add(data);
+    }
+    match data.saturating_add(end) {
         needed if needed > size => Err(cut_off(&needed.to_string())),
         needed if needed < size => Err(file.bad(format!("it has {} bytes after its last tensor", size - needed))),
-        _ => Ok((header, data)),
+        _ => Ok(header),
     }
 }
 

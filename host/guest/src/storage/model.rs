@@ -8,22 +8,17 @@ use rdt_core::work::FileSpan;
 use rdt_core::{Result, refuse};
 use serde::Deserialize;
 
+use super::header::Stored;
 use super::{Input, folder, header, refuse_lfs_pointer};
 
 /// Several times the index of the largest public model.
 const LONGEST_INDEX: u64 = 256 << 20;
 
-#[derive(Debug)]
-struct Entry {
-    layout: Layout,
-    file: usize,
-    offset: u64,
-}
-
 #[derive(Debug, Default)]
 pub struct Model {
     files: Vec<Input>,
-    entries: BTreeMap<String, Entry>,
+    /// In the order of their names, each with the position of its file.
+    entries: Vec<(Stored, usize)>,
     pub metadata: BTreeMap<String, String>,
 }
 
@@ -75,6 +70,7 @@ impl Model {
             model.add_shards(source)?;
         } else {
             model.add_file(source.clone())?;
+            model.sort()?;
         }
         Ok(model)
     }
@@ -89,8 +85,8 @@ impl Model {
             shards.insert(shard, self.files.len());
             self.add_file(file.map_err(|error| source.bad(format!("a shard is missing: {error}")))?)?;
         }
-        let misplaced =
-            |(name, shard): &(&String, &String)| self.entries.get(*name).is_none_or(|it| it.file != shards[shard]);
+        self.sort()?;
+        let misplaced = |(name, shard): &(&String, &String)| self.find(name).is_none_or(|it| it.1 != shards[shard]);
         match index.weight_map.iter().find(misplaced) {
             Some((name, shard)) => {
                 Err(source.bad(format!("it puts tensor {name:?} in {shard}, which does not hold it")))
@@ -100,30 +96,37 @@ impl Model {
     }
 
     fn add_file(&mut self, file: Input) -> Result<()> {
-        let (header, data) = header::read(&file)?;
-        for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
-            let shape: Vec<u64> = info.shape.iter().map(|&len| len as u64).collect();
-            let layout = info.dtype.to_string().parse().and_then(|dtype| Layout::contiguous(dtype, &shape));
-            let layout = layout.map_err(|error| file.bad(format!("tensor {name:?}: {error}")))?;
-            if let Some(other) = self.entries.get(&name) {
-                return Err(file.bad(format!("tensor {name:?} is also in {}", self.files[other.file].shown())));
-            }
-            self.entries
-                .insert(name, Entry { layout, file: self.files.len(), offset: data + info.data_offsets.0 as u64 });
-        }
-        self.metadata.extend(header.metadata().clone().unwrap_or_default());
+        let header = header::read(&file)?;
+        self.entries.extend(header.tensors.into_iter().map(|tensor| (tensor, self.files.len())));
+        self.metadata.extend(header.metadata);
         self.files.push(file);
         Ok(())
     }
 
+    /// Refuses a name that comes twice.
+    fn sort(&mut self) -> Result<()> {
+        self.entries.sort_unstable_by(|one, other| (&one.0.name, one.1).cmp(&(&other.0.name, other.1)));
+        match self.entries.array_windows().find(|[one, other]| one.0.name == other.0.name) {
+            Some([(Stored { name, .. }, first), (_, second)]) => {
+                Err(self.files[*second].bad(format!("tensor {name:?} is also in {}", self.files[*first].shown())))
+            }
+            None => Ok(()),
+        }
+    }
+
+    fn find(&self, name: &str) -> Option<&(Stored, usize)> {
+        let position = self.entries.binary_search_by(|(tensor, _)| (*tensor.name).cmp(name)).ok()?;
+        Some(&self.entries[position])
+    }
+
     /// Each tensor, by name.
     pub fn layouts(&self) -> impl Iterator<Item = (&str, &Layout)> {
-        self.entries.iter().map(|(name, entry)| (name.as_str(), &entry.layout))
+        self.entries.iter().map(|(tensor, _)| (&*tensor.name, &tensor.layout))
     }
 
     /// Where the bytes for `view` lie, `offset` bytes into the named tensor.
     pub fn span(&self, name: &str, offset: u64, view: &Layout) -> Result<FileSpan> {
-        let Some(Entry { layout, file, offset: start }) = self.entries.get(name) else {
+        let Some((Stored { layout, offset: start, .. }, file)) = self.find(name) else {
             refuse!(Invalid, "the model has no tensor {name:?}");
         };
         if view.dtype() != layout.dtype() {

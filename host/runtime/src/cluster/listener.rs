@@ -39,7 +39,7 @@ impl MainWaker {
     }
 
     pub fn wait(&self, longest: Duration) {
-        self.current().wait(Some(longest));
+        self.current().wait(&|| false, Some(longest));
     }
 }
 

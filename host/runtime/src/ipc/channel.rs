@@ -40,13 +40,30 @@ impl ShmChannel {
 
     /// Writes what fits. The other end wakes this one when there is room for the rest.
     pub fn flush(&mut self) {
-        if self.backlog() > 0 {
-            let written = self.outgoing.write(self.unsent.rest());
-            self.unsent.consume(written);
-            if written > 0 {
-                self.other.wake();
-            }
+        if self.write() {
+            self.other.wake();
         }
+    }
+
+    /// The same for another end that watches [`Self::has_unread`] whenever it polls.
+    pub fn flush_to_watcher(&mut self) {
+        if self.write() {
+            self.other.wake_unless_polling();
+        }
+    }
+
+    /// Returns whether it wrote anything.
+    fn write(&mut self) -> bool {
+        if self.backlog() == 0 {
+            return false;
+        }
+        let written = self.outgoing.write(self.unsent.rest());
+        self.unsent.consume(written);
+        written > 0
+    }
+
+    pub fn has_unread(&self) -> bool {
+        self.incoming.has_unread()
     }
 
     /// The bytes that wait for room.
@@ -92,16 +109,16 @@ mod tests {
         let sending = std::thread::spawn(move || {
             for number in 0..3000 {
                 sender.send(&message(number));
-                sender.flush();
+                sender.flush_to_watcher();
                 while sender.backlog() > 0 {
-                    sender_waker.wait(None);
+                    sender_waker.wait(&|| false, None);
                     sender.flush();
                 }
             }
         });
         let mut next = 0;
         while next < 3000 {
-            receiver_waker.wait(None);
+            receiver_waker.wait(&|| receiver.has_unread(), None);
             receiver.fill();
             while let Some(text) = receiver.receive::<String>() {
                 assert!(text == message(next), "message {next} is wrong");

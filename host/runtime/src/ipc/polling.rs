@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::waker::Waker;
+use super::waker::{HasMail, Waker};
 
 /// How long a process polls for its next message before it sleeps. Waking from sleep takes about a tenth of this.
 const POLL_TIME: Duration = Duration::from_micros(100);
@@ -61,43 +61,46 @@ pub(crate) struct Poller {
 }
 
 impl Poller {
-    /// As [`Waker::wait`], from `now` on.
-    pub fn wait(&mut self, waker: &Waker, polling: Polling, now: Instant, timeout: Option<Duration>) {
-        let within = |longest: Duration| now + timeout.map_or(longest, |timeout| timeout.min(longest));
-        match polling {
-            Polling::Spin => spin(waker, within(POLL_TIME)),
-            Polling::Long => spin(waker, within(LONG_POLL_TIME)),
-            Polling::Yield => {
-                self.spin_briefly(waker, within(SPIN_TIME));
-                self.yield_until(waker, now, within(POLL_TIME));
-            }
-            Polling::Off => {}
-        }
-        if !waker.take_wake() {
-            waker.wait(timeout.map(|timeout| timeout.saturating_sub(now.elapsed())));
+    /// As [`Waker::wait`].
+    pub fn wait(&mut self, waker: &Waker, has_mail: HasMail<'_>, polling: Polling, timeout: Option<Duration>) {
+        let start = Instant::now();
+        if !self.poll(waker, has_mail, polling, timeout) {
+            waker.wait(has_mail, timeout.map(|timeout| timeout.saturating_sub(start.elapsed())));
         }
     }
 
-    fn spin_briefly(&mut self, waker: &Waker, end: Instant) {
-        if waker.is_woken() {
-            return;
+    /// The same, but it gives up where that would sleep. Returns whether anything has come.
+    pub fn poll(&mut self, waker: &Waker, has_mail: HasMail<'_>, polling: Polling, timeout: Option<Duration>) -> bool {
+        let has_news = || has_mail() || waker.is_woken();
+        if polling != Polling::Off && !has_news() {
+            let now = Instant::now();
+            let within = |longest: Duration| now + timeout.map_or(longest, |timeout| timeout.min(longest));
+            if polling == Polling::Yield {
+                self.spin_briefly(has_news, within(SPIN_TIME));
+                self.yield_until(has_news, now, within(POLL_TIME));
+            } else {
+                spin(has_news, within(if polling == Polling::Long { LONG_POLL_TIME } else { POLL_TIME }));
+            }
         }
+        waker.take_wake() || has_mail()
+    }
+
+    fn spin_briefly(&mut self, has_news: impl Fn() -> bool, end: Instant) {
         if self.spins_skipped < self.spins_to_skip {
             self.spins_skipped += 1;
             return;
         }
-        spin(waker, end);
         self.spins_skipped = 0;
-        self.spins_to_skip = if waker.is_woken() { 0 } else { (2 * self.spins_to_skip + 1).min(MOST_SKIPPED_SPINS) };
+        self.spins_to_skip = if spin(has_news, end) { 0 } else { (2 * self.spins_to_skip + 1).min(MOST_SKIPPED_SPINS) };
     }
 
     /// A process that sleeps gets its core back as soon as it is woken. One that has yielded waits for the end of the
     /// other program's time slice, so it must not yield beside a busy one.
-    fn yield_until(&mut self, waker: &Waker, mut now: Instant, end: Instant) {
+    fn yield_until(&mut self, has_news: impl Fn() -> bool, mut now: Instant, end: Instant) {
         if self.yield_pause.is_some_and(|(start, length)| now < start + length) {
             return;
         }
-        while !waker.is_woken() && now < end {
+        while !has_news() && now < end {
             std::thread::yield_now();
             let before = std::mem::replace(&mut now, Instant::now());
             if now - before >= SLOW_YIELD {
@@ -109,18 +112,19 @@ impl Poller {
     }
 }
 
-fn spin(waker: &Waker, end: Instant) {
+/// Returns whether news came.
+fn spin(has_news: impl Fn() -> bool, end: Instant) -> bool {
     /// Reading the clock takes as long as a good part of a message's way.
     const LOOKS_PER_READING: u32 = 16;
     loop {
         for _ in 0..LOOKS_PER_READING {
-            if waker.is_woken() {
-                return;
+            if has_news() {
+                return true;
             }
             std::hint::spin_loop();
         }
         if Instant::now() >= end {
-            return;
+            return false;
         }
     }
 }

@@ -4,7 +4,7 @@
 #![allow(unsafe_code)]
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering, fence};
 use std::time::Duration;
 
 use rdt_transport::mapping::Mapping;
@@ -17,6 +17,10 @@ const COMPUTING: u32 = 3;
 
 /// Its default is to do nothing, so it harms no thread that gets it by mistake.
 pub(crate) const INTERRUPT: libc::c_int = libc::SIGURG;
+
+/// Whether a message has come on any of the channels that a process watches. Their senders wake it only if it sleeps or
+/// computes.
+pub(crate) type HasMail<'a> = &'a dyn Fn() -> bool;
 
 #[derive(Clone, Copy)]
 enum Word {
@@ -54,6 +58,15 @@ impl Waker {
         }
     }
 
+    /// After a message on a channel that the owner watches. This leaves the word in both processes' caches.
+    pub fn wake_unless_polling(&self) {
+        // With the fence in `wait`: either this sees that the owner sleeps, or the owner sees the message.
+        fence(Ordering::SeqCst);
+        if matches!(self.word(Word::State).load(Ordering::Relaxed), PARKED | COMPUTING) {
+            self.wake();
+        }
+    }
+
     pub fn is_woken(&self) -> bool {
         self.word(Word::State).load(Ordering::Relaxed) == NOTIFIED
     }
@@ -65,14 +78,25 @@ impl Waker {
     }
 
     /// Sleeps until a wake, which it takes, or at the longest for `timeout`.
-    pub fn wait(&self, timeout: Option<Duration>) {
+    pub fn wait(&self, has_mail: HasMail<'_>, timeout: Option<Duration>) {
         let state = self.word(Word::State);
         if state.compare_exchange(EMPTY, PARKED, Ordering::AcqRel, Ordering::Acquire).is_ok() {
-            let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
-            // A signal, a timeout and a wake-up all mean the same to the caller.
-            let _ = futex::wait(state, futex::Flags::empty(), PARKED, timeout.as_ref());
+            fence(Ordering::SeqCst);
+            if !has_mail() {
+                let timeout = timeout.and_then(|timeout| timeout.try_into().ok());
+                // A signal, a timeout and a wake-up all mean the same to the caller.
+                let _ = futex::wait(state, futex::Flags::empty(), PARKED, timeout.as_ref());
+            }
         }
         state.swap(EMPTY, Ordering::AcqRel);
+    }
+
+    /// The guest that [`Self::interrupting`] runs has begun to wait, so it needs no signal.
+    pub fn stop_interrupting(&self) {
+        let state = self.word(Word::State);
+        if state.load(Ordering::Relaxed) == COMPUTING {
+            state.swap(NOTIFIED, Ordering::AcqRel);
+        }
     }
 
     /// While `compute` runs, the first wake sends this thread [`INTERRUPT`]. Afterwards, it counts as woken.

@@ -1,13 +1,14 @@
 //! `rdt:host/actors`: starting workers, and spawning, finding and calling actors.
 
 use rdt_core::message::CallKind;
-use rdt_core::worker::{SpawnOptions, Worker, WorkerOptions};
+use rdt_core::worker::{OpenedCall, SpawnOptions, Worker, WorkerOptions};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use super::PutOptions;
+use super::objects::contents;
 use crate::bindings::wit::actors::{Call, Host, HostCall, HostInvokeOptions, HostSpawnOptions, HostWorkerOptions};
-use crate::bindings::wit::objects::{Actor, Ref, Value};
+use crate::bindings::wit::objects::{Actor, Contents, Ref, Value};
 use crate::state::{Answer, State, handle, handles, own, unless_fatal};
 
 #[derive(Clone, Debug, Default)]
@@ -75,17 +76,38 @@ impl Host for State {
             worker.invoke(actor, target, method, arguments, &fetch, returns).map(own)
         })
     }
+
+    async fn invoke_plain(
+        &mut self,
+        target: Resource<Actor>,
+        method: String,
+        payload: Vec<u8>,
+        fetch: Vec<Resource<Ref>>,
+        options: Option<Resource<InvokeOptions>>,
+    ) -> Answer<Resource<Ref>> {
+        let arguments = match self.ask(|worker, actor| worker.pack(actor, payload, &[], &[], &[]))? {
+            Ok(arguments) => arguments,
+            Err(error) => return Ok(Err(error)),
+        };
+        let invoked = self.invoke(target, method, own(arguments), fetch, options).await;
+        self.core().drop_handle(self.actor, arguments);
+        invoked
+    }
+}
+
+fn name_of(kind: CallKind) -> String {
+    let name = match kind {
+        CallKind::Main => "main",
+        CallKind::Construct => "construct",
+        CallKind::Method => "method",
+        CallKind::Ready => unreachable!("the worker answers for readiness itself"),
+    };
+    name.into()
 }
 
 impl HostCall for State {
     fn kind(&mut self, call: Resource<Call>) -> Result<String> {
-        let kind = match self.core().call(self.actor, handle(&call)).kind {
-            CallKind::Main => "main",
-            CallKind::Construct => "construct",
-            CallKind::Method => "method",
-            CallKind::Ready => unreachable!("the worker answers for readiness itself"),
-        };
-        Ok(kind.into())
+        self.tell(|worker, this| name_of(worker.call(this, handle(&call)).kind))
     }
 
     fn name(&mut self, call: Resource<Call>) -> Result<String> {
@@ -101,6 +123,13 @@ impl HostCall for State {
             let values = worker.call(actor, handle(&call)).fetched.clone();
             worker.room_for_handles(actor, values.len())?;
             values.into_iter().map(|value| worker.hand_value(actor, value).map(own)).collect()
+        })
+    }
+
+    fn open(&mut self, call: Resource<Call>) -> Answer<(String, String, Contents, Vec<Contents>)> {
+        self.ask(|worker, actor| {
+            let OpenedCall { kind, name, arguments, fetched } = worker.open_call(actor, handle(&call))?;
+            Ok((name_of(kind), name, contents(arguments), fetched.into_iter().map(contents).collect()))
         })
     }
 

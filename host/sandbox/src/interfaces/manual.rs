@@ -125,7 +125,7 @@ impl HostStream for State {
     }
 
     fn send(&mut self, stream: Resource<Stream>, view: Resource<Tensor>, to: Resource<Actor>, at: u32) -> Answer<()> {
-        self.ask(|worker, actor| worker.stream_send(actor, handle(&stream), handle(&view), handle(&to), at))
+        self.ask_and_flush(|worker, actor| worker.stream_send(actor, handle(&stream), handle(&view), handle(&to), at))
     }
 
     fn recv(&mut self, stream: Resource<Stream>, view: Resource<Tensor>, from: Resource<Actor>, at: u32) -> Answer<()> {

@@ -6,7 +6,7 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use crate::bindings::wit::objects::{
-    Actor, Host, HostActor, HostFetchOptions, HostOp, HostPutOptions, HostRef, HostValue, Op, Ref, Value,
+    Actor, Contents, Host, HostActor, HostFetchOptions, HostOp, HostPutOptions, HostRef, HostValue, Op, Ref, Value,
 };
 use crate::bindings::wit::tensors::Tensor;
 use crate::state::{Answer, State, handle, handles, own, own_all, unless_fatal};
@@ -29,6 +29,10 @@ impl PutOptions {
         let transport = self.transport.as_deref().map(|name| worker.fabric().named(name)).transpose()?;
         Ok(rdt_core::message::PutOptions { copy: self.copy, transport })
     }
+}
+
+pub(super) fn contents((payload, value): (Vec<u8>, Option<Handle>)) -> Contents {
+    (payload, value.map(own))
 }
 
 impl State {
@@ -166,6 +170,12 @@ impl HostRef for State {
         })
     }
 
+    async fn get(&mut self, object: Resource<Ref>) -> Answer<Contents> {
+        let begin = |worker: &mut Worker, actor| worker.fetch(actor, handle(&object), worker::FetchOptions::default());
+        let fetched = self.host.complete(self.actor, begin, Worker::hand_op_contents).await;
+        self.answer(fetched.map(contents))
+    }
+
     fn free(&mut self, object: Resource<Ref>) -> Result<()> {
         self.core().free(self.actor, handle(&object));
         Ok(())
@@ -204,8 +214,13 @@ impl HostOp for State {
     fn status(&mut self, op: Resource<Op>) -> Answer<()> {
         self.ask(|worker, actor| {
             let op = observed(worker, actor, &op);
-            worker.op_value(op).map(std::mem::drop)
+            worker.op_status(op)
         })
+    }
+
+    async fn wait(&mut self, op: Resource<Op>) -> Answer<()> {
+        let ended = self.host.wait_for(self.actor, handle(&op)).await;
+        self.answer(ended)
     }
 
     fn value(&mut self, op: Resource<Op>) -> Answer<Resource<Value>> {

@@ -1,5 +1,6 @@
 //! `rdt:host/ops`: waiting, timers and the clock.
 
+use rdt_core::worker::Positions;
 use wasmtime::component::Resource;
 
 use crate::bindings::wit::objects::Op;
@@ -16,7 +17,7 @@ impl Host for State {
             return Ok(Err(error));
         }
         let ended = self.host.waited(self.actor).await;
-        self.answer(ended)
+        self.answer(ended.map(Positions::into_vec))
     }
 
     fn timer(&mut self, nanoseconds: u64) -> Answer<Resource<Op>> {

@@ -48,7 +48,7 @@ impl HostPlan for State {
     }
 
     fn launch(&mut self, plan: Resource<Plan>, at: u32) -> Answer<Resource<Op>> {
-        self.ask_op(|worker, actor| worker.launch(actor, handle(&plan), at))
+        self.ask_and_flush(|worker, actor| worker.hand_op(actor, |it| it.launch(actor, handle(&plan), at)).map(own))
     }
 
     async fn run(&mut self, plan: Resource<Plan>, at: u32) -> Answer<()> {
@@ -57,7 +57,7 @@ impl HostPlan for State {
     }
 
     fn launch_on(&mut self, plan: Resource<Plan>, stream: Resource<Stream>, at: u32) -> Answer<()> {
-        self.ask(|worker, actor| worker.stream_launch(actor, handle(&stream), handle(&plan), at))
+        self.ask_and_flush(|worker, actor| worker.stream_launch(actor, handle(&stream), handle(&plan), at))
     }
 
     fn drop(&mut self, plan: Resource<Plan>) -> Result<()> {

@@ -60,11 +60,14 @@ impl HostModel for State {
 
     async fn load_each(&mut self, model: Resource<Model>, loads: Vec<(String, u64, Resource<Tensor>)>) -> Answer<()> {
         let model = self.table.get(&model)?;
-        let begin = |worker: &mut Worker, actor, (name, offset, view): &(String, u64, _)| {
-            let span = model.span(name, *offset, &worker.tensor(actor, handle(view)).layout)?;
-            worker.load(actor, handle(view), span)
+        let begin = |worker: &mut Worker, actor, loads: &[(String, u64, _)]| {
+            let mut spans = Vec::with_capacity(loads.len());
+            for (name, offset, view) in loads {
+                spans.push((handle(view), model.span(name, *offset, &worker.tensor(actor, handle(view)).layout)?));
+            }
+            worker.load_each(actor, spans)
         };
-        let loaded = self.host.complete_each(self.actor, &loads, begin).await;
+        let loaded = self.host.complete_each(self.actor, &loads, |(.., view)| handle(view), begin).await;
         self.answer(loaded.map(drop))
     }
 

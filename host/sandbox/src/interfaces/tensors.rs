@@ -10,7 +10,7 @@ use wasmtime::Result;
 use wasmtime::component::Resource;
 
 use crate::bindings::wit::tensors::{Host, HostAllocateOptions, HostTensor, Tensor};
-use crate::state::{Answer, State, handle, own, own_all};
+use crate::state::{Answer, State, handle, handles, own, own_all};
 
 #[derive(Clone, Debug, Default)]
 pub struct AllocateOptions {
@@ -96,8 +96,8 @@ impl Host for State {
     }
 
     async fn checksum_each(&mut self, views: Vec<Resource<Tensor>>) -> Answer<Vec<u64>> {
-        let begin = |worker: &mut Worker, actor, view: &_| worker.checksum(actor, handle(view));
-        let outputs = self.host.complete_each(self.actor, &views, begin).await;
+        let begin = |worker: &mut Worker, actor, views: &[_]| worker.checksum_each(actor, &handles(views));
+        let outputs = self.host.complete_each(self.actor, &views, handle, begin).await;
         self.answer(outputs.map(|outputs| outputs.into_iter().filter_map(u64::of).collect()))
     }
 

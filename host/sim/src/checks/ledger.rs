@@ -84,6 +84,7 @@ pub(super) fn touched_ranges(processes: &Processes, at: WorkerId, work: &Work) -
         Work::Send(transfer) => add(at, transfer.from, &transfer.copy_plans, true),
         Work::Receive(transfer) => add(at, transfer.to, &transfer.copy_plans, false),
         Work::Grow { .. } | Work::Unmap { .. } | Work::Busy { .. } => {}
+        Work::List(list) => return list.iter().flat_map(|work| touched_ranges(processes, at, work)).collect(),
     }
     found
 }

@@ -68,6 +68,16 @@ impl World<'_> {
                 }
                 return Ok(Ok(Output::Nothing));
             }
+            Work::List(list) => {
+                let mut outputs = Vec::with_capacity(list.len());
+                for work in list {
+                    match self.apply(at, stream, work, site)? {
+                        Ok(output) => outputs.push(output),
+                        failure => return Ok(failure),
+                    }
+                }
+                return Ok(Ok(Output::List(outputs)));
+            }
             Work::Cross { from, to } => (to, self.read(at, stream, &from)?),
             Work::Zero(region) => (region.clone(), Ok(Content::of(Source::Zeros, size(&region)))),
             Work::Fill(region, pattern) => (region.clone(), Ok(Content::pattern(pattern, size(&region)))),

@@ -136,6 +136,7 @@ impl World<'_> {
             clock: Box::new(move || clock.load(Ordering::Relaxed)),
             world: rdt_guest::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
             journal: Some(self.journal.clone()),
+            event_loop: None,
         });
         host.trace(|journal, _| journal.process(id));
         assert_eq!(id.serial(), self.processes.all.len(), "processes are numbered as they start");

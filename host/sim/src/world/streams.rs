@@ -22,6 +22,26 @@ fn bytes(copy_plans: &[CopyPlan]) -> u64 {
     copy_plans.iter().map(CopyPlan::bytes).sum()
 }
 
+/// How long work within one worker takes.
+fn time_for(work: &Work) -> u64 {
+    match work {
+        Work::Busy { nanoseconds } => *nanoseconds,
+        Work::Grow { .. } | Work::Unmap { .. } => 50_000,
+        Work::Copy(memory, copy_plans) => device_link(*memory).time_for(bytes(copy_plans)),
+        Work::Zero(region)
+        | Work::Fill(region, _)
+        | Work::Matches(region, _)
+        | Work::Checksum(region)
+        | Work::Read(region)
+        | Work::Write(region, _)
+        | Work::Load(region, _)
+        | Work::Save(region, _)
+        | Work::Cross { to: region, .. } => device_link(region.memory).time_for(region.gather.bytes()),
+        Work::List(list) => list.iter().map(time_for).fold(0, u64::saturating_add),
+        Work::Pull(_) | Work::Send(_) | Work::Receive(_) => unreachable!("a transfer takes its link's time"),
+    }
+}
+
 impl World<'_> {
     /// The checkers see work that is `behind` other work only once that has ended.
     pub(super) fn submit(
@@ -78,7 +98,6 @@ impl World<'_> {
                 job.phase = Phase::Stopping;
                 0
             }
-            Work::Send(_) | Work::Receive(_) => unreachable!("halves go to their pairs"),
             Work::Pull(transfer) => {
                 let transfer = transfer.clone();
                 let end = self.begin_transfer(worker, &transfer, 0);
@@ -86,18 +105,7 @@ impl World<'_> {
                 return Ok(());
             }
             Work::Busy { .. } if skips_busy_time => 0,
-            Work::Busy { nanoseconds } => *nanoseconds,
-            Work::Grow { .. } | Work::Unmap { .. } => 50_000,
-            Work::Copy(memory, copy_plans) => device_link(*memory).time_for(bytes(copy_plans)),
-            Work::Zero(region)
-            | Work::Fill(region, _)
-            | Work::Matches(region, _)
-            | Work::Checksum(region)
-            | Work::Read(region)
-            | Work::Write(region, _)
-            | Work::Load(region, _)
-            | Work::Save(region, _)
-            | Work::Cross { to: region, .. } => device_link(region.memory).time_for(region.gather.bytes()),
+            work => time_for(work),
         };
         self.schedule_in(
             EventSource::Stream(worker, stream),

@@ -51,6 +51,7 @@ impl Executor {
             Work::Copy(memory, _) => *memory,
             Work::Pull(transfer) => transfer.to,
             Work::Busy { .. } => self.hardware.own,
+            Work::List(list) => self.memory(&list[0]),
         }
     }
 
@@ -66,11 +67,12 @@ impl Executor {
                 let mut bytes = vec![0; region.gather.bytes() as usize];
                 return self.stream(memory)?.read(&region.gather, 0, &mut bytes).map(|()| Output::Bytes(bytes));
             }
+            Work::List(list) => return self.run_list(list, aborted).map(Output::List),
             Work::Grow { memory, to } => self.grow(memory, to),
             Work::Zero(region) => self.stream(memory)?.zero(&region.gather),
             Work::Fill(region, pattern) => self.stream(memory)?.fill(&region.gather, pattern),
             Work::Write(region, bytes) => self.stream(memory)?.write(&region.gather, 0, &bytes),
-            Work::Load(region, span) => self.load(&region, &span),
+            Work::Load(region, span) => open_to_load(&span).and_then(|file| self.load(&region, &span, &file)),
             Work::Save(region, span) => self.save(&region, &span),
             Work::Copy(_, copy_plans) => self.stream(memory)?.copy(None, &copy_plans),
             Work::Cross { from, to } => staged(&from, |at, stage| {
@@ -93,6 +95,25 @@ impl Executor {
             Work::Busy { nanoseconds } => self.stream(memory)?.busy(Duration::from_nanos(nanoseconds)),
         }
         .map(|()| Output::Nothing)
+    }
+
+    /// Loads that follow each other in one file open it once.
+    fn run_list(&mut self, list: Vec<Work>, aborted: &AtomicBool) -> Result<Vec<Output>> {
+        let mut outputs = Vec::with_capacity(list.len());
+        let mut open: Option<(Vec<u8>, File)> = None;
+        for work in list {
+            let Work::Load(region, span) = work else {
+                outputs.push(self.run(work, aborted)?);
+                continue;
+            };
+            let (_, file) = match &mut open {
+                Some(open) if open.0 == span.path => open,
+                place => place.insert((span.path.clone(), open_to_load(&span)?)),
+            };
+            self.load(&region, &span, file)?;
+            outputs.push(Output::Nothing);
+        }
+        Ok(outputs)
     }
 
     /// Runs the work, and waits until it has ended, or after an error until it can touch no memory.
@@ -120,14 +141,13 @@ impl Executor {
         }
     }
 
-    fn load(&mut self, region: &Region, span: &FileSpan) -> Result<()> {
+    fn load(&mut self, region: &Region, span: &FileSpan, file: &File) -> Result<()> {
         let failed = |error: io::Error| match error.kind() {
             io::ErrorKind::UnexpectedEof => {
                 Kind::BadInput.error("the file became shorter during the run").about(&span.shown)
             }
             _ => file_error(span, &error),
         };
-        let file = File::open(OsStr::from_bytes(&span.path)).map_err(failed)?;
         staged(region, |at, stage| {
             file.read_exact_at(stage, span.offset + at).map_err(failed)?;
             self.stream(region.memory)?.write(&region.gather, at, stage)
@@ -155,6 +175,10 @@ fn open_stream<'a>(
         Entry::Occupied(stream) => stream.into_mut(),
         Entry::Vacant(place) => place.insert(hardware.devices[&memory].stream()?),
     })
+}
+
+fn open_to_load(span: &FileSpan) -> Result<File> {
+    File::open(OsStr::from_bytes(&span.path)).map_err(|error| file_error(span, &error))
 }
 
 fn file_error(span: &FileSpan, error: &io::Error) -> Error {

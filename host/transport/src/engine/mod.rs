@@ -4,6 +4,7 @@
 //! the thread is idle, because waking a thread would take longer than the work. Two-sided transports have their own.
 //! The streams of which there is one for each peer [share a few threads](thread_pool).
 
+mod batch;
 mod executor;
 mod stream_thread;
 mod thread_pool;
@@ -13,6 +14,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
 
+use batch::Batch;
 use executor::Executor;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::path::Path;
@@ -157,6 +159,8 @@ fn thread_pool(name: &'static str, hardware: &Arc<Hardware>, events: &EventSende
 pub struct Engine {
     hardware: Arc<Hardware>,
     inline: Executor,
+    /// It runs at the next poll.
+    batch: Batch,
     threads: BTreeMap<StreamId, StreamThread>,
     /// For peers' one-sided writes.
     inbound: Arc<ThreadPool>,
@@ -216,6 +220,7 @@ impl Engine {
             Arc::new(Hardware { worker, own, devices, transports, skips_busy_time: false.into(), has_spare_cores });
         Ok(Self {
             inline: Executor::new(hardware.clone()),
+            batch: Batch::default(),
             inbound: thread_pool("inbound", &hardware, &events),
             unmapping: thread_pool("unmap", &hardware, &events),
             shared: HashMap::new(),
@@ -241,12 +246,27 @@ impl Engine {
         let is_idle =
             self.threads.get(&stream).is_none_or(StreamThread::is_idle) && !self.shared_counts.contains_key(&stream);
         if is_idle && self.is_small(&work) {
-            return self.finished.push_back((id, self.inline.run(work, &AtomicBool::new(false))));
+            return self.run_small(stream, id, work);
         }
         if let Some(threads) = self.thread_pool(stream) {
             return self.share(&threads, stream, id, work);
         }
         self.push(stream, id, work, None);
+    }
+
+    fn run_small(&mut self, stream: StreamId, id: WorkId, work: Work) {
+        match work {
+            // No other work of these streams can touch a read's bytes while it is under way, so none must follow it.
+            Work::Pull(read)
+                if Batch::wants(&read) && matches!(stream, StreamId::Transfer(_) | StreamId::Manual(..)) =>
+            {
+                self.batch.push(id, read);
+                if self.batch.is_full() {
+                    self.finished.extend(self.batch.run(&self.hardware));
+                }
+            }
+            work => self.finished.push_back((id, self.inline.run(work, &AtomicBool::new(false)))),
+        }
     }
 
     /// Work on a GPU that the card itself holds back until it has run all that `leader` has been given.
@@ -330,8 +350,11 @@ impl Engine {
         }
     }
 
-    /// Each stream's work ends in order, apart from the halves of two-sided transfers.
+    /// Each stream's work ends in order, apart from the halves of two-sided transfers and small reads.
     pub fn poll(&mut self) -> Option<EngineEvent> {
+        if self.finished.is_empty() && !self.batch.is_empty() {
+            self.finished.extend(self.batch.run(&self.hardware));
+        }
         if let Some((id, result)) = self.finished.pop_front() {
             return Some(EngineEvent::Ended(id, result));
         }
@@ -374,24 +397,27 @@ impl Engine {
     }
 
     fn is_small(&self, work: &Work) -> bool {
-        let fits = |bytes: u64, runs: u64| bytes.saturating_add(runs.saturating_mul(RUN_COST)) <= INLINE_COST;
-        let cheap = |copy_plans: &[CopyPlan]| {
-            let bytes = copy_plans.iter().map(CopyPlan::bytes).fold(0, u64::saturating_add);
-            fits(bytes, copy_plans.iter().map(CopyPlan::runs).fold(0, u64::saturating_add))
-        };
+        self.cost(work).is_some_and(|cost| cost <= INLINE_COST)
+    }
+
+    /// In bytes. `None` for work that may wait, or is not on host memory.
+    fn cost(&self, work: &Work) -> Option<u64> {
+        let cost = |bytes: u64, runs: u64| bytes.saturating_add(runs.saturating_mul(RUN_COST));
+        let of_plan = |copy_plan: &CopyPlan| cost(copy_plan.bytes(), copy_plan.runs());
         match work {
             Work::Zero(region)
             | Work::Fill(region, _)
             | Work::Matches(region, _)
             | Work::Checksum(region)
             | Work::Read(region)
-            | Work::Write(region, _) => region.memory == Memory::Host && cheap(std::slice::from_ref(&region.gather)),
-            Work::Copy(memory, copy_plans) => *memory == Memory::Host && cheap(copy_plans),
-            Work::Pull(transfer) => {
-                let linked = || self.hardware.puller(transfer).is_none_or(|transport| transport.is_linked(transfer));
-                transfer.to == Memory::Host && fits(transfer.bytes(), transfer.copy_plans.runs()) && linked()
+            | Work::Write(region, _) => (region.memory == Memory::Host).then(|| of_plan(&region.gather)),
+            Work::Copy(Memory::Host, copy_plans) => Some(copy_plans.iter().map(of_plan).fold(0, u64::saturating_add)),
+            Work::Pull(transfer) if transfer.to == Memory::Host => {
+                let is_linked = self.hardware.puller(transfer).is_none_or(|transport| transport.is_linked(transfer));
+                is_linked.then(|| cost(transfer.bytes(), transfer.copy_plans.runs()))
             }
-            _ => false,
+            Work::List(list) => list.iter().try_fold(0, |sum: u64, work| Some(sum.saturating_add(self.cost(work)?))),
+            _ => None,
         }
     }
 }

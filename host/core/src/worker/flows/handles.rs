@@ -10,7 +10,7 @@ use crate::message::Address;
 use crate::worker::Worker;
 use crate::worker::state::ops::Product;
 use crate::worker::state::pools::Claim;
-use crate::worker::value::{Gate, Handle, Item, RunningCall, Storage, Tensor, Value};
+use crate::worker::value::{Gate, Handle, Item, OpenedCall, RunningCall, Storage, Tensor, Value};
 
 macro_rules! accessors {
     ($($name:ident: $variant:ident($type:ty),)*) => {$(
@@ -52,6 +52,26 @@ impl Worker {
         self.room_for_handles(actor, 1)?;
         self.retain_value(&value);
         Ok(self.actors.give(actor, Item::Value(value)))
+    }
+
+    /// A value's payload, with a handle to the value unless that is all of it.
+    pub(super) fn hand_contents(&mut self, actor: ActorId, value: Arc<Value>) -> Result<(Vec<u8>, Option<Handle>)> {
+        let payload = value.payload.to_vec();
+        Ok((payload, if value.has_handles() { Some(self.hand_value(actor, value)?) } else { None }))
+    }
+
+    /// Takes a call's handle, and gives the actor all that it led to.
+    pub fn open_call(&mut self, actor: ActorId, call: Handle) -> Result<OpenedCall> {
+        let Item::Call(mut call) = self.actors.take(actor, call) else { unreachable!("a guest opens only calls") };
+        let room = self.room_for_handles(actor, call.held().filter(|value| value.has_handles()).count());
+        let opened = room.and_then(|()| {
+            let arguments = self.hand_contents(actor, call.arguments.clone())?;
+            let fetched = call.fetched.iter().map(|value| self.hand_contents(actor, value.clone()));
+            let fetched = fetched.collect::<Result<_>>()?;
+            Ok(OpenedCall { kind: call.kind, name: core::mem::take(&mut call.name), arguments, fetched })
+        });
+        self.release_item(Item::Call(call));
+        opened
     }
 
     pub fn hand_ref(&mut self, actor: ActorId, object: ObjectId) -> Handle {

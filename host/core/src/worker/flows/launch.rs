@@ -36,7 +36,10 @@ impl Worker {
         self.add_launch(id, plan, Launcher::Op(op), site);
         self.launches[id].own_clock.clone_from(self.actors.clock(actor));
         self.after(self.streams.last_of(actor), Next::BeginLaunch(id));
-        self.advance_launch(id);
+        if self.launches.get(id).is_some_and(|launch| launch.failure().is_some()) {
+            // It need not wait for its turn to say so.
+            self.advance_launch(id);
+        }
         Ok(op)
     }
 
@@ -118,11 +121,8 @@ impl Worker {
         while let Some(transfer) = self.launches[id].next_ready() {
             self.start_planned(id, transfer);
         }
-        let launch = &mut self.launches[id];
-        if let Some(cause) = launch.failure().cloned() {
-            while let Some(peer) = self.launches[id].next_to_tell() {
-                self.signal_peer(id, peer, Signal::Failed(cause.clone()));
-            }
+        while let Some((peer, signal)) = self.launches[id].next_to_tell() {
+            self.signal_peer(id, peer, signal);
         }
         if self.launches[id].is_quiet() {
             self.end_launch(id);

@@ -1,19 +1,19 @@
 //! Groups, and a plan from its first step to its commit.
 
 use alloc::collections::BTreeSet;
-use alloc::format;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::id::{ActorId, GroupId, OpId, PlanId};
+use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId};
 use crate::limits::Limit;
-use crate::message::ToCoordinator;
+use crate::message::peer::Signal;
+use crate::message::{ToCoordinator, lost_member};
 use crate::plan::{Program, Role};
 use crate::worker::Worker;
 use crate::worker::state::groups::{Failure, Membership};
 use crate::worker::state::ops::{About, Product};
 use crate::worker::value::{Handle, Item, Storage, Tensor, check_copy};
-use crate::{Error, Kind, Result, refuse};
+use crate::{Error, Result, refuse};
 
 impl Worker {
     pub fn create_group(&mut self, actor: ActorId, members: &[Handle]) -> Result<GroupId> {
@@ -182,7 +182,7 @@ impl Worker {
         let early = core::mem::take(&mut membership.early);
         for (number, heard) in early {
             for heard in heard {
-                self.turn_away(crate::id::LaunchId { actor, group, number }, &heard, failure.cause.clone());
+                self.turn_away(LaunchId { actor, group, number }, &heard, |_| Signal::Failed(failure.cause.clone()));
             }
         }
         for plan in self.plans.commits_of(actor, group) {
@@ -202,10 +202,6 @@ impl Worker {
         }
         self.groups.forget(actor);
     }
-}
-
-pub(super) fn lost_member(name: &str, cause: &Error) -> Error {
-    Kind::PeerLost.error(format!("the group has lost {name}: {}", cause.message()))
 }
 
 /// `first` is what the plan's first view is of.

@@ -4,11 +4,10 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use super::launch::{name_of, transfer_of};
-use super::plan::lost_member;
 use crate::id::{ActorId, BufferId, LaunchId, TransferId, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::{Signal, ToPeer};
-use crate::message::{Source, ToCoordinator};
+use crate::message::{Source, ToCoordinator, lost_member};
 use crate::plan::Direction;
 use crate::tensor::{Claims, Footprint, Layout};
 use crate::trace::Probe;
@@ -35,14 +34,15 @@ impl Worker {
         }
         let Some(membership) = self.groups.get_mut(id.actor, id.group) else {
             let cause = self.actors.cause_of_death(id.actor).expect("only death takes a member out of its group");
-            return self.turn_away(id, &heard, lost_member("a member", cause));
+            let cause = cause.clone();
+            return self.turn_away(id, &heard, |_| Signal::Failed(lost_member("a member", &cause)));
         };
         if let Some(failure) = membership.failure.clone() {
-            return self.turn_away(id, &heard, failure.cause);
+            return self.turn_away(id, &heard, |_| Signal::Failed(failure.cause));
         }
         if id.number < membership.launches {
             // Had it been the same plan, it would have waited for this peer, or told it of its failure.
-            return self.turn_away(id, &heard, self.mismatch(id));
+            return self.turn_away(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
         }
 
         let (worker, from) = (heard.worker, heard.from);
@@ -61,9 +61,9 @@ impl Worker {
     }
 
     /// Fails a peer's launch that nothing here will meet.
-    pub(super) fn turn_away(&mut self, id: LaunchId, heard: &Heard, cause: Error) {
+    pub(super) fn turn_away(&mut self, id: LaunchId, heard: &Heard, answer: impl FnOnce(&Self) -> Signal) {
         if let Signal::Begun(..) = heard.signal {
-            self.signal(id, heard.worker, heard.from, Signal::Failed(cause));
+            self.signal(id, heard.worker, heard.from, answer(self));
         }
     }
 
@@ -79,10 +79,13 @@ impl Worker {
     pub(super) fn hear(&mut self, id: LaunchId, heard: Heard) {
         let launch = &mut self.launches[id];
         let Some(peer) = launch.program.position_of(heard.from) else {
-            return self.turn_away(id, &heard, self.mismatch(id));
+            return self.turn_away(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
         };
         match heard.signal {
-            Signal::Begun(plan, _) if plan != launch.program.number => self.fail_launch(id, self.mismatch(id)),
+            Signal::Begun(plan, _) if plan != launch.program.number => {
+                launch.note_mismatch(peer);
+                self.fail_launch(id, self.mismatch(id));
+            }
             Signal::Begun(_, clock) => launch.peer_has_begun(peer, &clock),
             // It may be of another plan.
             Signal::Offer(_) if launch.failure().is_some() => {}
@@ -90,7 +93,12 @@ impl Worker {
             Signal::Taken(transfer) => launch.end(transfer),
             Signal::Failed(cause) => {
                 launch.release_peer(peer);
-                self.fail_launch(id, self.about_peers_failure(id, cause));
+                self.fail_launch(id, cause);
+            }
+            Signal::Mismatched(cause) => {
+                launch.release_peer(peer);
+                let both = format!("{}, which is {}", cause.message(), name_of(launch));
+                self.fail_launch(id, Kind::Mismatch.error(both));
             }
             Signal::AskTurn(position, transfer) => {
                 let (send, at_receiver) = self.prepare_planned_send(id, position, transfer, heard.worker);
@@ -105,15 +113,6 @@ impl Worker {
                 self.take_turn(heard.worker, Some(half));
             }
         }
-    }
-
-    /// A mismatch names both launches. Any other cause goes round the group as it is, so that it does not grow.
-    fn about_peers_failure(&self, id: LaunchId, cause: Error) -> Error {
-        let is_first_hand = cause.is(Kind::Mismatch) && cause.message().ends_with("its peer's");
-        if !is_first_hand {
-            return cause;
-        }
-        Kind::Mismatch.error(format!("{}, which is {}", cause.message(), name_of(&self.launches[id])))
     }
 
     /// Also gives the transfer's position at its receiver.

@@ -129,6 +129,37 @@ impl Worker {
         self.inspect(actor, tensor, |region| Work::Load(region, file))
     }
 
+    /// One op for the checksums of one or more tensors in one kind of memory.
+    pub fn checksum_each(&mut self, actor: ActorId, tensors: &[Handle]) -> Result<OpId> {
+        self.inspect_each(actor, tensors.iter().map(|&tensor| (tensor, Work::Checksum)))
+    }
+
+    /// The same for loads.
+    pub fn load_each(&mut self, actor: ActorId, loads: Vec<(Handle, FileSpan)>) -> Result<OpId> {
+        for &(tensor, _) in &loads {
+            self.prepare_write(&self.tensor(actor, tensor).clone())?;
+        }
+        self.inspect_each(actor, loads.into_iter().map(|(tensor, file)| (tensor, |region| Work::Load(region, file))))
+    }
+
+    fn inspect_each(
+        &mut self,
+        actor: ActorId,
+        each: impl ExactSizeIterator<Item = (Handle, impl FnOnce(Region) -> Work)>,
+    ) -> Result<OpId> {
+        let mut list = Vec::with_capacity(each.len());
+        let mut buffers = Vec::with_capacity(each.len());
+        for (tensor, work) in each {
+            let tensor = self.tensor(actor, tensor);
+            buffers.push(self.pools.check_readable(tensor)?);
+            list.push(work(tensor.region()));
+        }
+        buffers.dedup();
+        let op = self.new_op(actor, About::Stream);
+        self.queue(actor, Work::List(list), &buffers, Some(op));
+        Ok(op)
+    }
+
     /// Queues work on a tensor whose end the guest waits for.
     fn inspect(&mut self, actor: ActorId, tensor: Handle, work: impl FnOnce(Region) -> Work) -> Result<OpId> {
         let tensor = self.tensor(actor, tensor);

@@ -8,7 +8,7 @@ use crate::id::{ActorId, OpId};
 use crate::trace::Note;
 use crate::work::Output;
 use crate::worker::Worker;
-use crate::worker::state::ops::{About, Delivery, Product, WaitEnd};
+use crate::worker::state::ops::{About, Delivery, OpList, Positions, Product, WaitEnd};
 use crate::worker::value::{Handle, Item, Value};
 use crate::{Error, Kind, Result};
 
@@ -75,6 +75,10 @@ impl Worker {
         self.ops[op].has_ended()
     }
 
+    pub fn op_status(&self, op: OpId) -> Result<()> {
+        self.ops.status(op)
+    }
+
     /// The op's value, which stays the op's.
     pub fn op_value(&self, op: OpId) -> Result<Arc<Value>> {
         self.ops.value(op)
@@ -85,6 +89,13 @@ impl Worker {
         let value = self.ops.value(op)?;
         self.ops.set_unread_copy(op, None);
         self.hand_value(actor, value)
+    }
+
+    /// The same as its [contents](Self::hand_contents).
+    pub fn hand_op_contents(&mut self, actor: ActorId, op: OpId) -> Result<(Vec<u8>, Option<Handle>)> {
+        let value = self.ops.value(op)?;
+        self.ops.set_unread_copy(op, None);
+        self.hand_contents(actor, value)
     }
 
     /// Moves out what the device gave for an op that has ended.
@@ -98,13 +109,7 @@ impl Worker {
 
     /// Starts a wait for `count` of `ops`. The guest then asks [`Self::poll_wait`] each time that it runs.
     /// `timeout` has the time now, and its length.
-    pub fn begin_wait(
-        &mut self,
-        actor: ActorId,
-        ops: Vec<OpId>,
-        count: usize,
-        timeout: Option<(u64, u64)>,
-    ) -> Result<()> {
+    pub fn begin_wait(&mut self, actor: ActorId, ops: OpList, count: usize, timeout: Option<(u64, u64)>) -> Result<()> {
         self.ops.begin_wait(actor, ops, count, timeout)
     }
 
@@ -119,12 +124,13 @@ impl Worker {
     }
 
     /// If the wait is over: the positions of the ops that have ended, the cancel or the timeout.
-    pub fn poll_wait(&mut self, actor: ActorId) -> Option<Result<Vec<u32>>> {
+    pub fn poll_wait(&mut self, actor: ActorId) -> Option<Result<Positions>> {
         if self.awaited_ops(actor).is_some() {
             return None;
         }
         let WaitEnd { ops, is_complete, timeout } = self.ops.end_wait(actor)?;
-        let ended = Vec::from_iter((0..ops.len() as u32).filter(|&position| self.op_done(ops[position as usize])));
+        let ended =
+            Positions::from_iter((0..ops.len() as u32).filter(|&position| self.op_done(ops[position as usize])));
         if is_complete {
             for &position in &ended {
                 self.observe_op(ops[position as usize]);

@@ -24,6 +24,7 @@ pub use api::Remote;
 use super::Worker;
 use super::value::Value;
 use crate::id::{ActorId, BufferId, OpId, PlanId, StreamKey, TransferId, WorkerId};
+use crate::id_map::IdMap;
 use crate::limits::Limit;
 use crate::message::peer::RemoteAccess;
 use crate::order::{Clock, Defect, Operation, Site, Verb};
@@ -35,13 +36,13 @@ pub(super) struct Manual {
     /// Of the living actors that have used this level.
     actors: BTreeMap<ActorId, ActorData>,
     /// By the buffer that each began with.
-    allocations: BTreeMap<BufferId, allocations::Allocation>,
+    allocations: IdMap<BufferId, allocations::Allocation>,
     streams: BTreeMap<StreamKey, streams::Stream>,
     /// Streams that may be able to move on.
     dirty: Vec<StreamKey>,
     /// By this worker's actor, then its peer.
     channels: BTreeMap<(ActorId, ActorId), channels::Channel>,
-    loans: BTreeMap<TransferId, loans::Lent>,
+    loans: IdMap<TransferId, loans::Lent>,
     /// What each launch of a committed plan reads and writes.
     plans: BTreeMap<PlanId, Vec<allocations::Access>>,
     exposures: remote_access::Exposures,

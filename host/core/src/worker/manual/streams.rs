@@ -250,7 +250,7 @@ impl Worker {
     }
 
     fn poll_awaited(&self, op: OpId) -> Poll<Result<()>> {
-        if self.ops[op].is_quiet() { Poll::Ready(self.op_value(op).map(drop)) } else { Poll::Pending }
+        if self.ops[op].is_quiet() { Poll::Ready(self.op_status(op)) } else { Poll::Pending }
     }
 
     fn hand_to_device(&mut self, key: StreamKey) {

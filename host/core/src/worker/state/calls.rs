@@ -9,6 +9,7 @@ use alloc::vec::Vec;
 use super::deaths::Known;
 use crate::Error;
 use crate::id::{ActorId, CallId, ObjectId, OpId};
+use crate::id_map::IdMap;
 use crate::message::{Call, CallKind};
 use crate::order::Clock;
 
@@ -58,7 +59,7 @@ struct Mailbox {
 
 #[derive(Debug, Default)]
 pub struct Calls {
-    queued: BTreeMap<CallId, QueuedCall>,
+    queued: IdMap<CallId, QueuedCall>,
     /// Of the living actors.
     mailboxes: BTreeMap<ActorId, Mailbox>,
     /// Actors whose mailboxes may be able to move on.

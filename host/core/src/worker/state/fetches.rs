@@ -11,6 +11,7 @@ use super::deaths::Known;
 use super::pools::Claim;
 use crate::Error;
 use crate::id::{ActorId, ObjectId, OpId, TransferId};
+use crate::id_map::IdMap;
 use crate::message::Object;
 use crate::worker::value::{Storage, Tensor, Value};
 
@@ -106,7 +107,7 @@ impl Fetch {
 
 #[derive(Debug, Default)]
 pub struct Fetches {
-    fetches: BTreeMap<OpId, Fetch>,
+    fetches: IdMap<OpId, Fetch>,
     /// The dropped waits for constructors, by the actor that waited and the one that it waited for.
     dropped_readiness: BTreeMap<(ActorId, ActorId), OpId>,
 }

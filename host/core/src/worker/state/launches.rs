@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 
 use crate::Error;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId, StreamKey, TransferId, WorkerId};
+use crate::message::peer::Signal;
 use crate::order::{Clock, Site};
 use crate::plan::{Direction, Program};
 
@@ -44,6 +45,8 @@ struct PeerState {
     offered: u32,
     /// It has been told that this launch has failed.
     was_told: bool,
+    /// Its launch is of another plan, which is why this one has failed.
+    is_mismatched: bool,
 }
 
 #[derive(Debug)]
@@ -190,9 +193,16 @@ impl Launch {
         }
     }
 
-    /// A peer that the caller must tell of the failure.
-    pub fn next_to_tell(&mut self) -> Option<u32> {
-        self.to_tell.pop()
+    /// The caller must fail the launch.
+    pub fn note_mismatch(&mut self, peer: u32) {
+        self.peers[peer as usize].is_mismatched = self.failure.is_none();
+    }
+
+    /// A peer that the caller must tell of the failure, and what to say.
+    pub fn next_to_tell(&mut self) -> Option<(u32, Signal)> {
+        let peer = self.to_tell.pop()?;
+        let signal = if self.peers[peer as usize].is_mismatched { Signal::Mismatched } else { Signal::Failed };
+        Some((peer, signal(self.failure.clone()?)))
     }
 
     /// A peer has failed or is lost, so it reads nothing more. The launch must have failed too, or need nothing of it.

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::id::{ActorId, BufferId, GroupId, OpId, PlanId};
+use crate::id_map::IdMap;
 use crate::order::Site;
 use crate::plan::{Program, Role, Side, View};
 use crate::tensor::Layout;
@@ -90,7 +91,7 @@ impl Plan {
 
 #[derive(Debug, Default)]
 pub struct Plans {
-    plans: BTreeMap<PlanId, Plan>,
+    plans: IdMap<PlanId, Plan>,
     committing: BTreeSet<(ActorId, GroupId, PlanId)>,
 }
 

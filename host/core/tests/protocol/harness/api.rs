@@ -231,7 +231,7 @@ impl Op {
 
     async fn wait_within(&self, timeout: Option<(u64, u64)>) -> Result<()> {
         let (op, guest) = (self.id(), running());
-        host(|worker, actor| worker.begin_wait(actor, vec![op], 1, timeout))?;
+        host(|worker, actor| worker.begin_wait(actor, [op][..].into(), 1, timeout))?;
         guest.host.waited(guest.actor).await?;
         host(|worker, _| worker.op_value(op)).map(drop)
     }

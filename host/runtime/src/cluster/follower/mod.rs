@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rdt_core::cluster::{Lease, Role};
 use rdt_core::message::ToCoordinator;
@@ -22,10 +22,11 @@ use super::listener::{Event, Listener};
 use super::protocol::{Inventories, JobExit, RunSetup, ToFollower, ToLeader};
 use super::{ClusterConfig, failed, inputs, interrupted};
 use crate::clock::{TraceClock, monotonic};
+use crate::event_loop::MAX_BACKLOG;
 use crate::ipc::polling::{Poller, Polling};
 use crate::stop::StopListener;
 use crate::supervisor::Supervisor;
-use crate::worker::{MAX_BACKLOG, WorkerConfig};
+use crate::worker::WorkerConfig;
 
 /// What a node has from its own command line. The rest of a run comes from node 0.
 #[derive(Debug)]
@@ -108,7 +109,7 @@ impl Follower<'_> {
             }
             self.relay();
             self.connection.flush();
-            poller.wait(&self.listener.waker.current(), Polling::Yield, Instant::now(), None);
+            poller.wait(&self.listener.waker.current(), &|| false, Polling::Yield, None);
         }
     }
 

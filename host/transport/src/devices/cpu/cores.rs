@@ -45,9 +45,13 @@ impl Drop for SharedTask {
 /// from the last time, and then takes what is left of the others. So one that has to share its core with another
 /// worker does less, and one that has not woken yet holds nobody up.
 pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
-    let chunks = bytes.div_ceil(chunk);
-    let wanted = bytes / BYTES_PER_THREAD.max(chunk);
     let work = |number: u64| work(number * chunk..bytes.min((number + 1) * chunk));
+    share_among(bytes / BYTES_PER_THREAD.max(chunk), bytes.div_ceil(chunk), work);
+}
+
+/// The same for the numbers below `chunks`, on up to `wanted` threads.
+pub(crate) fn share_among(wanted: u64, chunks: u64, work: impl Fn(u64) + Sync) {
+    let work = &work;
     let Some(helpers) = (wanted > 1).then(|| HELPERS.as_ref()).flatten() else { return (0..chunks).for_each(work) };
     let threads = wanted.min(helpers.current_num_threads() as u64 + 1);
     let stretch =

@@ -4,7 +4,7 @@
 
 mod budget;
 mod copy;
-mod cores;
+pub(crate) mod cores;
 mod stream;
 #[cfg(test)]
 mod tests;

@@ -24,7 +24,7 @@ const SCRATCH: u64 = 64 << 10;
 /// The least and the largest unit of a copy.
 const COPY_CHUNKS: [u64; 2] = [64 << 10, 512 << 10];
 /// A smaller copy can stay in the caches, where plain stores are faster.
-const STREAM_FROM: u64 = 4 << 20;
+const STREAM_FROM: u64 = 8 << 20;
 
 pub(super) struct Immediate(pub Arc<Pool>);
 

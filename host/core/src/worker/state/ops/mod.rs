@@ -6,10 +6,11 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-pub use waits::WaitEnd;
+pub use waits::{OpList, Positions, WaitEnd};
 use waits::{Timer, Wait};
 
 use crate::id::{ActorId, BufferId, CallId, LaunchId, ObjectId, OpId, PlanId, StreamKey};
+use crate::id_map::IdMap;
 use crate::order::Clock;
 use crate::work::Output;
 use crate::worker::context::Context;
@@ -101,10 +102,10 @@ pub enum Delivery {
 
 #[derive(Debug, Default)]
 pub struct Ops {
-    ops: BTreeMap<OpId, Op>,
+    ops: IdMap<OpId, Op>,
     /// The `quiet` ops that wait for each op.
     quiets: BTreeMap<OpId, BTreeSet<OpId>>,
-    waits: BTreeMap<ActorId, Wait>,
+    waits: IdMap<ActorId, Wait>,
     /// When each guest's own sleep ends.
     alarms: BTreeMap<ActorId, u64>,
     timers: BTreeSet<(u64, Timer)>,
@@ -293,21 +294,25 @@ impl Ops {
         Some(op)
     }
 
-    /// The op's value, which stays the op's.
-    pub fn value(&self, id: OpId) -> Result<Arc<Value>> {
+    pub fn status(&self, id: OpId) -> Result<()> {
         match &self[id].end {
             None => refuse!(Pending, "the op has not ended; wait for it first"),
             Some(Err(error)) => Err(error.clone()),
-            Some(Ok(Product::Value(value))) => Ok(value.clone()),
-            Some(Ok(_)) => Ok(Arc::default()),
+            Some(Ok(_)) => Ok(()),
         }
+    }
+
+    /// The op's value, which stays the op's.
+    pub fn value(&self, id: OpId) -> Result<Arc<Value>> {
+        self.status(id)?;
+        Ok(self[id].value().cloned().unwrap_or_default())
     }
 
     /// Moves out what the device gave for an op that has ended.
     pub fn take_output(&mut self, id: OpId) -> Result<Output> {
         match self.ops.get_mut(&id).and_then(|op| op.end.as_mut()) {
             Some(Ok(Product::Output(output))) => Ok(core::mem::replace(output, Output::Nothing)),
-            _ => self.value(id).map(|_| Output::Nothing),
+            _ => self.status(id).map(|()| Output::Nothing),
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Guests' waits for ops, and the timers that end waits, ops and sleeps.
 
-use alloc::vec::Vec;
 use core::time::Duration;
+
+use smallvec::SmallVec;
 
 use super::Ops;
 use crate::id::{ActorId, OpId};
@@ -9,9 +10,13 @@ use crate::worker::Action;
 use crate::worker::context::Context;
 use crate::{Result, refuse};
 
+/// The ops of one wait, and positions among them.
+pub type OpList = SmallVec<[OpId; 2]>;
+pub type Positions = SmallVec<[u32; 4]>;
+
 #[derive(Debug)]
 pub(super) struct Wait {
-    ops: Vec<OpId>,
+    ops: OpList,
     /// How many more must end.
     missing: usize,
     /// The deadline, and the length that the guest gave.
@@ -31,7 +36,7 @@ impl Wait {
 
 /// A wait that is over.
 pub struct WaitEnd {
-    pub ops: Vec<OpId>,
+    pub ops: OpList,
     /// Enough of them have ended.
     pub is_complete: bool,
     pub timeout: Option<(u64, Duration)>,
@@ -46,13 +51,7 @@ pub(super) enum Timer {
 
 impl Ops {
     /// `timeout` has the time now, and its length.
-    pub fn begin_wait(
-        &mut self,
-        actor: ActorId,
-        ops: Vec<OpId>,
-        count: usize,
-        timeout: Option<(u64, u64)>,
-    ) -> Result<()> {
+    pub fn begin_wait(&mut self, actor: ActorId, ops: OpList, count: usize, timeout: Option<(u64, u64)>) -> Result<()> {
         if count > ops.len() {
             refuse!(Invalid, "a wait for {count} of {} ops could never end", ops.len());
         }

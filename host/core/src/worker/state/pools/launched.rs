@@ -3,7 +3,7 @@
 //! A launch claims its plan as a whole, so that its cost does not follow the steps. The bytes of a plan's views are
 //! filed only when something else first comes near them.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeSet;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::OnceCell;
@@ -12,12 +12,14 @@ use core::ops::Range;
 use smallvec::SmallVec;
 
 use crate::id::{BufferId, PlanId};
+use crate::id_map::IdMap;
 use crate::plan::Side;
 use crate::tensor::{ClaimId, Claims, Footprint, Layout};
 use crate::work::Memory;
 
 /// Two plans are compared again at each launch if one has no more views than this, which is as cheap as remembering.
 const FEW_VIEWS: usize = 4;
+const FEW_SPANS: usize = 8;
 
 /// Each plan has four spans: what it reads and what it writes, in each kind of memory.
 fn span_index(memory: Memory, writes: bool) -> usize {
@@ -68,21 +70,52 @@ impl PlanClaims {
 /// One of the spans of each plan that is launched.
 #[derive(Debug, Default)]
 struct Spans {
+    /// The first few, which are quicker to read through than to file.
+    listed: SmallVec<[(Range<u64>, PlanId); FEW_SPANS]>,
     claims: Claims,
     /// By the number of its claim.
     plans: Vec<PlanId>,
 }
 
 impl Spans {
-    fn near(&self, footprint: &Footprint) -> impl Iterator<Item = PlanId> {
-        self.claims.find_all(footprint).into_iter().map(|claim| self.plans[claim.0 as usize])
+    fn is_empty(&self) -> bool {
+        self.listed.is_empty() && self.claims.is_empty()
+    }
+
+    /// Gives the span's claim, unless it is listed.
+    fn add(&mut self, span: Range<u64>, plan: PlanId) -> Option<ClaimId> {
+        if self.listed.len() < FEW_SPANS {
+            self.listed.push((span, plan));
+            return None;
+        }
+        let claim = self.claims.add(Footprint::of_range(span));
+        self.plans.resize(self.plans.len().max(claim.0 as usize + 1), plan);
+        self.plans[claim.0 as usize] = plan;
+        Some(claim)
+    }
+
+    fn remove(&mut self, plan: PlanId, claim: Option<ClaimId>) {
+        if let Some(claim) = claim {
+            self.claims.remove(claim);
+        } else if let Some(position) = self.listed.iter().position(|listed| listed.1 == plan) {
+            self.listed.swap_remove(position);
+        }
+    }
+
+    fn near(&self, span: Range<u64>) -> impl Iterator<Item = PlanId> {
+        let mut filed = Vec::new();
+        if !self.claims.is_empty() {
+            filed = self.claims.find_all(&Footprint::of_range(span.clone()));
+        }
+        let listed = self.listed.iter().filter(move |(other, _)| other.start < span.end && span.start < other.end);
+        listed.map(|listed| listed.1).chain(filed.into_iter().map(|claim| self.plans[claim.0 as usize]))
     }
 }
 
 /// The committed plans of managed tensors.
 #[derive(Debug, Default)]
 pub struct Launched {
-    plans: BTreeMap<PlanId, PlanClaims>,
+    plans: IdMap<PlanId, PlanClaims>,
     spans: [Spans; 4],
 }
 
@@ -129,10 +162,7 @@ impl Launched {
         plan.launches += 1;
         for (index, spans) in self.spans.iter_mut().enumerate() {
             if plan.launches == 1 && !plan.spans[index].is_empty() {
-                let claim = spans.claims.add(Footprint::of_range(plan.spans[index].clone()));
-                spans.plans.resize(spans.plans.len().max(claim.0 as usize + 1), id);
-                spans.plans[claim.0 as usize] = id;
-                plan.span_claims[index] = Some(claim);
+                plan.span_claims[index] = spans.add(plan.spans[index].clone(), id);
             }
         }
     }
@@ -142,9 +172,7 @@ impl Launched {
         plan.launches -= 1;
         if plan.launches == 0 {
             for (spans, claim) in self.spans.iter_mut().zip(&mut plan.span_claims) {
-                if let Some(claim) = claim.take() {
-                    spans.claims.remove(claim);
-                }
+                spans.remove(id, claim.take());
             }
         }
     }
@@ -155,14 +183,14 @@ impl Launched {
             return false;
         }
         let footprint = Footprint::of(layout);
-        let mut near = self.rivals(memory, writes).flat_map(|spans| spans.near(&footprint));
+        let mut near = self.rivals(memory, writes).flat_map(|spans| spans.near(layout.span()));
         near.any(|plan| self.plans[&plan].conflicts(memory, &footprint, writes))
     }
 
     /// The spans that a read or a write must not meet, unless no plan has one.
     fn rivals(&self, memory: Memory, writes: bool) -> impl Iterator<Item = &Spans> {
         let first = span_index(memory, !writes);
-        self.spans[first..=span_index(memory, true)].iter().filter(|spans| !spans.claims.is_empty())
+        self.spans[first..=span_index(memory, true)].iter().filter(|spans| !spans.is_empty())
     }
 
     /// Whether a launch of this plan would meet one that is under way.
@@ -173,9 +201,12 @@ impl Launched {
         }
         let mut unknown = SmallVec::<[PlanId; 2]>::new();
         for (memory, writes) in [Memory::Host, Memory::Cuda].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let span = &plan.spans[span_index(memory, writes)];
+            if span.is_empty() {
+                continue;
+            }
             for spans in self.rivals(memory, writes) {
-                let span = Footprint::of_range(plan.spans[span_index(memory, writes)].clone());
-                unknown.extend(spans.near(&span).filter(|other| !plan.compatible.contains(other)));
+                unknown.extend(spans.near(span.clone()).filter(|other| !plan.compatible.contains(other)));
             }
         }
         for other in unknown {

@@ -16,6 +16,7 @@ use ranges::Ranges;
 pub use requests::{Need, NoRoom, Placed, Request};
 
 use crate::id::{BufferId, WorkerId};
+use crate::id_map::IdMap;
 use crate::work::Memory;
 use crate::{Result, refuse};
 
@@ -25,7 +26,7 @@ pub struct Pools {
     /// The first is the device's own. The driver has none.
     kinds: Vec<Memory>,
     ranges: BTreeMap<Memory, Ranges>,
-    buffers: BTreeMap<BufferId, buffers::Buffer>,
+    buffers: IdMap<BufferId, buffers::Buffer>,
     temporaries: BTreeSet<temporaries::Temporary>,
     requests: requests::Requests,
     /// Of the buffers that have no uses, and can never return to their pools.
@@ -42,7 +43,7 @@ impl Pools {
             worker,
             kinds: pools.iter().map(|pool| pool.0).collect(),
             ranges: pools.iter().map(|&(memory, limit)| (memory, Ranges::new(limit))).collect(),
-            buffers: BTreeMap::new(),
+            buffers: IdMap::default(),
             temporaries: BTreeSet::new(),
             requests: requests::Requests::default(),
             stranded_bytes: 0,

@@ -3,18 +3,19 @@
 mod objects;
 mod refs;
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::BTreeSet;
 
 pub use refs::Waiter;
 
 use crate::id::{ActorId, ObjectId};
+use crate::id_map::IdMap;
 
 #[derive(Debug, Default)]
 pub struct Store {
     /// Those with tensors.
-    objects: BTreeMap<ObjectId, objects::Made>,
+    objects: IdMap<ObjectId, objects::Made>,
     /// The same, of the living actors.
     by_maker: BTreeSet<(ActorId, ObjectId)>,
     /// For all of the worker's actors together.
-    refs: BTreeMap<ObjectId, refs::Held>,
+    refs: IdMap<ObjectId, refs::Held>,
 }

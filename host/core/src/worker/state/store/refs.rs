@@ -63,7 +63,7 @@ impl Store {
 
     /// The caller owns one mention for it.
     fn take_grant(&mut self, object: ObjectId) -> &mut Held {
-        let held = self.refs.entry(object).or_default();
+        let held = self.refs.get_or_default(object);
         held.grants += 1;
         held.mentions += 1;
         held

@@ -34,7 +34,8 @@ impl Transfers {
         let sends = self.sends.iter().filter(|(_, (peer, _))| *peer == lost);
         let waiting = BTreeSet::from_iter(self.turns.remove(&lost).unwrap_or_default().waiting_sends());
         let mut halves = Vec::from_iter(sends.map(|(&work, _)| Half { work, is_on_device: !waiting.contains(&work) }));
-        for incoming in self.incoming.values_mut().filter(|incoming| incoming.peer == lost) {
+        for id in Vec::from_iter(self.incoming.iter().filter(|(_, it)| it.peer == lost).map(|(&id, _)| id)) {
+            let incoming = self.incoming.get_mut(&id).expect("it was just listed");
             let is_on_device = match incoming.stage {
                 Stage::AwaitingOrder(_) => false,
                 Stage::Running => true,

@@ -24,6 +24,7 @@ pub use turns::{Orderer, Posting};
 
 use crate::fabric::Fabric;
 use crate::id::{IdSource, LaunchId, OpId, StreamKey, TransferId, WorkId, WorkerId};
+use crate::id_map::IdMap;
 use crate::message::{ObjectRequest, Source, ToCoordinator};
 use crate::trace::Probe;
 use crate::work::{StreamId, Transfer, TransportId, Work};
@@ -124,7 +125,7 @@ pub struct Transfers {
     own: WorkerId,
     fabric: Arc<Fabric>,
     ids: IdSource,
-    incoming: BTreeMap<TransferId, Incoming>,
+    incoming: IdMap<TransferId, Incoming>,
     /// The sending halves of two-sided transfers, with their receivers. Each holds its source.
     sends: BTreeMap<WorkId, (WorkerId, Source)>,
     /// The transports that hold something of a peer.
@@ -138,7 +139,7 @@ impl Transfers {
             own,
             fabric,
             ids: IdSource::new(own),
-            incoming: BTreeMap::new(),
+            incoming: IdMap::default(),
             sends: BTreeMap::new(),
             linked: BTreeSet::new(),
             turns: BTreeMap::new(),
