@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::WorkerId;
 use crate::message::Address;
+use crate::transports::SHM;
 use crate::work::{Memory, TransportId};
 use crate::{Kind, Result, refuse};
 
@@ -164,6 +165,13 @@ impl Fabric {
 
     pub fn best(&self, from: End, to: End) -> TransportId {
         self.joining(from, to).next().expect("some transport joins any two ends")
+    }
+
+    /// The transport between two ends, if it is `shm` and their messages go through shared memory as well.
+    pub fn eager_transport(&self, from: End, to: End) -> Option<TransportId> {
+        let is_near = from.0 != to.0 && self.node(from.0) == self.node(to.0);
+        let best = self.joining(from, to).next()?;
+        (is_near && self.transport(best).name == SHM.name).then_some(best)
     }
 
     /// The transport that an object names, or else the best.

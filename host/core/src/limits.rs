@@ -131,11 +131,14 @@ pub struct Queues {
     pub fetch_ahead: usize,
     /// A fetch of this size or more takes its turn at a source's link, and may be passed on by other receivers.
     pub relay_bytes: u64,
+    /// A planned transfer or a manual send over `shm` of up to this size is *eager*: its bytes go in the message that
+    /// offers them.
+    pub eager_bytes: u64,
 }
 
 impl Default for Queues {
     fn default() -> Self {
-        Self { backlog_bytes: 8 << 20, fetch_ahead: 2, relay_bytes: 8 << 20 }
+        Self { backlog_bytes: 8 << 20, fetch_ahead: 2, relay_bytes: 8 << 20, eager_bytes: 1 << 10 }
     }
 }
 

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use rdt_core::id::{ActorId, WorkId};
-use rdt_core::work::{StreamId, Work};
+use rdt_core::work::{StreamId, Transfer, Work};
 use rdt_core::worker::Worker;
 use rdt_recording::{Body, Journal, Tag};
 use serde::{Deserialize, Serialize};
@@ -89,6 +89,13 @@ impl Host {
             journal.begin_work(now, (worker.id(), stream), id, work, worker.fabric());
             journal.memory(now, worker.id(), worker.held_bytes());
         });
+    }
+
+    /// An eager transfer shows as a read that takes no time.
+    #[inline]
+    pub fn trace_landing(&self, stream: StreamId, id: WorkId, transfer: Transfer) {
+        self.trace_work(stream, id, &Work::Pull(transfer));
+        self.trace(|journal, now| journal.finish(now, id.0, true));
     }
 
     #[inline]

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::time::Duration;
 
 use rdt_core::id::{ActorId, WorkerId};
-use rdt_core::message::peer::ToPeer;
+use rdt_core::message::peer::{EagerBytes, ToPeer};
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::report::Notice;
 use rdt_core::worker::{Action, Handle};
@@ -109,6 +109,21 @@ impl Dispatcher {
                 }
                 (Action::OpenLink(peer), _) => outbox.open_peer(peer),
                 (Action::SendToPeer(peer, message), _) => outbox.send_to_peer(peer, &message),
+                (Action::SendEagerly { peer, mut message, gathers, .. }, engine) => {
+                    match with_pools(engine).gather(&gathers) {
+                        Ok(bytes) => {
+                            message.attach(EagerBytes(bytes));
+                            outbox.send_to_peer(peer, &message);
+                        }
+                        Err(error) => outbox.send(ToCoordinator::Finished(Err(error))),
+                    }
+                }
+                (Action::Land(stream, id, transfer, bytes), engine) => {
+                    if let Err(error) = with_pools(engine).scatter(&transfer, &bytes.0) {
+                        outbox.send(ToCoordinator::Finished(Err(error)));
+                    }
+                    host.trace_landing(stream, id, transfer);
+                }
                 (Action::CloseLink(peer), _) => outbox.close_peer(peer),
                 (Action::Close(stream), Some(engine)) => engine.close(stream),
                 (Action::Abort(id), Some(engine)) => engine.abort(id),
@@ -116,11 +131,11 @@ impl Dispatcher {
                 (Action::Close(_) | Action::Abort(_) | Action::SkipBusyTime, None) | (Action::Note(_), _) => {}
                 (Action::Submit(stream, id, work), engine) => {
                     host.trace_work(stream, id, &work);
-                    engine.as_mut().expect("only a worker with pools has work").submit(stream, id, work);
+                    with_pools(engine).submit(stream, id, *work);
                 }
                 (Action::SubmitBehind { leader, stream, id, work }, engine) => {
                     host.trace_work(stream, id, &work);
-                    engine.as_mut().expect("only a worker with pools has work").submit_behind(leader, stream, id, work);
+                    with_pools(engine).submit_behind(leader, stream, id, *work);
                 }
             }
         }
@@ -135,6 +150,10 @@ impl Dispatcher {
             None => idle,
         }
     }
+}
+
+fn with_pools(engine: &mut Option<Engine>) -> &mut Engine {
+    engine.as_mut().expect("only a worker with pools has work")
 }
 
 /// Tells the worker the time, if it has a timer.

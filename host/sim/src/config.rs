@@ -47,6 +47,8 @@ pub enum RunMode {
     Seeded,
     /// As `Seeded`, and the outcome has the schedule.
     Recorded,
+    /// As `Seeded`, but it spares the transcripts, so the outcome's digest of them says nothing.
+    Unhashed,
     Scripted(Schedule),
     /// As `Scripted`, and the outcome has the story.
     Narrated(Schedule),

@@ -17,6 +17,8 @@ pub(crate) enum Event<'a> {
     Submitted(StreamId, WorkId, &'a Work),
     /// Work on a compute stream is about to write a view.
     Writes(Memory, &'a CopyPlan),
+    /// An eager transfer is about to read or write a view of host memory.
+    Touches(&'a CopyPlan),
     /// Work on a compute stream has read memory that was given back.
     ReadStale(StreamId),
     /// This half and the peer's have the same place in their pair's order, or a transport has matched them.

@@ -3,7 +3,7 @@
 //! Each source has at most one event pending, and no two events happen in the same nanosecond. So however a style
 //! orders them, the run is fully described by how late each event was, and replays from that.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rand::RngExt;
 use rdt_core::id::{ActorId, WorkerId};
 use rdt_core::work::{StreamId, TransportId};
+use rustc_hash::FxHashMap;
 
 use crate::chooser::{Chooser, Style, spread};
 use crate::schedule::{Choice, Site};
@@ -67,7 +68,7 @@ pub(crate) struct EventQueue {
     pub clock: Arc<AtomicU64>,
     longest_delay: u64,
     slots: Vec<Slot>,
-    places: HashMap<EventSource, usize>,
+    places: FxHashMap<EventSource, usize>,
     /// By time, then by order of arrival.
     events: BTreeMap<(u64, u64), usize>,
     arrivals: u64,
@@ -81,7 +82,7 @@ impl EventQueue {
             clock: Arc::default(),
             longest_delay,
             slots: Vec::new(),
-            places: HashMap::new(),
+            places: FxHashMap::default(),
             events: BTreeMap::new(),
             arrivals: 0,
             lowest_priority: 0,

@@ -69,12 +69,20 @@ struct Trial {
 
 impl Trial {
     fn of(config: &SimConfig, search: Search<'_>, number: u64, observer: &dyn Observer) -> Self {
-        let once = || run(config, search.seed(number), RunMode::Seeded, observer);
-        let outcome = once();
-        let is_repeated = number.is_multiple_of(REPEAT_EVERY) || outcome.failure_signature().is_some();
-        let repeat = if is_repeated { Some(once()) } else { None };
+        let once = |mode| run(config, search.seed(number), mode, observer);
+        let mut first_ending = None;
+        if !number.is_multiple_of(REPEAT_EVERY) {
+            let outcome = once(RunMode::Unhashed);
+            if outcome.failure_signature().is_none() {
+                return Self { outcome, repeatable: None };
+            }
+            first_ending = Some(outcome.ending);
+        }
+        let outcome = once(RunMode::Seeded);
+        let repeat = once(RunMode::Seeded);
         let trace = |it: &Outcome| (it.transcript, it.steps, it.virtual_time, it.ending.clone());
-        Self { repeatable: repeat.filter(|it| !it.was_cut_short()).map(|it| trace(&it) == trace(&outcome)), outcome }
+        let is_same = trace(&repeat) == trace(&outcome) && first_ending.is_none_or(|ending| ending == outcome.ending);
+        Self { repeatable: (!repeat.was_cut_short()).then_some(is_same), outcome }
     }
 
     fn ends_the_search(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Every actor's place, name and fate, and the way of calls, cancels and kills to it.
 
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::ToString;
@@ -77,11 +78,12 @@ impl ActorTable {
 
 impl Coordinator {
     /// Gives a call its place among the deaths.
-    pub(super) fn stamp(&self, call: Call) -> Call {
-        Call { deaths: self.out.deaths.len(), ..call }
+    pub(super) fn stamp(&self, mut call: Box<Call>) -> Box<Call> {
+        call.deaths = self.out.deaths.len();
+        call
     }
 
-    pub(super) fn spawn(&mut self, from: WorkerId, mut call: Call, naming: Naming) {
+    pub(super) fn spawn(&mut self, from: WorkerId, mut call: Box<Call>, naming: Naming) {
         let index = call.target.worker.index().expect("actors are spawned on workers");
         let named = match naming {
             Naming::Nameless => false,
@@ -113,7 +115,7 @@ impl Coordinator {
         self.route(from, call);
     }
 
-    pub(super) fn route(&mut self, from: WorkerId, mut call: Call) {
+    pub(super) fn route(&mut self, from: WorkerId, mut call: Box<Call>) {
         // A caller that floods has usually dropped its refs, and so would never see an error in them.
         if let Err(error) = self.limits.check(Limit::PendingOps, "unfinished calls", self.directory.owed + 1)
             && self.is_running()

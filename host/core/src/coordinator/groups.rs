@@ -7,6 +7,7 @@ use alloc::vec::Vec;
 use super::Coordinator;
 use crate::fabric::Fabric;
 use crate::id::{ActorId, GroupId, PlanId, WorkerId};
+use crate::limits::Queues;
 use crate::message::{ToWorker, lost_member};
 use crate::plan::{Direction, Program, Side, compile};
 use crate::{Error, Result};
@@ -25,7 +26,7 @@ struct Group {
 #[derive(Debug)]
 pub(super) struct Groups {
     fabric: Arc<Fabric>,
-    relay_bytes: u64,
+    queues: Queues,
     groups: BTreeMap<GroupId, Group>,
     memberships: BTreeSet<(ActorId, GroupId)>,
     /// The pairs of workers that order their two-sided transfers themselves, the lesser first.
@@ -33,8 +34,8 @@ pub(super) struct Groups {
 }
 
 impl Groups {
-    pub fn new(fabric: Arc<Fabric>, relay_bytes: u64) -> Self {
-        Self { fabric, relay_bytes, groups: BTreeMap::new(), memberships: BTreeSet::new(), direct: BTreeSet::new() }
+    pub fn new(fabric: Arc<Fabric>, queues: Queues) -> Self {
+        Self { fabric, queues, groups: BTreeMap::new(), memberships: BTreeSet::new(), direct: BTreeSet::new() }
     }
 
     /// For each group with a commit under way, the members for which that waits.
@@ -106,8 +107,8 @@ impl Coordinator {
         let members = group.members.clone();
 
         let sides = sides.into_iter().collect::<Result<Vec<_>>>();
-        let Groups { fabric, relay_bytes, .. } = &self.groups;
-        match sides.and_then(|sides| compile(number, &members, &sides, fabric, *relay_bytes)) {
+        let Groups { fabric, queues, .. } = &self.groups;
+        match sides.and_then(|sides| compile(number, &members, &sides, fabric, *queues)) {
             Ok(programs) => {
                 for (((_, worker), plan), program) in members.into_iter().zip(plans).zip(programs) {
                     self.link_peers(worker, &program);

@@ -98,7 +98,7 @@ impl Coordinator {
             actors: actors::ActorTable::default(),
             directory: directory::Directory::default(),
             relays: relays::Relays::default(),
-            groups: groups::Groups::new(fabric, queues.relay_bytes),
+            groups: groups::Groups::new(fabric, queues),
             backlog: backpressure::Backlog::new(limits[Limit::CallBytes]),
             reclaims: BTreeMap::new(),
             linked: BTreeSet::new(),

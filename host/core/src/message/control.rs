@@ -4,6 +4,7 @@
 //! in a message to a worker. A worker that has no more use for the ref returns the number that it received.
 //! A grant still on its way keeps the count above zero, and a worker passes a ref on before it releases it.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -91,8 +92,8 @@ pub enum ToCoordinator {
     /// The sender will make this object, and holds one grant of it.
     Promise(ObjectId),
     Made(ObjectId, Outcome),
-    Spawn(Call, Naming),
-    Call(Call),
+    Spawn(Box<Call>, Naming),
+    Call(Box<Call>),
     /// The sender holds one grant of `result` from the start.
     Command {
         by: ActorId,
@@ -172,10 +173,9 @@ pub enum ToCoordinator {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-#[allow(clippy::large_enum_variant, reason = "the largest is the commonest")]
 pub enum ToWorker {
     /// Grants each ref in `needs`, then each in `passes`, with one status for each.
-    Call(Call, Vec<RefStatus>),
+    Call(Box<Call>, Vec<RefStatus>),
     /// With `freed`, the outcome is only for the fetches that a `Revoke` is still waiting for.
     Answer {
         object: ObjectId,

@@ -12,15 +12,13 @@ pub(crate) use object::{lost_member, run_over};
 
 /// A payload as one run of bytes. Serde's own way takes them one at a time.
 pub(crate) mod payload {
-    use alloc::sync::Arc;
-
     use serde::{Deserialize, Deserializer, Serializer};
 
     pub fn serialize<S: Serializer>(bytes: &[u8], serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_bytes(bytes)
     }
 
-    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<[u8]>, D::Error> {
-        <&[u8]>::deserialize(deserializer).map(Arc::from)
+    pub fn deserialize<'de, D: Deserializer<'de>, B: From<&'de [u8]>>(deserializer: D) -> Result<B, D::Error> {
+        <&[u8]>::deserialize(deserializer).map(B::from)
     }
 }

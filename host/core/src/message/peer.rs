@@ -12,17 +12,23 @@ use alloc::vec::Vec;
 use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, LaunchId, StreamKey, TransferId};
-use crate::message::{Address, Death};
+use crate::message::{Address, Death, payload};
 use crate::order::{Clock, Operation};
 use crate::tensor::Layout;
 use crate::work::Memory;
 use crate::{Error, Result};
+
+/// The bytes of an eager transfer. Whoever runs the worker puts them in and takes them out, and the core never looks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct EagerBytes(#[serde(with = "payload")] pub Box<[u8]>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Loan {
     pub id: TransferId,
     pub memory: Memory,
     pub layout: Layout,
+    /// A copy of a small view, which spares the borrower the transfer.
+    pub bytes: Option<EagerBytes>,
 }
 
 /// The n-th message from one actor to another.
@@ -61,7 +67,7 @@ pub enum Refusal {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Signal {
     /// It has begun the plan of this number, knowing this much, and offers the transfers that follow nothing.
-    Begun(u64, Clock),
+    Begun(u64, Clock, Option<EagerBytes>),
     /// The source of a later transfer is ready.
     Offer(u32),
     /// It has every byte of a transfer.
@@ -86,12 +92,12 @@ pub enum ToPeer {
     /// The pair's leader has posted its half of the next transfer that the coordinator gave them.
     Turn,
     /// A send has come to the head of its stream, or has failed.
-    Offer(Envelope, Result<Loan>, Clock),
+    Offer(Envelope, Result<Box<Loan>>, Clock),
     /// The sender has died. Return its offer, unless the bytes are moving.
     Withdraw(Envelope, Error),
     RemoteAccess(Box<RemoteAccess>),
     /// Answers the `RemoteAccess` of a read.
-    Lend(StreamKey, Result<Loan>),
+    Lend(StreamKey, Result<Box<Loan>>),
     Return {
         loan: TransferId,
         /// With the clock of the receive that took it, if one did.
@@ -108,6 +114,15 @@ pub enum ToPeer {
 }
 
 impl ToPeer {
+    /// For [`Action::SendEagerly`](crate::worker::Action::SendEagerly).
+    pub fn attach(&mut self, eager: EagerBytes) {
+        match self {
+            Self::Signal { signal: Signal::Begun(_, _, bytes), .. } => *bytes = Some(eager),
+            Self::Offer(_, Ok(loan), _) => loan.bytes = Some(eager),
+            _ => unreachable!("only an offer carries bytes"),
+        }
+    }
+
     /// Returns a loan that was never pulled.
     pub(crate) fn refusal(loan: TransferId, refusal: Refusal) -> Self {
         Self::Return { loan, outcome: Err(refusal), two_sided: false }

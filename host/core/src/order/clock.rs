@@ -1,6 +1,6 @@
 //! Vector clocks. A workload that stays at the managed level has only empty ones.
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
 use super::Operation;
@@ -10,7 +10,7 @@ use crate::id::{ActorId, StreamKey};
 const STOPPED: u64 = u64::MAX;
 
 /// The last step of each stream that is known to have ended, sorted by key. Streams and actors share one set of ids.
-#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Default, PartialEq, Eq)]
 pub struct Clock(SmallVec<[(u64, u64); 2]>);
 
 /// The derived one would copy entry by entry.
@@ -22,6 +22,22 @@ impl Clone for Clock {
     fn clone_from(&mut self, source: &Self) {
         self.0.clear();
         self.0.extend_from_slice(&source.0);
+    }
+}
+
+/// As one string of bytes. Ids are long, so writing each as a varint would take a good part of a small message's time.
+impl Serialize for Clock {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let entries = self.0.iter().map(|&(key, step)| [key.to_le_bytes(), step.to_le_bytes()]);
+        serializer.serialize_bytes(SmallVec::<[_; 16]>::from_iter(entries).as_flattened().as_flattened())
+    }
+}
+
+impl<'de> Deserialize<'de> for Clock {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (numbers, _) = <&[u8]>::deserialize(deserializer)?.as_chunks();
+        let entries = numbers.as_chunks().0.iter();
+        Ok(Self(entries.map(|&[key, step]| (u64::from_le_bytes(key), u64::from_le_bytes(step))).collect()))
     }
 }
 
@@ -42,14 +58,23 @@ impl Clock {
     }
 
     pub fn join(&mut self, other: &Self) {
-        // Clocks that are joined again and again soon have the same keys.
-        let mut alike = 0;
-        for (ours, theirs) in self.0.iter_mut().zip(&other.0).take_while(|(ours, theirs)| ours.0 == theirs.0) {
-            ours.1 = ours.1.max(theirs.1);
-            alike += 1;
+        if self.0.is_empty() {
+            return self.clone_from(other);
         }
-        for &(key, step) in &other.0[alike..] {
-            self.raise(key, step);
+        let mut ours = self.0.iter_mut().peekable();
+        let mut is_missing_any = false;
+        for theirs in &other.0 {
+            while ours.next_if(|ours| ours.0 < theirs.0).is_some() {}
+            match ours.next_if(|ours| ours.0 == theirs.0) {
+                Some(ours) => ours.1 = ours.1.max(theirs.1),
+                None => is_missing_any = true,
+            }
+        }
+        // Clocks that are joined again and again soon have the same keys.
+        if is_missing_any {
+            for &(key, step) in &other.0 {
+                self.raise(key, step);
+            }
         }
     }
 

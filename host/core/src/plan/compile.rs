@@ -11,28 +11,29 @@ use super::{Direction, FarEnd, Peer, Planned, Program, Side};
 use crate::Result;
 use crate::fabric::Fabric;
 use crate::id::{ActorId, WorkerId};
+use crate::limits::Queues;
 use crate::tensor::{CopyPlan, CopyPlans};
 
-/// `actors` and `sides` are by rank, and so are the programs. Transfers of `relay_bytes` or more may be passed on.
+/// `actors` and `sides` are by rank, and so are the programs.
 pub fn compile(
     number: u64,
     actors: &[(ActorId, WorkerId)],
     sides: &[Arc<Side>],
     fabric: &Fabric,
-    relay_bytes: u64,
+    queues: Queues,
 ) -> Result<Vec<Program>> {
     let workers = Vec::from_iter(actors.iter().map(|actor| actor.1));
     let members = Members { sides, workers: &workers, fabric };
     let mut batches = batches(members)?;
     // The two ends of a step stay peers even if a third member passes the bytes on.
     let mut pairs = Vec::from_iter(batches.iter().map(|batch| (batch.source, batch.target)));
-    relay(members, &mut batches, relay_bytes);
+    relay(members, &mut batches, queues.relay_bytes);
     pairs.extend(batches.iter().map(|batch| (batch.source, batch.target)));
 
     let mut programs = programs_with_peers(number, actors, pairs);
     let mut positions = Vec::with_capacity(batches.len());
     for batch in &batches {
-        positions.push(add_transfer(members, actors, batch, &mut programs));
+        positions.push(add_transfer(members, actors, batch, queues.eager_bytes, &mut programs));
     }
     for (batch, &(at_source, _)) in batches.iter().zip(&positions) {
         for &earlier in &batch.after {
@@ -50,7 +51,7 @@ fn programs_with_peers(number: u64, actors: &[(ActorId, WorkerId)], pairs: Vec<(
         peers[source as usize].insert(actors[target as usize]);
         peers[target as usize].insert(actors[source as usize]);
     }
-    let peer = |(actor, worker)| Peer { actor, worker, first: Vec::new() };
+    let peer = |(actor, worker)| Peer { actor, worker, first: Vec::new(), eager: None };
     let program =
         |peers: BTreeSet<_>| Program { number, peers: peers.into_iter().map(peer).collect(), transfers: Vec::new() };
     peers.into_iter().map(program).collect()
@@ -61,6 +62,7 @@ fn add_transfer(
     members: Members<'_>,
     actors: &[(ActorId, WorkerId)],
     batch: &Batch,
+    eager_bytes: u64,
     programs: &mut [Program],
 ) -> (u32, u32) {
     let (source, target) = (batch.source as usize, batch.target as usize);
@@ -72,6 +74,7 @@ fn add_transfer(
         from: batch.from,
         to: batch.to,
         copy_plans,
+        is_eager: false,
         prerequisites: prerequisites as u32,
         followers: Vec::new(),
     };
@@ -86,16 +89,29 @@ fn add_transfer(
     let is_two_sided = from.0 != to.0 && members.fabric.transport(transport).two_sided;
     let to_send = if is_two_sided { copy_plans.clone() } else { CopyPlans::default() };
     let receiver = programs[source].position_of(actors[target].0).expect("each end is a peer of the other");
-    let outgoing = Direction::Outgoing(FarEnd { peer: receiver, transfer: at_target });
-    programs[source].transfers.push(planned(outgoing, to_send, batch.after.len()));
-
     let sender = programs[target].position_of(actors[source].0).expect("each end is a peer of the other");
-    let incoming = Direction::Incoming(FarEnd { peer: sender, transfer: at_source });
-    programs[target].transfers.push(planned(incoming, copy_plans, 0));
+    let mut outgoing =
+        planned(Direction::Outgoing(FarEnd { peer: receiver, transfer: at_target }), to_send, batch.after.len());
+    let mut incoming = planned(Direction::Incoming(FarEnd { peer: sender, transfer: at_source }), copy_plans, 0);
     if batch.after.is_empty() {
         programs[target].peers[sender as usize].first.push(at_target);
+        let eager = &mut programs[source].peers[receiver as usize].eager;
+        let is_small = (1..=eager_bytes).contains(&incoming.copy_plans.bytes());
+        if is_small && eager.is_none() && members.fabric.eager_transport(from, to).is_some() {
+            *eager = Some(at_source);
+            make_eager(&mut outgoing, &mut incoming);
+        }
     }
+    programs[source].transfers.push(outgoing);
+    programs[target].transfers.push(incoming);
     (at_source, at_target)
+}
+
+fn make_eager(outgoing: &mut Planned, incoming: &mut Planned) {
+    outgoing.copy_plans = incoming.copy_plans.iter().map(|copy_plan| copy_plan.clone().source()).collect();
+    incoming.copy_plans = incoming.copy_plans.iter().map(|copy_plan| copy_plan.reversed().source()).collect();
+    outgoing.is_eager = true;
+    incoming.is_eager = true;
 }
 
 fn copy_plans(members: Members<'_>, batch: &Batch) -> CopyPlans {

@@ -35,6 +35,8 @@ pub struct Peer {
     pub worker: WorkerId,
     /// The transfers from it that follow nothing there, so that it offers them by beginning its launch.
     pub first: Vec<u32>,
+    /// The transfer to it whose bytes go with the news that the launch has begun.
+    pub eager: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -62,6 +64,8 @@ pub struct Planned {
     pub to: Memory,
     /// Empty at the source of a one-sided transfer, which has no use for them.
     pub copy_plans: CopyPlans,
+    /// Its bytes go in a message, and its copy plans each gather some of them from this end's pool.
+    pub is_eager: bool,
     /// How many of the program's transfers must end before the source is ready, and those for which this is one.
     pub prerequisites: u32,
     pub followers: Vec<u32>,

@@ -103,7 +103,7 @@ impl Worker {
             pools: Pools::new(config.id, &config.pools),
             streams: Streams::default(),
             deaths: Deaths::default(),
-            peers: Peers::new(config.id),
+            peers: Peers::default(),
             idleness: Idleness::default(),
             manual: Manual::default(),
             config,

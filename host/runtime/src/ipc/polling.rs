@@ -10,7 +10,7 @@ const POLL_TIME: Duration = Duration::from_micros(100);
 const LONG_POLL_TIME: Duration = Duration::from_millis(2);
 
 /// A peer that has a core of its own answers a small message within this.
-const SPIN_TIME: Duration = Duration::from_micros(4);
+const SPIN_TIME: Duration = Duration::from_micros(10);
 /// After spins that came to nothing, up to so many waits go without one.
 const MOST_SKIPPED_SPINS: u32 = 256;
 /// A yield that takes this long has given a busy program its time slice.

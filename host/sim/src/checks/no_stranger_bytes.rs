@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use rdt_core::id::{ObjectId, WorkId, WorkerId};
-use rdt_core::message::{Call, ToCoordinator};
+use rdt_core::message::ToCoordinator;
 use rdt_core::trace::Note;
 use rdt_core::work::{Memory, Work};
 
@@ -19,6 +19,14 @@ pub(super) struct Checker {
     ends: BTreeMap<(WorkerId, Memory), u64>,
 }
 
+fn promised(message: &ToCoordinator) -> Option<ObjectId> {
+    match message {
+        ToCoordinator::Promise(object) => Some(*object),
+        ToCoordinator::Call(call) => call.result,
+        _ => None,
+    }
+}
+
 impl Checker {
     #[inline]
     pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
@@ -31,8 +39,8 @@ impl Checker {
                     context.ledger.name(*owner)
                 );
             }
-            Event::Sent(ToCoordinator::Promise(object) | ToCoordinator::Call(Call { result: Some(object), .. })) => {
-                require!(self.objects.insert(*object), "{} gave a new object the id of an earlier one", context.at);
+            Event::Sent(message) if let Some(object) = promised(message) => {
+                require!(self.objects.insert(object), "{} gave a new object the id of an earlier one", context.at);
             }
             Event::Submitted(_, id, &Work::Grow { memory, to }) => _ = self.growing.insert(id, (memory, to)),
             Event::Completed(id) => {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdt_core::id::{ObjectId, WorkerId};
-use rdt_core::message::{Call, ToCoordinator, ToWorker};
+use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::trace::Note;
 
 use super::{CheckResult, Context, require};
@@ -18,8 +18,10 @@ impl Checker {
     #[inline]
     pub fn observe(&mut self, context: &mut Context<'_>, event: Event<'_>) -> CheckResult {
         match event {
-            Event::Received(ToWorker::Call(Call { result: Some(object), .. }, _))
-            | Event::Sent(ToCoordinator::Promise(object)) => {
+            Event::Received(ToWorker::Call(call, _)) if let Some(object) = call.result => {
+                self.owed.insert(object, context.at);
+            }
+            Event::Sent(ToCoordinator::Promise(object)) => {
                 self.owed.insert(*object, context.at);
             }
             Event::Sent(ToCoordinator::Made(object, _)) => {

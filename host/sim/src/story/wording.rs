@@ -63,7 +63,7 @@ impl Story {
             Event::Sent(ToCoordinator::Spawn(call, _)) => {
                 _ = self.actors.insert(call.target.id, call.target.name.to_string())
             }
-            Event::Sent(ToCoordinator::Call(call @ Call { result: Some(object), .. })) => {
+            Event::Sent(ToCoordinator::Call(call)) if let Some(object) = &call.result => {
                 self.name_object(*object, format!("{}.{}", call.target.name, call.label()));
             }
             Event::Sent(ToCoordinator::Promise(object)) => {

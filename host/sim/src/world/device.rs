@@ -90,7 +90,12 @@ impl World<'_> {
         Ok(content.and_then(|content| pool.write(&region.gather, content)).map(|()| Output::Nothing))
     }
 
-    fn read(&mut self, at: WorkerId, stream: StreamId, region: &Region) -> Result<Result<Content>, Violation> {
+    pub(super) fn read(
+        &mut self,
+        at: WorkerId,
+        stream: StreamId,
+        region: &Region,
+    ) -> Result<Result<Content>, Violation> {
         let content = self.processes[at].pool(region.memory).read(&region.gather);
         if content.as_ref().is_ok_and(Content::is_stale) {
             self.observe(at, Event::ReadStale(stream))?;

@@ -1,6 +1,7 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
 mod device;
+mod eager;
 mod membership;
 mod messages;
 mod node_faults;
@@ -53,6 +54,8 @@ struct World<'a> {
     coordinator: Coordinator,
     processes: Processes,
     pairs: two_sided::Pairs,
+    /// The bytes of the eager transfers that have been sent, and have not landed.
+    eager_contents: slab::Slab<crate::memory::Content>,
     /// How many the workload has started.
     workers: u32,
     nodes: Vec<node_faults::Node>,
@@ -61,7 +64,7 @@ struct World<'a> {
     /// The workers to which something has happened since the last idle timeout.
     dirty: BTreeSet<WorkerId>,
     /// All processes share it. It bypasses their message queues, so that keeping it changes no schedule.
-    journal: Arc<Mutex<Journal>>,
+    journal: Option<Arc<Mutex<Journal>>>,
     transcripts: Transcripts,
     checks: Checks,
     story: Option<Story>,
@@ -73,10 +76,11 @@ struct World<'a> {
 
 /// Runs a workload to its end on this thread.
 pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer) -> Outcome {
-    let recorded = !matches!(mode, RunMode::Seeded);
+    let recorded = !matches!(mode, RunMode::Seeded | RunMode::Unhashed);
+    let wanted = Wanted { steps: !matches!(mode, RunMode::Unhashed), timeline: observer.keeps_journal() };
     let story = matches!(mode, RunMode::Narrated(_)).then(Story::default);
     let mut chooser = match mode {
-        RunMode::Seeded | RunMode::Recorded => Chooser::seeded(seed, &config.faults),
+        RunMode::Seeded | RunMode::Unhashed | RunMode::Recorded => Chooser::seeded(seed, &config.faults),
         RunMode::Scripted(schedule) | RunMode::Narrated(schedule) => Chooser::scripted(schedule),
     };
     chooser.taken = recorded.then(Default::default);
@@ -95,10 +99,11 @@ pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer
         setup,
         events: EventQueue::new(chooser, nanoseconds(config.timeouts.stall) / 2),
         dirty: BTreeSet::new(),
-        journal: Arc::new(Mutex::new(Journal::new(Wanted { steps: true, timeline: observer.keeps_journal() }))),
+        journal: (wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(wanted)))),
         transcripts: Transcripts::default(),
         checks: Checks::default(),
         story,
+        eager_contents: slab::Slab::new(),
         probes: [0; _],
         steps: 0,
         failed_fast: false,
@@ -157,7 +162,7 @@ impl World<'_> {
                 None => self.observe(WorkerId::DRIVER, Event::Stuck)?,
             }
             self.run_coordinator_actions()?;
-            if self.journal.lock().is_full() {
+            if self.journal.as_ref().is_some_and(|journal| journal.lock().is_full()) {
                 self.flush_journal();
             }
         }
@@ -165,7 +170,7 @@ impl World<'_> {
     }
 
     fn flush_journal(&mut self) {
-        let Some(bytes) = self.journal.lock().take() else { return };
+        let Some(bytes) = self.journal.as_ref().and_then(|journal| journal.lock().take()) else { return };
         for entry in entries(&bytes) {
             self.transcripts.add(entry);
         }
@@ -391,10 +396,16 @@ impl World<'_> {
             match action {
                 Action::Send(message) => self.send_to_coordinator(worker, message)?,
                 Action::SendToPeer(peer, message) => self.send_to_peer(worker, peer, message),
-                Action::Submit(stream, id, work) => self.submit(worker, stream, id, work, None)?,
+                Action::SendEagerly { actor, peer, message, gathers } => {
+                    self.send_eagerly((worker, actor), peer, message, &gathers)?;
+                }
+                Action::Land(stream, id, transfer, bytes) => {
+                    self.land_eagerly(worker, (stream, id), transfer, bytes)?
+                }
+                Action::Submit(stream, id, work) => self.submit(worker, stream, id, *work, None)?,
                 Action::SubmitBehind { leader, stream, id, work } => {
                     let last = self.processes[worker].streams.get(&leader).and_then(|jobs| jobs.back());
-                    self.submit(worker, stream, id, work, last.map(|job| job.id))?;
+                    self.submit(worker, stream, id, *work, last.map(|job| job.id))?;
                 }
                 Action::Abort(id) => self.abort(worker, id)?,
                 Action::SkipBusyTime => self.skip_busy_time(worker),

@@ -82,7 +82,7 @@ impl Setup {
         let mut queues = Queues::default();
         if let Some(backlog_bytes) = chooser.fault(Choice::TinyQueues, 0, 1..=4096) {
             remark("queues are tiny".into());
-            queues = Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1 };
+            queues = Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1, eager_bytes: 0 };
         }
         let mut transports = Vec::from_iter(TRANSPORTS.iter().map(|transport| transport.describe()));
         transports.retain(|it| it.reach.suits(transport.memory));
@@ -135,7 +135,7 @@ impl World<'_> {
             environment: Environment { seed: self.seed, ..self.config.environment.clone() },
             clock: Box::new(move || clock.load(Ordering::Relaxed)),
             world: rdt_guest::World::Simulated(Simulation { epoch, fuel: setup.fuel }),
-            journal: Some(self.journal.clone()),
+            journal: self.journal.clone(),
             event_loop: None,
         });
         host.trace(|journal, _| journal.process(id));

@@ -276,8 +276,34 @@ impl Engine {
         self.push(stream, id, work, fence);
     }
 
+    /// The bytes that each of a few small copy plans gathers from host memory.
+    pub fn gather(&mut self, gathers: &[CopyPlan]) -> Result<Box<[u8]>> {
+        let stream = self.inline.stream(Memory::Host)?;
+        let mut bytes = vec![0; gathers.iter().map(CopyPlan::bytes).sum::<u64>() as usize];
+        let mut rest = &mut bytes[..];
+        for gather in gathers {
+            stream.read(gather, 0, rest.split_off_mut(..gather.bytes() as usize).expect("there is room for all"))?;
+        }
+        Ok(bytes.into())
+    }
+
+    /// The reverse, for a transfer whose bytes have come in a message.
+    pub fn scatter(&mut self, transfer: &Transfer, mut bytes: &[u8]) -> Result<()> {
+        self.report_path_of(transfer);
+        let stream = self.inline.stream(Memory::Host)?;
+        for gather in &transfer.copy_plans {
+            stream.write(gather, 0, bytes.split_off(..gather.bytes() as usize).expect("both ends have one size"))?;
+        }
+        Ok(())
+    }
+
     fn report_path(&mut self, work: &Work) {
-        let (Work::Pull(transfer) | Work::Receive(transfer)) = work else { return };
+        if let Work::Pull(transfer) | Work::Receive(transfer) = work {
+            self.report_path_of(transfer);
+        }
+    }
+
+    fn report_path_of(&mut self, transfer: &Transfer) {
         let &Transfer { peer, transport, from, .. } = transfer;
         if peer != self.hardware.worker
             && !transfer.copy_plans.is_empty()

@@ -1,5 +1,6 @@
 //! The caller's side of spawns, calls, cancels and commands to the coordinator.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -193,7 +194,7 @@ impl Worker {
         }
         let goal = Goal::Readiness(target.id);
         let call = Call::new(actor, target, CallKind::Ready, "ready".into());
-        self.await_answer(actor, goal, |result| ToCoordinator::Call(Call { result: Some(result), ..call }))
+        self.await_answer(actor, goal, |result| ToCoordinator::Call(Box::new(Call { result: Some(result), ..call })))
     }
 
     pub fn cancel(&mut self, actor: ActorId, handle: Handle, force: bool) {
@@ -213,18 +214,18 @@ impl Worker {
         mut call: Call,
         arguments: &Value,
         fetch: &[Handle],
-        message: impl FnOnce(Call) -> ToCoordinator,
+        message: impl FnOnce(Box<Call>) -> ToCoordinator,
     ) {
         call.fetch = fetch.iter().map(|&handle| *self.ref_id(call.caller, handle)).collect();
         call.clock.clone_from(self.actors.clock(call.caller));
         if arguments.tensors.is_empty() {
             let Value { payload, refs, actors, .. } = arguments.clone();
             call.arguments = Arguments::Inline(Inline { payload, refs, actors });
-            return self.cx.send(message(call));
+            return self.cx.send(message(call.into()));
         }
         let stored = self.put_value(call.caller, arguments, None);
         call.arguments = Arguments::Stored(stored);
-        self.cx.send(message(call));
+        self.cx.send(message(call.into()));
         self.store.release(stored, &mut self.cx);
     }
 }

@@ -17,7 +17,7 @@ use crate::worker::{Action, Worker};
 use crate::{Error, Kind, Result};
 
 impl Worker {
-    pub(in crate::worker) fn receive_call(&mut self, call: Call, statuses: Vec<RefStatus>) {
+    pub(in crate::worker) fn receive_call(&mut self, call: Box<Call>, statuses: Vec<RefStatus>) {
         let (pins, error) = self.receive_grants(&call, statuses);
         let actor = call.target.id;
         let kind = call.kind;
@@ -164,7 +164,7 @@ impl Worker {
     }
 
     /// Takes a call out of its queue, and gives up all that it held there.
-    pub(super) fn withdraw(&mut self, id: CallId) -> Call {
+    pub(super) fn withdraw(&mut self, id: CallId) -> Box<Call> {
         let QueuedCall { call, needs, .. } = self.calls.remove(id);
         match needs {
             Needs::Pinned(pins) => {

@@ -6,7 +6,7 @@ use alloc::sync::Arc;
 use crate::id::{ActorId, LaunchId, OpId, PlanId, TransferId};
 use crate::limits::Limit;
 use crate::message::Source;
-use crate::message::peer::Signal;
+use crate::message::peer::{Signal, ToPeer};
 use crate::order::Site;
 use crate::plan::{Direction, FarEnd, Planned, Program};
 use crate::trace::{Note, Probe};
@@ -107,7 +107,12 @@ impl Worker {
             let program = launch.program.clone();
             let clock = core::mem::take(&mut launch.own_clock);
             for peer in &program.peers {
-                self.signal(id, peer.worker, peer.actor, Signal::Begun(program.number, clock.clone()));
+                let signal = Signal::Begun(program.number, clock.clone(), None);
+                let message = ToPeer::Signal { from: id.actor, to: LaunchId { actor: peer.actor, ..id }, signal };
+                match peer.eager.map(|position| program.transfers[position as usize].copy_plans.clone()) {
+                    Some(gathers) => self.send_eagerly(id.actor, peer.worker, message, gathers),
+                    None => self.send_to_peer(peer.worker, message),
+                }
             }
         }
         self.advance_launch(id);
@@ -138,6 +143,13 @@ impl Worker {
             Launcher::Stream(key) => StreamId::Manual(id.actor, key),
         };
         match planned.direction {
+            Direction::Outgoing(_) if planned.is_eager => launch.complete(position),
+            Direction::Incoming(far) if planned.is_eager => {
+                let bytes = launch.take_eager_bytes(far.peer);
+                launch.complete(position);
+                let transfer = transfer_of(planned, self.transfers.new_id(), program.peers[far.peer as usize].worker);
+                self.land(stream, transfer, bytes);
+            }
             Direction::Outgoing(far) => {
                 launch.offer(position, far.peer);
                 if planned.prerequisites > 0 {

@@ -15,7 +15,7 @@ impl Worker {
     pub fn start_driver(&mut self) {
         let driver = Address::driver();
         self.add_actor(driver.clone(), 0);
-        self.receive_call(Call::new(driver.id, driver, CallKind::Main, "main".into()), Vec::new());
+        self.receive_call(Call::new(driver.id, driver, CallKind::Main, "main".into()).into(), Vec::new());
     }
 
     /// Makes the actor of a constructor's call. It is dead from the start if the worker can take no more.

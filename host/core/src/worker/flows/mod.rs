@@ -5,6 +5,7 @@ mod allocate;
 mod call;
 mod callee;
 mod device_work;
+mod eager;
 mod fetch;
 mod fetch_targets;
 mod handles;

@@ -82,11 +82,11 @@ impl Worker {
             return self.turn_away(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
         };
         match heard.signal {
-            Signal::Begun(plan, _) if plan != launch.program.number => {
+            Signal::Begun(plan, ..) if plan != launch.program.number => {
                 launch.note_mismatch(peer);
                 self.fail_launch(id, self.mismatch(id));
             }
-            Signal::Begun(_, clock) => launch.peer_has_begun(peer, &clock),
+            Signal::Begun(_, clock, bytes) => launch.peer_has_begun(peer, &clock, bytes),
             // It may be of another plan.
             Signal::Offer(_) if launch.failure().is_some() => {}
             Signal::Offer(transfer) => launch.count_down(transfer),

@@ -208,24 +208,24 @@ impl Worker {
     }
 
     pub fn stream_send(&mut self, actor: ActorId, stream: Handle, view: Handle, to: Handle, site: u32) -> Result<()> {
-        let operation = self.next_operation(actor, stream, Verb::Send, site)?;
-        let peer = self.actor_address(actor, to).id;
-        let access = self.access(actor, view, Mode::Read, &operation)?;
-        let number = self.open_channel(actor, to).sends;
-        self.room_in_channel(actor, peer)?;
-        self.enqueue(operation, smallvec![access], Command::Send(peer, number))?;
-        self.channel(actor, peer).sends += 1;
-        Ok(())
+        self.queue_message(self.next_operation(actor, stream, Verb::Send, site)?, view, to)
     }
 
     pub fn stream_recv(&mut self, actor: ActorId, stream: Handle, view: Handle, from: Handle, site: u32) -> Result<()> {
-        let operation = self.next_operation(actor, stream, Verb::Recv, site)?;
-        let peer = self.actor_address(actor, from).id;
-        let access = self.access(actor, view, Mode::Write, &operation)?;
-        let number = self.open_channel(actor, from).recvs;
-        self.room_in_channel(actor, peer)?;
-        self.enqueue(operation, smallvec![access], Command::Recv(peer, number))?;
-        self.channel(actor, peer).recvs += 1;
+        self.queue_message(self.next_operation(actor, stream, Verb::Recv, site)?, view, from)
+    }
+
+    fn queue_message(&mut self, operation: Operation, view: Handle, peer: Handle) -> Result<()> {
+        let actor = operation.site.actor;
+        let is_send = operation.verb == Verb::Send;
+        let access = self.access(actor, view, if is_send { Mode::Read } else { Mode::Write }, &operation)?;
+        let id = self.actor_address(actor, peer).id;
+        let channel = self.open_channel(actor, peer);
+        let command = if is_send { Command::Send(id, channel.sends) } else { Command::Recv(id, channel.recvs) };
+        self.room_in_channel(actor, id)?;
+        self.enqueue(operation, smallvec![access], command)?;
+        let channel = self.channel(actor, id);
+        *if is_send { &mut channel.sends } else { &mut channel.recvs } += 1;
         Ok(())
     }
 

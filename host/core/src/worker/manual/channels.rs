@@ -24,7 +24,7 @@ use crate::{Error, Kind, Result};
 
 #[derive(Debug)]
 enum Message {
-    Offered(WorkerId, Result<Loan>, Clock),
+    Offered(WorkerId, Result<Box<Loan>>, Clock),
     /// Its receive has failed, and its offer has yet to come.
     Refused(Error),
 }
@@ -116,11 +116,15 @@ impl Worker {
         }
         let loan = self.lend_head(key, worker);
         let clock = self.manual.streams[&key].steps[0].clock.clone();
-        self.send_to_peer(worker, ToPeer::Offer(envelope, Ok(loan), clock));
+        let offer = ToPeer::Offer(envelope, Ok(loan), clock);
+        match self.eager_gathers(key, worker) {
+            Some(gathers) => self.send_eagerly(from, worker, offer, gathers),
+            None => self.send_to_peer(worker, offer),
+        }
         Poll::Pending
     }
 
-    pub(super) fn offered(&mut self, worker: WorkerId, envelope: Envelope, loan: Result<Loan>, clock: Clock) {
+    pub(super) fn offered(&mut self, worker: WorkerId, envelope: Envelope, loan: Result<Box<Loan>>, clock: Clock) {
         if let Some(cause) = self.actors.cause_of_death(envelope.to) {
             return self.refuse_loan(worker, loan, Refusal::Failed(cause.clone()));
         }
@@ -132,7 +136,7 @@ impl Worker {
         channel.messages.insert(envelope.number, Message::Offered(worker, loan, clock));
     }
 
-    fn refuse_loan(&mut self, worker: WorkerId, loan: Result<Loan>, refusal: Refusal) {
+    fn refuse_loan(&mut self, worker: WorkerId, loan: Result<Box<Loan>>, refusal: Refusal) {
         if let Ok(loan) = loan {
             self.send_to_peer(worker, ToPeer::refusal(loan.id, refusal));
         }
@@ -195,7 +199,11 @@ impl Worker {
         let messages = &mut self.channel(to, from).messages;
         match (messages.remove(&number), fault) {
             (Some(Message::Offered(worker, loan, _)), None) => {
-                self.borrow_for_head(worker, &loan?, key)?;
+                let mut loan = loan?;
+                if self.land_for_head(worker, &mut loan, key) {
+                    return Poll::Ready(Ok(()));
+                }
+                self.borrow_for_head(worker, &loan, key)?;
                 Poll::Pending
             }
             (Some(Message::Offered(worker, loan, _)), Some(error)) => {

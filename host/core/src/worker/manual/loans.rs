@@ -1,5 +1,7 @@
 //! The manual front end to transfers: lending a view to a peer, and fetching one that a peer has lent.
 
+use alloc::boxed::Box;
+use alloc::vec;
 use alloc::vec::Vec;
 
 use super::allocations::Access;
@@ -9,9 +11,9 @@ use crate::id::{ActorId, BufferId, StreamKey, TransferId, WorkId, WorkerId};
 use crate::message::Source;
 use crate::message::peer::{Loan, Refusal, ToPeer};
 use crate::order::{Clock, Defect, Verb};
-use crate::tensor::CopyPlan;
+use crate::tensor::{CopyPlan, CopyPlans};
 use crate::trace::Note;
-use crate::work::{Output, StreamId, Transfer};
+use crate::work::{Memory, Output, StreamId, Transfer};
 use crate::worker::Worker;
 use crate::worker::state::transfers::{Closed, NewTransfer, Owner};
 use crate::{Error, Result, refuse};
@@ -54,12 +56,12 @@ impl Worker {
     }
 
     /// Lends the view of a stream's first step, which ends when the loan is returned.
-    pub(super) fn lend_head(&mut self, key: StreamKey, borrower: WorkerId) -> Loan {
+    pub(super) fn lend_head(&mut self, key: StreamKey, borrower: WorkerId) -> Box<Loan> {
         let stream = self.manual.stream_mut(key);
         stream.head = Head::Moving;
         let Access { buffer, memory, ref layout, .. } = stream.steps[0].accesses[0];
         let layout = layout.clone();
-        Loan { id: self.lend(buffer, borrower, Lender::Stream(key)), memory, layout }
+        Box::new(Loan { id: self.lend(buffer, borrower, Lender::Stream(key)), memory, layout, bytes: None })
     }
 
     fn loan_mut(&mut self, id: TransferId) -> &mut Lent {
@@ -155,6 +157,35 @@ impl Worker {
             }
         }
         Ok(())
+    }
+
+    /// What gathers the view of a stream's first step, if that is small enough to go to this peer in a message.
+    pub(super) fn eager_gathers(&self, key: StreamKey, peer: WorkerId) -> Option<CopyPlans> {
+        let view = &self.manual.streams[&key].steps[0].accesses[0];
+        let is_eager = (1..=self.config.queues.eager_bytes).contains(&view.layout.bytes())
+            && self.config.fabric.eager_transport((self.config.id, view.memory), (peer, Memory::Host)).is_some();
+        is_eager.then(|| vec![CopyPlan::gather(&view.layout)].into())
+    }
+
+    /// Writes the bytes that came with a loan to the view of a stream's first step, and returns the loan. Gives false
+    /// if it has none, or if the view is out of their reach.
+    pub(super) fn land_for_head(&mut self, peer: WorkerId, loan: &mut Loan, key: StreamKey) -> bool {
+        let Some(bytes) = loan.bytes.take() else { return false };
+        let stream = &self.manual.streams[&key];
+        let step = &stream.steps[0];
+        let (from, to) = (loan.memory, step.accesses[0].memory);
+        let Some(transport) = self.config.fabric.eager_transport((peer, from), (self.config.id, to)) else {
+            return false;
+        };
+        let copy_plans = vec![CopyPlan::gather(&step.accesses[0].layout)].into();
+        let returned = ToPeer::Return { loan: loan.id, outcome: Ok(step.clock.clone()), two_sided: false };
+        self.land(
+            StreamId::Manual(stream.actor, key),
+            Transfer { id: loan.id, peer, transport, from, to, copy_plans },
+            bytes,
+        );
+        self.send_to_peer(peer, returned);
+        true
     }
 
     pub(in crate::worker) fn end_stream_transfer(&mut self, key: StreamKey, id: TransferId, closed: Closed) {

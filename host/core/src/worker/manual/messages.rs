@@ -5,12 +5,21 @@ use alloc::vec::Vec;
 use crate::id::WorkerId;
 use crate::message::peer::ToPeer;
 use crate::message::{Death, ToCoordinator};
-use crate::worker::Worker;
 use crate::worker::state::groups::Heard;
+use crate::worker::{Action, Worker};
 
 impl Worker {
     pub(in crate::worker) fn send_to_peer(&mut self, peer: WorkerId, message: ToPeer) {
-        self.peers.send(peer, message, || self.deaths.take_news_for(peer), &mut self.cx);
+        if peer == self.config.id {
+            self.peers.send_to_self(message);
+        } else if self.prepare_to_send(peer) {
+            self.cx.push(Action::SendToPeer(peer, message));
+        }
+    }
+
+    /// Returns false for a peer that is lost.
+    pub(in crate::worker) fn prepare_to_send(&mut self, peer: WorkerId) -> bool {
+        self.peers.prepare_send(peer, || self.deaths.take_news_for(peer), &mut self.cx)
     }
 
     /// What a lost peer had still to say is dropped: all that waited for it has failed.

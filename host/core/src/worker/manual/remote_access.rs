@@ -130,7 +130,7 @@ impl Worker {
     }
 
     /// The owner's worker has answered a read.
-    pub(super) fn lent(&mut self, owner: WorkerId, stream: StreamKey, loan: Result<Loan>) {
+    pub(super) fn lent(&mut self, owner: WorkerId, stream: StreamKey, loan: Result<Box<Loan>>) {
         if let Err(error) = loan.and_then(|loan| self.borrow_for_head(owner, &loan, stream)) {
             self.end_head(stream, Err(error));
             self.manual.dirty.push(stream);
@@ -153,7 +153,7 @@ impl Worker {
             (None, Ok(Access { buffer, memory, layout, .. })) => {
                 let work = self.streams.reserve(Purpose::RemoteRead, None, &mut self.cx);
                 let id = self.lend(buffer, peer, Lender::Exposure(work));
-                self.send_to_peer(peer, ToPeer::Lend(reader, Ok(Loan { id, memory, layout })));
+                self.send_to_peer(peer, ToPeer::Lend(reader, Ok(Box::new(Loan { id, memory, layout, bytes: None }))));
             }
             (None, Err(error)) => self.send_to_peer(peer, ToPeer::Lend(reader, Err(error))),
         }
@@ -211,7 +211,7 @@ impl Worker {
         let RemoteAccess { owner, operation, clock, memory, layout, notification, .. } = request;
         let notification = notification
             .map(|(payload, writer)| (Arc::new(Value { payload, actors: vec![writer], ..Value::default() }), clock));
-        let transfer = match self.route_loan(peer, &Loan { id, memory, layout }, &target) {
+        let transfer = match self.route_loan(peer, &Loan { id, memory, layout, bytes: None }, &target) {
             Ok(transfer) => transfer,
             Err(error) => return self.send_to_peer(peer, ToPeer::refusal(id, Refusal::Failed(error))),
         };

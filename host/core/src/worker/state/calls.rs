@@ -3,6 +3,7 @@
 //! A call waits behind its caller's earlier calls until the objects that it needs exist. Only then does it join the
 //! actor's queue, so it never holds up the call of another caller that would make them.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::vec::Vec;
 
@@ -23,7 +24,7 @@ pub enum Needs {
 /// A call that has not started. It owns a mention of each ref that it passes on.
 #[derive(Debug)]
 pub struct QueuedCall {
-    pub call: Call,
+    pub call: Box<Call>,
     pub needs: Needs,
     /// Outcomes, and later fetches, that it waits for.
     pub missing: usize,
@@ -43,7 +44,7 @@ impl QueuedCall {
 
 #[derive(Debug)]
 pub struct Running {
-    pub call: Call,
+    pub call: Box<Call>,
     pub cancelled: Option<Error>,
 }
 
@@ -76,7 +77,7 @@ impl Calls {
     }
 
     /// Gives the running call, and those that the caller must [remove](Self::remove).
-    pub fn close_mailbox(&mut self, actor: ActorId) -> (Option<Call>, Vec<CallId>) {
+    pub fn close_mailbox(&mut self, actor: ActorId) -> (Option<Box<Call>>, Vec<CallId>) {
         let Mailbox { by_caller, queue, running, .. } = self.mailboxes.remove(&actor).expect("an actor ends once");
         let ids = queue.into_iter().chain(by_caller.into_values().flatten());
         (running.map(|running| running.call), ids.filter(|id| self.queued.contains_key(id)).collect())
@@ -96,7 +97,7 @@ impl Calls {
 
     /// Takes in a call that has pinned these objects. It misses one outcome more than that, so that it goes nowhere
     /// before it has been [put in order](Self::enqueue).
-    pub fn add(&mut self, call: Call, pins: BTreeSet<ObjectId>, error: Option<Error>) -> CallId {
+    pub fn add(&mut self, call: Box<Call>, pins: BTreeSet<ObjectId>, error: Option<Error>) -> CallId {
         let id = call.result.map_or(CallId::First(call.target.id), CallId::Making);
         let deaths = Known::Announced(call.deaths);
         self.queued.insert(id, QueuedCall { call, missing: pins.len() + 1, needs: Needs::Pinned(pins), error, deaths });
@@ -104,7 +105,7 @@ impl Calls {
     }
 
     pub fn enqueue(&mut self, id: CallId) {
-        let Call { caller, kind, ref target, .. } = self.queued[&id].call;
+        let Call { caller, kind, ref target, .. } = *self.queued[&id].call;
         let mailbox = self.mailbox(target.id);
         match kind {
             CallKind::Main | CallKind::Construct => mailbox.queue.push_back(id),
@@ -122,7 +123,7 @@ impl Calls {
     pub fn argument_known(&mut self, id: CallId) {
         let Some(queued) = self.queued.get_mut(&id) else { return };
         queued.missing -= 1;
-        let Call { caller, ref target, .. } = queued.call;
+        let Call { caller, ref target, .. } = *queued.call;
         let actor = target.id;
         self.admit(actor, caller);
     }
@@ -181,7 +182,7 @@ impl Calls {
         mailbox.queue.pop_front_if(|id| is_ready(&self.queued[id]))
     }
 
-    pub fn start(&mut self, call: Call) {
+    pub fn start(&mut self, call: Box<Call>) {
         let actor = call.target.id;
         self.mailbox(actor).running = Some(Running { call, cancelled: None });
     }
@@ -198,7 +199,7 @@ impl Calls {
         self.mailbox(actor).running.as_mut().expect("the guest is in a call").cancelled.get_or_insert(cause);
     }
 
-    pub fn finish(&mut self, actor: ActorId) -> Call {
+    pub fn finish(&mut self, actor: ActorId) -> Box<Call> {
         self.mailbox(actor).running.take().expect("the guest was in a call").call
     }
 

@@ -15,7 +15,7 @@ use smallvec::SmallVec;
 
 use crate::Error;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId, StreamKey, TransferId, WorkerId};
-use crate::message::peer::Signal;
+use crate::message::peer::{EagerBytes, Signal};
 use crate::order::{Clock, Site};
 use crate::plan::{Direction, Program};
 
@@ -37,9 +37,11 @@ enum Stage {
     Ended,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct PeerState {
     has_begun: bool,
+    /// Those of the eager transfer from it, until they land.
+    eager_bytes: Option<EagerBytes>,
     /// How many transfers from it are running, and how many to it are offered.
     running: u32,
     offered: u32,
@@ -61,7 +63,7 @@ pub struct Launch {
     has_begun: bool,
     failure: Option<Error>,
     stages: SmallVec<[Stage; 4]>,
-    peers: SmallVec<[PeerState; 4]>,
+    peers: SmallVec<[PeerState; 2]>,
     /// The transfers that wait for nothing.
     ready: SmallVec<[u32; 4]>,
     /// The peers that are to be told of the failure now.
@@ -122,8 +124,9 @@ impl Launch {
         }
     }
 
-    pub fn peer_has_begun(&mut self, peer: u32, clock: &Clock) {
+    pub fn peer_has_begun(&mut self, peer: u32, clock: &Clock, eager_bytes: Option<EagerBytes>) {
         self.peers[peer as usize].has_begun = true;
+        self.peers[peer as usize].eager_bytes = eager_bytes;
         self.peers_clock.join(clock);
         self.left -= 1;
         for position in 0..self.program.peers[peer as usize].first.len() {
@@ -131,7 +134,7 @@ impl Launch {
         }
     }
 
-    /// The caller must [offer](Self::offer) or [run](Self::run) it.
+    /// The caller must [offer](Self::offer), [run](Self::run) or [complete](Self::complete) it.
     pub fn next_ready(&mut self) -> Option<u32> {
         self.ready.pop().filter(|_| self.failure.is_none())
     }
@@ -152,9 +155,7 @@ impl Launch {
 
     /// One that was running has ended, or one that was offered has been taken.
     pub fn end(&mut self, transfer: u32) {
-        self.stages[transfer as usize] = Stage::Ended;
         self.moving -= 1;
-        self.left -= 1;
         match self.program.transfers[transfer as usize].direction {
             Direction::Outgoing(far) => self.peers[far.peer as usize].offered -= 1,
             Direction::Incoming(far) => {
@@ -163,6 +164,17 @@ impl Launch {
             }
             Direction::Local => {}
         }
+        self.complete(transfer);
+    }
+
+    pub fn take_eager_bytes(&mut self, peer: u32) -> EagerBytes {
+        self.peers[peer as usize].eager_bytes.take().expect("they came when the peer began")
+    }
+
+    /// By itself, this is for an eager transfer, which never moves on its own.
+    pub fn complete(&mut self, transfer: u32) {
+        self.stages[transfer as usize] = Stage::Ended;
+        self.left -= 1;
         for position in 0..self.program.transfers[transfer as usize].followers.len() {
             self.count_down(self.program.transfers[transfer as usize].followers[position]);
         }

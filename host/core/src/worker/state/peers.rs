@@ -10,9 +10,8 @@ use crate::message::peer::ToPeer;
 use crate::worker::Action;
 use crate::worker::context::Context;
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Peers {
-    own: WorkerId,
     /// Those that are stalled or lost, and the error that their transfers get.
     unreachable: BTreeMap<WorkerId, Error>,
     lost: BTreeSet<WorkerId>,
@@ -31,17 +30,6 @@ struct Stop {
 }
 
 impl Peers {
-    pub fn new(own: WorkerId) -> Self {
-        Self {
-            own,
-            unreachable: BTreeMap::new(),
-            lost: BTreeSet::new(),
-            exchanged: BTreeMap::new(),
-            loopback: VecDeque::new(),
-            stop: None,
-        }
-    }
-
     pub fn why_unreachable(&self, peer: WorkerId) -> Option<&Error> {
         self.unreachable.get(&peer)
     }
@@ -69,13 +57,15 @@ impl Peers {
         true
     }
 
-    /// `deaths` gives those that the peer has yet to hear of, which go first.
-    pub fn send(&mut self, peer: WorkerId, message: ToPeer, deaths: impl FnOnce() -> Vec<Death>, cx: &mut Context) {
-        if peer == self.own {
-            return self.loopback.push_back(message);
-        }
+    pub fn send_to_self(&mut self, message: ToPeer) {
+        self.loopback.push_back(message);
+    }
+
+    /// Counts a message that the caller must send, unless this returns false because the peer is lost. `deaths` gives
+    /// those that the peer has yet to hear of, which go first.
+    pub fn prepare_send(&mut self, peer: WorkerId, deaths: impl FnOnce() -> Vec<Death>, cx: &mut Context) -> bool {
         if self.lost.contains(&peer) {
-            return;
+            return false;
         }
         let deaths = deaths();
         if !deaths.is_empty() {
@@ -87,7 +77,8 @@ impl Peers {
             let stop = ToPeer::Stop { explain: *explain };
             self.push(peer, stop, cx);
         }
-        self.push(peer, message, cx);
+        self.exchanged.entry(peer).or_default()[0] += 1;
+        true
     }
 
     fn push(&mut self, peer: WorkerId, message: ToPeer, cx: &mut Context) {

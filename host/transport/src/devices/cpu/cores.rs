@@ -1,10 +1,12 @@
 //! Sharing work out among the cores.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
 
-use parking_lot::RwLock;
+use parking_lot::{Condvar, Mutex, RwLock};
 
 /// Calling a helper costs a few microseconds, so it needs about this much to do to be of use.
 const BYTES_PER_THREAD: u64 = 256 << 10;
@@ -13,15 +15,21 @@ pub(super) const LEAST_SHARED: u64 = 2 * BYTES_PER_THREAD;
 /// How often a caller yields to its helpers before it sleeps.
 const MOST_YIELDS: u32 = 100;
 
-/// One thread for each core but the caller's. They start at first use, and sleep soon after their last work.
-static HELPERS: LazyLock<Option<rayon::ThreadPool>> = LazyLock::new(|| {
-    let helpers = std::thread::available_parallelism().ok().map(|cores| cores.get() - 1).filter(|&count| count > 0)?;
-    rayon::ThreadPoolBuilder::new().num_threads(helpers).thread_name(|_| "copy".into()).build().ok()
+/// How long a helper looks for more work before it sleeps. Waking it takes as long as a copy of 256 KiB.
+const LINGER: Duration = Duration::from_micros(100);
+
+/// How many helpers there are: one for each core but the caller's. They start at first use.
+static HELPERS: LazyLock<usize> = LazyLock::new(|| {
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    (1..cores).take_while(|_| std::thread::Builder::new().name("copy".into()).spawn(help).is_ok()).count()
 });
-/// Calls that no helper has come to. More would only pile up while the cores are taken.
-static UNANSWERED: AtomicUsize = AtomicUsize::new(0);
+/// The calls that no helper has come to, each with the stretch to begin with.
+static CALLS: Mutex<VecDeque<(TaskSlot, usize)>> = Mutex::new(VecDeque::new());
+static CALL_COUNT: AtomicUsize = AtomicUsize::new(0);
+static CALLED: Condvar = Condvar::new();
 
 type Task<'a> = &'a (dyn Fn(usize) + Sync);
+type TaskSlot = Arc<RwLock<Option<Task<'static>>>>;
 
 /// The chunks that one thread begins with, in cache lines that no other's share.
 #[repr(align(128))]
@@ -31,13 +39,39 @@ struct Stretch {
 }
 
 /// Helpers hold the lock while they work. Its drop waits for those, and turns away any that come later.
-struct SharedTask(Arc<RwLock<Option<Task<'static>>>>);
+struct SharedTask(TaskSlot);
 
 impl Drop for SharedTask {
     fn drop(&mut self) {
+        let mut calls = CALLS.lock();
+        calls.retain(|(slot, _)| !Arc::ptr_eq(slot, &self.0));
+        CALL_COUNT.store(calls.len(), Ordering::Relaxed);
+        drop(calls);
         // They are on their last chunks, which mostly take less than a sleep and a wake.
         (0..MOST_YIELDS).take_while(|_| self.0.is_locked()).for_each(|_| std::thread::yield_now());
         *self.0.write() = None;
+    }
+}
+
+fn help() {
+    loop {
+        let start = Instant::now();
+        while CALL_COUNT.load(Ordering::Relaxed) == 0 && start.elapsed() < LINGER {
+            std::thread::yield_now();
+        }
+        let mut calls = CALLS.lock();
+        if calls.is_empty() && start.elapsed() >= LINGER {
+            CALLED.wait(&mut calls);
+        }
+        let call = calls.pop_front();
+        CALL_COUNT.store(calls.len(), Ordering::Relaxed);
+        drop(calls);
+        if let Some((slot, stretch)) = call
+            && let Some(guard) = slot.try_read()
+            && let Some(task) = *guard
+        {
+            task(stretch);
+        }
     }
 }
 
@@ -52,8 +86,10 @@ pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
 /// The same for the numbers below `chunks`, on up to `wanted` threads.
 pub(crate) fn share_among(wanted: u64, chunks: u64, work: impl Fn(u64) + Sync) {
     let work = &work;
-    let Some(helpers) = (wanted > 1).then(|| HELPERS.as_ref()).flatten() else { return (0..chunks).for_each(work) };
-    let threads = wanted.min(helpers.current_num_threads() as u64 + 1);
+    if wanted < 2 || *HELPERS == 0 {
+        return (0..chunks).for_each(work);
+    }
+    let threads = wanted.min(*HELPERS as u64 + 1);
     let stretch =
         |thread: u64| Stretch { next: (chunks * thread / threads).into(), end: chunks * (thread + 1) / threads };
     let stretches = Vec::from_iter((0..threads).map(stretch));
@@ -65,19 +101,12 @@ pub(crate) fn share_among(wanted: u64, chunks: u64, work: impl Fn(u64) + Sync) {
     // SAFETY: the task is reached only through `shared`, which is dropped before it, even by a panic.
     let shared =
         SharedTask(Arc::new(RwLock::new(Some(unsafe { std::mem::transmute::<Task<'_>, Task<'static>>(&task) }))));
-    for thread in
-        (1..stretches.len()).take_while(|_| UNANSWERED.load(Ordering::Relaxed) < 2 * helpers.current_num_threads())
-    {
-        let task = shared.0.clone();
-        UNANSWERED.fetch_add(1, Ordering::Relaxed);
-        helpers.spawn(move || {
-            UNANSWERED.fetch_sub(1, Ordering::Relaxed);
-            if let Some(guard) = task.try_read()
-                && let Some(task) = *guard
-            {
-                task(thread);
-            }
-        });
+    let mut calls = CALLS.lock();
+    calls.extend((1..stretches.len()).map(|stretch| (shared.0.clone(), stretch)));
+    CALL_COUNT.store(calls.len(), Ordering::Relaxed);
+    drop(calls);
+    for _ in 1..threads {
+        CALLED.notify_one();
     }
     task(0);
 }

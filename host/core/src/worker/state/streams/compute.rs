@@ -172,6 +172,7 @@ impl Streams {
     /// Starts a reserved read behind the actor's queued work, with no trip through the worker in between.
     pub fn start_behind_compute(&mut self, actor: ActorId, id: WorkId, work: Work, cx: &mut Context) {
         self.mark_submitted(id);
+        let work = work.into();
         cx.push(Action::SubmitBehind { leader: StreamId::Compute(actor), stream: StreamId::Transfer(actor), id, work });
     }
 }

@@ -116,7 +116,7 @@ impl Streams {
     /// Hands reserved work to the device.
     pub fn start(&mut self, stream: StreamId, id: WorkId, work: Work, cx: &mut Context) {
         self.mark_submitted(id);
-        cx.push(Action::Submit(stream, id, work));
+        cx.push(Action::Submit(stream, id, work.into()));
     }
 
     fn mark_submitted(&mut self, id: WorkId) {
