@@ -8,7 +8,7 @@
 FROM rust:1.95-bookworm AS host
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --bin rdt-host
+RUN cargo build --profile dist --locked --bin rdt-host
 
 FROM python:3.12-slim-bookworm AS wheels
 # These suit a driver for CUDA 12 or later. nvidia-nccl-cu13 and nixl-cu13 need one for CUDA 13.
@@ -27,7 +27,7 @@ RUN apt-get update \
 # See the entry point.
 RUN cp /usr/bin/setpriv /usr/local/bin/setpriv-ipc-lock && setcap cap_ipc_lock=p /usr/local/bin/setpriv-ipc-lock
 COPY deploy/entrypoint /usr/local/bin/
-COPY --from=host /source/target/release/rdt-host /usr/local/bin/
+COPY --from=host /source/target/dist/rdt-host /usr/local/bin/
 COPY --from=wheels /wheel/nvidia/nccl/lib/libnccl.so.2 /usr/local/lib/
 COPY --from=wheels /nixl /opt/nixl
 # The home holds the cache of compiled workloads.

@@ -84,7 +84,7 @@ const JOBS: &[(&str, Job)] = &[
 
 /// Measures rdt-host against its targets
 #[derive(Parser)]
-#[command(bin_name = "cargo bench --bench targets --")]
+#[command(bin_name = "cargo bench --profile dist --bench targets --")]
 struct Settings {
     /// Run only the jobs whose names hold one of these words
     words: Vec<String>,

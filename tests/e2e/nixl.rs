@@ -127,6 +127,18 @@ fn a_transfer_that_repeats_reuses_its_lists_and_its_request() {
 }
 
 #[test]
+fn a_plan_of_many_steps_prepares_its_requests_once() {
+    let prepared = |iterations: u32| {
+        let flags = format!("bench --planned -b 80M -e 80M --segment 4K --depth 1 -w 1 -n {iterations}");
+        let host = Host::command(&flags).over_nixl().env("RDT_LOG", "rdt_transport::transports::nixl=debug");
+        host.passes().stderr.matches("preparing a NIXL request").count()
+    };
+    let few = prepared(1);
+    assert!(few >= 20, "{few}");
+    assert_eq!(prepared(3), few);
+}
+
+#[test]
 fn a_backend_that_is_unknown_or_does_not_load_is_refused_with_the_cause() {
     let with = |backend| ping_pong().over_nixl().env("RDT_NIXL_BACKEND", backend).finish();
     with("ucx").passed();

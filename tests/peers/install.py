@@ -75,8 +75,8 @@ def model() -> Path:
 def binary() -> Path:
     print("building rdt-host", file=sys.stderr)
     manifest, target = ROOT / "Cargo.toml", ROOT / "target"
-    output("cargo", "build", "--release", "--locked", "--manifest-path", manifest, "--target-dir", target)
-    return target / "release/rdt-host"
+    output("cargo", "build", "--profile=dist", "--locked", "--manifest-path", manifest, "--target-dir", target)
+    return target / "dist/rdt-host"
 
 
 class Supplies:

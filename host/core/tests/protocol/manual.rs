@@ -6,8 +6,13 @@ use crate::harness::*;
 
 const MESSAGES: u64 = 4;
 
+/// Every other seed sends the bytes in messages.
+fn message_bytes() -> u64 {
+    [SMALL, EAGER][seed() as usize % 2]
+}
+
 async fn send(peer: Value) -> Result<()> {
-    let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+    let (stream, tensor) = (Stream::new()?, allocate_manual(message_bytes()).await?);
     for seed in 0..MESSAGES {
         stream.fill(&tensor, seed)?;
         stream.send(&tensor, &peer.actors[0])?;
@@ -16,7 +21,7 @@ async fn send(peer: Value) -> Result<()> {
 }
 
 async fn receive(peer: Value) -> Result<()> {
-    let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+    let (stream, tensor) = (Stream::new()?, allocate_manual(message_bytes()).await?);
     for seed in 0..MESSAGES {
         stream.recv(&tensor, &peer.actors[0])?;
         stream.check(&tensor, seed).await?;
@@ -67,6 +72,26 @@ fn sends_reads_and_writes_arrive_between_workers_and_within_one() {
         let [one, other] = actors()?;
         exchange(&one, &other).await?;
         exchange(&one, &spawn(0, 0)?).await
+    });
+}
+
+#[test]
+fn the_errors_that_a_failed_stream_leaves_for_its_peer_are_bounded() {
+    let test = Test { limits: Limits::default().with([(Limit::PendingOps, 20)]), ..Test::default() };
+    test.fails(Kind::Limit, "on failed streams", || async {
+        let [one, other] = actors()?;
+        let flood = async |peer: Value| {
+            let (stream, tensor, aborted) = (Stream::new()?, allocate_manual(SMALL).await?, timer(SECOND)?);
+            aborted.abort();
+            stream.fill(&tensor, 1)?;
+            stream.wait(&aborted)?;
+            for _ in 0..100 {
+                stream.send(&tensor, &peer.actors[0])?;
+                fails_with(Kind::Aborted, stream.synchronize().await);
+            }
+            Ok(())
+        };
+        one.call(&other, flood)?.wait().await
     });
 }
 

@@ -39,6 +39,14 @@ fn a_ring_moves_each_rounds_bytes_on_every_transport() {
 }
 
 #[test]
+fn bytes_that_go_in_a_message_arrive_and_are_counted_like_any_others() {
+    for outcome in Test::over("shm").passes(|| async { in_each(&actors::<3>()?, |it| go_round(it, EAGER)).await }) {
+        let traffic = outcome.tally.usage.values().flat_map(|usage| &usage.traffic);
+        assert_eq!(traffic.map(|it| it.bytes).sum::<u64>(), 3 * ROUNDS * EAGER);
+    }
+}
+
+#[test]
 fn members_may_share_a_worker() {
     Test::default().passes(|| async {
         start_workers(2)?;

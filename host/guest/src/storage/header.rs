@@ -1,11 +1,11 @@
 //! The header of one safetensors file.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use rdt_core::tensor::Layout;
 use rdt_core::{Result, refuse};
+use safetensors::tensor::TensorInfo;
 use serde::Deserialize;
 use serde::de::{self, Deserializer, MapAccess, Visitor};
 use serde_json::json;
@@ -25,30 +25,21 @@ pub(super) struct Stored {
     pub offset: u64,
 }
 
-/// The `safetensors` crate's type holds each entry several times over as it reads, and every worker reads the header.
+/// The crate's own `Metadata` holds each entry several times over as it reads, and every worker reads the header.
 #[derive(Default)]
 pub(super) struct Header {
     pub tensors: Vec<Stored>,
     pub metadata: BTreeMap<String, String>,
 }
 
-#[derive(Deserialize)]
-struct Description<'a> {
-    #[serde(borrow)]
-    dtype: Cow<'a, str>,
-    shape: SmallVec<[u64; 4]>,
-    data_offsets: (u64, u64),
-}
-
-impl Description<'_> {
-    fn layout(&self) -> Result<Layout> {
-        let layout = Layout::contiguous(self.dtype.parse()?, &self.shape)?;
-        let (start, end) = self.data_offsets;
-        if end.checked_sub(start) != Some(layout.bytes()) {
-            refuse!(BadInput, "a {layout} has {} bytes, and its offsets are {start} and {end}", layout.bytes());
-        }
-        Ok(layout)
+fn layout_of(info: &TensorInfo) -> Result<Layout> {
+    let shape = SmallVec::<[u64; 4]>::from_iter(info.shape.iter().map(|&len| len as u64));
+    let layout = Layout::contiguous(info.dtype.to_string().parse()?, &shape)?;
+    let (start, end) = info.data_offsets;
+    if end.checked_sub(start) != Some(layout.bytes() as usize) {
+        refuse!(BadInput, "a {layout} has {} bytes, and its offsets are {start} and {end}", layout.bytes());
     }
+    Ok(layout)
 }
 
 impl<'de> Deserialize<'de> for Header {
@@ -70,10 +61,9 @@ impl<'de> Visitor<'de> for Header {
                 self.metadata = map.next_value::<Option<_>>()?.unwrap_or_default();
                 continue;
             }
-            let description: Description<'_> = map.next_value()?;
-            let layout =
-                description.layout().map_err(|error| de::Error::custom(format!("tensor {name:?}: {error}")))?;
-            self.tensors.push(Stored { name, layout, offset: description.data_offsets.0 });
+            let info: TensorInfo = map.next_value()?;
+            let layout = layout_of(&info).map_err(|error| de::Error::custom(format!("tensor {name:?}: {error}")))?;
+            self.tensors.push(Stored { name, layout, offset: info.data_offsets.0 as u64 });
         }
         Ok(self)
     }

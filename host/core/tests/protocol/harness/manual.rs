@@ -65,6 +65,10 @@ impl Stream {
         host(|worker, actor| worker.stream_write_remote(actor, self.0, view.0, remote, Some(Vec::new()), UNNAMED))
     }
 
+    pub fn wait(&self, op: &Op) -> Result<()> {
+        host(|worker, actor| worker.stream_wait(actor, self.0, *worker.op_id(actor, op.0)))
+    }
+
     pub async fn synchronize(&self) -> Result<()> {
         begin(|worker, actor| worker.stream_record(actor, self.0))?.wait().await
     }

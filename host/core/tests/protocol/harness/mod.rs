@@ -24,7 +24,7 @@ pub use api::*;
 pub use manual::*;
 pub use plans::*;
 use rdt_core::coordinator::{Ending, Timeouts};
-use rdt_core::limits::Limits;
+pub use rdt_core::limits::{Limit, Limits};
 pub use rdt_core::message::Fault;
 pub use rdt_core::trace::Probe;
 pub use rdt_core::{Error, Kind, Result};
@@ -46,6 +46,7 @@ pub struct Test {
     pub nodes: u32,
     /// The ceiling of each pool.
     pub memory: Option<u64>,
+    pub limits: Limits,
     pub faults: &'static [Choice],
     /// Each must be reached by some run, or the test has missed what it is about.
     pub probes: &'static [Probe],
@@ -53,7 +54,7 @@ pub struct Test {
 
 impl Default for Test {
     fn default() -> Self {
-        Self { seeds: 40, transport: None, nodes: 1, memory: None, faults: &[], probes: &[] }
+        Self { seeds: 40, transport: None, nodes: 1, memory: None, limits: Limits::default(), faults: &[], probes: &[] }
     }
 }
 
@@ -85,7 +86,7 @@ impl Test {
             link: None,
             faults: self.faults.into(),
             spared: Vec::new(),
-            limits: Limits::default(),
+            limits: self.limits,
             timeouts: Timeouts::default(),
             max_steps: Some(1_000_000),
             fail_fast: false,

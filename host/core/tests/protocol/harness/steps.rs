@@ -7,7 +7,9 @@ use rdt_core::Result;
 use super::api::{Actor, Ref, Tensor, sleep, spawn, start_workers, zeros};
 
 /// Sizes, in bytes. A pool rounds the first up.
-pub const SMALL: u64 = 1000;
+/// The most that goes in a message, and a little more.
+pub const EAGER: u64 = 1 << 10;
+pub const SMALL: u64 = 2000;
 pub const MIB: u64 = 1 << 20;
 /// It takes every transport more than 10 ms, and is relayed.
 pub const LARGE: u64 = 1 << 33;

@@ -75,6 +75,9 @@ mod x86 {
     const TURN: usize = 4 * LINE;
     /// AMD's cores copy runs of a few pages faster if the next are prefetched into the second cache, not the first.
     const SCATTERED_RUNS: Range<u64> = 4096..256 << 10;
+    /// Runs shorter than this are over so soon that the prefetch must be this many more of them ahead.
+    const SHORT_RUN: u64 = 2048;
+    const RUNS_AHEAD: u64 = 3 * PIECES as u64;
     static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
 
     /// Whole lines of a run's target, and their source, with the partial lines before and after them.
@@ -115,6 +118,8 @@ mod x86 {
         turn: usize,
     ) {
         // The hardware cannot guess where the next runs start, so each group is copied once the next is known.
+        let stride = copy_plan.axes.last().filter(|_| copy_plan.run < SHORT_RUN && copy_plan.from.index.is_none());
+        let ahead = stride.map_or(0, |axis| axis.from.wrapping_mul(RUNS_AHEAD) as usize);
         let mut waiting = EMPTY;
         let mut next = EMPTY;
         let mut count = 0;
@@ -139,7 +144,7 @@ mod x86 {
                 (at, count) = (start + lines + tail, count + 1);
                 if count == PIECES {
                     // SAFETY: the pieces make up the runs, for which the caller has promised.
-                    unsafe { stream_group::<HINT>(&waiting, &next, turn) };
+                    unsafe { stream_group::<HINT>(&waiting, &next, ahead, turn) };
                     (waiting, count) = (next, 0);
                 }
             }
@@ -147,23 +152,23 @@ mod x86 {
         next[count..].copy_from_slice(&EMPTY[count..]);
         // SAFETY: as above.
         unsafe {
-            stream_group::<HINT>(&waiting, &next, turn);
-            stream_group::<HINT>(&next, &next, turn);
+            stream_group::<HINT>(&waiting, &next, 0, turn);
+            stream_group::<HINT>(&next, &next, 0, turn);
         }
         // Streaming stores are not ordered with the store that will say "done" (rule 3).
         _mm_sfence();
     }
 
-    /// Copies `group`, and prefetches the sources of `next`.
+    /// Copies `group`, and prefetches what lies `ahead` bytes past the sources of `next`.
     #[target_feature(enable = "avx")]
-    unsafe fn stream_group<const HINT: i32>(group: &Group, next: &Group, turn: usize) {
+    unsafe fn stream_group<const HINT: i32>(group: &Group, next: &Group, ahead: usize, turn: usize) {
         let longest = group.iter().fold(0, |longest, piece| piece.len.max(longest));
         for start in (0..longest).step_by(turn) {
             for (piece, next) in group.iter().zip(next) {
                 let mut at = start;
                 let end = piece.len.min(start + turn);
                 while at < end {
-                    _mm_prefetch::<HINT>(next.from.wrapping_add(at).cast());
+                    _mm_prefetch::<HINT>(next.from.wrapping_add(ahead).wrapping_add(at).cast());
                     // SAFETY: this line is in the piece, whose target is aligned.
                     unsafe {
                         let halves = [0, 32].map(|half| _mm256_loadu_si256(piece.from.add(at + half).cast()));

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CString;
 use std::hash::{BuildHasher, RandomState};
 use std::ptr::{null, null_mut};
+use std::sync::Arc;
 
 use rdt_core::Result;
 use rdt_core::error::Size;
@@ -224,10 +225,9 @@ impl Agent {
         operation: Operation,
         area: Area,
         offer: &Offer,
-        pieces: &[Piece],
+        pieces: Arc<[Piece]>,
     ) -> Result<Request> {
-        let key =
-            Key { operation, area, peer: offer.agent.clone(), remote: offer.extent.address, pieces: pieces.into() };
+        let key = Key { operation, area, peer: offer.agent.clone(), remote: offer.extent.address, pieces };
         let connects = !self.connected.contains(&offer.agent) && self.connected.insert(offer.agent.clone());
         // SAFETY: the caller's promise.
         unsafe { self.requests.take(key, &self.extents[&area], &offer.extent, connects) }

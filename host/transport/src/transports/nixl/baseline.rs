@@ -62,7 +62,7 @@ fn time(trial: &Trial, mut socket: &UnixStream) -> Result<f64> {
     let request = |target| {
         let piece = Piece { remote: 0, local: trial.target(target), len: trial.bytes.max(1) };
         // SAFETY: the requests and then the agent are dropped as this function ends.
-        unsafe { agent.request(Operation::Read, area, &offer, &[piece]) }
+        unsafe { agent.request(Operation::Read, area, &offer, [piece].into()) }
     };
     let mut requests = (0..trial.targets).map(request).collect::<Result<Vec<_>>>()?;
     let mut span = |copies: u64| {

@@ -1,9 +1,12 @@
 //! Copy plans as bounded batches of descriptors: straight into the pool, or by way of a buffer.
 
+use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rdt_core::Result;
-use rdt_core::tensor::CopyPlan;
+use rdt_core::tensor::{CopyPlan, CopyPlans, ListIdentity};
 
 use super::extent::Piece;
 use crate::devices::Stream;
@@ -11,6 +14,8 @@ use crate::devices::Stream;
 /// A batch is one request. It ends near these, so that an abort or another actor's fetch does not wait long.
 const MOST_BYTES: u64 = 16 << 20;
 const MOST_PIECES: usize = 1024;
+/// A plan with more runs than this is cut at each launch, since each prepared descriptor takes memory.
+const MOST_KEPT_RUNS: u64 = 1 << 20;
 /// The size of the buffer.
 pub(super) const STAGE: u64 = 4 << 20;
 /// A descriptor costs as much as this many bytes, or more. So shorter gaps between runs are read and thrown away.
@@ -30,6 +35,38 @@ fn steps(copy_plan: &CopyPlan, most: u64) -> impl Iterator<Item = Range<u64>> + 
     let bytes = copy_plan.bytes();
     let step = copy_plan.run.saturating_mul(STEP_RUNS).clamp(1, most);
     (0..bytes).step_by(step as usize).map(move |at| at..bytes.min(at + step))
+}
+
+/// The batches of the plans that read from one source, so that each is cut once and its requests stay prepared.
+#[derive(Default)]
+pub(super) struct Cuts(Mutex<HashMap<usize, (ListIdentity, Batches)>>);
+
+type Batches = Arc<[Arc<[Piece]>]>;
+
+impl Cuts {
+    /// Gives `read` the batches of the copy plans that are not [fine](is_fine).
+    pub fn for_each(&self, copy_plans: &CopyPlans, mut read: impl FnMut(Arc<[Piece]>) -> Result<()>) -> Result<()> {
+        let coarse = || copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0 && !is_fine(copy_plan));
+        if !copy_plans.is_planned() || copy_plans.runs() > MOST_KEPT_RUNS {
+            return in_place(coarse(), |pieces| read(pieces.into()));
+        }
+        let identity = copy_plans.identity();
+        let mut cuts = self.0.lock();
+        if !cuts.contains_key(&identity.number()) {
+            if cuts.len() == cuts.capacity() {
+                cuts.retain(|_, (list, _)| !list.is_gone());
+            }
+            let mut batches = Vec::new();
+            in_place(coarse(), |pieces| {
+                batches.push(pieces.into());
+                Ok(())
+            })?;
+            cuts.insert(identity.number(), (copy_plans.identity(), batches.into()));
+        }
+        let batches = cuts[&identity.number()].1.clone();
+        drop(cuts);
+        batches.iter().cloned().try_for_each(read)
+    }
 }
 
 /// Gives `read` the pieces that lead from the source's pool to the receiver's.

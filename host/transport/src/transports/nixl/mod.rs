@@ -144,7 +144,7 @@ impl OneSided for Nixl {
             Route::Direct | Route::DirectAndMapped => {}
         }
         wait_for(stream, memory)?;
-        source.read(&pull, copy_plans().filter(|copy_plan| !batch::is_fine(copy_plan)))?;
+        source.read(&pull)?;
         let fine = copy_plans().filter(|copy_plan| batch::is_fine(copy_plan));
         if route == Route::DirectAndMapped {
             let rest = Transfer { copy_plans: fine.cloned().collect(), ..*transfer };

@@ -6,13 +6,12 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::{FairMutex, FairMutexGuard};
 use rdt_core::path::Path;
-use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, Transfer};
 use rdt_core::{Error, Kind, Result};
 
 use super::agent::{Area, Offer};
 use super::agents::Agents;
-use super::batch::{self, Unload};
+use super::batch::{self, Cuts, Unload};
 use super::extent::Piece;
 use super::pipeline::{DEPTH, Pipeline};
 use super::route::{self, Route};
@@ -29,6 +28,7 @@ pub(super) struct Peer {
     state: FairMutex<State>,
     /// How many wait for their turn.
     waiting: AtomicUsize,
+    cuts: Cuts,
 }
 
 #[derive(Default)]
@@ -97,8 +97,8 @@ impl Peer {
         Ok(*place.get_or_init(|| route))
     }
 
-    /// Reads from the source's pool straight into this worker's.
-    pub fn read<'a>(&self, pull: &PullContext<'_>, copy_plans: impl Iterator<Item = &'a CopyPlan>) -> Result<()> {
+    /// Reads all but the [fine](batch::is_fine) copy plans from the source's pool straight into this worker's.
+    pub fn read(&self, pull: &PullContext<'_>) -> Result<()> {
         let readers = &pull.nixl.readers;
         let area = Area::Pool(pull.transfer.to);
         let finish = |reading: Option<(Pipeline, PeerGuard<'_>)>| match reading {
@@ -106,7 +106,7 @@ impl Peer {
             None => Ok(()),
         };
         let mut reading: Option<(Pipeline, PeerGuard<'_>)> = None;
-        let posted = batch::in_place(copy_plans, |pieces| {
+        let posted = self.cuts.for_each(&pull.transfer.copy_plans, |pieces| {
             let has_had_its_turn = reading.as_ref().is_some_and(|(pipeline, _)| pipeline.posted >= DEPTH);
             if has_had_its_turn && self.waiting.load(Ordering::Relaxed) > 0 {
                 finish(reading.take())?;
@@ -130,7 +130,7 @@ impl Peer {
         let readers = &pull.nixl.readers;
         let mut turn = self.turn(pull)?;
         let mut pipeline = turn.start_reading(pull, readers, [Area::Pool(Memory::Host), Area::Stage])?;
-        let read = pipeline.post(pieces, pull.aborted).and_then(|()| pipeline.finish(pull.aborted));
+        let read = pipeline.post(pieces.into(), pull.aborted).and_then(|()| pipeline.finish(pull.aborted));
         let mut reader = read.map_err(|error| pull.explain(error))?;
         let unloaded = unload(reader.agent.stage()?);
         readers.give_back(reader);

@@ -38,7 +38,7 @@ impl Pipeline {
     }
 
     /// Starts to read the pieces, once there is room for another request.
-    pub fn post(&mut self, pieces: &[Piece], aborted: &AtomicBool) -> Result<()> {
+    pub fn post(&mut self, pieces: Arc<[Piece]>, aborted: &AtomicBool) -> Result<()> {
         rpc::until(aborted, || Some(()))?;
         self.wait_until(DEPTH - 1, aborted)?;
         let agent = &mut self.lease.as_mut().expect("it is not finished").agent;

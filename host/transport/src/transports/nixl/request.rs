@@ -6,6 +6,7 @@ use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::CString;
 use std::ptr::null_mut;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdt_core::work::Memory;
@@ -20,7 +21,7 @@ const EAGER: Duration = Duration::from_micros(500);
 const LONGEST_PAUSE: Duration = Duration::from_millis(2);
 /// A request on a new connection waits for the peer's thread, which may need the core that polling would take.
 const CONNECTING_PAUSES: [Duration; 2] = [Duration::from_micros(200), Duration::from_millis(20)];
-/// An agent keeps finished requests with this many pieces in all.
+/// Once an agent has prepared requests with this many pieces in all, it drops those that it keeps for no plan.
 const MOST_KEPT: usize = 16 << 10;
 /// What a request counts for beyond its pieces.
 const OVERHEAD: usize = 16;
@@ -39,7 +40,8 @@ pub(super) struct Key {
     pub peer: CString,
     /// The peer's memory, by its address.
     pub remote: u64,
-    pub pieces: Vec<Piece>,
+    /// The requests of a plan are kept for as long as its [`Cuts`](super::batch::Cuts) share these.
+    pub pieces: Arc<[Piece]>,
 }
 
 /// One agent's requests. It is dropped before that agent.
@@ -50,12 +52,13 @@ pub(super) struct Requests {
     lists: BTreeMap<(Memory, Memory), [Owned; 2]>,
     /// Those that have succeeded, to be posted again if their transfer repeats.
     kept: HashMap<Key, Prepared>,
-    kept_pieces: usize,
+    /// How many have been prepared since requests were last dropped.
+    new_pieces: usize,
 }
 
 impl Requests {
     pub fn new(api: &'static Api, agent: &Owned) -> Self {
-        Self { api, agent: agent.handle(), lists: BTreeMap::new(), kept: HashMap::new(), kept_pieces: 0 }
+        Self { api, agent: agent.handle(), lists: BTreeMap::new(), kept: HashMap::new(), new_pieces: 0 }
     }
 
     /// `connects` says that the agent has made no request to this peer yet.
@@ -64,13 +67,21 @@ impl Requests {
     /// The agent has registered `local` and connected to `remote`, and outlives the request.
     pub unsafe fn take(&mut self, key: Key, local: &Extent, remote: &Extent, connects: bool) -> Result<Request> {
         let prepared = match self.kept.remove(&key) {
-            Some(prepared) => {
-                self.kept_pieces -= key.pieces.len() + OVERHEAD;
-                prepared
+            Some(prepared) => prepared,
+            None => {
+                self.make_room(key.pieces.len() + OVERHEAD);
+                self.prepare(&key, local, remote)?
             }
-            None => self.prepare(&key, local, remote)?,
         };
         Ok(Request { prepared, key, connects, is_done: false })
+    }
+
+    fn make_room(&mut self, pieces: usize) {
+        self.new_pieces += pieces;
+        if self.new_pieces > MOST_KEPT {
+            self.kept.retain(|key, _| Arc::strong_count(&key.pieces) > 1);
+            self.new_pieces = pieces;
+        }
     }
 
     fn prepare(&mut self, key: &Key, local: &Extent, remote: &Extent) -> Result<Prepared> {
@@ -101,7 +112,7 @@ impl Requests {
             for list in [near, far] {
                 check("empty a list", (api.xfer_dlist_clear)(list))?;
             }
-            for piece in &key.pieces {
+            for piece in key.pieces.iter() {
                 piece.cut(local, remote, |cut| {
                     add(near, local, cut.local, cut.len)?;
                     add(far, remote, cut.remote, cut.len)
@@ -114,18 +125,12 @@ impl Requests {
 
     /// Takes back one of this agent's requests that has succeeded.
     pub fn keep(&mut self, request: Request) {
-        let pieces = request.key.pieces.len() + OVERHEAD;
-        if self.kept_pieces + pieces > MOST_KEPT {
-            self.forget_all();
-        }
-        if self.kept.insert(request.key, request.prepared).is_none() {
-            self.kept_pieces += pieces;
-        }
+        self.kept.insert(request.key, request.prepared);
     }
 
     pub fn forget_all(&mut self) {
         self.kept.clear();
-        self.kept_pieces = 0;
+        self.new_pieces = 0;
     }
 }
 

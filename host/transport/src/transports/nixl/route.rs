@@ -165,7 +165,7 @@ fn try_read(
     pieces: &[Piece],
 ) -> Result<bool> {
     let read = match turn.start_reading(pull, agents, areas) {
-        Ok(mut pipeline) => pipeline.post(pieces, pull.aborted).and_then(|()| pipeline.finish(pull.aborted)),
+        Ok(mut pipeline) => pipeline.post(pieces.into(), pull.aborted).and_then(|()| pipeline.finish(pull.aborted)),
         // A network card may refuse a GPU's memory and still take the host's.
         Err(error) if areas[0] == Area::Pool(Memory::Cuda) => Err(error),
         Err(error) => return Err(error),

@@ -122,7 +122,7 @@ impl Outboxes {
         self.streams.lock().entry(batch.memory).or_default().push(stream);
         let whole = [Piece { remote: 0, local: 0, len }];
         // SAFETY: a `Write` drops its request first, and its agent is kept only after success.
-        let request = unsafe { lease.agent.request(Operation::Write, Area::Stage, &batch.inbox, &whole) }?;
+        let request = unsafe { lease.agent.request(Operation::Write, Area::Stage, &batch.inbox, whole.into()) }?;
         Ok(Write { request, lease })
     }
 
