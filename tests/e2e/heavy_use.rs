@@ -77,3 +77,9 @@ fn a_poll_for_a_constructor_queues_one_call() {
         Host::guest("poll-readiness").flags("--limit pending-ops=20").at(backend).passes();
     }
 }
+
+#[test]
+fn a_worker_survives_kills_at_any_moment_beside_a_guest_that_runs_its_loop() {
+    let report = Host::guest("kill-beside-a-waiter").on(Device::Cpu).passes().report;
+    assert_eq!(report["results"]["survivor"], 512 << 10);
+}

@@ -108,12 +108,35 @@ fn logged(language: &str, arguments: &str) -> Ended {
     host.at(SIMULATED).arguments(arguments).env("RDT_LOG", "rdt_sandbox=trace").finish()
 }
 
+/// Each function that does the work of several, with those. An SDK may call either form.
+const COMBINED: [(&str, &[&str]); 4] = [
+    (
+        "actors [static]call.open",
+        &[
+            "actors [method]call.kind",
+            "actors [method]call.name",
+            "actors [method]call.arguments",
+            "actors [method]call.fetched",
+        ],
+    ),
+    ("actors invoke-plain", &["actors invoke"]),
+    ("objects [method]op.wait", &["ops wait"]),
+    ("objects [method]ref.get", &["objects [method]ref.fetch"]),
+];
+
 /// By the host's log. A component's imports prove nothing, since some toolchains import the whole world.
 fn uncalled(mut functions: BTreeSet<String>, run: &Ended) -> Vec<String> {
     for line in run.stderr.lines() {
         let field = |name: &str| Some(line.split_once(&format!("{name}=\""))?.1.split_once('"')?.0);
         if let (Some(interface), Some(function)) = (field("import{module"), field(" function")) {
             functions.remove(&format!("{interface} {function}"));
+        }
+    }
+    for (combined, parts) in COMBINED {
+        if parts.iter().all(|&part| !functions.contains(part)) {
+            functions.remove(combined);
+        } else if !functions.contains(combined) && parts.len() > 1 {
+            functions.retain(|function| !parts.contains(&function.as_str()));
         }
     }
     Vec::from_iter(functions)

@@ -51,11 +51,12 @@ impl Channels {
     /// Gives the worker all that has come.
     fn receive(&mut self, host: &Host, dispatcher: &mut Dispatcher) {
         self.coordinator.fill();
+        // Peers first, so that the last words of a member that has ended well go ahead of the news of its death.
+        self.peers.receive_from_peers(|peer, message| dispatcher.receive_from_peer(host, peer, message));
         while let Some(message) = self.coordinator.receive() {
             tracing::trace!(?message, "received");
             dispatcher.receive(host, message);
         }
-        self.peers.receive_from_peers(|peer, message| dispatcher.receive_from_peer(host, peer, message));
     }
 
     /// Returns whether guests may go on.
@@ -113,6 +114,10 @@ impl EventLoop for WorkerLoop {
         self.waker.stop_interrupting();
         let channels = &mut *self.channels.lock();
         let wake = GuestAction::Wake(actor);
+        // A guest whose waits all end here would otherwise keep messages waiting until its tick (rule 10).
+        if self.waker.take_wake() || channels.peers.has_mail() {
+            channels.receive(host, dispatcher);
+        }
         loop {
             handle_time(host);
             let mut is_woken = false;

@@ -70,6 +70,8 @@ impl Executor {
         let mut dispatcher = self.dispatcher.lock();
         while let Some(action) = dispatcher.postponed.pop_front().or_else(|| dispatcher.run(&self.host, outbox)) {
             match action {
+                // It has died since this was postponed, and its handles have gone with it.
+                GuestAction::Enter(actor, _) if !self.host.worker.lock().is_alive(actor) => {}
                 GuestAction::Enter(actor, call) => self.guests.enter(actor, call),
                 GuestAction::Wake(actor) => self.guests.wake(actor),
                 GuestAction::Destroy(actor) => self.guests.destroy(actor),

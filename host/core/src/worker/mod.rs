@@ -7,6 +7,8 @@
 //! - `state` has the parts of a worker. Each owns its tables, and knows neither the worker nor the other parts.
 //! - `flows` takes each call, message and completion through the parts that it concerns.
 //! - `manual` is the manual level, with both its state and its flows.
+//!
+//! `docs/architecture.md` follows one transfer through them, and lists the rules that comments cite by number.
 
 mod action;
 mod context;
@@ -124,6 +126,10 @@ impl Worker {
 
     pub fn address(&self, actor: ActorId) -> &Address {
         self.actors.address(actor)
+    }
+
+    pub fn is_alive(&self, actor: ActorId) -> bool {
+        self.actors.is_alive(actor)
     }
 
     /// The worker that an index stands for in a spawn.

@@ -115,7 +115,7 @@ fn a_free_under_a_send_is_found_in_every_schedule() {
         let [one, other] = actors()?;
         let _received = other.call(&one, receive)?;
         let sent = one.call(&other, async |peer| {
-            let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
+            let (stream, tensor) = (Stream::new()?, allocate_manual(message_bytes()).await?);
             stream.fill(&tensor, 0)?;
             stream.synchronize().await?;
             stream.send(&tensor, &peer.actors[0])?;

@@ -128,7 +128,7 @@ fn sides_that_differ_are_an_error_at_every_member_with_both_steps() {
                 1 => plan.recv(&tensor, 0)?,
                 _ => {}
             }
-            says(plan.commit().await, Kind::Mismatch, &["send (step 0, in run) has a U8[1000]", "recv (step 0"]);
+            says(plan.commit().await, Kind::Mismatch, &["send (step 0, in run) has a U8[2000]", "recv (step 0"]);
             fails_with(Kind::Mismatch, plan.launch());
 
             let plan = group.plan()?;
@@ -372,7 +372,7 @@ fn a_stream_runs_launches_in_its_order() {
 
 #[test]
 fn the_checks_see_what_a_launch_reads_and_writes() {
-    Test::default().fails(Kind::UninitializedRead, "launch (in run) reads bytes 0..1000", || async {
+    Test::default().fails(Kind::UninitializedRead, "launch (in run) reads bytes 0..2000", || async {
         in_each(&actors::<2>()?, async |group: Group| {
             let (stream, plan, ..) = manual_ring(group).await?;
             stream.launch(&plan)

@@ -24,7 +24,7 @@ impl Worker {
         Ok(self.actors.give(actor, Item::Ref(object)))
     }
 
-    /// Puts a value that has passed `check_sharable`. The caller owns one mention of the new ref.
+    /// Puts a value that has passed `check_sharable`. The caller owns one count of the new ref.
     pub(super) fn put_value(&mut self, actor: ActorId, value: &Value, transport: Option<TransportId>) -> ObjectId {
         let object = self.store.new_ref(false, &mut self.cx);
         self.store.set_payload_bytes(object, value.payload.len() as u64);
@@ -64,7 +64,7 @@ impl Worker {
         })
     }
 
-    /// Makes a promised object of a value that has passed `check_sharable`.
+    /// Makes the object that a ref already names, of a value that has passed `check_sharable`.
     pub(super) fn make(&mut self, actor: ActorId, id: ObjectId, value: &Value, transport: Option<TransportId>) {
         if !value.tensors.is_empty() {
             let claims = value.tensors.iter().map(|tensor| self.pools.claim(tensor, Reason::Shared)).collect();

@@ -39,7 +39,14 @@ fn steps(copy_plan: &CopyPlan, most: u64) -> impl Iterator<Item = Range<u64>> + 
 
 /// The batches of the plans that read from one source, so that each is cut once and its requests stay prepared.
 #[derive(Default)]
-pub(super) struct Cuts(Mutex<HashMap<usize, (ListIdentity, Batches)>>);
+pub(super) struct Cuts(Mutex<KnownCuts>);
+
+#[derive(Default)]
+struct KnownCuts {
+    by_plan: HashMap<usize, (ListIdentity, Batches)>,
+    /// Since those of plans that have ended were last dropped.
+    reads: usize,
+}
 
 type Batches = Arc<[Arc<[Piece]>]>;
 
@@ -47,23 +54,26 @@ impl Cuts {
     /// Gives `read` the batches of the copy plans that are not [fine](is_fine).
     pub fn for_each(&self, copy_plans: &CopyPlans, mut read: impl FnMut(Arc<[Piece]>) -> Result<()>) -> Result<()> {
         let coarse = || copy_plans.iter().filter(|copy_plan| copy_plan.bytes() > 0 && !is_fine(copy_plan));
+        let mut cuts = self.0.lock();
+        cuts.reads += 1;
+        if cuts.reads >= cuts.by_plan.len() {
+            cuts.by_plan.retain(|_, (list, _)| !list.is_gone());
+            cuts.reads = 0;
+        }
         if !copy_plans.is_planned() || copy_plans.runs() > MOST_KEPT_RUNS {
+            drop(cuts);
             return in_place(coarse(), |pieces| read(pieces.into()));
         }
         let identity = copy_plans.identity();
-        let mut cuts = self.0.lock();
-        if !cuts.contains_key(&identity.number()) {
-            if cuts.len() == cuts.capacity() {
-                cuts.retain(|_, (list, _)| !list.is_gone());
-            }
+        if !cuts.by_plan.contains_key(&identity.number()) {
             let mut batches = Vec::new();
             in_place(coarse(), |pieces| {
                 batches.push(pieces.into());
                 Ok(())
             })?;
-            cuts.insert(identity.number(), (copy_plans.identity(), batches.into()));
+            cuts.by_plan.insert(identity.number(), (copy_plans.identity(), batches.into()));
         }
-        let batches = cuts[&identity.number()].1.clone();
+        let batches = cuts.by_plan[&identity.number()].1.clone();
         drop(cuts);
         batches.iter().cloned().try_for_each(read)
     }

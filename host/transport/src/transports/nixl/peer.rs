@@ -11,7 +11,7 @@ use rdt_core::{Error, Kind, Result};
 
 use super::agent::{Area, Offer};
 use super::agents::Agents;
-use super::batch::{self, Cuts, Unload};
+use super::batch::{Cuts, Unload};
 use super::extent::Piece;
 use super::pipeline::{DEPTH, Pipeline};
 use super::route::{self, Route};

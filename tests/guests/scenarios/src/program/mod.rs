@@ -11,6 +11,7 @@ mod files;
 mod flood;
 mod growth;
 mod hoarding;
+mod neighbours;
 mod nodes;
 mod nondeterminism;
 mod recovery;
@@ -68,6 +69,7 @@ pub fn run(name: &str) -> Result<()> {
         "many-rounds" => traffic::many_rounds(),
         "call-beside" => timing::call_beside(),
         "calls-in-flight" => timing::calls_in_flight(),
+        "kill-beside-a-waiter" => neighbours::kill_beside_a_waiter(),
         "checking" => checking::run(),
         _ => Err(Error::usage(format!("there is no program {name}"))),
     }
