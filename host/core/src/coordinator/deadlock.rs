@@ -1,4 +1,4 @@
-//! From the states of all actors to sentences, and to the cycle of a deadlock.
+//! Deciding that a run is deadlocked, and turning the states of all its actors into sentences and a cycle.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
@@ -7,7 +7,7 @@ use alloc::vec::Vec;
 
 use serde::Serialize;
 
-use super::Coordinator;
+use super::{Coordinator, Ending};
 use crate::Finding;
 use crate::Kind;
 use crate::actor_state::{ActorState, Awaited};
@@ -46,6 +46,17 @@ struct Explainer<'a> {
 }
 
 impl Coordinator {
+    /// Ends the run if every process is idle, unless callers only wait for room and can be given it.
+    pub(super) fn look_for_deadlock(&mut self) {
+        // The answer to a caller that has died since wakes nobody.
+        while self.is_running() && self.out.all_idle() && !self.workers.are_changing() {
+            match self.backlog.end_standstill() {
+                waiters if waiters.is_empty() => self.stop(Ending::Deadlock),
+                waiters => self.give_room(waiters),
+            }
+        }
+    }
+
     pub(super) fn begin_snapshot(&mut self) {
         let living = self.actors.members.iter().filter(|(_, member)| member.death.is_none());
         let actors = living.map(|(&actor, _)| (actor, None)).collect();

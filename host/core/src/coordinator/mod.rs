@@ -207,13 +207,7 @@ impl Coordinator {
             Message::ActorStates(actor_states) => self.add_actor_states(actor_states),
             Message::Stopped { held_bytes } => self.stopped(from, held_bytes),
         }
-        // The answer to a caller that has died since wakes nobody.
-        while self.is_running() && self.out.all_idle() && !self.workers.are_changing() {
-            match self.backlog.end_standstill() {
-                waiters if waiters.is_empty() => self.stop(Ending::Deadlock),
-                waiters => self.give_room(waiters),
-            }
-        }
+        self.look_for_deadlock();
     }
 
     /// Lets callers go on that have waited for room.

@@ -26,7 +26,7 @@ pub use flows::{FetchOptions, SpawnOptions, WorkerOptions};
 use manual::Manual;
 pub use manual::Remote;
 use state::actors::Actors;
-use state::calls::Calls;
+use state::call_queues::Calls;
 use state::deaths::Deaths;
 use state::fetches::Fetches;
 use state::groups::{Failure, Groups};

@@ -1,10 +1,10 @@
 //! The files that the user names: inputs, outputs, and the safetensors format in both directions.
 
-mod folder;
 mod header;
 mod input;
 mod inventory;
 mod model;
+mod model_folder;
 mod output;
 
 use std::path::{Component, Path};

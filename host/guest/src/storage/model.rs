@@ -9,7 +9,7 @@ use rdt_core::{Result, refuse};
 use serde::Deserialize;
 
 use super::header::Stored;
-use super::{Input, folder, header, refuse_lfs_pointer};
+use super::{Input, header, model_folder, refuse_lfs_pointer};
 
 /// Several times the index of the largest public model.
 const LONGEST_INDEX: u64 = 256 << 20;
@@ -65,7 +65,7 @@ impl Model {
     pub fn open(source: &Input) -> Result<Self> {
         let mut model = Self::default();
         if source.size().is_none() {
-            return Self::open(&folder::model_in(source)?);
+            return Self::open(&model_folder::model_in(source)?);
         } else if source.is_json() {
             model.add_shards(source)?;
         } else {

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use crate::id::{ActorId, CallId, ObjectId, OpId};
 use crate::message::{Arguments, Call, CallKind, Inline, Object, RefStatus, ToCoordinator};
 use crate::trace::{Note, Probe};
-use crate::worker::state::calls::{Needs, QueuedCall};
+use crate::worker::state::call_queues::{Needs, QueuedCall};
 use crate::worker::state::fetches::{Fetch, Goal};
 use crate::worker::state::ops::About;
 use crate::worker::state::store::Waiter;

@@ -4,7 +4,7 @@
 //! them on.
 
 pub mod actors;
-pub mod calls;
+pub mod call_queues;
 pub mod deaths;
 pub mod fetches;
 pub mod groups;
