@@ -81,13 +81,17 @@ impl WorkerLoop {
         // So that its start is known to be over, even if its first call computes for long.
         self.channels.lock().send(ToCoordinator::Pong);
         let has_mail = || self.channels.lock().peers.has_mail();
-        while !executor.exited {
+        loop {
             let mut channels = self.channels.lock();
             channels.receive(&executor.host, &mut self.dispatcher.lock());
             executor.run_actions(&mut *channels);
             let has_room = channels.flush();
             drop(channels);
-            if !executor.exited && !(has_room && executor.run_guest(&self.waker, &has_mail)) {
+            if executor.exited {
+                return;
+            }
+            let has_run = has_room && executor.run_guest(&self.waker, &has_mail);
+            if !has_run {
                 executor.park(&self.waker, &has_mail, self.polling, None);
             }
         }

@@ -91,8 +91,9 @@ impl AddressSpace {
         // SAFETY: slabs last as long as `self`. For this handle type, the driver writes a new descriptor to `raw`.
         let descriptor = unsafe {
             if let Err(failure) = call!(cuMemExportToShareableHandle((&raw mut raw).cast(), handle, DESCRIPTOR, 0)) {
-                // The driver's code does not tell a lack of descriptors from other causes.
-                crate::os::ulimit::require_descriptors("the CUDA driver", 1)?;
+                // The driver's code does not tell a lack of descriptors from other causes, and other threads may have
+                // closed a few since.
+                crate::os::ulimit::require_descriptors("the CUDA driver", 16)?;
                 return Err(failure.into());
             }
             OwnedFd::from_raw_fd(raw)

@@ -1,6 +1,7 @@
 //! Copy plans as bounded batches of descriptors: straight into the pool, or by way of a buffer.
 
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -65,13 +66,13 @@ impl Cuts {
             return in_place(coarse(), |pieces| read(pieces.into()));
         }
         let identity = copy_plans.identity();
-        if !cuts.by_plan.contains_key(&identity.number()) {
+        if let Entry::Vacant(place) = cuts.by_plan.entry(identity.number()) {
             let mut batches = Vec::new();
             in_place(coarse(), |pieces| {
                 batches.push(pieces.into());
                 Ok(())
             })?;
-            cuts.by_plan.insert(identity.number(), (copy_plans.identity(), batches.into()));
+            place.insert((copy_plans.identity(), batches.into()));
         }
         let batches = cuts.by_plan[&identity.number()].1.clone();
         drop(cuts);
