@@ -25,6 +25,8 @@ const SCRATCH: u64 = 64 << 10;
 const COPY_CHUNKS: [u64; 2] = [64 << 10, 512 << 10];
 /// A smaller copy can stay in the caches, where plain stores are faster.
 const STREAM_FROM: u64 = 8 << 20;
+/// An upload is one of the eight or more parts of a transfer.
+const STREAM_UPLOADS_FROM: u64 = STREAM_FROM / 8;
 
 pub(super) struct Immediate(pub Arc<Pool>);
 
@@ -212,7 +214,7 @@ impl Stream for Immediate {
     }
 
     fn upload(&mut self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
-        copy_batch(copy_plans, whole(source.mapping()), self.backed(), STREAM_FROM)
+        copy_batch(copy_plans, whole(source.mapping()), self.backed(), STREAM_UPLOADS_FROM)
     }
 
     fn busy(&mut self, time: Duration) -> Result<()> {
