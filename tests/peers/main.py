@@ -36,7 +36,7 @@ def parse() -> argparse.Namespace:
     add("--works", nargs="+", choices=WORKS, default=list(WORKS), metavar="WORK", help="of " + ", ".join(WORKS))
     add("--peers", nargs="*", choices=rivals, default=rivals, metavar="PEER", help="of " + ", ".join(rivals))
     add("--repeats", type=positive, default=3, metavar="N", help="how often each work is measured (3)")
-    add("--binary", type=existing, metavar="PATH", help="the rdt-host to measure (a release build of this checkout)")
+    add("--binary", type=existing, metavar="PATH", help="the rdt-host to measure (a dist build of this checkout)")
     add("--model", type=existing, metavar="PATH", help=f"a safetensors file (that of {MODEL[0]})")
     add("--timeout", type=positive, default=300, metavar="SECONDS", help="for each launch of a peer (300)")
     add("--json", type=Path, metavar="FILE", help="also save every repeat's figures, as seconds")
