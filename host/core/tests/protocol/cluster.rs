@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use rdt_core::coordinator::Ending;
 use rdt_sim::Outcome;
 
 use crate::harness::*;
@@ -99,4 +100,46 @@ fn heartbeats_cost_no_steps() {
     let long = test.run(0, || async { actors::<3>()?[2].nap(EVER)?.wait().await });
     assert!(long.virtual_time > EVER);
     assert_eq!(brief.steps, long.steps);
+}
+
+#[test]
+fn a_step_that_was_queued_before_a_node_was_lost_may_not_use_what_that_node_was_writing() {
+    let test = Test { transport: Some("nccl"), nodes: 2, ..three_nodes(&[Choice::NodeLoss]) };
+    let outcomes = (0..test.seeds).map(|seed| test.run(seed, fill_what_a_peer_writes));
+    let withheld =
+        Vec::from_iter(outcomes.filter(|it| it.tally.warnings.iter().any(|it| it.kind == "withheld-memory")));
+    assert!(!withheld.is_empty());
+    for outcome in withheld {
+        let is_busy = matches!(&outcome.ending, Ending::Failed(error) if error.is(Kind::Busy));
+        assert!(is_busy, "{:?}", outcome.ending);
+    }
+}
+
+/// The fill is behind a send, so it is checked only long after the receive into its tensor has ended.
+async fn fill_what_a_peer_writes() -> Result<()> {
+    let [receiver, sender] = actors()?;
+    let neighbour = spawn(0, 0)?;
+    let _sent = sender.call(&receiver, async |peer| {
+        let (stream, tensor) = (Stream::new()?, allocate_manual(LARGE).await?);
+        stream.fill(&tensor, 1)?;
+        stream.send(&tensor, &peer.actors[0])?;
+        stream.synchronize().await
+    })?;
+    let _received = neighbour.call(&receiver, async |peer| {
+        let (stream, note) = (Stream::new()?, allocate_manual(SMALL).await?);
+        sleep(4 * FENCE).await?;
+        stream.recv(&note, &peer.actors[0])?;
+        stream.synchronize().await
+    })?;
+    let peers = Value { actors: vec![sender, neighbour], ..Value::default() };
+    let filled = receiver.call(peers, async |peers| {
+        let (target, note) = (allocate_manual(LARGE).await?, allocate_manual(SMALL).await?);
+        let (early, late) = (Stream::new()?, Stream::new()?);
+        early.recv(&target, &peers.actors[0])?;
+        late.fill(&note, 1)?;
+        late.send(&note, &peers.actors[1])?;
+        late.fill(&target, 2)?;
+        late.synchronize().await
+    })?;
+    filled.wait().await
 }
