@@ -1,12 +1,15 @@
 //! What many communicators cost on one card: blocks, memory and time. All run on the stand-in.
 
 use std::collections::BTreeMap;
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
 use crate::cluster::job::Job;
 use crate::host::{Device, Host, eventually};
+use crate::processes::Process;
 
 const MIB: u64 = 1 << 20;
 
@@ -84,6 +87,20 @@ fn a_card_with_no_room_for_all_communicators_evicts_the_idle_ones() {
     let trace = Trace::new();
     trace.of(with_memory(exchange(7, "").flags("--memory 16M"), 160, 16)).passes();
     assert!(trace.count("abort") > 0);
+}
+
+#[test]
+fn a_pause_during_the_setups_does_not_overfill_the_card() {
+    let trace = Trace::new();
+    let host = with_memory(exchange(7, "").flags("--memory 16M"), 160, 16).env("STAND_IN_NCCL_SETUP_MS", "100");
+    let running = trace.of(host).start();
+    eventually("the first setups", || trace.count("init") >= 7);
+    let workers = Process::children_of(running.pid());
+    workers.iter().for_each(Process::stop);
+    // Long enough for each to take its peers for silent.
+    thread::sleep(Duration::from_millis(600));
+    workers.iter().for_each(|worker| worker.signal(Signal::CONT));
+    running.finish().passed();
 }
 
 #[test]

@@ -56,10 +56,11 @@ impl Admission {
 
     /// Whether one more communicator may be set up now. If not, memory is on its way back or a transfer is moving.
     fn make_room(&self, drivers: &mut Drivers) -> bool {
-        let setups = drivers.values().filter(|driver| driver.is_setting_up() && !driver.is_silent()).count();
-        if setups >= MOST_SETUPS {
+        if drivers.values().filter(|driver| driver.is_setting_up() && !driver.is_silent()).count() >= MOST_SETUPS {
             return false;
         }
+        // A silent peer may only be slow, and then its setup still takes the room that it was given.
+        let setups = drivers.values().filter(|driver| driver.is_setting_up()).count();
         // The setup will report a driver that fails.
         let Ok((free, total)) = self.card.context.free_and_total_bytes() else { return true };
         let each = ALLOWANCE.min(total / ALLOWANCES_IN_A_CARD) + STAGE_BYTES;
@@ -76,7 +77,7 @@ impl Admission {
             return false;
         }
         // With nothing left to wait for, it is tried, since it may need less than its allowance.
-        !drivers.values().any(|driver| driver.has_admitted_halves() && !driver.is_silent())
+        !drivers.values().any(Driver::has_admitted_halves)
     }
 
     pub fn release(&mut self, drivers: &mut Drivers, answer: mpsc::Sender<bool>) {
