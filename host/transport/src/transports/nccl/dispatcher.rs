@@ -8,6 +8,8 @@
 //! - A pair whose peer has fallen silent is passed over. The other ends of the halves that overtake it are asked to
 //!   launch theirs at once.
 //! - A pair connects early if its peer is waiting for just that, with no transfer on its card.
+//! - Plans give an order only to each pair, so theirs can form a ring. The other end of a kernel that has waited long
+//!   is asked to launch at once.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;

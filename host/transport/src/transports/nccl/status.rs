@@ -56,7 +56,7 @@ pub(super) struct SharedStatus {
     aborted: Count,
     stopped: Count,
     begun: [Count; 2],
-    /// The number after that of its last half that overtook an earlier one. The peer must not wait for its turn.
+    /// The number after that of its last half that overtook another or is overdue. The peer must not wait for its turn.
     pub expedited: Count,
     /// The epoch for which it waits to connect, with no transfer on its card.
     pub waiting: Count,
