@@ -13,7 +13,7 @@ script=$(realpath "$0")
 cd "$(dirname "$script")"
 
 sources=$(cat "$script" ./*.h ./*.cpp nvml/* ../stand-in-nccl/*.{h,cpp} \
-    ../../host/transport/src/devices/cuda/kernels/kernels.cu | sha256sum)
+    ../../host/transport/src/devices/cuda/kernels/*.cu | sha256sum)
 exec 9>"$out/lock"
 flock 9
 if [[ -e $out/libcuda.so && -f $out/sources && $(<"$out/sources") == "$sources" ]]; then

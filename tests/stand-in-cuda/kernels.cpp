@@ -2,6 +2,7 @@
 
 #include "driver.h"
 
+#include <bit>
 #include <map>
 #include <memory>
 #include <string>
@@ -43,11 +44,25 @@ void atomicAdd(u64* sum, u64 amount) {
     *sum += amount;
 }
 
+void atomicMax(unsigned* most, unsigned value) {
+    *most = std::max(*most, value);
+}
+
+constexpr auto __uint_as_float = std::bit_cast<float, unsigned>;
+constexpr auto __float_as_uint = std::bit_cast<unsigned, float>;
+constexpr auto __longlong_as_double = std::bit_cast<double, u64>;
+constexpr auto __double_as_longlong = std::bit_cast<u64, double>;
+constexpr std::plus<float> __fadd_rn;
+constexpr std::multiplies<float> __fmul_rn;
+constexpr std::divides<float> __fdiv_rn;
+
 } // namespace
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wmissing-declarations"
 #include "../../host/transport/src/devices/cuda/kernels/kernels.cu"
+
+#include "../../host/transport/src/devices/cuda/kernels/arithmetic.cu"
 #pragma GCC diagnostic pop
 
 // A kernel's body with its arguments, which are copied at the launch.
@@ -79,6 +94,7 @@ template <class... Parameters> Bound bind_to(void (*kernel)(Parameters...), void
 #define KERNEL(name) {#name, [](void** arguments) { return bind_to(name, arguments); }}
 constexpr std::pair<const char*, Bound (*)(void**)> KERNELS[] = {
     KERNEL(rdt_copy), KERNEL(rdt_fill), KERNEL(rdt_mismatches), KERNEL(rdt_checksum), KERNEL(rdt_busy),
+    KERNEL(rdt_evaluate), KERNEL(rdt_scale),
 };
 
 bool is_loaded(CUfunction function) {

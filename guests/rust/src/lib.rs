@@ -39,6 +39,7 @@ mod actor;
 mod arguments;
 mod bindings;
 mod checksum;
+mod collective;
 mod context;
 mod dispatch;
 mod dtype;
@@ -61,6 +62,7 @@ pub use rdt_macros::{actor, main};
 pub use crate::actor::{Actor, SpawnOptions, WorkerOptions, ready, start_workers, start_workers_with};
 pub use crate::arguments::Arg;
 pub use crate::checksum::Checksum;
+pub use crate::collective::Reduction;
 pub use crate::context::{
     actor_name, arguments, cancelled, device, device_count, node, node_count, seed, this_actor, transport_between,
     worker_device, worker_node, worker_transports,

@@ -63,7 +63,7 @@ impl<T> Ref<T> {
     /// The op's value lists their copies in the same order.
     pub fn fetch_part(&self, part: &(impl Serialize + ?Sized)) -> Result<Op<Vec<Tensor>>> {
         let (part, _) = tensors_in(part)?;
-        Ok(Op::new(self.start(Some(&part), None)?, listed))
+        Ok(Op::new(self.start(Some(&part), None, false)?, listed))
     }
 
     /// Like [`fetch_part`](Self::fetch_part), in place, with one target for each tensor of the part.
@@ -72,18 +72,39 @@ impl<T> Ref<T> {
         part: &(impl Serialize + ?Sized),
         targets: &(impl Serialize + ?Sized),
     ) -> Result<Op<Vec<Tensor>>> {
-        let ((part, sources), (targets, written)) = (tensors_in(part)?, tensors_in(targets)?);
-        Keys::of(written).map_or(Ok(()), |keys| keys.require_in(&sources))?;
-        Ok(Op::new(self.start(Some(&part), Some(&targets))?, listed))
+        self.start_part_into(part, targets, false)
     }
 
-    fn start(&self, part: Option<&[Tensor]>, targets: Option<&[Tensor]>) -> Result<objects::Op> {
+    /// The same, but each target may have another dtype than its source, as in [`Tensor::cast_from`].
+    pub fn fetch_part_cast(
+        &self,
+        part: &(impl Serialize + ?Sized),
+        targets: &(impl Serialize + ?Sized),
+    ) -> Result<Op<Vec<Tensor>>> {
+        self.start_part_into(part, targets, true)
+    }
+
+    fn start_part_into(
+        &self,
+        part: &(impl Serialize + ?Sized),
+        targets: &(impl Serialize + ?Sized),
+        casts: bool,
+    ) -> Result<Op<Vec<Tensor>>> {
+        let ((part, sources), (targets, written)) = (tensors_in(part)?, tensors_in(targets)?);
+        Keys::of(written).map_or(Ok(()), |keys| keys.require_in(&sources))?;
+        Ok(Op::new(self.start(Some(&part), Some(&targets), casts)?, listed))
+    }
+
+    fn start(&self, part: Option<&[Tensor]>, targets: Option<&[Tensor]>, casts: bool) -> Result<objects::Op> {
         let options = objects::FetchOptions::new();
         if let Some(part) = part {
             options.part(&borrows(part));
         }
         if let Some(targets) = targets {
             options.targets(&borrows(targets));
+        }
+        if casts {
+            options.cast();
         }
         Ok(self.handle.fetch(Some(&options))?)
     }
@@ -99,25 +120,27 @@ impl<T: DeserializeOwned> Ref<T> {
     /// Like [`get`](Self::get), but fails with `timeout` after a time. The next get takes up the copy where it is, so a
     /// loop that polls makes only one.
     pub fn get_timeout(&self, timeout: Duration) -> Result<T> {
-        let op = self.fetch()?;
-        op.await_end(Some(timeout)).inspect_err(|error| op.give_up(error))?;
-        op.into_outcome()
+        Self::value_within(self.fetch()?, Some(timeout))
     }
 
     /// Like [`get`](Self::get), in place. See [`fetch_into`](Self::fetch_into).
     /// If the call is cancelled, the fetch is aborted.
     pub fn get_into(&self, targets: &(impl Serialize + ?Sized)) -> Result<T> {
-        self.get_into_within(targets, None)
+        Self::value_within(self.fetch_into(targets)?, None)
     }
 
     /// Like [`get_into`](Self::get_into), but fails with `timeout` after a time. If the object exists, the targets stay
     /// `busy` until its bytes land, and the next get into them takes up that copy. Otherwise the fetch is aborted.
     pub fn get_into_timeout(&self, targets: &(impl Serialize + ?Sized), timeout: Duration) -> Result<T> {
-        self.get_into_within(targets, Some(timeout))
+        Self::value_within(self.fetch_into(targets)?, Some(timeout))
     }
 
-    fn get_into_within(&self, targets: &(impl Serialize + ?Sized), timeout: Option<Duration>) -> Result<T> {
-        let op = self.fetch_into(targets)?;
+    /// Like [`get_into`](Self::get_into), with [casts](Self::fetch_cast).
+    pub fn get_cast(&self, targets: &(impl Serialize + ?Sized)) -> Result<T> {
+        Self::value_within(self.fetch_cast(targets)?, None)
+    }
+
+    fn value_within(op: Op<T>, timeout: Option<Duration>) -> Result<T> {
         op.await_end(timeout).inspect_err(|error| op.give_up(error))?;
         op.into_outcome()
     }
@@ -133,8 +156,17 @@ impl<T: DeserializeOwned> Ref<T> {
     /// Until the op is [quiet](Op::quiet), any other use of the targets is a `busy` error.
     /// If it fails, their bytes are undefined.
     pub fn fetch_into(&self, targets: &(impl Serialize + ?Sized)) -> Result<Op<T>> {
+        self.start_into(targets, false)
+    }
+
+    /// The same, but each target may have another dtype than its source, as in [`Tensor::cast_from`].
+    pub fn fetch_cast(&self, targets: &(impl Serialize + ?Sized)) -> Result<Op<T>> {
+        self.start_into(targets, true)
+    }
+
+    fn start_into(&self, targets: &(impl Serialize + ?Sized), casts: bool) -> Result<Op<T>> {
         let (targets, written) = tensors_in(targets)?;
-        Ok(Op::new(self.start(None, Some(&targets))?, decoded).expecting(Keys::of(written)))
+        Ok(Op::new(self.start(None, Some(&targets), casts)?, decoded).expecting(Keys::of(written)))
     }
 
     /// An op that ends when the object exists. No tensor bytes move: the tensors in its value only describe

@@ -10,7 +10,7 @@ use crate::{Actor, Op, Result, Tensor, site};
 /// Some actors, each with a rank. It is a plain value: pass it to its members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Group {
-    id: u64,
+    pub(crate) id: u64,
     size: u32,
 }
 
@@ -87,6 +87,19 @@ impl Plan {
     #[track_caller]
     pub fn copy(&self, target: &Tensor, source: &Tensor) -> Result<()> {
         Ok(self.0.copy(&source.0, &target.0, site::caller())?)
+    }
+
+    /// As [`recv_each`](Self::recv_each), but each view may have another dtype than its send, as in
+    /// [`Tensor::cast_from`].
+    #[track_caller]
+    pub fn recv_cast<'a>(&self, views: impl IntoIterator<Item = &'a Tensor>, source: u32) -> Result<()> {
+        Ok(self.0.recv_cast(&Vec::from_iter(views.into_iter().map(|view| &*view.0)), source, site::caller())?)
+    }
+
+    /// As [`copy`](Self::copy), but the two may have different dtypes.
+    #[track_caller]
+    pub fn cast(&self, target: &Tensor, source: &Tensor) -> Result<()> {
+        Ok(self.0.cast(&source.0, &target.0, site::caller())?)
     }
 
     /// Waits until every member has committed its next plan on the group, and the sides have been checked.

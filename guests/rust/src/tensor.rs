@@ -114,6 +114,23 @@ impl Tensor {
         Ok(self.0.copy_from(&source.0)?)
     }
 
+    /// The same, but the source may have another of the dtypes `F64`, `F32`, `F16`, `BF16`, `F8_E4M3` and `F8_E5M2`.
+    /// A cast rounds to nearest even, and gives torch's bits.
+    pub fn cast_from(&self, source: &Self) -> Result<()> {
+        Ok(self.0.cast_from(&source.0)?)
+    }
+
+    /// Queues a quantisation of an `F32`, `BF16` or `F16` matrix, or a stack of them, into this `F8_E4M3` tensor. It
+    /// writes an `F32` into `scales` for each block of so many rows and columns. Checkpoints have `[128, 128]`.
+    pub fn quantize_from(&self, source: &Self, scales: &Self, [rows, columns]: [u64; 2]) -> Result<()> {
+        Ok(self.0.quantize_from(&source.0, &scales.0, rows, columns)?)
+    }
+
+    /// Queues the reverse: each element of an `F8_E4M3` source times its block's scale.
+    pub fn dequantize_from(&self, source: &Self, scales: &Self, [rows, columns]: [u64; 2]) -> Result<()> {
+        Ok(self.0.dequantize_from(&source.0, &scales.0, rows, columns)?)
+    }
+
     /// The elements in row-major order. `T` must match the dtype. Waits for the stream.
     pub fn read<T: Element>(&self) -> Result<Vec<T>> {
         self.require(T::DTYPE)?;

@@ -1,5 +1,6 @@
 //! What an actor was doing when its run was cut short.
 
+use alloc::collections::BTreeMap;
 use alloc::string::String;
 use alloc::vec::Vec;
 
@@ -19,6 +20,8 @@ pub struct ActorState {
     pub queued: usize,
     pub holds: Vec<ObjectId>,
     pub gated: bool,
+    /// How many launches it had made on each of its groups.
+    pub launches: BTreeMap<GroupId, u64>,
 }
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,6 +39,13 @@ pub enum Awaited {
     /// This member's part in a launch, or the other members' commits. With the place in the source of the one that waits.
     Launch(ActorId, String),
     Commit(GroupId, String),
+    /// The launch of this number, which has a collective. `call` is its name with its place in the source.
+    Collective {
+        group: GroupId,
+        number: u64,
+        call: String,
+        peer: Option<ActorId>,
+    },
     Notification,
     Gate,
     Memory,

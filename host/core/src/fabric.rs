@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::WorkerId;
 use crate::message::Address;
-use crate::transports::SHM;
+use crate::transports::{CUDA_IPC, SHM};
 use crate::work::{Memory, TransportId};
 use crate::{Kind, Result, refuse};
 
@@ -172,6 +172,11 @@ impl Fabric {
         let is_near = from.0 != to.0 && self.node(from.0) == self.node(to.0);
         let best = self.joining(from, to).next()?;
         (is_near && self.transport(best).name == SHM.name).then_some(best)
+    }
+
+    /// Whether work at the second end can read the first where it lies: in its own pool, or in one that it maps.
+    pub fn can_borrow(&self, from: End, to: End, transport: TransportId) -> bool {
+        from.1 == to.1 && (from.0 == to.0 || [SHM.name, CUDA_IPC.name].contains(&&*self.transport(transport).name))
     }
 
     /// The transport that an object names, or else the best.

@@ -75,6 +75,11 @@ pub enum Note {
         source: LaunchId,
         target: LaunchId,
     },
+    /// This work is to read the views of these launches.
+    Evaluating {
+        work: WorkId,
+        launches: Vec<LaunchId>,
+    },
     LaunchFailed {
         launch: LaunchId,
         cause: Error,
@@ -158,4 +163,6 @@ probes! {
     PassedOn "passed-on-in-launch",
     LaunchFailedEarly "launch-failed-before-made",
     LaunchFailedInFlight "launch-failed-in-flight",
+    CollectiveCompiled "collective-compiled",
+    CollectiveWithdrawn "collective-withdrawn",
 }

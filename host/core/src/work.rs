@@ -1,14 +1,16 @@
 //! Device work as plain data: what a worker asks of its device, and what comes back.
 
 use alloc::string::String;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, StreamKey, TransferId, WorkerId};
+use crate::numeric::{Formula, Formulas, Scaling};
 use crate::pattern::Pattern;
-use crate::tensor::{CopyPlan, CopyPlans, Layout};
+use crate::tensor::{CopyPlan, CopyPlans, Dtype, Layout};
 
 /// A kind of memory. A worker has one pool of each kind that it offers, and addresses are offsets into a pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -106,7 +108,8 @@ pub struct Transfer {
 /// Pool memory comes in slabs that are multiples of this size.
 pub const SLAB_GRAIN: u64 = 2 << 20;
 
-/// Every range here has been checked against its pool. Targets overlap neither themselves nor their sources.
+/// Every range here has been checked against its pool. Targets overlap neither themselves nor their sources, unless a
+/// formula works in place.
 #[derive(Clone, Debug)]
 pub enum Work {
     /// Backs a pool up to `to` bytes, with zeros.
@@ -127,11 +130,16 @@ pub enum Work {
     Save(Region, FileSpan),
     /// A copy within one pool.
     Copy(Memory, Vec<CopyPlan>),
-    /// A copy between pools of different kinds.
+    /// A copy between pools of different kinds, perhaps with a cast from one dtype to another.
     Cross {
         from: Region,
         to: Region,
+        cast: Option<(Dtype, Dtype)>,
     },
+    Evaluate(Arc<Formulas>),
+    Scale(Arc<Scaling>),
+    /// Maps what a transfer would read, so that formulas can. It writes nothing, whatever its copy plans say.
+    Borrow(Transfer),
     /// A one-sided read of a worker's pool, which may be this worker's own. It ends when every byte has landed.
     Pull(Transfer),
     /// Half of a two-sided transfer. It may wait until the peer has come to the other half. An empty one does not.
@@ -173,12 +181,39 @@ impl Region {
 }
 
 impl Work {
-    /// Within one worker.
+    /// The one view that it uses, if it is of that kind.
+    pub fn region(&self) -> Option<&Region> {
+        match self {
+            Self::Zero(region)
+            | Self::Fill(region, _)
+            | Self::Matches(region, _)
+            | Self::Checksum(region)
+            | Self::Read(region)
+            | Self::Write(region, _)
+            | Self::Load(region, _)
+            | Self::Save(region, _) => Some(region),
+            _ => None,
+        }
+    }
+
+    pub fn transfer(&self) -> Option<&Transfer> {
+        match self {
+            Self::Borrow(transfer) | Self::Pull(transfer) | Self::Send(transfer) | Self::Receive(transfer) => {
+                Some(transfer)
+            }
+            _ => None,
+        }
+    }
+
+    /// Within one worker. It casts if the dtypes differ.
     pub(crate) fn copy(from: (Memory, &Layout), to: (Memory, &Layout)) -> Self {
-        if from.0 == to.0 {
-            Self::Copy(from.0, alloc::vec![CopyPlan::between(from.1, to.1)])
+        let cast = Some((from.1.dtype(), to.1.dtype())).filter(|(from, to)| from != to);
+        if from.0 != to.0 {
+            Self::Cross { from: Region::of(from.0, from.1), to: Region::of(to.0, to.1), cast }
+        } else if cast.is_some() {
+            Self::Evaluate(Formulas::new(to.0, Vec::new(), alloc::vec![Formula::cast(None, from.1, to.1)]).into())
         } else {
-            Self::Cross { from: Region::of(from.0, from.1), to: Region::of(to.0, to.1) }
+            Self::Copy(from.0, alloc::vec![CopyPlan::between(from.1, to.1)])
         }
     }
 }

@@ -112,7 +112,9 @@ impl Journal {
             StreamId::Pool => ("pool", None, None, 0),
         };
         let source = match work {
-            Work::Pull(it) | Work::Receive(it) => Some((number(it.peer), &*fabric.transport(it.transport).name)),
+            Work::Borrow(it) | Work::Pull(it) | Work::Receive(it) => {
+                Some((number(it.peer), &*fabric.transport(it.transport).name))
+            }
             _ => None,
         };
         self.begin((time, id.0, number(at.0), track, name, bytes, source));
@@ -142,7 +144,14 @@ fn name_and_bytes(work: &Work) -> (&'static str, u64) {
         Work::Save(region, _) => ("save", region.gather.bytes()),
         Work::Copy(_, copy_plans) => ("copy", moved(copy_plans)),
         Work::Cross { to, .. } => ("copy", to.gather.bytes()),
-        Work::Pull(transfer) => ("pull", transfer.bytes()),
+        Work::Evaluate(formulas) => {
+            let reduces = formulas.list.iter().any(|formula| formula.reduction.is_some());
+            (if reduces { "reduce" } else { "cast" }, formulas.bytes_read)
+        }
+        Work::Scale(scaling) => {
+            (if scaling.quantizes { "quantize" } else { "dequantize" }, scaling.source.gather.bytes())
+        }
+        Work::Borrow(transfer) | Work::Pull(transfer) => ("pull", transfer.bytes()),
         Work::Send(transfer) => ("send", transfer.bytes()),
         Work::Receive(transfer) => ("receive", transfer.bytes()),
         Work::Unmap { .. } => ("unmap", 0),

@@ -75,6 +75,7 @@ tuples! {
     5 (A 0, B 1, C 2, D 3, E 4)
     6 (A 0, B 1, C 2, D 3, E 4, F 5)
     7 (A 0, B 1, C 2, D 3, E 4, F 5, G 6)
+    8 (A 0, B 1, C 2, D 3, E 4, F 5, G 6, H 7)
 }
 
 impl Cbor for u8 {

@@ -12,6 +12,7 @@ use crate::Finding;
 use crate::Kind;
 use crate::actor_state::{ActorState, Awaited};
 use crate::id::{ActorId, GroupId, ObjectId, WorkerId};
+use crate::plan::name_ranks;
 
 /// A wait for thousands of ops is shown by its first few.
 const MOST_LISTED: usize = 4;
@@ -34,8 +35,15 @@ pub(super) struct Snapshot {
     actors: BTreeMap<ActorId, Option<ActorState>>,
     /// The worker that had yet to make each awaited object.
     makers: BTreeMap<ObjectId, WorkerId>,
-    /// The members that had yet to commit.
-    laggards: BTreeMap<GroupId, Vec<ActorId>>,
+    /// The members of each group by rank, each with whether it had yet to commit.
+    rosters: BTreeMap<GroupId, Vec<(ActorId, bool)>>,
+}
+
+/// Who has come to a collective.
+struct Attendance {
+    absent: Vec<ActorId>,
+    /// In words.
+    ranks: String,
 }
 
 struct Explainer<'a> {
@@ -43,6 +51,8 @@ struct Explainer<'a> {
     snapshot: &'a Snapshot,
     calls: BTreeMap<ObjectId, (ActorId, &'a str)>,
     holders: BTreeMap<ObjectId, Vec<ActorId>>,
+    /// By group and launch.
+    collectives: BTreeMap<(GroupId, u64), Attendance>,
 }
 
 impl Coordinator {
@@ -61,7 +71,7 @@ impl Coordinator {
         let living = self.actors.members.iter().filter(|(_, member)| member.death.is_none());
         let actors = living.map(|(&actor, _)| (actor, None)).collect();
         self.snapshot =
-            Some(Snapshot { actors, makers: self.directory.unmade().collect(), laggards: self.groups.laggards() });
+            Some(Snapshot { actors, makers: self.directory.unmade().collect(), rosters: self.groups.rosters() });
     }
 
     pub(super) fn add_actor_states(&mut self, states: Vec<ActorState>) {
@@ -71,13 +81,21 @@ impl Coordinator {
 
     /// A sentence for each actor, and the finding that a deadlock makes of them.
     pub(super) fn explain(&self, snapshot: &Snapshot) -> (Vec<Waiting>, Finding) {
-        let mut explainer = Explainer { coordinator: self, snapshot, calls: BTreeMap::new(), holders: BTreeMap::new() };
+        let (calls, holders, collectives) = Default::default();
+        let mut explainer = Explainer { coordinator: self, snapshot, calls, holders, collectives };
         for state in snapshot.actors.values().flatten() {
             for (object, call) in &state.owes {
                 explainer.calls.insert(*object, (state.actor, call));
             }
             for &object in &state.holds {
                 explainer.holders.entry(object).or_default().push(state.actor);
+            }
+            for awaited in &state.awaits {
+                if let &Awaited::Collective { group, number, .. } = awaited
+                    && !explainer.collectives.contains_key(&(group, number))
+                {
+                    explainer.collectives.insert((group, number), explainer.attendance(group, number));
+                }
             }
         }
         (snapshot.actors.keys().map(|&actor| explainer.waiting(actor)).collect(), explainer.deadlock())
@@ -103,6 +121,25 @@ impl Explainer<'_> {
         self.coordinator.actors.name(actor).to_string()
     }
 
+    fn roster(&self, group: GroupId) -> &[(ActorId, bool)] {
+        self.snapshot.rosters.get(&group).map_or(&[], Vec::as_slice)
+    }
+
+    fn attendance(&self, group: GroupId, number: u64) -> Attendance {
+        let roster = self.roster(group);
+        let has_come = |&rank: &u32| {
+            let state = self.snapshot.actors.get(&roster[rank as usize].0).and_then(Option::as_ref);
+            state.and_then(|state| state.launches.get(&group)).is_some_and(|&launches| launches > number)
+        };
+        let (present, absent): (Vec<_>, Vec<_>) = (0..roster.len() as u32).partition(has_come);
+        let named = |ranks| name_ranks(ranks, |rank| self.coordinator.actors.name(roster[rank as usize].0));
+        let ranks = match &absent[..] {
+            [] => "all members have come to it".into(),
+            _ => format!("{} came to it, and {} did not", named(&present), named(&absent)),
+        };
+        Attendance { absent: absent.iter().map(|&rank| roster[rank as usize].0).collect(), ranks }
+    }
+
     /// The actors that could end a wait.
     fn causes(&self, waiter: ActorId, awaited: &Awaited) -> Vec<ActorId> {
         match awaited {
@@ -112,7 +149,11 @@ impl Explainer<'_> {
             }
             Awaited::Slots(holders) => holders.clone(),
             Awaited::Send(peer, _) | Awaited::Recv(peer, _) | Awaited::Launch(peer, _) => Vec::from([*peer]),
-            Awaited::Commit(group, _) => self.snapshot.laggards.get(group).cloned().unwrap_or_default(),
+            Awaited::Commit(group, _) => self.roster(*group).iter().filter(|it| it.1).map(|it| it.0).collect(),
+            Awaited::Collective { group, number, peer, .. } => match &self.collectives[&(*group, *number)].absent[..] {
+                [] => Vec::from_iter(*peer),
+                absent => absent.into(),
+            },
             Awaited::Stream | Awaited::Gate | Awaited::Transfer(_) => Vec::from([waiter]),
             Awaited::Notification | Awaited::Memory | Awaited::Timer => Vec::new(),
         }
@@ -134,6 +175,9 @@ impl Explainer<'_> {
             Awaited::Recv(_, place) => format!("its recv ({place}) from {}", causes()),
             Awaited::Launch(_, place) => format!("its launch ({place}) to meet that of {}", causes()),
             Awaited::Commit(_, place) => format!("its commit ({place}) to meet that of {}", causes()),
+            Awaited::Collective { group, number, call, .. } => {
+                format!("its {call}, number {number} on its group: {}", self.collectives[&(*group, *number)].ranks)
+            }
             Awaited::Notification => "a notification".into(),
             Awaited::Gate => "its own closed gate".into(),
             Awaited::Memory => "memory".into(),
@@ -211,7 +255,19 @@ impl Explainer<'_> {
     fn deadlock(&self) -> Finding {
         let cycle = self.cycle();
         let (Ok(actors) | Err(actors)) = &cycle;
-        let waits: Vec<_> = actors.iter().map(|&actor| self.waiting(actor)).collect();
+        // One member speaks for all that wait at the same line for the same collective.
+        let mut told = BTreeSet::new();
+        let mut waits = Vec::new();
+        for &actor in actors {
+            let state = self.snapshot.actors.get(&actor).and_then(Option::as_ref);
+            let is_repeat = match state.map(|state| &state.awaits[..]) {
+                Some([Awaited::Collective { group, number, call, .. }]) => !told.insert((group, number, call)),
+                _ => false,
+            };
+            if cycle.is_ok() || !is_repeat {
+                waits.push(self.waiting(actor));
+            }
+        }
         let names: Vec<_> = waits.iter().map(|wait| wait.actor.clone()).collect();
         let message = match cycle {
             Ok(_) if names.len() == 1 => format!("deadlock: {} waits for itself, and nobody else can go on", names[0]),

@@ -1,36 +1,32 @@
-//! Groups, and the commits of their plans. No launch comes here.
+//! Groups and their members. No launch comes here.
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::Coordinator;
+use super::commits::Commits;
+use crate::Error;
 use crate::fabric::Fabric;
-use crate::id::{ActorId, GroupId, PlanId, WorkerId};
+use crate::id::{ActorId, GroupId, WorkerId};
 use crate::limits::Queues;
 use crate::message::{ToWorker, lost_member};
-use crate::plan::{Direction, Program, Side, compile};
-use crate::{Error, Result};
-
-type Commit = (PlanId, Result<Arc<Side>>);
 
 #[derive(Debug)]
-struct Group {
-    members: Vec<(ActorId, WorkerId)>,
-    /// The sides of each rank that wait for the other members'. A rank with none has no entry.
-    waiting: BTreeMap<u32, VecDeque<Commit>>,
-    commits: u64,
+pub(super) struct Group {
+    pub members: Vec<(ActorId, WorkerId)>,
+    pub commits: Commits,
 }
 
 /// Those whose members all live.
 #[derive(Debug)]
 pub(super) struct Groups {
-    fabric: Arc<Fabric>,
-    queues: Queues,
+    pub fabric: Arc<Fabric>,
+    pub queues: Queues,
     groups: BTreeMap<GroupId, Group>,
     memberships: BTreeSet<(ActorId, GroupId)>,
     /// The pairs of workers that order their two-sided transfers themselves, the lesser first.
-    direct: BTreeSet<(WorkerId, WorkerId)>,
+    pub direct: BTreeSet<(WorkerId, WorkerId)>,
 }
 
 impl Groups {
@@ -38,17 +34,16 @@ impl Groups {
         Self { fabric, queues, groups: BTreeMap::new(), memberships: BTreeSet::new(), direct: BTreeSet::new() }
     }
 
-    /// For each group with a commit under way, the members for which that waits.
-    pub fn laggards(&self) -> BTreeMap<GroupId, Vec<ActorId>> {
-        let mut laggards = BTreeMap::<_, Vec<_>>::new();
-        for (&id, group) in self.groups.iter().filter(|(_, group)| !group.waiting.is_empty()) {
-            for (rank, &(actor, _)) in (0..).zip(&group.members) {
-                if !group.waiting.contains_key(&rank) {
-                    laggards.entry(id).or_default().push(actor);
-                }
-            }
-        }
-        laggards
+    pub fn get_mut(&mut self, group: GroupId) -> Option<&mut Group> {
+        self.groups.get_mut(&group)
+    }
+
+    /// The members of each group by rank, each with whether the others' plans wait for its commit.
+    pub fn rosters(&self) -> BTreeMap<GroupId, Vec<(ActorId, bool)>> {
+        let roster = |group: &Group| {
+            (0..).zip(&group.members).map(|(rank, member)| (member.0, group.commits.wait_for(rank))).collect()
+        };
+        self.groups.iter().map(|(&id, group)| (id, roster(group))).collect()
     }
 }
 
@@ -67,7 +62,7 @@ impl Coordinator {
             self.groups.memberships.insert((actor, group));
             members.push((actor, worker));
         }
-        self.groups.groups.insert(group, Group { members, waiting: BTreeMap::new(), commits: 0 });
+        self.groups.groups.insert(group, Group { members, commits: Commits::default() });
         if let Some((actor, cause)) = death {
             self.fail_group(group, actor, &cause);
         }
@@ -89,52 +84,6 @@ impl Coordinator {
             self.groups.memberships.remove(&(actor, group));
             if actor != dead {
                 self.out.send(worker, ToWorker::GroupFailed { actor, group, rank, cause: cause.clone() });
-            }
-        }
-    }
-
-    /// A member of a group that has failed has been told so, and needs no answer.
-    pub(super) fn commit(&mut self, group: GroupId, rank: u32, plan: PlanId, side: Result<Arc<Side>>) {
-        let Some(group) = self.groups.groups.get_mut(&group) else { return };
-        group.waiting.entry(rank).or_default().push_back((plan, side));
-        if group.waiting.len() < group.members.len() {
-            return;
-        }
-        let (plans, sides): (Vec<_>, Vec<_>) = group.waiting.values_mut().filter_map(VecDeque::pop_front).unzip();
-        group.waiting.retain(|_, sides| !sides.is_empty());
-        let number = group.commits;
-        group.commits += 1;
-        let members = group.members.clone();
-
-        let sides = sides.into_iter().collect::<Result<Vec<_>>>();
-        let Groups { fabric, queues, .. } = &self.groups;
-        match sides.and_then(|sides| compile(number, &members, &sides, fabric, *queues)) {
-            Ok(programs) => {
-                for (((_, worker), plan), program) in members.into_iter().zip(plans).zip(programs) {
-                    self.link_peers(worker, &program);
-                    self.out.send(worker, ToWorker::Committed(plan, Ok(program.into())));
-                }
-            }
-            Err(error) => {
-                for ((_, worker), plan) in members.into_iter().zip(plans) {
-                    self.out.send(worker, ToWorker::Committed(plan, Err(error.clone())));
-                }
-            }
-        }
-    }
-
-    /// Gives a worker all that it needs to run a program with no help from here.
-    fn link_peers(&mut self, worker: WorkerId, program: &Program) {
-        for peer in &program.peers {
-            self.link(worker, peer.worker);
-        }
-        for transfer in &program.transfers {
-            let (Direction::Incoming(far) | Direction::Outgoing(far)) = transfer.direction else { continue };
-            let peer = program.peers[far.peer as usize].worker;
-            let is_two_sided = peer != worker && self.groups.fabric.transport(transfer.transport).two_sided;
-            if is_two_sided && self.groups.direct.insert((worker.min(peer), worker.max(peer))) {
-                self.out.send(worker, ToWorker::OrderDirectly(peer));
-                self.out.send(peer, ToWorker::OrderDirectly(worker));
             }
         }
     }

@@ -3,6 +3,7 @@
 
 mod actors;
 mod backpressure;
+mod commits;
 mod deadlock;
 mod directory;
 mod groups;
@@ -178,7 +179,8 @@ impl Coordinator {
             Message::Connect { actor, peer } => self.connect(from, actor, peer),
             Message::Group(group, members) => self.add_group(group, members),
             Message::LeaveGroup(group, actor, cause) => self.fail_group(group, actor, &cause),
-            Message::Commit { group, rank, plan, side } => self.commit(group, rank, plan, side),
+            Message::Commit { group, rank, id, side } => self.commit(group, rank, id, side),
+            Message::Scratch { group, number, rank, starts } => self.take_scratch(group, number, rank, starts),
             Message::Idle { seen, exchanged } => out.note_idle(from, seen, exchanged),
             Message::Pong => self.ponged(from),
             Message::Release { object, grants } => self.directory.release(object, from, grants, out),

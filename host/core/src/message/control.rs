@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::{Call, Death, Outcome, RefStatus};
 use crate::actor_state::ActorState;
 use crate::id::{ActorId, GroupId, LaunchId, ObjectId, PlanId, TransferId, WorkerId};
-use crate::plan::{Program, Side};
+use crate::plan::{Program, Scratch, Side};
 use crate::report::{Notice, Report};
 use crate::tensor::Layout;
 use crate::work::{Memory, Transfer};
@@ -47,6 +47,23 @@ pub struct Replica {
     pub transfer: TransferId,
     pub memory: Memory,
     pub layouts: Vec<Layout>,
+}
+
+/// Whose side a member sends: a plan's, or that of a collective which it has called directly.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum CommitId {
+    Plan(PlanId),
+    Call(LaunchId),
+}
+
+/// The scratch that a member must allocate for the commit of this number.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ScratchRequest {
+    pub actor: ActorId,
+    pub group: GroupId,
+    pub number: u64,
+    pub id: CommitId,
+    pub sizes: Scratch,
 }
 
 /// What the driver asks of a run's workers.
@@ -134,8 +151,15 @@ pub enum ToCoordinator {
     Commit {
         group: GroupId,
         rank: u32,
-        plan: PlanId,
+        id: CommitId,
         side: Result<Arc<Side>>,
+    },
+    /// Answers `NeedScratch`.
+    Scratch {
+        group: GroupId,
+        number: u64,
+        rank: u32,
+        starts: Result<Scratch>,
     },
     /// The sender can do nothing until it gets a message. It has handled `seen` from the coordinator, apart from
     /// pings, and has sent and handled these many for each peer.
@@ -224,7 +248,10 @@ pub enum ToWorker {
         size: u32,
     },
     /// Answers `Commit`.
-    Committed(PlanId, Result<Arc<Program>>),
+    Committed(CommitId, Result<Arc<Program>>),
+    /// Another member's launch of this number is a direct call, and waits for this one's `Commit`.
+    AskForSide(LaunchId),
+    NeedScratch(ScratchRequest),
     /// The member of this rank has died.
     GroupFailed {
         actor: ActorId,

@@ -6,7 +6,10 @@ mod object;
 pub mod peer;
 
 pub use call::{Arguments, Call, CallKind, Inline, PutOptions};
-pub use control::{Command, Fault, Naming, ObjectRequest, Replica, Source, ToCoordinator, ToWorker, WorkerSpec};
+pub use control::{
+    Command, CommitId, Fault, Naming, ObjectRequest, Replica, ScratchRequest, Source, ToCoordinator, ToWorker,
+    WorkerSpec,
+};
 pub use object::{Address, Death, Object, Outcome, RefStatus, freed_error};
 pub(crate) use object::{lost_member, run_over};
 

@@ -68,14 +68,16 @@ pub enum Refusal {
 pub enum Signal {
     /// It has begun the plan of this number, knowing this much, and offers the transfers that follow nothing.
     Begun(u64, Clock, Option<EagerBytes>),
-    /// The source of a later transfer is ready.
-    Offer(u32),
+    /// The source of a later transfer is ready. A barrier's has what its sender knows.
+    Offer(u32, Clock),
     /// It has every byte of a transfer.
     Taken(u32),
     /// It has failed. It offers nothing more, and reads nothing more.
     Failed(Error),
     /// The same, because it is of another plan than the launch that is told.
     Mismatched(Error),
+    /// It is a direct call that has given up the program which it remembered. It offers and reads nothing of that.
+    Withdrawn,
     /// It is ready to receive a two-sided transfer, and asks the pair's leader for its turn.
     AskTurn(u32, TransferId),
     /// The pair's leader has posted its half of a two-sided transfer.

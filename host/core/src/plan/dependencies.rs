@@ -1,11 +1,12 @@
 //! Which of a member's steps touch the same bytes.
 //!
 //! A step that reads what an earlier one writes follows it. Any other meeting of a write is refused: had a receive to
-//! wait for an earlier send of its bytes, a ring of such members would never start.
+//! wait for an earlier send of its bytes, a ring of such members would never start. Whether a collective's own two views
+//! may meet depends on the other members, so that is left to `collectives`.
 
 use alloc::vec::Vec;
 
-use super::Side;
+use super::{Role, Side};
 use crate::limits::{Limit, Limits};
 use crate::tensor::{Claims, Footprint};
 use crate::{Result, refuse};
@@ -23,8 +24,9 @@ impl Touched {
         self.positions.push(position);
     }
 
-    fn find(&self, footprint: &Footprint) -> Option<usize> {
-        self.claims.find(footprint, &mut 0).map(|claim| self.positions[claim.0 as usize] as usize)
+    /// The positions of those that share a byte with it.
+    fn meeting(&self, footprint: &Footprint) -> Vec<u32> {
+        self.claims.find_all(footprint).into_iter().map(|claim| self.positions[claim.0 as usize]).collect()
     }
 }
 
@@ -65,22 +67,36 @@ impl Side {
         for &position in &*cluster {
             let view = &self.views[position as usize];
             let footprint = Footprint::of(&view.layout);
-            if !view.role.writes() {
-                for claim in written.claims.find_all(&footprint) {
-                    self.dependencies.push((position, written.positions[claim.0 as usize]));
-                }
-                limits.check(Limit::PlanSteps, "pairs of steps that follow each other", self.dependencies.len())?;
+            let writers = written.meeting(&footprint);
+            if view.role.writes() {
+                let readers = read.meeting(&footprint);
+                self.check_write(position, &readers, &writers, &written)?;
+                written.add(footprint, position);
+            } else {
                 read.add(footprint, position);
-                continue;
             }
-            let step = || self.step(position as usize);
-            if let Some(earlier) = written.find(&footprint) {
-                refuse!(Overlap, "{} writes bytes that {} writes too", step(), self.step(earlier));
-            }
-            if let Some(earlier) = read.find(&footprint) {
-                refuse!(Overlap, "{} writes bytes that {} reads, and the two run together", step(), self.step(earlier));
-            }
-            written.add(footprint, position);
+            self.dependencies.extend(writers.into_iter().map(|writer| (position, writer)));
+            limits.check(Limit::PlanSteps, "pairs of steps that follow each other", self.dependencies.len())?;
+        }
+        Ok(())
+    }
+
+    /// A step may write over an earlier one's target only if it is a collective that reads that too.
+    fn check_write(&self, position: u32, readers: &[u32], writers: &[u32], written: &Touched) -> Result<()> {
+        let view = &self.views[position as usize];
+        let step = |position: u32| self.step(position as usize);
+        let is_own_input = |&other: &u32| view.role == Role::Output && self.views[other as usize].step == view.step;
+        let followed = match readers.iter().find(|reader| is_own_input(reader)) {
+            Some(&input) => written.meeting(&Footprint::of(&self.views[input as usize].layout)),
+            None => Vec::new(),
+        };
+        if !view.role.reads()
+            && let Some(&earlier) = writers.iter().find(|writer| !followed.contains(writer))
+        {
+            refuse!(Overlap, "{} writes bytes that {} writes too", step(position), step(earlier));
+        }
+        if let Some(&earlier) = readers.iter().find(|reader| !is_own_input(reader)) {
+            refuse!(Overlap, "{} writes bytes that {} reads, and the two run together", step(position), step(earlier));
         }
         Ok(())
     }

@@ -1,189 +1,117 @@
-//! Pairing each send with its receive, and gathering the pairs into as few transfers as their order allows.
+//! Pairing each send with its receive, and making nodes of those pairs and of the copies.
 
-use alloc::collections::{BTreeMap, BTreeSet};
-use alloc::sync::Arc;
-use alloc::vec;
+use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::{Role, Side, View};
-use crate::fabric::Fabric;
-use crate::id::WorkerId;
+use smallvec::smallvec;
+
+use super::graph::{Evaluation, Graph, NodeId, Step, ViewId};
+use super::{Role, Side};
+use crate::numeric::check_cast;
+use crate::tensor::{Dtype, Layout};
 use crate::work::Memory;
 use crate::{Result, refuse};
 
-/// The members' sides and workers, by rank.
-#[derive(Clone, Copy)]
-pub struct Members<'a> {
-    pub sides: &'a [Arc<Side>],
-    pub workers: &'a [WorkerId],
-    pub fabric: &'a Fabric,
-}
+/// The casts that have been made at their sources, each for all its receivers.
+type Casts = BTreeMap<(u32, Memory, Layout, Dtype), (NodeId, ViewId)>;
 
-impl<'a> Members<'a> {
-    pub fn view(&self, rank: u32, position: u32) -> &'a View {
-        &self.sides[rank as usize].views[position as usize]
-    }
-
-    pub fn end(&self, rank: u32, memory: Memory) -> (WorkerId, Memory) {
-        (self.workers[rank as usize], memory)
-    }
-
-    fn step(&self, rank: u32, position: u32) -> alloc::string::String {
-        self.sides[rank as usize].step(position as usize)
-    }
-}
-
-/// A view that is read and the one that gets its bytes, each as a rank and a position in that rank's side.
-#[derive(Clone, Copy)]
-struct Piece {
-    source: (u32, u32),
-    target: (u32, u32),
-}
-
-/// Pieces that move together.
-pub struct Batch {
-    pub source: u32,
-    pub target: u32,
-    pub from: Memory,
-    pub to: Memory,
-    /// Positions in the source's side and in the target's.
-    pub views: Vec<(u32, u32)>,
-    /// The batches that must have ended at the source first.
-    pub after: BTreeSet<usize>,
-}
-
-pub fn batches(members: Members<'_>) -> Result<Vec<Batch>> {
-    let pieces = pair_up(members)?;
-    let edges = dependencies(members, &pieces);
-    let levels = levels(members, &pieces, &edges)?;
-
-    let mut batches = Vec::<Batch>::new();
-    let mut numbers = BTreeMap::new();
-    let mut batch_of = Vec::with_capacity(pieces.len());
-    for (&Piece { source, target }, level) in pieces.iter().zip(levels) {
-        let from = members.view(source.0, source.1).memory;
-        let to = members.view(target.0, target.1).memory;
-        // A device copies between two kinds of its own memory one view at a time.
-        let alone = (source.0 == target.0 && from != to).then_some(source.1);
-        let number = *numbers.entry((source.0, target.0, level, from, to, alone)).or_insert(batches.len());
-        if number == batches.len() {
-            let after = BTreeSet::new();
-            batches.push(Batch { source: source.0, target: target.0, from, to, views: Vec::new(), after });
+/// Gives the node that uses each view, for the members whose steps depend on each other.
+pub fn add_transfers(graph: &mut Graph<'_>) -> Result<BTreeMap<ViewId, NodeId>> {
+    let mut users = BTreeMap::new();
+    let mut casts = Casts::new();
+    for (source, target) in pair_up(graph)? {
+        let nodes = if graph.layout(source).dtype() == graph.layout(target).dtype() {
+            [graph.add(Step::Copy { source, target }); 2]
+        } else {
+            add_cast(graph, source, target, &mut casts)
+        };
+        for (view, node) in [source, target].into_iter().zip(nodes) {
+            if !graph.sides[view.rank as usize].dependencies.is_empty() {
+                users.insert(view, node);
+            }
         }
-        batches[number].views.push((source.1, target.1));
-        batch_of.push(number);
     }
-    for (writer, reader) in edges {
-        batches[batch_of[reader]].after.insert(batch_of[writer]);
-    }
-    Ok(batches)
+    Ok(users)
 }
 
-/// A member's n-th send to another meets that one's n-th receive from it. Empty pieces are checked, and left out.
-fn pair_up(members: Members<'_>) -> Result<Vec<Piece>> {
-    let mut pieces = Vec::new();
-    let mut channels = BTreeMap::<(u32, u32), (Vec<u32>, Vec<u32>)>::new();
-    for (rank, side) in (0u32..).zip(members.sides) {
+fn evaluate(graph: &mut Graph<'_>, source: ViewId, target: ViewId) -> NodeId {
+    graph.add(Step::Evaluate(Evaluation { reduction: None, divisor: 1, operands: smallvec![source], target }))
+}
+
+/// Gives the node that reads the source, and the one that writes the target. Unless the target's member can read the
+/// source where it lies, the narrower dtype crosses the link.
+fn add_cast(graph: &mut Graph<'_>, source: ViewId, target: ViewId, casts: &mut Casts) -> [NodeId; 2] {
+    let (from, to) = (graph.end(source), graph.end(target));
+    let (sent, wanted) = (graph.layout(source).dtype(), graph.layout(target).dtype());
+    let can_borrow = graph.fabric.can_borrow(from, to, graph.fabric.best(from, to));
+    // Between two cards the link is much slower than the memory, even if it is mapped.
+    let is_slow = from.1 == Memory::Cuda && graph.fabric.device_slot(from.0) != graph.fabric.device_slot(to.0);
+    let narrows = wanted.bits() < sent.bits();
+    if can_borrow && !(is_slow && narrows) {
+        return [evaluate(graph, source, target); 2];
+    }
+    if !narrows {
+        let staged = graph.scratch_like(target.rank, to.1, sent, source);
+        let copy = graph.add(Step::Copy { source, target: staged });
+        let cast = evaluate(graph, staged, target);
+        graph.order(copy, cast, target.rank);
+        return [copy, cast];
+    }
+    let key = (source.rank, from.1, graph.layout(source).clone(), wanted);
+    let (cast, staged) = *casts.entry(key).or_insert_with(|| {
+        let staged = graph.scratch_like(source.rank, from.1, wanted, source);
+        (evaluate(graph, source, staged), staged)
+    });
+    let copy = graph.add(Step::Copy { source: staged, target });
+    graph.order(cast, copy, source.rank);
+    [cast, copy]
+}
+
+/// A member's n-th send to another meets that one's n-th receive from it. Empty pairs are checked, and left out.
+fn pair_up(graph: &Graph<'_>) -> Result<Vec<(ViewId, ViewId)>> {
+    let mut pairs = Vec::new();
+    let mut channels = BTreeMap::<(u32, u32), (Vec<ViewId>, Vec<ViewId>)>::new();
+    for (rank, side) in (0u32..).zip(graph.sides) {
         for (position, view) in (0u32..).zip(&side.views) {
+            let id = ViewId { rank, position };
             match view.role {
-                Role::Send => channels.entry((rank, view.peer)).or_default().0.push(position),
-                Role::Recv => channels.entry((view.peer, rank)).or_default().1.push(position),
-                Role::CopySource => pieces.push(Piece { source: (rank, position), target: (rank, position + 1) }),
-                Role::CopyTarget => {}
+                Role::Send => channels.entry((rank, view.peer)).or_default().0.push(id),
+                Role::Recv | Role::CastingRecv => channels.entry((view.peer, rank)).or_default().1.push(id),
+                Role::CopySource => pairs.push((id, ViewId { rank, position: position + 1 })),
+                Role::CopyTarget | Role::Input | Role::Output | Role::InPlace => {}
             }
         }
     }
     for ((sender, receiver), (sends, recvs)) in channels {
         for (&send, &recv) in sends.iter().zip(&recvs) {
-            let piece = Piece { source: (sender, send), target: (receiver, recv) };
-            check_fit(members, piece)?;
-            pieces.push(piece);
+            check_fit(graph, send, recv)?;
+            pairs.push((send, recv));
         }
         if let Some(&extra) = sends.get(recvs.len()) {
-            return unmatched(members, (sender, extra), receiver, ("recv", recvs.len()));
+            return unmatched(graph, extra, receiver, ("recv", recvs.len()));
         }
         if let Some(&extra) = recvs.get(sends.len()) {
-            return unmatched(members, (receiver, extra), sender, ("send", sends.len()));
+            return unmatched(graph, extra, sender, ("send", sends.len()));
         }
     }
-    pieces.retain(|piece| members.view(piece.source.0, piece.source.1).layout.bytes() > 0);
-    Ok(pieces)
+    pairs.retain(|&(source, _)| graph.layout(source).bytes() > 0);
+    Ok(pairs)
 }
 
-fn unmatched<T>(members: Members<'_>, step: (u32, u32), peer: u32, (verb, count): (&str, usize)) -> Result<T> {
-    let Side { name, committed_at, .. } = &*members.sides[peer as usize];
-    let step = members.step(step.0, step.1);
+fn unmatched<T>(graph: &Graph<'_>, view: ViewId, peer: u32, (verb, count): (&str, usize)) -> Result<T> {
+    let Side { name, committed_at, .. } = &*graph.sides[peer as usize];
+    let step = graph.step(view);
     refuse!(Mismatch, "{step} meets no {verb} in {name}'s plan ({committed_at}), which has only {count} for that rank");
 }
 
-fn check_fit(members: Members<'_>, Piece { source, target }: Piece) -> Result<()> {
-    let sent = members.view(source.0, source.1);
-    let room = members.view(target.0, target.1);
-    let has_shape = sent.layout.fits(&room.layout) || sent.layout.aligned(&room.layout).is_some();
-    if !has_shape || !members.fabric.agree(members.end(source.0, sent.memory), members.end(target.0, room.memory)) {
-        refuse!(
-            Mismatch,
-            "{} has a {} in {} memory, and meets {}, which has a {} in {} memory",
-            members.step(source.0, source.1),
-            sent.layout,
-            sent.memory,
-            members.step(target.0, target.1),
-            room.layout,
-            room.memory
-        );
+fn check_fit(graph: &Graph<'_>, send: ViewId, recv: ViewId) -> Result<()> {
+    let (from, sent) = graph.view(send);
+    let (to, room) = graph.view(recv);
+    let may_cast = graph.sides[recv.rank as usize].views[recv.position as usize].role == Role::CastingRecv;
+    let has_dtype = sent.dtype() == room.dtype() || may_cast && check_cast(sent.dtype(), room.dtype()).is_ok();
+    if !has_dtype || !sent.can_align(room) || !graph.fabric.agree(graph.end(send), graph.end(recv)) {
+        let (send, recv) = (graph.step(send), graph.step(recv));
+        refuse!(Mismatch, "{send} has a {sent} in {from} memory, and meets {recv}, which has a {room} in {to} memory");
     }
     Ok(())
-}
-
-/// Each piece that writes bytes which another reads, with that other, in order.
-fn dependencies(members: Members<'_>, pieces: &[Piece]) -> Vec<(usize, usize)> {
-    let mut piece_of = BTreeMap::new();
-    for (number, piece) in pieces.iter().enumerate() {
-        for view in [piece.source, piece.target] {
-            if !members.sides[view.0 as usize].dependencies.is_empty() {
-                piece_of.insert(view, number);
-            }
-        }
-    }
-    let mut edges = Vec::new();
-    for (rank, side) in (0u32..).zip(members.sides) {
-        for &(reader, writer) in &side.dependencies {
-            edges.push((piece_of[&(rank, writer)], piece_of[&(rank, reader)]));
-        }
-    }
-    edges.sort_unstable();
-    edges
-}
-
-/// For each piece, the length of the longest chain of pieces before it.
-fn levels(members: Members<'_>, pieces: &[Piece], edges: &[(usize, usize)]) -> Result<Vec<u32>> {
-    let mut levels = vec![0; pieces.len()];
-    if edges.is_empty() {
-        return Ok(levels);
-    }
-    let mut waits = vec![0u32; pieces.len()];
-    for &(_, reader) in edges {
-        waits[reader] += 1;
-    }
-    let mut ready = Vec::from_iter((0..pieces.len()).filter(|&piece| waits[piece] == 0));
-    while let Some(piece) = ready.pop() {
-        let first = edges.partition_point(|&(writer, _)| writer < piece);
-        for &(_, reader) in edges[first..].iter().take_while(|&&(writer, _)| writer == piece) {
-            levels[reader] = levels[reader].max(levels[piece] + 1);
-            waits[reader] -= 1;
-            if waits[reader] == 0 {
-                ready.push(reader);
-            }
-        }
-    }
-    if let Some(&(writer, reader)) = edges.iter().find(|&&(writer, _)| waits[writer] > 0) {
-        let (reads, writes) = (pieces[reader].source, pieces[writer].target);
-        refuse!(
-            Mismatch,
-            "{} passes on what {} gets, and those bytes never come: members pass them round in a circle",
-            members.step(reads.0, reads.1),
-            members.step(writes.0, writes.1)
-        );
-    }
-    Ok(levels)
 }

@@ -2,20 +2,32 @@
 //!
 //! Each member writes a [`Side`]. The coordinator [compiles](compile) all sides into a [`Program`] for each member, which
 //! lists whole transfers and what each must follow. A launch runs that, and never looks at a step again.
+//!
+//! `matching` and `collectives` turn the steps into one `graph`, `batches` merges its nodes, and `compile` deals those
+//! out to the members.
 
+mod batches;
+mod collective;
+mod collectives;
 mod compile;
 mod dependencies;
+mod graph;
 mod matching;
+mod ranks;
 mod relays;
 mod side;
 
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-pub use compile::compile;
+pub use collective::{Collective, CollectiveKind};
+pub use compile::{Compiled, Scratch, compile};
+pub(crate) use ranks::name_ranks;
 use serde::{Deserialize, Serialize};
-pub use side::{Role, Side, View};
+pub use side::{CollectiveStep, Role, Side, View};
 
 use crate::id::{ActorId, WorkerId};
+use crate::numeric::Formulas;
 use crate::tensor::CopyPlans;
 use crate::work::{Memory, TransportId};
 
@@ -55,20 +67,43 @@ pub struct FarEnd {
     pub transfer: u32,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Task {
+    Copy,
+    /// Its bytes go in a message, and its copy plans each gather some of them from this end's pool.
+    Eager,
+    /// The receiver only maps the source, which is taken once the formulas that read it have run.
+    Borrow,
+    /// It has no bytes, and only lets its followers go on.
+    Signal,
+    /// With the far end of each borrow that they read. It is local.
+    Evaluate(Arc<Formulas>, Vec<FarEnd>),
+}
+
 /// One end of a transfer that carries any number of steps.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Planned {
     pub direction: Direction,
+    pub task: Task,
     pub transport: TransportId,
     pub from: Memory,
     pub to: Memory,
     /// Empty at the source of a one-sided transfer, which has no use for them.
     pub copy_plans: CopyPlans,
-    /// Its bytes go in a message, and its copy plans each gather some of them from this end's pool.
-    pub is_eager: bool,
-    /// How many of the program's transfers must end before the source is ready, and those for which this is one.
+    /// How many of the program's transfers must end before this end is ready, and those for which this is one.
     pub prerequisites: u32,
     pub followers: Vec<u32>,
+}
+
+impl Planned {
+    /// The peers whose memory it reads.
+    pub fn sources(&self) -> &[FarEnd] {
+        match (&self.direction, &self.task) {
+            (Direction::Incoming(far), _) => core::slice::from_ref(far),
+            (_, Task::Evaluate(_, borrows)) => borrows,
+            _ => &[],
+        }
+    }
 }
 
 impl Program {

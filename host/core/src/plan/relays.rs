@@ -3,28 +3,32 @@
 //! In each wave, every member that has the bytes gives them to one more. So the time grows with the logarithm of the
 //! receivers, as it does when they fetch one object.
 
-use alloc::collections::BTreeMap;
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::matching::{Batch, Members};
+use super::batches::{Batch, Cargo};
+use super::graph::{Graph, ViewId};
 
 /// A member that has the bytes.
 struct Holder {
     rank: u32,
-    /// Where it has them, as positions in its side.
-    views: Vec<u32>,
+    /// Where it has them.
+    views: Vec<ViewId>,
     memory: crate::work::Memory,
     /// The batch that brought them, or that it sent last.
     last: Option<usize>,
 }
 
-pub fn relay(members: Members<'_>, batches: &mut [Batch], least_bytes: u64) {
+/// No step may write what a receive has written, so the plan must have no collective.
+pub fn relay(graph: &Graph<'_>, batches: &mut [Batch]) {
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (number, batch) in batches.iter().enumerate() {
-        if is_worth_relaying(members, batch, least_bytes) {
-            let layouts = Vec::from_iter(batch.views.iter().map(|views| &members.view(batch.source, views.0).layout));
-            alike.entry((batch.source, batch.from, batch.to, layouts)).or_default().push(number);
+        if let Cargo::Copies(copies) = &batch.cargo
+            && is_worth_relaying(graph, copies)
+        {
+            let layouts = Vec::from_iter(copies.iter().map(|&(source, _)| graph.layout(source)));
+            alike.entry((batch.source, batch.from, batch.to, batch.after.clone(), layouts)).or_default().push(number);
         }
     }
     for numbers in alike.into_values() {
@@ -32,25 +36,30 @@ pub fn relay(members: Members<'_>, batches: &mut [Batch], least_bytes: u64) {
     }
 }
 
-fn is_worth_relaying(members: Members<'_>, batch: &Batch, least_bytes: u64) -> bool {
-    let (from, to) = (members.end(batch.source, batch.from), members.end(batch.target, batch.to));
-    if !batch.after.is_empty() || from.0 == to.0 || !members.fabric.transport(members.fabric.best(from, to)).relayed {
+fn is_worth_relaying(graph: &Graph<'_>, copies: &[(ViewId, ViewId)]) -> bool {
+    let (from, to) = (graph.end(copies[0].0), graph.end(copies[0].1));
+    if from.0 == to.0 || !graph.fabric.transport(graph.fabric.best(from, to)).relayed {
         return false;
     }
     let mut bytes = 0u64;
-    for &(source, target) in &batch.views {
-        let source = &members.view(batch.source, source).layout;
-        if !source.fits(&members.view(batch.target, target).layout) {
+    for &(source, target) in copies {
+        let source = graph.layout(source);
+        if !source.fits(graph.layout(target)) {
             return false;
         }
         bytes = bytes.saturating_add(source.bytes());
     }
-    bytes >= least_bytes
+    bytes >= graph.large_bytes
+}
+
+fn copies_of(batch: &mut Batch) -> &mut [(ViewId, ViewId)] {
+    let Cargo::Copies(copies) = &mut batch.cargo else { unreachable!("only copies are relayed") };
+    copies
 }
 
 fn grow_tree(batches: &mut [Batch], numbers: &[usize]) {
-    let first = &batches[numbers[0]];
-    let views = first.views.iter().map(|views| views.0).collect();
+    let first = &mut batches[numbers[0]];
+    let views = copies_of(first).iter().map(|views| views.0).collect();
     let mut holders = vec![Holder { rank: first.source, views, memory: first.from, last: None }];
     for &number in numbers {
         // The receivers of a wave are as many as those before it.
@@ -59,11 +68,13 @@ fn grow_tree(batches: &mut [Batch], numbers: &[usize]) {
         let batch = &mut batches[number];
         batch.source = holder.rank;
         batch.from = holder.memory;
-        batch.after.extend(holder.last.replace(number));
-        for (views, &source) in batch.views.iter_mut().zip(&holder.views) {
+        if let Some(last) = holder.last.replace(number) {
+            batch.after = BTreeSet::from([(holder.rank, last)]);
+        }
+        for (views, &source) in copies_of(batch).iter_mut().zip(&holder.views) {
             views.0 = source;
         }
-        let views = batch.views.iter().map(|views| views.1).collect();
+        let views = copies_of(batch).iter().map(|views| views.1).collect();
         holders.push(Holder { rank: batch.target, views, memory: batch.to, last: Some(number) });
     }
 }

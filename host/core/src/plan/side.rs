@@ -7,28 +7,41 @@ use alloc::vec::Vec;
 
 use serde::{Deserialize, Serialize};
 
+use super::Collective;
 use crate::tensor::Layout;
 use crate::work::Memory;
 
-/// What a step does with a view. A copy has two views, the source first, and any other step has one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a step does with a view. A step that has two views has the one that it reads first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Role {
     Send,
     Recv,
+    /// Its send may have another dtype.
+    CastingRecv,
     CopySource,
     CopyTarget,
+    /// These three are a collective's.
+    Input,
+    Output,
+    InPlace,
 }
 
 impl Role {
     pub fn writes(self) -> bool {
-        matches!(self, Self::Recv | Self::CopyTarget)
+        !matches!(self, Self::Send | Self::CopySource | Self::Input)
+    }
+
+    pub fn reads(self) -> bool {
+        !self.writes() || self == Self::InPlace
     }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct View {
     pub role: Role,
-    /// The rank at the other end. For a copy, it is the member's own.
+    /// Steps count from 0.
+    pub step: u32,
+    /// The rank at the other end. For a copy or a collective, it is the member's own.
     pub peer: u32,
     /// A position in [`Side::places`].
     pub place: u32,
@@ -36,28 +49,60 @@ pub struct View {
     pub layout: Layout,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CollectiveStep {
+    pub collective: Collective,
+    pub step: u32,
+    pub place: u32,
+    /// The positions of the view that it reads and of the one that it writes, which may be one.
+    pub input: Option<u32>,
+    pub output: Option<u32>,
+}
+
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Side {
     /// The member's.
     pub name: Arc<str>,
+    pub rank: u32,
+    pub steps: u32,
     pub views: Vec<View>,
+    pub collectives: Vec<CollectiveStep>,
+    /// It is one collective, which was called with no plan.
+    pub is_direct: bool,
     /// Places in the member's source.
     pub places: Vec<Arc<str>>,
     pub committed_at: Arc<str>,
-    /// The positions of each view that is read, and of an earlier one that writes some of its bytes.
+    /// The positions of each view that must follow an earlier step's, and of that one, which is written.
     pub dependencies: Vec<(u32, u32)>,
 }
 
 impl Side {
-    /// The step that has this view, for a message. Steps count from 0.
+    /// The step that has this view, for a message.
     pub fn step(&self, position: usize) -> String {
-        let view = &self.views[position];
-        let copies = self.views[..=position].iter().filter(|view| view.role == Role::CopyTarget).count();
-        let verb = match view.role {
+        let View { role, step, place, .. } = self.views[position];
+        let verb = match role {
             Role::Send => "send",
-            Role::Recv => "recv",
+            Role::Recv | Role::CastingRecv => "recv",
             Role::CopySource | Role::CopyTarget => "copy",
+            Role::Input | Role::Output | Role::InPlace => {
+                let number = self.collectives.partition_point(|collective| collective.step < step);
+                self.collectives[number].collective.kind.name()
+            }
         };
-        format!("{}'s {verb} (step {}, {})", self.name, position - copies, self.places[view.place as usize])
+        let place = &self.places[place as usize];
+        if self.is_direct {
+            format!("{}'s {verb} (rank {}, {place})", self.name, self.rank)
+        } else {
+            format!("{}'s {verb} (step {step}, {place})", self.name)
+        }
+    }
+
+    /// What messages call a launch of it.
+    pub fn verb(&self) -> &'static str {
+        if self.is_direct { self.collectives[0].collective.kind.name() } else { "launch" }
+    }
+
+    pub fn layout(&self, position: Option<u32>) -> Option<&Layout> {
+        position.map(|position| &self.views[position as usize].layout)
     }
 }

@@ -2,6 +2,7 @@
 
 use alloc::sync::{Arc, Weak};
 use alloc::vec::Vec;
+use core::any::Any;
 use core::ops::Deref;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -47,15 +48,19 @@ impl CopyPlans {
     }
 
     pub fn identity(&self) -> ListIdentity {
-        ListIdentity(Arc::downgrade(&self.0))
+        ListIdentity::of(&self.0)
     }
 }
 
 /// Tells one list, with all its clones, from every other. It does not keep the list.
 #[derive(Debug)]
-pub struct ListIdentity(Weak<List>);
+pub struct ListIdentity(Weak<dyn Any + Send + Sync>);
 
 impl ListIdentity {
+    pub fn of<T: Any + Send + Sync>(list: &Arc<T>) -> Self {
+        Self(Arc::<T>::downgrade(list))
+    }
+
     /// No other list has this number for as long as the identity is kept.
     pub fn number(&self) -> usize {
         self.0.as_ptr().addr()

@@ -84,7 +84,26 @@ impl Layout {
 
     /// Whether one can be copied to the other.
     pub fn fits(&self, other: &Self) -> bool {
-        self.dtype == other.dtype && self.dims.iter().map(|dim| dim.len).eq(other.dims.iter().map(|dim| dim.len))
+        self.dtype == other.dtype && self.has_shape_of(other)
+    }
+
+    pub fn has_shape_of(&self, other: &Self) -> bool {
+        self.dims.iter().map(|dim| dim.len).eq(other.dims.iter().map(|dim| dim.len))
+    }
+
+    /// Whether one can be given the other's shape.
+    pub fn can_align(&self, other: &Self) -> bool {
+        self.has_shape_of(other) || self.reshape(&other.shape()).is_ok() || other.reshape(&self.shape()).is_ok()
+    }
+
+    /// Whether each element lies at a multiple of its size.
+    pub fn is_aligned(&self) -> bool {
+        self.dims.iter().fold(self.offset, |bits, dim| bits | dim.stride).is_multiple_of(self.dtype.bits())
+    }
+
+    /// Whether its logical bytes are one run in the pool.
+    pub fn is_contiguous(&self) -> bool {
+        self.elements() == 0 || self.index.is_none() && self.runs().1.is_empty()
     }
 
     /// Views of one shape for the elements of both, if they have the same dtype and one can be given the other's shape.
@@ -260,7 +279,7 @@ impl Layout {
 
     /// A contiguous view of the bytes from `offset` on. This layout must be contiguous.
     pub fn part(&self, dtype: Dtype, shape: &[u64], offset: u64) -> Result<Self> {
-        if self.elements() > 0 && (self.index.is_some() || !self.runs().1.is_empty()) {
+        if !self.is_contiguous() {
             refuse!(Invalid, "only a contiguous tensor can be unflattened, and this {self} is not");
         }
         let part = Self::contiguous(dtype, shape)?;

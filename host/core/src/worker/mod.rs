@@ -22,7 +22,7 @@ use alloc::vec::Vec;
 
 pub use action::Action;
 use context::Context;
-pub use flows::{FetchOptions, SpawnOptions, WorkerOptions};
+pub use flows::{CollectiveCall, FetchOptions, SpawnOptions, WorkerOptions};
 use manual::Manual;
 pub use manual::Remote;
 use state::actors::Actors;
@@ -46,7 +46,7 @@ pub use value::{Handle, OpenedCall, RunningCall, Tensor, Value};
 use crate::fabric::Fabric;
 use crate::id::{ActorId, WorkerId};
 use crate::limits::{Limit, Limits, Queues};
-use crate::message::{Address, ToCoordinator, ToWorker, WorkerSpec};
+use crate::message::{Address, CommitId, ToCoordinator, ToWorker, WorkerSpec};
 use crate::trace::Probe;
 use crate::work::Memory;
 
@@ -152,7 +152,7 @@ impl Worker {
                 }
             } else if let Some(actor) = self.calls.next_dirty() {
                 self.advance_mailbox(actor);
-            } else if !self.advance_manual() && !self.serve_allocation() {
+            } else if !self.resume_launch() && !self.advance_manual() && !self.serve_allocation() {
                 return None;
             }
         }
@@ -180,7 +180,10 @@ impl Worker {
             ToWorker::DropReplica(transfer) => self.release_replica(transfer),
 
             ToWorker::Joined { actor, group, rank, size } => self.join_group(actor, group, rank, size),
-            ToWorker::Committed(plan, outcome) => self.end_commit(plan, outcome),
+            ToWorker::Committed(CommitId::Plan(plan), outcome) => self.end_commit(plan, outcome),
+            ToWorker::Committed(CommitId::Call(launch), outcome) => self.end_compiling(launch, outcome),
+            ToWorker::AskForSide(launch) => self.ask_for_side(launch),
+            ToWorker::NeedScratch(request) => self.request_scratch(request),
             ToWorker::GroupFailed { actor, group, rank, cause } => {
                 self.fail_group(actor, group, Failure { rank: Some(rank), cause });
             }

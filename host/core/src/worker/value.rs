@@ -8,6 +8,7 @@ use alloc::vec::Vec;
 
 use crate::id::{ActorId, BufferId, GateId, ObjectId, OpId, PlanId, StreamKey};
 use crate::message::{Address, CallKind, Object, PutOptions};
+use crate::numeric::check_cast;
 use crate::pattern::Pattern;
 use crate::tensor::Layout;
 use crate::work::{Memory, Region};
@@ -85,8 +86,10 @@ impl Tensor {
     }
 }
 
-pub fn check_copy(source: &Layout, target: &Layout, in_one_buffer: bool) -> Result<()> {
-    if !source.fits(target) {
+pub fn check_copy(source: &Layout, target: &Layout, in_one_buffer: bool, may_cast: bool) -> Result<()> {
+    if may_cast && source.has_shape_of(target) {
+        check_cast(source.dtype(), target.dtype())?;
+    } else if !source.fits(target) {
         refuse!(Mismatch, "a {source} cannot be copied to a {target}");
     }
     if in_one_buffer && source.overlaps(target) {

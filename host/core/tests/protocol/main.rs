@@ -6,7 +6,9 @@ mod harness;
 
 mod aborts;
 mod calls;
+mod casts;
 mod cluster;
+mod collectives;
 mod deaths;
 mod fetches;
 mod manual;

@@ -26,7 +26,7 @@ async fn go_round(group: Group, bytes: u64) -> Result<()> {
 }
 
 #[track_caller]
-fn says<T>(result: Result<T>, kind: Kind, parts: &[&str]) {
+pub fn says<T>(result: Result<T>, kind: Kind, parts: &[&str]) {
     let error = result.err().expect("it must fail");
     assert!(error.is(kind) && parts.iter().all(|part| error.message().contains(part)), "{error:?}");
 }

@@ -181,7 +181,7 @@ async fn drive(causes: &[&'static str]) -> Result<()> {
 }
 
 /// `PROPTEST_CASES` sets the number of seeds, as it does for the other property tests.
-fn many_seeds() -> Test {
+pub fn many_seeds() -> Test {
     let seeds = std::env::var("PROPTEST_CASES").map_or(600, |cases| cases.parse().unwrap());
     Test { seeds, ..Test::default() }
 }

@@ -16,6 +16,7 @@ use crate::state::{Answer, State, handle, handles, own, own_all, unless_fatal};
 pub struct FetchOptions {
     part: Option<rdt_core::Result<Handle>>,
     targets: Option<rdt_core::Result<Handle>>,
+    casts: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -163,9 +164,9 @@ impl HostRef for State {
     }
 
     fn fetch(&mut self, object: Resource<Ref>, options: Option<Resource<FetchOptions>>) -> Answer<Resource<Op>> {
-        let FetchOptions { part, targets } = self.options(options)?;
+        let FetchOptions { part, targets, casts } = self.options(options)?;
         self.ask_op(|worker, actor| {
-            let options = worker::FetchOptions { part: part.transpose()?, targets: targets.transpose()? };
+            let options = worker::FetchOptions { part: part.transpose()?, targets: targets.transpose()?, casts };
             worker.fetch(actor, handle(&object), options)
         })
     }
@@ -248,8 +249,13 @@ impl HostFetchOptions for State {
         self.set_views(&options, |options| &mut options.targets, &views)
     }
 
+    fn cast(&mut self, options: Resource<FetchOptions>) -> Result<()> {
+        self.table.get_mut(&options)?.casts = true;
+        Ok(())
+    }
+
     fn drop(&mut self, options: Resource<FetchOptions>) -> Result<()> {
-        let FetchOptions { part, targets } = self.table.delete(options)?;
+        let FetchOptions { part, targets, .. } = self.table.delete(options)?;
         for views in part.into_iter().chain(targets).flatten() {
             self.core().drop_handle(self.actor, views);
         }

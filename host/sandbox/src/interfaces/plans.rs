@@ -1,6 +1,8 @@
-//! `rdt:host/plans`: groups, and plans with their commits and launches.
+//! `rdt:host/plans`: groups, collectives, and plans with their commits and launches.
 
 use rdt_core::id::GroupId;
+use rdt_core::plan::{Collective, Role};
+use rdt_core::worker::CollectiveCall;
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
@@ -10,9 +12,35 @@ use crate::bindings::wit::plans::{Host, HostPlan, Plan};
 use crate::bindings::wit::tensors::Tensor;
 use crate::state::{Answer, State, handle, handles, own};
 
+fn call_of(
+    collective: rdt_core::Result<Collective>,
+    out: Option<Resource<Tensor>>,
+    x: Option<Resource<Tensor>>,
+    site: u32,
+) -> rdt_core::Result<CollectiveCall> {
+    Ok(CollectiveCall { collective: collective?, out: out.as_ref().map(handle), x: x.as_ref().map(handle), site })
+}
+
 impl Host for State {
     fn create_group(&mut self, members: Vec<Resource<Actor>>) -> Answer<u64> {
         self.ask(|worker, actor| worker.create_group(actor, &handles(&members)).map(|group| group.0))
+    }
+
+    fn begin_collective(
+        &mut self,
+        group: u64,
+        kind: String,
+        out: Option<Resource<Tensor>>,
+        x: Option<Resource<Tensor>>,
+        root: u32,
+        reduction: String,
+        splits: Vec<Vec<u64>>,
+        at: u32,
+    ) -> Answer<Resource<Op>> {
+        let call = call_of(Collective::new(&kind, root, &reduction, splits), out, x, at);
+        self.ask_and_flush(|worker, actor| {
+            worker.hand_op(actor, |it| it.collective(actor, GroupId(group), call?)).map(own)
+        })
     }
 
     fn group_rank(&mut self, group: u64) -> Result<Option<u32>> {
@@ -26,11 +54,13 @@ impl HostPlan for State {
     }
 
     fn send(&mut self, plan: Resource<Plan>, views: Vec<Resource<Tensor>>, to: u32, at: u32) -> Answer<()> {
-        self.ask(|worker, actor| worker.plan_send(actor, handle(&plan), &handles(&views), to, at))
+        self.ask(|worker, actor| worker.plan_transfers(actor, handle(&plan), (Role::Send, &handles(&views)), to, at))
     }
 
     fn recv(&mut self, plan: Resource<Plan>, views: Vec<Resource<Tensor>>, source: u32, at: u32) -> Answer<()> {
-        self.ask(|worker, actor| worker.plan_recv(actor, handle(&plan), &handles(&views), source, at))
+        self.ask(|worker, actor| {
+            worker.plan_transfers(actor, handle(&plan), (Role::Recv, &handles(&views)), source, at)
+        })
     }
 
     fn copy(
@@ -40,7 +70,37 @@ impl HostPlan for State {
         target: Resource<Tensor>,
         at: u32,
     ) -> Answer<()> {
-        self.ask(|worker, actor| worker.plan_copy(actor, handle(&plan), handle(&source), handle(&target), at))
+        self.ask(|worker, actor| worker.plan_copy(actor, handle(&plan), [&source, &target].map(handle), false, at))
+    }
+
+    fn recv_cast(&mut self, plan: Resource<Plan>, views: Vec<Resource<Tensor>>, source: u32, at: u32) -> Answer<()> {
+        let steps = (Role::CastingRecv, &handles(&views)[..]);
+        self.ask(|worker, actor| worker.plan_transfers(actor, handle(&plan), steps, source, at))
+    }
+
+    fn cast(
+        &mut self,
+        plan: Resource<Plan>,
+        source: Resource<Tensor>,
+        target: Resource<Tensor>,
+        at: u32,
+    ) -> Answer<()> {
+        self.ask(|worker, actor| worker.plan_copy(actor, handle(&plan), [&source, &target].map(handle), true, at))
+    }
+
+    fn collective(
+        &mut self,
+        plan: Resource<Plan>,
+        kind: String,
+        out: Option<Resource<Tensor>>,
+        x: Option<Resource<Tensor>>,
+        root: u32,
+        reduction: String,
+        splits: Vec<Vec<u64>>,
+        at: u32,
+    ) -> Answer<()> {
+        let call = call_of(Collective::new(&kind, root, &reduction, splits), out, x, at);
+        self.ask(|worker, actor| worker.plan_collective(actor, handle(&plan), call?))
     }
 
     fn commit(&mut self, plan: Resource<Plan>, at: u32) -> Answer<Resource<Op>> {

@@ -207,7 +207,35 @@ impl HostTensor for State {
     }
 
     async fn copy_from(&mut self, tensor: Resource<Tensor>, source: Resource<Tensor>) -> Answer<()> {
-        self.queue(|worker, actor| worker.copy(actor, handle(&source), handle(&tensor))).await
+        self.queue(|worker, actor| worker.copy(actor, handle(&source), handle(&tensor), false)).await
+    }
+
+    async fn cast_from(&mut self, tensor: Resource<Tensor>, source: Resource<Tensor>) -> Answer<()> {
+        self.queue(|worker, actor| worker.copy(actor, handle(&source), handle(&tensor), true)).await
+    }
+
+    async fn quantize_from(
+        &mut self,
+        tensor: Resource<Tensor>,
+        source: Resource<Tensor>,
+        scales: Resource<Tensor>,
+        rows: u64,
+        columns: u64,
+    ) -> Answer<()> {
+        self.queue(|worker, actor| worker.scale(actor, [&source, &scales, &tensor].map(handle), (rows, columns), true))
+            .await
+    }
+
+    async fn dequantize_from(
+        &mut self,
+        tensor: Resource<Tensor>,
+        source: Resource<Tensor>,
+        scales: Resource<Tensor>,
+        rows: u64,
+        columns: u64,
+    ) -> Answer<()> {
+        self.queue(|worker, actor| worker.scale(actor, [&source, &scales, &tensor].map(handle), (rows, columns), false))
+            .await
     }
 
     async fn read(&mut self, tensor: Resource<Tensor>) -> Answer<Vec<u8>> {

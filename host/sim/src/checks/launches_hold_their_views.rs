@@ -30,8 +30,15 @@ impl Checker {
         let at = context.at;
         match event {
             Event::Traced(Note::Launched { launch, side, .. }) => {
-                let followers = BTreeSet::from_iter(side.dependencies.iter().map(|&(reader, _)| reader));
-                let views = (0..).zip(&side.views).filter(|(it, view)| !view.role.writes() && !followers.contains(it));
+                let mut written = BTreeSet::from_iter(side.dependencies.iter().map(|&(reader, _)| reader));
+                for step in &side.collectives {
+                    if let (Some(input), Some(output)) = (side.layout(step.input), side.layout(step.output))
+                        && input.overlaps(output)
+                    {
+                        written.extend(step.input);
+                    }
+                }
+                let views = (0..).zip(&side.views).filter(|(it, view)| !view.role.writes() && !written.contains(it));
                 self.sources.add(at, *launch, views.map(|(_, view)| (view.memory, Footprint::of(&view.layout))));
             }
             Event::Writes(memory, copy_plan) => require!(
@@ -41,7 +48,12 @@ impl Checker {
             Event::Traced(&Note::Planned { transfer, source, target }) => {
                 self.transfers.insert(transfer, (source, target));
             }
-            Event::Submitted(_, id, work @ (Work::Pull(transfer) | Work::Send(transfer) | Work::Receive(transfer))) => {
+            Event::Traced(Note::Evaluating { work, launches }) => {
+                for &launch in launches {
+                    self.users.entry(launch).or_default().push((at, *work));
+                }
+            }
+            Event::Submitted(_, id, work) if let Some(transfer) = work.transfer() => {
                 let Some(&(source, target)) = self.transfers.get(&transfer.id) else { return Ok(()) };
                 if !matches!(work, Work::Receive(_)) {
                     self.users.entry(source).or_default().push((at, id));

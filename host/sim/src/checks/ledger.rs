@@ -60,31 +60,38 @@ pub(super) fn touched_ranges(processes: &Processes, at: WorkerId, work: &Work) -
         found.extend(copy_plans.map(|copy_plan| (worker, memory, ends(copy_plan))));
     };
     match work {
-        Work::Zero(region)
-        | Work::Fill(region, _)
-        | Work::Matches(region, _)
-        | Work::Checksum(region)
-        | Work::Read(region)
-        | Work::Write(region, _)
-        | Work::Load(region, _)
-        | Work::Save(region, _) => add(at, region.memory, std::slice::from_ref(&region.gather), true),
         Work::Copy(memory, copy_plans) => {
             add(at, *memory, copy_plans, true);
             add(at, *memory, copy_plans, false);
         }
-        Work::Cross { from, to } => {
+        Work::Cross { from, to, .. } => {
             for region in [from, to] {
                 add(at, region.memory, std::slice::from_ref(&region.gather), true);
             }
         }
+        Work::Evaluate(formulas) => {
+            for view in formulas.list.iter().flat_map(|formula| formula.operands.iter().chain([&formula.target])) {
+                add(formulas.worker_of(view, at), formulas.memory, std::slice::from_ref(&view.gather), true);
+            }
+        }
+        Work::Scale(scaling) => {
+            for view in [&scaling.source, &scaling.scales, &scaling.target] {
+                add(at, scaling.memory, std::slice::from_ref(&view.gather), true);
+            }
+        }
+        Work::Borrow(transfer) => add(transfer.peer, transfer.from, &transfer.copy_plans, true),
         Work::Pull(transfer) => {
             add(transfer.peer, transfer.from, &transfer.copy_plans, true);
             add(at, transfer.to, &transfer.copy_plans, false);
         }
         Work::Send(transfer) => add(at, transfer.from, &transfer.copy_plans, true),
         Work::Receive(transfer) => add(at, transfer.to, &transfer.copy_plans, false),
-        Work::Grow { .. } | Work::Unmap { .. } | Work::Busy { .. } => {}
         Work::List(list) => return list.iter().flat_map(|work| touched_ranges(processes, at, work)).collect(),
+        work => {
+            if let Some(region) = work.region() {
+                add(at, region.memory, std::slice::from_ref(&region.gather), true);
+            }
+        }
     }
     found
 }

@@ -2,6 +2,7 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use std::sync::Arc;
 use rdt_core::pattern::{self, Pattern};
 use rdt_core::work::FileSpan;
 use rdt_core::{Error, Kind, Result};
+
+use super::computed::Computed;
 
 /// How many bytes are made real at a time. A multiple of the checksum's word.
 const CHUNK: u64 = 256 << 10;
@@ -27,6 +30,23 @@ pub enum Source {
     Pattern(u64),
     Bytes(Arc<[u8]>),
     File(Arc<FileSpan>),
+    Computed(Arc<Computed>),
+}
+
+impl Source {
+    pub(super) fn write(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        match self {
+            Self::Zeros => out.fill(0),
+            Self::Junk | Self::Stale => NOISE.write(offset, out),
+            Self::Pattern(seed) => Pattern { seed: *seed, offset: 0 }.write(offset, out),
+            Self::Bytes(bytes) => out.copy_from_slice(&bytes[offset as usize..][..out.len()]),
+            Self::File(span) => File::open(OsStr::from_bytes(&span.path))
+                .and_then(|file| file.read_exact_at(out, span.offset + offset))
+                .map_err(|error| Kind::Io.error(error.to_string()).about(&span.shown))?,
+            Self::Computed(computed) => computed.write(offset, out)?,
+        }
+        Ok(())
+    }
 }
 
 /// A stretch of a source.
@@ -55,22 +75,14 @@ impl Piece {
             (Source::Pattern(one), Source::Pattern(other)) => one == other,
             (Source::Bytes(one), Source::Bytes(other)) => Arc::ptr_eq(one, other),
             (Source::File(one), Source::File(other)) => Arc::ptr_eq(one, other),
+            (Source::Computed(one), Source::Computed(other)) => Arc::ptr_eq(one, other),
             _ => false,
         };
         same_source && self.offset + skip == other.offset
     }
 
     fn write(&self, out: &mut [u8]) -> Result<()> {
-        match &self.source {
-            Source::Zeros => out.fill(0),
-            Source::Junk | Source::Stale => NOISE.write(self.offset, out),
-            Source::Pattern(seed) => Pattern { seed: *seed, offset: 0 }.write(self.offset, out),
-            Source::Bytes(bytes) => out.copy_from_slice(&bytes[self.offset as usize..][..out.len()]),
-            Source::File(span) => File::open(OsStr::from_bytes(&span.path))
-                .and_then(|file| file.read_exact_at(out, span.offset + self.offset))
-                .map_err(|error| Kind::Io.error(error.to_string()).about(&span.shown))?,
-        }
-        Ok(())
+        self.source.write(self.offset, out)
     }
 }
 
@@ -147,6 +159,23 @@ impl Content {
 
     pub fn cursor(&self) -> Cursor<'_> {
         Cursor { pieces: &self.0, skip: 0 }
+    }
+
+    /// The pieces that hold some of its bytes, each with the range of its source that does.
+    pub(super) fn within(&self, range: Range<u64>) -> impl Iterator<Item = (&Piece, Range<u64>)> {
+        let placed = self.0.iter().scan(0, |at, piece| Some((std::mem::replace(at, *at + piece.len), piece)));
+        let reaching = placed.skip_while(move |(at, piece)| at + piece.len <= range.start);
+        reaching.take_while(move |(at, _)| *at < range.end).map(move |(at, piece)| {
+            (piece, piece.offset + range.start.saturating_sub(at)..piece.offset + piece.len.min(range.end - at))
+        })
+    }
+
+    pub(super) fn read(&self, at: u64, mut out: &mut [u8]) -> Result<()> {
+        for (piece, range) in self.within(at..at + out.len() as u64) {
+            let part = out.split_off_mut(..(range.end - range.start) as usize).expect("there is room for all");
+            piece.source.write(range.start, part)?;
+        }
+        Ok(())
     }
 
     pub fn is_stale(&self) -> bool {

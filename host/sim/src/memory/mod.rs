@@ -2,6 +2,7 @@
 //!
 //! Every copy plan here is taken by its `from` end, which lies in the pool.
 
+mod computed;
 mod content;
 #[cfg(test)]
 mod tests;

@@ -245,13 +245,11 @@ impl Story {
     }
 
     pub fn of_work(&self, at: WorkerId, stream: StreamId, work: &Work) -> Subject {
-        match (stream, work) {
-            (_, Work::Pull(transfer) | Work::Send(transfer) | Work::Receive(transfer))
-                if let Some(&actor) = self.borrowers.get(&transfer.id) =>
-            {
+        match work.transfer() {
+            Some(transfer) if let Some(&actor) = self.borrowers.get(&transfer.id) => {
                 about(self.running.get(&actor).copied(), format!("a transfer to {}", self.actor(actor)))
             }
-            (_, Work::Pull(transfer) | Work::Send(transfer) | Work::Receive(transfer)) => {
+            Some(transfer) => {
                 let (actor, object) = self.transfers[&transfer.id];
                 about([object], format!("the transfer of {} to {}", self.object(object), self.actor(actor)))
             }

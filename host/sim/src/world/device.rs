@@ -62,7 +62,7 @@ impl World<'_> {
                 for copy_plan in copy_plans {
                     let to = Region { memory, gather: copy_plan.reversed() };
                     let from = Region { memory, gather: copy_plan };
-                    if let failure @ Err(_) = self.apply(at, stream, Work::Cross { from, to }, site)? {
+                    if let failure @ Err(_) = self.apply(at, stream, Work::Cross { from, to, cast: None }, site)? {
                         return Ok(failure);
                     }
                 }
@@ -78,13 +78,27 @@ impl World<'_> {
                 }
                 return Ok(Ok(Output::List(outputs)));
             }
-            Work::Cross { from, to } => (to, self.read(at, stream, &from)?),
+            Work::Evaluate(formulas) => return self.evaluate(at, stream, &formulas),
+            Work::Scale(scaling) => return self.scale(at, stream, &scaling),
+            Work::Cross { from, to, cast: Some(dtypes) } => return self.cast_across(at, stream, &from, &to, dtypes),
+            Work::Cross { from, to, cast: None } => (to, self.read(at, stream, &from)?),
             Work::Zero(region) => (region.clone(), Ok(Content::of(Source::Zeros, size(&region)))),
             Work::Fill(region, pattern) => (region.clone(), Ok(Content::pattern(pattern, size(&region)))),
             Work::Load(region, span) => (region.clone(), Ok(Content::of(Source::File(span.into()), size(&region)))),
             Work::Write(region, bytes) => (region, Ok(Content::bytes(bytes))),
-            Work::Pull(_) | Work::Send(_) | Work::Receive(_) => unreachable!("transfers land by themselves"),
+            Work::Borrow(_) | Work::Pull(_) | Work::Send(_) | Work::Receive(_) => {
+                unreachable!("transfers land by themselves")
+            }
         };
+        self.write(at, &region, content)
+    }
+
+    pub(super) fn write(
+        &mut self,
+        at: WorkerId,
+        region: &Region,
+        content: Result<Content>,
+    ) -> Result<Result<Output>, Violation> {
         self.observe(at, Event::Writes(region.memory, &region.gather))?;
         let pool = self.processes[at].pool(region.memory);
         Ok(content.and_then(|content| pool.write(&region.gather, content)).map(|()| Output::Nothing))

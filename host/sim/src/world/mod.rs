@@ -1,5 +1,6 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
+mod arithmetic;
 mod device;
 mod eager;
 mod membership;

@@ -28,17 +28,19 @@ fn time_for(work: &Work) -> u64 {
         Work::Busy { nanoseconds } => *nanoseconds,
         Work::Grow { .. } | Work::Unmap { .. } => 50_000,
         Work::Copy(memory, copy_plans) => device_link(*memory).time_for(bytes(copy_plans)),
-        Work::Zero(region)
-        | Work::Fill(region, _)
-        | Work::Matches(region, _)
-        | Work::Checksum(region)
-        | Work::Read(region)
-        | Work::Write(region, _)
-        | Work::Load(region, _)
-        | Work::Save(region, _)
-        | Work::Cross { to: region, .. } => device_link(region.memory).time_for(region.gather.bytes()),
+        Work::Cross { to, .. } => device_link(to.memory).time_for(to.gather.bytes()),
+        Work::Evaluate(formulas) => {
+            // What it borrows has taken its link's time, and a copy's rate counts a read and a write.
+            let own = formulas.list.iter().flat_map(|formula| formula.operands.iter().chain([&formula.target]));
+            let touched = own.filter(|view| view.lender.is_none()).map(|view| view.gather.bytes());
+            device_link(formulas.memory).time_for(touched.fold(0, u64::saturating_add) / 2)
+        }
+        Work::Scale(scaling) => device_link(scaling.memory).time_for(scaling.source.gather.bytes()),
         Work::List(list) => list.iter().map(time_for).fold(0, u64::saturating_add),
-        Work::Pull(_) | Work::Send(_) | Work::Receive(_) => unreachable!("a transfer takes its link's time"),
+        work => {
+            let region = work.region().expect("a transfer takes its link's time");
+            device_link(region.memory).time_for(region.gather.bytes())
+        }
     }
 }
 
@@ -59,7 +61,7 @@ impl World<'_> {
         process.host.trace_work(stream, id, &work);
         match work {
             Work::Send(_) | Work::Receive(_) => return self.post_half(worker, Half { id, stream, work }),
-            Work::Pull(_) => _ = process.transfers.insert(id, stream),
+            Work::Borrow(_) | Work::Pull(_) => _ = process.transfers.insert(id, stream),
             _ => {}
         }
         let jobs = process.streams.entry(stream).or_default();
@@ -98,9 +100,14 @@ impl World<'_> {
                 job.phase = Phase::Stopping;
                 0
             }
-            Work::Pull(transfer) => {
+            Work::Borrow(transfer) | Work::Pull(transfer) => {
+                let writes = matches!(job.work, Work::Pull(_));
                 let transfer = transfer.clone();
-                let end = self.begin_transfer(worker, &transfer, 0);
+                let end = if writes {
+                    self.begin_transfer(worker, &transfer, 0)
+                } else {
+                    self.take_link(worker, &transfer, 0)
+                };
                 self.schedule(EventSource::Stream(worker, stream), end);
                 return Ok(());
             }
@@ -114,10 +121,15 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Takes the sender's outgoing link and the receiver's incoming link for as long as the bytes need, from `ready`
-    /// on or later. Gives the time at which the last byte arrives.
+    /// Spoils its targets, and [takes its link](Self::take_link).
     pub(super) fn begin_transfer(&mut self, receiver: WorkerId, transfer: &Transfer, ready: u64) -> u64 {
         self.write_junk(receiver, transfer);
+        self.take_link(receiver, transfer, ready)
+    }
+
+    /// Takes the sender's outgoing link and the receiver's incoming link for as long as the bytes need, from `ready`
+    /// on or later. Gives the time at which the last byte arrives.
+    fn take_link(&mut self, receiver: WorkerId, transfer: &Transfer, ready: u64) -> u64 {
         let ready = ready.max(self.events.now());
         if transfer.peer == receiver {
             return ready + device_link(transfer.to).time_for(transfer.bytes());
@@ -155,7 +167,7 @@ impl World<'_> {
         let job = self.processes[worker].head(stream).expect("it is at the head");
         job.phase = if late.is_some() { Phase::Straggling } else { Phase::Stopping };
         let event_source = EventSource::Stream(worker, stream);
-        if let Work::Pull(Transfer { peer, .. }) = work {
+        if let Some(&Transfer { peer, .. }) = work.transfer() {
             self.processes[peer].parked.retain(|parked| *parked != event_source);
             for node in &mut self.nodes {
                 node.parked.retain(|parked| *parked != event_source);
@@ -222,7 +234,8 @@ impl World<'_> {
                 self.write_junk(worker, transfer);
                 Ok(Output::Nothing)
             }
-            (_, Work::Pull(transfer)) => {
+            (Phase::Straggling, Work::Borrow(_)) => Ok(Output::Nothing),
+            (_, Work::Borrow(transfer) | Work::Pull(transfer)) => {
                 if self.wait_for_source(worker, stream, transfer.peer) {
                     return Ok(());
                 }
@@ -262,7 +275,7 @@ impl World<'_> {
 
     /// Moves the bytes of a one-sided read.
     fn land(&mut self, worker: WorkerId, stream: StreamId, id: WorkId, work: &Work) -> Result<()> {
-        let Work::Pull(transfer) = work else { unreachable!("only a read lands by itself") };
+        let transfer = work.transfer().expect("only a read lands by itself");
         let peer = transfer.peer;
         if self.needs_source(worker, peer) && self.processes[peer].is_dead() {
             return Err(lost(peer));
@@ -271,6 +284,9 @@ impl World<'_> {
         let can_fail = peer != worker && !transfer.copy_plans.is_empty();
         if can_fail && self.transfer_failure(worker, stream, id, work, &[((), "fails in its read")]).is_some() {
             return Err(Kind::Device.error("the simulated read failed"));
+        }
+        if let Work::Borrow(_) = work {
+            return Ok(());
         }
         self.carry(peer, &transfer.copy_plans, worker, transfer)
     }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rdt_core::Result;
+use rdt_core::numeric::{Formulas, Scaling};
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::{CopyPlan, CopyPlans};
 
@@ -106,6 +107,11 @@ pub(crate) trait Stream: Send {
     fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
         self.copy(source, copy_plans)
     }
+
+    /// `lenders` has a window for each of the formulas'. A device may keep what it makes of them while they live.
+    fn evaluate(&mut self, formulas: &Arc<Formulas>, lenders: &[Arc<dyn Window>]) -> Result<()>;
+
+    fn scale(&mut self, scaling: &Arc<Scaling>) -> Result<()>;
 
     /// Copies from the pool into memory that this device pinned, which the stream keeps pinned for the copy.
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;

@@ -11,11 +11,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use rdt_core::numeric::{Formulas, convert};
+use rdt_core::tensor::Dtype;
 use rdt_core::work::{FileSpan, Memory, Output, Region, Work};
 use rdt_core::{Error, Kind, Result};
+use smallvec::SmallVec;
 
-use super::Hardware;
+use super::{Hardware, Opened};
 use crate::devices::Stream;
+use crate::devices::cpu::arithmetic::vectorized;
 use crate::os::ulimit;
 
 /// Files and copies between pools pass through a buffer of this size, so a model is never in memory twice.
@@ -35,23 +39,18 @@ impl Executor {
         open_stream(&mut self.streams, &self.hardware, memory)
     }
 
-    /// The memory on whose stream the work ends. Growth has ended when it returns, like work on host memory.
+    /// The memory on whose stream the work ends. Growth and a borrow have ended when they return, like work on host
+    /// memory.
     pub fn memory(&self, work: &Work) -> Memory {
         match work {
-            Work::Grow { .. } | Work::Unmap { .. } | Work::Send(_) | Work::Receive(_) => Memory::Host,
-            Work::Zero(region)
-            | Work::Fill(region, _)
-            | Work::Matches(region, _)
-            | Work::Checksum(region)
-            | Work::Read(region)
-            | Work::Write(region, _)
-            | Work::Load(region, _)
-            | Work::Save(region, _)
-            | Work::Cross { to: region, .. } => region.memory,
+            Work::Cross { to, .. } => to.memory,
             Work::Copy(memory, _) => *memory,
+            Work::Evaluate(formulas) => formulas.memory,
+            Work::Scale(scaling) => scaling.memory,
             Work::Pull(transfer) => transfer.to,
             Work::Busy { .. } => self.hardware.own,
             Work::List(list) => self.memory(&list[0]),
+            work => work.region().map_or(Memory::Host, |region| region.memory),
         }
     }
 
@@ -75,11 +74,16 @@ impl Executor {
             Work::Load(region, span) => open_to_load(&span).and_then(|file| self.load(&region, &span, &file)),
             Work::Save(region, span) => self.save(&region, &span),
             Work::Copy(_, copy_plans) => self.stream(memory)?.copy(None, &copy_plans),
-            Work::Cross { from, to } => staged(&from, |at, stage| {
-                self.stream(from.memory)?.read(&from.gather, at, stage)?;
-                self.stream(to.memory)?.write(&to.gather, at, stage)
-            }),
-            Work::Pull(_) if aborted.load(Ordering::Relaxed) => Err(Kind::Aborted.error("the transfer was aborted")),
+            Work::Cross { from, to, cast } => self.cross(&from, &to, cast),
+            Work::Evaluate(formulas) => self.evaluate(&formulas, aborted),
+            Work::Scale(scaling) => self.stream(memory)?.scale(&scaling),
+            Work::Borrow(_) | Work::Pull(_) if aborted.load(Ordering::Relaxed) => {
+                Err(Kind::Aborted.error("the transfer was aborted"))
+            }
+            Work::Borrow(transfer) => match self.hardware.puller(&transfer) {
+                Some(transport) => transport.window(transfer.peer, transfer.copy_plans.reach().0, aborted).map(drop),
+                None => Ok(()),
+            },
             Work::Pull(transfer) => {
                 let stream = open_stream(&mut self.streams, &self.hardware, memory)?;
                 match self.hardware.puller(&transfer) {
@@ -95,6 +99,31 @@ impl Executor {
             Work::Busy { nanoseconds } => self.stream(memory)?.busy(Duration::from_nanos(nanoseconds)),
         }
         .map(|()| Output::Nothing)
+    }
+
+    fn cross(&mut self, from: &Region, to: &Region, cast: Option<(Dtype, Dtype)>) -> Result<()> {
+        let mut converted = Vec::new();
+        staged(from, |at, stage| {
+            self.stream(from.memory)?.read(&from.gather, at, stage)?;
+            let Some((source, target)) = cast else { return self.stream(to.memory)?.write(&to.gather, at, stage) };
+            converted.resize(stage.len() / source.size() * target.size(), 0);
+            vectorized(
+                #[inline(always)]
+                || convert(source, stage, target, &mut converted),
+            );
+            self.stream(to.memory)?.write(&to.gather, at / source.size() as u64 * target.size() as u64, &converted)
+        })
+    }
+
+    fn evaluate(&mut self, formulas: &Arc<Formulas>, aborted: &AtomicBool) -> Result<()> {
+        let mut windows = SmallVec::<[_; 8]>::new();
+        for &(lender, transport) in formulas.lenders.iter().filter(|_| !formulas.list.is_empty()) {
+            let Opened::OneSided(transport) = self.hardware.transport(transport) else {
+                unreachable!("only a one-sided transport lends");
+            };
+            windows.push(transport.window(lender, 0, aborted)?);
+        }
+        self.stream(formulas.memory)?.evaluate(formulas, &windows)
     }
 
     /// Loads that follow each other in one file open it once.

@@ -298,7 +298,7 @@ impl Engine {
     }
 
     fn report_path(&mut self, work: &Work) {
-        if let Work::Pull(transfer) | Work::Receive(transfer) = work {
+        if let Work::Borrow(transfer) | Work::Pull(transfer) | Work::Receive(transfer) = work {
             self.report_path_of(transfer);
         }
     }
@@ -431,19 +431,22 @@ impl Engine {
         let cost = |bytes: u64, runs: u64| bytes.saturating_add(runs.saturating_mul(RUN_COST));
         let of_plan = |copy_plan: &CopyPlan| cost(copy_plan.bytes(), copy_plan.runs());
         match work {
-            Work::Zero(region)
-            | Work::Fill(region, _)
-            | Work::Matches(region, _)
-            | Work::Checksum(region)
-            | Work::Read(region)
-            | Work::Write(region, _) => (region.memory == Memory::Host).then(|| of_plan(&region.gather)),
+            Work::Load(..) | Work::Save(..) => None,
+            Work::Borrow(transfer) => self.is_linked(transfer).then_some(0),
+            // A copy touches each of its bytes twice.
+            Work::Evaluate(formulas) if formulas.memory == Memory::Host => {
+                Some(cost(formulas.bytes_read / 2, formulas.runs))
+            }
             Work::Copy(Memory::Host, copy_plans) => Some(copy_plans.iter().map(of_plan).fold(0, u64::saturating_add)),
             Work::Pull(transfer) if transfer.to == Memory::Host => {
-                let is_linked = self.hardware.puller(transfer).is_none_or(|transport| transport.is_linked(transfer));
-                is_linked.then(|| cost(transfer.bytes(), transfer.copy_plans.runs()))
+                self.is_linked(transfer).then(|| cost(transfer.bytes(), transfer.copy_plans.runs()))
             }
             Work::List(list) => list.iter().try_fold(0, |sum: u64, work| Some(sum.saturating_add(self.cost(work)?))),
-            _ => None,
+            work => work.region().filter(|region| region.memory == Memory::Host).map(|region| of_plan(&region.gather)),
         }
+    }
+
+    fn is_linked(&self, transfer: &Transfer) -> bool {
+        self.hardware.puller(transfer).is_none_or(|transport| transport.is_linked(transfer))
     }
 }

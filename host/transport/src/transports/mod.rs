@@ -26,7 +26,7 @@ pub(crate) use rdt_core::transports::{Side, lost};
 use rdt_core::work::{Memory, Transfer};
 
 use crate::baseline::Trial;
-use crate::devices::{Device, Stream};
+use crate::devices::{Device, Stream, Window};
 use crate::net::rpc::{RpcEndpoint, RpcRequest, RpcResponse};
 use crate::topology::Nic;
 use crate::topology::placement::Placement;
@@ -91,6 +91,12 @@ pub(crate) trait OneSided: Transport {
     /// Whether `pull` would do nothing but copy, so that a small one needs no thread.
     fn is_linked(&self, _transfer: &Transfer) -> bool {
         false
+    }
+
+    /// The source's pool, mapped up to `reach`. It may block as `pull` does. Only a transport that the fabric
+    /// [borrows](rdt_core::fabric::Fabric::can_borrow) by is asked.
+    fn window(&self, _peer: WorkerId, _reach: u64, _aborted: &AtomicBool) -> Result<Arc<dyn Window>> {
+        unreachable!("this transport maps no memory")
     }
 }
 

@@ -81,7 +81,7 @@ impl Worker {
             }
             Purpose::Transfer(transfer) => self.end_transfer_work(transfer, place, result.map(drop)),
             Purpose::Send => self.end_send(id),
-            Purpose::Copy(launch, position) => self.end_planned(launch, position, result.map(drop)),
+            Purpose::Local(launch, position) => self.end_planned(launch, position, result.map(drop)),
             Purpose::Step(stream) => self.end_step_work(stream, id, result),
             Purpose::RemoteRead => {}
             Purpose::Clear(op, value) => {

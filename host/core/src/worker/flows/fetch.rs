@@ -8,7 +8,6 @@ use super::poll::Resumed;
 use crate::id::{ActorId, ObjectId, OpId, TransferId};
 use crate::limits::Limit;
 use crate::message::{Object, ObjectRequest, Outcome, Source};
-use crate::tensor::CopyPlan;
 use crate::trace::Note;
 use crate::work::{Memory, StreamId, Transfer};
 use crate::worker::Worker;
@@ -25,6 +24,8 @@ use crate::{Error, Result, refuse};
 pub struct FetchOptions {
     pub part: Option<Handle>,
     pub targets: Option<Handle>,
+    /// The targets may have other dtypes than their sources.
+    pub casts: bool,
 }
 
 impl Worker {
@@ -41,7 +42,11 @@ impl Worker {
         if part.iter().flat_map(|part| &part.tensors).any(|view| view.storage != Storage::Object(id)) {
             refuse!(Invalid, "a part must be made of the tensors that this ref's `meta` describes");
         }
+        if options.casts && targets.is_none() {
+            refuse!(Invalid, "a fetch can cast only into targets, which say what the dtypes are to be");
+        }
         let mut fetch = Fetch::new(actor, id, Goal::Bytes { part, in_place: targets.is_some() }, self.deaths.heard());
+        fetch.casts = options.casts;
         let targets = targets.as_ref().map(|targets| &targets.tensors[..]);
         let resumed = self.resume(&fetch, targets);
         fetch.has_bytes = resumed.is_some();
@@ -140,8 +145,13 @@ impl Worker {
             self.check_reachable(op, object)?;
         }
         if in_place {
-            self.check_targets(maker, &sources, &fetch.targets)?;
-            self.open_transfers(op, &sources);
+            self.check_targets(maker, &sources, fetch)?;
+            let staging = self.staging_for(op, &sources).map_err(|error| self.about_transfer(op, error))?;
+            if staging.is_empty() {
+                self.open_transfers(op, &sources);
+            } else {
+                self.pools.request(fetch.actor, op, Need::Fetch, staging);
+            }
         } else if sources.is_empty() {
             self.end_fetch(op, Ok(sources));
         } else if object.maker.id == fetch.actor {
@@ -168,10 +178,15 @@ impl Worker {
         }
     }
 
-    /// Takes new tensors as a fetch's targets. The bytes that they hold now are never shown to the guest.
-    pub(super) fn deliver_targets(&mut self, op: OpId, tensors: &[Tensor]) {
-        let targets = self.claim_new_targets(tensors);
-        self.fetches.set_targets(op, targets);
+    /// Takes new tensors as a fetch's targets, or as its staging. The bytes that they hold now are never shown to the
+    /// guest.
+    pub(super) fn deliver_to_fetch(&mut self, op: OpId, tensors: Vec<Tensor>) {
+        if self.fetches[op].casts {
+            self.fetches.set_staging(op, tensors);
+        } else {
+            let targets = self.claim_new_targets(&tensors);
+            self.fetches.set_targets(op, targets);
+        }
         self.open_transfers(op, &self.fetches[op].sources());
     }
 
@@ -181,8 +196,8 @@ impl Worker {
             Ok(transfers) => transfers,
             Err(error) => return self.end_fetch(op, Err(self.about_transfer(op, error))),
         };
-        let is_whole = transfers.len() == 1;
-        for transfer in transfers {
+        let is_whole = matches!(transfers[..], [(_, None)]);
+        for (transfer, cast) in transfers {
             self.fetches.add_transfer(op, transfer.id);
             let fetch = &self.fetches[op];
             let new = NewTransfer {
@@ -192,34 +207,10 @@ impl Worker {
                 relay_request: (is_whole && self.is_worth_relaying(&transfer)).then(|| request_of(fetch)),
                 is_traffic: fetch.made().maker.id != fetch.actor,
                 transfer,
+                cast,
             };
             self.open_transfer(new, self.pools.last_work(fetch.target_tensors()));
         }
-    }
-
-    /// One transfer for each pair of kinds of memory that the fetch's tensors go between.
-    fn route_fetch(&mut self, op: OpId, sources: &[Tensor]) -> Result<Vec<Transfer>> {
-        let fetch = &self.fetches[op];
-        let &Object { ref maker, transport: named, .. } = fetch.made();
-        let mut transfers = Vec::<Transfer>::new();
-        for (source, target) in fetch.pairs(sources) {
-            let (from, to) = (source.memory, target.memory);
-            if transfers.iter().any(|transfer| (transfer.from, transfer.to) == (from, to)) {
-                continue;
-            }
-            let transport = self.config.fabric.route((maker.worker, from), (self.config.id, to), named)?;
-            let alike = fetch.pairs(sources).filter(|(source, target)| (source.memory, target.memory) == (from, to));
-            let copy_plans = CopyPlan::fewest(alike.map(|(source, target)| (&source.layout, &target.layout)));
-            transfers.push(Transfer {
-                id: self.transfers.new_id(),
-                peer: maker.worker,
-                transport,
-                from,
-                to,
-                copy_plans,
-            });
-        }
-        Ok(transfers)
     }
 
     fn is_worth_relaying(&self, transfer: &Transfer) -> bool {
@@ -266,7 +257,8 @@ impl Worker {
         self.ops.set_active(op, false);
         self.cx.note(|| Note::Quiet { fetch: op });
         self.end_parked(op, &fetch, &result);
-        let Fetch { id, goal, object, targets, has_bytes, .. } = fetch;
+        let Fetch { id, goal, object, targets, staging, has_bytes, .. } = fetch;
+        self.release_tensors(&staging);
         match &object {
             Some(object) => self.ops.join_clock(op, &object.clock),
             None => self.store.stop_awaiting_outcome(id, op),
@@ -297,6 +289,7 @@ fn request_of(fetch: &Fetch) -> ObjectRequest {
 
 fn note_of(fetch: &Fetch) -> Note {
     let pairs = fetch.sources().into_iter().zip(fetch.target_tensors());
+    let pairs = pairs.filter(|(source, target)| source.layout.fits(&target.layout));
     Note::Fetched {
         actor: fetch.actor,
         object: fetch.id,

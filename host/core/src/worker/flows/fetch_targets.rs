@@ -5,7 +5,9 @@ use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
 use crate::id::{ObjectId, WorkerId};
+use crate::numeric::check_cast;
 use crate::worker::Worker;
+use crate::worker::state::fetches::Fetch;
 use crate::worker::state::pools::{Claim, Reason};
 use crate::worker::value::{Tensor, ties};
 use crate::{Result, refuse};
@@ -42,7 +44,8 @@ impl Worker {
         Ok(claims)
     }
 
-    pub(super) fn check_targets(&self, maker: WorkerId, sources: &[Tensor], targets: &[Claim]) -> Result<()> {
+    pub(super) fn check_targets(&self, maker: WorkerId, sources: &[Tensor], fetch: &Fetch) -> Result<()> {
+        let targets = &fetch.targets;
         if sources.len() != targets.len() {
             refuse!(
                 Mismatch,
@@ -61,7 +64,8 @@ impl Worker {
                     target.layout
                 );
             }
-            if !source.layout.fits(&target.layout)
+            let can_cast = fetch.casts && check_cast(source.layout.dtype(), target.layout.dtype()).is_ok();
+            if !(source.layout.fits(&target.layout) || can_cast && source.layout.has_shape_of(&target.layout))
                 || !self.config.fabric.agree((maker, source.memory), (self.config.id, target.memory))
             {
                 refuse!(

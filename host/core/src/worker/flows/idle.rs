@@ -1,6 +1,7 @@
 //! Knowing that this worker can do nothing until it gets a message, and saying what its actors wait for.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::format;
 use alloc::string::ToString;
 use alloc::vec;
 use alloc::vec::Vec;
@@ -63,6 +64,7 @@ impl Worker {
             queued: 0,
             holds: self.refs_of(actor),
             gated: self.streams.is_gated(actor),
+            launches: self.groups.launches_of(actor),
         }
     }
 
@@ -133,9 +135,12 @@ impl Worker {
     }
 
     pub(in crate::worker) fn launch_awaits(&self, id: LaunchId) -> Awaited {
-        let begun = self.launches.get(id).filter(|launch| launch.has_begun());
-        let awaited = begun.and_then(|launch| Some((launch.awaited_peer()?, launch.site.place.to_string())));
-        awaited.map_or(Awaited::Stream, |(peer, place)| Awaited::Launch(peer, place))
+        let Some(launch) = self.launches.get(id).filter(|launch| launch.has_begun()) else { return Awaited::Stream };
+        let (peer, place) = (launch.awaited_peer(), &launch.site.place);
+        if self.plans[launch.plan].side.collectives.is_empty() {
+            return peer.map_or(Awaited::Stream, |peer| Awaited::Launch(peer, place.to_string()));
+        }
+        Awaited::Collective { group: id.group, number: id.number, call: format!("{} ({place})", launch.verb), peer }
     }
 
     fn refs_of(&self, actor: ActorId) -> Vec<ObjectId> {

@@ -7,15 +7,16 @@ use crate::id::{ActorId, LaunchId, OpId, PlanId, TransferId};
 use crate::limits::Limit;
 use crate::message::Source;
 use crate::message::peer::{Signal, ToPeer};
-use crate::order::Site;
-use crate::plan::{Direction, FarEnd, Planned, Program};
+use crate::order::{Clock, Site};
+use crate::plan::{Direction, FarEnd, Planned, Program, Task};
 use crate::trace::{Note, Probe};
 use crate::work::{Region, StreamId, Transfer, Work};
 use crate::worker::Worker;
-use crate::worker::state::launches::{Launch, Launcher};
+use crate::worker::state::groups::Heard;
+use crate::worker::state::launches::{Launch, Launcher, Standing};
 use crate::worker::state::ops::{About, Product};
 use crate::worker::state::streams::{Next, Purpose};
-use crate::worker::state::transfers::{NewTransfer, Orderer, Owner, Posting};
+use crate::worker::state::transfers::{Cast, NewTransfer, Orderer, Owner, Posting};
 use crate::worker::value::{Handle, Tensor};
 use crate::{Error, Result, refuse};
 
@@ -23,24 +24,42 @@ impl Worker {
     /// An op that ends once every step has. The launch begins after the actor's queued work.
     pub fn launch(&mut self, actor: ActorId, plan: Handle, site: u32) -> Result<OpId> {
         let plan = *self.plan_id(actor, plan);
+        let program = self.plans[plan].program()?.clone();
         let id = self.next_launch(plan)?;
         if self.plans[plan].is_manual() {
             refuse!(Invalid, "the plan has manual tensors, so it must be launched on a stream");
         }
         let site = self.site(actor, site)?;
+        self.claim_views(plan)?;
+        Ok(self.launch_as_op(id, plan, program, Standing::Planned, site))
+    }
+
+    pub(super) fn claim_views(&mut self, plan: PlanId) -> Result<()> {
         if !self.pools.is_free_to_launch(plan) {
             self.check_steps(plan)?;
         }
         self.pools.launched.begin(plan);
-        let op = self.new_op(actor, About::Launch(id));
-        self.add_launch(id, plan, Launcher::Op(op), site);
-        self.launches[id].own_clock.clone_from(self.actors.clock(actor));
-        self.after(self.streams.last_of(actor), Next::BeginLaunch(id));
+        Ok(())
+    }
+
+    /// Its views have been claimed.
+    pub(super) fn launch_as_op(
+        &mut self,
+        id: LaunchId,
+        plan: PlanId,
+        program: Arc<Program>,
+        standing: Standing,
+        site: Arc<Site>,
+    ) -> OpId {
+        let op = self.new_op(id.actor, About::Launch(id));
+        self.add_launch(id, plan, (program, standing), Launcher::Op(op), site);
+        self.launches[id].own_clock.clone_from(self.actors.clock(id.actor));
+        self.after(self.streams.last_of(id.actor), Next::BeginLaunch(id));
         if self.launches.get(id).is_some_and(|launch| launch.failure().is_some()) {
             // It need not wait for its turn to say so.
             self.advance_launch(id);
         }
-        Ok(op)
+        op
     }
 
     pub(super) fn room_for_launch(&self) -> Result<()> {
@@ -51,7 +70,6 @@ impl Worker {
     /// The id that a launch of this plan would get now. One that is refused takes none.
     pub(in crate::worker) fn next_launch(&self, id: PlanId) -> Result<LaunchId> {
         let plan = &self.plans[id];
-        plan.program()?;
         self.room_for_launch()?;
         let membership = self.membership(id);
         match &membership.failure {
@@ -74,19 +92,38 @@ impl Worker {
     }
 
     /// The caller must [advance](Self::advance_launch) it.
-    pub(in crate::worker) fn add_launch(&mut self, id: LaunchId, plan: PlanId, launcher: Launcher, site: Arc<Site>) {
-        let program = self.plans[plan].program().expect("the plan was found to be committed").clone();
-        let unreachable = program.peers.iter().find_map(|peer| self.peers.why_unreachable(peer.worker)).cloned();
+    pub(in crate::worker) fn add_launch(
+        &mut self,
+        id: LaunchId,
+        plan: PlanId,
+        program: (Arc<Program>, Standing),
+        launcher: Launcher,
+        site: Arc<Site>,
+    ) {
         self.plans.retain(plan);
         self.streams.hold_actor(id.actor);
-        self.launches.insert(id, Launch::new(plan, program, launcher, site));
+        let held = self.plans.get_mut(plan);
+        if !held.scratch.is_empty() && !held.side.is_direct {
+            held.turns.push_back(id);
+        }
+        self.launches.insert(id, Launch::new((plan, held.side.verb()), program, launcher, site));
 
         let membership = self.groups.get_mut(id.actor, id.group).expect("a living member stays in its groups");
         membership.launches += 1;
-        for heard in membership.early.remove(&id.number).unwrap_or_default() {
+        let early = membership.early.remove(&id.number).unwrap_or_default();
+        if membership.direct_calls.asked.remove(&id.number) {
+            self.refuse_to_be_collective(id);
+        }
+        self.meet_peers(id, early);
+    }
+
+    /// Takes in what was heard before the launch had its program. The caller must advance it.
+    pub(super) fn meet_peers(&mut self, id: LaunchId, early: impl IntoIterator<Item = Heard>) {
+        for heard in early {
             self.hear(id, heard);
         }
-        if let Some(cause) = unreachable {
+        let peers = &self.launches[id].program.peers;
+        if let Some(cause) = peers.iter().find_map(|peer| self.peers.why_unreachable(peer.worker)).cloned() {
             self.fail_launch(id, self.about_launch(id, cause));
         }
     }
@@ -100,22 +137,35 @@ impl Worker {
             self.fail_launch(id, fault);
         }
         let launch = &mut self.launches[id];
-        launch.begin();
-        if launch.failure().is_none() {
-            let side = &self.plans[launch.plan].side;
-            self.cx.note(|| Note::Launched { launch: id, side: side.clone(), place: launch.site.place.clone() });
-            let program = launch.program.clone();
-            let clock = core::mem::take(&mut launch.own_clock);
-            for peer in &program.peers {
-                let signal = Signal::Begun(program.number, clock.clone(), None);
-                let message = ToPeer::Signal { from: id.actor, to: LaunchId { actor: peer.actor, ..id }, signal };
-                match peer.eager.map(|position| program.transfers[position as usize].copy_plans.clone()) {
-                    Some(gathers) => self.send_eagerly(id.actor, peer.worker, message, gathers),
-                    None => self.send_to_peer(peer.worker, message),
-                }
+        let plan = &self.plans[launch.plan];
+        launch.awaits_scratch = plan.turns.front().is_some_and(|&first| first != id);
+        if !launch.awaits_scratch {
+            launch.begin();
+            if launch.failure().is_none() {
+                self.cx.note(|| Note::Launched {
+                    launch: id,
+                    side: plan.side.clone(),
+                    place: launch.site.place.clone(),
+                });
+                self.announce_launch(id);
             }
         }
         self.advance_launch(id);
+    }
+
+    /// Tells its peers that it has begun, and lets its transfers go. The caller must advance it.
+    pub(super) fn announce_launch(&mut self, id: LaunchId) {
+        let launch = &mut self.launches[id];
+        launch.release_transfers();
+        let program = launch.program.clone();
+        for peer in &program.peers {
+            let signal = Signal::Begun(program.number, self.launches[id].own_clock.clone(), None);
+            let message = ToPeer::Signal { from: id.actor, to: LaunchId { actor: peer.actor, ..id }, signal };
+            match peer.eager.map(|position| program.transfers[position as usize].copy_plans.clone()) {
+                Some(gathers) => self.send_eagerly(id.actor, peer.worker, message, gathers),
+                None => self.send_to_peer(peer.worker, message),
+            }
+        }
     }
 
     /// Does all that a launch can do now, unless it has ended.
@@ -142,30 +192,47 @@ impl Worker {
             Launcher::Op(_) => StreamId::Transfer(id.actor),
             Launcher::Stream(key) => StreamId::Manual(id.actor, key),
         };
-        match planned.direction {
-            Direction::Outgoing(_) if planned.is_eager => launch.complete(position),
-            Direction::Incoming(far) if planned.is_eager => {
+        match (planned.direction, &planned.task) {
+            (Direction::Outgoing(far), Task::Signal) => {
+                launch.complete(position);
+                if planned.prerequisites > 0 {
+                    let mut known = launch.own_clock.clone();
+                    known.join(&launch.peers_clock);
+                    self.signal_peer(id, far.peer, Signal::Offer(far.transfer, known));
+                }
+            }
+            (_, Task::Signal) | (Direction::Outgoing(_), Task::Eager) => launch.complete(position),
+            (Direction::Incoming(far), Task::Eager) => {
                 let bytes = launch.take_eager_bytes(far.peer);
                 launch.complete(position);
                 let transfer = transfer_of(planned, self.transfers.new_id(), program.peers[far.peer as usize].worker);
                 self.land(stream, transfer, bytes);
             }
-            Direction::Outgoing(far) => {
+            (Direction::Outgoing(far), _) => {
                 launch.offer(position, far.peer);
                 if planned.prerequisites > 0 {
                     self.cx.probe(Probe::PassedOn);
-                    self.signal_peer(id, far.peer, Signal::Offer(far.transfer));
+                    self.signal_peer(id, far.peer, Signal::Offer(far.transfer, Clock::default()));
                 }
             }
-            Direction::Local if planned.from != planned.to => {
+            (Direction::Incoming(far), _) => self.open_planned(id, &program, position, Some(far), stream),
+            (Direction::Local, Task::Evaluate(formulas, borrows)) => {
+                launch.run(position, None);
+                let work = self.streams.reserve(Purpose::Local(id, position), None, &mut self.cx);
+                let lenders =
+                    borrows.iter().map(|far| LaunchId { actor: program.peers[far.peer as usize].actor, ..id });
+                self.cx.note(|| Note::Evaluating { work, launches: lenders.chain([id]).collect() });
+                self.streams.start(stream, work, Work::Evaluate(formulas.clone()), &mut self.cx);
+            }
+            (Direction::Local, _) if planned.from != planned.to => {
                 launch.run(position, None);
                 let copy_plan = &planned.copy_plans[0];
                 let from = Region { memory: planned.from, gather: copy_plan.clone().source() };
                 let to = Region { memory: planned.to, gather: copy_plan.reversed().source() };
-                self.streams.submit(stream, Work::Cross { from, to }, Purpose::Copy(id, position), &mut self.cx);
+                let work = Work::Cross { from, to, cast: None };
+                self.streams.submit(stream, work, Purpose::Local(id, position), &mut self.cx);
             }
-            Direction::Local => self.open_planned(id, &program, position, None, stream),
-            Direction::Incoming(far) => self.open_planned(id, &program, position, Some(far), stream),
+            (Direction::Local, _) => self.open_planned(id, &program, position, None, stream),
         }
     }
 
@@ -184,6 +251,7 @@ impl Worker {
             stream,
             relay_request: None,
             is_traffic: far.is_some(),
+            cast: matches!(planned.task, Task::Borrow).then_some(Cast { borrows: true, formulas: None }),
         };
         self.open_transfer(new, None);
 
@@ -196,21 +264,19 @@ impl Worker {
         }
     }
 
-    /// A transfer into the member's memory has ended.
+    /// A transfer into the member's memory has ended, or some formulas have.
     pub(super) fn end_planned(&mut self, id: LaunchId, position: u32, result: Result<()>) {
         let launch = &mut self.launches[id];
         launch.end(position);
-        let planned = &launch.program.transfers[position as usize];
-        match (result, planned.direction) {
-            (Err(error), _) => {
-                let error =
-                    error.about(format_args!("a transfer by {}", self.config.fabric.transport(planned.transport).name));
-                self.fail_launch(id, self.about_launch(id, error));
-            }
-            (Ok(()), Direction::Incoming(far)) if launch.failure().is_none() => {
+        let program = launch.program.clone();
+        let planned = &program.transfers[position as usize];
+        if let Err(error) = result {
+            let transport = &self.config.fabric.transport(planned.transport).name;
+            self.fail_launch(id, self.about_launch(id, error.about(format_args!("a transfer by {transport}"))));
+        } else if launch.failure().is_none() && !matches!(planned.task, Task::Borrow) {
+            for far in planned.sources() {
                 self.signal_peer(id, far.peer, Signal::Taken(far.transfer));
             }
-            (Ok(()), _) => {}
         }
         self.advance_launch(id);
     }
@@ -246,6 +312,14 @@ impl Worker {
         let launch = self.launches.remove(id);
         self.cx.note(|| Note::LaunchQuiet(id));
         let outcome = launch.failure().cloned().map_or(Ok(()), Err);
+        if let Err(cause) = &outcome {
+            for heard in &launch.unheard {
+                self.turn_away(id, heard, |_| Signal::Failed(cause.clone()));
+            }
+            if let Some(membership) = self.groups.get_mut(id.actor, id.group) {
+                membership.direct_calls.note_failure(id.number, cause);
+            }
+        }
         match launch.launcher {
             Launcher::Op(op) => {
                 self.pools.launched.end(launch.plan);
@@ -255,14 +329,33 @@ impl Worker {
             }
             Launcher::Stream(key) => self.end_stream_launch(key, &launch.peers_clock, outcome),
         }
+        self.pass_scratch_on(id, launch.plan);
         self.release_plan(launch.plan);
         self.release_actor(id.actor);
         self.pass_barriers();
     }
+
+    fn pass_scratch_on(&mut self, ended: LaunchId, plan: PlanId) {
+        let turns = &mut self.plans.get_mut(plan).turns;
+        let Ok(position) = turns.binary_search(&ended) else { return };
+        turns.remove(position);
+        if let Some(&next) = turns.front().filter(|&&next| self.launches[next].awaits_scratch) {
+            self.launches.wake(next);
+        }
+    }
+
+    /// Begins a launch whose turn at its plan's scratch has come. Returns whether there was one.
+    pub(in crate::worker) fn resume_launch(&mut self) -> bool {
+        let Some(id) = self.launches.next_woken() else { return false };
+        if self.launches.get(id).is_some_and(|launch| launch.awaits_scratch) {
+            self.begin_launch(id, None);
+        }
+        true
+    }
 }
 
 pub(super) fn name_of(launch: &Launch) -> alloc::string::String {
-    format!("{}'s launch ({})", launch.site.name, launch.site.place)
+    format!("{}'s {} ({})", launch.site.name, launch.verb, launch.site.place)
 }
 
 pub(super) fn transfer_of(planned: &Planned, id: TransferId, peer: crate::id::WorkerId) -> Transfer {

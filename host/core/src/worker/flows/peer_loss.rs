@@ -53,7 +53,7 @@ impl Worker {
             match owner {
                 Owner::Fetch(op) => {
                     let fetch = &self.fetches[op];
-                    for target in fetch.target_tensors() {
+                    for target in fetch.target_tensors().chain(&fetch.staging) {
                         targets.push((target.buffer().expect("only local tensors are claimed"), target.layout.clone()));
                     }
                     if fetch.made().maker.worker != lost {

@@ -7,9 +7,10 @@ use alloc::vec::Vec;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId};
 use crate::limits::Limit;
 use crate::message::peer::Signal;
-use crate::message::{ToCoordinator, lost_member};
+use crate::message::{CommitId, ToCoordinator, lost_member};
 use crate::plan::{Program, Role};
 use crate::worker::Worker;
+use crate::worker::state::direct_calls::DirectCalls;
 use crate::worker::state::groups::{Failure, Membership};
 use crate::worker::state::ops::{About, Product};
 use crate::worker::value::{Handle, Item, Storage, Tensor, check_copy};
@@ -52,13 +53,19 @@ impl Worker {
 
     pub fn create_plan(&mut self, actor: ActorId, group: GroupId) -> Result<Handle> {
         self.room_for_handles(actor, 1)?;
-        let name = self.address(actor).name.clone();
-        if self.groups.get(actor, group).is_none() {
-            refuse!(Invalid, "{name} is no member of this group, so it cannot make a plan on it");
-        }
-        let plan = PlanId(self.cx.new_id());
-        self.plans.insert(plan, actor, name, group);
+        let plan = self.new_plan(actor, group)?;
         Ok(self.actors.give(actor, Item::Plan(plan)))
+    }
+
+    /// The caller holds it.
+    pub(super) fn new_plan(&mut self, actor: ActorId, group: GroupId) -> Result<PlanId> {
+        let name = self.address(actor).name.clone();
+        let Some(rank) = self.rank_in(actor, group) else {
+            refuse!(Invalid, "{name} is no member of this group, so it cannot make a plan or call a collective on it");
+        };
+        let plan = PlanId(self.cx.new_id());
+        self.plans.insert(plan, actor, name, (group, rank));
+        Ok(plan)
     }
 
     pub(in crate::worker) fn membership(&self, plan: PlanId) -> &Membership {
@@ -66,38 +73,49 @@ impl Worker {
         self.groups.get(plan.actor, plan.group).expect("a living member stays in its groups")
     }
 
-    /// Adds a send of each view, or none.
-    pub fn plan_send(&mut self, actor: ActorId, plan: Handle, views: &[Handle], to: u32, site: u32) -> Result<()> {
-        self.add_steps(actor, plan, views.iter().map(|&view| (Role::Send, view)), to, site)
-    }
-
-    /// Adds a receive into each view, or none.
-    pub fn plan_recv(&mut self, actor: ActorId, plan: Handle, views: &[Handle], from: u32, site: u32) -> Result<()> {
-        self.add_steps(actor, plan, views.iter().map(|&view| (Role::Recv, view)), from, site)
-    }
-
-    pub fn plan_copy(&mut self, actor: ActorId, plan: Handle, source: Handle, target: Handle, site: u32) -> Result<()> {
-        check_copy(&self.tensor(actor, source).layout, &self.tensor(actor, target).layout, false)?;
-        let rank = self.membership(*self.plan_id(actor, plan)).rank;
-        self.add_steps(actor, plan, [(Role::CopySource, source), (Role::CopyTarget, target)].into_iter(), rank, site)
-    }
-
-    fn add_steps(
+    /// Adds a send or a receive of each view, or none.
+    pub fn plan_transfers(
         &mut self,
         actor: ActorId,
         plan: Handle,
-        views: impl ExactSizeIterator<Item = (Role, Handle)> + Clone,
+        (role, views): (Role, &[Handle]),
         peer: u32,
         site: u32,
     ) -> Result<()> {
+        self.add_views(actor, *self.plan_id(actor, plan), views.iter().map(|&view| (role, view)), peer, site).map(drop)
+    }
+
+    pub fn plan_copy(
+        &mut self,
+        actor: ActorId,
+        plan: Handle,
+        [source, target]: [Handle; 2],
+        may_cast: bool,
+        site: u32,
+    ) -> Result<()> {
+        check_copy(&self.tensor(actor, source).layout, &self.tensor(actor, target).layout, false, may_cast)?;
         let id = *self.plan_id(actor, plan);
+        let views = [(Role::CopySource, source), (Role::CopyTarget, target)];
+        self.add_views(actor, id, views.into_iter(), self.membership(id).rank, site).map(drop)
+    }
+
+    /// Gives the position of the site's place in the side.
+    pub(super) fn add_views(
+        &mut self,
+        actor: ActorId,
+        id: PlanId,
+        views: impl ExactSizeIterator<Item = (Role, Handle)> + Clone,
+        peer: u32,
+        site: u32,
+    ) -> Result<u32> {
         let plan = &self.plans[id];
         plan.require_open()?;
         let size = self.membership(id).size;
         if peer >= size {
             refuse!(OutOfBounds, "the group has no rank {peer}; its size is {size}");
         }
-        self.config.limits.check(Limit::PlanSteps, "views in one plan", plan.storages.len() + views.len())?;
+        let count = (plan.storages.len() + views.len()).max(plan.side.collectives.len() + 1);
+        self.config.limits.check(Limit::PlanSteps, "views in one plan", count)?;
         let mut first = plan.storages.first().copied();
         for (role, view) in views.clone() {
             let tensor = self.tensor(actor, view);
@@ -110,7 +128,7 @@ impl Worker {
             self.retain_storage(storage);
             self.plans.get_mut(id).add(role, peer, place, (storage, memory, layout));
         }
-        Ok(())
+        Ok(place)
     }
 
     /// An op that ends once every member has committed its side. A fault in any is the error of all.
@@ -138,7 +156,7 @@ impl Worker {
         }
         let plan = &self.plans[id];
         let side = checked.map(|()| plan.side.clone());
-        self.cx.send(ToCoordinator::Commit { group: plan.group, rank, plan: id, side });
+        self.cx.send(ToCoordinator::Commit { group: plan.group, rank, id: CommitId::Plan(id), side });
         Ok(op)
     }
 
@@ -147,9 +165,10 @@ impl Worker {
         if !self.plans.is_committing(id) {
             return;
         }
-        let plan = &self.plans[id];
-        if outcome.is_ok() && !plan.is_manual() {
-            self.pools.launched.add_plan(id, plan.side.clone(), plan.views().map(|(buffer, _)| buffer).collect());
+        if outcome.is_err() {
+            self.release_scratch(id);
+        } else if !self.plans[id].is_manual() {
+            self.file_claims(id);
         }
         let end = outcome.as_ref().map(|_| Product::Nothing).map_err(Error::clone);
         let op = self.plans.end_commit(id, outcome);
@@ -157,10 +176,16 @@ impl Worker {
         self.release_plan(id);
     }
 
+    pub(super) fn file_claims(&mut self, id: PlanId) {
+        let plan = &self.plans[id];
+        self.pools.launched.add_plan(id, plan.side.clone(), plan.views().map(|(buffer, _)| buffer).collect());
+    }
+
     pub(in crate::worker) fn release_plan(&mut self, id: PlanId) {
         let Some(plan) = self.plans.release(id) else { return };
         self.pools.launched.remove_plan(id);
         self.manual.forget_plan(id);
+        self.release_tensors(&plan.scratch);
         for storage in plan.storages {
             self.release_storage(storage);
         }
@@ -171,7 +196,7 @@ impl Worker {
         let side = &self.plans[plan].side;
         match side.views.iter().position(|view| Some(view.peer) == failure.rank) {
             Some(position) => failure.cause.clone().about(side.step(position)),
-            None => failure.cause.clone().about(format_args!("{}'s plan ({})", side.name, side.committed_at)),
+            None => failure.cause.clone().about(self.plans[plan].name()),
         }
     }
 
@@ -180,6 +205,7 @@ impl Worker {
         let Some(membership) = self.groups.get_mut(actor, group).filter(|it| it.failure.is_none()) else { return };
         membership.failure = Some(failure.clone());
         let early = core::mem::take(&mut membership.early);
+        membership.direct_calls = DirectCalls::default();
         for (number, heard) in early {
             for heard in heard {
                 self.turn_away(LaunchId { actor, group, number }, &heard, |_| Signal::Failed(failure.cause.clone()));

@@ -109,7 +109,7 @@ impl Worker {
     pub(super) fn resume(&mut self, new: &Fetch, targets: Option<&[Tensor]>) -> Option<Resumed> {
         let op = self.parking.find(new.id, || {
             let key = Key::new(new.id, new.actor, new.part());
-            if let Some(targets) = targets { key.in_place(targets.iter()) } else { key }
+            if let Some(targets) = targets { key.in_place(targets.iter(), new.casts) } else { key }
         })?;
         // Its targets may still be busy, and that is not what the guest needs to know.
         if let Some(cause) = self.why_gone(new.id) {

@@ -13,7 +13,9 @@ use crate::tensor::{Claims, Footprint, Layout};
 use crate::trace::Probe;
 use crate::worker::Worker;
 use crate::worker::state::groups::{Failure, Heard};
+use crate::worker::state::launches::Standing;
 use crate::worker::state::transfers::Posting;
+use crate::worker::value::Tensor;
 use crate::{Error, Kind};
 
 impl Worker {
@@ -77,6 +79,7 @@ impl Worker {
 
     /// The caller must advance the launch.
     pub(super) fn hear(&mut self, id: LaunchId, heard: Heard) {
+        let Some(heard) = self.screen(id, heard) else { return };
         let launch = &mut self.launches[id];
         let Some(peer) = launch.program.position_of(heard.from) else {
             return self.turn_away(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
@@ -88,8 +91,15 @@ impl Worker {
             }
             Signal::Begun(_, clock, bytes) => launch.peer_has_begun(peer, &clock, bytes),
             // It may be of another plan.
-            Signal::Offer(_) if launch.failure().is_some() => {}
-            Signal::Offer(transfer) => launch.count_down(transfer),
+            Signal::Offer(..) if launch.failure().is_some() => {}
+            Signal::Offer(transfer, known) => {
+                launch.peers_clock.join(&known);
+                launch.count_down(transfer);
+            }
+            Signal::Withdrawn => {
+                launch.release_peer(peer);
+                self.fail_launch(id, self.mismatch(id));
+            }
             Signal::Taken(transfer) => launch.end(transfer),
             Signal::Failed(cause) => {
                 launch.release_peer(peer);
@@ -113,6 +123,34 @@ impl Worker {
                 self.take_turn(heard.worker, Some(half));
             }
         }
+    }
+
+    /// Deals with what a direct call hears of other programs than its own, and gives back the rest.
+    fn screen(&mut self, id: LaunchId, heard: Heard) -> Option<Heard> {
+        let launch = &mut self.launches[id];
+        if launch.standing == Standing::Planned {
+            return Some(heard);
+        }
+        let peer = launch.program.position_of(heard.from);
+        let is_foreign = match heard.signal {
+            Signal::Begun(number, ..) => peer.is_none() || number != launch.program.number,
+            // A peer that has said that it failed may say this too, of the same program, once its launch has ended.
+            Signal::Mismatched(_) => launch.failure().is_none(),
+            Signal::Withdrawn => true,
+            Signal::Offer(..) => !peer.is_some_and(|peer| launch.has_heard_from(peer)),
+            _ => false,
+        };
+        match (launch.standing, &heard.signal) {
+            (Standing::Compiling, Signal::Failed(cause)) => self.fail_launch(id, cause.clone()),
+            (Standing::Compiling, _) => launch.unheard.push(heard),
+            (Standing::Tentative, _) if is_foreign => {
+                self.turn_away(id, &heard, |_| Signal::Withdrawn);
+                self.withdraw_launch(id);
+            }
+            _ if is_foreign => {}
+            _ => return Some(heard),
+        }
+        None
     }
 
     /// Also gives the transfer's position at its receiver.
@@ -151,7 +189,11 @@ impl Worker {
         for copy_plan in &planned.copy_plans {
             written.add(Footprint::of_source(&copy_plan.reversed()));
         }
+        let is_written = |it: &&Tensor| it.memory == planned.to && written.meets(&Footprint::of(&it.layout));
         let mut targets = Vec::new();
+        for scratch in self.plans[launch.plan].scratch.iter().filter(is_written) {
+            targets.push((scratch.buffer().expect("scratch is local"), scratch.layout.clone()));
+        }
         for (buffer, view) in self.plans[launch.plan].views() {
             if view.role.writes() && view.memory == planned.to && written.meets(&Footprint::of(&view.layout)) {
                 targets.push((buffer, view.layout.clone()));

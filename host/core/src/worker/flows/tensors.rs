@@ -4,6 +4,7 @@ use alloc::vec::Vec;
 
 use crate::id::{ActorId, BufferId, OpId};
 use crate::limits::{Limit, Limits};
+use crate::numeric::{Blocks, Operand, Scaling};
 use crate::pattern::Pattern;
 use crate::tensor::Layout;
 use crate::work::{FileSpan, Region, Work};
@@ -80,12 +81,12 @@ impl Worker {
         Ok(())
     }
 
-    pub fn copy(&mut self, actor: ActorId, source: Handle, target: Handle) -> Result<()> {
+    pub fn copy(&mut self, actor: ActorId, source: Handle, target: Handle, may_cast: bool) -> Result<()> {
         let source = self.tensor(actor, source).clone();
         let target = self.tensor(actor, target).clone();
         let source_buffer = self.pools.check_readable(&source)?;
         let target_buffer = self.prepare_write(&target)?;
-        check_copy(&source.layout, &target.layout, source_buffer == target_buffer)?;
+        check_copy(&source.layout, &target.layout, source_buffer == target_buffer, may_cast)?;
         self.queue_copy(actor, &source, &target);
         Ok(())
     }
@@ -94,6 +95,35 @@ impl Worker {
         let work = Work::copy((source.memory, &source.layout), (target.memory, &target.layout));
         let buffers = [source, target].map(|tensor| tensor.buffer().expect("both were checked"));
         self.queue(actor, work, &buffers, None);
+    }
+
+    /// Quantises `source` into `target` and `scales`, or else dequantises it by them. `block` has rows and columns.
+    pub fn scale(&mut self, actor: ActorId, views: [Handle; 3], block: (u64, u64), quantizes: bool) -> Result<()> {
+        let [source, scales, target] = views.map(|view| self.tensor(actor, view).clone());
+        let (wide, narrow) = if quantizes { (&source, &target) } else { (&target, &source) };
+        let blocks = Blocks::new(&wide.layout, &narrow.layout, &scales.layout, block)?;
+        let memory = target.memory;
+        if source.memory != memory || scales.memory != memory {
+            refuse!(Mismatch, "the target is in {memory} memory, so the source and the scales must be too");
+        }
+        if !scales.layout.is_aligned() {
+            refuse!(Invalid, "each of the scales must lie at a multiple of 4 bytes");
+        }
+        let buffers = [
+            self.pools.check_readable(&source)?,
+            if quantizes { self.prepare_write(&scales)? } else { self.pools.check_readable(&scales)? },
+            self.prepare_write(&target)?,
+        ];
+        let [source, scales, target] = [&source.layout, &scales.layout, &target.layout];
+        if target.overlaps(source) || target.overlaps(scales) || quantizes && scales.overlaps(source) {
+            refuse!(Overlap, "the source, the scales and the target must share no bytes");
+        }
+        let [source, scales, target] = [source, scales, target].map(|layout| Operand::of(None, layout));
+        if target.elements() > 0 {
+            let scaling = Scaling { memory, blocks, quantizes, source, scales, target };
+            self.queue(actor, Work::Scale(scaling.into()), &buffers, None);
+        }
+        Ok(())
     }
 
     pub fn compute(&mut self, actor: ActorId, nanoseconds: u64) -> Result<()> {

@@ -16,8 +16,8 @@ impl Worker {
     pub(in crate::worker) fn open_transfer(&mut self, new: NewTransfer, after: Option<WorkId>) {
         let Transfer { id, peer, transport, to, .. } = new.transfer;
         let work = self.reserve_attempt(id, new.owner);
-        let is_gpu_read =
-            to == Memory::Cuda && new.relay_request.is_none() && !self.transfers.is_two_sided(peer, transport);
+        let is_plain = new.relay_request.is_none() && new.cast.is_none();
+        let is_gpu_read = to == Memory::Cuda && is_plain && !self.transfers.is_two_sided(peer, transport);
         let actor = new.stream.actor();
         self.transfers.open(new, work);
 
@@ -161,6 +161,12 @@ impl Worker {
                 self.streams.continue_at(place, work);
                 self.transfers.retry(id, work);
                 self.begin_transfer(id);
+            }
+            Progress::Cast(owner) => {
+                let work = self.reserve_attempt(id, owner);
+                self.streams.continue_at(place, work);
+                let formulas = self.transfers.cast(id, work);
+                self.submit(formulas);
             }
             Progress::Serve(op) => self.serve_replica(id, op, place),
             Progress::Closed(closed) => match closed.owner {

@@ -126,7 +126,7 @@ impl Worker {
         let operation = self.next_operation(actor, stream, Verb::Copy, site)?;
         let from = self.access(actor, source, Mode::Read, &operation)?;
         let to = self.access(actor, target, Mode::Write, &operation)?;
-        check_copy(&from.layout, &to.layout, from.buffer == to.buffer)?;
+        check_copy(&from.layout, &to.layout, from.buffer == to.buffer, false)?;
         let work = Work::copy((from.memory, &from.layout), (to.memory, &to.layout));
         self.enqueue(operation, smallvec![from, to], Command::Work(work, None))
     }

@@ -12,7 +12,7 @@ use crate::id::{ActorId, BufferId, LaunchId, PlanId, StreamKey};
 use crate::limits::Limit;
 use crate::order::{Clock, Defect, Mode, Operation, Verb};
 use crate::worker::Worker;
-use crate::worker::state::launches::Launcher;
+use crate::worker::state::launches::{Launcher, Standing};
 use crate::worker::value::Handle;
 use crate::{Error, Result, refuse};
 
@@ -55,6 +55,7 @@ impl Worker {
 
     pub fn stream_launch(&mut self, actor: ActorId, stream: Handle, plan: Handle, site: u32) -> Result<()> {
         let plan = *self.plan_id(actor, plan);
+        let program = self.plans[plan].program()?.clone();
         let id = self.next_launch(plan)?;
         if !self.plans[plan].is_manual() && !self.plans[plan].storages.is_empty() {
             refuse!(Invalid, "the plan has managed tensors, so it cannot be launched on a stream");
@@ -71,7 +72,7 @@ impl Worker {
         }
         let (key, site) = (operation.stream, operation.site.clone());
         self.enqueue(operation, accesses, Command::Launch(id))?;
-        self.add_launch(id, plan, Launcher::Stream(key), site);
+        self.add_launch(id, plan, (program, Standing::Planned), Launcher::Stream(key), site);
         self.advance_launch(id);
         Ok(())
     }

@@ -138,7 +138,7 @@ impl Worker {
         self.cx.note(|| Note::Borrowing { transfer: transfer.id, actor });
         let source = Source::Loan(transfer.id);
         self.open_transfer(
-            NewTransfer { owner, source, transfer, stream, relay_request: None, is_traffic: true },
+            NewTransfer { owner, source, transfer, stream, relay_request: None, is_traffic: true, cast: None },
             None,
         );
     }

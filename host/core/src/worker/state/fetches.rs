@@ -38,6 +38,10 @@ pub struct Fetch {
     /// Set once the object is known. The fetch then owns a mention of each ref inside it.
     pub object: Option<Arc<Object>>,
     pub targets: Vec<Claim>,
+    /// Its targets may have other dtypes than their sources.
+    pub casts: bool,
+    /// Where sources land before they are cast. It owns a use of each.
+    pub staging: Vec<Tensor>,
     /// Those that have not ended.
     pub transfers: SmallVec<[TransferId; 1]>,
     pub error: Option<Error>,
@@ -59,6 +63,8 @@ impl Fetch {
             goal,
             object: None,
             targets: Vec::new(),
+            casts: false,
+            staging: Vec::new(),
             transfers: SmallVec::new(),
             error: None,
             abandoned: false,
@@ -152,6 +158,10 @@ impl Fetches {
 
     pub fn set_targets(&mut self, op: OpId, targets: Vec<Claim>) {
         self.get_mut(op).targets = targets;
+    }
+
+    pub fn set_staging(&mut self, op: OpId, staging: Vec<Tensor>) {
+        self.get_mut(op).staging = staging;
     }
 
     pub fn add_transfer(&mut self, op: OpId, transfer: TransferId) {

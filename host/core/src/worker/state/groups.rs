@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 
 use smallvec::SmallVec;
 
+use super::direct_calls::DirectCalls;
 use crate::Error;
 use crate::id::{ActorId, GroupId, WorkerId};
 use crate::message::peer::Signal;
@@ -34,6 +35,7 @@ pub struct Membership {
     /// What has come for the launches that it has yet to make, by their numbers.
     pub early: BTreeMap<u64, SmallVec<[Heard; 1]>>,
     pub failure: Option<Failure>,
+    pub direct_calls: DirectCalls,
 }
 
 #[derive(Debug, Default)]
@@ -58,7 +60,8 @@ impl Groups {
 
     /// Does nothing to a group's maker, which has joined it already.
     pub fn join(&mut self, actor: ActorId, group: GroupId, rank: u32, size: u32) {
-        let membership = Membership { rank, size, launches: 0, early: BTreeMap::new(), failure: None };
+        let direct_calls = DirectCalls::default();
+        let membership = Membership { rank, size, launches: 0, early: BTreeMap::new(), failure: None, direct_calls };
         self.memberships.entry((actor, group)).or_insert(membership);
     }
 
@@ -73,6 +76,10 @@ impl Groups {
     pub fn of(&self, actor: ActorId) -> Vec<GroupId> {
         let memberships = self.memberships.range((actor, GroupId(0))..=(actor, GroupId(u64::MAX)));
         memberships.map(|(&(_, group), _)| group).collect()
+    }
+
+    pub fn launches_of(&self, actor: ActorId) -> BTreeMap<GroupId, u64> {
+        self.of(actor).into_iter().map(|group| (group, self.memberships[&(actor, group)].launches)).collect()
     }
 
     pub fn forget(&mut self, actor: ActorId) {

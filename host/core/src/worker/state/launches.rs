@@ -13,11 +13,12 @@ use alloc::vec::Vec;
 
 use smallvec::SmallVec;
 
+use super::groups::Heard;
 use crate::Error;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId, StreamKey, TransferId, WorkerId};
 use crate::message::peer::{EagerBytes, Signal};
 use crate::order::{Clock, Site};
-use crate::plan::{Direction, Program};
+use crate::plan::{Direction, Planned, Program};
 
 /// Who is told of a launch's end.
 #[derive(Clone, Copy, Debug)]
@@ -27,12 +28,24 @@ pub enum Launcher {
     Stream(StreamKey),
 }
 
+/// Where its program has come from. All but the first are a [direct call's](super::direct_calls).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Planned,
+    /// An earlier call.
+    Tentative,
+    /// It has none yet, and keeps what it hears.
+    Compiling,
+    /// It was compiled for this very launch, so what is heard of any other is out of date.
+    Fresh,
+}
+
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     /// For this many of the launch's beginning, the transfer's prerequisites, and its peer's offer.
     Waiting(u32),
     Offered,
-    /// On its way into this member's memory. A copy between two kinds of memory has no id.
+    /// On its way into this member's memory. Formulas and a copy between two kinds of memory have no id.
     Running(Option<TransferId>),
     Ended,
 }
@@ -42,7 +55,7 @@ struct PeerState {
     has_begun: bool,
     /// Those of the eager transfer from it, until they land.
     eager_bytes: Option<EagerBytes>,
-    /// How many transfers from it are running, and how many to it are offered.
+    /// How many transfers and formulas that read it are running, and how many transfers to it are offered.
     running: u32,
     offered: u32,
     /// It has been told that this launch has failed.
@@ -55,17 +68,24 @@ struct PeerState {
 pub struct Launch {
     pub plan: PlanId,
     pub program: Arc<Program>,
+    pub standing: Standing,
+    pub unheard: Vec<Heard>,
     pub launcher: Launcher,
+    pub verb: &'static str,
     pub site: Arc<Site>,
     /// What its guest knew as it launched, and what its peers knew as they did.
     pub own_clock: Clock,
     pub peers_clock: Clock,
+    /// The work before it has run, but an earlier launch of its plan has the scratch.
+    pub awaits_scratch: bool,
     has_begun: bool,
     failure: Option<Error>,
     stages: SmallVec<[Stage; 4]>,
     peers: SmallVec<[PeerState; 2]>,
     /// The transfers that wait for nothing.
     ready: SmallVec<[u32; 4]>,
+    /// How many of those have been started. They go in order, as a pipeline's blocks must.
+    started: usize,
     /// The peers that are to be told of the failure now.
     to_tell: Vec<u32>,
     /// The transfers that have not ended, and the peers that have not begun.
@@ -75,27 +95,53 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub fn new(plan: PlanId, program: Arc<Program>, launcher: Launcher, site: Arc<Site>) -> Box<Self> {
-        let stages = program.transfers.iter().map(|transfer| match transfer.direction {
-            Direction::Incoming(_) => Stage::Waiting(2),
-            Direction::Outgoing(_) | Direction::Local => Stage::Waiting(1 + transfer.prerequisites),
-        });
-        Box::new(Self {
+    pub fn new(
+        (plan, verb): (PlanId, &'static str),
+        (program, standing): (Arc<Program>, Standing),
+        launcher: Launcher,
+        site: Arc<Site>,
+    ) -> Box<Self> {
+        let mut launch = Box::new(Self {
             plan,
+            program: program.clone(),
+            standing,
+            unheard: Vec::new(),
             launcher,
+            verb,
             site,
             own_clock: Clock::default(),
             peers_clock: Clock::default(),
+            awaits_scratch: false,
             has_begun: false,
             failure: None,
-            stages: stages.collect(),
-            peers: SmallVec::from_elem(PeerState::default(), program.peers.len()),
+            stages: SmallVec::new(),
+            peers: SmallVec::new(),
             ready: SmallVec::new(),
+            started: 0,
             to_tell: Vec::new(),
-            left: program.transfers.len() + program.peers.len(),
+            left: 0,
             moving: 0,
-            program,
-        })
+        });
+        launch.change_program(program, standing);
+        launch
+    }
+
+    /// Nothing of the last program may be running. Gives what was heard while it had none.
+    pub fn change_program(&mut self, program: Arc<Program>, standing: Standing) -> Vec<Heard> {
+        let waits = |transfer: &Planned| {
+            let for_offer = matches!(transfer.direction, Direction::Incoming(_));
+            Stage::Waiting(1 + u32::from(for_offer) + transfer.prerequisites)
+        };
+        self.stages = program.transfers.iter().map(waits).collect();
+        self.peers = SmallVec::from_elem(PeerState::default(), program.peers.len());
+        self.ready.clear();
+        self.started = 0;
+        self.to_tell.clear();
+        self.left = program.transfers.len() + program.peers.len() + usize::from(standing == Standing::Compiling);
+        self.moving = 0;
+        self.program = program;
+        self.standing = standing;
+        core::mem::take(&mut self.unheard)
     }
 
     pub fn has_begun(&self) -> bool {
@@ -109,7 +155,11 @@ impl Launch {
     /// The work before it has run.
     pub fn begin(&mut self) {
         self.has_begun = true;
-        for transfer in (0..self.stages.len() as u32).rev() {
+    }
+
+    /// It has begun, and has its program.
+    pub fn release_transfers(&mut self) {
+        for transfer in 0..self.stages.len() as u32 {
             self.count_down(transfer);
         }
     }
@@ -124,6 +174,10 @@ impl Launch {
         }
     }
 
+    pub fn has_heard_from(&self, peer: u32) -> bool {
+        self.peers[peer as usize].has_begun
+    }
+
     pub fn peer_has_begun(&mut self, peer: u32, clock: &Clock, eager_bytes: Option<EagerBytes>) {
         self.peers[peer as usize].has_begun = true;
         self.peers[peer as usize].eager_bytes = eager_bytes;
@@ -136,7 +190,9 @@ impl Launch {
 
     /// The caller must [offer](Self::offer), [run](Self::run) or [complete](Self::complete) it.
     pub fn next_ready(&mut self) -> Option<u32> {
-        self.ready.pop().filter(|_| self.failure.is_none())
+        let next = *self.ready.get(self.started).filter(|_| self.failure.is_none())?;
+        self.started += 1;
+        Some(next)
     }
 
     pub fn offer(&mut self, transfer: u32, peer: u32) {
@@ -147,7 +203,7 @@ impl Launch {
 
     pub fn run(&mut self, transfer: u32, id: Option<TransferId>) {
         self.stages[transfer as usize] = Stage::Running(id);
-        if let Direction::Incoming(far) = self.program.transfers[transfer as usize].direction {
+        for far in self.program.transfers[transfer as usize].sources() {
             self.peers[far.peer as usize].running += 1;
         }
         self.moving += 1;
@@ -156,13 +212,13 @@ impl Launch {
     /// One that was running has ended, or one that was offered has been taken.
     pub fn end(&mut self, transfer: u32) {
         self.moving -= 1;
-        match self.program.transfers[transfer as usize].direction {
-            Direction::Outgoing(far) => self.peers[far.peer as usize].offered -= 1,
-            Direction::Incoming(far) => {
-                self.peers[far.peer as usize].running -= 1;
-                self.tell_if_due(far.peer);
-            }
-            Direction::Local => {}
+        if let Direction::Outgoing(far) = self.program.transfers[transfer as usize].direction {
+            self.peers[far.peer as usize].offered -= 1;
+        }
+        for number in 0..self.program.transfers[transfer as usize].sources().len() {
+            let peer = self.program.transfers[transfer as usize].sources()[number].peer;
+            self.peers[peer as usize].running -= 1;
+            self.tell_if_due(peer);
         }
         self.complete(transfer);
     }
@@ -171,7 +227,7 @@ impl Launch {
         self.peers[peer as usize].eager_bytes.take().expect("they came when the peer began")
     }
 
-    /// By itself, this is for an eager transfer, which never moves on its own.
+    /// By itself, this is for an eager transfer or a signal, which never moves on its own.
     pub fn complete(&mut self, transfer: u32) {
         self.stages[transfer as usize] = Stage::Ended;
         self.left -= 1;
@@ -224,9 +280,9 @@ impl Launch {
 
     /// Whether the launch still needs anything of this peer.
     pub fn needs(&self, peer: u32) -> bool {
-        let is_open = |(transfer, stage): (&crate::plan::Planned, &Stage)| match transfer.direction {
-            Direction::Incoming(far) | Direction::Outgoing(far) => far.peer == peer && !matches!(stage, Stage::Ended),
-            Direction::Local => false,
+        let is_open = |(transfer, stage): (&Planned, &Stage)| {
+            let is_for_peer = matches!(transfer.direction, Direction::Outgoing(far) if far.peer == peer);
+            !matches!(stage, Stage::Ended) && (is_for_peer || transfer.sources().iter().any(|far| far.peer == peer))
         };
         !self.peers[peer as usize].has_begun || self.program.transfers.iter().zip(&self.stages).any(is_open)
     }
@@ -251,45 +307,57 @@ impl Launch {
 }
 
 #[derive(Debug, Default)]
-pub struct Launches(BTreeMap<LaunchId, Box<Launch>>);
+pub struct Launches {
+    all: BTreeMap<LaunchId, Box<Launch>>,
+    /// Those whose turns at their plans' scratch have come.
+    woken: Vec<LaunchId>,
+}
 
 impl core::ops::Index<LaunchId> for Launches {
     type Output = Launch;
 
     fn index(&self, id: LaunchId) -> &Launch {
-        &self.0[&id]
+        &self.all[&id]
     }
 }
 
 impl core::ops::IndexMut<LaunchId> for Launches {
     fn index_mut(&mut self, id: LaunchId) -> &mut Launch {
-        self.0.get_mut(&id).expect("a launch lasts until it is quiet")
+        self.all.get_mut(&id).expect("a launch lasts until it is quiet")
     }
 }
 
 impl Launches {
     pub fn len(&self) -> usize {
-        self.0.len()
+        self.all.len()
     }
 
     pub fn get(&self, id: LaunchId) -> Option<&Launch> {
-        self.0.get(&id).map(Box::as_ref)
+        self.all.get(&id).map(Box::as_ref)
     }
 
     pub fn insert(&mut self, id: LaunchId, launch: Box<Launch>) {
-        self.0.insert(id, launch);
+        self.all.insert(id, launch);
     }
 
     pub fn remove(&mut self, id: LaunchId) -> Box<Launch> {
-        self.0.remove(&id).expect("a launch ends once")
+        self.all.remove(&id).expect("a launch ends once")
+    }
+
+    pub fn wake(&mut self, id: LaunchId) {
+        self.woken.push(id);
+    }
+
+    pub fn next_woken(&mut self) -> Option<LaunchId> {
+        self.woken.pop()
     }
 
     pub fn ids(&self) -> Vec<LaunchId> {
-        self.0.keys().copied().collect()
+        self.all.keys().copied().collect()
     }
 
     pub fn of(&self, actor: ActorId, group: GroupId) -> Vec<LaunchId> {
         let numbers = LaunchId { actor, group, number: 0 }..=LaunchId { actor, group, number: u64::MAX };
-        self.0.range(numbers).map(|(&id, _)| id).collect()
+        self.all.range(numbers).map(|(&id, _)| id).collect()
     }
 }

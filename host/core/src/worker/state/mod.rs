@@ -6,6 +6,7 @@
 pub mod actors;
 pub mod call_queues;
 pub mod deaths;
+pub mod direct_calls;
 pub mod fetches;
 pub mod groups;
 pub mod idleness;

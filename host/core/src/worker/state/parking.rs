@@ -20,7 +20,8 @@ pub struct Key {
     pub object: ObjectId,
     actor: ActorId,
     part: Option<Vec<(Memory, Layout)>>,
-    targets: Option<Vec<(Storage, Layout)>>,
+    /// With whether it may cast into them.
+    targets: Option<(Vec<(Storage, Layout)>, bool)>,
 }
 
 impl Key {
@@ -30,14 +31,14 @@ impl Key {
         Self { object, actor, part, targets: None }
     }
 
-    pub fn in_place<'a>(self, targets: impl Iterator<Item = &'a Tensor>) -> Self {
-        Self { targets: Some(targets.map(|view| (view.storage, view.layout.clone())).collect()), ..self }
+    pub fn in_place<'a>(self, targets: impl Iterator<Item = &'a Tensor>, casts: bool) -> Self {
+        Self { targets: Some((targets.map(|view| (view.storage, view.layout.clone())).collect(), casts)), ..self }
     }
 
     pub fn of(fetch: &Fetch) -> Self {
         let key = Self::new(fetch.id, fetch.actor, fetch.part());
         match fetch.goal {
-            Goal::Bytes { in_place: true, .. } => key.in_place(fetch.target_tensors()),
+            Goal::Bytes { in_place: true, .. } => key.in_place(fetch.target_tensors(), fetch.casts),
             _ => key,
         }
     }
@@ -91,7 +92,7 @@ impl Parking {
     /// `wanted` is an id from the time when the guest last wanted it.
     pub fn add(&mut self, op: OpId, key: Key, state: State, wanted: OpId) {
         let mut claims = Vec::new();
-        for (storage, layout) in key.targets.iter().flatten() {
+        for (storage, layout) in key.targets.iter().flat_map(|(targets, _)| targets) {
             let Storage::Buffer(buffer) = *storage else { unreachable!("targets are managed tensors") };
             let targets = self.targets.entry(buffer).or_default();
             let claim = targets.claims.add(Footprint::of(layout));

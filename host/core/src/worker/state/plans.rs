@@ -1,16 +1,18 @@
 //! Each member's side of each plan, from its first step to its last launch.
 
-use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::format;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-use crate::id::{ActorId, BufferId, GroupId, OpId, PlanId};
+use crate::id::{ActorId, BufferId, GroupId, LaunchId, OpId, PlanId};
 use crate::id_map::IdMap;
 use crate::order::Site;
-use crate::plan::{Program, Role, Side, View};
+use crate::plan::{Program, Role, Scratch, Side, View};
 use crate::tensor::Layout;
 use crate::work::Memory;
-use crate::worker::value::Storage;
+use crate::worker::value::{Storage, Tensor};
 use crate::{Error, Result, refuse};
 
 #[derive(Debug)]
@@ -29,6 +31,10 @@ pub struct Plan {
     pub side: Arc<Side>,
     /// What each view is of. It holds each once.
     pub storages: Vec<Storage>,
+    /// At most one in each kind of memory. It holds a use of each.
+    pub scratch: Vec<Tensor>,
+    /// If it has scratch, its launches take turns. The first of these has it.
+    pub turns: VecDeque<LaunchId>,
     stage: Stage,
     /// Its handle, its commit and its launches.
     holds: u64,
@@ -46,6 +52,22 @@ impl Plan {
             Storage::Object(_) => unreachable!("a step's view was found to be local"),
         });
         buffers.zip(&self.side.views)
+    }
+
+    /// For a message.
+    pub fn name(&self) -> String {
+        let Side { name, committed_at, is_direct, .. } = &*self.side;
+        format!("{name}'s {} ({committed_at})", if *is_direct { self.side.verb() } else { "plan" })
+    }
+
+    /// Where its scratch starts, and how large it is.
+    pub fn scratch_extents(&self) -> (Scratch, Scratch) {
+        let (mut starts, mut sizes) = <(Scratch, Scratch)>::default();
+        for tensor in &self.scratch {
+            starts[tensor.memory] = tensor.layout.start();
+            sizes[tensor.memory] = tensor.layout.bytes();
+        }
+        (starts, sizes)
     }
 
     pub fn require_open(&self) -> Result<()> {
@@ -83,9 +105,12 @@ impl Plan {
         next
     }
 
+    /// The caller counts a collective's step.
     pub fn add(&mut self, role: Role, peer: u32, place: u32, (storage, memory, layout): (Storage, Memory, Layout)) {
         self.storages.push(storage);
-        self.side_mut().views.push(View { role, peer, place, memory, layout });
+        let side = self.side_mut();
+        side.views.push(View { role, step: side.steps, peer, place, memory, layout });
+        side.steps += u32::from(matches!(role, Role::Send | Role::Recv | Role::CastingRecv | Role::CopyTarget));
     }
 }
 
@@ -113,10 +138,11 @@ impl Plans {
     }
 
     /// The caller holds it.
-    pub fn insert(&mut self, id: PlanId, actor: ActorId, name: Arc<str>, group: GroupId) {
-        let side = Arc::new(Side { name, ..Side::default() });
+    pub fn insert(&mut self, id: PlanId, actor: ActorId, name: Arc<str>, (group, rank): (GroupId, u32)) {
+        let side = Arc::new(Side { name, rank, ..Side::default() });
         let stage = Stage::Open(BTreeMap::new());
-        self.plans.insert(id, Plan { actor, group, side, storages: Vec::new(), stage, holds: 1 });
+        let (storages, scratch, turns) = Default::default();
+        self.plans.insert(id, Plan { actor, group, side, storages, scratch, turns, stage, holds: 1 });
     }
 
     pub fn get_mut(&mut self, id: PlanId) -> &mut Plan {
@@ -127,7 +153,7 @@ impl Plans {
         self.get_mut(id).holds += 1;
     }
 
-    /// After its last hold it is returned, and the caller must release its storages.
+    /// After its last hold it is returned, and the caller must release its storages and its scratch.
     pub fn release(&mut self, id: PlanId) -> Option<Plan> {
         let plan = self.get_mut(id);
         plan.holds -= 1;

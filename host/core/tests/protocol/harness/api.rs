@@ -183,6 +183,15 @@ impl Tensor {
         begin(|worker, actor| worker.read(actor, self.0))?.output().await
     }
 
+    pub async fn bytes(&self) -> Result<Vec<u8>> {
+        let Output::Bytes(bytes) = self.read().await? else { unreachable!("a read gives bytes") };
+        Ok(bytes)
+    }
+
+    pub fn write(&self, bytes: Vec<u8>) -> Result<()> {
+        host(|worker, actor| worker.write(actor, self.0, bytes))
+    }
+
     pub fn freed(&self) -> Result<Op> {
         begin(|worker, actor| worker.freed(actor, self.0))
     }
@@ -194,8 +203,16 @@ impl Ref {
     }
 
     pub fn fetch_into(&self, target: &Tensor) -> Result<Op> {
+        self.fetch_in_place(target, false)
+    }
+
+    pub fn cast_into(&self, target: &Tensor) -> Result<Op> {
+        self.fetch_in_place(target, true)
+    }
+
+    fn fetch_in_place(&self, target: &Tensor, casts: bool) -> Result<Op> {
         let targets = Packed(host(|worker, actor| worker.pack(actor, Vec::new(), &[target.0], &[], &[]))?);
-        begin(|worker, actor| worker.fetch(actor, self.0, FetchOptions { part: None, targets: Some(targets.0) }))
+        begin(|worker, actor| worker.fetch(actor, self.0, FetchOptions { part: None, targets: Some(targets.0), casts }))
     }
 
     pub async fn get(&self) -> Result<Value> {

@@ -2,12 +2,18 @@
 
 use rdt_core::Result;
 use rdt_core::id::GroupId;
+use rdt_core::plan::{Collective, Role};
+use rdt_core::worker::CollectiveCall;
 
 use super::api::{Actor, Op, Plan, Script, Stream, Tensor, begin};
 use super::script::{host, running};
 
 /// The site of a step whose place in the source has no name.
 const UNNAMED: u32 = 0;
+
+fn call_of(collective: Collective, out: Option<&Tensor>, x: Option<&Tensor>) -> CollectiveCall {
+    CollectiveCall { collective, out: out.map(|it| it.0), x: x.map(|it| it.0), site: UNNAMED }
+}
 
 #[derive(Clone, Copy)]
 pub struct Group(GroupId);
@@ -20,6 +26,10 @@ impl Group {
 
     pub fn rank(self) -> u32 {
         host(|worker, actor| worker.rank_in(actor, self.0)).expect("only a member asks for its rank")
+    }
+
+    pub fn call(self, collective: Collective, out: Option<&Tensor>, x: Option<&Tensor>) -> Result<Op> {
+        begin(|worker, actor| worker.collective(actor, self.0, call_of(collective, out, x)))
     }
 
     pub fn plan(self) -> Result<Plan> {
@@ -42,15 +52,23 @@ pub async fn in_each<F: Script<()>>(
 
 impl Plan {
     pub fn send(&self, view: &Tensor, to: u32) -> Result<()> {
-        host(|worker, actor| worker.plan_send(actor, self.0, &[view.0], to, UNNAMED))
+        host(|worker, actor| worker.plan_transfers(actor, self.0, (Role::Send, &[view.0]), to, UNNAMED))
     }
 
     pub fn recv(&self, view: &Tensor, from: u32) -> Result<()> {
-        host(|worker, actor| worker.plan_recv(actor, self.0, &[view.0], from, UNNAMED))
+        host(|worker, actor| worker.plan_transfers(actor, self.0, (Role::Recv, &[view.0]), from, UNNAMED))
     }
 
     pub fn copy(&self, source: &Tensor, target: &Tensor) -> Result<()> {
-        host(|worker, actor| worker.plan_copy(actor, self.0, source.0, target.0, UNNAMED))
+        host(|worker, actor| worker.plan_copy(actor, self.0, [source.0, target.0], true, UNNAMED))
+    }
+
+    pub fn recv_cast(&self, view: &Tensor, from: u32) -> Result<()> {
+        host(|worker, actor| worker.plan_transfers(actor, self.0, (Role::CastingRecv, &[view.0]), from, UNNAMED))
+    }
+
+    pub fn add(&self, collective: Collective, out: Option<&Tensor>, x: Option<&Tensor>) -> Result<()> {
+        host(|worker, actor| worker.plan_collective(actor, self.0, call_of(collective, out, x)))
     }
 
     pub async fn commit(&self) -> Result<()> {

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use rdt_core::Result;
+use rdt_core::tensor::Dtype;
 
 use super::api::{Actor, Ref, Tensor, sleep, spawn, start_workers, zeros};
 
@@ -26,6 +27,12 @@ pub fn actors<const N: usize>() -> Result<[Actor; N]> {
 pub async fn filled(seed: u64, bytes: u64) -> Result<Tensor> {
     let tensor = zeros(&[bytes]).await?;
     tensor.fill(seed)?;
+    Ok(tensor)
+}
+
+pub async fn floats(values: &[f32]) -> Result<Tensor> {
+    let tensor = zeros(&[size_of_val(values) as u64]).await?.view(|it| it.reinterpret(Dtype::F32))?;
+    tensor.write(values.iter().flat_map(|value| value.to_le_bytes()).collect())?;
     Ok(tensor)
 }
 

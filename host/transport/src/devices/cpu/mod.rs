@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+pub(crate) mod arithmetic;
 mod budget;
 mod copy;
 pub(crate) mod cores;

@@ -10,12 +10,13 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
+use rdt_core::numeric::{Formulas, Scaling};
 use rdt_core::pattern::{self, Pattern};
 use rdt_core::tensor::{CopyPlan, CopyPlans};
 use rdt_core::{Result, refuse};
 
 use super::copy::{Stores, copy};
-use super::{Peer, Pool, cores};
+use super::{Peer, Pool, arithmetic, cores};
 use crate::devices::{Pinned, Stream, Window};
 use crate::os::mapping::Mapping;
 
@@ -54,7 +55,7 @@ impl Immediate {
 }
 
 /// A mapping, and how far from its start it may be used.
-type Extent<'a> = (&'a Mapping, u64);
+pub(super) type Extent<'a> = (&'a Mapping, u64);
 
 fn whole(mapping: &Mapping) -> Extent<'_> {
     (mapping, mapping.size() as u64)
@@ -90,7 +91,7 @@ fn copy_batch(
     Ok(())
 }
 
-fn within(reach: u64, size: u64) -> Result<()> {
+pub(super) fn within(reach: u64, size: u64) -> Result<()> {
     if reach > size {
         refuse!(Device, "work reaches byte {reach} of memory that has {size}");
     }
@@ -206,6 +207,15 @@ impl Stream for Immediate {
             unsafe { copy(copy_plan, 0..copy_plan.bytes(), source.start(), target.start(), Stores::Cached) };
         }
         Ok(())
+    }
+
+    fn evaluate(&mut self, formulas: &Arc<Formulas>, lenders: &[Arc<dyn Window>]) -> Result<()> {
+        let lenders = Vec::from_iter(lenders.iter().map(|window| self.source(Some(window))));
+        arithmetic::evaluate(&formulas.list, self.backed(), &lenders)
+    }
+
+    fn scale(&mut self, scaling: &Arc<Scaling>) -> Result<()> {
+        arithmetic::scale(scaling, self.backed())
     }
 
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {

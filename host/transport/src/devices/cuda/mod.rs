@@ -5,6 +5,7 @@ pub(crate) mod cards;
 mod context;
 pub(crate) mod device;
 pub(crate) mod driver;
+mod formulas;
 mod kernels;
 mod nvlink;
 mod pinned;

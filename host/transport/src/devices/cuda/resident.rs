@@ -31,7 +31,7 @@ impl Drop for Room {
 #[derive(Default)]
 pub(crate) struct SpareRooms(Mutex<Vec<Room>>);
 
-/// What a stream has made of one plan's copy plans.
+/// What a stream has made of one plan's copy plans, or of some formulas.
 pub(super) struct Resident {
     list: ListIdentity,
     room: Room,
@@ -64,24 +64,48 @@ impl Residents {
     ) -> Result<&Resident> {
         let list = copy_plans.identity();
         let number = list.number();
-        if self.all.contains_key(&number) {
-            return Ok(&self.all[&number]);
+        if !self.all.contains_key(&number) {
+            let mut by_driver = Vec::new();
+            let mut jobs = Vec::new();
+            for (position, copy_plan) in copy_plans.iter().enumerate() {
+                let job = Job::whole(copy_plan, bases.0, bases.1);
+                if is_for_driver(&job) { by_driver.push(position) } else { jobs.push(job) }
+            }
+            let room = self.find_room(jobs.iter().map(Job::table_bytes).sum())?;
+            let table = Table::pack(&mut jobs.into_iter().peekable(), room.address, room.len);
+            self.keep(Resident { list, room, table: table.placed(), by_driver }, &table, staging)?;
         }
-        let mut by_driver = Vec::new();
-        let mut jobs = Vec::new();
-        for (position, copy_plan) in copy_plans.iter().enumerate() {
-            let job = Job::whole(copy_plan, bases.0, bases.1);
-            if is_for_driver(&job) { by_driver.push(position) } else { jobs.push(job) }
+        Ok(&self.all[&number])
+    }
+
+    /// The same for any other table, which `write` makes in at most `bytes`.
+    pub fn get_or_write(
+        &mut self,
+        list: ListIdentity,
+        bytes: impl FnOnce() -> Result<usize>,
+        write: impl FnOnce(&mut Table) -> Placed,
+        staging: &Staging,
+    ) -> Result<Placed> {
+        let number = list.number();
+        if !self.all.contains_key(&number) {
+            let room = self.find_room(bytes()?)?;
+            let mut table = Table::at(room.address);
+            let placed = write(&mut table);
+            assert!(table.image.len() <= room.len, "a table fits the room that it asked for");
+            self.keep(Resident { list, room, table: placed, by_driver: Vec::new() }, &table, staging)?;
         }
-        let room = self.find_room(jobs.iter().map(Job::table_bytes).sum())?;
-        let table = Table::pack(&mut jobs.into_iter().peekable(), room.address, room.len);
-        if let Err(error) = upload(&table.image, room.address, staging) {
+        Ok(self.all[&number].table)
+    }
+
+    fn keep(&mut self, resident: Resident, table: &Table, staging: &Staging) -> Result<()> {
+        if let Err(error) = upload(&table.image, resident.room.address, staging) {
             // That failure is the one to report.
             _ = staging.finish();
-            self.spare.0.lock().push(room);
+            self.spare.0.lock().push(resident.room);
             return Err(error);
         }
-        Ok(self.all.entry(number).or_insert(Resident { list, room, table: table.placed(), by_driver }))
+        self.all.insert(resident.list.number(), resident);
+        Ok(())
     }
 
     fn find_room(&mut self, bytes: usize) -> Result<Room> {

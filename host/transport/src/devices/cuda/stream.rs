@@ -6,18 +6,20 @@ use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rdt_core::numeric::{Formulas, Scaling};
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::{CopyPlan, CopyPlans};
+use rdt_core::tensor::{CopyPlan, CopyPlans, ListIdentity};
 use rdt_core::{Result, refuse};
 
 use super::device::Shared;
-use super::kernels::TALLY_BYTES;
+use super::formulas::{Located, add_terms, terms_bytes};
+use super::kernels::{Pass, TALLY_BYTES};
 use super::pinned::Registered;
 use super::queue::{Event, Queue};
 use super::resident::Residents;
 use super::space::AddressSpace;
 use super::staging::Staging;
-use super::table::{Job, Part, Table};
+use super::table::{Job, Part, Placed, Table};
 use crate::devices::{Fence, Pinned, Stream, Window};
 
 /// A table takes three driver calls, so this many runs are as cheap with a call each.
@@ -279,6 +281,48 @@ impl Stream for CudaStream {
             self.shared.kernels.copy(&self.staging.queue, resident.table)?;
         }
         Ok(())
+    }
+
+    fn evaluate(&mut self, formulas: &Arc<Formulas>, lenders: &[Arc<dyn Window>]) -> Result<()> {
+        if formulas.list.is_empty() {
+            return Ok(());
+        }
+        self.shared.context.enter()?;
+        let spaces = lenders.iter().map(|window| space_of(Some(window), &self.shared)).collect::<Result<Vec<_>>>()?;
+        let pool = &self.shared.pool;
+        let bases = Vec::from_iter(spaces.iter().map(|space| space.base));
+        let located = Located { list: &formulas.list, own: pool.base, lenders: &bases };
+        let checked_bytes = || {
+            for view in formulas.list.iter().flat_map(|formula| formula.operands.iter().chain([&formula.target])) {
+                view.lender.map_or(pool, |lender| spaces[lender as usize]).check(view.gather.reach().0)?;
+            }
+            Ok(located.table_bytes())
+        };
+        let list = ListIdentity::of(formulas);
+        let table = self.residents.get_or_write(list, checked_bytes, |table| located.write(table), &self.staging)?;
+        for window in lenders {
+            hold(&mut self.held, window.clone());
+        }
+        self.shared.kernels.evaluate(self.queue(), table)
+    }
+
+    fn scale(&mut self, scaling: &Arc<Scaling>) -> Result<()> {
+        let views = [&scaling.source, &scaling.scales, &scaling.target];
+        for view in views {
+            self.enter(&view.gather, 0, 0)?;
+        }
+        let terms = views.map(|view| (view, self.shared.pool.base));
+        let bytes = || Ok(terms_bytes(terms.into_iter()));
+        let write =
+            |table: &mut Table| Placed { parts_address: add_terms(table, terms.into_iter()), ..Placed::default() };
+        let terms = self.residents.get_or_write(ListIdentity::of(scaling), bytes, write, &self.staging)?.parts_address;
+        if scaling.quantizes {
+            self.zero(&scaling.scales.gather)?;
+            for pass in [Pass::FindLargest, Pass::MakeScales] {
+                self.shared.kernels.scale(self.queue(), terms, scaling.blocks, pass)?;
+            }
+        }
+        self.shared.kernels.scale(self.queue(), terms, scaling.blocks, Pass::Rescale)
     }
 
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {

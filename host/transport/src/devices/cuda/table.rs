@@ -9,7 +9,7 @@ use rdt_core::tensor::CopyPlan;
 const TILE: u64 = 32 << 10;
 /// The widest load and store.
 const WIDEST: u64 = 16;
-const WORD: usize = size_of::<u64>();
+pub(super) const WORD: usize = size_of::<u64>();
 const AXIS_BYTES: usize = 4 * WORD;
 
 /// Some logical bytes of a copy plan, at least one, and the device addresses that its offsets count from.
@@ -112,7 +112,7 @@ impl Part {
         (self.end - self.begin).div_ceil(TILE)
     }
 
-    fn words(&self) -> [u64; size_of::<Self>() / WORD] {
+    pub fn words(&self) -> [u64; size_of::<Self>() / WORD] {
         let Self { from, to, from_index, to_index, axes, rank, run, run_inverse, begin, end, width, first_tile } =
             *self;
         [from, to, from_index, to_index, axes, rank, run, run_inverse, begin, end, width, first_tile]
@@ -137,9 +137,13 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    pub fn at(address: u64) -> Self {
+        Self { address, ..Self::default() }
+    }
+
     /// Takes from `jobs` what fits `len` bytes at `address`. Of a long index list, the rest is left for the next table.
     pub fn pack<'a>(jobs: &mut Peekable<impl Iterator<Item = Job<'a>>>, address: u64, len: usize) -> Self {
-        let mut table = Self { address, ..Self::default() };
+        let mut table = Self::at(address);
         while let Some(job) = jobs.peek_mut()
             && let Some(head) = job.split(len - table.image.len() - size_of_val(&table.parts[..]))
         {
@@ -156,6 +160,13 @@ impl Table {
     }
 
     fn add(&mut self, job: &Job<'_>) {
+        let part = Part { first_tile: self.tiles, ..self.describe(job) };
+        self.tiles += part.tiles();
+        self.parts.push(part);
+    }
+
+    /// Appends a job's axes and index lists to the image, and gives the part that points at them.
+    pub fn describe(&mut self, job: &Job<'_>) -> Part {
         let copy_plan = job.copy_plan;
         let positions = job.positions();
         let axes =
@@ -164,20 +175,11 @@ impl Table {
             Some(index) => self.push(index[positions.clone()].iter().copied()) - (positions.start * WORD) as u64,
             None => 0,
         });
-        let part = Part {
-            from_index,
-            to_index,
-            axes,
-            rank: copy_plan.axes.len() as u64,
-            first_tile: self.tiles,
-            ..job.part()
-        };
-        self.tiles += part.tiles();
-        self.parts.push(part);
+        Part { from_index, to_index, axes, rank: copy_plan.axes.len() as u64, ..job.part() }
     }
 
     /// Appends words to the image, and gives their device address.
-    fn push(&mut self, words: impl Iterator<Item = u64>) -> u64 {
+    pub fn push(&mut self, words: impl Iterator<Item = u64>) -> u64 {
         let address = self.address + self.image.len() as u64;
         self.image.extend(words.flat_map(u64::to_le_bytes));
         address

@@ -116,19 +116,18 @@ impl Mapped {
 }
 
 impl OneSided for Mapped {
-    fn pull(
-        &self,
-        stream: &mut dyn Stream,
-        &Transfer { peer, ref copy_plans, .. }: &Transfer,
-        aborted: &AtomicBool,
-    ) -> Result<()> {
+    fn pull(&self, stream: &mut dyn Stream, transfer: &Transfer, aborted: &AtomicBool) -> Result<()> {
+        let window = self.window(transfer.peer, transfer.copy_plans.reach().0, aborted)?;
+        stream.transfer(Some(&window), &transfer.copy_plans)
+    }
+
+    fn window(&self, peer: WorkerId, reach: u64, aborted: &AtomicBool) -> Result<Arc<dyn Window>> {
         let Some(pool) = self.peers.lock().entry(peer).or_insert_with(|| Some(Arc::default())).clone() else {
             return Err(lost(peer));
         };
-        let reach = copy_plans.reach().0;
         match pool.covering(reach) {
-            Some(window) => stream.transfer(Some(window), copy_plans),
-            None => stream.transfer(Some(&self.import(peer, &pool, reach, aborted)?), copy_plans),
+            Some(window) => Ok(window.clone()),
+            None => self.import(peer, &pool, reach, aborted),
         }
     }
 

@@ -154,8 +154,8 @@ impl Pools {
         if meets(&self.buffers[&id].incoming, &tensor.layout) {
             refuse!(Busy, "a fetch is still to write bytes of this {}; wait for it first", tensor.layout);
         }
-        if self.launched.is_in_the_way(tensor.memory, &tensor.layout, false) {
-            refuse!(Busy, "a launch is still to write bytes of this {}; wait for it first", tensor.layout);
+        if let Some(step) = self.launched.step_in_the_way(tensor.memory, &tensor.layout, false) {
+            refuse!(Busy, "{step} is still to write bytes of this {}; wait for it first", tensor.layout);
         }
         Ok(id)
     }
@@ -169,8 +169,8 @@ impl Pools {
                 tensor.layout
             );
         }
-        if self.launched.is_in_the_way(tensor.memory, &tensor.layout, true) {
-            refuse!(Shared, "a launch is still to read bytes of this {}; wait for it first", tensor.layout);
+        if let Some(step) = self.launched.step_in_the_way(tensor.memory, &tensor.layout, true) {
+            refuse!(Shared, "{step} is still to read bytes of this {}; wait for it first", tensor.layout);
         }
         tensor.check_distinct()?;
         Ok(id)

@@ -4,6 +4,7 @@
 //! filed only when something else first comes near them.
 
 use alloc::collections::BTreeSet;
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cell::OnceCell;
@@ -13,7 +14,7 @@ use smallvec::SmallVec;
 
 use crate::id::{BufferId, PlanId};
 use crate::id_map::IdMap;
-use crate::plan::Side;
+use crate::plan::{Side, View};
 use crate::tensor::{ClaimId, Claims, Footprint, Layout};
 use crate::work::Memory;
 
@@ -177,14 +178,15 @@ impl Launched {
         }
     }
 
-    /// Whether a launch writes bytes of the view or, if the caller `writes` it, reads any.
-    pub(super) fn is_in_the_way(&self, memory: Memory, layout: &Layout, writes: bool) -> bool {
-        if self.rivals(memory, writes).next().is_none() {
-            return false;
-        }
+    /// The step of a launch that writes bytes of the view or, if the caller `writes` it, reads any.
+    pub(super) fn step_in_the_way(&self, memory: Memory, layout: &Layout, writes: bool) -> Option<String> {
+        self.rivals(memory, writes).next()?;
         let footprint = Footprint::of(layout);
         let mut near = self.rivals(memory, writes).flat_map(|spans| spans.near(layout.span()));
-        near.any(|plan| self.plans[&plan].conflicts(memory, &footprint, writes))
+        let side = &self.plans[&near.find(|plan| self.plans[plan].conflicts(memory, &footprint, writes))?].side;
+        let meets =
+            |view: &View| view.memory == memory && (writes || view.role.writes()) && view.layout.overlaps(layout);
+        side.views.iter().position(meets).map(|position| side.step(position))
     }
 
     /// The spans that a read or a write must not meet, unless no plan has one.

@@ -66,6 +66,17 @@ impl Ranges {
         Some(start..start + room)
     }
 
+    /// This very range, if it is free.
+    pub fn take_at(&mut self, start: u64, bytes: u64) -> Option<Range<u64>> {
+        let end = start + Self::room(bytes);
+        let (&hole, &len) = self.holes.range(..=start).next_back().filter(|&(hole, len)| hole + len >= end)?;
+        self.remove_hole(hole, len);
+        self.add_hole(hole, start - hole);
+        self.add_hole(end, hole + len - end);
+        self.used += end - start;
+        Some(start..end)
+    }
+
     pub fn give_back(&mut self, range: Range<u64>) {
         if range.is_empty() {
             return;

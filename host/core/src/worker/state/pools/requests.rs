@@ -10,12 +10,14 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::cmp::Reverse;
+use core::ops::Range;
 
 use super::Pools;
 use super::buffers::Buffer;
 use super::ranges::Ranges;
 use crate::error::Size;
 use crate::id::{ActorId, BufferId, OpId, WorkId};
+use crate::message::ScratchRequest;
 use crate::tensor::Layout;
 use crate::trace::Note;
 use crate::work::Memory;
@@ -34,6 +36,8 @@ pub enum Need {
     Fetch,
     /// A copy of this value, which the waiting guest keeps alive.
     Snapshot(Arc<Value>),
+    /// No guest sees it, and it has no op.
+    Scratch(ScratchRequest),
 }
 
 #[derive(Debug)]
@@ -161,12 +165,33 @@ impl Pools {
             let pool = self.ranges_mut(memory);
             reused |= range.start < pool.untouched;
             pool.untouched = pool.untouched.max(range.end);
-            let id = BufferId(cx.new_id());
-            tensors.push(Tensor { storage: Storage::Buffer(id), memory, layout: layout.clone().moved(range.start) });
-            cx.note(|| Note::Allocated { owner: request.actor, memory, range: range.clone() });
-            self.buffers.insert(id, Buffer::new(request.actor, memory, range));
+            let layout = layout.clone().moved(range.start);
+            tensors.push(self.add_buffer(request.actor, memory, range, layout, cx));
         }
         Ok(Placed { request, tensors, reused })
+    }
+
+    /// Memory that has been handed out before, if it is free and no request waits for room.
+    pub fn take_exactly(&mut self, owner: ActorId, memory: Memory, layout: Layout, cx: &mut Context) -> Option<Tensor> {
+        if self.requests.blocked {
+            return None;
+        }
+        let range = self.ranges_mut(memory).take_at(layout.start(), layout.bytes())?;
+        Some(self.add_buffer(owner, memory, range, layout, cx))
+    }
+
+    fn add_buffer(
+        &mut self,
+        owner: ActorId,
+        memory: Memory,
+        range: Range<u64>,
+        layout: Layout,
+        cx: &mut Context,
+    ) -> Tensor {
+        let id = BufferId(cx.new_id());
+        cx.note(|| Note::Allocated { owner, memory, range: range.clone() });
+        self.buffers.insert(id, Buffer::new(owner, memory, range));
+        Tensor { storage: Storage::Buffer(id), memory, layout }
     }
 
     /// How far into each pool these tensors reach, where that is past its backing.

@@ -29,6 +29,7 @@ fn is_short(work: &Work) -> bool {
             region.memory == Memory::Cuda && region.gather.bytes() <= SHORT_WORK_BYTES
         }
         Work::Copy(Memory::Cuda, copy_plans) => copy_plans.iter().map(CopyPlan::bytes).sum::<u64>() <= SHORT_WORK_BYTES,
+        Work::Evaluate(formulas) => formulas.memory == Memory::Cuda && formulas.bytes_read <= SHORT_WORK_BYTES,
         _ => false,
     }
 }

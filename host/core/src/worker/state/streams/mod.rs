@@ -33,8 +33,8 @@ pub enum Purpose {
     Transfer(TransferId),
     /// The sending half of a two-sided transfer.
     Send,
-    /// A launch's copy between two kinds of memory, with its position in the program.
-    Copy(LaunchId, u32),
+    /// A launch's formulas, or its copy between two kinds of memory, with its position in the program.
+    Local(LaunchId, u32),
     /// On this manual stream.
     Step(StreamKey),
     /// No work of this device's, but a peer's read of exposed memory, which a barrier must wait for all the same.

@@ -39,6 +39,11 @@ impl Transfers {
             let is_on_device = match incoming.stage {
                 Stage::AwaitingOrder(_) => false,
                 Stage::Running => true,
+                // Its formulas may be reading the peer's pool, and end by themselves.
+                Stage::Casting => {
+                    incoming.loss = Some(cause.clone());
+                    continue;
+                }
                 Stage::Waiting(_) | Stage::AwaitingSource(_) | Stage::Serving { .. } => continue,
             };
             incoming.loss = Some(cause.clone());

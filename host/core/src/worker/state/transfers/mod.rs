@@ -3,8 +3,8 @@
 //! The receiver owns a transfer, and takes it through these stages under one id:
 //!
 //! ```text
-//! Waiting --> AwaitingSource --> AwaitingOrder --> Running --> Serving --> closed
-//!             (if relayed)       (if two-sided)       |        (if others want its copy)
+//! Waiting --> AwaitingSource --> AwaitingOrder --> Running --> Serving (if others want its copy) --> closed
+//!             (if relayed)       (if two-sided)       |    `-> Casting (if it has formulas) -------> closed
 //!    ^------------------------------------------------' (if its relay fails)
 //! ```
 //!
@@ -26,6 +26,7 @@ use crate::fabric::Fabric;
 use crate::id::{IdSource, LaunchId, OpId, StreamKey, TransferId, WorkId, WorkerId};
 use crate::id_map::IdMap;
 use crate::message::{ObjectRequest, Source, ToCoordinator};
+use crate::numeric::Formulas;
 use crate::trace::Probe;
 use crate::work::{StreamId, Transfer, TransportId, Work};
 use crate::worker::Action;
@@ -55,6 +56,16 @@ pub struct NewTransfer {
     pub relay_request: Option<ObjectRequest>,
     /// An actor's copy of its own object is no traffic.
     pub is_traffic: bool,
+    pub cast: Option<Cast>,
+}
+
+/// What makes a transfer more than a copy.
+#[derive(Debug)]
+pub struct Cast {
+    /// It only maps its source.
+    pub borrows: bool,
+    /// They run once it has. A launch runs its own.
+    pub formulas: Option<Arc<Formulas>>,
 }
 
 #[derive(Debug)]
@@ -67,6 +78,8 @@ enum Stage {
     AwaitingOrder(Transfer),
     /// On the device.
     Running,
+    /// Its formulas are.
+    Casting,
     /// Its bytes have landed, and it stays open so that nobody changes them while other receivers read them. The uses
     /// are the coordinator's one, and one for each send.
     Serving { uses: u64 },
@@ -87,6 +100,7 @@ struct Incoming {
     bytes: u64,
     is_traffic: bool,
     relaying: Relaying,
+    cast: Option<Cast>,
     /// Its owner wants the bytes no more.
     is_abandoned: bool,
     /// The device has been told to stop it.
@@ -110,6 +124,8 @@ pub enum Progress {
     Retry(OpId),
     /// The caller must reserve new work, and call [`Transfers::serve`].
     Serve(OpId),
+    /// The caller must reserve new work, and submit what [`Transfers::cast`] gives.
+    Cast(Owner),
     Closed(Closed),
 }
 
@@ -165,7 +181,7 @@ impl Transfers {
 
     /// `work` has been reserved for it. It waits until [`Self::begin`].
     pub fn open(&mut self, new: NewTransfer, work: WorkId) {
-        let NewTransfer { owner, source, transfer, stream, relay_request, is_traffic } = new;
+        let NewTransfer { owner, source, transfer, stream, relay_request, is_traffic, cast } = new;
         let id = transfer.id;
         let incoming = Incoming {
             owner,
@@ -177,6 +193,7 @@ impl Transfers {
             bytes: transfer.bytes(),
             is_traffic,
             relaying: relay_request.map_or(Relaying::No, Relaying::Possible),
+            cast,
             is_abandoned: false,
             is_aborted: false,
             loss: None,
@@ -214,7 +231,17 @@ impl Transfers {
             }
             return None;
         }
-        Some(Submission { stream: incoming.stream, id: incoming.work, work: Work::Pull(transfer) })
+        let borrows = incoming.cast.as_ref().is_some_and(|cast| cast.borrows);
+        let work = if borrows { Work::Borrow(transfer) } else { Work::Pull(transfer) };
+        Some(Submission { stream: incoming.stream, id: incoming.work, work })
+    }
+
+    pub fn cast(&mut self, id: TransferId, work: WorkId) -> Submission {
+        let incoming = self.get_mut(id);
+        incoming.stage = Stage::Casting;
+        incoming.work = work;
+        let formulas = incoming.cast.take().and_then(|cast| cast.formulas).expect("its work ended with some left");
+        Submission { stream: incoming.stream, id: work, work: Work::Evaluate(formulas) }
     }
 
     pub fn peer_of(&self, id: TransferId) -> WorkerId {
@@ -262,6 +289,7 @@ impl Transfers {
                     incoming.abort(cx);
                 }
             }
+            Stage::Casting => {}
             // Others depend on it, and it ends with their transfers.
             Stage::Serving { .. } => cx.probe(Probe::AbortWhileRelaying),
         }
@@ -285,6 +313,9 @@ impl Transfers {
         }
         // What a device says of work that was cut short tells nothing of the bytes (rule 3).
         let is_complete = result.is_ok() && !incoming.is_abandoned;
+        if is_complete && incoming.cast.as_ref().is_some_and(|cast| cast.formulas.is_some()) {
+            return Progress::Cast(incoming.owner);
+        }
         self.count(id, is_complete, cx);
         relay_progress.unwrap_or_else(|| self.close(id, result))
     }
@@ -313,7 +344,9 @@ impl Incoming {
     fn leave_stage(&mut self) -> Transfer {
         match core::mem::replace(&mut self.stage, Stage::Running) {
             Stage::Waiting(transfer) | Stage::AwaitingSource(transfer) | Stage::AwaitingOrder(transfer) => transfer,
-            Stage::Running | Stage::Serving { .. } => unreachable!("a transfer passes each stage once"),
+            Stage::Running | Stage::Casting | Stage::Serving { .. } => {
+                unreachable!("a transfer passes each stage once")
+            }
         }
     }
 

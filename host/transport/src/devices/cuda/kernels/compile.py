@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Make kernels.ptx from kernels.cu, and validate it. No GPU is needed: NVIDIA's tools come from PyPI."""
+"""Make kernels.ptx from the .cu files, and validate it. No GPU is needed: NVIDIA's tools come from PyPI."""
 
 import argparse
 import ctypes
@@ -18,6 +18,7 @@ PACKAGES = [
     "nvidia-cuda-nvcc==13.0.88",  # ptxas
     "nvidia-cuda-runtime==13.0.96",  # cuda.h
 ]
+SOURCES = ["kernels.cu", "arithmetic.cu"]
 NVRTC_OPTIONS = [b"--gpu-architecture=compute_70", b"--std=c++17", b"--device-as-default-execution-space"]
 VALIDATED_FOR = ["sm_75", "sm_80", "sm_90", "sm_100"]
 
@@ -33,7 +34,7 @@ def install() -> Path:
     return next(TOOLS.glob("lib/python*/site-packages/nvidia"))
 
 
-def compile_to_ptx(nvidia: Path, source: Path) -> str:
+def compile_to_ptx(nvidia: Path, source: bytes) -> str:
     libraries = nvidia / "cuda_nvrtc" / "lib"
     # NVRTC opens this one by name, and its folder is not on the loader's path.
     ctypes.CDLL(str(libraries / "libnvrtc-builtins.so.12.0"))
@@ -47,13 +48,13 @@ def compile_to_ptx(nvidia: Path, source: Path) -> str:
         getattr(nvrtc, f"nvrtcGet{name}")(program, text)
         return text.value.decode()
 
-    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None):
+    if nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, b"kernels.cu", 0, None, None):
         sys.exit("NVRTC could not start")
     options = (ctypes.c_char_p * len(NVRTC_OPTIONS))(*NVRTC_OPTIONS)
     failed = nvrtc.nvrtcCompileProgram(program, len(options), options)
     log = output("ProgramLog")
     if failed or log.strip():
-        sys.exit(f"{source.name} does not compile cleanly:\n{log}")
+        sys.exit(f"the kernels do not compile cleanly:\n{log}")
     return output("PTX").rstrip() + "\n"
 
 
@@ -77,7 +78,7 @@ def main() -> None:
     )
     check = parser.parse_args().check
     nvidia, checked_in = install(), HERE / "kernels.ptx"
-    ptx = compile_to_ptx(nvidia, HERE / "kernels.cu")
+    ptx = compile_to_ptx(nvidia, b"".join(f'#line 1 "{name}"\n'.encode() + (HERE / name).read_bytes() for name in SOURCES))
     validate(nvidia, ptx)
     if not check:
         checked_in.write_text(ptx)

@@ -1,4 +1,4 @@
-// The kernels of the cuda device. After a change, run compile.py to make kernels.ptx again.
+// The kernels of the cuda device, with those of arithmetic.cu. After a change, run compile.py to make kernels.ptx again.
 //
 // The stand-in driver runs this file on the host, one thread after another. So threads never wait for each other,
 // and device memory is reached only through `memory`, where the stand-in checks each access.
@@ -122,19 +122,19 @@ template <class Unit, int IN_FLIGHT = 4> INLINE void copy_units(const Part& part
     }
 }
 
-// The last of `count` parts that starts at or before `tile`.
-INLINE Part part_of_tile(const Part* parts, u64 count, u64 tile) {
+// The last of `count` entries that starts at or before `tile`.
+template <class Entry> INLINE Entry entry_of_tile(const Entry* entries, u64 count, u64 tile) {
     while (count > 1) {
         const u64 half = count / 2;
-        parts += parts[half].first_tile <= tile ? half : 0;
+        entries += entries[half].first_tile <= tile ? half : 0;
         count -= half;
     }
-    return *parts;
+    return *entries;
 }
 
 extern "C" __global__ void rdt_copy(u64 parts, u64 count, u64 tiles) {
     for (u64 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
-        const Part part = part_of_tile(memory<const Part>(parts, count), count, tile);
+        const Part part = entry_of_tile(memory<const Part>(parts, count), count, tile);
         const u64 begin = part.begin + (tile - part.first_tile) * TILE;
         const u64 end = least(begin + TILE, part.end);
         const u64 ragged = end & ~(part.width - 1);

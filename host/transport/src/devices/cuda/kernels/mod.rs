@@ -1,4 +1,4 @@
-//! Loads and launches the kernels of `kernels.cu`. `compile.py` turns that file into `kernels.ptx`.
+//! Loads and launches the kernels of `kernels.cu` and `arithmetic.cu`. `compile.py` turns those into `kernels.ptx`.
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_void};
@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use cudarc::driver::sys::{CUdevice_attribute, CUfunction, CUmodule};
 use rdt_core::Result;
+use rdt_core::numeric::Blocks;
 use rdt_core::pattern::Pattern;
 
 use super::cards::attribute;
@@ -27,6 +28,14 @@ const BLOCKS: u64 = 128;
 /// The same for kernels in which each thread ends with an atomic add.
 const TALLYING_BLOCKS: u64 = 16;
 
+/// Those of `rdt_scale`, in their order.
+#[derive(Clone, Copy)]
+pub(super) enum Pass {
+    FindLargest,
+    MakeScales,
+    Rescale,
+}
+
 pub(crate) struct Kernels {
     _module: Module,
     multiprocessors: u64,
@@ -35,6 +44,8 @@ pub(crate) struct Kernels {
     mismatches: CUfunction,
     checksum: CUfunction,
     busy: CUfunction,
+    evaluate: CUfunction,
+    scale: CUfunction,
 }
 
 // SAFETY: a module and its functions never change, and any thread may launch them.
@@ -53,6 +64,8 @@ impl Kernels {
             mismatches: module.function(c"rdt_mismatches")?,
             checksum: module.function(c"rdt_checksum")?,
             busy: module.function(c"rdt_busy")?,
+            evaluate: module.function(c"rdt_evaluate")?,
+            scale: module.function(c"rdt_scale")?,
             _module: module,
         };
         let launched = kernels.warm_up(queue);
@@ -67,6 +80,8 @@ impl Kernels {
         self.fill(queue, &nothing, None)?;
         self.mismatches(queue, &nothing, Pattern { seed: 0, offset: 0 }, 0)?;
         self.checksum(queue, &nothing, 0)?;
+        self.evaluate(queue, Placed::default())?;
+        self.scale(queue, 0, Blocks { matrices: 0, rows: 0, columns: 0, height: 1, width: 1 }, Pass::Rescale)?;
         self.busy(queue, 0)
     }
 
@@ -76,6 +91,23 @@ impl Kernels {
         let grid = self.grid(tiles, BLOCKS);
         // SAFETY: these are the parameters of `rdt_copy`.
         unsafe { launch(self.copy, queue, grid, &mut [by(&parts_address), by(&parts), by(&tiles)]) }
+    }
+
+    /// Works out every formula of a table that is on the card.
+    pub fn evaluate(&self, queue: &Queue, table: Placed) -> Result<()> {
+        let Placed { parts_address, parts, tiles } = table;
+        let grid = self.grid(tiles, BLOCKS);
+        // SAFETY: these are the parameters of `rdt_evaluate`.
+        unsafe { launch(self.evaluate, queue, grid, &mut [by(&parts_address), by(&parts), by(&tiles)]) }
+    }
+
+    /// `terms` is where the source, the scales and the target are described on the card.
+    pub(super) fn scale(&self, queue: &Queue, terms: u64, blocks: Blocks, pass: Pass) -> Result<()> {
+        let grid = self.grid((blocks.bands() * blocks.columns).div_ceil(THREADS.into()), BLOCKS);
+        let blocks = [blocks.matrices, blocks.rows, blocks.columns, blocks.height, blocks.width];
+        let pass = pass as u64;
+        // SAFETY: these are the parameters of `rdt_scale`.
+        unsafe { launch(self.scale, queue, grid, &mut [by(&terms), by(&blocks), by(&pass)]) }
     }
 
     /// Fills the source side of a part with a pattern, or with zeros.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rdt_core::Result;
 use rdt_core::id::{TransferId, WorkerId};
+use rdt_core::numeric::{Formulas, Scaling};
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{Memory, Transfer, TransportId};
@@ -65,6 +66,8 @@ impl Stream for Hooked {
         fn matches(&mut Self, gather: &CopyPlan, pattern: Pattern) -> Result<bool>;
         fn checksum(&mut Self, gather: &CopyPlan) -> Result<u64>;
         fn copy(&mut Self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()>;
+        fn evaluate(&mut Self, formulas: &Arc<Formulas>, lenders: &[Arc<dyn Window>]) -> Result<()>;
+        fn scale(&mut Self, scaling: &Arc<Scaling>) -> Result<()>;
         fn download(&mut Self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;
         fn upload(&mut Self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()>;
         fn busy(&mut Self, time: Duration) -> Result<()>;
