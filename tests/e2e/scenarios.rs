@@ -69,8 +69,13 @@ struct Scenario {
 }
 
 impl Scenario {
+    fn is_large(&self) -> bool {
+        self.name.starts_with("collectives::large")
+    }
+
     fn command(&self, host: Host) -> Host {
-        let mut host = host.flags("--memory 16M").arguments(self.name);
+        let memory = if self.is_large() { "--memory 64M" } else { "--memory 16M" };
+        let mut host = host.flags(memory).arguments(self.name);
         if self.name.starts_with("stalls::") {
             host = host.flags("--stall-timeout 2s");
             if self.name.contains("fenced") {
@@ -127,8 +132,11 @@ impl Scenario {
         assert_eq!(self.passes(Host::explore(&*GUEST).flags(&format!("--runs {runs}")).seed(1))["runs"], runs);
     }
 
-    /// A simulated run with a hundred transfers or more is slow.
+    /// A simulated run with a hundred transfers or more is slow, and so is one that computes on many elements.
     fn quick_runs(&self) -> u64 {
+        if self.is_large() || self.name.starts_with("arithmetic::") {
+            return 2;
+        }
         if (0..100).any(|completed| (self.allows)(completed, 0)) { EXPLORED_RUNS } else { 3 }
     }
 

@@ -17,7 +17,7 @@ class Scenario(NamedTuple):
     failed: str
 
     def flags(self) -> str:
-        flags = "--memory 16M"
+        flags = "--memory 64M" if self.name.startswith("collectives::large") else "--memory 16M"
         if self.name.startswith("stalls::"):
             flags += " --stall-timeout 2s"
             if "fenced" in self.name:

@@ -7,6 +7,7 @@ mod expect;
 mod latch;
 mod manual;
 mod peer;
+mod placement;
 mod program;
 mod ring;
 mod scenario;

@@ -120,6 +120,11 @@ impl Partner {
         launches::exchange(group, rounds)
     }
 
+    /// See [`launches::gather_maxima`].
+    pub fn gather_maxima(&self, group: Group, rounds: u8) -> Result<()> {
+        launches::gather_maxima(group, rounds)
+    }
+
     pub fn expose(&mut self, bytes: u64, seed: u64) -> Result<Region> {
         manual::expose(self.exposed.insert(written(bytes, seed)?))
     }

@@ -67,6 +67,8 @@ programs! {
         a_stream_runs_launches_in_its_order,
         a_launch_orders_what_came_before_its_peers,
         a_fill_races_with_a_launch: "race" by "alpha" at 24..40,
+        a_stream_runs_collectives_in_its_order,
+        a_read_races_with_a_collective: "race" by "alpha" at 24..40,
         a_launch_after_a_free: "use-after-free" by "alpha" at 0..64,
     }
     losses {

@@ -14,6 +14,7 @@ mod hoarding;
 mod neighbours;
 mod nodes;
 mod nondeterminism;
+mod numerics;
 mod recovery;
 mod reports;
 mod silences;
@@ -70,6 +71,7 @@ pub fn run(name: &str) -> Result<()> {
         "call-beside" => timing::call_beside(),
         "calls-in-flight" => timing::calls_in_flight(),
         "kill-beside-a-waiter" => neighbours::kill_beside_a_waiter(),
+        "numerics" => numerics::run(),
         "checking" => checking::run(),
         _ => Err(Error::usage(format!("there is no program {name}"))),
     }

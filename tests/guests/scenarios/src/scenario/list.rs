@@ -15,6 +15,13 @@ scenarios! {
         memory_is_withheld_until_every_aborted_chunk_is_quiet as B => (0..=8, _),
         memory_comes_back_each_time_that_the_sender_dies_before_it_answers as B => (1..=4, _),
     }
+    arithmetic {
+        every_narrow_value_casts_to_the_same_bits_in_any_memory_and_view as A => (0, 0),
+        every_reduction_of_every_dtype_gives_the_same_bits_in_any_memory_and_view as ALL => (6.., 0),
+        ragged_blocks_quantise_to_the_same_bits_in_any_memory_and_view as A => (0, 0),
+        a_fetch_casts_in_either_memory_only_if_it_is_asked_to as B => (6, 0),
+        a_plan_casts_in_its_receives_and_its_copies as ALL => (6.., 0),
+    }
     calls {
         the_calls_of_each_caller_run_in_order => (0, 0),
         a_call_that_waits_for_its_argument_holds_back_only_its_own_caller => (0, 0),
@@ -30,6 +37,13 @@ scenarios! {
         consumers_of_a_cancelled_call_fail_and_what_it_returns_is_released => (0, 0),
         a_cancel_answers_while_the_call_spins_and_force_then_ends_it => (0, 0),
         a_forced_cancel_of_a_waiting_call_kills_its_actor_alone => (0, 0),
+    }
+    collectives {
+        each_gives_its_values_on_any_views_and_parts as ALL => (100.., 0),
+        large_ones_are_cut_into_waves_and_blocks as ALL => (30.., 0),
+        a_mismatch_names_each_call_with_its_ranks_and_line as ALL => (6.., _),
+        a_member_of_two_groups_has_a_call_under_way_in_each => (24.., 0),
+        the_others_name_a_killed_member_and_go_on_in_a_smaller_group => (8.., _),
     }
     contents {
         an_object_with_only_a_payload_arrives => (0, 0),

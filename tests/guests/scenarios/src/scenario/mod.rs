@@ -5,8 +5,10 @@
 //! again.
 
 mod aborting;
+mod arithmetic;
 mod calls;
 mod cancelling;
+mod collectives;
 mod contents;
 mod deaths;
 mod failure;
