@@ -11,6 +11,7 @@
 #pragma once
 
 #include "rdt/actors.h"
+#include "rdt/collectives.h"
 #include "rdt/context.h"
 #include "rdt/errors.h"
 #include "rdt/faults.h"

@@ -54,9 +54,13 @@ rdt_error rdt__invoke(rdt_ref *ref, rdt_actor actor, const char *method, rdt_val
         wit_invoke_options_returns(choices.value, returning.value);
     }
     TEMPORARY(value, packed) = {};
+    BUFFER(payload);
     BUFFER(fetch);
-    TRY(rdt__encode(&packed, arguments, &fetch));
-    return MAKE(ref, wit_actors_invoke, HOST(actor), method_string, packed.value, handle_list(fetch), choices);
+    TRY(rdt__encode_arguments(&packed, &payload, arguments, &fetch));
+    if (packed.present)
+        return MAKE(ref, wit_actors_invoke, HOST(actor), method_string, packed.value, handle_list(fetch), choices);
+    wit_list_u8 bytes = byte_list(RDT_BYTES(payload.data, payload.size));
+    return MAKE(ref, wit_actors_invoke_plain, HOST(actor), method_string, bytes, handle_list(fetch), choices);
 }
 
 rdt_value rdt_unfetched(rdt_ref ref) { return (rdt_value){.type = RDT__UNFETCHED, .ref = ref}; }

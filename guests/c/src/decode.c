@@ -4,29 +4,27 @@
 #include "payload.h"
 
 typedef struct {
-    wit_handle packed;
-    wit_option_handle call;
+    wit_option_handle packed;
+    contents_list fetched;
     wit_list_u8 payload;
     size_t position;
     /// Most payloads mention few kinds of handle, so the host is asked for each list at its first mention.
-    wit_list_handle sides[SIDES];
+    wit_list_handle sides[FETCHED];
     /// A payload mentions each handle once, in order. Those that have been mentioned are no longer the reader's.
-    size_t taken[SIDES];
+    size_t taken[FETCHED];
 } reader;
 
 static const struct {
     int (*load)(wit_list_handle *, wit_handle);
     void (*drop)(wit_handle);
-} sides[SIDES] = {
+} sides[FETCHED] = {
     [TENSORS] = {wit_value_tensors, wit_tensor_drop},
     [REFS] = {wit_value_refs, wit_ref_drop},
     [ACTORS] = {wit_value_actors, wit_actor_drop},
-    [FETCHED] = {wit_call_fetched, wit_value_drop},
 };
 
 static void free_reader(reader *in) {
-    free(in->payload.items);
-    for (side list = 0; list < SIDES; list++) {
+    for (side list = 0; list < FETCHED; list++) {
         for (size_t i = in->taken[list]; i < in->sides[list].count; i++)
             sides[list].drop(in->sides[list].items[i]);
         free(in->sides[list].items);
@@ -60,18 +58,19 @@ static rdt_error read_head(head *item, reader *in) {
 static rdt_error read_handle(rdt_value *value, reader *in, uint64_t tag) {
     head index;
     TRY(read_head(&index, in));
-    if (tag - FIRST_TAG >= (in->call.present ? SIDES : FETCHED) || index.major != UNSIGNED)
+    if (tag - FIRST_TAG >= SIDES || index.major != UNSIGNED)
         return unreadable(in);
     side list = (side)(tag - FIRST_TAG);
-    if (!in->sides[list].items)
-        TRY(sides[list].load(&in->sides[list], list == FETCHED ? in->call.value : in->packed));
+    if (list == FETCHED) {
+        if (index.argument >= in->fetched.count)
+            return unreadable(in);
+        return rdt__decode(value, in->fetched.items[index.argument], (contents_list){});
+    }
+    if (!in->sides[list].items && in->packed.present)
+        TRY(sides[list].load(&in->sides[list], in->packed.value));
     if (index.argument != in->taken[list] || index.argument >= in->sides[list].count)
         return unreadable(in);
     wit_handle handle = in->sides[list].items[in->taken[list]++];
-    if (list == FETCHED) {
-        TEMPORARY(value, object) = some(handle);
-        return rdt__decode(value, object.value, (wit_option_handle){});
-    }
     *value = list == TENSORS ? rdt_pack(OWN(rdt_tensor, handle))
              : list == REFS  ? rdt_pack(OWN(rdt_ref, handle))
                              : rdt_pack(OWN(rdt_actor, handle));
@@ -135,7 +134,13 @@ static rdt_error read_value(rdt_value *value, reader *in, size_t depth) {
     }
 }
 
-rdt_error rdt__decode(rdt_value *value, wit_handle packed, wit_option_handle call) {
-    [[gnu::cleanup(free_reader)]] reader in = {.packed = packed, .call = call, .payload = wit_value_payload(packed)};
+void rdt__drop_contents(contents *packed) {
+    free(packed->f0.items);
+    drop_value(&packed->f1);
+    *packed = (contents){};
+}
+
+rdt_error rdt__decode(rdt_value *value, contents packed, contents_list fetched) {
+    [[gnu::cleanup(free_reader)]] reader in = {.packed = packed.f1, .fetched = fetched, .payload = packed.f0};
     return read_value(value, &in, 0);
 }

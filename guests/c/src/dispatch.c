@@ -13,8 +13,14 @@ int __main_void(void);
 static const rdt__class *classes, *own_class;
 static void *self;
 
-/// The call holds its arguments alive, so it is dropped as soon as they have been read.
-static wit_option_handle call, returned;
+/// These hold the call's arguments alive, so they are dropped as soon as they have been read.
+static struct {
+    bool present;
+    contents arguments;
+    contents_list fetched;
+} call;
+
+static wit_option_handle returned;
 
 void rdt__register(rdt__class *added) {
     added->next = classes;
@@ -32,9 +38,11 @@ rdt_error rdt__find_class(const rdt__class **found, const char *name) {
 }
 
 static void drop_call(void) {
-    if (call.present)
-        wit_call_drop(call.value);
-    call.present = false;
+    rdt__drop_contents(&call.arguments);
+    for (size_t i = 0; i < call.fetched.count; i++)
+        rdt__drop_contents(&call.fetched.items[i]);
+    free(call.fetched.items);
+    call = (typeof(call)){};
 }
 
 static void drop_returned(void) {
@@ -45,11 +53,8 @@ static void drop_returned(void) {
 rdt_error rdt__parameters(rdt_value patterns) {
     if (!call.present)
         return rdt_fail("invalid", "rdt_parameters can be used once in each call of a constructor or method");
-    TEMPORARY(value, packed) = {};
-    TRY(wit_call_arguments(&packed.value, call.value));
-    packed.present = true;
     rdt_value arguments;
-    TRY(rdt__decode(&arguments, packed.value, call));
+    TRY(rdt__decode(&arguments, call.arguments, call.fetched));
     drop_call();
     return rdt__unpack_items(patterns, arguments, "argument");
 }
@@ -90,6 +95,16 @@ static rdt_error dispatch(const char *kind, const char *name) {
     return __main_void();
 }
 
+/// Takes over the host's handle.
+static rdt_error open_call(const char **kind, const char **name, wit_handle next) {
+    wit_tuple_string_string_tuple_list_u8_option_handle_list_tuple_list_u8_option_handle opened;
+    TRY(wit_call_open(&opened, next));
+    *kind = rdt__own_text(opened.f0);
+    *name = rdt__own_text(opened.f1);
+    call = (typeof(call)){.present = true, .arguments = opened.f2, .fetched = opened.f3};
+    return RDT_OK;
+}
+
 typedef struct {
     bool failed;
     wit_handle value_or_error;
@@ -98,9 +113,10 @@ typedef struct {
 [[clang::export_name(WIT_RUN)]] const outcome *rdt__run(wit_handle next) {
     static outcome ending;
     RDT_SCOPE;
-    call = some(next);
-    const char *kind = rdt__own_text(wit_call_kind(next));
-    rdt_error error = dispatch(kind, rdt__own_text(wit_call_name(next)));
+    const char *kind = "", *name = "";
+    rdt_error error = open_call(&kind, &name, next);
+    if (!error)
+        error = dispatch(kind, name);
     drop_call();
     if (!error && !returned.present)
         error = rdt__return((rdt_value){});

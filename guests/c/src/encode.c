@@ -85,17 +85,41 @@ static rdt_error write_value(writer *out, rdt_value value, size_t depth) {
     return RDT_OK;
 }
 
-rdt_error rdt__encode(wit_option_handle *packed, rdt_value value, buffer *fetch) {
+static buffer take(buffer *bytes) {
+    buffer taken = *bytes;
+    *bytes = (buffer){};
+    return taken;
+}
+
+static rdt_error write_whole(writer *out, rdt_value value, buffer *fetch) {
     if (fetch && value.type != RDT_IS_LIST)
         return rdt_fail("invalid", "a call's arguments must be a list, and are %s", rdt__type_name(value.type));
-    [[gnu::cleanup(free_writer)]] writer out = {.is_arguments = fetch};
-    TRY(write_value(&out, value, 0));
-    TRY(wit_value_pack(&packed->value, byte_list(RDT_BYTES(out.payload.data, out.payload.size)),
-                       handle_list(out.sides[TENSORS]), handle_list(out.sides[REFS]), handle_list(out.sides[ACTORS])));
+    out->is_arguments = fetch;
+    TRY(write_value(out, value, 0));
+    if (fetch)
+        *fetch = take(&out->sides[FETCHED]);
+    return RDT_OK;
+}
+
+static rdt_error pack(wit_option_handle *packed, const writer *out) {
+    TRY(wit_value_pack(&packed->value, byte_list(RDT_BYTES(out->payload.data, out->payload.size)),
+                       handle_list(out->sides[TENSORS]), handle_list(out->sides[REFS]),
+                       handle_list(out->sides[ACTORS])));
     packed->present = true;
-    if (fetch) {
-        *fetch = out.sides[FETCHED];
-        out.sides[FETCHED] = (buffer){};
-    }
+    return RDT_OK;
+}
+
+rdt_error rdt__encode(wit_option_handle *packed, rdt_value value, buffer *fetch) {
+    [[gnu::cleanup(free_writer)]] writer out = {};
+    TRY(write_whole(&out, value, fetch));
+    return pack(packed, &out);
+}
+
+rdt_error rdt__encode_arguments(wit_option_handle *packed, buffer *payload, rdt_value arguments, buffer *fetch) {
+    [[gnu::cleanup(free_writer)]] writer out = {};
+    TRY(write_whole(&out, arguments, fetch));
+    if (out.sides[TENSORS].size || out.sides[REFS].size || out.sides[ACTORS].size)
+        return pack(packed, &out);
+    *payload = take(&out.payload);
     return RDT_OK;
 }

@@ -36,9 +36,13 @@ static rdt_error choose(wit_option_handle *choices, void (*method)(wit_handle, w
 }
 
 rdt_error rdt__fetch(rdt_op *op, rdt_ref ref, rdt_fetch_options options) {
+    if (options.cast && options.into.type == RDT_IS_NULL)
+        return rdt_fail("invalid", "`.cast` needs `.into`, whose tensors have the dtypes to cast to");
     TEMPORARY(fetch_options, choices) = {};
     TRY(choose(&choices, wit_fetch_options_part, options.part));
     TRY(choose(&choices, wit_fetch_options_targets, options.into));
+    if (options.cast)
+        wit_fetch_options_cast(choices.value);
     bool whole = options.part.type == RDT_IS_NULL;
     if (!whole)
         TRY(rdt__require_keys_of(options.part, options.into));
@@ -50,17 +54,32 @@ rdt_error rdt__fetch(rdt_op *op, rdt_ref ref, rdt_fetch_options options) {
     return RDT_OK;
 }
 
+/// A get with no options, in one call to the host.
+static rdt_error get_plain(rdt_value pattern, rdt_ref ref) {
+    CONTENTS(object);
+    TRY(wit_ref_get(&object, HOST(ref)));
+    rdt_value value;
+    TRY(rdt__decode(&value, object, (contents_list){}));
+    return rdt__unpack(pattern, value);
+}
+
 rdt_error rdt__get(rdt_value pattern, rdt_value refs, rdt_get_options options) {
     require_live(refs);
     bool many = refs.type == RDT_IS_LIST;
-    if (many && (options.into.type != RDT_IS_NULL || options.part.type != RDT_IS_NULL))
+    bool has_views = options.into.type != RDT_IS_NULL || options.part.type != RDT_IS_NULL;
+    // With a NULL pattern, the payload is left with the host.
+    bool is_plain = !has_views && !options.cast && options.timeout == RDT_FOREVER && pattern.type != RDT_IS_NULL;
+    if (is_plain && refs.type == RDT_IS_REF)
+        return get_plain(pattern, refs.ref);
+    if (many && has_views)
         return rdt_fail("invalid", "`.into` and `.part` are for a single ref; start each with rdt_ref_fetch");
     size_t count = many ? refs.count : 1;
     OPS(fetches, count);
     for (; fetches.count < count; fetches.count++) {
         rdt_ref ref;
         TRY(rdt__unpack(rdt_pack(&ref), many ? refs.items[fetches.count] : refs));
-        TRY(rdt__fetch(&fetches.items[fetches.count], ref, (rdt_fetch_options){options.into, options.part}));
+        TRY(rdt__fetch(&fetches.items[fetches.count], ref,
+                       (rdt_fetch_options){options.into, options.part, options.cast}));
     }
     rdt_error unfinished = rdt__await(NULL, fetches.items, count, count, options.timeout);
     // The caller has no op to abort. After a timeout it may well ask again.

@@ -56,13 +56,15 @@ static rdt_error read_notification(rdt_value *map, wit_handle packed) {
 }
 
 static rdt_error read_contents(rdt_value *value, rdt_op op) {
-    op_contents contents = *rdt__contents(op);
-    TEMPORARY(value, packed) = {};
-    TRY(wit_op_value(&packed.value, HOST(op)));
-    packed.present = true;
-    if (contents != OBJECT)
-        return contents == TENSOR_LIST ? read_tensors(value, packed.value) : read_notification(value, packed.value);
-    TRY(rdt__decode(value, packed.value, (wit_option_handle){}));
+    op_contents kind = *rdt__contents(op);
+    wit_handle packed;
+    TRY(wit_op_value(&packed, HOST(op)));
+    CONTENTS(object);
+    object.f1 = some(packed);
+    if (kind != OBJECT)
+        return kind == TENSOR_LIST ? read_tensors(value, packed) : read_notification(value, packed);
+    object.f0 = wit_value_payload(packed);
+    TRY(rdt__decode(value, object, (contents_list){}));
     return rdt__require_keys(*value, *rdt__target_keys(op));
 }
 
@@ -84,6 +86,9 @@ rdt_error rdt_op_status(rdt_op op) {
 }
 
 rdt_error rdt__op_get(rdt_value pattern, rdt_op op, rdt_wait_options options) {
+    bool needs_only_status = pattern.type == RDT_IS_NULL && !*rdt__target_keys(op);
+    if (needs_only_status && options.timeout == RDT_FOREVER)
+        return wit_op_wait(HOST(op));
     TRY(rdt__await(NULL, &op, 1, 1, options.timeout));
     return rdt__unpack_op(pattern, op);
 }
@@ -126,7 +131,7 @@ rdt_error rdt_sleep(double seconds) {
     RDT_SCOPE;
     rdt_op timer;
     TRY(rdt_after(&timer, seconds));
-    return rdt__wait_all(&timer, 1, (rdt_wait_options){RDT_FOREVER});
+    return wit_op_wait(HOST(timer));
 }
 
 rdt_error rdt_record(rdt_op *op) { return MAKE(op, wit_ops_synchronize); }
@@ -135,7 +140,7 @@ rdt_error rdt_synchronize(void) {
     RDT_SCOPE;
     rdt_op drained;
     TRY(rdt_record(&drained));
-    return rdt__wait_all(&drained, 1, (rdt_wait_options){RDT_FOREVER});
+    return wit_op_wait(HOST(drained));
 }
 
 double rdt_now(void) { return (double)wit_ops_now() / 1e9; }

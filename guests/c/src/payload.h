@@ -19,8 +19,21 @@ enum { GROUP_TAG = 0x72647404 };
 /// Hands a value to the host. With `fetch`, it is a call's arguments, and the refs among them are listed there.
 rdt_error rdt__encode(wit_option_handle *packed, rdt_value value, buffer *fetch);
 
-/// Takes a value from the host, into the innermost scope. `call` is the one whose arguments it is, if any.
-rdt_error rdt__decode(rdt_value *value, wit_handle packed, wit_option_handle call);
+/// Like rdt__encode for a call's arguments, but those that mention no handle stay a bare payload, and `packed` is left
+/// empty. That saves the two host calls that make and drop a value.
+rdt_error rdt__encode_arguments(wit_option_handle *packed, buffer *payload, rdt_value arguments, buffer *fetch);
+
+/// A payload in `f0`, and in `f1` the host's value, which one that mentions no handle need not have.
+typedef wit_tuple_list_u8_option_handle contents;
+typedef wit_list_tuple_list_u8_option_handle contents_list;
+
+void rdt__drop_contents(contents *packed);
+
+/// Declares empty contents that are dropped with their block.
+#define CONTENTS(name) [[gnu::cleanup(rdt__drop_contents)]] contents name = {}
+
+/// Reads a value into the innermost scope. Only a call's arguments mention `fetched` objects.
+rdt_error rdt__decode(rdt_value *value, contents packed, contents_list fetched);
 
 /// The host's handle for put options, or none for the defaults.
 rdt_error rdt__put_options(wit_option_handle *handle, rdt_put_options options);

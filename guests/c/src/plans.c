@@ -36,6 +36,14 @@ rdt_error rdt_plan_copy(rdt_plan plan, rdt_tensor target, rdt_tensor source) {
     return wit_plan_copy(HOST(plan), HOST(source), HOST(target), rdt__site());
 }
 
+rdt_error rdt__plan_recv_cast(rdt_plan plan, rdt_value views, uint32_t from) {
+    return add_steps(wit_plan_recv_cast, plan, views, from);
+}
+
+rdt_error rdt_plan_cast(rdt_plan plan, rdt_tensor target, rdt_tensor source) {
+    return wit_plan_cast(HOST(plan), HOST(source), HOST(target), rdt__site());
+}
+
 rdt_error rdt_plan_begin_commit(rdt_op *op, rdt_plan plan) {
     return MAKE(op, wit_plan_commit, HOST(plan), rdt__site());
 }
@@ -44,7 +52,7 @@ rdt_error rdt_plan_commit(rdt_plan plan) {
     RDT_SCOPE;
     rdt_op op;
     TRY(rdt_plan_begin_commit(&op, plan));
-    return rdt__wait_all(&op, 1, (rdt_wait_options){RDT_FOREVER});
+    return wit_op_wait(HOST(op));
 }
 
 rdt_error rdt_plan_launch(rdt_op *op, rdt_plan plan) { return MAKE(op, wit_plan_launch, HOST(plan), rdt__site()); }

@@ -70,6 +70,20 @@ rdt_error rdt_tensor_copy_from(rdt_tensor target, rdt_tensor source) {
     return wit_tensor_copy_from(HOST(target), HOST(source));
 }
 
+rdt_error rdt_tensor_cast_from(rdt_tensor target, rdt_tensor source) {
+    return wit_tensor_cast_from(HOST(target), HOST(source));
+}
+
+rdt_error rdt_tensor_quantize_from(rdt_tensor target, rdt_tensor source, rdt_tensor scales, uint64_t rows,
+                                   uint64_t columns) {
+    return wit_tensor_quantize_from(HOST(target), HOST(source), HOST(scales), rows, columns);
+}
+
+rdt_error rdt_tensor_dequantize_from(rdt_tensor target, rdt_tensor source, rdt_tensor scales, uint64_t rows,
+                                     uint64_t columns) {
+    return wit_tensor_dequantize_from(HOST(target), HOST(source), HOST(scales), rows, columns);
+}
+
 rdt_error rdt_tensor_read(rdt_bytes *bytes, rdt_tensor tensor) {
     wit_list_u8 read;
     TRY(wit_tensor_read(&read, HOST(tensor)));

@@ -119,13 +119,19 @@ export function rawActor(name: string, actor: Actor): objects.Actor {
 function invoke(target: Actor, method: string, args: unknown[]): Ref {
   const returns = target[RETURNS];
   sweep();
-  const made = sendArguments(args, (value, fetch) => {
-    if (returns === undefined) return actors.invoke(rawActor("this", target), method, value, fetch, null);
-    return briefly(new actors.InvokeOptions(), (chosen) => {
-      withPutOptions(returns, (put) => chosen.returns(put));
-      return actors.invoke(raw(target), method, value, fetch, chosen);
-    });
+  if (returns === undefined) return invokeWith(target, method, args, null);
+  return briefly(new actors.InvokeOptions(), (chosen) => {
+    withPutOptions(returns, (put) => chosen.returns(put));
+    return invokeWith(target, method, args, chosen);
   });
+}
+
+function invokeWith(target: Actor, method: string, args: unknown[], chosen: actors.InvokeOptions | null): Ref {
+  const made = sendArguments(
+    args,
+    (value, fetch) => actors.invoke(rawActor("this", target), method, value, fetch, chosen),
+    (payload, fetch) => actors.invokePlain(rawActor("this", target), method, payload, fetch, chosen),
+  );
   return new Ref(made);
 }
 

@@ -28,6 +28,9 @@ declare module "rdt:host/tensors@1.1.0" {
     matches(seed: bigint, offset: bigint): boolean;
     checksum(): bigint;
     copyFrom(source: Tensor): void;
+    castFrom(source: Tensor): void;
+    quantizeFrom(source: Tensor, scales: Tensor, rows: bigint, columns: bigint): void;
+    dequantizeFrom(source: Tensor, scales: Tensor, rows: bigint, columns: bigint): void;
     read(): Uint8Array<ArrayBuffer>;
     write(bytes: Uint8Array): void;
     drop(): void;
@@ -65,11 +68,13 @@ declare module "rdt:host/objects@1.1.0" {
     actors(): Actor[];
     drop(): void;
   }
+  export type Contents = [payload: Uint8Array<ArrayBuffer>, value: Value | null];
   export class Ref {
     id(): bigint;
     duplicate(): Ref;
     meta(): Op;
     fetch(options: FetchOptions | null): Op;
+    get(): Contents;
     free(): void;
     cancel(force: boolean): void;
     drop(): void;
@@ -77,6 +82,7 @@ declare module "rdt:host/objects@1.1.0" {
   export class Op {
     done(): boolean;
     status(): void;
+    wait(): void;
     value(): Value;
     abort(): void;
     park(): void;
@@ -86,6 +92,7 @@ declare module "rdt:host/objects@1.1.0" {
   export class FetchOptions {
     part(views: Tensor[]): void;
     targets(views: Tensor[]): void;
+    cast(): void;
     drop(): void;
   }
   export class PutOptions {
@@ -107,13 +114,10 @@ declare module "rdt:host/ops@1.1.0" {
 }
 
 declare module "rdt:host/actors@1.1.0" {
-  import type { Actor, PutOptions, Ref, Value } from "rdt:host/objects@1.1.0";
+  import type { Actor, Contents, PutOptions, Ref, Value } from "rdt:host/objects@1.1.0";
 
   export class Call {
-    kind(): string;
-    name(): string;
-    arguments(): Value;
-    fetched(): Value[];
+    static open(call: Call): [kind: string, name: string, arguments: Contents, fetched: Contents[]];
     drop(): void;
   }
   export class SpawnOptions {
@@ -136,6 +140,13 @@ declare module "rdt:host/actors@1.1.0" {
   export function restart(target: Actor, value: Value, fetch: Ref[]): Actor;
   export function lookup(name: string): Actor | null;
   export function invoke(target: Actor, method: string, value: Value, fetch: Ref[], options: InvokeOptions | null): Ref;
+  export function invokePlain(
+    target: Actor,
+    method: string,
+    payload: Uint8Array,
+    fetch: Ref[],
+    options: InvokeOptions | null,
+  ): Ref;
 }
 
 declare module "rdt:host/context@1.1.0" {
@@ -256,11 +267,23 @@ declare module "rdt:host/plans@1.1.0" {
   import type { Actor, Op } from "rdt:host/objects@1.1.0";
   import type { Tensor } from "rdt:host/tensors@1.1.0";
 
+  export type Collective = [
+    kind: string,
+    out: Tensor | null,
+    x: Tensor | null,
+    root: number,
+    reduction: string,
+    splits: bigint[][],
+    at: number,
+  ];
   export class Plan {
     static create(group: bigint): Plan;
     send(views: Tensor[], to: number, at: number): void;
     recv(views: Tensor[], source: number, at: number): void;
     copy(source: Tensor, target: Tensor, at: number): void;
+    recvCast(views: Tensor[], source: number, at: number): void;
+    cast(source: Tensor, target: Tensor, at: number): void;
+    collective(...call: Collective): void;
     commit(at: number): Op;
     launch(at: number): Op;
     run(at: number): void;
@@ -268,6 +291,7 @@ declare module "rdt:host/plans@1.1.0" {
     drop(): void;
   }
   export function createGroup(members: Actor[]): bigint;
+  export function beginCollective(group: bigint, ...call: Collective): Op;
   export function groupRank(group: bigint): number | null;
 }
 

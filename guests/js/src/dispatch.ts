@@ -2,12 +2,12 @@
 
 /// <reference path="./bindings.d.ts" />
 
-import type * as actors from "rdt:host/actors@1.1.0";
+import * as actors from "rdt:host/actors@1.1.0";
 import type * as objects from "rdt:host/objects@1.1.0";
 
 import { explainOverflowAhead, host, RdtError, toHost } from "./error.ts";
 import { endCall } from "./handle.ts";
-import { unpackArguments } from "./payload/read.ts";
+import { unpackContents } from "./payload/read.ts";
 import { pack } from "./payload/write.ts";
 import { findClass, findDriver, load } from "./registry.ts";
 import { install } from "./runtime/install.ts";
@@ -15,19 +15,21 @@ import { complete } from "./runtime/loop.ts";
 
 let instance: Record<string, unknown> | undefined;
 
-function takeArguments(call: actors.Call): unknown[] {
-  const args = host(() => unpackArguments(call));
-  call.drop();
+function takeArguments(opened: ReturnType<typeof actors.Call.open>): unknown[] {
+  const args = host(() => unpackContents(opened[2], opened[3])) as unknown[];
+  // The payloads may be large, and would otherwise last as long as the call.
+  opened.splice(2);
   return args;
 }
 
 function dispatch(call: actors.Call, evaluate: () => void): unknown {
-  const kind = call.kind();
-  const name = call.name();
+  const opened = host(() => actors.Call.open(call));
+  const kind = opened[0];
+  const name = opened[1];
   if (kind === "method") {
     const method = instance?.[name];
     if (typeof method !== "function") throw new RdtError("invalid", `this actor has no method ${name}`);
-    return complete(() => Reflect.apply(method, instance, takeArguments(call)));
+    return complete(() => Reflect.apply(method, instance, takeArguments(opened)));
   }
   if (kind !== "main" && kind !== "construct") {
     throw new RdtError("invalid", `this workload's SDK knows no call of kind "${kind}"`);
@@ -38,7 +40,7 @@ function dispatch(call: actors.Call, evaluate: () => void): unknown {
     if (kind === "main") return findDriver()();
     const definition = findClass(name);
     if (definition === undefined) throw new RdtError("invalid", `the workload has no actor class named ${name}`);
-    instance = new definition(...takeArguments(call));
+    instance = new definition(...takeArguments(opened));
   });
   return null;
 }

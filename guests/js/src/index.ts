@@ -5,6 +5,7 @@
 
 export { Actor, actor, type ActorClass, ready, type Remote, type SpawnOptions, startWorkers } from "./actor.ts";
 export type { Bytes, Integer } from "./checks.ts";
+export type { Collectives, ReduceOptions, Reduction, RootOptions, SplitOptions } from "./collective.ts";
 export * from "./context.ts";
 export { main, type Usage } from "./driver.ts";
 export type { Dtype, TypedArray } from "./dtype.ts";
@@ -17,4 +18,14 @@ export { after, now, Op, record, sleep, synchronize, wait, type WaitOptions } fr
 export { Group, Plan } from "./plan.ts";
 export * from "./report.ts";
 export * from "./safetensors.ts";
-export { type AllocateOptions, checksumEach, compute, memoryLimit, memoryUsed, sliceEach, Tensor } from "./tensor.ts";
+export {
+  type AllocateOptions,
+  type BlockOptions,
+  type CastOptions,
+  checksumEach,
+  compute,
+  memoryLimit,
+  memoryUsed,
+  sliceEach,
+  Tensor,
+} from "./tensor.ts";

@@ -6,19 +6,19 @@ import { flag, list, options, text } from "./checks.ts";
 import { fromHost, host } from "./error.ts";
 import { briefly, CELL, raw, rawOf, sweep, sweepIfMany } from "./handle.ts";
 import { Awaitable, gather, giveUp, Op, type Outcome, timeoutOf, type WaitOptions, whenEnded } from "./op.ts";
-import { unpack } from "./payload/read.ts";
+import { unpack, unpackContents } from "./payload/read.ts";
 import { pack, tensorsIn } from "./payload/write.ts";
 import { INSPECT } from "./runtime/inspect.ts";
 import { keysOf, requireSameKeys } from "./targets.ts";
-import { fetchInto, Tensor } from "./tensor.ts";
+import { type CastOptions, fetchInto, Tensor } from "./tensor.ts";
 
 /** A tensor, or any structure with tensors in it. They count in the order in which it lists them. */
 export type Tensors = object;
 
-export interface FetchOptions {
+export interface FetchOptions extends CastOptions {
   /**
-   * Fetches in place, with one target of the same shape and dtype for each tensor. Until the op is quiet, any other
-   * use of the targets is a `busy` error. If it fails, their bytes are undefined.
+   * Fetches in place, with one target of the same shape for each tensor, and of the same dtype unless it casts.
+   * Until the op is quiet, any other use of the targets is a `busy` error. If it fails, their bytes are undefined.
    */
   into?: Tensors | null | undefined;
 }
@@ -30,7 +30,7 @@ export interface PutOptions {
   transport?: string;
 }
 
-const INTO = ["into"] as const;
+const FETCH_OPTIONS = ["into", "cast"] as const;
 
 /**
  * A counted reference to an object that may not exist yet. Any actor can hold it, pass it on and await it. The object
@@ -58,9 +58,9 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
    * takes up the copy where it is, so a loop that polls makes only one.
    */
   get(given?: FetchOptions & WaitOptions): Promise<T> {
-    const timeout = given && timeoutOf(options(given, ["into", "timeout"]));
+    const timeout = given && timeoutOf(options(given, ["into", "cast", "timeout"]));
     const into = given?.into;
-    const op = new Op(start(this, undefined, into), decoded);
+    const op = new Op(start(this, undefined, into, given?.cast), decoded);
     const outcome = into ? decodedFor(keysOf(into)) : decoded;
     const read = (): T => {
       try {
@@ -72,21 +72,27 @@ export class Ref<T = unknown> extends Awaitable<objects.Ref, T> {
     return whenEnded([op], 1, timeout, read, giveUp);
   }
 
+  /** Like `get`, but blocks, so that none of this actor's other code runs meanwhile. It is one call to the host. */
+  getSync(): T {
+    sweep();
+    return host(() => unpackContents(raw(this).get())) as T;
+  }
+
   /** Starts a `get`. */
   fetch(given?: FetchOptions): Op<T> {
     const into = given?.into;
     // A pipeline's inner loop is spared the full check.
-    if (given !== undefined && (!into || Object.keys(given).length > 1)) options(given, INTO);
-    const op = start(this, undefined, into);
+    if (given !== undefined && (!into || Object.keys(given).length > 1)) options(given, FETCH_OPTIONS);
+    const op = start(this, undefined, into, given?.cast);
     const keys = into && !(into instanceof Tensor) && keysOf(into);
     return keys ? new KeyedFetch(op, decodedFor(keys) as () => T) : new Op(op, decoded as () => T);
   }
 
   /** Starts to fetch only some tensors from the object's `meta`, or views of them. The op lists their copies. */
   fetchPart(part: Tensors, given?: FetchOptions): Op<Tensor[]> {
-    const into = given && options(given, INTO).into;
+    const into = given && options(given, FETCH_OPTIONS).into;
     if (into) requireSameKeys(keysOf(part), keysOf(into));
-    return new Op(start(this, part ?? [], into), listed);
+    return new Op(start(this, part ?? [], into, given?.cast), listed);
   }
 
   /**
@@ -156,22 +162,25 @@ export class Unfetched<T = unknown> {
   }
 }
 
-function start(ref: Ref, part: Tensors | undefined, into: FetchOptions["into"]): objects.Op {
+function start(ref: Ref, part: Tensors | undefined, into: FetchOptions["into"], cast?: boolean): objects.Op {
+  const casts = cast !== undefined && flag("cast", cast);
+  if (casts && !into) throw new TypeError("cast needs `into`, whose tensors have the dtypes to cast to");
   if (into) sweepIfMany();
   else sweep();
   try {
-    if (part === undefined && into instanceof Tensor) return raw(ref).fetch(fetchInto(into));
-    return startWith(ref, part, into ?? undefined);
+    if (part === undefined && !casts && into instanceof Tensor) return raw(ref).fetch(fetchInto(into));
+    return startWith(ref, part, into ?? undefined, casts);
   } catch (thrown) {
     throw fromHost(thrown);
   }
 }
 
-function startWith(ref: Ref, part: Tensors | undefined, into: Tensors | undefined): objects.Op {
+function startWith(ref: Ref, part: Tensors | undefined, into: Tensors | undefined, casts: boolean): objects.Op {
   if (part === undefined && into === undefined) return raw(ref).fetch(null);
   return briefly(new objects.FetchOptions(), (chosen) => {
     if (part !== undefined) chosen.part(tensorsIn("part", part));
     if (into !== undefined) chosen.targets(tensorsIn("into", into));
+    if (casts) chosen.cast();
     return raw(ref).fetch(chosen);
   });
 }

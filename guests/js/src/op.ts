@@ -126,11 +126,9 @@ export class Op<T = void> extends Awaitable<objects.Op, T> {
   waitSync(): void {
     const op = this[CELL].raw ?? raw(this);
     try {
-      if (!op.done()) {
-        sweep();
-        ops.wait([op], 1, null);
-      }
-      op.status();
+      if (op.done()) return op.status();
+      sweep();
+      op.wait();
     } catch (thrown) {
       throw fromHost(thrown);
     }

@@ -1,21 +1,29 @@
 // Groups of actors, and plans: transfers that are checked once and launched many times.
 
+/* eslint-disable @typescript-eslint/no-unsafe-declaration-merging -- `addCollectives` gives Plan what it declares. */
+
 import * as plans from "rdt:host/plans@1.1.0";
 import type * as tensors from "rdt:host/tensors@1.1.0";
 
 import { type Actor, rawActor } from "./actor.ts";
 import { handleList, misfit, u32 } from "./checks.ts";
+import { addCollectives, Collectives, START } from "./collective.ts";
 import { host } from "./error.ts";
 import { Handle, raw, sweep } from "./handle.ts";
 import { type Op, plain } from "./op.ts";
 import { INSPECT } from "./runtime/inspect.ts";
 import { callerOf } from "./site.ts";
-import { rawTensor, Tensor } from "./tensor.ts";
+import { asksForCast, type CastOptions, rawTensor, Tensor } from "./tensor.ts";
 
 export const GROUP_ID = Symbol("group id");
 
-/** Some actors, each with a rank. It is a plain value: pass it to its members. */
-export class Group {
+/**
+ * Some actors, each with a rank. It is a plain value: pass it to its members.
+ *
+ * Each of its collectives is a launch, of managed tensors. Until the op is quiet, what it reads is `shared` and what it
+ * writes is `busy`.
+ */
+export class Group extends Collectives<Op> {
   /** @internal */
   declare readonly [GROUP_ID]: bigint;
   /** The number of members. */
@@ -23,6 +31,7 @@ export class Group {
 
   /** A group of different actors, whose ranks are their positions. It never waits. */
   constructor(members: Iterable<Actor>) {
+    super();
     const actors = handleList("the members", members, rawActor);
     this[GROUP_ID] = host(() => plans.createGroup(actors));
     this.size = actors.length;
@@ -36,6 +45,11 @@ export class Group {
   /** Starts this member's side of a plan. */
   plan(): Plan {
     return new Plan(host(() => plans.Plan.create(this[GROUP_ID])));
+  }
+
+  /** @internal */
+  [START](call: plans.Collective): Op {
+    return plain(() => plans.beginCollective(this[GROUP_ID], ...call));
   }
 
   /** @internal */
@@ -68,15 +82,20 @@ export class Plan extends Handle<plans.Plan> {
     host(() => raw(this).send(sources, u32("the receiver's rank", to), callerOf(own.send)));
   }
 
-  /** Adds a receive into a view, or into each of many. Each must have its send's dtype and number of elements. */
-  recv(views: Tensor | Iterable<Tensor>, from: number): void {
+  /**
+   * Adds a receive into a view, or into each of many.
+   * Each must have its send's number of elements, and its dtype unless it casts.
+   */
+  recv(views: Tensor | Iterable<Tensor>, from: number, given?: CastOptions): void {
+    const add = asksForCast(given) ? "recvCast" : "recv";
     const targets = rawViews(views);
-    host(() => raw(this).recv(targets, u32("the sender's rank", from), callerOf(own.recv)));
+    host(() => raw(this)[add](targets, u32("the sender's rank", from), callerOf(own.recv)));
   }
 
-  /** Adds a copy between two views of the same shape and dtype. */
-  copy(target: Tensor, source: Tensor): void {
-    host(() => raw(this).copy(rawTensor("source", source), rawTensor("target", target), callerOf(own.copy)));
+  /** Adds a copy between two views of the same shape, and of the same dtype unless it casts. */
+  copy(target: Tensor, source: Tensor, given?: CastOptions): void {
+    const add = asksForCast(given) ? "cast" : "copy";
+    host(() => raw(this)[add](rawTensor("source", source), rawTensor("target", target), callerOf(own.copy)));
   }
 
   /**
@@ -102,10 +121,19 @@ export class Plan extends Handle<plans.Plan> {
   }
 
   /** @internal */
+  [START](call: plans.Collective): void {
+    host(() => raw(this).collective(...call));
+  }
+
+  /** @internal */
   [INSPECT](): string {
     return "Plan";
   }
 }
+
+// eslint-disable-next-line @typescript-eslint/no-empty-object-type -- It declares what the next statement adds.
+export interface Plan extends Collectives<void> {}
+addCollectives(Plan.prototype);
 
 /** The methods, to find their frames by. */
 const own: Record<keyof Plan & string, unknown> = Plan.prototype;

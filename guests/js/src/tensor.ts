@@ -6,6 +6,7 @@ import * as tensors from "rdt:host/tensors@1.1.0";
 import {
   type Bytes,
   bytes,
+  flag,
   handleList,
   type Integer,
   list,
@@ -26,6 +27,29 @@ import { INSPECT } from "./runtime/inspect.ts";
 export interface AllocateOptions {
   /** The kind of memory. The default is the worker's device memory. */
   memory?: "host" | "cuda";
+}
+
+export interface CastOptions {
+  /**
+   * Lets a source and its target have different ones of the dtypes `F64`, `F32`, `F16`, `BF16`, `F8_E4M3` and
+   * `F8_E5M2`. A cast rounds to nearest even, and gives torch's bits.
+   */
+  cast?: boolean;
+}
+
+export interface BlockOptions {
+  /** The rows and columns that share a scale. The default is `[128, 128]`. Blocks at the edges may be short. */
+  block?: readonly [rows: Integer, columns: Integer];
+}
+
+export function asksForCast(given: CastOptions | undefined): boolean {
+  return given !== undefined && flag("cast", options(given, ["cast"]).cast ?? false);
+}
+
+function blockOf(given: BlockOptions): [rows: bigint, columns: bigint] {
+  const { block = [128, 128] } = options(given, ["block"]);
+  if (!Array.isArray(block) || block.length !== 2) throw misfit("block", "[rows, columns]", block);
+  return [u64("a block's rows", block[0]), u64("a block's columns", block[1])];
 }
 
 class InPlace extends Handle<objects.FetchOptions> {}
@@ -168,9 +192,23 @@ export class Tensor extends Handle<tensors.Tensor> {
     return checksumText(host(() => raw(this).checksum()));
   }
 
-  /** Queues a copy from a tensor of the same shape and dtype, in any memory of this actor. */
-  copyFrom(source: Tensor): void {
-    host(() => raw(this).copyFrom(rawTensor("source", source)));
+  /** Queues a copy from a tensor of the same shape, and the same dtype unless it casts, in any memory of this actor. */
+  copyFrom(source: Tensor, given?: CastOptions): void {
+    const copy = asksForCast(given) ? "castFrom" : "copyFrom";
+    host(() => raw(this)[copy](rawTensor("source", source)));
+  }
+
+  /**
+   * Queues a quantisation of an `F32`, `BF16` or `F16` matrix, or a stack of them, into this `F8_E4M3` tensor.
+   * It writes an `F32` into `scales` for each block.
+   */
+  quantizeFrom(source: Tensor, scales: Tensor, given: BlockOptions = {}): void {
+    host(() => raw(this).quantizeFrom(rawTensor("source", source), rawTensor("scales", scales), ...blockOf(given)));
+  }
+
+  /** Queues the reverse of `quantizeFrom`: each element of an `F8_E4M3` source times its block's scale. */
+  dequantizeFrom(source: Tensor, scales: Tensor, given: BlockOptions = {}): void {
+    host(() => raw(this).dequantizeFrom(rawTensor("source", source), rawTensor("scales", scales), ...blockOf(given)));
   }
 
   /** The elements in row-major order, in the dtype's typed array. Blocks until the stream gets there. */

@@ -8,21 +8,24 @@ use crate::convert::Returned;
 use crate::hooks::hooks;
 use crate::python::{self, Owned, Raised, Result};
 use crate::tag;
-use crate::wit::actors::Call;
-use crate::wit::objects::Value;
+use crate::wit::objects::{Contents, Value};
 
 struct Reader<'a> {
     rest: &'a [u8],
-    value: &'a Value,
-    call: Option<&'a Call>,
+    /// A payload that mentions no handle needs none.
+    value: Option<&'a Value>,
     /// Most payloads mention few kinds of handle, so the host is asked for each list on its first use.
     sides: [Vec<Owned>; 3],
-    fetched: Vec<Value>,
+    fetched: &'a [Contents],
 }
 
-/// With a call, the value is its arguments.
-pub fn unpack(value: &Value, call: Option<&Call>) -> Result<Owned> {
-    Reader { rest: &value.payload(), value, call, sides: Default::default(), fetched: Vec::new() }.read()
+pub fn unpack(value: &Value) -> Result<Owned> {
+    Reader { rest: &value.payload(), value: Some(value), sides: Default::default(), fetched: &[] }.read()
+}
+
+/// Only a call's arguments mention `fetched` objects.
+pub fn unpack_contents((payload, value): &Contents, fetched: &[Contents]) -> Result<Owned> {
+    Reader { rest: payload, value: value.as_ref(), sides: Default::default(), fetched }.read()
 }
 
 fn damaged() -> Raised {
@@ -71,20 +74,18 @@ impl Reader<'_> {
     fn mentioned(&mut self, tag: u64, index: usize) -> Result<Owned> {
         let side = (tag - tag::TENSOR) as usize;
         if self.sides[side].is_empty() {
+            let value = self.value.ok_or_else(damaged)?;
             self.sides[side] = match tag {
-                tag::TENSOR => handles(self.value.tensors()?),
-                tag::REF => handles(self.value.refs()?),
-                tag::ACTOR => handles(self.value.actors()?),
+                tag::TENSOR => handles(value.tensors()?),
+                tag::REF => handles(value.refs()?),
+                tag::ACTOR => handles(value.actors()?),
                 _ => Err(damaged()),
             }?;
         }
         hooks().classes[side].call(&[self.sides[side].get(index).ok_or_else(damaged)?])
     }
 
-    fn fetched(&mut self, index: usize) -> Result<Owned> {
-        if self.fetched.is_empty() {
-            self.fetched = self.call.ok_or_else(damaged)?.fetched()?;
-        }
-        unpack(self.fetched.get(index).ok_or_else(damaged)?, None)
+    fn fetched(&self, index: usize) -> Result<Owned> {
+        unpack_contents(self.fetched.get(index).ok_or_else(damaged)?, &[])
     }
 }

@@ -8,7 +8,8 @@ use crate::convert::Argument;
 use crate::hooks::hooks;
 use crate::python::{self, FALSE, NONE, Object, Owned, Raised, Result, TRUE};
 use crate::tag;
-use crate::wit::objects::{Ref, Value};
+use crate::wit::actors::{self, InvokeOptions};
+use crate::wit::objects::{Actor, Ref, Value};
 
 /// A value that `take_apart` handles takes up to four levels.
 const DEEPEST: u32 = 512;
@@ -29,6 +30,27 @@ pub fn pack(value: &Object) -> Result<Value> {
 
 /// Gives `send` the `arguments` and the `fetch` list of a call. Refs are fetched unless their position is `unfetched`.
 pub fn with_arguments<T>(arguments: &Object, unfetched: &[u32], send: impl FnOnce(&Value, &[&Ref]) -> T) -> Result<T> {
+    let (writer, fetch) = write_arguments(arguments, unfetched)?;
+    Ok(send(&writer.finish()?, &borrowed(&fetch)?))
+}
+
+/// Arguments that mention no handle go as a bare payload, which saves the two host calls that make and drop a value.
+pub fn invoke(
+    actor: &Actor,
+    method: &str,
+    options: Option<&InvokeOptions>,
+    arguments: &Object,
+    unfetched: &[u32],
+) -> Result<Ref> {
+    let (writer, fetch) = write_arguments(arguments, unfetched)?;
+    let fetch = borrowed(&fetch)?;
+    if writer.sides.iter().all(Vec::is_empty) {
+        return Ok(actors::invoke_plain(actor, method, &writer.payload, &fetch, options)?);
+    }
+    Ok(actors::invoke(actor, method, &writer.finish()?, &fetch, options)?)
+}
+
+fn write_arguments<'a>(arguments: &'a Object, unfetched: &[u32]) -> Result<(Writer<'a>, Vec<Owned>)> {
     let (mut writer, mut fetch) = (Writer::new(arguments), Vec::new());
     let items = Vec::<&Object>::read(arguments, "arguments")?;
     writer.push(Header::Array(Some(items.len())));
@@ -41,7 +63,7 @@ pub fn with_arguments<T>(arguments: &Object, unfetched: &[u32], send: impl FnOnc
             writer.write(item, 0)?;
         }
     }
-    Ok(send(&writer.finish()?, &borrowed(&fetch)?))
+    Ok((writer, fetch))
 }
 
 fn side_of(value: &Object) -> Option<u64> {

@@ -25,7 +25,7 @@ use crate::wit::plans::Plan;
 use crate::wit::safetensors::Model;
 use crate::wit::tensors::{AllocateOptions, Tensor};
 use crate::wit::{actors, context, errors, faults, manual, objects, ops, plans, report, safetensors, tensors};
-use crate::{decode, export, hooks};
+use crate::{decode, encode, export, hooks};
 
 /// An entry of a table of methods. In the body, `?` raises a host's error.
 macro_rules! method {
@@ -98,6 +98,34 @@ fn slices(views: Vec<&Tensor>, axes: Vec<u32>, starts: Vec<u64>, stops: Vec<u64>
     zip(zip(views, axes), zip(starts, stops)).map(|((view, axis), (start, stop))| (view, axis, start, stop)).collect()
 }
 
+struct Collective<'a> {
+    kind: &'a str,
+    out: Option<&'a Tensor>,
+    x: Option<&'a Tensor>,
+    root: u32,
+    op: &'a str,
+    splits: [Vec<u64>; 2],
+}
+
+impl<'a> Argument<'a> for Collective<'a> {
+    fn read(object: &'a Object, name: &str) -> Result<Self> {
+        let [kind, out, x, root, op, out_splits, in_splits] = Vec::<&Object>::read(object, name)?[..] else {
+            return Err(python::raise_new(python::TYPE_ERROR, "the number of a collective's fields is wrong"));
+        };
+        Ok(Self {
+            kind: Argument::read(kind, "kind")?,
+            out: Argument::read(out, "out")?,
+            x: Argument::read(x, "x")?,
+            root: Argument::read(root, "root")?,
+            op: Argument::read(op, "op")?,
+            splits: [
+                Argument::read(out_splits, "each of out_splits")?,
+                Argument::read(in_splits, "each of in_splits")?,
+            ],
+        })
+    }
+}
+
 contents! {
     Error {
         static new(kind: &str, message: &str) => Error::new(kind, message);
@@ -121,6 +149,11 @@ contents! {
         fn matches[view](seed: u64, offset: u64) => view.matches(seed, offset)?;
         fn checksum[view]() => view.checksum()?;
         fn copy_from[view](source: &Tensor) => view.copy_from(source)?;
+        fn cast_from[view](source: &Tensor) => view.cast_from(source)?;
+        fn quantize_from[view](source: &Tensor, scales: &Tensor, block: (u64, u64)) =>
+            view.quantize_from(source, scales, block.0, block.1)?;
+        fn dequantize_from[view](source: &Tensor, scales: &Tensor, block: (u64, u64)) =>
+            view.dequantize_from(source, scales, block.0, block.1)?;
         fn read[view]() => Bytes(view.read()?);
         fn write[view](data: &[u8]) => view.write(data)?;
     }
@@ -138,7 +171,7 @@ contents! {
         fn kill[actor]() => actor.kill()?;
     }
     Value {
-        fn unpack[value]() => decode::unpack(value, None)?;
+        fn unpack[value]() => decode::unpack(value)?;
         fn payload[value]() => Bytes(value.payload());
         fn tensors[value]() => value.tensors()?;
         fn actors[value]() => value.actors()?;
@@ -148,6 +181,7 @@ contents! {
         fn duplicate[object]() => object.duplicate();
         fn meta[object]() => object.meta()?;
         fn fetch[object](options: Option<&FetchOptions>) => object.fetch(options)?;
+        fn get[object]() => decode::unpack_contents(&object.get()?, &[])?;
         fn free[object]() => object.free();
         fn cancel[object](force: bool) => object.cancel(force);
     }
@@ -158,12 +192,14 @@ contents! {
         fn abort[op]() => op.abort();
         fn park[op]() => op.park();
         fn quiet[op]() => op.quiet()?;
-        fn wait[op](timeout: Option<u64>) => drop(ops::wait(&[op], 1, timeout)?);
+        fn wait[op]() => op.wait()?;
+        fn await_end[op](timeout: Option<u64>) => drop(ops::wait(&[op], 1, timeout)?);
     }
     FetchOptions {
         static new() => FetchOptions::new();
         fn part[options](part: Vec<&Tensor>) => options.part(&part);
         fn targets[options](into: Vec<&Tensor>) => options.targets(&into);
+        fn cast[options]() => options.cast();
     }
     PutOptions {
         static new() => PutOptions::new();
@@ -242,6 +278,10 @@ contents! {
         fn send[plan](views: Vec<&Tensor>, to: u32, at: u32) => plan.send(&views, to, at)?;
         fn recv[plan](views: Vec<&Tensor>, source: u32, at: u32) => plan.recv(&views, source, at)?;
         fn copy[plan](source: &Tensor, target: &Tensor, at: u32) => plan.copy(source, target, at)?;
+        fn recv_cast[plan](views: Vec<&Tensor>, source: u32, at: u32) => plan.recv_cast(&views, source, at)?;
+        fn cast[plan](source: &Tensor, target: &Tensor, at: u32) => plan.cast(source, target, at)?;
+        fn collective[plan](call: Collective, at: u32) =>
+            plan.collective(call.kind, call.out, call.x, call.root, call.op, &call.splits, at)?;
         fn commit[plan](at: u32) => plan.commit(at)?;
         fn launch[plan](at: u32) => plan.launch(at)?;
         fn run[plan](at: u32) => plan.run(at)?;
@@ -275,7 +315,7 @@ contents! {
         with_arguments(arguments, &unfetched, |value, fetch| actors::restart(actor, value, fetch))??;
     fn lookup(name: &str) => actors::lookup(name)?;
     fn invoke(actor: &Actor, name: &str, options: Option<&InvokeOptions>, arguments: &Object, unfetched: Vec<u32>) =>
-        with_arguments(arguments, &unfetched, |value, fetch| actors::invoke(actor, name, value, fetch, options))??;
+        encode::invoke(actor, name, options, arguments, &unfetched)?;
 
     fn arguments() => context::arguments();
     fn seed() => context::seed();
@@ -310,5 +350,7 @@ contents! {
     fn notification() => manual::notification()?;
 
     fn create_group(members: Vec<&Actor>) => plans::create_group(&members)?;
+    fn begin_collective(group: u64, call: Collective, at: u32) =>
+        plans::begin_collective(group, call.kind, call.out, call.x, call.root, call.op, &call.splits, at)?;
     fn group_rank(group: u64) => plans::group_rank(group);
 }

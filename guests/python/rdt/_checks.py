@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, SupportsIndex
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ def wrong_type(name: str, wanted: str, value: object) -> TypeError:
 
 
 def wrong_argument(name: str, wanted: str, value: object) -> Exception:
-    name = f"each length in {name}" if name == "shape" else name
+    name = f"each length in {name}" if name in ("shape", "block") else name
     if wanted.startswith((f"a {type(value).__name__} ", f"an {type(value).__name__} ")):
         return ValueError(f"{name} must be {wanted}, not {value!a}")
     return wrong_type(name, wanted.partition(" that ")[0], value)
@@ -36,6 +36,14 @@ def lengths(shape: int | Iterable[int]) -> list[int]:
     if isinstance(shape, str) or not hasattr(shape, "__iter__"):
         raise wrong_type("shape", "an int or a sequence of ints", shape)
     return list(shape)
+
+
+def block_shape(block: Sequence[int]) -> tuple[int, int]:
+    if not isinstance(block, (tuple, list)):
+        raise wrong_type("block", "a pair of ints", block)
+    if len(block) != 2:
+        raise ValueError(f"block must be a number of rows and one of columns, not {block!r}")
+    return block[0], block[1]
 
 
 def octets(value: Buffer, name: str) -> bytes:

@@ -40,31 +40,34 @@ class Ref(Handle, Generic[T]):
         return Op(self._handle.meta(), _unpack)
 
     @overload
-    def fetch(self, *, into: object = None) -> Op[T]: ...
+    def fetch(self, *, into: object = None, cast: bool = False) -> Op[T]: ...
     @overload
-    def fetch(self, *, part: object, into: object = None) -> Op[list[Tensor]]: ...
-    def fetch(self, *, part: object = None, into: object = None) -> Op[Any]:
+    def fetch(self, *, part: object, into: object = None, cast: bool = False) -> Op[list[Tensor]]: ...
+    def fetch(self, *, part: object = None, into: object = None, cast: bool = False) -> Op[Any]:
         """Starts a fetch, and returns at once.
 
         `into` is a tensor, or any structure of tensors in the object's order, to fetch in place. Until the op is quiet,
         any other use of them is a `BusyError`. `part` picks tensors of the value of `meta`, or views of them, and the
-        op's value then lists their copies.
+        op's value then lists their copies. With `cast`, each target may have another dtype than its source, as in
+        `Tensor.copy_from`.
         """
+        if cast and into is None:
+            raise cast_without_targets()
         if part is None:
-            if type(into) is Tensor:
+            if type(into) is Tensor and not cast:
                 if into._as_target is None:
                     into._as_target = fetch_options(None, [into._handle])
                 return Op(self._handle.fetch(into._as_target), _unpack)
             if into is None:
                 return Op(self._handle.fetch(None), _unpack)
             targets = checked_tensors(into, "into")
-            handle = self._handle.fetch(fetch_options(None, handles(targets)))
+            handle = self._handle.fetch(fetch_options(None, handles(targets), cast))
             return _OrderedFetch(handle, list(targets)) if has_keys(into) else Op(handle, _unpack)
         sources, listed = checked_tensors(part, "part"), None
         if into is not None:
             targets = checked_tensors(into, "into")
             listed = handles(in_order_of(sources, targets) if has_keys(part) and has_keys(into) else targets)
-        return Op(self._handle.fetch(fetch_options(handles(sources), listed)), _listed)
+        return Op(self._handle.fetch(fetch_options(handles(sources), listed, cast)), _listed)
 
     def free(self) -> None:
         """Ends the object for every holder. Fetches that have begun get their bytes, and later ones `FreedError`."""
@@ -107,6 +110,9 @@ class _OrderedFetch(Op[Any]):
     def status(self) -> None:
         self._outcome()
 
+    def _check_value(self) -> None:
+        self._outcome()
+
     def _outcome(self) -> Any:
         value = self._handle.value().unpack()
         if has_keys(value):
@@ -121,12 +127,20 @@ def checked_tensors(value: object, name: str) -> dict[Path, Tensor]:
     return found
 
 
-def fetch_options(part: list[_wit.Tensor] | None, targets: list[_wit.Tensor] | None) -> _wit.FetchOptions:
+def cast_without_targets() -> ValueError:
+    return ValueError("cast=True needs `into`, whose tensors have the dtypes to cast to")
+
+
+def fetch_options(
+    part: list[_wit.Tensor] | None, targets: list[_wit.Tensor] | None, cast: bool = False
+) -> _wit.FetchOptions:
     options = _wit.FetchOptions.new()
     if part is not None:
         options.part(part)
     if targets is not None:
         options.targets(targets)
+    if cast:
+        options.cast()
     return options
 
 

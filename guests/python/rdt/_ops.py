@@ -42,8 +42,12 @@ class Op(Handle, Generic[T]):
     def wait(self, timeout: float | None = None) -> None:
         """Waits for the end, without reading the value. After a `TimeoutError` the op goes on."""
         try:
-            self._handle.wait(None if timeout is None else patience(timeout))
-            self.status()
+            if timeout is None:
+                self._handle.wait()
+                self._check_value()
+            else:
+                self._handle.await_end(patience(timeout))
+                self.status()
         except Error as error:
             # Whoever keeps the error would keep these frames, and through them the op's tensors.
             del self
@@ -53,7 +57,7 @@ class Op(Handle, Generic[T]):
     def get(self, timeout: float | None = None) -> T:
         """Waits for the end, and returns the value."""
         try:
-            self._handle.wait(patience(timeout))
+            self._handle.await_end(patience(timeout))
             return self._outcome()
         except Error as error:
             del self
@@ -67,6 +71,9 @@ class Op(Handle, Generic[T]):
     def quiet(self) -> Op[None]:
         """An op that ends when this one has ended and none of its bytes can still move."""
         return Op(self._handle.quiet())
+
+    def _check_value(self) -> None:
+        """For an op that can still fail in the SDK after the host has ended it well."""
 
     def _outcome(self) -> T:
         if self._read is None:

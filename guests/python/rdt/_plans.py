@@ -8,14 +8,19 @@ from typing import Any
 from . import _wit
 from ._actors import Actor
 from ._checks import wrong_type
+from ._collectives import Collectives
 from ._handle import Handle, unwrap
 from ._ops import Op
 from ._sites import call_site
 from ._tensors import Tensor
 
 
-class Group:
-    """Some actors, each with a rank. It is a plain value: pass it to its members. Copies of one group are equal."""
+class Group(Collectives[Op[None]]):
+    """Some actors, each with a rank. It is a plain value: pass it to its members. Copies of one group are equal.
+
+    Each of its collectives is a launch, of managed tensors. Until the op is quiet, what it reads is shared and what it
+    writes is busy.
+    """
 
     __slots__ = ("_id", "_size")
 
@@ -51,6 +56,9 @@ class Group:
     def __repr__(self) -> str:
         return f"Group(id={self._id}, size={self._size})"
 
+    def _collective(self, call: _wit._Collective, at: int) -> Op[None]:
+        return Op(_wit.begin_collective(self._id, call, at))
+
     def _take_apart(self) -> list[int]:
         return [self._id, self._size]
 
@@ -61,7 +69,7 @@ class Group:
         return group
 
 
-class Plan(Handle):
+class Plan(Handle, Collectives[None]):
     """One member's side of a plan. It keeps its managed tensors alive, and dropping it stops no launch.
 
     All steps of a launch start together, so no order of sends and receives can deadlock. A step that reads bytes which
@@ -81,13 +89,18 @@ class Plan(Handle):
         """
         self._handle.send(_handles(view), to, call_site())
 
-    def recv(self, view: Tensor | Iterable[Tensor], source: int) -> None:
-        """Adds a receive into a view, or into each of many. It must have its send's dtype and number of elements."""
-        self._handle.recv(_handles(view), source, call_site())
+    def recv(self, view: Tensor | Iterable[Tensor], source: int, *, cast: bool = False) -> None:
+        """Adds a receive into a view, or into each of many.
 
-    def copy(self, target: Tensor, source: Tensor) -> None:
-        """Adds a copy between two views of the same shape and dtype."""
-        self._handle.copy(unwrap(source, Tensor, "source"), unwrap(target, Tensor, "target"), call_site())
+        It must have its send's number of elements, and its dtype unless `cast` is given, as in `Tensor.copy_from`.
+        """
+        add = self._handle.recv_cast if cast else self._handle.recv
+        add(_handles(view), source, call_site())
+
+    def copy(self, target: Tensor, source: Tensor, *, cast: bool = False) -> None:
+        """Adds a copy between two views of the same shape, and of the same dtype unless `cast` is given."""
+        add = self._handle.cast if cast else self._handle.copy
+        add(unwrap(source, Tensor, "source"), unwrap(target, Tensor, "target"), call_site())
 
     def commit(self) -> None:
         """Waits until every member has committed its next plan on the group, and the sides have been checked.
@@ -111,6 +124,9 @@ class Plan(Handle):
     def run(self) -> None:
         """Launches the plan and waits for its end, with one host call."""
         self._handle.run(call_site())
+
+    def _collective(self, call: _wit._Collective, at: int) -> None:
+        self._handle.collective(call, at)
 
 
 def _handles(views: Tensor | Iterable[Tensor]) -> list[_wit.Tensor]:

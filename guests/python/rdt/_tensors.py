@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from . import _elements, _wit
-from ._checks import integer, lengths, nanoseconds, octets
+from ._checks import block_shape, integer, lengths, nanoseconds, octets
 from ._errors import InvalidError, OutOfMemoryError
 from ._handle import Handle, unwrap
 from ._indexing import Index, indexed, position, taken
@@ -132,9 +132,29 @@ class Tensor(Handle):
         """A checksum of the logical bytes and their positions, as 16 hex digits. Waits for the stream."""
         return f"{self._handle.checksum():016x}"
 
-    def copy_from(self, source: Tensor) -> None:
-        """Queues a copy from a tensor of the same shape and dtype, in any memory of this actor."""
-        self._handle.copy_from(unwrap(source, Tensor, "source"))
+    def copy_from(self, source: Tensor, *, cast: bool = False) -> None:
+        """Queues a copy from a tensor of the same shape and dtype, in any memory of this actor.
+
+        With `cast`, the two may have different ones of the dtypes `F64`, `F32`, `F16`, `BF16`, `F8_E4M3` and `F8_E5M2`.
+        A cast rounds to nearest even, and gives torch's bits.
+        """
+        if cast:
+            self._handle.cast_from(unwrap(source, Tensor, "source"))
+        else:
+            self._handle.copy_from(unwrap(source, Tensor, "source"))
+
+    def quantize_from(self, source: Tensor, scales: Tensor, block: Sequence[int] = (128, 128)) -> None:
+        """Queues a quantisation of an `F32`, `BF16` or `F16` matrix, or a stack of them, into this `F8_E4M3` tensor.
+
+        It writes an `F32` into `scales` for each `block` of so many rows and columns. Blocks at the edges may be short.
+        """
+        views = unwrap(source, Tensor, "source"), unwrap(scales, Tensor, "scales")
+        self._handle.quantize_from(*views, block_shape(block))
+
+    def dequantize_from(self, source: Tensor, scales: Tensor, block: Sequence[int] = (128, 128)) -> None:
+        """Queues the reverse of `quantize_from`: each element of an `F8_E4M3` source times its block's scale."""
+        views = unwrap(source, Tensor, "source"), unwrap(scales, Tensor, "scales")
+        self._handle.dequantize_from(*views, block_shape(block))
 
     def read(self) -> bytes:
         """The logical bytes. Waits for the stream."""

@@ -9,7 +9,7 @@ from . import _wit
 from ._actors import Actor
 from ._checks import integer, patience, wrong_type
 from ._errors import Error, TimeoutError
-from ._objects import Ref, fetch_options
+from ._objects import Ref, cast_without_targets, fetch_options
 from ._ops import Op
 from ._targets import handles, has_keys, in_order_of, tensors_in
 
@@ -18,17 +18,17 @@ Waitable = TypeVar("Waitable", bound="Ref[object] | Op[object] | Actor[Any]")
 
 
 @overload
-def get(refs: Ref[V], *, into: object = None, timeout: float | None = None) -> V: ...
+def get(refs: Ref[V], *, into: object = None, cast: bool = False, timeout: float | None = None) -> V: ...
 @overload
 def get(refs: Op[V], *, timeout: float | None = None) -> V: ...
 @overload
 def get(refs: Iterable[Ref[V] | Op[V]], *, timeout: float | None = None) -> list[V]: ...
-def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
+def get(refs: Any, *, into: object = None, cast: bool = False, timeout: float | None = None) -> Any:
     """Waits for an object, and returns it with this actor's own copy of its tensors.
 
     Given a list of refs or ops, it starts every fetch, waits for all, and returns their values or raises the first
     error. `into` fetches one object in place: it is a tensor or a structure of tensors, paired by key if it has keys
-    and otherwise in order.
+    and otherwise in order. With `cast`, each may have another dtype than its source, as in `Tensor.copy_from`.
 
     After a `TimeoutError`, the same `get` takes up the copy where it is, so a loop that polls makes only one.
     """
@@ -36,11 +36,15 @@ def get(refs: Any, *, into: object = None, timeout: float | None = None) -> Any:
     try:
         limit = None if timeout is None else patience(timeout)
         if into is not None:
-            return _get_into(refs, into, limit)
+            return _get_into(refs, into, cast, limit)
+        if cast:
+            raise cast_without_targets()
         if type(refs) is Ref:
+            if limit is None:
+                return refs._handle.get()
             op = refs._handle.fetch(None)
             try:
-                op.wait(limit)
+                op.await_end(limit)
             except Error as unfinished:
                 _give_up(op, unfinished)
                 raise
@@ -78,21 +82,21 @@ def _get_all(refs: Iterable[Ref[V] | Op[V]], limit: int | None) -> list[V]:
     return [op._outcome() for op in ops]
 
 
-def _get_into(ref: Ref[V], into: object, limit: int | None) -> V:
+def _get_into(ref: Ref[V], into: object, cast: bool, limit: int | None) -> V:
     if type(ref) is not Ref:
         raise wrong_type("what is fetched `into` tensors", "one ref", ref)
     if has_keys(into):
         start, meta = _wit.now(), ref._handle.meta()
-        meta.wait(limit)
+        meta.await_end(limit)
         source, targets = meta.value().unpack(), tensors_in(into)
         if has_keys(source):
             targets = in_order_of(tensors_in(source), targets)
-        op = ref._handle.fetch(fetch_options(None, handles(targets)))
+        op = ref._handle.fetch(fetch_options(None, handles(targets), cast))
         limit = limit and max(0, limit - (_wit.now() - start))
     else:
-        op = ref.fetch(into=into)._handle
+        op = ref.fetch(into=into, cast=cast)._handle
     try:
-        op.wait(limit)
+        op.await_end(limit)
     except Error as error:
         _give_up(op, error)
         raise

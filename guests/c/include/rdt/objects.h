@@ -20,6 +20,8 @@ typedef struct {
     /// Fetches only the tensors of this value, which are from the object's meta or views of those.
     /// The op's value is then a list of their copies.
     rdt_value part;
+    /// Lets each tensor of `into` have another dtype than its source, as in rdt_tensor_cast_from.
+    bool cast;
 } rdt_fetch_options;
 
 typedef struct {
@@ -32,6 +34,7 @@ typedef struct {
     double timeout;
     /// As in rdt_fetch_options, for a single ref.
     rdt_value into, part;
+    bool cast;
 } rdt_get_options;
 
 /// Makes an object of a value. Its tensors stay where they are, and are read-only until rdt_tensor_freed ends.

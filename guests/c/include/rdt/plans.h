@@ -26,6 +26,12 @@ rdt_error rdt_plan_create(rdt_plan *plan, rdt_group group);
 /// Adds a copy between two views of the same shape and dtype.
 rdt_error rdt_plan_copy(rdt_plan plan, rdt_tensor target, rdt_tensor source);
 
+/// As rdt_plan_recv, but each tensor may have another dtype than its send, as in rdt_tensor_cast_from.
+#define rdt_plan_recv_cast(plan, views, from) RDT__AT(rdt__plan_recv_cast(plan, rdt_pack(views), from))
+
+/// As rdt_plan_copy, but the two may have different dtypes.
+rdt_error rdt_plan_cast(rdt_plan plan, rdt_tensor target, rdt_tensor source);
+
 /// Waits until every member has committed its next plan on the group, and the sides have been checked.
 /// A "mismatch" or an "overlap" in any of them is the error of all.
 rdt_error rdt_plan_commit(rdt_plan plan);
@@ -43,3 +49,4 @@ rdt_error rdt_plan_run(rdt_plan plan);
 rdt_error rdt__group_create(rdt_group *group, rdt_value members);
 rdt_error rdt__plan_send(rdt_plan plan, rdt_value views, uint32_t to);
 rdt_error rdt__plan_recv(rdt_plan plan, rdt_value views, uint32_t from);
+rdt_error rdt__plan_recv_cast(rdt_plan plan, rdt_value views, uint32_t from);

@@ -74,6 +74,19 @@ rdt_error rdt_checksum_each(rdt_checksum *checksums, const rdt_tensor *views, si
 /// Queues a copy between two tensors of the same shape and dtype.
 rdt_error rdt_tensor_copy_from(rdt_tensor target, rdt_tensor source);
 
+/// The same, but the two may have different ones of the dtypes "F64", "F32", "F16", "BF16", "F8_E4M3" and "F8_E5M2".
+/// A cast rounds to nearest even, and gives torch's bits.
+rdt_error rdt_tensor_cast_from(rdt_tensor target, rdt_tensor source);
+
+/// Queues a quantisation of an "F32", "BF16" or "F16" matrix, or a stack of them, into an "F8_E4M3" target. It writes
+/// an "F32" into `scales` for each block of so many rows and columns. Checkpoints have 128 and 128.
+rdt_error rdt_tensor_quantize_from(rdt_tensor target, rdt_tensor source, rdt_tensor scales, uint64_t rows,
+                                   uint64_t columns);
+
+/// Queues the reverse: each element of an "F8_E4M3" source times its block's scale.
+rdt_error rdt_tensor_dequantize_from(rdt_tensor target, rdt_tensor source, rdt_tensor scales, uint64_t rows,
+                                     uint64_t columns);
+
 /// The logical bytes, aligned for any type. Waits for the stream.
 rdt_error rdt_tensor_read(rdt_bytes *bytes, rdt_tensor tensor);
 

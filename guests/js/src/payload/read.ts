@@ -1,6 +1,5 @@
 // From payloads to JavaScript values. Every actor of a run has the same code, so this reads what `write.ts` writes.
 
-import type * as actors from "rdt:host/actors@1.1.0";
 import type * as objects from "rdt:host/objects@1.1.0";
 import type * as tensors from "rdt:host/tensors@1.1.0";
 
@@ -13,20 +12,20 @@ import { Tensor } from "../tensor.ts";
 import * as cbor from "./format.ts";
 
 class Reader {
-  readonly #value: objects.Value;
-  readonly #call: actors.Call | undefined;
+  /** A payload that mentions no handle needs none. */
+  readonly #value: objects.Value | null;
+  readonly #fetched: objects.Contents[];
   readonly #bytes: Uint8Array<ArrayBuffer>;
   #position = 0;
   // Most payloads mention few kinds of handle, so the host is asked for each list on its first use.
   #tensors: tensors.Tensor[] | undefined;
   #refs: objects.Ref[] | undefined;
   #actors: objects.Actor[] | undefined;
-  #fetched: objects.Value[] | undefined;
 
-  constructor(value: objects.Value, call: actors.Call | undefined) {
+  constructor(bytes: Uint8Array<ArrayBuffer>, value: objects.Value | null, fetched: objects.Contents[]) {
     this.#value = value;
-    this.#call = call;
-    this.#bytes = value.payload();
+    this.#fetched = fetched;
+    this.#bytes = bytes;
   }
 
   item(): unknown {
@@ -106,13 +105,13 @@ class Reader {
     const inner = this.item();
     switch (tag) {
       case cbor.TENSOR_TAG:
-        return new Tensor(listed((this.#tensors ??= this.#value.tensors()), inner));
+        return new Tensor(listed((this.#tensors ??= this.#value?.tensors() ?? []), inner));
       case cbor.FETCHED_TAG:
-        return unpack(listed((this.#fetched ??= this.#call?.fetched() ?? []), inner));
+        return unpackContents(listed(this.#fetched, inner));
       case cbor.REF_TAG:
-        return new Ref(listed((this.#refs ??= this.#value.refs()), inner));
+        return new Ref(listed((this.#refs ??= this.#value?.refs() ?? []), inner));
       case cbor.ACTOR_TAG:
-        return wrapActor(listed((this.#actors ??= this.#value.actors()), inner));
+        return wrapActor(listed((this.#actors ??= this.#value?.actors() ?? []), inner));
       case cbor.BIGINT_TAG:
         return BigInt(`0x0${(inner as Uint8Array).toHex()}`);
       case cbor.NEGATIVE_BIGINT_TAG:
@@ -143,15 +142,16 @@ function listed<R>(side: R[], index: unknown): R {
 }
 
 /** Takes a value from the host, and releases it. */
-export function unpack(value: objects.Value, call?: actors.Call): unknown {
-  try {
-    return new Reader(value, call).item();
-  } finally {
-    value.drop();
-  }
+export function unpack(value: objects.Value): unknown {
+  return unpackContents([value.payload(), value]);
 }
 
-/** A call's arguments, with each fetched object in the place of its ref. */
-export function unpackArguments(call: actors.Call): unknown[] {
-  return unpack(call.arguments(), call) as unknown[];
+/** The same, when the payload has come already. In a call's arguments, each `fetched` object takes its ref's place. */
+export function unpackContents(contents: objects.Contents, fetched: objects.Contents[] = []): unknown {
+  const value = contents[1];
+  try {
+    return new Reader(contents[0], value, fetched).item();
+  } finally {
+    value?.drop();
+  }
 }

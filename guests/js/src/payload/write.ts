@@ -37,8 +37,17 @@ class Writer {
     this.#root = root;
   }
 
+  payload(): Uint8Array {
+    return this.#bytes.subarray(0, this.#length);
+  }
+
+  /** Whether the side lists are empty. */
+  isPlain(): boolean {
+    return this.tensors.length + this.refs.length + this.actors.length === 0;
+  }
+
   finish(): objects.Value {
-    return objects.Value.pack(this.#bytes.subarray(0, this.#length), this.tensors, this.refs, this.actors);
+    return objects.Value.pack(this.payload(), this.tensors, this.refs, this.actors);
   }
 
   /** A call's arguments. A ref among them goes to the list that is returned, to be fetched. */
@@ -240,12 +249,20 @@ export function pack(root: string, value: unknown): objects.Value {
   return writer.finish();
 }
 
-/** Gives `send` the `arguments` and the `fetch` list of a call. */
-export function sendArguments<T>(args: unknown[], send: (value: objects.Value, fetch: objects.Ref[]) => T): T {
+/**
+ * Gives `send` the `arguments` and the `fetch` list of a call. Those that mention no handle go to `sendPlain`, if there
+ * is one, which saves the two host calls that make and drop a value.
+ */
+export function sendArguments<T>(
+  args: unknown[],
+  send: (value: objects.Value, fetch: objects.Ref[]) => T,
+  sendPlain?: (payload: Uint8Array, fetch: objects.Ref[]) => T,
+): T {
   const writer = new Writer("arguments");
   const fetch = writer.arguments(args);
   let value: objects.Value | undefined;
   try {
+    if (sendPlain && writer.isPlain()) return sendPlain(writer.payload(), fetch);
     return send((value = writer.finish()), fetch);
   } catch (thrown) {
     throw fromHost(thrown);
