@@ -47,8 +47,12 @@ impl Contents {
 }
 
 /// Reads only the end of each row, because the simulator pays for every byte that is read.
+pub fn row_ends(tensor: &Tensor, width: u64) -> Result<Vec<u8>> {
+    tensor.slice(1, width.saturating_sub(8)..width)?.read_bytes()
+}
+
 pub fn check_zeros(tensor: &Tensor, width: u64) -> Result<()> {
-    let ends = tensor.slice(1, width.saturating_sub(8)..width)?.read_bytes()?;
+    let ends = row_ends(tensor, width)?;
     assert!(ends.iter().all(|&byte| byte == 0), "a fresh {tensor:?} holds something other than zeros");
     Ok(())
 }

@@ -43,6 +43,34 @@ pub enum Delay {
     Gate(Micros),
 }
 
+impl Delay {
+    /// Gives the gate, if it has closed one, and its time.
+    pub fn begin(self) -> Result<Option<(Gate, Micros)>> {
+        match self {
+            Self::Nothing => {}
+            Self::Sleep(time) => rdt::sleep(micros(time))?,
+            Self::Compute(time) => rdt::compute(micros(time))?,
+            Self::Gate(time) => return Ok(Some((Gate::close()?, time))),
+        }
+        Ok(None)
+    }
+}
+
+/// Opens a launch's gate after its time. An abort comes just before that, or with no gate after its own time.
+pub fn let_go(launch: &Op, gate: Option<(Gate, Micros)>, abort: Option<Micros>) -> Result<()> {
+    if let Some((_, time)) = gate {
+        rdt::sleep(micros(time))?;
+    }
+    if let Some(time) = abort {
+        if gate.is_none() {
+            _ = launch.wait_timeout(micros(time));
+        }
+        launch.abort();
+        assert!(launch.done(), "a launch went on after it was aborted");
+    }
+    Ok(())
+}
+
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Round {
     /// A position in the script's shapes.
@@ -197,13 +225,7 @@ impl<'a> Member<'a> {
         let shape = self.script.shapes[position];
         let seed = round.contents.seed + u64::from(self.rank);
 
-        let mut gate = None;
-        match round.delays[self.rank as usize] {
-            Delay::Nothing => {}
-            Delay::Sleep(time) => rdt::sleep(micros(time))?,
-            Delay::Compute(time) => rdt::compute(micros(time))?,
-            Delay::Gate(time) => gate = Some((Gate::close()?, time)),
-        }
+        let gate = round.delays[self.rank as usize].begin()?;
         self.source.fill(seed, 0)?;
         self.inbox.fill(JUNK, 0).map_err(withheld_as_lost)?;
         let launch = plans[position].launch().map_err(withheld_as_lost)?;
@@ -213,17 +235,7 @@ impl<'a> Member<'a> {
                 Err(error) => assert!(error.kind() == "shared", "a write to a launch's source gave {error:?}"),
             }
         }
-        if let Some((_, time)) = gate {
-            rdt::sleep(micros(time))?;
-        }
-        if let Some(Twist::Abort(time)) = twist {
-            if gate.is_none() {
-                _ = launch.wait_timeout(micros(time));
-            }
-            launch.abort();
-            assert!(launch.done(), "a launch went on after it was aborted");
-        }
-        drop(gate);
+        let_go(&launch, gate, if let Some(Twist::Abort(time)) = twist { Some(time) } else { None })?;
         if twist == Some(Twist::Abandon) {
             return Ok(());
         }
@@ -260,7 +272,7 @@ impl<'a> Member<'a> {
 }
 
 /// What a member on a lost node was writing stays withheld.
-fn withheld_as_lost(error: Error) -> Error {
+pub fn withheld_as_lost(error: Error) -> Error {
     if error.kind() == "busy" && error.message().contains("a lost node") {
         return Error::new("peer-lost", error.message());
     }

@@ -1,4 +1,5 @@
-//! Seeded random steps with objects, calls, actors and plans, checked against a model. It passes under any faults.
+//! Seeded random steps with objects, calls, actors, plans and collectives, checked against a model. It passes under any
+//! faults.
 //!
 //! Actors check bytes and the order of calls, and panic if either is wrong. The driver checks how each call ends.
 //!
@@ -10,6 +11,7 @@
 //! - A group's members get their calls in one step. Each makes every commit and launch, unless all of them fail.
 
 mod cluster;
+mod collecting;
 mod contents;
 mod launching;
 mod model;

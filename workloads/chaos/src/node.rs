@@ -8,6 +8,7 @@ use rdt::faults::Gate;
 use rdt::{Checksum, Error, PutOptions, Ref, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
+use crate::collecting;
 use crate::contents::{Contents, JUNK, Layout, check_zeros};
 use crate::launching::{Part, Script};
 use crate::receiving::Way;
@@ -195,6 +196,13 @@ impl Node {
 
     /// Takes part in a group's commits and launches.
     pub fn play(&mut self, ticket: Ticket, script: Script, part: Part) -> Result<()> {
+        self.enter(ticket)?;
+        let (tensor, contents) = script.play(&part, spare_seed(ticket))?;
+        self.keep(tensor, contents)
+    }
+
+    /// Takes part in a group's collectives.
+    pub fn collect(&mut self, ticket: Ticket, script: collecting::Script, part: Part) -> Result<()> {
         self.enter(ticket)?;
         let (tensor, contents) = script.play(&part, spare_seed(ticket))?;
         self.keep(tensor, contents)

@@ -1,4 +1,4 @@
-//! The step that has a group of actors commit plans and launch them.
+//! The step that has a group of actors commit plans and launch them, and what it shares with that of collectives.
 
 use rdt::{Group, Result, faults};
 
@@ -15,24 +15,10 @@ const MOST_ROUNDS: usize = 3;
 impl Stepper<'_> {
     /// Makes a group, and gives each member one call in which it plays a script. Some groups lose a member meanwhile.
     pub(super) fn launch_plans(&mut self) -> Result<()> {
-        let is_disturbed = self.rng.u32(..4) == 0;
-        if is_disturbed {
-            // Or else the members would seldom have begun.
-            self.cluster.settle(0)?;
-        }
-        let mut seats = Vec::from_iter(0..self.cluster.size());
-        self.rng.shuffle(&mut seats);
-        seats.truncate(self.rng.usize(2..=MOST_MEMBERS));
-        let group = Group::new(seats.iter().map(|&seat| &self.cluster.address(seat).0))?;
+        let (seats, is_disturbed) = self.any_members()?;
+        let group = self.group_of(&seats)?;
         let script = self.any_script(group);
-
-        // Every object is made before any member begins to wait for the others.
-        let fetches = self.rng.u32(..3) == 0;
-        let mut parts = Vec::new();
-        for rank in 0..seats.len() {
-            let home = fetches.then_some(seats[(rank + 1) % seats.len()]);
-            parts.push(self.any_part(home, script.rounds[0].contents.width)?);
-        }
+        let parts = self.any_parts(&seats, script.rounds[0].contents.width)?;
         for (&seat, (input, part)) in seats.iter().zip(parts) {
             self.cluster.call(seat, input, |node, ticket| node.play(ticket, &script, part))?;
         }
@@ -42,19 +28,44 @@ impl Stepper<'_> {
         Ok(())
     }
 
-    /// Kills a member or its worker, or freezes that for a moment.
-    fn disturb(&mut self, members: &[Seat]) -> Result<()> {
+    /// The seats of a new group, and whether it is to be disturbed.
+    pub(super) fn any_members(&mut self) -> Result<(Vec<Seat>, bool)> {
+        let is_disturbed = self.rng.u32(..4) == 0;
+        if is_disturbed {
+            // Or else the members would seldom have begun.
+            self.cluster.settle(0)?;
+        }
+        let mut seats = Vec::from_iter(0..self.cluster.size());
+        self.rng.shuffle(&mut seats);
+        seats.truncate(self.rng.usize(2..=MOST_MEMBERS));
+        Ok((seats, is_disturbed))
+    }
+
+    pub(super) fn group_of(&self, seats: &[Seat]) -> Result<Group> {
+        Group::new(seats.iter().map(|&seat| &self.cluster.address(seat).0))
+    }
+
+    /// Every object is made before any member begins to wait for the others.
+    pub(super) fn any_parts(&mut self, seats: &[Seat], width: u64) -> Result<Vec<(Input, Part)>> {
+        let fetches = self.rng.u32(..3) == 0;
+        (0..seats.len()).map(|rank| self.any_part(fetches.then_some(seats[(rank + 1) % seats.len()]), width)).collect()
+    }
+
+    /// Kills a member or its worker and gives its seat, or freezes that worker for a moment.
+    pub(super) fn disturb(&mut self, members: &[Seat]) -> Result<Option<Seat>> {
         let seat = members[self.rng.usize(..members.len())];
         rdt::sleep(micros(self.any_time()))?;
         match self.rng.u32(..5) {
-            0 => await_fault(faults::restart_worker(seat as u32)),
-            1 | 2 => self.cluster.respawn(seat),
+            0 => await_fault(faults::restart_worker(seat as u32))?,
+            1 | 2 => self.cluster.respawn(seat)?,
             _ => {
                 await_fault(faults::freeze_worker(seat as u32))?;
                 rdt::sleep(micros(self.any_time()))?;
-                await_fault(faults::resume_worker(seat as u32))
+                await_fault(faults::resume_worker(seat as u32))?;
+                return Ok(None);
             }
         }
+        Ok(Some(seat))
     }
 
     fn any_script(&mut self, group: Group) -> Script {
@@ -86,7 +97,7 @@ impl Stepper<'_> {
         }
     }
 
-    fn any_delay(&mut self) -> Delay {
+    pub(super) fn any_delay(&mut self) -> Delay {
         let time = self.any_time();
         self.pick([Delay::Nothing, Delay::Nothing, Delay::Sleep(time), Delay::Compute(time), Delay::Gate(time)])
     }

@@ -1,5 +1,6 @@
 //! Drawing the steps, and their ingredients.
 
+mod collectives;
 mod groups;
 mod stopping;
 mod traffic;
@@ -26,7 +27,7 @@ const SMALLEST_POOL: u64 = 4 << 10;
 type Step = fn(&mut Stepper) -> Result<()>;
 
 /// Each step, after its weight.
-const STEPS: [(u32, Step); 20] = [
+const STEPS: [(u32, Step); 21] = [
     (50, |it| it.make()),
     (24, |it| it.put()),
     (44, |it| it.check()),
@@ -37,7 +38,8 @@ const STEPS: [(u32, Step); 20] = [
     (14, |it| it.send_behind_gate()),
     (16, |it| it.cross()),
     (8, |it| it.broadcast()),
-    (4, |it| it.launch_plans()),
+    (3, |it| it.launch_plans()),
+    (2, |it| it.call_collectives()),
     (24, |it| it.release_under_fetch()),
     (10, |it| it.free_between_grants()),
     (12, |it| it.reclaim()),
