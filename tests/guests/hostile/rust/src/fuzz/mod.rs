@@ -3,6 +3,7 @@
 //! Every wait that a step could make last for good has a timeout, so the host is at fault if a round does not end.
 
 mod actors;
+mod collectives;
 mod objects;
 mod odd;
 mod plans;

@@ -45,9 +45,16 @@ pub fn fetch(stock: &mut Stock) -> Result<()> {
             let strangers = some(random, &stock.tensors, most);
             options.part(&Vec::from_iter(parts.iter().chain(strangers)));
         }
+        let casts = random.u8(..4) == 0;
+        if casts {
+            options.cast();
+        }
         if random.bool() {
             stock.gates.clear();
-            let fresh = parts.iter().filter_map(|part| allocate(&part.dtype(), &part.shape(), None).ok());
+            let fresh = parts.iter().filter_map(|part| {
+                let dtype = if casts && random.bool() { odd::float(random) } else { part.dtype() };
+                allocate(&dtype, &part.shape(), None).ok()
+            });
             let first = stock.tensors.len();
             stock.tensors.extend(fresh);
             let mut targets = Vec::from_iter(&stock.tensors[first..]);

@@ -3,6 +3,7 @@
 use fastrand::Rng;
 
 const DTYPES: &[&str] = &["U8", "U8", "U8", "F32", "F32", "BF16", "U64", "BOOL", "F4", "F6_E2M3"];
+const FLOATS: &[&str] = &["F64", "F32", "F16", "BF16", "F8_E4M3", "F8_E5M2"];
 
 pub fn among<'a, T>(random: &mut Rng, usual: &'a [T], odd: &'a [T]) -> &'a T {
     let choices = if random.u8(..8) == 0 { odd } else { usual };
@@ -32,6 +33,12 @@ pub fn name(random: &mut Rng, usual: &[&str]) -> String {
 
 pub fn dtype(random: &mut Rng) -> String {
     name(random, DTYPES)
+}
+
+/// Mostly one that can be cast.
+pub fn float(random: &mut Rng) -> String {
+    let usual = *among(random, &[FLOATS], &[DTYPES]);
+    name(random, usual)
 }
 
 /// Few lengths, so that tensors often fit each other.

@@ -3,8 +3,8 @@
 use fastrand::Rng;
 
 use super::objects::briefly;
-use super::odd;
 use super::stock::{Stock, pick, some};
+use super::{collectives, odd};
 use crate::Result;
 use crate::bindings::context;
 use crate::bindings::manual::Stream;
@@ -24,7 +24,7 @@ pub struct Side {
 }
 
 /// Mostly the site that has no name.
-fn site(random: &mut Rng) -> u32 {
+pub fn site(random: &mut Rng) -> u32 {
     if random.u8(..24) == 0 { odd::edge(random) as u32 } else { 0 }
 }
 
@@ -65,7 +65,11 @@ pub fn write(stock: &mut Stock) -> Result<()> {
     }
     let plan = Plan::create(group.id)?;
     for _ in 0..stock.random.u8(..4) {
-        let added = add_steps(stock, &plan, group.size);
+        let added = if stock.random.u8(..4) == 0 {
+            collectives::add(stock, group, Some(&plan))
+        } else {
+            add_steps(stock, &plan, group.size)
+        };
         stock.judge(added);
     }
     if stock.random.u8(..8) > 0 {
@@ -81,20 +85,26 @@ fn add_steps(stock: &mut Stock, plan: &Plan, size: u32) -> Result<()> {
     stock.gates.clear();
     let random = &mut stock.random;
     let (peer, at) = (odd::up_to(random, u64::from(size) - 1) as u32, site(random));
-    let step = random.u8(..12);
+    let step = random.u8(..18);
     match step {
         0 => return plan.send(&some(random, &stock.tensors, 3), peer, at),
         1 => return plan.recv(&some(random, &stock.tensors, 3), peer, at),
         2 => return plan.copy(pick(random, &stock.tensors)?, pick(random, &stock.tensors)?, at),
+        3 => return plan.recv_cast(&some(random, &stock.tensors, 3), peer, at),
+        4 => return plan.cast(pick(random, &stock.tensors)?, pick(random, &stock.tensors)?, at),
         _ => {}
     }
     let source = pick(random, &stock.tensors)?;
-    let target = allocate(&source.dtype(), &source.shape(), None)?;
-    if step < 7 {
-        plan.copy(source, &target, at)?;
-    } else {
-        plan.send(&[source], peer, at)?;
-        plan.recv(&[&target], peer, at)?;
+    let casts = random.u8(..3) == 0;
+    let dtype = if casts { odd::float(random) } else { source.dtype() };
+    let target = allocate(&dtype, &source.shape(), None)?;
+    match (step < 11, casts) {
+        (true, false) => plan.copy(source, &target, at)?,
+        (true, true) => plan.cast(source, &target, at)?,
+        (false, _) => {
+            plan.send(&[source], peer, at)?;
+            if casts { plan.recv_cast(&[&target], peer, at)? } else { plan.recv(&[&target], peer, at)? }
+        }
     }
     stock.tensors.push(target);
     Ok(())

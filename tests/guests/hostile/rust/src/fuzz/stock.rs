@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::plans::{self, Group, Side};
-use super::{STEPS, actors, objects, odd, tensors};
+use super::{STEPS, actors, collectives, objects, odd, tensors};
 use crate::Result;
 use crate::bindings::errors::Error;
 use crate::bindings::faults::Gate;
@@ -57,7 +57,7 @@ impl Stock {
 
     pub fn take_steps(&mut self, depth: usize) {
         for _ in 0..STEPS[depth] {
-            let outcome = match self.random.u8(..48) {
+            let outcome = match self.random.u8(..53) {
                 0..5 => tensors::allocate(self),
                 5..11 => tensors::view(self),
                 11..16 => tensors::work(self),
@@ -72,6 +72,9 @@ impl Stock {
                 39 => plans::make_group(self),
                 40..42 => plans::write(self),
                 42..45 => plans::launch(self),
+                45..47 => collectives::call(self),
+                47..49 => tensors::cast(self),
+                49 => tensors::scale(self),
                 _ => {
                     self.discard();
                     Ok(())

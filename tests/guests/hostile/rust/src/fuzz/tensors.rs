@@ -118,3 +118,42 @@ pub fn work(stock: &mut Stock) -> Result<()> {
         _ => Gate::close().map(|gate| stock.gates.push(gate)),
     }
 }
+
+pub fn cast(stock: &mut Stock) -> Result<()> {
+    stock.gates.clear();
+    let random = &mut stock.random;
+    let source = pick(random, &stock.tensors)?;
+    if random.u8(..4) == 0 {
+        return view_of(random, source)?.cast_from(pick(random, &stock.tensors)?);
+    }
+    let target = tensors::allocate(&odd::float(random), &source.shape(), None)?;
+    target.cast_from(source)?;
+    stock.tensors.push(target);
+    Ok(())
+}
+
+/// Quantises a tensor and dequantises it again. The arguments start as those that fit, and some are then spoiled.
+pub fn scale(stock: &mut Stock) -> Result<()> {
+    stock.gates.clear();
+    let random = &mut stock.random;
+    let stranger = pick(random, &stock.tensors)?;
+    let mut shape = if random.bool() { stranger.shape() } else { odd::shape(random) };
+    let wide = tensors::allocate(&odd::float(random), &shape, None)?;
+    let narrow = tensors::allocate("F8_E4M3", &shape, None)?;
+    let [rows, columns] = [(); 2].map(|()| odd::up_to(random, 4).wrapping_add(1));
+    for (length, side) in shape.iter_mut().rev().zip([columns, rows]) {
+        *length = length.div_ceil(side.max(1));
+    }
+    let scales = tensors::allocate("F32", &shape, None)?;
+    for quantizes in [true, false] {
+        let [wide, narrow, scales] =
+            [&wide, &narrow, &scales].map(|fit| *odd::among(random, &[fit], &[stranger, &wide]));
+        if quantizes {
+            narrow.quantize_from(wide, scales, rows, columns)?;
+        } else {
+            wide.dequantize_from(narrow, scales, rows, columns)?;
+        }
+    }
+    stock.tensors.extend([narrow, scales]);
+    Ok(())
+}
