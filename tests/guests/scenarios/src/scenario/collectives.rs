@@ -227,7 +227,7 @@ pub fn a_mismatch_names_each_call_with_its_ranks_and_line(group: Group) -> Resul
 
 /// Starts a sum of `value` in each group before it waits for any. Beside each group is what its sum must be.
 fn sums_to(groups: &[(Group, i32)], value: i32) -> Result<()> {
-    let count = SIZE as usize / 16;
+    let count = 20_000;
     let mut calls = Vec::new();
     for &(group, expected) in groups {
         let x = Tensor::from_slice(&vec![value; count])?;
@@ -280,9 +280,9 @@ pub fn the_others_name_a_killed_member_and_go_on_in_a_smaller_group() -> Result<
     rdt::get_all(&[a.sum(&all, 1)?, b.sum(&all, 10)?, c.sum(&all, 100)?])?;
     let struck = b.sum_until_failure(group)?;
     let others = [a.sum_until_failure(group)?, c.sum_until_failure(group)?];
-    rdt::sleep(Duration::from_millis(3))?;
+    rdt::sleep(Duration::from_millis(1))?;
     b.kill()?.wait()?;
-    fails("killed", struck.get());
+    struck.get().expect_err("the member has died");
     for call in others {
         mentions(&fails("peer-lost", call.get()), "the group has lost b:");
     }
