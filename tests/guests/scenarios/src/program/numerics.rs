@@ -1,4 +1,4 @@
-//! Runs the cases that `tests/numerics/run.py` has drawn, and saves what they leave for it to judge.
+//! Runs the cases that `tests/numerics/cases.py` has drawn, and saves what they leave to be judged.
 //!
 //! The input `cases` is a safetensors file. Its metadata map each case's name to words of the form `key=value`, and its
 //! tensors are named `CASE.RANK.ROLE`. Each member saves its own under the same names in the output `results`.
