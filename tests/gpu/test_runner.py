@@ -18,10 +18,10 @@ from pathlib import Path
 from unittest import mock
 
 from qualify import packing, targets
-from qualify.bundle import CHECKOUT
+from qualify.bundle import CHECKOUT, HOME
 from qualify.check import Check, Json, Result
 from qualify.main import main
-from qualify.plan import Plan, judge_exchange
+from qualify.plan import Plan, judge_exchange, judge_torch
 from qualify.schedule import Queue
 
 SCENARIO = "refs::one_ref_as_two_arguments_moves_once"
@@ -75,18 +75,24 @@ class Runs(unittest.TestCase):
                 yield self.on_gpu("trouble/fails", "cuda-ipc", "run GUEST -- panic-in-driver", judge_exchange)
                 yield Check("trouble/hangs", [sys.executable, "-c", HANG, str(lock)], 3, dict)
                 yield Check("trouble/is-absent", [str(lock.with_name("absent"))], 3, dict)
+                # With -S it sees no installed package.
+                no_torch = [sys.executable, "-S", "-m", "qualify.torch_cast", "4", "1"]
+                yield Check("trouble/lacks-torch", no_torch, 30, judge_torch, {"PYTHONPATH": str(HOME)})
                 [scenario] = [scenario for scenario in self.bundle.scenarios if scenario.name == SCENARIO]
                 miscounted = partial(scenario._replace(completed="2..=3").judge, "tcp")
                 yield self.on_gpu("trouble/miscounts", "tcp", f"run GUEST -- {SCENARIO}", miscounted)
                 yield self.on_gpu("trouble/strays", "tcp", f"run GUEST -- {SCENARIO}", partial(scenario.judge, "host"))
                 yield from super().correctness()
 
-        code, report, checks = self.qualify(f"--jobs 1 --only trouble {SCENARIO} latency/ plan/", Troubled)
+        code, report, checks = self.qualify(
+            f"--jobs 1 --only trouble {SCENARIO} latency/ plan/ cast/ all-reduce/", Troubled
+        )
         self.assertEqual((code, report["status"]), (1, "failed"), report["error"])
         for name, verdict, reason in [
             ("trouble/fails", "failed", "shares are too few"),
             ("trouble/hangs", "hung", "killed"),
             ("trouble/is-absent", "failed", "cannot be started"),
+            ("trouble/lacks-torch", "not-run", "cannot import torch"),
             ("trouble/miscounts", "failed", "1 transfers completed"),
             ("trouble/strays", "failed", "it used ['tcp']"),
             (f"scenarios/nixl/{SCENARIO}", "not-run", "--no-nixl"),
@@ -101,8 +107,10 @@ class Runs(unittest.TestCase):
         for transport in ("cuda-ipc", "nccl", "host", "tcp"):
             self.assertEqual(checks[f"scenarios/{transport}/{SCENARIO}"]["verdict"], "passed")
         self.assertEqual(checks["latency/fetch"]["label"], "stand-in, shared GPU")
+        for name in ("cast/fetch", "all-reduce/cuda-ipc", "all-reduce/nccl"):
+            self.assertEqual(checks[name]["verdict"], "passed", checks[name])
         verdicts = [target["verdict"] for target in report["targets"]]
-        self.assertEqual(verdicts, ["not-measured", "not-judged", "not-measured", "not-judged"])
+        self.assertEqual(verdicts, ["not-measured", "not-judged", "not-measured", "not-judged", "not-measured"])
         self.assertEqual(len(report["machine"]["cards"]), 1)
 
     def test_a_signal_ends_the_checks_and_the_report_says_what_was_left(self) -> None:
@@ -162,7 +170,7 @@ class Shares(unittest.TestCase):
 
 
 class Targets(unittest.TestCase):
-    def verdicts(self, worst_rate: float, fetch: float, round_time: float, plan_rate: float) -> list[str]:
+    def verdicts(self, worst_rate: float, fetch: float, round_time: float, plan_rate: float, cast: float) -> list[str]:
         rows = [{"bytes": 1 << 24, "gb_per_s": rate, "baseline_gb_per_s": 100} for rate in (101, worst_rate)]
         results = [
             passed("bench/cuda-ipc", rows=rows),
@@ -171,12 +179,14 @@ class Targets(unittest.TestCase):
             passed("round/shared-card", p50_us=round_time),
             passed("plan/pieces", rows=[{"gb_per_s": plan_rate, "baseline_gb_per_s": 10}]),
             passed("plan/one-copy", rows=[{"gb_per_s": 50, "baseline_gb_per_s": 100}]),
+            passed("cast/fetch", rows=[{"gb_per_s": cast}]),
+            passed("cast/torch", gb_per_s=200),
         ]
         return [target["verdict"] for target in targets.judge(results, stand_in=False)]
 
     def test_each_is_met_on_one_side_of_its_bar_and_missed_on_the_other(self) -> None:
-        self.assertEqual(self.verdicts(96, 19, 149, 91), ["met"] * 4)
-        self.assertEqual(self.verdicts(94, 21, 151, 89), ["missed"] * 4)
+        self.assertEqual(self.verdicts(96, 19, 149, 91, 181), ["met"] * 5)
+        self.assertEqual(self.verdicts(94, 21, 151, 89, 179), ["missed"] * 5)
 
     def test_the_parts_of_a_round_come_from_four_runs_that_passed(self) -> None:
         medians = {"shared-card": 800, "one-worker": 70, "cpu": 50, "cpu-one-worker": 30}

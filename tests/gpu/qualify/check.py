@@ -14,6 +14,10 @@ class CheckError(Exception):
     """What is wrong with a check's output."""
 
 
+class ObstacleError(Exception):
+    """Why this machine cannot run a check, where only its command could find that out."""
+
+
 def require(condition: bool, complaint: str) -> None:
     if not condition:
         raise CheckError(complaint)
@@ -27,7 +31,8 @@ class Check:
     command: Sequence[str]
     # The seconds after which it counts as hung.
     limit: float
-    # Gets the document of a command that exited with 0. It raises CheckError, or returns the figures to keep.
+    # Gets the document of a command that exited with 0. It returns the figures to keep, or raises CheckError or
+    # ObstacleError.
     judge: Callable[[Json], Json]
     environment: Mapping[str, str] = field(default_factory=dict)
     # Why this machine cannot run it.

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from .bundle import HOME, Bundle
-from .check import Check, Json, require
+from .check import Check, Json, ObstacleError, require
 from .machine import Machine
 from .scenarios import judge_run, spread
 
@@ -25,6 +25,9 @@ PIECES = 37_000
 PIECE_BYTES = 116_096
 # Four buffers hold the pieces and their gaps, and `bench` takes at most 90% of a card.
 PIECES_CARD_GIBIBYTES = 36
+
+# torch's libraries are gigabytes to read.
+TORCH_SECONDS = 90
 
 
 def doctor(bundle: Bundle) -> Check:
@@ -51,6 +54,12 @@ def judge_metric(metric: str, document: Json) -> Json:
 def judge_exchange(document: Json) -> Json:
     judge_run(document)
     return {"transports": document["transfers"]["by_transport"]}
+
+
+def judge_torch(document: Json) -> Json:
+    if "obstacle" in document:
+        raise ObstacleError(document["obstacle"])
+    return document
 
 
 @dataclass(frozen=True)
@@ -115,6 +124,13 @@ class Plan:
         yield self.on_cpu("round/cpu-one-worker", one, judge)
 
         yield from self.many_pieces()
+        yield from self.casts()
+
+        workers = min(8, max(2, len(self.machine.cards)))
+        for transport in ("cuda-ipc", "nccl"):
+            sizes = f"-b 4K -e {'512K' if stand_in else '64M'} -f 128"
+            words = f"bench --pattern all-reduce --planned --workers {workers} {sizes} -n 5"
+            yield self.on_gpu(f"all-reduce/{transport}", transport, words, judge_bench, workers=workers)
 
         yield self.on_gpu("bench/segments", "cuda-ipc", "bench -b 16M -e 16M --segment 16K", judge_bench)
         yield self.on_gpu("bench/send", "cuda-ipc", "bench --operation send -b 8 -e 8", judge_bench)
@@ -135,6 +151,16 @@ class Plan:
             words = f"bench -b {size} -e {size} --depth 1 -n 10 {flags}"
             check = self.on_gpu(name, "cuda-ipc", words, judge_bench, one_card=True)
             yield replace(check, obstacle=check.obstacle or obstacle)
+
+    def casts(self) -> Iterator[Check]:
+        """A fetch that casts from F32 to BF16 on one card, and torch's cast of as many bytes in one process."""
+        size, count = (1 << 20, 4) if self.machine.stand_in else (256 << 20, 100)
+        words = f"bench -b {size} -e {size} -n {count} -d F32 --cast BF16"
+        yield self.on_gpu("cast/fetch", "cuda-ipc", words, judge_bench, one_card=True)
+        command = [sys.executable, "-m", "qualify.torch_cast", str(size), str(count)]
+        environment = {"PYTHONPATH": os.pathsep.join(filter(None, [str(HOME), os.environ.get("PYTHONPATH")]))}
+        obstacle = "torch cannot run on the stand-ins" if self.machine.stand_in else None
+        yield Check("cast/torch", command, TORCH_SECONDS, judge_torch, environment, obstacle, self.label("one process"))
 
     def on_gpu(
         self,

@@ -13,7 +13,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO
 
-from .check import Check, CheckError, Json, Result, Verdict
+from .check import Check, CheckError, Json, ObstacleError, Result, Verdict
 
 TAIL_BYTES = 3000
 
@@ -78,6 +78,8 @@ class Running:
             if verdict is None:
                 try:
                     return Result(self.check, "passed", seconds, figures=self.figures())
+                except ObstacleError as obstacle:
+                    return Result(self.check, "not-run", seconds, str(obstacle))
                 except CheckError as error:
                     verdict, reason = "failed", str(error)
             return Result(self.check, verdict, seconds, reason, tail(self.stdout) + tail(self.stderr))

@@ -44,11 +44,21 @@ def many_pieces(passed: Passed) -> Measure:
     return Measure(source, rate / copy, rate >= 0.9 * copy, f"{rate / copy:.3f}: {rate:.0f} GB/s against {copy:.0f}")
 
 
+def cast(passed: Passed) -> Measure:
+    source = passed["cast/fetch"]
+    rate = source.figures["rows"][0]["gb_per_s"]
+    torch = passed["cast/torch"].figures["gb_per_s"]
+    return Measure(
+        source, rate / torch, rate >= 0.9 * torch, f"{rate / torch:.3f}: {rate:.0f} GB/s against {torch:.0f}"
+    )
+
+
 TARGETS: dict[str, Callable[[Passed], Measure]] = {
     "cuda-ipc at 0.95 of a device copy, from 16 MiB up": bandwidth,
     "a small fetch within 2 times a bare copy and wait": small_fetch,
     "a ping-pong round under 150 us": round_time,
     "a plan of 37,000 pieces at 0.9 of one device copy": many_pieces,
+    "a cast in a transfer at 0.9 of torch's cast": cast,
 }
 
 
