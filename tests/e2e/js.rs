@@ -57,6 +57,11 @@ fn a_plan_takes_lists_of_views_and_its_errors_name_their_lines() {
 }
 
 #[test]
+fn collectives_and_casts_give_their_values_and_a_mismatch_names_its_lines() {
+    crate::languages::check_collectives(|| program("collectives"), "js/collectives.js");
+}
+
+#[test]
 fn a_poll_makes_one_copy_and_tied_weights_move_once() {
     crate::heavy_use::polls_make_one_copy_each(|| program("polling"));
 }

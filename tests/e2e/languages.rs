@@ -108,20 +108,12 @@ fn logged(language: &str, arguments: &str) -> Ended {
     host.at(SIMULATED).arguments(arguments).env("RDT_LOG", "rdt_sandbox=trace").finish()
 }
 
-/// Each function that does the work of several, with those. An SDK may call either form.
-const COMBINED: [(&str, &[&str]); 4] = [
-    (
-        "actors [static]call.open",
-        &[
-            "actors [method]call.kind",
-            "actors [method]call.name",
-            "actors [method]call.arguments",
-            "actors [method]call.fetched",
-        ],
-    ),
-    ("actors invoke-plain", &["actors invoke"]),
-    ("objects [method]op.wait", &["ops wait"]),
-    ("objects [method]ref.get", &["objects [method]ref.fetch"]),
+/// Every SDK opens a call with `call.open`, which does the work of these.
+const REPLACED: [&str; 4] = [
+    "actors [method]call.kind",
+    "actors [method]call.name",
+    "actors [method]call.arguments",
+    "actors [method]call.fetched",
 ];
 
 /// By the host's log. A component's imports prove nothing, since some toolchains import the whole world.
@@ -132,13 +124,7 @@ fn uncalled(mut functions: BTreeSet<String>, run: &Ended) -> Vec<String> {
             functions.remove(&format!("{interface} {function}"));
         }
     }
-    for (combined, parts) in COMBINED {
-        if parts.iter().all(|&part| !functions.contains(part)) {
-            functions.remove(combined);
-        } else if !functions.contains(combined) && parts.len() > 1 {
-            functions.retain(|function| !parts.contains(&function.as_str()));
-        }
-    }
+    functions.retain(|function| !REPLACED.contains(&function.as_str()));
     Vec::from_iter(functions)
 }
 
@@ -206,6 +192,25 @@ fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
         let report = Host::run(&component).at(backend).passes().report;
         assert_eq!(report["results"]["checksum"], checksum);
         assert_eq!(report["transfers"]["by_transport"][backend.transport()]["bytes"], 1 << 20);
+    }
+}
+
+/// Runs an SDK's program of collectives and casts, which checks the values itself. Its results are each member's
+/// message for a mismatch, of direct calls and of a plan's steps. `source` is within `tests/guests/programs`.
+pub fn check_collectives(program: impl Fn() -> Host, source: &str) {
+    let text = fs::read_to_string(ROOT.join("tests/guests/programs").join(source)).unwrap();
+    let file = source.rsplit('/').next().unwrap();
+    let places = [" the odd one", " the others"]
+        .map(|mark| format!("{file}:{}", text.lines().position(|line| line.ends_with(mark)).unwrap() + 1));
+    for backend in [Backend::Live(Device::Cpu), Backend::Simulated("tcp")] {
+        let results = &program().at(backend).passes().report["results"];
+        for key in ["direct", "planned"] {
+            for rank in 0..3 {
+                let message = results[key][rank].as_str().unwrap();
+                assert!(places.iter().all(|place| message.contains(place)), "{backend:?}: {message} lacks {places:?}");
+                assert!(message.contains("barrier") && message.contains("all_reduce"), "{backend:?}: {message}");
+            }
+        }
     }
 }
 

@@ -61,6 +61,11 @@ fn no_argument_frame_or_exception_keeps_a_tensor_alive() {
 }
 
 #[test]
+fn collectives_and_casts_give_their_values_and_a_mismatch_names_its_lines() {
+    crate::languages::check_collectives(|| program("collectives"), "python/checks/collectives.py");
+}
+
+#[test]
 fn a_poll_makes_one_copy_and_tied_weights_move_once() {
     crate::heavy_use::polls_make_one_copy_each(|| program("polling"));
 }

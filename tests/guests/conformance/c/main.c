@@ -297,6 +297,59 @@ static rdt_error plan(Node *) {
     return rdt_return(rdt_list(rank, group.size, matches));
 }
 
+static rdt_error collectives(Node *) {
+    rdt_group group;
+    rdt_tensor x, out;
+    rdt_op reduction;
+    rdt_plan plan;
+    rdt_bytes gathered;
+    RDT_TRY(rdt_parameters(&group));
+    int32_t own = rdt_group_rank(group) + 1;
+    RDT_TRY(rdt_zeros(&x, "I32", RDT_SHAPE(1)));
+    RDT_TRY(rdt_zeros(&out, "I32", RDT_SHAPE(2)));
+    RDT_TRY(rdt_tensor_write(x, RDT_BYTES(&own, sizeof own)));
+    RDT_TRY(rdt_group_all_reduce(&reduction, group, x, "sum"));
+    RDT_TRY(rdt_op_wait(reduction));
+    RDT_TRY(rdt_plan_create(&plan, group));
+    RDT_TRY(rdt_plan_all_gather(plan, out, x));
+    RDT_TRY(rdt_plan_commit(plan));
+    RDT_TRY(rdt_plan_run(plan));
+    RDT_TRY(rdt_tensor_read(&gathered, out));
+    const int32_t *values = gathered.data;
+    return rdt_return(rdt_list(values[0], values[1]));
+}
+
+static rdt_error casts(Node *) {
+    enum { FIRST, QUANTIZED, RESTORED, COPIED, FETCHED, RECEIVED, LAST, ROWS };
+    const char *dtypes[ROWS] = {"F32", "F8_E4M3", "F32", "BF16", "F16", "F64", "F32"};
+    const float values[] = {448, 2};
+    rdt_group group;
+    rdt_tensor rows[ROWS], scales;
+    rdt_ref copied;
+    rdt_plan plan;
+    rdt_checksum first, last;
+    RDT_TRY(rdt_parameters(&group));
+    int other = 1 - rdt_group_rank(group);
+    for (size_t i = 0; i < ROWS; i++)
+        RDT_TRY(rdt_zeros(&rows[i], dtypes[i], RDT_SHAPE(1, 2)));
+    RDT_TRY(rdt_zeros(&scales, "F32", RDT_SHAPE(1, 1)));
+    RDT_TRY(rdt_tensor_write(rows[FIRST], RDT_BYTES(values, sizeof values)));
+    RDT_TRY(rdt_tensor_quantize_from(rows[QUANTIZED], rows[FIRST], scales, 128, 128));
+    RDT_TRY(rdt_tensor_dequantize_from(rows[RESTORED], rows[QUANTIZED], scales, 128, 128));
+    RDT_TRY(rdt_tensor_cast_from(rows[COPIED], rows[RESTORED]));
+    RDT_TRY(rdt_put(&copied, rows[COPIED]));
+    RDT_TRY(rdt_get(NULL, copied, .into = rdt_pack(rows[FETCHED]), .cast = true));
+    RDT_TRY(rdt_plan_create(&plan, group));
+    RDT_TRY(rdt_plan_send(plan, rows[FETCHED], other));
+    RDT_TRY(rdt_plan_recv_cast(plan, rows[RECEIVED], other));
+    RDT_TRY(rdt_plan_cast(plan, rows[LAST], rows[RECEIVED]));
+    RDT_TRY(rdt_plan_commit(plan));
+    RDT_TRY(rdt_plan_run(plan));
+    RDT_TRY(rdt_tensor_checksum(&first, rows[FIRST]));
+    RDT_TRY(rdt_tensor_checksum(&last, rows[LAST]));
+    return rdt_return((bool)(first.bits == last.bits));
+}
+
 static rdt_error mismatch(Node *) {
     rdt_group group;
     rdt_tensor out;
@@ -347,8 +400,9 @@ static rdt_error crash(Node *) {
 
 RDT_ACTOR(Node, construct, {"seed", seed}, {"context", context}, {"tensors", tensors}, {"batches", batches},
           {"ops", ops}, {"sharing", sharing}, {"make", make}, {"take", take}, {"files", files}, {"expose", expose},
-          {"visit", visit}, {"receive", receive}, {"plan", plan}, {"mismatch", mismatch}, {"exchange", exchange},
-          {"hang", hang}, {"fail", fail}, {"relay", relay}, {"crash", crash});
+          {"visit", visit}, {"receive", receive}, {"plan", plan}, {"collectives", collectives}, {"casts", casts},
+          {"mismatch", mismatch}, {"exchange", exchange}, {"hang", hang}, {"fail", fail}, {"relay", relay},
+          {"crash", crash});
 
 static rdt_error relay_failure(rdt_actor a, rdt_actor b) {
     rdt_ref failure, relayed;
@@ -394,6 +448,8 @@ static rdt_error run_plans(rdt_actor a, rdt_actor b) {
     int rank = rdt_group_rank(group);
     RDT_TRY(rdt_result("plan-outsider", rank < 0 ? rdt_pack(NULL) : rdt_pack(rank)));
     RDT_TRY(report_both("plan", "plan", members, group));
+    RDT_TRY(report_both("collectives", "collectives", members, group));
+    RDT_TRY(report_both("casts", "casts", members, group));
     RDT_TRY(report_both("plan-mismatch", "mismatch", members, group));
     return report_both("plan-manual", "exchange", members, group);
 }

@@ -184,6 +184,35 @@ const Node = rdt.actor(
       return [rank, group.size, kept.matches(40 + other)];
     }
 
+    async collectives(group: rdt.Group) {
+      const [x, out] = [Tensor.from(Int32Array.of(rankIn(group) + 1)), Tensor.zeros("I32", [2])];
+      group.allReduce(x).waitSync();
+      const plan = group.plan();
+      plan.allGather(out, x);
+      await plan.commit();
+      plan.run();
+      return [...out.read()];
+    }
+
+    async casts(group: rdt.Group) {
+      const other = 1 - rankIn(group);
+      const [first, scales] = [Tensor.from(Float32Array.of(448, 2)).reshape([1, 2]), Tensor.zeros("F32", [1, 1])];
+      const row = (dtype: rdt.Dtype) => Tensor.zeros(dtype, [1, 2]);
+      const [quantized, restored, copied] = [row("F8_E4M3"), row("F32"), row("BF16")];
+      const [fetched, received, last] = [row("F16"), row("F64"), row("F32")];
+      quantized.quantizeFrom(first, scales);
+      restored.dequantizeFrom(quantized, scales);
+      copied.copyFrom(restored, { cast: true });
+      await rdt.put(copied).get({ into: fetched, cast: true });
+      const plan = group.plan();
+      plan.send(fetched, other);
+      plan.recv(received, other, { cast: true });
+      plan.copy(last, received, { cast: true });
+      await plan.commit();
+      plan.run();
+      return last.checksum() === first.checksum();
+    }
+
     planMismatch(group: rdt.Group) {
       const plan = group.plan();
       if (group.rank === 0) plan.send(Tensor.zeros("U8", [64]), 1);
@@ -277,6 +306,11 @@ rdt.main(async () => {
   const group = new rdt.Group([a, b]);
   result("plan-outsider", group.rank);
   result("plan", await rdt.getAll([a.plan(group), b.plan(group)]));
+  result("collectives", await rdt.getAll([a.collectives(group), b.collectives(group)]));
+  result(
+    "casts",
+    [a.casts(group), b.casts(group)].map((ref) => ref.getSync()),
+  );
   result("plan-mismatch", await rdt.getAll([a.planMismatch(group), b.planMismatch(group)]));
   result("plan-manual", await rdt.getAll([a.planManual(group), b.planManual(group)]));
 

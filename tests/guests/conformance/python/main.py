@@ -181,6 +181,32 @@ class Node:
         plan.run()
         return group.rank, group.size, kept.matches(40 + other)
 
+    def collectives(self, group: rdt.Group) -> list[int]:
+        x, out = rdt.tensor([group.rank + 1], "I32"), rdt.zeros(2, "I32")
+        group.all_reduce(x).wait()
+        plan = group.plan()
+        plan.all_gather(out, x)
+        plan.commit()
+        plan.run()
+        return list(out.tolist())
+
+    def casts(self, group: rdt.Group) -> bool:
+        other = 1 - group.rank
+        first, scales = rdt.tensor([[448.0, 2.0]]), rdt.zeros((1, 1))
+        dtypes = "F8_E4M3", "F32", "BF16", "F16", "F64", "F32"
+        quantized, restored, copied, fetched, received, last = (rdt.zeros((1, 2), dtype) for dtype in dtypes)
+        quantized.quantize_from(first, scales)
+        restored.dequantize_from(quantized, scales)
+        copied.copy_from(restored, cast=True)
+        rdt.get(rdt.put(copied), into=fetched, cast=True)
+        plan = group.plan()
+        plan.send(fetched, to=other)
+        plan.recv(received, source=other, cast=True)
+        plan.copy(last, received, cast=True)
+        plan.commit()
+        plan.run()
+        return last.checksum() == first.checksum()
+
     def plan_mismatch(self, group: rdt.Group) -> str:
         plan = group.plan()
         if group.rank == 0:
@@ -235,6 +261,8 @@ def main() -> None:
     group = rdt.Group([a, b])
     result("plan-outsider", group.rank)
     result("plan", rdt.get([a.plan.remote(group), b.plan.remote(group)]))
+    result("collectives", rdt.get([a.collectives.remote(group), b.collectives.remote(group)]))
+    result("casts", rdt.get([a.casts.remote(group), b.casts.remote(group)]))
     result("plan-mismatch", rdt.get([a.plan_mismatch.remote(group), b.plan_mismatch.remote(group)]))
     result("plan-manual", rdt.get([a.plan_manual.remote(group), b.plan_manual.remote(group)]))
 

@@ -12,6 +12,7 @@ rdt_error lifetimes(char **words);
 rdt_error endurance(char **words);
 rdt_error model(char **words);
 rdt_error polling(char **words);
+rdt_error collectives(char **words);
 rdt_error race(char **words);
 rdt_error hasty(char **words);
 rdt_error chance(char **words);

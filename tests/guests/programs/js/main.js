@@ -2,6 +2,7 @@
 
 import * as rdt from "rdt";
 
+import * as collectives from "./collectives.js";
 import * as examples from "./examples.js";
 import * as failing from "./failing.js";
 import * as globals from "./globals.js";
@@ -15,6 +16,7 @@ import * as speed from "./speed.js";
 import * as tensors from "./tensors.js";
 
 const programs = {
+  ...collectives,
   ...examples,
   ...failing,
   ...globals,

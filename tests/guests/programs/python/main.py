@@ -8,12 +8,13 @@ import endings
 import examples
 import rdt
 import schedules
-from checks import calls, lifetimes, payloads, polling, runtime, views
+from checks import calls, collectives, lifetimes, payloads, polling, runtime, views
 
 PROGRAMS: dict[str, Callable[..., None]] = {
     "bandwidth": benchmarks.bandwidth,
     "ping-pong": benchmarks.ping_pong,
     "calls": calls.check,
+    "collectives": collectives.check,
     "lifetimes": lifetimes.check,
     "payloads": payloads.check,
     "polling": polling.check,

@@ -175,6 +175,37 @@ impl Node {
         Ok((rank, group.size(), kept.matches(40 + u64::from(other), 0)?))
     }
 
+    pub fn collectives(&self, group: Group) -> Result<Vec<i32>> {
+        let x = Tensor::from_slice(&[rank_in(group)? as i32 + 1])?;
+        let out = Tensor::zeros(Dtype::I32, &[2])?;
+        group.all_reduce(&x, rdt::Reduction::Sum)?.wait()?;
+        let plan = group.plan()?;
+        plan.all_gather(&out, &x)?;
+        plan.commit()?;
+        plan.run()?;
+        out.read()
+    }
+
+    pub fn casts(&self, group: Group) -> Result<bool> {
+        let other = 1 - rank_in(group)?;
+        let first = Tensor::from_slice(&[448f32, 2.0])?.reshape(&[1, 2])?;
+        let scales = Tensor::zeros(Dtype::F32, &[1, 1])?;
+        let row = |dtype| Tensor::zeros(dtype, &[1, 2]);
+        let [quantized, restored, copied] = [row(Dtype::F8E4M3)?, row(Dtype::F32)?, row(Dtype::BF16)?];
+        let [fetched, received, last] = [row(Dtype::F16)?, row(Dtype::F64)?, row(Dtype::F32)?];
+        quantized.quantize_from(&first, &scales, [128, 128])?;
+        restored.dequantize_from(&quantized, &scales, [128, 128])?;
+        copied.cast_from(&restored)?;
+        rdt::put(&copied)?.get_cast(&fetched)?;
+        let plan = group.plan()?;
+        plan.send(&fetched, other)?;
+        plan.recv_cast([&received], other)?;
+        plan.cast(&last, &received)?;
+        plan.commit()?;
+        plan.run()?;
+        Ok(last.checksum()? == first.checksum()?)
+    }
+
     pub fn plan_mismatch(&self, group: Group) -> Result<String> {
         let plan = group.plan()?;
         if group.rank() == Some(0) {
@@ -272,6 +303,8 @@ fn main() -> Result<()> {
     let group = Group::new([&a, &b])?;
     result("plan-outsider", &group.rank())?;
     result("plan", &rdt::get_all(&[a.plan(group)?, b.plan(group)?])?)?;
+    result("collectives", &rdt::get_all(&[a.collectives(group)?, b.collectives(group)?])?)?;
+    result("casts", &rdt::get_all(&[a.casts(group)?, b.casts(group)?])?)?;
     result("plan-mismatch", &rdt::get_all(&[a.plan_mismatch(group)?, b.plan_mismatch(group)?])?)?;
     result("plan-manual", &rdt::get_all(&[a.plan_manual(group)?, b.plan_manual(group)?])?)?;
 
