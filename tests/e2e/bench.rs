@@ -11,9 +11,9 @@ const PATTERNS: [(&str, u64); 4] = [("one-to-one", 2), ("both-ways", 4), ("one-t
 /// What follows `--operation`.
 const OPERATIONS: [&str; 6] = ["fetch", "send", "read", "write", "send --planned", "send --planned --level manual"];
 /// The timed phases of a size that are pipelined.
-const REPEATS: u64 = 5;
+pub const REPEATS: u64 = 5;
 
-fn bench(flags: &str) -> Host {
+pub fn bench(flags: &str) -> Host {
     Host::command("bench").timeout("2m").flags(flags)
 }
 
@@ -22,16 +22,16 @@ fn traffic() -> impl Iterator<Item = (&'static str, &'static str, u64)> {
     PATTERNS.into_iter().flat_map(|(pattern, links)| OPERATIONS.map(|operation| (pattern, operation, links)))
 }
 
-fn column(report: &Value, key: &str) -> Value {
+pub fn column(report: &Value, key: &str) -> Value {
     report["rows"].as_array().unwrap().iter().map(|row| row[key].clone()).collect()
 }
 
-fn number(value: &Value) -> f64 {
+pub fn number(value: &Value) -> f64 {
     value.as_f64().unwrap()
 }
 
 #[track_caller]
-fn assert_close(left: f64, right: f64) {
+pub fn assert_close(left: f64, right: f64) {
     assert!((left / right - 1.0).abs() < 1e-9, "{left} is not {right}");
 }
 

@@ -191,6 +191,20 @@ fn benches_of_different_traffic_are_a_warning_across_files_and_refused_in_one() 
 }
 
 #[test]
+fn benches_of_a_collective_are_judged_and_another_reduction_or_cast_is_a_warning() {
+    let bench = |flags| Host::command("bench --sim -b 64K -e 64K").flags(flags).passes().report;
+    let base = bench("--pattern all-reduce --link 1us,20GB/s");
+    let slower = compare(&base, &bench("--pattern all-reduce --link 1us,2GB/s -o max"), "");
+    assert_eq!(slower.each("changes", "metric"), ["latency/65536", "pipelined/65536"]);
+    assert_eq!(slower.each("changes", "verdict"), ["slower", "slower"]);
+    assert!(slower.each("warnings", "message").contains(&r#"the reduction was "sum", and is now "max""#));
+    assert_eq!(
+        compare(&bench("-d float"), &bench("--cast half"), "").each("warnings", "message"),
+        [r#"the dtype after the cast was none, and is now "F16""#]
+    );
+}
+
+#[test]
 fn another_gpu_or_simulated_link_is_a_warning() {
     let [fast, mut slow] = ["1us,20GB/s", "1us,10GB/s"].map(|link| simulated(link, "--rounds 1"));
     slow["cards"] = json!(["H200"]);

@@ -15,6 +15,7 @@ mod wit;
 
 mod bad_input;
 mod bench;
+mod bench_collectives;
 mod building;
 mod bundled;
 mod c;

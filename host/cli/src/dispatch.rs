@@ -53,6 +53,9 @@ fn dispatch(command: Command, json: bool) -> Result<Document> {
         Command::Replay(arguments) => commands::replay(&arguments, json),
         Command::New(arguments) => commands::new(&arguments),
         Command::Build(arguments) => commands::build(arguments, json),
+        Command::Bench { bench, page, cluster } if bench.sim => {
+            report::of_bench(page.report, || commands::simulated_bench(&bench, cluster.simulated_nodes()?, json))
+        }
         Command::Bench { bench, page, cluster } => {
             let own = NodeOptions {
                 hardware: &bench.hardware,

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use rdt::manual::{self, Region, Stream};
-use rdt::{Error, Result, Tensor};
+use rdt::{Checksum, Dtype, Error, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::job::Job;
@@ -16,18 +16,88 @@ pub enum Level {
 }
 
 impl Level {
-    fn fill(&self, view: &Tensor, seed: u64) -> Result<()> {
+    pub fn of(job: &Job) -> Result<Self> {
+        Ok(if job.is_managed() { Self::Managed } else { Self::Manual(Rc::new(Stream::new()?)) })
+    }
+
+    pub fn allocate(&self, dtype: Dtype, shape: &[u64]) -> Result<Tensor> {
         match self {
-            Self::Managed => view.fill(seed, 0).and_then(|()| rdt::synchronize()),
-            Self::Manual(stream) => stream.fill(view, seed, 0).and_then(|()| stream.synchronize()),
+            Self::Managed => Tensor::zeros(dtype, shape),
+            Self::Manual(_) => manual::allocate(dtype, shape),
         }
     }
 
-    fn matches(&self, view: &Tensor, seed: u64) -> Result<bool> {
+    /// Returns once no object or peer holds the memory, so that two sizes never take room together.
+    pub fn release(&self, tensor: &Tensor) -> Result<()> {
         match self {
-            Self::Managed => view.matches(seed, 0),
-            Self::Manual(stream) => stream.matches(view, seed, 0),
+            Self::Managed => tensor.freed()?.wait(),
+            Self::Manual(_) => manual::free_now(tensor),
         }
+    }
+
+    /// Returns when it has ended.
+    pub fn fill(&self, view: &Tensor, seed: u64, offset: u64) -> Result<()> {
+        match self {
+            Self::Managed => view.fill(seed, offset)?,
+            Self::Manual(stream) => stream.fill(view, seed, offset)?,
+        }
+        self.synchronize()
+    }
+
+    pub fn write_bytes(&self, view: &Tensor, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Managed => view.write_bytes(bytes),
+            Self::Manual(stream) => stream.write_bytes(view, bytes),
+        }
+    }
+
+    pub fn copy(&self, target: &Tensor, source: &Tensor) -> Result<()> {
+        match self {
+            Self::Managed => target.copy_from(source),
+            Self::Manual(stream) => stream.copy_from(target, source),
+        }
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        match self {
+            Self::Managed => rdt::synchronize(),
+            Self::Manual(stream) => stream.synchronize(),
+        }
+    }
+
+    pub fn matches(&self, view: &Tensor, seed: u64, offset: u64) -> Result<bool> {
+        match self {
+            Self::Managed => view.matches(seed, offset),
+            Self::Manual(stream) => stream.matches(view, seed, offset),
+        }
+    }
+
+    pub fn checksum(&self, view: &Tensor) -> Result<Checksum> {
+        match self {
+            Self::Managed => view.checksum(),
+            Self::Manual(stream) => stream.checksum(view),
+        }
+    }
+}
+
+/// What a target must come to hold.
+#[derive(Clone, Copy)]
+pub enum Content {
+    /// That of this seed.
+    Pattern(u64),
+    Cast(Checksum),
+}
+
+impl Content {
+    /// What a source of this size that was filled with `seed` sends. A cast is held against one within this worker.
+    pub fn of(job: &Job, bytes: u64, seed: u64) -> Result<Self> {
+        let Some(dtype) = job.cast else { return Ok(Self::Pattern(seed)) };
+        let shape = [bytes * 8 / job.dtype.bits() * u64::from(job.aggregate)];
+        let source = Tensor::zeros(job.dtype, &shape)?;
+        let target = Tensor::zeros(dtype, &shape)?;
+        source.fill(seed, 0)?;
+        target.cast_from(&source)?;
+        Ok(Self::Cast(target.checksum()?))
     }
 }
 
@@ -55,7 +125,8 @@ pub struct Window {
 
 impl Buffer {
     /// `seed` decides the order of the segments and what lies between them, so no two buffers should share it.
-    pub fn new(job: &Job, level: &Level, bytes: u64, seed: u64) -> Result<Self> {
+    /// Whatever its `dtype`, it has as many elements as `bytes` of the job's.
+    pub fn new(job: &Job, level: &Level, dtype: Dtype, bytes: u64, seed: u64) -> Result<Self> {
         let row_bytes = job.segment.unwrap_or(bytes);
         if !bytes.is_multiple_of(row_bytes) || !(row_bytes * 8).is_multiple_of(job.dtype.bits()) {
             return Err(Error::usage(format!("{bytes} bytes are not whole segments of whole elements")));
@@ -63,15 +134,12 @@ impl Buffer {
         let each = bytes / row_bytes;
         let (count, pitch) = (each * u64::from(job.aggregate), 1 + u64::from(job.segment.is_some()));
         let shape = [count * pitch, row_bytes * 8 / job.dtype.bits()];
-        let whole = match level {
-            Level::Managed => Tensor::zeros(job.dtype, &shape)?,
-            Level::Manual(_) => manual::allocate(job.dtype, &shape)?,
-        };
+        let whole = level.allocate(dtype, &shape)?;
         let (mut rows, mut gaps) = (Vec::from_iter((0..count).map(|row| row * pitch)), None);
         if job.segment.is_some() {
             fastrand::Rng::with_seed(seed).shuffle(&mut rows);
             let view = whole.slice_step(0, 1..shape[0], pitch)?;
-            level.fill(&view, seed)?;
+            level.fill(&view, seed, 0)?;
             gaps = Some((view, seed));
         }
         let transfers = rows.chunks(each as usize).map(|rows| whole.take(rows)).collect::<Result<_>>()?;
@@ -79,13 +147,17 @@ impl Buffer {
     }
 
     pub fn fill(&self, seed: u64) -> Result<()> {
-        self.level.fill(&self.payload, seed)
+        self.level.fill(&self.payload, seed, 0)
     }
 
-    /// Whether it has what a buffer that was filled with `seed` sends, and nothing has written between the segments.
-    pub fn holds(&self, seed: u64) -> Result<bool> {
-        let untouched = self.gaps.as_ref().map_or(Ok(true), |(view, seed)| self.level.matches(view, *seed))?;
-        Ok(untouched && self.level.matches(&self.payload, seed)?)
+    /// Whether it has that content, and nothing has written between the segments.
+    pub fn holds(&self, content: Content) -> Result<bool> {
+        let untouched = self.gaps.as_ref().map_or(Ok(true), |(view, seed)| self.level.matches(view, *seed, 0))?;
+        let is_right = match content {
+            Content::Pattern(seed) => self.level.matches(&self.payload, seed, 0)?,
+            Content::Cast(checksum) => self.level.checksum(&self.payload)? == checksum,
+        };
+        Ok(untouched && is_right)
     }
 
     /// A view of each row that moves.
@@ -99,11 +171,7 @@ impl Buffer {
         Ok(Window { region: manual::expose(&self.whole)?, offsets })
     }
 
-    /// Returns once no object or peer holds the memory, so that two sizes never take room together.
     pub fn release(self) -> Result<()> {
-        match self.level {
-            Level::Managed => self.whole.freed()?.wait(),
-            Level::Manual(_) => manual::free_now(&self.whole),
-        }
+        self.level.release(&self.whole)
     }
 }

@@ -1,7 +1,7 @@
 //! Who moves what to whom.
 
 use clap::{Args, ValueEnum, value_parser};
-use rdt::Dtype;
+use rdt::{Dtype, Reduction};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Args, Serialize, Deserialize)]
@@ -15,15 +15,24 @@ pub struct Job {
     /// Which workers they go between
     #[arg(long, value_enum, default_value_t = Pattern::OneToOne)]
     pub pattern: Pattern,
+    /// Times this among all the workers, in place of an operation and a pattern
+    #[arg(long, value_enum, conflicts_with_all = ["operation", "pattern", "segment", "cast"])]
+    pub collective: Option<Collective>,
+    /// How it combines elements, if it does
+    #[arg(long, value_enum, default_value_t = Reduce::Sum)]
+    pub reduce: Reduce,
     /// The number of workers
     #[arg(long, default_value_t = 2, value_name = "N", value_parser = value_parser!(u32).range(2..))]
     pub workers: u32,
-    /// The one worker of one-to-many and many-to-one
+    /// The one worker of one-to-many, many-to-one and broadcast
     #[arg(long, default_value_t = 0, value_name = "N")]
     pub root: u32,
     /// The type of the elements
-    #[arg(long, default_value = "U8", value_parser = |name: &str| name.parse::<Dtype>().map_err(|it| it.to_string()))]
+    #[arg(long, default_value = "U8", value_parser = dtype)]
     pub dtype: Dtype,
+    /// The type of the targets, which a fetch or a plan casts to
+    #[arg(long, value_name = "DTYPE", value_parser = dtype)]
+    pub cast: Option<Dtype>,
     /// Makes each transfer a batch of scattered segments of this size
     #[arg(long, value_name = "SIZE", value_parser = size)]
     pub segment: Option<u64>,
@@ -63,6 +72,42 @@ pub enum Pattern {
     ManyToOne,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Collective {
+    AllReduce,
+    AllGather,
+    ReduceScatter,
+    Broadcast,
+    AllToAll,
+}
+
+impl Collective {
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::ReduceScatter)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize, Deserialize)]
+pub enum Reduce {
+    Sum,
+    Prod,
+    Min,
+    Max,
+    Avg,
+}
+
+impl From<Reduce> for Reduction {
+    fn from(reduce: Reduce) -> Self {
+        match reduce {
+            Reduce::Sum => Self::Sum,
+            Reduce::Prod => Self::Prod,
+            Reduce::Min => Self::Min,
+            Reduce::Max => Self::Max,
+            Reduce::Avg => Self::Avg,
+        }
+    }
+}
+
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Phase {
     Warmup,
@@ -85,9 +130,13 @@ pub fn size(text: &str) -> Result<u64, &'static str> {
     bytes.filter(|&bytes| bytes > 0).ok_or("give at least 1 byte, as in 4096 or 64K")
 }
 
+fn dtype(name: &str) -> Result<Dtype, String> {
+    name.parse::<Dtype>().map_err(|error| error.to_string())
+}
+
 impl Job {
     pub fn is_managed(&self) -> bool {
-        self.operation == Operation::Fetch || self.planned == Some(PlanLevel::Managed)
+        self.planned.map_or(self.operation == Operation::Fetch, |level| level == PlanLevel::Managed)
     }
 
     pub fn links(&self) -> impl Iterator<Item = Link> {

@@ -1,14 +1,16 @@
-//! One end of a link, or with a plan a node's ends of all its links, with room for one iteration in flight.
+//! One end of a link, a node's side of a plan, or a member's collectives, with room for one iteration in flight.
 
 use std::rc::Rc;
 
 use rdt::manual::Stream;
-use rdt::{Actor, Op, Plan, Ref, Result, Tensor};
+use rdt::{Actor, Group, Op, Plan, Ref, Result, Tensor};
 
 use crate::buffer::Window;
+use crate::member::Call;
 
 pub enum Lane {
-    Fetch { object: Ref<Vec<Tensor>>, targets: Vec<Tensor>, in_flight: Option<Op<Vec<Tensor>>> },
+    Fetch { object: Ref<Vec<Tensor>>, targets: Vec<Tensor>, casts: bool, in_flight: Option<Op<Vec<Tensor>>> },
+    Calls { group: Group, calls: Vec<Call>, in_flight: Vec<Op> },
     Launch { plan: Plan, in_flight: Option<Op> },
     Manual { work: Work, stream: Rc<Stream>, in_flight: bool },
 }
@@ -23,8 +25,12 @@ pub enum Work {
 }
 
 impl Lane {
-    pub fn fetch(object: Ref<Vec<Tensor>>, targets: Vec<Tensor>) -> Self {
-        Self::Fetch { object, targets, in_flight: None }
+    pub fn fetch(object: Ref<Vec<Tensor>>, targets: Vec<Tensor>, casts: bool) -> Self {
+        Self::Fetch { object, targets, casts, in_flight: None }
+    }
+
+    pub fn calls(group: Group, calls: Vec<Call>) -> Self {
+        Self::Calls { group, calls, in_flight: Vec::new() }
     }
 
     pub fn launch(plan: Plan) -> Self {
@@ -48,7 +54,13 @@ impl Lane {
 
     fn queue(&mut self) -> Result<()> {
         match self {
-            Self::Fetch { object, targets, in_flight } => *in_flight = Some(object.fetch_into(targets)?),
+            Self::Fetch { object, targets, casts: false, in_flight } => *in_flight = Some(object.fetch_into(targets)?),
+            Self::Fetch { object, targets, casts: true, in_flight } => *in_flight = Some(object.fetch_cast(targets)?),
+            Self::Calls { group, calls, in_flight } => {
+                for call in calls {
+                    in_flight.push(call.start(*group)?);
+                }
+            }
             Self::Launch { plan, in_flight } => *in_flight = Some(plan.launch()?),
             Self::Manual { work, stream, in_flight } => {
                 work.queue(stream)?;
@@ -61,6 +73,7 @@ impl Lane {
     pub fn finish(&mut self) -> Result<()> {
         match self {
             Self::Fetch { in_flight, .. } => in_flight.take().map_or(Ok(()), |op| op.wait()),
+            Self::Calls { in_flight, .. } => in_flight.drain(..).try_for_each(|op| op.wait()),
             Self::Launch { in_flight, .. } => in_flight.take().map_or(Ok(()), |op| op.wait()),
             Self::Manual { stream, in_flight, .. } => {
                 if std::mem::take(in_flight) {

@@ -1,28 +1,28 @@
-//! The transfers that `rdt-host bench` measures. That command checks the arguments, and works out the figures.
+//! The transfers and collectives that `rdt-host bench` measures. That command checks the arguments, and works out the
+//! figures.
 //!
 //! For each size it reports two metrics, in seconds: `latency/BYTES`, of one iteration alone, and `pipelined/BYTES`,
-//! which is the span of a phase over the transfers that all links made in it. The result `wrong/BYTES` counts the
-//! targets that a phase left with the wrong bytes.
+//! which is the span of a phase over the transfers that all links made in it, or over its collectives. The result
+//! `wrong/BYTES` counts the targets that a phase left with the wrong bytes.
 
 mod buffer;
 mod job;
 mod lane;
+mod member;
 mod node;
+mod operands;
 mod schedule;
+mod team;
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::time::Duration;
 
 use clap::{Parser, value_parser};
-use rdt::{Error, Group, Ref, Result, SpawnOptions};
-use serde::de::DeserializeOwned;
+use rdt::{Error, Result};
 
 use crate::job::{Job, Operation, Phase, size};
-use crate::node::{Node, NodeHandle};
-
-/// How many times the pipelined phase runs for each size.
-const REPEATS: u32 = 5;
+use crate::team::{Members, Nodes, Team};
 
 /// Times transfers between workers, one at a time and pipelined.
 #[derive(Parser)]
@@ -36,56 +36,37 @@ struct Args {
     /// Untimed iterations that are checked one by one; with 0, the timed phases are not checked either
     #[arg(long, default_value_t = 1, value_name = "N")]
     checks: u32,
+    /// How many times the pipelined phase runs for each size
+    #[arg(long, default_value_t = 5, value_name = "N", value_parser = value_parser!(u32).range(1..))]
+    repeats: u32,
     #[command(flatten)]
     job: Job,
 }
 
-/// The nodes, by worker.
-struct Team<'a> {
+struct Bench<'a> {
     args: &'a Args,
-    nodes: Vec<NodeHandle>,
+    team: Box<dyn Team>,
 }
 
-impl<'a> Team<'a> {
+impl<'a> Bench<'a> {
     fn spawn(args: &'a Args) -> Result<Self> {
-        let spawn = |worker| {
-            Node::spawn_with(SpawnOptions::new().worker(worker).name(format!("node-{worker}")), &args.job, worker)
+        let team: Box<dyn Team> = match args.job.collective {
+            Some(collective) => Box::new(Members::spawn(&args.job, collective, args.checks > 0)?),
+            None => Box::new(Nodes::spawn(&args.job, args.checks > 0)?),
         };
-        let nodes: Vec<_> = (0..args.job.workers).map(spawn).collect::<Result<_>>()?;
-        rdt::ready(&nodes)?;
-        let team = Self { args, nodes };
-        let members = (0..args.job.workers).map(|worker| team.address(worker));
-        let group = if args.job.planned.is_some() { Some(Group::new(members)?) } else { None };
-        team.ask(|worker, node| {
-            node.introduce(BTreeMap::from_iter(args.job.peers(worker).map(|peer| (peer, team.address(peer)))), group)
-        })?;
-        Ok(team)
-    }
-
-    fn address(&self, worker: u32) -> rdt::Actor {
-        rdt::Actor::clone(&self.nodes[worker as usize])
-    }
-
-    /// Makes a call on every node at once.
-    fn ask<T: DeserializeOwned>(&self, mut call: impl FnMut(u32, &NodeHandle) -> Result<Ref<T>>) -> Result<Vec<T>> {
-        answers((0..).zip(&self.nodes).map(|(worker, node)| call(worker, node)))
+        Ok(Self { args, team })
     }
 
     /// Returns the number of wrong targets.
     fn measure(&self, bytes: u64, seed: u32) -> Result<u64> {
         let job = &self.args.job;
-        let mut offers = Vec::from_iter(self.nodes.iter().map(|_| BTreeMap::new()));
-        for (maker, made) in (0u32..).zip(self.ask(|_, node| node.allocate(bytes, seed))?) {
-            for (taker, offer) in made {
-                offers[taker as usize].insert(maker, offer);
-            }
-        }
-        self.ask(|worker, node| node.connect(std::mem::take(&mut offers[worker as usize])))?;
+        self.team.prepare(bytes, seed)?;
         self.run(Phase::Warmup)?;
 
         let mut wrong = self.checked(Phase::Latency)?.1;
-        let transfers = job.links().count() as f64 * f64::from(job.iterations) * f64::from(job.aggregate);
-        for _ in 0..REPEATS {
+        let links = if job.collective.is_some() { 1 } else { job.links().count() };
+        let transfers = links as f64 * f64::from(job.iterations) * f64::from(job.aggregate);
+        for _ in 0..self.args.repeats {
             let (span, failed) = self.checked(Phase::Pipelined)?;
             rdt::observe(&format!("pipelined/{bytes}"), "s", span.as_secs_f64() / transfers)?;
             wrong += failed;
@@ -93,7 +74,7 @@ impl<'a> Team<'a> {
         for _ in 0..self.args.checks {
             wrong += self.checked(Phase::Single)?.1;
         }
-        self.ask(|_, node| node.release())?;
+        self.team.release()?;
         Ok(wrong)
     }
 
@@ -103,16 +84,15 @@ impl<'a> Team<'a> {
         if self.args.checks == 0 {
             return Ok((self.run(phase)?, 0));
         }
-        self.ask(|_, node| node.spoil(phase))?;
+        self.team.spoil(phase)?;
         let span = self.run(phase)?;
-        Ok((span, self.ask(|_, node| node.count_wrong(phase))?.into_iter().sum()))
+        Ok((span, self.team.count_wrong(phase)?.into_iter().sum()))
     }
 
     /// Returns the time from the first node's start to the last one's end.
     fn run(&self, phase: Phase) -> Result<Duration> {
         let before = rdt::now();
-        let players = self.args.job.players().into_iter();
-        let spans = answers(players.map(|worker| self.nodes[worker as usize].run(phase)))?;
+        let spans = self.team.run(phase)?;
         let whole = before..rdt::now();
         let Range { start, end } = spans
             .into_iter()
@@ -124,32 +104,21 @@ impl<'a> Team<'a> {
     }
 }
 
-/// Fails as soon as one call does, since that leaves its peers waiting for it.
-fn answers<T: DeserializeOwned>(calls: impl Iterator<Item = Result<Ref<T>>>) -> Result<Vec<T>> {
-    let calls: Vec<_> = calls.collect::<Result<_>>()?;
-    let ops: Vec<_> = calls.iter().map(Ref::fetch).collect::<Result<_>>()?;
-    let mut pending = Vec::from_iter(&ops);
-    while !pending.is_empty() {
-        pending.swap_remove(rdt::wait_any(pending.iter().copied())?).status()?;
-    }
-    ops.into_iter().map(rdt::Op::get).collect()
-}
-
 #[rdt::main]
 fn main(args: Args) -> Result<()> {
     if args.job.root >= args.job.workers {
         return Err(Error::usage("--root must be below --workers"));
     }
-    if args.job.planned.is_some() && args.job.operation != Operation::Send {
+    if args.job.planned.is_some() && args.job.collective.is_none() && args.job.operation != Operation::Send {
         return Err(Error::usage("--planned needs --operation send"));
     }
     rdt::start_workers(args.job.workers)?;
-    let team = Team::spawn(&args)?;
+    let bench = Bench::spawn(&args)?;
     let steps = u64::from(args.cycles) * args.bytes.len() as u64;
     let mut wrong = BTreeMap::<u64, u64>::new();
     for (step, &bytes) in (0..steps).zip(args.bytes.iter().cycle()) {
         rdt::progress(step, steps);
-        *wrong.entry(bytes).or_default() += team.measure(bytes, step as u32)?;
+        *wrong.entry(bytes).or_default() += bench.measure(bytes, step as u32)?;
     }
     rdt::progress(steps, steps);
     let mut checked = wrong.iter().filter(|_| args.checks > 0);

@@ -1,4 +1,4 @@
-//! The one actor on each worker.
+//! The one actor on each worker, when the job is transfers over links.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -9,7 +9,7 @@ use rdt::manual::{self, Stream};
 use rdt::{Actor, Dtype, Error, Group, Plan, Ref, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
-use crate::buffer::{Buffer, Level, Window};
+use crate::buffer::{Buffer, Content, Level, Window};
 use crate::job::{Job, Operation, Phase};
 use crate::lane::{Lane, Turn, Work};
 use crate::schedule::Schedule;
@@ -32,6 +32,8 @@ struct Holdings {
     targets: BTreeMap<u32, Vec<Buffer>>,
     /// The targets of the ways back, by the receiver that they come from.
     echoes: BTreeMap<u32, Buffer>,
+    /// What comes from each peer, if that is checked.
+    contents: BTreeMap<u32, Content>,
 }
 
 impl Holdings {
@@ -48,6 +50,7 @@ impl Holdings {
 pub struct Node {
     job: Job,
     worker: u32,
+    is_checked: bool,
     peers: BTreeMap<u32, Actor>,
     /// If the job is planned: all the nodes, whose ranks are their workers.
     group: Option<Group>,
@@ -60,15 +63,15 @@ pub struct Node {
 
 #[rdt::actor]
 impl Node {
-    pub fn new(job: Job, worker: u32) -> Result<Self> {
-        let level = if job.is_managed() { Level::Managed } else { Level::Manual(Rc::new(Stream::new()?)) };
+    pub fn new(job: Job, worker: u32, is_checked: bool) -> Result<Self> {
+        let level = Level::of(&job)?;
         let mut token = None;
         if job.meets() {
             let (tensor, stream) = token.insert((manual::allocate(Dtype::U8, &[1])?, Stream::new()?));
             stream.write_bytes(tensor, &[0])?;
         }
         let (peers, held, schedule) = Default::default();
-        Ok(Self { job, worker, peers, group: None, level, token, held, schedule })
+        Ok(Self { job, worker, is_checked, peers, group: None, level, token, held, schedule })
     }
 
     pub fn introduce(&mut self, peers: BTreeMap<u32, Actor>, group: Option<Group>) {
@@ -80,22 +83,29 @@ impl Node {
     pub fn allocate(&mut self, bytes: u64, seed: u32) -> Result<BTreeMap<u32, Offer>> {
         let (job, worker) = (&self.job, self.worker);
         self.held = Holdings { bytes, seed, ..Holdings::default() };
+        if self.is_checked {
+            for peer in job.senders(worker).chain(job.receivers(worker).filter(|_| job.echoes())) {
+                let content = Content::of(job, bytes, self.held.seed(peer, 0))?;
+                self.held.contents.insert(peer, content);
+            }
+        }
+        let target_dtype = job.cast.unwrap_or(job.dtype);
         let mut number = 0;
-        let mut buffer = |held: &Holdings| {
+        let mut buffer = |held: &Holdings, dtype| {
             number += 1;
-            Buffer::new(job, &self.level, bytes, held.seed(worker, number))
+            Buffer::new(job, &self.level, dtype, bytes, held.seed(worker, number))
         };
         if job.echoes() || job.receivers(worker).next().is_some() {
-            let source = buffer(&self.held)?;
+            let source = buffer(&self.held, job.dtype)?;
             source.fill(self.held.seed(worker, 0))?;
             self.held.source = Some(source);
         }
         for sender in job.senders(worker) {
-            let targets = (0..job.depth).map(|_| buffer(&self.held)).collect::<Result<_>>()?;
+            let targets = (0..job.depth).map(|_| buffer(&self.held, target_dtype)).collect::<Result<_>>()?;
             self.held.targets.insert(sender, targets);
         }
         for receiver in job.receivers(worker).filter(|_| job.echoes()) {
-            let target = buffer(&self.held)?;
+            let target = buffer(&self.held, target_dtype)?;
             self.held.echoes.insert(receiver, target);
         }
         self.offers()
@@ -128,7 +138,8 @@ impl Node {
             let targets = self.held.targets.get(&peer).into_iter().flatten();
             let lanes: Result<Vec<_>> = match offer {
                 Offer::Object(object) => {
-                    Ok(targets.map(|target| Lane::fetch(object.clone(), target.transfers.clone())).collect())
+                    let casts = self.job.cast.is_some();
+                    Ok(targets.map(|target| Lane::fetch(object.clone(), target.transfers.clone(), casts)).collect())
                 }
                 Offer::Source(window) => {
                     let window = Rc::new(window);
@@ -191,7 +202,11 @@ impl Node {
             plan.send_each(&self.held.source()?.transfers, receiver)?;
         }
         for (sender, target) in targets {
-            plan.recv_each(&target.transfers, sender)?;
+            if self.job.cast.is_some() {
+                plan.recv_cast(&target.transfers, sender)?;
+            } else {
+                plan.recv_each(&target.transfers, sender)?;
+            }
         }
         plan.commit()?;
         Ok(plan)
@@ -217,19 +232,19 @@ impl Node {
 
     /// Fills the targets that a phase writes with what nobody sends.
     pub fn spoil(&self, phase: Phase) -> Result<()> {
-        self.reached(phase).try_for_each(|(target, seed)| target.fill(!seed))
+        self.reached(phase).try_for_each(|(peer, target)| target.fill(!self.held.seed(*peer, 0)))
     }
 
     pub fn count_wrong(&self, phase: Phase) -> Result<u64> {
-        self.reached(phase).map(|(target, seed)| Ok(u64::from(!target.holds(seed)?))).sum()
+        self.reached(phase).map(|(peer, target)| Ok(u64::from(!target.holds(self.held.contents[peer])?))).sum()
     }
 
-    /// The targets that a phase writes, each with its sender's seed.
-    fn reached(&self, phase: Phase) -> impl Iterator<Item = (&Buffer, u64)> {
+    /// The targets that a phase writes, each with its sender.
+    fn reached(&self, phase: Phase) -> impl Iterator<Item = (&u32, &Buffer)> {
         let (held, count) = (&self.held, self.job.targets_reached(phase));
         let forth = held.targets.iter().flat_map(move |(peer, all)| all[..count].iter().map(move |one| (peer, one)));
         let back = held.echoes.iter().filter(move |_| phase == Phase::Latency);
-        forth.chain(back).map(|(&peer, target)| (target, held.seed(peer, 0)))
+        forth.chain(back)
     }
 
     pub fn release(&mut self) -> Result<()> {

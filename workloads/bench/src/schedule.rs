@@ -36,6 +36,11 @@ impl Schedule {
     }
 
     fn pipeline(&mut self, iterations: u32) -> Result<()> {
+        if let [Turn(lanes)] = &self.turns[..]
+            && let [Lane::Launch { plan, .. }] = &lanes[..]
+        {
+            return (0..iterations).try_for_each(|_| plan.run());
+        }
         for turn in (0..self.turns.len()).cycle().take(iterations as usize) {
             self.turns[turn].start()?;
         }

@@ -4,10 +4,12 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use rdt_core::tensor::Dtype;
+use rdt_sim::Link;
 
+use super::SIMULATOR;
 use super::hardware::Hardware;
 use super::nccl_tests::Unused;
-use crate::arguments::values::{size, time};
+use crate::arguments::values::{link, size, time};
 
 pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 1M -e 256M -f 4
@@ -15,6 +17,9 @@ pub const EXAMPLES: &str = "Examples:
   rdt-host bench --pattern one-to-many --workers 8 -e 16M
   rdt-host bench -b 64M -e 64M --segment 16K
   rdt-host bench --planned -e 1M -n 1000
+  rdt-host bench --pattern all-reduce --workers 4 -e 64M --planned
+  rdt-host bench -b 256M -d float --cast bfloat16
+  rdt-host bench --pattern broadcast --workers 64 -b 1T -e 1T --sim --link infiniband
   rdt-host bench --operation write -e 4K -n 10000 --depth 64";
 
 pub const MOST_WORKERS: u32 = 4096;
@@ -41,9 +46,13 @@ pub struct Bench {
     /// Each size is this much more than the last, unless -f is above 1 [default: 1M]
     #[arg(short = 'i', long, value_name = "SIZE", value_parser = size, help_heading = SIZES)]
     pub stepbytes: Option<u64>,
-    /// The type of the elements, by its name in nccl-tests or in safetensors
-    #[arg(short = 'd', long, value_name = "TYPE", default_value = "uint8", value_parser = dtype, help_heading = SIZES)]
-    pub datatype: Dtype,
+    /// The type of the elements, by its name in nccl-tests or in safetensors [default: uint8, or float for a collective
+    /// or a cast]
+    #[arg(short = 'd', long, alias = "dtype", value_name = "TYPE", value_parser = dtype, help_heading = SIZES)]
+    pub datatype: Option<Dtype>,
+    /// Cast each transfer from -d to this type; sizes are those of the source
+    #[arg(long, value_name = "TYPE", value_parser = dtype, help_heading = SIZES)]
+    pub cast: Option<Dtype>,
     /// Make each transfer a batch of segments of this size, scattered at both ends
     #[arg(long, value_name = "SIZE", value_parser = size, help_heading = SIZES)]
     pub segment: Option<u64>,
@@ -51,6 +60,9 @@ pub struct Bench {
     /// Which workers the bytes go between [default: one-to-one, or one-to-many for an odd -g times -t]
     #[arg(long, value_enum, help_heading = TRAFFIC)]
     pub pattern: Option<Pattern>,
+    /// How all-reduce and reduce-scatter combine elements: sum, prod, min, max or avg
+    #[arg(short = 'o', long, value_name = "NAME", default_value = "sum", help_heading = TRAFFIC)]
+    pub op: String,
     /// The number of workers [default: 2 for pairs, and otherwise 4]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(2..=i64::from(MOST_WORKERS)), help_heading = TRAFFIC)]
     pub workers: Option<u32>,
@@ -62,7 +74,7 @@ pub struct Bench {
     #[arg(short = 't', long, value_name = "N", conflicts_with = "workers", help_heading = TRAFFIC)]
     #[arg(value_parser = value_parser!(u16).range(1..))]
     pub nthreads: Option<u16>,
-    /// The one worker of one-to-many and many-to-one [default: 0]
+    /// The one worker of one-to-many, many-to-one and broadcast [default: 0]
     #[arg(short = 'r', long, value_name = "N", value_parser = root, allow_negative_numbers = true)]
     #[arg(help_heading = TRAFFIC)]
     pub root: Option<u32>,
@@ -72,7 +84,7 @@ pub struct Bench {
     /// What moves the bytes [default: fetch, or send with --level manual or --planned]
     #[arg(long, value_enum, help_heading = TRAFFIC)]
     pub operation: Option<Operation>,
-    /// Make each iteration one launch of a plan of sends and receives, at either level
+    /// Make each iteration one launch of a plan of sends and receives, or of a collective, at either level
     #[arg(long, help_heading = TRAFFIC)]
     pub planned: bool,
     /// Pipelined iterations in flight on each link, each with a target of its own
@@ -84,13 +96,13 @@ pub struct Bench {
     #[arg(value_parser = value_parser!(u8).range(..=3))]
     pub blocking: u8,
 
-    /// Timed iterations of each size
-    #[arg(short = 'n', long, value_name = "N", default_value_t = 20, help_heading = TIMING)]
+    /// Timed iterations of each size [default: 20, or 4 with --sim]
+    #[arg(short = 'n', long, value_name = "N", help_heading = TIMING)]
     #[arg(value_parser = value_parser!(u32).range(1..))]
-    pub iters: u32,
-    /// Untimed iterations before them
-    #[arg(short = 'w', long, alias = "warmup_iters", value_name = "N", default_value_t = 5, help_heading = TIMING)]
-    pub warmup_iters: u32,
+    pub iters: Option<u32>,
+    /// Untimed iterations before them [default: 5, or 1 with --sim]
+    #[arg(short = 'w', long, alias = "warmup_iters", value_name = "N", help_heading = TIMING)]
+    pub warmup_iters: Option<u32>,
     /// Transfers that one iteration starts together on each link
     #[arg(short = 'm', long, alias = "agg_iters", value_name = "N", default_value_t = 1, help_heading = TIMING)]
     #[arg(value_parser = value_parser!(u32).range(1..=1 << 16))]
@@ -106,6 +118,13 @@ pub struct Bench {
     #[arg(short = 'T', long, value_name = "TIME", value_parser = timeout, help_heading = TIMING)]
     pub timeout: Option<Duration>,
 
+    /// Run in the simulator, so that every figure is of virtual time
+    #[arg(long, conflicts_with = "device", help_heading = SIMULATOR)]
+    pub sim: bool,
+    /// memory, nvlink, pcie, infiniband, ethernet, or as in 5us,25GB/s [default: the transport's own]
+    #[arg(long, value_name = "LINK", value_parser = link, requires = "sim", help_heading = SIMULATOR)]
+    pub link: Option<Link>,
+
     #[command(flatten)]
     pub unused: Unused,
 }
@@ -120,6 +139,31 @@ pub enum Pattern {
     OneToMany,
     /// Each of the others to the root
     ManyToOne,
+    /// A collective: every worker gets the reduction of all, in place
+    AllReduce,
+    /// A collective: every worker gets the parts of all
+    AllGather,
+    /// A collective: each worker gets its part of the reduction of all
+    ReduceScatter,
+    /// A collective: every worker gets the root's tensor
+    Broadcast,
+    /// A collective: every worker sends a part to each
+    AllToAll,
+}
+
+impl Pattern {
+    pub fn is_collective(self) -> bool {
+        !matches!(self, Self::OneToOne | Self::BothWays | Self::OneToMany | Self::ManyToOne)
+    }
+
+    pub fn reduces(self) -> bool {
+        matches!(self, Self::AllReduce | Self::ReduceScatter)
+    }
+
+    /// Whether its size is that of an equal part for each worker, all together.
+    pub fn has_parts(self) -> bool {
+        matches!(self, Self::AllGather | Self::ReduceScatter | Self::AllToAll)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]

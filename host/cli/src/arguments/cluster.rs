@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, value_parser};
+use rdt_core::{Result, refuse};
 
 use crate::arguments::values::positive_time;
 
@@ -38,4 +39,18 @@ pub struct Cluster {
     /// Give up on nodes that have not come after this long
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = positive_time)]
     pub join_timeout: Duration,
+}
+
+impl Cluster {
+    /// How many nodes `--sim` is to have.
+    pub fn simulated_nodes(&self) -> Result<u32> {
+        let Self { nodes, rank, coordinator, job, interface, plaintext, .. } = self;
+        if rank.is_some() || coordinator.is_some() || job.is_some() || interface.is_some() || *plaintext {
+            refuse!(
+                Usage,
+                "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes"
+            );
+        }
+        Ok(nodes.unwrap_or(1))
+    }
 }

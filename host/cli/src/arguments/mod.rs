@@ -77,7 +77,7 @@ The first build in a language fetches its toolchain, or says how to get it. `rdt
   rdt-host run weight-sync --record sync.rdt && rdt-host replay sync.rdt
   rdt-host replay failure.rdt --trace failure.json")]
     Replay(Replay),
-    /// Measure transfers between workers against the best plain copy
+    /// Measure transfers and collectives between workers against the best plain copy
     #[command(after_help = bench::EXAMPLES, args_override_self = true)]
     Bench {
         #[command(flatten)]
@@ -260,7 +260,7 @@ impl Job {
 
 const SIMULATOR: &str = "Simulator";
 
-#[derive(Debug, Args)]
+#[derive(Debug, Default, Args)]
 pub struct Simulator {
     /// all, none, or some of death, freeze, delay, reorder, late-bytes, failed-allocation, failed-free, tiny-pools,
     /// tiny-queues, out-of-order, failed-transfer and, with --nodes, node-loss and partition

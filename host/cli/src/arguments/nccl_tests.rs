@@ -29,8 +29,7 @@ const ONE_SIDED: Answer = Answer::Refusal("for one-sided transfers, use --operat
 const NCCL_DECIDES: Answer = Answer::Note("NCCL keeps its own settings, which its environment variables change");
 
 #[rustfmt::skip]
-static FLAGS: [Flag; 18] = [
-    flag('o', "op", Some("sum"), Answer::Note("bench moves bytes and reduces none; --pattern says where they go")),
+static FLAGS: [Flag; 17] = [
     flag('p', "parallel_init", OFF, Answer::Note("workers always start in parallel")),
     flag('y', "stream_null", OFF, Answer::Note("for one transfer at a time, use --depth 1")),
     flag('a', "average", Some("1"), Answer::Note("`time` is the span over all workers; see also p50 and p99")),

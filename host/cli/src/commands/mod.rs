@@ -12,7 +12,7 @@ mod new;
 mod replay;
 mod run;
 
-pub use bench::bench;
+pub use bench::{bench, simulated_bench};
 pub use build::build;
 pub use compare::compare;
 pub use completions::completions;

@@ -5,7 +5,7 @@ use rdt_sandbox::Pacing;
 use rdt_sim::SimConfig;
 use serde_json::Value;
 
-use crate::arguments::{Cluster, Run, Simulator};
+use crate::arguments::{Run, Simulator};
 use crate::cluster::{self, NodeOptions};
 use crate::recording::artifacts::Artifacts;
 use crate::results::document::Document;
@@ -49,11 +49,7 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
 }
 
 fn simulate(run: Run, json: bool) -> Result<Document> {
-    let Cluster { nodes, rank, coordinator, job, interface, plaintext, .. } = &run.cluster;
-    if rank.is_some() || coordinator.is_some() || job.is_some() || interface.is_some() || *plaintext {
-        refuse!(Usage, "the simulator runs all its nodes in this process, and takes no flag of a cluster but --nodes");
-    }
-    let nodes = nodes.unwrap_or(1);
+    let nodes = run.cluster.simulated_nodes()?;
     let transport = sim_transport::transport_for(run.hardware.transport.as_deref(), nodes, &run.simulator)?;
     let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
     let (source, request) = Request::of(run.job, run.outputs, artifacts)?;

@@ -31,6 +31,8 @@ pub struct PageData {
     pub level: Option<String>,
     pub pattern: Option<String>,
     pub operation: Option<String>,
+    pub op: Option<String>,
+    pub cast: Option<String>,
     pub transport: Option<String>,
     pub links: Option<u64>,
     pub depth: Option<u64>,

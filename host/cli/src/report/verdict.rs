@@ -61,6 +61,8 @@ fn setting(data: &PageData) -> Vec<String> {
         ("level", &data.level),
         ("pattern", &data.pattern),
         ("operation", &data.operation),
+        ("reduction", &data.op),
+        ("cast to", &data.cast),
         ("transport", &data.transport),
     ];
     parts.extend(bench.iter().filter_map(|(key, value)| Some(format!("{key}: {}", value.as_ref()?))));

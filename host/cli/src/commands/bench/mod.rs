@@ -1,4 +1,5 @@
-//! `bench`: runs the bundled benchmark, and times a plain copy of each size as its baseline.
+//! `bench`: runs the bundled benchmark, and times a plain copy of each size as its baseline. With `--sim`, the
+//! baseline is one transfer on the simulated link.
 
 mod rows;
 mod spec;
@@ -7,33 +8,39 @@ use std::time::Instant;
 
 use rdt_core::coordinator::Ending;
 use rdt_core::error::Size;
+use rdt_core::fabric::Fabric;
 use rdt_core::id::WorkerId;
 use rdt_core::report::Channel;
 use rdt_core::work::Memory;
 use rdt_core::{Kind, Result};
+use rdt_sandbox::Pacing;
+use rdt_sim::{RunMode, SimConfig};
 use rdt_transport::baseline::Trial;
 use serde_json::json;
 
 use self::rows::Row;
-use self::spec::Spec;
+use self::spec::{REPEATS, Spec};
+use crate::arguments::Simulator;
 use crate::arguments::bench::Bench;
 use crate::cluster;
 use crate::machine::subprocess::{self, Visible};
 use crate::machine::{Machine, paths};
 use crate::results::document::Document;
+use crate::results::run_result::RunResult;
 use crate::results::tally;
 use crate::run::live::launch;
+use crate::run::prepared::PreparedRun;
 use crate::run::request::Request;
+use crate::run::sim_result::run_result;
+use crate::run::sim_transport::transport_for;
+use crate::run::simulated::{RunWatcher, sim_config};
 use crate::terminal::console::Console;
 use crate::terminal::streams::say;
 use crate::workload::bundled::BENCH;
 use crate::workload::source::Source;
 
-/// As many as the workload has.
-const REPEATS: usize = 5;
-
 pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
-    let mut notes = flags.unused.notes()?;
+    let notes = flags.unused.notes()?;
     // Only -g and -t need the nodes to have gathered. Any other mistake is refused before that wait.
     if spec::ranks(flags, 1).is_none() || cluster::leader().is_none() {
         Spec::of(flags, 1)?;
@@ -41,28 +48,22 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
     let machine = cluster::machine(&flags.hardware, flags.timeout)?;
     let nodes = machine.hardware.fabric.nodes();
     let spec = Spec::of(flags, nodes)?;
-    if spec::ranks(flags, nodes) == Some(1) {
-        notes.push("-g and -t give one worker, and a transfer needs two, so there are two".into());
-    }
-    for note in notes {
-        say(Channel::Stderr, &format!("note: {note}"));
-    }
+    say_notes(notes, &spec, nodes);
     spec.check_memory(&machine)?;
     let start = Instant::now();
     let request = Request { arguments: spec.arguments(), timeout: flags.timeout, ..Request::default() };
     let mut result = launch(&Source::Bundled(&BENCH), &machine, request, json)?;
     let ends = first_link(&spec);
     let fabric = &machine.hardware.fabric;
-    let [from, to] = ends.map(|worker| (worker, fabric.device(worker)));
-    let transport = fabric.transport(fabric.best(from, to)).name.clone();
-    let is_over_network = fabric.host(from.0) != fabric.host(to.0) || transport == "tcp";
+    let transport = transport_between(fabric, ends);
+    let is_over_network = fabric.host(ends[0]) != fabric.host(ends[1]) || transport == "tcp";
     let cards = cards_of(&machine, ends);
 
     let console = Console::new("bench", json);
     console.stage("timing the baselines");
     let memory = if machine.devices.contains(&Memory::Cuda) { Memory::Cuda } else { Memory::Host };
     let targets = spec.depth.into();
-    let copies = flags.iters.into();
+    let copies = spec.iters.into();
     let mut rows = Vec::new();
     // From the largest down, so that those are nearest in time to their transfers.
     for &bytes in spec.sizes.iter().rev() {
@@ -70,7 +71,7 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
             result.ending = Ending::TimedOut(limit);
         }
         if result.ending != Ending::Passed {
-            return Ok(Document::of_run(&result, String::new()).with(spec.keys()).with(json!({"rows": []})));
+            return Ok(unfinished(&spec, &result));
         }
         console.progress(rows.len() as u64, spec.sizes.len() as u64);
         let trial = Trial { memory, bytes, targets, copies, repeats: REPEATS };
@@ -80,16 +81,59 @@ pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
         rows.push(Row::of(&spec, &result.tally, bytes, baseline));
     }
     rows.reverse();
+    Ok(document(&spec, result, &rows))
+}
 
+pub fn simulated_bench(flags: &Bench, nodes: u32, json: bool) -> Result<Document> {
+    let notes = flags.unused.notes()?;
+    let spec = Spec::of(flags, nodes)?;
+    say_notes(notes, &spec, nodes);
+    if let Some(limit) = flags.hardware.memory {
+        (0..spec.workers).try_for_each(|worker| spec.check_ceiling(worker, limit))?;
+    }
+    let simulator = Simulator { link: flags.link, ..Simulator::default() };
+    let transport = transport_for(flags.hardware.transport.as_deref(), nodes, &simulator)?;
+    let request = Request { arguments: spec.arguments(), timeout: flags.timeout, ..Request::default() };
+    let mut prepared = PreparedRun::new(&Source::Bundled(&BENCH), &request, Pacing::Fuel, json)?;
+    let config =
+        SimConfig { transport, memory: flags.hardware.memory, ..sim_config(&prepared, &request, nodes, simulator) };
+    let outcome = rdt_sim::run(&config, request.seed, RunMode::Seeded, &RunWatcher::new(&prepared, &request, true));
+    let link = outcome.link;
+    let result = prepared.finish(run_result(&config, outcome));
+    if result.ending != Ending::Passed {
+        return Ok(unfinished(&spec, &result));
+    }
+    let baseline = |bytes: u64| (link.latency_ns as f64 + bytes as f64 / link.gb_per_s) / 1e9;
+    let rows = Vec::from_iter(spec.sizes.iter().map(|&bytes| Row::of(&spec, &result.tally, bytes, baseline(bytes))));
+    Ok(document(&spec, result, &rows))
+}
+
+fn say_notes(of_unused_flags: Vec<String>, spec: &Spec, nodes: u32) {
+    for note in of_unused_flags.into_iter().chain(spec.notes(nodes)) {
+        say(Channel::Stderr, &format!("note: {note}"));
+    }
+}
+
+fn unfinished(spec: &Spec, result: &RunResult) -> Document {
+    Document::of_run(result, String::new()).with(spec.keys()).with(json!({"rows": []}))
+}
+
+fn document(spec: &Spec, mut result: RunResult, rows: &[Row]) -> Document {
     if let Some(row) = rows.iter().find(|row| row.wrong.is_some_and(|wrong| wrong > 0)) {
         result.ending =
             Ending::Failed(Kind::Mismatch.error(format!("transfers of {} gave wrong bytes", Size(row.bytes))));
     }
     let used = tally::traffic(&result.tally, &result.fabric.transports).into_iter().map(|(name, _)| name);
-    let mut text = rows::text(&spec, &Vec::from_iter(used).join(" and "), &result.backend, &rows);
+    let mut text = rows::text(spec, &Vec::from_iter(used).join(" and "), &result.backend, rows);
     text.extend(paths::rows(&result.paths).iter().map(|path| format!("\nPath: {path}")));
-    let figures = json!({"transport": transport, "avg_busbw_gb_per_s": rows::average_busbw(&rows), "rows": rows});
-    Ok(Document::of_run(&result, text).with(spec.keys()).with(figures))
+    let transport = transport_between(&result.fabric, first_link(spec));
+    let figures = json!({"transport": transport, "avg_busbw_gb_per_s": rows::average_busbw(rows), "rows": rows});
+    Document::of_run(&result, text).with(spec.keys()).with(figures)
+}
+
+fn transport_between(fabric: &Fabric, ends: [WorkerId; 2]) -> String {
+    let [from, to] = ends.map(|worker| (worker, fabric.device(worker)));
+    fabric.transport(fabric.best(from, to)).name.clone()
 }
 
 /// The two workers whose transport and cards the baseline takes.

@@ -5,12 +5,16 @@ use std::collections::BTreeMap;
 use rdt_core::error::Size;
 use rdt_core::id::WorkerId;
 use rdt_core::limits::{Limit, Limits};
-use rdt_core::{Result, refuse};
+use rdt_core::numeric::{Reduction, check_cast};
+use rdt_core::tensor::Dtype;
+use rdt_core::{Kind, Result, refuse};
 use serde_json::{Value, json};
 
 use crate::arguments::bench::{Bench, Level, MOST_WORKERS, Operation, Pattern, name};
 use crate::machine::Machine;
 
+/// The pipelined phases of a size, and those of its baseline. In the simulator they would all be alike.
+pub const REPEATS: usize = 5;
 /// Each has a process for its baseline, and a line of the table.
 const MOST_SIZES: usize = 1024;
 /// Of one iteration. It is also the most runs that a manual view can have.
@@ -19,26 +23,51 @@ const MOST_SEGMENTS: u64 = 1 << 20;
 const MOST_ONE_SIDED: u64 = 1 << 16;
 /// What a pool rounds each tensor up to.
 const GRAIN: u128 = 256;
+const ADVICE: &str = "lower -e, --depth or --workers";
 
 #[derive(Debug)]
 pub struct Spec<'a> {
     pub flags: &'a Bench,
     /// In rising order, and at least one.
     pub sizes: Vec<u64>,
+    /// A collective counts as sends and receives.
     pub operation: Operation,
     pub level: Level,
     pub pattern: Pattern,
     pub workers: u32,
     pub depth: u32,
-    /// `None` for pairs.
+    /// `None` for a pattern that has none.
     pub root: Option<u32>,
+    pub dtype: Dtype,
+    /// `None` for a pattern that reduces nothing.
+    pub reduction: Option<Reduction>,
+    pub iters: u32,
+}
+
+fn shown(bytes: u128) -> Size {
+    Size(u64::try_from(bytes).unwrap_or(u64::MAX))
 }
 
 fn level(operation: Operation) -> Level {
     if operation == Operation::Fetch { Level::Managed } else { Level::Manual }
 }
 
-fn operation_and_level(flags: &Bench) -> Result<(Operation, Level)> {
+fn operation_and_level(flags: &Bench, pattern: Pattern) -> Result<(Operation, Level)> {
+    if pattern.is_collective() {
+        let name = name(pattern);
+        let of_links = [
+            ("--operation", flags.operation.is_some()),
+            ("--segment", flags.segment.is_some()),
+            ("--cast", flags.cast.is_some()),
+        ];
+        if let Some((flag, _)) = of_links.iter().find(|flag| flag.1) {
+            refuse!(Usage, "{name} is a collective; leave out {flag}");
+        }
+        if flags.level == Some(Level::Manual) && !flags.planned {
+            refuse!(Usage, "at the manual level, {name} is a step of a plan; add --planned");
+        }
+        return Ok((Operation::Send, flags.level.unwrap_or(Level::Managed)));
+    }
     if flags.planned {
         if let Some(operation) = flags.operation.filter(|&operation| operation != Operation::Send) {
             refuse!(Usage, "--planned measures sends and receives; leave out --operation {}", name(operation));
@@ -72,7 +101,7 @@ fn traffic(flags: &Bench, nodes: u32) -> Result<(Pattern, u32, Option<u32>)> {
     let is_odd = ranks.is_some_and(|ranks| ranks % 2 == 1);
     let pattern = flags.pattern.unwrap_or(if is_odd { Pattern::OneToMany } else { Pattern::OneToOne });
     let given = ranks.map(|ranks| ranks as u32).or(flags.workers);
-    if matches!(pattern, Pattern::OneToMany | Pattern::ManyToOne) {
+    if matches!(pattern, Pattern::OneToMany | Pattern::ManyToOne | Pattern::Broadcast) {
         let workers = given.unwrap_or(4);
         let root = flags.root.unwrap_or(0);
         if root >= workers {
@@ -80,20 +109,20 @@ fn traffic(flags: &Bench, nodes: u32) -> Result<(Pattern, u32, Option<u32>)> {
         }
         return Ok((pattern, workers, Some(root)));
     }
-    let workers = given.unwrap_or(2);
+    let workers = given.unwrap_or(if pattern.is_collective() { 4 } else { 2 });
     let name = name(pattern);
-    if workers % 2 == 1 {
+    if workers % 2 == 1 && !pattern.is_collective() {
         let flag = if ranks.is_some() { "-g times -t on all nodes" } else { "--workers" };
         refuse!(Usage, "{name} runs in pairs, so {flag} must be even, not {workers}");
     }
     // Scripts for nccl-tests give its default to every test.
     if flags.root.is_some_and(|root| root != 0) {
-        refuse!(Usage, "{name} has no root; --root is for --pattern one-to-many and many-to-one");
+        refuse!(Usage, "{name} has no root; --root is for --pattern one-to-many, many-to-one and broadcast");
     }
     Ok((pattern, workers, None))
 }
 
-fn sizes(flags: &Bench) -> Result<Vec<u64>> {
+fn sizes(flags: &Bench, dtype: Dtype) -> Result<Vec<u64>> {
     let first = flags.minbytes.or(flags.segment).unwrap_or(8);
     let factor = flags.stepfactor.unwrap_or(if flags.stepbytes.is_some() { 1 } else { 2 });
     let step = flags.stepbytes.unwrap_or(1 << 20);
@@ -108,8 +137,7 @@ fn sizes(flags: &Bench) -> Result<Vec<u64>> {
     if sizes.len() > MOST_SIZES {
         refuse!(Usage, "from {first} to {largest} there are more than {MOST_SIZES} sizes; give a larger -i");
     }
-    let dtype = flags.datatype;
-    let bits = flags.datatype.bits();
+    let bits = dtype.bits();
     if let Some(size) = flags.segment.iter().chain(&sizes).find(|&size| !(size * 8).is_multiple_of(bits)) {
         refuse!(
             Usage,
@@ -124,13 +152,46 @@ fn sizes(flags: &Bench) -> Result<Vec<u64>> {
     Ok(sizes)
 }
 
+/// Rounds each size down to whole elements for every worker, and leaves out those that come to nothing new.
+fn in_equal_parts(mut sizes: Vec<u64>, dtype: Dtype, workers: u32) -> Result<Vec<u64>> {
+    let least = u64::from(workers) * dtype.bits() / 8;
+    for size in &mut sizes {
+        *size -= *size % least;
+    }
+    sizes.dedup();
+    sizes.retain(|&size| size > 0);
+    if sizes.is_empty() {
+        refuse!(Usage, "one {dtype} element for each of {workers} workers takes {least} bytes; raise -e");
+    }
+    Ok(sizes)
+}
+
+fn reduction(name: &str, dtype: Dtype) -> Result<Reduction> {
+    if dtype == Dtype::BOOL {
+        refuse!(Usage, "bench reduces numbers, and not BOOL; change -d");
+    }
+    let reduction = name.parse::<Reduction>().and_then(|reduction| reduction.check(dtype).map(|()| reduction));
+    reduction.map_err(|error| Kind::Usage.error(error.message()))
+}
+
 impl<'a> Spec<'a> {
     pub fn of(flags: &'a Bench, nodes: u32) -> Result<Self> {
         let (pattern, workers, root) = traffic(flags, nodes)?;
         let depth = if flags.blocking == 0 { flags.depth } else { 1 };
-        let sizes = sizes(flags)?;
-        let (operation, level) = operation_and_level(flags)?;
-        let spec = Self { flags, sizes, operation, level, pattern, workers, depth, root };
+        let needs_floats = pattern.is_collective() || flags.cast.is_some();
+        let dtype = flags.datatype.unwrap_or(if needs_floats { Dtype::F32 } else { Dtype::U8 });
+        if pattern.is_collective() && dtype.bits() < 8 {
+            refuse!(Usage, "bench takes whole bytes for the elements of a collective, and not {dtype}; change -d");
+        }
+        let mut sizes = sizes(flags, dtype)?;
+        if pattern.has_parts() {
+            sizes = in_equal_parts(sizes, dtype, workers)?;
+        }
+        let reduction = if pattern.reduces() { Some(reduction(&flags.op, dtype)?) } else { None };
+        let iters = flags.iters.unwrap_or(if flags.sim { 4 } else { 20 });
+        let (operation, level) = operation_and_level(flags, pattern)?;
+        let spec = Self { flags, sizes, operation, level, pattern, workers, depth, root, dtype, reduction, iters };
+        spec.check_cast()?;
         spec.check_segments()?;
         spec.check_streams()?;
         spec.check_plans()?;
@@ -141,16 +202,29 @@ impl<'a> Spec<'a> {
         self.sizes[self.sizes.len() - 1]
     }
 
-    /// A link leads from one sender to one receiver.
+    /// A line for each flag that does not do what it says.
+    pub fn notes(&self, nodes: u32) -> Vec<String> {
+        let mut notes = Vec::new();
+        if self.reduction.is_none() && self.flags.op != "sum" {
+            notes.push(format!("-o {} (--op) has no effect: {} reduces nothing", self.flags.op, name(self.pattern)));
+        }
+        if ranks(self.flags, nodes) == Some(1) {
+            notes.push("-g and -t give one worker, and a transfer needs two, so there are two".into());
+        }
+        notes
+    }
+
+    /// A link leads from one sender to one receiver. A collective counts as one.
     pub fn links(&self) -> u32 {
         match self.pattern {
             Pattern::OneToOne => self.workers / 2,
             Pattern::BothWays => self.workers,
             Pattern::OneToMany | Pattern::ManyToOne => self.workers - 1,
+            _ => 1,
         }
     }
 
-    /// How many links lead from a worker, and how many to it.
+    /// How many links lead from a worker, and how many to it. The host chooses those of a collective.
     fn links_at(&self, worker: u32) -> (u32, u32) {
         match (self.pattern, self.root == Some(worker)) {
             (Pattern::OneToOne, _) => (1 - worker % 2, worker % 2),
@@ -159,12 +233,21 @@ impl<'a> Spec<'a> {
             (Pattern::OneToMany, false) => (0, 1),
             (Pattern::ManyToOne, true) => (0, self.links()),
             (Pattern::ManyToOne, false) => (1, 0),
+            _ => (0, 0),
         }
     }
 
     /// Whether each link also has a way back, with one target, for round trips.
     fn echoes(&self) -> bool {
         self.operation == Operation::Send && self.pattern != Pattern::BothWays
+    }
+
+    fn check_cast(&self) -> Result<()> {
+        let Some(target) = self.flags.cast else { return Ok(()) };
+        if self.operation != Operation::Fetch && !self.flags.planned {
+            refuse!(Usage, "only fetches and plans cast; use --operation fetch or --planned");
+        }
+        check_cast(self.dtype, target).map_err(|error| Kind::Usage.error(error.message()))
     }
 
     fn check_segments(&self) -> Result<()> {
@@ -220,32 +303,58 @@ impl<'a> Spec<'a> {
 
     /// What a worker's tensors take at the largest size.
     fn memory_of(&self, worker: u32) -> u128 {
+        if self.pattern.is_collective() {
+            return self.memory_of_member(worker);
+        }
         let (out, into) = self.links_at(worker);
-        let buffers = if self.echoes() { 1 + out } else { out.min(1) } + into * self.depth;
+        let (sources, echoes) = if self.echoes() { (1, out) } else { (out.min(1), 0) };
         let copies = u128::from(self.flags.agg_iters) * (1 + u128::from(self.flags.segment.is_some()));
+        let source = u128::from(self.largest()) * copies;
+        let target = source * u128::from(self.flags.cast.unwrap_or(self.dtype).bits()) / u128::from(self.dtype.bits());
+        // What a cast must give is worked out in one more source and target.
+        let extra = u32::from(self.flags.cast.is_some() && self.flags.check > 0);
         // Workers that wait for each other at the start of a phase do so by sending a byte.
         let token = self.pattern != Pattern::OneToOne || self.operation == Operation::Send;
-        u128::from(buffers) * (u128::from(self.largest()) * copies).next_multiple_of(GRAIN) + u128::from(token) * GRAIN
+        u128::from(sources + extra) * source.next_multiple_of(GRAIN)
+            + u128::from(echoes + into * self.depth + extra) * target.next_multiple_of(GRAIN)
+            + u128::from(token) * GRAIN
+    }
+
+    fn memory_of_member(&self, worker: u32) -> u128 {
+        let whole = u128::from(self.largest()).next_multiple_of(GRAIN);
+        let part = u128::from(self.largest() / u64::from(self.workers)).next_multiple_of(GRAIN);
+        let (source, target) = match self.pattern {
+            Pattern::AllGather => (part, whole),
+            Pattern::ReduceScatter => (whole, part),
+            Pattern::AllToAll => (whole, whole),
+            Pattern::Broadcast if self.root == Some(worker) => (whole, 0),
+            _ => (0, whole),
+        };
+        (source + target * u128::from(self.depth)) * u128::from(self.flags.agg_iters)
+    }
+
+    /// Refuses what would outgrow a worker's ceiling.
+    pub fn check_ceiling(&self, worker: u32, limit: u64) -> Result<()> {
+        let need = self.memory_of(worker);
+        if need > limit.into() {
+            // In nccl-tests, `--memory 1` asks for a report.
+            let advice = if limit == 1 { "it is a ceiling here, and --json reports the memory used" } else { ADVICE };
+            let need = format!("{need} bytes ({})", shown(need));
+            let largest = Size(self.largest());
+            let limit = Size(limit);
+            refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {advice}");
+        }
+        Ok(())
     }
 
     /// Refuses what would outgrow a worker's ceiling, or a device that several workers share.
     pub fn check_memory(&self, machine: &Machine) -> Result<()> {
-        const ADVICE: &str = "lower -e, --depth or --workers";
         let largest = Size(self.largest());
-        let shown = |bytes| Size(u64::try_from(bytes).unwrap_or(u64::MAX));
         let mut devices = BTreeMap::<_, u128>::new();
         for worker in 0..self.workers {
             let slot = machine.hardware.fabric.device_slot(WorkerId::new(worker));
             let need = self.memory_of(worker);
-            let limit = machine.hardware.pools[slot][0].limit;
-            if need > limit.into() {
-                // In nccl-tests, `--memory 1` asks for a report.
-                let advice =
-                    if limit == 1 { "it is a ceiling here, and --json reports the memory used" } else { ADVICE };
-                let need = format!("{need} bytes ({})", shown(need));
-                let limit = Size(limit);
-                refuse!(Usage, "at {largest}, worker {worker} needs {need}, and --memory is {limit}; {advice}");
-            }
+            self.check_ceiling(worker, machine.hardware.pools[slot][0].limit)?;
             let card = machine.cards[slot].as_ref().map(|card| (card.ordinal, card.memory_bytes));
             let node = machine.hardware.fabric.node(WorkerId::new(worker));
             // Of another node's host memory, only the ceiling on each worker is known.
@@ -268,38 +377,48 @@ impl<'a> Spec<'a> {
     /// Those of the workload.
     pub fn arguments(&self) -> Vec<String> {
         let flags = self.flags;
-        let always = [
-            format!("--operation={}", name(self.operation)),
-            format!("--pattern={}", name(self.pattern)),
+        let mut words = vec![
             format!("--workers={}", self.workers),
             format!("--bytes={}", Vec::from_iter(self.sizes.iter().map(u64::to_string)).join(",")),
-            format!("--dtype={}", flags.datatype),
-            format!("--iterations={}", flags.iters),
+            format!("--dtype={}", self.dtype),
+            format!("--iterations={}", self.iters),
             format!("--aggregate={}", flags.agg_iters),
-            format!("--warmup={}", flags.warmup_iters),
+            format!("--warmup={}", flags.warmup_iters.unwrap_or(if flags.sim { 1 } else { 5 })),
+            format!("--repeats={}", if flags.sim { 1 } else { REPEATS }),
             format!("--depth={}", self.depth),
             format!("--cycles={}", flags.run_cycles),
             format!("--checks={}", flags.check),
         ];
-        let root = self.root.map(|root| format!("--root={root}"));
-        let segment = flags.segment.map(|bytes| format!("--segment={bytes}"));
-        let planned = flags.planned.then(|| format!("--planned={}", name(self.level)));
-        always.into_iter().chain(root).chain(segment).chain(planned).collect()
+        if self.pattern.is_collective() {
+            words.push(format!("--collective={}", name(self.pattern)));
+        } else {
+            words.push(format!("--operation={}", name(self.operation)));
+            words.push(format!("--pattern={}", name(self.pattern)));
+        }
+        words.extend(self.root.map(|root| format!("--root={root}")));
+        words.extend(self.reduction.map(|reduction| format!("--reduce={reduction}")));
+        words.extend(flags.cast.map(|dtype| format!("--cast={dtype}")));
+        words.extend(flags.segment.map(|bytes| format!("--segment={bytes}")));
+        words.extend(flags.planned.then(|| format!("--planned={}", name(self.level))));
+        words
     }
 
     /// The keys of the document that say what was measured.
     pub fn keys(&self) -> Value {
+        let has_links = !self.pattern.is_collective();
         json!({
             "level": name(self.level),
             "planned": self.flags.planned,
-            "operation": name(self.operation),
+            "operation": has_links.then(|| name(self.operation)),
             "pattern": name(self.pattern),
-            "links": self.links(),
+            "links": has_links.then(|| self.links()),
             "root": self.root,
             "segment_bytes": self.flags.segment,
-            "dtype": self.flags.datatype.name(),
+            "dtype": self.dtype.name(),
+            "cast": self.flags.cast.map(Dtype::name),
+            "op": self.reduction.map(Reduction::name),
             "depth": self.depth,
-            "iters": self.flags.iters,
+            "iters": self.iters,
             "agg_iters": self.flags.agg_iters,
         })
     }

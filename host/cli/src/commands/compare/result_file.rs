@@ -14,7 +14,7 @@ use crate::results::document::FORMAT;
 
 const LARGEST: u64 = 256 << 20;
 /// The keys of `bench` that its figures depend on, each in words.
-const BENCH_KEYS: [(&str, &str); 10] = [
+const BENCH_KEYS: [(&str, &str); 12] = [
     ("level", "level"),
     ("operation", "operation"),
     ("planned", "use of plans"),
@@ -22,6 +22,8 @@ const BENCH_KEYS: [(&str, &str); 10] = [
     ("root", "root"),
     ("segment_bytes", "segment size"),
     ("dtype", "dtype"),
+    ("cast", "dtype after the cast"),
+    ("op", "reduction"),
     ("depth", "depth"),
     ("iters", "number of iterations"),
     ("agg_iters", "number of transfers in an iteration"),
