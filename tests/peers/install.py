@@ -58,7 +58,8 @@ def open_mpi() -> Path:
     create = ["micromamba", "create", "--yes", "--override-channels", "--channel", "conda-forge", f"openmpi={version}"]
     once(prefix / "openmpi.stamp", version, lambda: output(*create, "--prefix", prefix))
     # conda-forge's wrapper would look for conda-forge's compiler.
-    output(prefix / "bin/mpicc", "-O3", HERE / "programs/mpi.c", "-o", prefix / "bin/peer", OMPI_CC="cc")
+    for source, program in (("mpi.c", "peer"), ("mpi_collectives.c", "peer-collectives")):
+        output(prefix / "bin/mpicc", "-O3", HERE / "programs" / source, "-o", prefix / "bin" / program, OMPI_CC="cc")
     return prefix / "bin"
 
 

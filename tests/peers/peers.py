@@ -9,7 +9,7 @@ from install import HERE, PYTHON, VERSIONS, Missing, Supplies
 from isolation import isolated
 from programs import job
 from programs.job import Figure
-from works import WORKS
+from works import COLLECTIVES, WORKS
 
 US = "rdt-host"
 
@@ -26,6 +26,8 @@ class Peer:
     # What only one work needs, besides the model.
     extras: dict[str, list[str]] = field(default_factory=dict)
     variables: dict[str, str] = field(default_factory=dict)
+    # Those that only one work has.
+    extra_variables: dict[str, dict[str, str]] = field(default_factory=dict)
     # It starts once in each repeat, and does all of its works then.
     slow_start: bool = False
 
@@ -38,7 +40,7 @@ class Peer:
         variables = {"PYTHONPATH": str(HERE)} | self.variables
         for work in works:
             try:
-                variables |= self.paths(work, supplies)
+                variables |= self.paths(work, supplies) | self.extra_variables.get(work, {})
             except Missing as cause:
                 attempts[work] = str(cause)
         if possible := [work for work in works if work not in attempts]:
@@ -58,6 +60,8 @@ RAY_WORKS = ["sizes", "gpt2", "round", "in-flight", "refetch", "start"]
 REUSE = (
     "glibc.malloc.mmap_max=0:glibc.malloc.arena_max=1:glibc.malloc.trim_threshold=17179869184:glibc.malloc.hugetlb=1"
 )
+# The collectives of Open MPI and gloo allocate their scratch in each call.
+REUSE_IN_COLLECTIVES = {name: {"GLIBC_TUNABLES": REUSE} for name in COLLECTIVES}
 # Installing UCX's memory hooks would be most of a start. Open MPI links UCX, and so pays that even when it is unused.
 NO_HOOKS = {"UCX_MEM_EVENTS": "no", "UCX_RCACHE_ENABLE": "n"}
 # The scratch home would hide the compiled guests and the toolchains.
@@ -75,9 +79,10 @@ PEERS = {
     "open-mpi": Peer(
         f"Open MPI {VERSIONS['openmpi']}",
         "open_mpi",
-        ["sizes", "gpt2", "refetch", "start", "manual", "planned"],
+        ["sizes", "gpt2", "refetch", "start", "manual", "planned", *COLLECTIVES],
         ["openmpi"],
         variables=NO_HOOKS,
+        extra_variables=REUSE_IN_COLLECTIVES,
     ),
     "nixl": Peer(
         f"NIXL {VERSIONS['nixl']}",
@@ -89,8 +94,9 @@ PEERS = {
     "torch": Peer(
         f"torch.distributed {VERSIONS['torch']}, gloo",
         "torch_gloo",
-        ["sizes", "gpt2", "refetch", "start", "planned"],
+        ["sizes", "gpt2", "refetch", "start", "planned", *COLLECTIVES, "cast"],
         ["numpy", "torch"],
+        extra_variables=REUSE_IN_COLLECTIVES,
     ),
     "ray-store": Peer(
         f"{RAY} object store", "ray_store", [*RAY_WORKS, "python-start"], ["numpy", "ray"], slow_start=True

@@ -1,5 +1,6 @@
 """The targets, and how the attempts are held against them."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from statistics import median
 
@@ -27,6 +28,7 @@ class Side:
 OURS = Side((US,))
 RAY_RDT = Side(("ray-gloo", "ray-nixl"))
 OPEN_MPI = Side(("open-mpi",))
+TORCH = Side(("torch",))
 NIXL = Side(("nixl",))
 EVERY_PEER = Side(tuple(name for name in PEERS if name != US))
 PEERS_OF_PLANS = Side(tuple(name for name in EVERY_PEER.peers if "planned" in PEERS[name].works))
@@ -50,6 +52,26 @@ class Target:
         return {"at least": ratio >= self.bound, "above": ratio > self.bound, "at most": ratio <= self.bound}[
             self.relation
         ]
+
+
+def both_ways(what: str, work: str, column: str, rival: Side, bound: float) -> Iterator[Target]:
+    for way in (works.DIRECT, works.PLANNED):
+        yield Target(f"{what}, {way}", work, column, rival, "at least", bound, Side((US,), way))
+
+
+def collective_targets() -> Iterator[Target]:
+    for work in works.COLLECTIVES:
+        bounds = [(size, OPEN_MPI, "Open MPI", 1) for size in works.COLLECTIVE_STREAMS]
+        if work == "all-reduce":
+            bounds = [
+                ("1 MiB", OPEN_MPI, "Open MPI", 2),
+                ("64 MiB", OPEN_MPI, "Open MPI", 3),
+                ("64 MiB", TORCH, "gloo", 5),
+            ]
+        for workers in works.GROUPS:
+            for size, rival, name, bound in bounds:
+                column = works.group_column(workers, size)
+                yield from both_ways(f"{work.capitalize()}, {column}, against {name}", work, column, rival, bound)
 
 
 LARGEST = list(works.STREAMS)[-1]
@@ -94,6 +116,17 @@ TARGETS = [
         Target(f"Planned, {size}, against the best peer", "planned", size, PEERS_OF_PLANS, "at least", 0.95)
         for size in works.PLANNED_LARGE
     ),
+    Target(
+        "Time of a planned all-reduce of 8 B, 2 workers, against Open MPI",
+        "all-reduce",
+        works.group_column(2, "8 B"),
+        OPEN_MPI,
+        "at most",
+        8,
+        Side((US,), works.PLANNED),
+    ),
+    *collective_targets(),
+    *both_ways("A transfer with a cast, against torch's cast", "cast", works.CAST, TORCH, 1),
     *(
         Target(
             f"Time of a Python workload {setting}, against Ray's start",

@@ -35,6 +35,12 @@ PLANNED_STREAMS: dict[str, tuple[int, int]] = {
 # From this size up, a plan is held against the best peer, and not only against NIXL.
 PLANNED_LARGE = {name: stream for name, stream in PLANNED_STREAMS.items() if stream[0] >= 256 << 10}
 
+GROUPS = (2, 4)
+# The bytes of a collective, as nccl-tests counts them, and the collectives in a phase.
+COLLECTIVE_STREAMS = {"1 MiB": (MIB, 100), "64 MiB": (64 * MIB, 2)}
+SMALL_ALL_REDUCE = {"8 B": (SMALL, 2000)}
+CAST_STREAM = STREAMS["256 MiB"]
+
 SEGMENT, SEGMENTS, SCATTERED_TRANSFERS = 16 << 10, 4096, 8
 WORKERS, CORES = (2, 16), 2
 STARTS = 11
@@ -47,9 +53,11 @@ CONTIGUOUS, SCATTERED = "contiguous", "scattered"
 FIRST_TRANSFER = "first transfer"
 HALF_TRIP = "half a round trip, 8 B"
 PYTHON_START = "start"
+CAST = "256 MiB of F32"
 
 # The settings that a target names.
 PLAIN_COPY = "beside it: the best plain copy"
+DIRECT, PLANNED = "direct", "planned"
 FROM_COMPONENT, FROM_SOURCE = "from the component, to exit", "from unchanged source, to exit"
 
 Unit = Literal["GB/s", "ms", "µs", "a second"]
@@ -78,6 +86,19 @@ def workers_column(workers: int) -> str:
     return f"{workers} workers"
 
 
+def group_column(workers: int, size: str) -> str:
+    return f"{workers} workers, {size}"
+
+
+def in_groups(streams: dict[str, tuple[int, int]]) -> dict[str, tuple[int, int, int]]:
+    """By column: the workers, the bytes, and the collectives in a phase."""
+    return {group_column(workers, size): (workers, *stream) for workers in GROUPS for size, stream in streams.items()}
+
+
+COLLECTIVES = {
+    "all-reduce": in_groups(SMALL_ALL_REDUCE | COLLECTIVE_STREAMS),
+    **dict.fromkeys(("all-gather", "reduce-scatter", "broadcast", "all-to-all"), in_groups(COLLECTIVE_STREAMS)),
+}
 SIZES = [Column(name, "GB/s", size) for name, (size, _) in STREAMS.items()]
 WORKERS_STREAM = STREAMS["64 MiB"]
 
@@ -137,6 +158,19 @@ WORKS = {
         [Column(HALF_TRIP, "µs"), *(Column(name, "GB/s", size) for name, (size, _) in PLANNED_STREAMS.items())],
         f"One source goes into {TARGETS} reused targets. For rdt-host, each transfer is one launch of a plan of "
         "managed tensors.",
+    ),
+    **{
+        name: Work(
+            name.capitalize(),
+            [Column(column, "µs") for column in columns],
+            "Of F32, one at a time. The size is that of the larger buffer at one worker, as in nccl-tests.",
+        )
+        for name, columns in COLLECTIVES.items()
+    },
+    "cast": Work(
+        "A cast from F32 to BF16",
+        [Column(CAST, "ms")],
+        f"One source goes into {TARGETS} reused targets. For rdt-host they are in another process.",
     ),
     "python-start": Work(
         "A Python program's start",

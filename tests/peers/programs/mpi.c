@@ -12,12 +12,11 @@
 #include <mpi.h>
 #include <stdint.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <time.h>
 
-enum { SOURCE = 0, TAG = 0, SMALL = 8, BATCH = 100, SPOILED = 0xff, HUGE_PAGE = 2 << 20 };
+#include "mpi_common.h"
+
+enum { SOURCE = 0, TAG = 0, SMALL = 8, BATCH = 100, SPOILED = 0xff };
 
 static enum { SEND, BROADCAST, GET, BOTH } way;
 static int rank, ranks, bytes, lanes = 1;
@@ -25,38 +24,16 @@ static int rank, ranks, bytes, lanes = 1;
 static uint8_t *source, **targets;
 static MPI_Win window = MPI_WIN_NULL;
 
-static void require(int holds, const char *otherwise) {
-    if (!holds) {
-        fprintf(stderr, "error: %s\n", otherwise);
-        MPI_Abort(MPI_COMM_WORLD, 1);
-    }
-}
-
-static int positive(const char *word) {
-    long number = atol(word);
-    require(number > 0 && number <= INT32_MAX, "a number must be above 0 and below 2^31");
-    return number;
-}
-
-// In huge pages where the kernel gives them, as a worker's pool is.
-static uint8_t *allocate(void) {
-    size_t size = ((size_t)bytes + HUGE_PAGE - 1) / HUGE_PAGE * HUGE_PAGE;
-    uint8_t *buffer = aligned_alloc(HUGE_PAGE, size);
-    require(buffer != NULL, "out of memory");
-    madvise(buffer, size, MADV_HUGEPAGE);
-    return buffer;
-}
-
 // No two words are alike, so a block in the wrong place shows.
 static void make_pattern(void) {
-    uint32_t *words = (uint32_t *)(source = allocate());
+    uint32_t *words = (uint32_t *)(source = allocate(bytes));
     for (int place = 0; place < (bytes + 3) / 4; place++)
         words[place] = (place + 1) * 0x9e3779b1u;
 }
 
 static void load(const char *path, int offset) {
     FILE *file = fopen(path, "rb");
-    source = allocate();
+    source = allocate(bytes);
     require(file && !fseek(file, offset, SEEK_SET) && fread(source, bytes, 1, file), "cannot read the model");
     fclose(file);
 }
@@ -67,7 +44,7 @@ static void prepare(const char *name) {
     targets = calloc(lanes, sizeof *targets);
     require(targets != NULL, "out of memory");
     for (int lane = 0; rank != SOURCE && way != BOTH && lane < lanes; lane++)
-        targets[lane] = allocate();
+        targets[lane] = allocate(bytes);
     if (way == GET || way == BOTH) {
         uint8_t *shared;
         MPI_Info info;
@@ -113,21 +90,6 @@ static void move(int count) {
         }
     }
     MPI_Waitall(lanes * each, *requests, MPI_STATUSES_IGNORE);
-}
-
-// MPI_Wtime has an origin of its own in each rank.
-static double now(clockid_t clock) {
-    struct timespec time;
-    clock_gettime(clock, &time);
-    return time.tv_sec + time.tv_nsec * 1e-9;
-}
-
-// A rank that spun in a barrier would take a core from those that still copy.
-static void rest(void) {
-    MPI_Request barrier;
-    MPI_Ibarrier(MPI_COMM_WORLD, &barrier);
-    for (int done = 0; MPI_Test(&barrier, &done, MPI_STATUS_IGNORE), !done;)
-        nanosleep(&(struct timespec){.tv_nsec = 1000000}, NULL);
 }
 
 // From the moment that the first rank begins until the last receiver has every byte.
@@ -177,19 +139,13 @@ static double first_transfer(void) {
     return moment;
 }
 
-static int ascending(const void *left, const void *right) {
-    double a = *(const double *)left, b = *(const double *)right;
-    return (a > b) - (a < b);
-}
-
 // The median, after one more that warms up.
 static double typical(double (*measure)(int), int count, int times) {
     double seconds[times];
     measure(count);
     for (int time = 0; time < times; time++)
         seconds[time] = measure(count);
-    qsort(seconds, times, sizeof *seconds, ascending);
-    return seconds[times / 2];
+    return median(seconds, times);
 }
 
 static double measure(int count, char **words) {

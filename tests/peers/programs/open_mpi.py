@@ -1,7 +1,8 @@
-"""Open MPI, through `mpirun` and mpi.c."""
+"""Open MPI, through `mpirun`, mpi.c and mpi_collectives.c."""
 
 import os
 from collections.abc import Iterator
+from functools import partial
 
 import works
 from programs import command, job
@@ -22,12 +23,21 @@ STREAMS = SENDS | {"`MPI_Rget` from a shared window": ("get", "")}
 TWO_CORES = {"`MPI_Rget` and `MPI_Rput`, on two cores": ("both", "")}
 MODELS = STREAMS | {"`MPI_Bcast`, through large fragments": ("broadcast", FRAGMENTS)}
 
+# Each setting's mode in mpi_collectives.c, and its options.
+SEARCH = "--mca coll_tuned_use_dynamic_rules 1"
+TUNED = {
+    "its fastest algorithm, one copy by the kernel": ("search", SEARCH),
+    "its fastest algorithm, through large segments": ("search", f"{SEARCH} {SEGMENTS}"),
+}
+# The component `sm` has only these two.
+SHARED = {name: {"`coll sm`, through large fragments": ("as-set", FRAGMENTS)} for name in ("all-reduce", "broadcast")}
 
-def mpirun(ranks: int, options: str, *arguments: object) -> float:
+
+def mpirun(ranks: int, options: str, *arguments: object, program: str = "peer") -> float:
     crowded = int(ranks > len(os.sched_getaffinity(0)))
     words = f"-n {ranks} --host localhost:{ranks} {LAUNCH} --mca mpi_yield_when_idle {crowded} {options}".split()
     folder = job.path("openmpi")
-    return float(command.printed(folder / "mpirun", *words, folder / "peer", *map(str, arguments)))
+    return float(command.printed(folder / "mpirun", *words, folder / program, *map(str, arguments)))
 
 
 def streams(settings: dict[str, tuple[str, str]], columns: dict[str, tuple[int, int]]) -> Iterator[Figure]:
@@ -47,6 +57,13 @@ def half_trips() -> Iterator[Figure]:
         yield Figure(works.HALF_TRIP, mpirun(2, options, "trips", works.BATCHES), setting)
 
 
+def collectives(name: str) -> Iterator[Figure]:
+    for column, (ranks, size, count) in works.COLLECTIVES[name].items():
+        for setting, (mode, options) in (TUNED | SHARED.get(name, {})).items():
+            seconds = mpirun(ranks, options, name, size, count, works.PHASES, mode, program="peer-collectives")
+            yield Figure(column, seconds, setting)
+
+
 if __name__ == "__main__":
     job.serve(
         {
@@ -56,5 +73,6 @@ if __name__ == "__main__":
             "start": lambda: [Figure(works.FIRST_TRANSFER, command.start_seconds(lambda: mpirun(2, "", "start")))],
             "manual": lambda: [*half_trips(), *streams(SENDS, works.STREAMS)],
             "planned": lambda: [*half_trips(), *streams(STREAMS | TWO_CORES, works.PLANNED_STREAMS)],
+            **{name: partial(collectives, name) for name in works.COLLECTIVES},
         }
     )

@@ -12,6 +12,8 @@ import works
 from programs import command, job
 from programs.job import Figure
 
+WAYS = {works.DIRECT: "", works.PLANNED: "--planned"}
+
 
 def host(*words: str | Path) -> str:
     return command.printed(job.path("binary"), words[0], "--device", "cpu", *words[1:])
@@ -91,6 +93,20 @@ def planned() -> Iterator[Figure]:
         yield Figure(name, transfer_seconds(bench(*stream, "--planned")))
 
 
+def collectives(name: str) -> Iterator[Figure]:
+    for column, (workers, size, count) in works.COLLECTIVES[name].items():
+        for setting, option in WAYS.items():
+            # The peers' calls block, and reuse one buffer.
+            row = bench(size, count, f"--pattern {name} --workers {workers} -d float --depth 1 -w 1 {option}")
+            yield Figure(column, row["time_us"] / 1e6, setting)
+
+
+def casts() -> Iterator[Figure]:
+    for setting, option in WAYS.items():
+        row = bench(*works.CAST_STREAM, f"-d float --cast bfloat16 {option}")
+        yield Figure(works.CAST, transfer_seconds(row), setting)
+
+
 def python_start() -> Iterator[Figure]:
     def exit_of(workload: Path) -> float:
         host("run", workload, "--json", "--", "ping-pong", "1")
@@ -113,6 +129,8 @@ if __name__ == "__main__":
             "start": start,
             "manual": manual,
             "planned": planned,
+            **{name: partial(collectives, name) for name in works.COLLECTIVES},
+            "cast": casts,
             "python-start": python_start,
         }
     )

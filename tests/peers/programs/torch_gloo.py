@@ -1,9 +1,8 @@
 """torch.distributed over gloo."""
 
-import tempfile
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
@@ -11,24 +10,13 @@ import torch
 import torch.distributed as dist
 
 import works
-from programs import buffers, job
+from programs import buffers, job, torch_arithmetic
 from programs.job import Figure
 from programs.ranks import SOURCE, Ranks
+from programs.torch_group import in_group
 
 # Small transfers in a phase.
 SMALL_COUNT = works.MANY // 10
-
-
-def in_group(count: int, part: Callable[[Ranks], float]) -> float:
-    def joined(ranks: Ranks) -> float:
-        dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=ranks.rank, world_size=count)
-        outcome = part(ranks)
-        ranks.barrier.wait()
-        dist.destroy_process_group()
-        return outcome
-
-    with tempfile.TemporaryDirectory() as folder:
-        return Ranks(count).run(joined)
 
 
 def hold(ranks: Ranks, content: buffers.Content, count: int) -> tuple[buffers.Targets, list[Any]]:
@@ -83,5 +71,7 @@ if __name__ == "__main__":
             "gpt2": lambda: [Figure(works.MODEL, in_group(1 + works.RECEIVERS, sync))],
             "refetch": lambda: streams({works.RATE: (works.SMALL, SMALL_COUNT)}),
             "planned": lambda: streams(works.PLANNED_LARGE),
+            **{name: partial(torch_arithmetic.collectives, name) for name in works.COLLECTIVES},
+            "cast": torch_arithmetic.casts,
         }
     )
