@@ -7,6 +7,7 @@ mod all_to_all;
 #[allow(dead_code, reason = "the benchmark needs only the guest")]
 mod artifacts;
 mod binary;
+mod broadcast;
 mod busy;
 mod calls;
 mod cluster;
@@ -66,6 +67,7 @@ const JOBS: &[(&str, Job)] = &[
     ("explore", explore::measure),
     ("loss", loss::measure),
     ("scale", scale::measure),
+    ("broadcast", broadcast::measure),
     ("growth", growth::measure),
     ("recording", recording::measure),
     ("languages-bandwidth", languages::measure_bandwidth),
