@@ -158,7 +158,7 @@ fn an_idle_time_that_is_no_number_is_refused() {
 
 /// Which workers wait for which is up to chance, and about one run in ten has a ring.
 #[test]
-fn the_transfers_of_a_plan_may_wait_for_each_other_in_a_ring() {
+fn the_transfers_of_a_plan_do_not_wait_for_each_other_in_a_ring() {
     for _ in 0..10 {
         let host = Host::run("weight-sync").on(Device::Cuda(1)).over("nccl");
         host.arguments("--size 1M --rounds 1 --trainers 6 --rollouts 6 --split columns").passes();

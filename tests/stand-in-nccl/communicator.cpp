@@ -1,4 +1,4 @@
-// Communicators of two ranks, and groups.
+// Communicators, groups, and the calls of collectives.
 //
 // No thread works in the background. What is in progress moves on inside ncclCommGetAsyncError, as late as the seed
 // has it. Nothing here ever looks whether the peer lives.
@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstring>
 #include <filesystem>
@@ -33,7 +34,7 @@ struct ncclComm {
     bool has_connected = false;
     // What it has taken of the card, at init and at its first connection.
     CUdeviceptr state_memory = 0, buffer_memory = 0;
-    // The memory of the two ranks, if this process made the id.
+    // The memory of the ranks, if this process made the id.
     int file = -1;
     // A group that has ended, and whose kernel is not on its stream yet.
     std::optional<Group> pending;
@@ -44,7 +45,7 @@ namespace {
 // That of the version string.
 constexpr int OLDEST_DRIVER = 13000;
 
-// An id says where another process can open the memory of the two ranks.
+// An id says where another process can open the memory of the ranks.
 struct Address {
     pid_t process;
     int file;
@@ -65,7 +66,11 @@ void map_ranks(ncclComm& communicator, const Address& address) {
         return;
     }
     if (const int file = open(path.c_str(), O_RDWR | O_CLOEXEC); file >= 0) {
-        void* start = mmap(nullptr, 2 * sizeof(Rank), PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        const u64 bytes = communicator.channel->size * sizeof(Rank);
+        void* start = MAP_FAILED;
+        if (ftruncate(file, bytes) == 0) {
+            start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file, 0);
+        }
         close(file);
         communicator.channel->ranks = start == MAP_FAILED ? nullptr : static_cast<Rank*>(start);
     }
@@ -128,11 +133,17 @@ bool join(ncclComm& communicator) {
         allocate_half(communicator.state_memory);
         channel.own().joined = true;
     }
-    if (!channel.own().joined || !channel.peer().joined) {
+    const std::span ranks(channel.ranks, channel.size);
+    if (!std::ranges::all_of(ranks, [](const Rank& rank) { return rank.joined.load(); })) {
         return false;
     }
+    for (const Rank& other : ranks) {
+        if (&other != &channel.own()) {
+            agree_on_channels(channel.own().end, other.end);
+        }
+    }
     channel.channels = agree_on_channels(channel.own().end, channel.peer().end);
-    log_info(text(format::INIT_COMPLETE, "ncclCommInitRankConfig", &communicator, channel.rank, 2, 0,
+    log_info(text(format::INIT_COMPLETE, "ncclCommInitRankConfig", &communicator, channel.rank, channel.size, 0,
                   channel.own().end.nvml_number, 0ul, 0ull));
     trace("ready");
     return true;
@@ -151,12 +162,13 @@ bool connect(ncclComm& communicator) {
     }
     bool connected = true;
     for (const int from : {0, 1}) {
-        if ((from == channel.rank ? group.sends : group.receives).empty()) {
+        // A collective connects each rank to the next.
+        if (group.collective ? from == 1 : (from == channel.rank ? group.sends : group.receives).empty()) {
             continue;
         }
         if (!channel.own().connected[from] && !has_pending_kernel()) {
             // The log names a path before that is known to work.
-            log_connection(channel, from);
+            log_connection(channel, group.collective ? channel.rank : from);
             allocate_half(communicator.buffer_memory);
             check_connection(channel.own().end, channel.peer().end);
             channel.own().connected[from] = true;
@@ -198,12 +210,30 @@ ncclResult_t hand_over(ncclComm& communicator) {
     return state(communicator);
 }
 
+void require_ready(const ncclComm& communicator) {
+    require(state(communicator) != ncclInProgress, ncclInvalidArgument, "the communicator is still in progress");
+    require(state(communicator) == ncclSuccess, state(communicator), "the communicator has failed");
+}
+
+// `parts` are the sizes of its input and its output, in units of `count` elements.
+ncclResult_t collective(const void* from, void* to, size_t count, ncclDataType_t type, std::pair<int, int> parts,
+                        std::optional<ncclRedOp_t> op, int root, ncclComm* communicator, cudaStream_t stream) {
+    require(open_group.depth == 0, ncclInvalidUsage, "the stand-in takes no collective in a group");
+    require(count > 0 && root < communicator->channel->size, ncclInvalidArgument, "a bad count or root");
+    require_ready(*communicator);
+    const u64 input = reinterpret_cast<u64>(from), output = reinterpret_cast<u64>(to), bytes = count * size_of(type);
+    require((input | output) % size_of(type) == 0, ncclUnhandledCudaError, "Cuda failure 'misaligned address'");
+    const Collective work{input, parts.first * bytes, output, parts.second * bytes, op.has_value(), type, op.value_or(ncclSum), root};
+    communicator->pending = Group{{}, {}, work, stream};
+    return hand_over(*communicator);
+}
+
 ncclResult_t add(std::deque<Message>& to, const void* address, size_t count, ncclDataType_t type, int peer,
                  ncclComm* communicator, cudaStream_t stream) {
     require(open_group.depth > 0 && type == ncclUint8, ncclInvalidUsage, "the stand-in takes only bytes, in a group");
-    require(peer == 1 - communicator->channel->rank, ncclInvalidArgument, "that is not the peer");
-    require(state(*communicator) != ncclInProgress, ncclInvalidArgument, "the communicator is still in progress");
-    require(state(*communicator) == ncclSuccess, state(*communicator), "the communicator has failed");
+    const Channel& channel = *communicator->channel;
+    require(channel.size == 2 && peer == 1 - channel.rank, ncclInvalidArgument, "that is not the one peer");
+    require_ready(*communicator);
     const bool alike =
         !open_group.communicator || (open_group.communicator == communicator && open_group.group.stream == stream);
     require(alike, ncclInvalidUsage, "the stand-in takes one communicator and one stream in a group");
@@ -221,7 +251,7 @@ EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
         Address address{getpid(), -1, {}};
         std::snprintf(address.name, sizeof address.name, "stand-in-nccl-%08x", std::random_device()());
         address.file = memfd_create(address.name, MFD_CLOEXEC);
-        require(ftruncate(address.file, 2 * sizeof(Rank)) == 0, ncclSystemError, "there is no memory for an id");
+        require(address.file >= 0, ncclSystemError, "there is no memory for an id");
         std::memcpy(id->internal, &address, sizeof address);
         return ncclSuccess;
     });
@@ -230,7 +260,7 @@ EXPORT ncclResult_t ncclGetUniqueId(ncclUniqueId* id) {
 EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniqueId id, int rank,
                                            ncclConfig_t* config) {
     return call(__func__, [&] {
-        require(ranks == 2 && (rank == 0 || rank == 1), ncclInvalidArgument, "the stand-in has two ranks");
+        require(ranks >= 2 && rank >= 0 && rank < ranks, ncclInvalidArgument, "a bad rank");
         require_driver();
         auto fresh = std::make_unique<ncclComm>();
         fresh->options = read_options(*config);
@@ -245,6 +275,7 @@ EXPORT ncclResult_t ncclCommInitRankConfig(ncclComm_t* made, int ranks, ncclUniq
         communicator.blocking = blocking.empty() ? config->blocking != 0 : blocking == "1";
         Address address;
         std::memcpy(&address, id.internal, sizeof address);
+        communicator.channel->size = ranks;
         map_ranks(communicator, address);
         communicator.channel->rank = rank;
         return hand_over(communicator);
@@ -305,4 +336,32 @@ EXPORT ncclResult_t ncclSend(const void* from, size_t count, ncclDataType_t type
 EXPORT ncclResult_t ncclRecv(void* to, size_t count, ncclDataType_t type, int peer, ncclComm_t communicator,
                              cudaStream_t stream) {
     return call(__func__, [&] { return add(open_group.group.receives, to, count, type, peer, communicator, stream); });
+}
+
+EXPORT ncclResult_t ncclAllReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                  ncclComm_t communicator, cudaStream_t stream) {
+    return call(__func__, [&] { return collective(from, to, count, type, {1, 1}, op, -1, communicator, stream); });
+}
+
+EXPORT ncclResult_t ncclReduce(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op, int root,
+                               ncclComm_t communicator, cudaStream_t stream) {
+    const std::pair parts{1, int{communicator->channel->rank == root}};
+    return call(__func__, [&] { return collective(from, to, count, type, parts, op, root, communicator, stream); });
+}
+
+EXPORT ncclResult_t ncclReduceScatter(const void* from, void* to, size_t count, ncclDataType_t type, ncclRedOp_t op,
+                                      ncclComm_t communicator, cudaStream_t stream) {
+    const std::pair parts{communicator->channel->size, 1};
+    return call(__func__, [&] { return collective(from, to, count, type, parts, op, -1, communicator, stream); });
+}
+
+EXPORT ncclResult_t ncclBroadcast(const void* from, void* to, size_t count, ncclDataType_t type, int root,
+                                  ncclComm_t communicator, cudaStream_t stream) {
+    return call(__func__, [&] { return collective(from, to, count, type, {1, 1}, {}, root, communicator, stream); });
+}
+
+EXPORT ncclResult_t ncclAllGather(const void* from, void* to, size_t count, ncclDataType_t type,
+                                  ncclComm_t communicator, cudaStream_t stream) {
+    const std::pair parts{1, communicator->channel->size};
+    return call(__func__, [&] { return collective(from, to, count, type, parts, {}, -1, communicator, stream); });
 }

@@ -13,7 +13,6 @@ namespace {
 using namespace std::chrono_literals;
 using stand_in::Locate;
 
-constexpr char JUNK = 0x5a;
 // A kernel that garbles raises its error this late, so the peer's can end first.
 constexpr auto NOTICE = 200ms;
 
@@ -94,7 +93,13 @@ struct Kernel {
                 channel->peer().out.awaited += message.bytes;
             }
         }
-        if (channel->aborted || garbles) {
+        if (group.collective) {
+            const bool runs_on = channel->aborted || garbles;
+            const bool moves = runs_on || (!stalls && channel->error == ncclSuccess);
+            if (moves && group.collective->advance(*channel, locate, runs_on)) {
+                group.collective.reset();
+            }
+        } else if (channel->aborted || garbles) {
             run_on(*channel, group, locate);
         } else if (!stalls && channel->error == ncclSuccess) {
             exchange(*channel, group, locate);
@@ -105,7 +110,7 @@ struct Kernel {
         if (stalls || garbles) {
             channel->error = ncclRemoteError;
         }
-        if (!group.sends.empty() || !group.receives.empty()) {
+        if (group.collective || !group.sends.empty() || !group.receives.empty()) {
             return false;
         }
         resident_blocks[channel->card] -= held_blocks;
@@ -118,7 +123,7 @@ struct Kernel {
 
 Channel::~Channel() {
     if (ranks) {
-        munmap(ranks, 2 * sizeof(Rank));
+        munmap(ranks, size * sizeof(Rank));
     }
 }
 

@@ -23,6 +23,7 @@ extern "C" CUresult cuMemFree_v2(CUdeviceptr);
 #include <climits>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -122,9 +123,9 @@ struct Rank {
 
 // What a communicator's kernels use, and keep alive.
 struct Channel {
-    // Two, in memory that both processes map.
+    // In memory that all the processes map. They form a ring.
     Rank* ranks = nullptr;
-    int rank = 0;
+    int rank = 0, size = 2;
     // The card's number in the machine, and how many blocks can be resident on it.
     int card = 0, multiprocessors = 0;
     // NCCL's channels to the peer. A kernel has a block for each.
@@ -134,15 +135,41 @@ struct Channel {
 
     ~Channel();
     Rank& own() const { return ranks[rank]; }
-    Rank& peer() const { return ranks[1 - rank]; }
+    Rank& peer() const { return ranks[(rank + 1) % size]; }
+    Rank& previous() const { return ranks[(rank + size - 1) % size]; }
 };
 
 struct Message {
     u64 address, bytes;
 };
 
+constexpr char JUNK = 0x5a;
+
+// collectives.cpp
+
+u64 size_of(ncclDataType_t type);
+
+struct Collective {
+    u64 input, input_bytes, output, output_bytes;
+    bool reduces;
+    ncclDataType_t type;
+    ncclRedOp_t op;
+    // Negative if it has none.
+    int root;
+    // This rank's input, then that of the rank before it, and so on. It has `held` bytes, and has passed some on.
+    std::vector<char> inputs = {};
+    u64 held = 0, passed = 0;
+
+    // Does what it can without waiting, and says whether it has ended.
+    bool advance(const Channel& channel, const stand_in::Locate& locate, bool garbles);
+};
+
+// kernel.cpp
+
+// One kernel's work: messages, or a collective.
 struct Group {
     std::deque<Message> sends, receives;
+    std::optional<Collective> collective;
     cudaStream_t stream = nullptr;
 };
 

@@ -101,7 +101,8 @@ void check_connection(const End& own, const End& peer) {
 
 void log_connection(const Channel& channel, int from) {
     const End &own = channel.own().end, &peer = channel.peer().end;
-    const int to = 1 - from, source = channel.ranks[from].end.nvml_number, target = channel.ranks[to].end.nvml_number;
+    const int to = (from + 1) % channel.size;
+    const int source = channel.ranks[from].end.nvml_number, target = channel.ranks[to].end.nvml_number;
     const bool sends = from == channel.rank;
     for (int index = 0; index < channel.channels; ++index) {
         if (path(own, peer) == Path::network) {

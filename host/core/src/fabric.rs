@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::id::WorkerId;
 use crate::message::Address;
-use crate::transports::{CUDA_IPC, SHM};
+use crate::transports::{CUDA_IPC, NCCL, SHM};
 use crate::work::{Memory, TransportId};
 use crate::{Kind, Result, refuse};
 
@@ -76,6 +76,8 @@ pub struct Fabric {
     pub device_slots: Vec<DeviceSlot>,
     /// A transport, and a source's and a receiver's device slot that both have it and that it does not join.
     pub gaps: BTreeSet<(TransportId, usize, usize)>,
+    /// Workers that take the same slot still have a device each, as in the simulator.
+    pub has_device_per_worker: bool,
 }
 
 /// One end of a transfer.
@@ -85,6 +87,13 @@ impl Fabric {
     /// The driver counts as being at the first.
     pub fn device_slot(&self, worker: WorkerId) -> usize {
         worker.index().unwrap_or(0) as usize % self.device_slots.len()
+    }
+
+    /// Whether no two of these share a device.
+    pub fn have_own_devices(&self, workers: &[WorkerId]) -> bool {
+        let device =
+            |&worker: &WorkerId| if self.has_device_per_worker { worker.serial() } else { self.device_slot(worker) };
+        BTreeSet::from_iter(workers.iter().map(device)).len() == workers.len()
     }
 
     pub fn device(&self, worker: WorkerId) -> Memory {
@@ -172,6 +181,12 @@ impl Fabric {
         let is_near = from.0 != to.0 && self.node(from.0) == self.node(to.0);
         let best = self.joining(from, to).next()?;
         (is_near && self.transport(best).name == SHM.name).then_some(best)
+    }
+
+    /// Whether its transfers need one order across all pairs, which only the coordinator can give. NCCL's do, because
+    /// a kernel that waits for one peer can hold up those for others.
+    pub fn needs_one_order(&self, transport: TransportId) -> bool {
+        self.transport(transport).name == NCCL.name
     }
 
     /// Whether work at the second end can read the first where it lies: in its own pool, or in one that it maps.

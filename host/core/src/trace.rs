@@ -163,6 +163,7 @@ probes! {
     PassedOn "passed-on-in-launch",
     LaunchFailedEarly "launch-failed-before-made",
     LaunchFailedInFlight "launch-failed-in-flight",
+    CommunicatorAborted "communicator-aborted",
     CollectiveCompiled "collective-compiled",
     CollectiveWithdrawn "collective-withdrawn",
 }

@@ -4,12 +4,14 @@ use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::fmt;
+use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
-use crate::id::{ActorId, StreamKey, TransferId, WorkerId};
-use crate::numeric::{Formula, Formulas, Scaling};
+use crate::id::{ActorId, GroupId, StreamKey, TransferId, WorkerId};
+use crate::numeric::{Formula, Formulas, Reduction, Scaling};
 use crate::pattern::Pattern;
+use crate::plan::CollectiveKind;
 use crate::tensor::{CopyPlan, CopyPlans, Dtype, Layout};
 
 /// A kind of memory. A worker has one pool of each kind that it offers, and addresses are offsets into a pool.
@@ -60,6 +62,8 @@ pub enum StreamId {
     /// Both directions of a pair of workers on one transport. Sends and receives match in the order of this stream,
     /// and may end in any.
     Link(WorkerId, TransportId),
+    /// Those that NCCL runs, of all groups.
+    Collectives,
     /// The growth of the pools.
     Pool,
 }
@@ -69,7 +73,7 @@ impl StreamId {
     pub fn actor(self) -> Option<ActorId> {
         match self {
             Self::Compute(actor) | Self::Transfer(actor) | Self::Manual(actor, _) => Some(actor),
-            Self::Inbound(_) | Self::Link(..) | Self::Pool => None,
+            Self::Inbound(_) | Self::Link(..) | Self::Collectives | Self::Pool => None,
         }
     }
 }
@@ -103,6 +107,31 @@ pub struct Transfer {
     pub to: Memory,
     /// From the source's pool to the receiver's.
     pub copy_plans: CopyPlans,
+}
+
+/// One of the communicators that a group has had.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct CommunicatorId {
+    pub group: GroupId,
+    pub epoch: u64,
+}
+
+/// One member's part in a collective that NCCL runs.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct NcclCollective {
+    /// Its place among its plan's collectives.
+    pub number: u32,
+    pub transport: TransportId,
+    pub kind: CollectiveKind,
+    pub reduction: Option<Reduction>,
+    pub dtype: Dtype,
+    pub root: u32,
+    pub rank: u32,
+    /// By rank.
+    pub workers: Arc<[WorkerId]>,
+    /// Bytes of the card's pool. One that this member does not have is empty.
+    pub input: Range<u64>,
+    pub output: Range<u64>,
 }
 
 /// Pool memory comes in slabs that are multiples of this size.
@@ -145,6 +174,8 @@ pub enum Work {
     /// Half of a two-sided transfer. It may wait until the peer has come to the other half. An empty one does not.
     Send(Transfer),
     Receive(Transfer),
+    /// It waits for the other members, unless its communicator is closed. It may have given junk even if it ends well.
+    Collective(CommunicatorId, Arc<NcclCollective>),
     /// Gives back all that a transport holds of a lost worker.
     Unmap {
         peer: WorkerId,

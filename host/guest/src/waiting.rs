@@ -139,6 +139,10 @@ impl Host {
     ) -> Result<T> {
         let waited = self.waited(actor).await;
         let mut worker = self.worker.lock();
+        if waited.is_err() {
+            // Its guest has no op, so nobody could come back for it.
+            worker.abort(op);
+        }
         let taken = waited.and_then(|_| take(&mut worker, actor, op));
         worker.drop_handle(actor, held);
         taken

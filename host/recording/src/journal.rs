@@ -109,6 +109,7 @@ impl Journal {
                 let kind = if let Work::Send(_) = work { "sends to" } else { "receives from" };
                 (kind, None, Some(number(peer)), transport.0.into())
             }
+            StreamId::Collectives => ("collectives", None, None, 0),
             StreamId::Pool => ("pool", None, None, 0),
         };
         let source = match work {
@@ -154,6 +155,9 @@ fn name_and_bytes(work: &Work) -> (&'static str, u64) {
         Work::Borrow(transfer) | Work::Pull(transfer) => ("pull", transfer.bytes()),
         Work::Send(transfer) => ("send", transfer.bytes()),
         Work::Receive(transfer) => ("receive", transfer.bytes()),
+        Work::Collective(_, part) => {
+            (part.kind.name(), (part.input.end - part.input.start).max(part.output.end - part.output.start))
+        }
         Work::Unmap { .. } => ("unmap", 0),
         Work::Busy { .. } => ("compute", 0),
         Work::List(list) => (name_and_bytes(&list[0]).0, list.iter().map(|work| name_and_bytes(work).1).sum()),

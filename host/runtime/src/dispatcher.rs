@@ -127,6 +127,9 @@ impl Dispatcher {
                 (Action::CloseLink(peer), _) => outbox.close_peer(peer),
                 (Action::Close(stream), Some(engine)) => engine.close(stream),
                 (Action::Abort(id), Some(engine)) => engine.abort(id),
+                (Action::CloseCommunicator(communicator), engine) => {
+                    with_pools(engine).close_communicator(communicator)
+                }
                 (Action::SkipBusyTime, Some(engine)) => engine.skip_busy_time(),
                 (Action::Close(_) | Action::Abort(_) | Action::SkipBusyTime, None) | (Action::Note(_), _) => {}
                 (Action::Submit(stream, id, work), engine) => {

@@ -205,7 +205,7 @@ fn fabric(survey: &Survey, slots: Vec<Memory>, cards: &[Option<Card>], named: Op
     transports.sort_by_key(|transport| !is_named(&transport.name));
 
     let slots = slots.into_iter().map(|device| DeviceSlot { node: 0, host: 0, device }).collect();
-    let mut fabric = Fabric { transports, device_slots: slots, gaps: Default::default() };
+    let mut fabric = Fabric { transports, device_slots: slots, ..Fabric::default() };
     if let Ok(id @ TransportId(place)) = fabric.named(PEER_TO_PEER) {
         // One card has no link to spare.
         fabric.transports[usize::from(place)].relayed = distinct(cards.iter()).len() > 1;

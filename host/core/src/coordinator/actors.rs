@@ -164,6 +164,8 @@ impl Coordinator {
         let is_news = self.actors.mark_dying(actor, cause);
         if is_news && self.is_running() {
             self.out.deaths.push(Death { actor, cause: cause.clone() });
+        }
+        if is_news {
             self.fail_groups_of(actor, cause);
         }
         is_news

@@ -134,8 +134,12 @@ impl Coordinator {
         for transfer in program.transfers.iter().filter(|transfer| !transfer.copy_plans.is_empty()) {
             let (Direction::Incoming(far) | Direction::Outgoing(far)) = transfer.direction else { continue };
             let peer = program.peers[far.peer as usize].worker;
-            let is_two_sided = peer != worker && self.groups.fabric.transport(transfer.transport).two_sided;
-            if is_two_sided && self.groups.direct.insert((worker.min(peer), worker.max(peer))) {
+            let fabric = &self.groups.fabric;
+            let is_two_sided = peer != worker && fabric.transport(transfer.transport).two_sided;
+            if is_two_sided
+                && !fabric.needs_one_order(transfer.transport)
+                && self.groups.direct.insert((worker.min(peer), worker.max(peer)))
+            {
                 self.out.send(worker, ToWorker::OrderDirectly(peer));
                 self.out.send(peer, ToWorker::OrderDirectly(worker));
             }

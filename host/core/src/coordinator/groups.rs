@@ -1,4 +1,4 @@
-//! Groups and their members. No launch comes here.
+//! Groups and their members.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
@@ -6,11 +6,12 @@ use alloc::vec::Vec;
 
 use super::Coordinator;
 use super::commits::Commits;
-use crate::Error;
+use super::communicators::Communicators;
 use crate::fabric::Fabric;
-use crate::id::{ActorId, GroupId, WorkerId};
+use crate::id::{ActorId, GroupId, LaunchId, WorkerId};
 use crate::limits::Queues;
-use crate::message::{ToWorker, lost_member};
+use crate::message::{NcclOrder, NcclReport, ToWorker, lost_member};
+use crate::{Error, Kind};
 
 #[derive(Debug)]
 pub(super) struct Group {
@@ -27,11 +28,13 @@ pub(super) struct Groups {
     memberships: BTreeSet<(ActorId, GroupId)>,
     /// The pairs of workers that order their two-sided transfers themselves, the lesser first.
     pub direct: BTreeSet<(WorkerId, WorkerId)>,
+    communicators: Communicators,
 }
 
 impl Groups {
     pub fn new(fabric: Arc<Fabric>, queues: Queues) -> Self {
-        Self { fabric, queues, groups: BTreeMap::new(), memberships: BTreeSet::new(), direct: BTreeSet::new() }
+        let (groups, memberships, direct, communicators) = Default::default();
+        Self { fabric, queues, groups, memberships, direct, communicators }
     }
 
     pub fn get_mut(&mut self, group: GroupId) -> Option<&mut Group> {
@@ -82,9 +85,21 @@ impl Coordinator {
         let cause = lost_member(self.actors.name(dead), cause).after(cause.clock());
         for (actor, worker) in members {
             self.groups.memberships.remove(&(actor, group));
-            if actor != dead {
+            // At the end of a run, each member is told of that instead.
+            if actor != dead && self.is_running() {
                 self.out.send(worker, ToWorker::GroupFailed { actor, group, rank, cause: cause.clone() });
             }
+        }
+        self.groups.communicators.fail(group, &cause, &mut self.out);
+    }
+
+    pub(super) fn report_nccl(&mut self, launch: LaunchId, step: u32, rank: u32, report: NcclReport) {
+        if let Some(group) = self.groups.groups.get(&launch.group) {
+            self.groups.communicators.report(&group.members, launch, step, rank, report, &mut self.out);
+        } else if let NcclReport::Ready = report {
+            let worker = self.actors.member(launch.actor).address.worker;
+            let verdict = NcclOrder::Verdict(Err(Kind::PeerLost.error("its group has failed")));
+            self.out.send(worker, ToWorker::Nccl(launch, step, verdict));
         }
     }
 }

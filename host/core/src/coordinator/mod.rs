@@ -4,6 +4,7 @@
 mod actors;
 mod backpressure;
 mod commits;
+mod communicators;
 mod deadlock;
 mod directory;
 mod groups;
@@ -180,6 +181,7 @@ impl Coordinator {
             Message::Group(group, members) => self.add_group(group, members),
             Message::LeaveGroup(group, actor, cause) => self.fail_group(group, actor, &cause),
             Message::Commit { group, rank, id, side } => self.commit(group, rank, id, side),
+            Message::Nccl { launch, step, rank, report } => self.report_nccl(launch, step, rank, report),
             Message::Scratch { group, number, rank, starts } => self.take_scratch(group, number, rank, starts),
             Message::Idle { seen, exchanged } => out.note_idle(from, seen, exchanged),
             Message::Pong => self.ponged(from),

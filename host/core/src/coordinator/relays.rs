@@ -1,54 +1,81 @@
 //! Who sends to whom when many workers want the same large tensors.
 //!
-//! Each source serves one worker at a time, and a receiver becomes a source for those that still wait. So the
-//! copies double with each round, and the maker's link carries only a logarithmic number of them.
+//! Their fetches are a *swarm*, and come in chunks. The maker and each fetch serve one worker at a time, and each fetch
+//! takes one chunk at a time: the rarest that an idle source has. So a receiver passes chunks on while it takes others.
 
-use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
+use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::outbox::Outbox;
-use crate::id::{TransferId, WorkerId};
-use crate::message::{ObjectRequest, Replica, ToWorker};
+use crate::id::{OpId, TransferId, WorkerId};
+use crate::message::{ChunkRequest, MOST_CHUNKS, ObjectRequest, Replica, ToWorker};
 use crate::trace::Probe;
 
-/// The transfer that made a replica, or `None` for the maker.
-type SourceId = Option<TransferId>;
+/// A bit for each chunk.
+type Chunks = u64;
 
-#[derive(Debug, Default)]
-struct SourceState {
-    replica: Option<Arc<Replica>>,
-    /// The transfers from it that have not ended.
-    readers: usize,
-    /// Those of them that take up its link, which all go to one worker. A stalled worker's do not.
-    active: usize,
+fn each(chunks: Chunks) -> impl Iterator<Item = usize> {
+    (0..MOST_CHUNKS).filter(move |chunk| chunks >> chunk & 1 == 1)
 }
 
-/// The transfers for one request.
+/// One fetch.
+#[derive(Debug)]
+struct Member {
+    worker: WorkerId,
+    /// Among the swarm's.
+    arrival: u64,
+    /// The transfers that wait for sources, by chunk, and their set.
+    waiting: BTreeMap<usize, TransferId>,
+    wants: Chunks,
+    /// Its copies, each with the transfers from it that have not ended, and their set.
+    replicas: BTreeMap<usize, (Arc<Replica>, usize)>,
+    has: Chunks,
+    /// The active transfers from it and to it. Those of a stalled worker take up no link.
+    sending: usize,
+    receiving: usize,
+    /// Its transfers that have not ended, and those that it has had sources for.
+    open: usize,
+    served: usize,
+}
+
 #[derive(Debug, Default)]
-struct BroadcastGroup {
-    waiting: VecDeque<TransferId>,
-    sources: BTreeMap<SourceId, SourceState>,
-    /// The sources with no active transfer.
-    idle: BTreeSet<SourceId>,
-    /// The worker that the maker sends to, or did last.
+struct Swarm {
+    members: BTreeMap<OpId, Member>,
+    arrivals: u64,
+    /// The maker's active transfers, which all go to one worker: the one that it sends to, or did last.
+    maker_sending: usize,
     makers_receiver: Option<WorkerId>,
-    /// The transfers under way that have not been asked to keep their copies.
-    unasked: BTreeSet<TransferId>,
-    receivers: usize,
+    /// Those that have copies and send none.
+    idle_sources: BTreeSet<OpId>,
+    /// Those that want chunks and take none, the least served first, since each is a link that is not used yet.
+    idle_receivers: BTreeSet<(usize, u64, OpId)>,
+    chunks: BTreeMap<usize, ChunkState>,
+    /// The transfers that wait, in all and of each worker.
+    waiting: usize,
+    waiting_of: BTreeMap<WorkerId, usize>,
+}
+
+#[derive(Debug, Default)]
+struct ChunkState {
+    waiting: usize,
+    served: usize,
+    holders: BTreeSet<OpId>,
+    /// The transfers under way that have not been asked to keep their copies, with their workers.
+    unasked: BTreeMap<TransferId, WorkerId>,
 }
 
 #[derive(Debug)]
 struct Receiver {
     worker: WorkerId,
-    request: Arc<ObjectRequest>,
-    /// Once it has one, with whether it is active there.
-    source: Option<(SourceId, bool)>,
+    request: ChunkRequest,
+    /// Once it has one, `None` for the maker, with whether it is active there.
+    source: Option<(Option<OpId>, bool)>,
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Relays {
-    groups: BTreeMap<Arc<ObjectRequest>, BroadcastGroup>,
+    swarms: BTreeMap<Arc<ObjectRequest>, Swarm>,
     receivers: BTreeMap<TransferId, Receiver>,
     /// The workers that are stalled or lost. They get no new work, and hold up nobody else's.
     silent: BTreeSet<WorkerId>,
@@ -56,24 +83,28 @@ pub(super) struct Relays {
 
 impl Relays {
     pub fn len(&self) -> usize {
-        self.groups.len()
+        self.swarms.len()
     }
 
-    pub fn request_source(&mut self, worker: WorkerId, transfer: TransferId, request: ObjectRequest, out: &mut Outbox) {
-        let request = self.groups.get_key_value(&request).map_or_else(|| Arc::new(request), |(known, _)| known.clone());
-        let group = self.groups.entry(request.clone()).or_insert_with(|| BroadcastGroup {
-            sources: [(None, SourceState::default())].into(),
-            idle: [None].into(),
-            ..BroadcastGroup::default()
-        });
-        group.receivers += 1;
-        self.receivers.insert(transfer, Receiver { worker, request: request.clone(), source: None });
+    pub fn request_source(
+        &mut self,
+        worker: WorkerId,
+        transfer: TransferId,
+        mut request: ChunkRequest,
+        out: &mut Outbox,
+    ) {
+        if let Some((known, _)) = self.swarms.get_key_value(&request.object) {
+            request.object = known.clone();
+        }
+        let swarm = self.swarms.entry(request.object.clone()).or_default();
+        swarm.add(worker, transfer, &request);
         // A worker's further transfers would gain nothing by waiting for its first, unless others wait as well.
-        if group.makers_receiver == Some(worker) && group.waiting.is_empty() {
+        let is_alone = swarm.makers_receiver == Some(worker) && swarm.waiting == swarm.waiting_of[&worker];
+        self.receivers.insert(transfer, Receiver { worker, request: request.clone(), source: None });
+        if is_alone {
             self.assign(transfer, None, out);
         } else {
-            group.waiting.push_back(transfer);
-            self.dispatch(&request, out);
+            self.dispatch(&request.object, out);
         }
     }
 
@@ -81,28 +112,37 @@ impl Relays {
     pub fn transfer_ended(&mut self, transfer: TransferId, replica: Option<Arc<Replica>>, out: &mut Outbox) {
         self.deactivate(transfer);
         let Receiver { request, source, .. } = self.receivers.remove(&transfer).expect("a transfer ends once");
-        let group = self.groups.get_mut(&request).expect("a group outlives its transfers");
-        group.receivers -= 1;
-        group.unasked.remove(&transfer);
+        let ChunkRequest { object, fetch, chunk } = request;
+        let swarm = self.swarms.get_mut(&object).expect("a swarm outlives its transfers");
+        swarm.chunk(chunk).unasked.remove(&transfer);
         match source {
-            Some((source, _)) => {
-                group.source(source).readers -= 1;
-                group.review(source);
+            Some((Some(holder), _)) => {
+                swarm.change(holder, |holder| {
+                    holder.replicas.get_mut(&chunk).expect("a copy outlives its readers").1 -= 1
+                });
+                swarm.drop_if_unwanted(holder, chunk, out);
             }
-            None => group.waiting.retain(|waiting| *waiting != transfer),
+            Some((None, _)) => {}
+            None => swarm.stop_waiting(fetch, chunk, out),
         }
-        if replica.is_some() {
-            group.sources.insert(Some(transfer), SourceState { replica, ..SourceState::default() });
-            group.idle.insert(Some(transfer));
+        let is_kept = replica.is_some();
+        swarm.change(fetch, |member| {
+            member.open -= 1;
+            member.replicas.extend(replica.map(|replica| (chunk, (replica, 0))));
+            member.has |= Chunks::from(is_kept) << chunk;
+        });
+        if is_kept {
+            swarm.chunk(chunk).holders.insert(fetch);
+            swarm.drop_if_unwanted(fetch, chunk, out);
         }
-        self.dispatch(&request, out);
+        self.dispatch(&object, out);
     }
 
     pub fn stall(&mut self, worker: WorkerId, out: &mut Outbox) {
         self.silent.insert(worker);
         for transfer in self.transfers_of(worker) {
             self.deactivate(transfer);
-            self.dispatch(&self.receivers[&transfer].request.clone(), out);
+            self.dispatch(&self.receivers[&transfer].request.object.clone(), out);
         }
     }
 
@@ -122,87 +162,156 @@ impl Relays {
         self.receivers.iter().filter(|(_, receiver)| receiver.worker == worker).map(|(&transfer, _)| transfer).collect()
     }
 
-    /// Lets a transfer's source serve others.
+    /// Lets both ends of a transfer take others.
     fn deactivate(&mut self, transfer: TransferId) {
         if let Some(Receiver { request, source: Some((source, active @ true)), .. }) = self.receivers.get_mut(&transfer)
         {
-            let group = self.groups.get_mut(request).expect("a group outlives its transfers");
+            let swarm = self.swarms.get_mut(&request.object).expect("a swarm outlives its transfers");
             *active = false;
-            group.source(*source).active -= 1;
-            group.review(*source);
+            swarm.change(request.fetch, |member| member.receiving -= 1);
+            match *source {
+                Some(holder) => swarm.change(holder, |holder| holder.sending -= 1),
+                None => swarm.maker_sending -= 1,
+            }
         }
     }
 
-    /// Gives each idle source a transfer, or else lets it go.
+    /// Gives idle receivers to idle sources for as long as it can.
     fn dispatch(&mut self, request: &ObjectRequest, out: &mut Outbox) {
-        let mut maker_is_idle = false;
-        loop {
-            let group = self.groups.get_mut(request).expect("a group outlives its transfers");
-            let Some(id) = group.idle.pop_first() else { break };
-            let source = &group.sources[&id];
-            let holder = source.replica.as_ref().map(|replica| replica.worker);
-            let usable = holder.is_none_or(|holder| !self.silent.contains(&holder));
-            match (group.waiting.pop_front_if(|_| usable), id.zip(holder)) {
-                (Some(transfer), _) => self.assign(transfer, id, out),
-                (None, None) => maker_is_idle = true,
-                (None, Some((replica, holder))) if source.readers == 0 => {
-                    group.sources.remove(&id);
-                    out.send(holder, ToWorker::DropReplica(replica));
-                }
-                // A stalled reader may yet read it (rule 2).
-                (None, Some(_)) => {}
+        while let Some((transfer, source)) = self.swarms[request].next_pair(&self.silent) {
+            self.assign(transfer, source, out);
+        }
+        let swarm = self.swarms.get_mut(request).expect("a swarm outlives its transfers");
+        for chunk in swarm.chunks.values_mut().filter(|chunk| chunk.waiting > 0) {
+            for (transfer, worker) in core::mem::take(&mut chunk.unasked) {
+                out.send(worker, ToWorker::KeepReplica(transfer));
             }
         }
-        let group = self.groups.get_mut(request).expect("a group outlives its transfers");
-        if maker_is_idle {
-            group.idle.insert(None);
-        }
-        if !group.waiting.is_empty() {
-            for transfer in core::mem::take(&mut group.unasked) {
-                out.send(self.receivers[&transfer].worker, ToWorker::KeepReplica(transfer));
-            }
-        } else if group.receivers == 0 {
-            self.groups.remove(request);
+        if swarm.members.is_empty() {
+            self.swarms.remove(request);
         }
     }
 
-    fn assign(&mut self, transfer: TransferId, id: SourceId, out: &mut Outbox) {
+    fn assign(&mut self, transfer: TransferId, source: Option<OpId>, out: &mut Outbox) {
         let receiver = self.receivers.get_mut(&transfer).expect("a transfer that waits has not ended");
-        let group = self.groups.get_mut(&receiver.request).expect("a group outlives its transfers");
-        let active = !self.silent.contains(&receiver.worker);
-        // A replica's own fetch would have to wait for a stalled reader, and the maker need not.
-        if !active {
-            group.idle.insert(id);
+        let ChunkRequest { ref object, fetch, chunk } = receiver.request;
+        let swarm = self.swarms.get_mut(object).expect("a swarm outlives its transfers");
+        let is_active = !self.silent.contains(&receiver.worker);
+        receiver.source = Some((source, is_active));
+        let mut replica = None;
+        match source {
+            Some(holder) => swarm.change(holder, |holder| {
+                let (copy, readers) = holder.replicas.get_mut(&chunk).expect("a source has the chunk");
+                replica = Some(copy.clone());
+                *readers += 1;
+                holder.sending += 1;
+                out.probe(Probe::Relayed);
+            }),
+            None if is_active => {
+                swarm.maker_sending += 1;
+                swarm.makers_receiver = Some(receiver.worker);
+            }
+            None => {}
         }
-        let id = id.filter(|_| active);
-        receiver.source = Some((id, active));
-        group.unasked.insert(transfer);
-        if id.is_none() && active {
-            group.makers_receiver = Some(receiver.worker);
-        }
-        let source = group.source(id);
-        source.readers += 1;
-        source.active += usize::from(active);
-        out.send(receiver.worker, ToWorker::Source(transfer, source.replica.clone()));
-        if source.active == 0 {
-            group.idle.insert(id);
-        } else {
-            group.idle.remove(&id);
-        }
-        if id.is_some() {
-            out.probe(Probe::Relayed);
-        }
+        out.send(receiver.worker, ToWorker::Source(transfer, replica));
+        swarm.change(fetch, |member| {
+            member.receiving += usize::from(is_active);
+            member.served += 1;
+        });
+        swarm.chunk(chunk).served += 1;
+        swarm.chunk(chunk).unasked.insert(transfer, receiver.worker);
+        swarm.stop_waiting(fetch, chunk, out);
     }
 }
 
-impl BroadcastGroup {
-    fn review(&mut self, id: SourceId) {
-        if self.sources[&id].active == 0 {
-            self.idle.insert(id);
+impl Swarm {
+    fn chunk(&mut self, chunk: usize) -> &mut ChunkState {
+        self.chunks.entry(chunk).or_default()
+    }
+
+    fn add(&mut self, worker: WorkerId, transfer: TransferId, &ChunkRequest { fetch, chunk, .. }: &ChunkRequest) {
+        self.arrivals += 1;
+        let (waiting, replicas) = Default::default();
+        let (wants, has, sending, receiving, open, served) = Default::default();
+        let new =
+            Member { worker, arrival: self.arrivals, waiting, wants, replicas, has, sending, receiving, open, served };
+        self.members.entry(fetch).or_insert(new);
+        self.change(fetch, |member| {
+            member.open += 1;
+            member.waiting.insert(chunk, transfer);
+            member.wants |= 1 << chunk;
+        });
+        self.chunk(chunk).waiting += 1;
+        self.waiting += 1;
+        *self.waiting_of.entry(worker).or_default() += 1;
+    }
+
+    /// Keeps the sets of idle members right, and forgets one that is done.
+    fn change(&mut self, fetch: OpId, change: impl FnOnce(&mut Member)) {
+        let member = self.members.get_mut(&fetch).expect("a member outlives its transfers and its copies");
+        self.idle_sources.remove(&fetch);
+        self.idle_receivers.remove(&(member.served, member.arrival, fetch));
+        change(member);
+        if member.has != 0 && member.sending == 0 {
+            self.idle_sources.insert(fetch);
+        }
+        if member.wants != 0 && member.receiving == 0 {
+            self.idle_receivers.insert((member.served, member.arrival, fetch));
+        }
+        if member.open == 0 && member.has == 0 {
+            self.members.remove(&fetch);
         }
     }
 
-    fn source(&mut self, id: SourceId) -> &mut SourceState {
-        self.sources.get_mut(&id).expect("a source outlives its readers")
+    fn stop_waiting(&mut self, fetch: OpId, chunk: usize, out: &mut Outbox) {
+        *self.waiting_of.entry(self.members[&fetch].worker).or_default() -= 1;
+        self.waiting -= 1;
+        self.change(fetch, |member| {
+            member.waiting.remove(&chunk);
+            member.wants &= !(1 << chunk);
+        });
+        let state = self.chunk(chunk);
+        state.waiting -= 1;
+        if state.waiting == 0 {
+            for holder in state.holders.clone() {
+                self.drop_if_unwanted(holder, chunk, out);
+            }
+        }
+    }
+
+    /// Even a stalled reader may yet read a copy (rule 2).
+    fn drop_if_unwanted(&mut self, holder: OpId, chunk: usize, out: &mut Outbox) {
+        let member = &self.members[&holder];
+        let (replica, readers) = &member.replicas[&chunk];
+        if *readers > 0 || self.chunks[&chunk].waiting > 0 {
+            return;
+        }
+        out.send(member.worker, ToWorker::DropReplica(replica.transfer));
+        self.chunk(chunk).holders.remove(&holder);
+        self.change(holder, |member| {
+            member.replicas.remove(&chunk);
+            member.has &= !(1 << chunk);
+        });
+    }
+
+    /// A transfer that can begin now, and its source.
+    fn next_pair(&self, silent: &BTreeSet<WorkerId>) -> Option<(TransferId, Option<OpId>)> {
+        let sources = self.idle_sources.iter().map(|fetch| (*fetch, &self.members[fetch]));
+        let sources = sources.filter(|(_, member)| !silent.contains(&member.worker));
+        let mut offered = None;
+        for (.., fetch) in &self.idle_receivers {
+            let receiver = &self.members[fetch];
+            let rarest = |chunks: Chunks| each(chunks & receiver.wants).min_by_key(|chunk| self.chunks[chunk].served);
+            // A replica's own fetch would have to wait for a stalled reader, and the maker need not.
+            if self.maker_sending == 0 || silent.contains(&receiver.worker) {
+                return Some((receiver.waiting[&rarest(Chunks::MAX)?], None));
+            }
+            let offered = *offered.get_or_insert_with(|| sources.clone().fold(0, |all, (_, member)| all | member.has));
+            if let Some(chunk) = rarest(offered) {
+                let (source, _) = sources.clone().find(|(_, member)| member.has >> chunk & 1 == 1)?;
+                return Some((receiver.waiting[&chunk], Some(source)));
+            }
+        }
+        None
     }
 }

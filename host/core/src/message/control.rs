@@ -13,11 +13,11 @@ use serde::{Deserialize, Serialize};
 
 use super::{Call, Death, Outcome, RefStatus};
 use crate::actor_state::ActorState;
-use crate::id::{ActorId, GroupId, LaunchId, ObjectId, PlanId, TransferId, WorkerId};
+use crate::id::{ActorId, GroupId, LaunchId, ObjectId, OpId, PlanId, TransferId, WorkerId};
 use crate::plan::{Program, Scratch, Side};
 use crate::report::{Notice, Report};
 use crate::tensor::Layout;
-use crate::work::{Memory, Transfer};
+use crate::work::{CommunicatorId, Memory, Transfer};
 use crate::{Error, Result};
 
 /// What a transfer reads. The sender of a two-sided one holds it until its send has ended (rule 2).
@@ -28,18 +28,31 @@ pub enum Source {
     Replica(TransferId),
     /// Manual memory that has been lent for this very transfer.
     Loan(TransferId),
-    /// The views of this launch, at the source.
-    Launch(LaunchId),
+    /// The views of this launch at the source, with the transfer's position in its program.
+    Launch(LaunchId, u32),
 }
 
-/// What a transfer is to bring: these views of an object or, with none, all of it.
+/// What a fetch is to bring: these views of an object or, with none, all of it.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ObjectRequest {
     pub object: ObjectId,
     pub part: Vec<(Memory, Layout)>,
+    /// The positions of the targets that are tied to earlier ones, and so are left out.
+    pub tied: Vec<u32>,
 }
 
-/// A receiver's copy of what it asked for, which others may read.
+/// A large fetch is cut into no more than this.
+pub const MOST_CHUNKS: usize = 64;
+
+/// One chunk of a fetch. All that ask for the same are cut alike.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ChunkRequest {
+    pub object: Arc<ObjectRequest>,
+    pub fetch: OpId,
+    pub chunk: usize,
+}
+
+/// A receiver's copy of a chunk, which others may read.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Replica {
     pub worker: WorkerId,
@@ -54,6 +67,21 @@ pub struct Replica {
 pub enum CommitId {
     Plan(PlanId),
     Call(LaunchId),
+}
+
+/// What a member says of a collective that NCCL is to run.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NcclReport {
+    Ready,
+    /// Its launch has failed.
+    Withdrawn,
+    Ended(Result<()>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum NcclOrder {
+    Run { epoch: u64 },
+    Verdict(Result<()>),
 }
 
 /// The scratch that a member must allocate for the commit of this number.
@@ -135,7 +163,7 @@ pub enum ToCoordinator {
     /// The sender's targets are ready for a two-sided transfer from the transfer's peer.
     Transfer(Source, Transfer),
     /// The sender's targets are ready for a large transfer, and it wants a source.
-    RequestSource(TransferId, ObjectRequest),
+    RequestSource(TransferId, ChunkRequest),
     /// That transfer has ended.
     TransferEnded(TransferId, Option<Arc<Replica>>),
     /// Wants to be told where `peer` is, and when it dies.
@@ -153,6 +181,13 @@ pub enum ToCoordinator {
         rank: u32,
         id: CommitId,
         side: Result<Arc<Side>>,
+    },
+    /// `step` is the collective's number in its plan.
+    Nccl {
+        launch: LaunchId,
+        step: u32,
+        rank: u32,
+        report: NcclReport,
     },
     /// Answers `NeedScratch`.
     Scratch {
@@ -252,6 +287,8 @@ pub enum ToWorker {
     /// Another member's launch of this number is a direct call, and waits for this one's `Commit`.
     AskForSide(LaunchId),
     NeedScratch(ScratchRequest),
+    Nccl(LaunchId, u32, NcclOrder),
+    CloseCommunicator(CommunicatorId),
     /// The member of this rank has died.
     GroupFailed {
         actor: ActorId,

@@ -7,8 +7,8 @@ pub mod peer;
 
 pub use call::{Arguments, Call, CallKind, Inline, PutOptions};
 pub use control::{
-    Command, CommitId, Fault, Naming, ObjectRequest, Replica, ScratchRequest, Source, ToCoordinator, ToWorker,
-    WorkerSpec,
+    ChunkRequest, Command, CommitId, Fault, MOST_CHUNKS, Naming, NcclOrder, NcclReport, ObjectRequest, Replica,
+    ScratchRequest, Source, ToCoordinator, ToWorker, WorkerSpec,
 };
 pub use object::{Address, Death, Object, Outcome, RefStatus, freed_error};
 pub(crate) use object::{lost_member, run_over};

@@ -1,17 +1,19 @@
 //! Merging a graph's nodes into as few transfers as their order allows.
 
 use alloc::collections::{BTreeMap, BTreeSet};
+use alloc::sync::Arc;
 use alloc::vec;
 use alloc::vec::Vec;
 
 use super::graph::{Graph, NodeId, Step, ViewId};
-use crate::work::Memory;
+use crate::work::{Memory, NcclCollective};
 
 pub enum Cargo {
     /// Pairs of a source and a target.
     Copies(Vec<(ViewId, ViewId)>),
     /// They run at the target.
     Evaluations(Vec<NodeId>),
+    Nccl(Arc<NcclCollective>),
     Signal,
 }
 
@@ -41,10 +43,11 @@ pub fn merge(graph: &Graph<'_>, levels: &[u32]) -> Vec<Batch> {
                 let memory = graph.view(evaluation.target).0;
                 (1, Cargo::Evaluations(Vec::new()), target, memory, memory)
             }
+            Step::Nccl(ref collective) => (3, Cargo::Nccl(collective.clone()), target, Memory::Cuda, Memory::Cuda),
             Step::Signal { source, .. } => (2, Cargo::Signal, source, Memory::Host, Memory::Host),
         };
         // A device copies between two kinds of its own memory one view at a time.
-        let alone = (source == target && from != to).then_some(id);
+        let alone = (source == target && from != to || matches!(cargo, Cargo::Nccl(_))).then_some(id);
         let number = *numbers.entry((source, target, level, node.wave, kind, from, to, alone)).or_insert(batches.len());
         if number == batches.len() {
             batches.push(Batch { source, target, from, to, cargo, after: BTreeSet::new() });

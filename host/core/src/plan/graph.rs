@@ -11,7 +11,7 @@ use crate::fabric::{End, Fabric};
 use crate::id::WorkerId;
 use crate::numeric::Reduction;
 use crate::tensor::{Dtype, Layout};
-use crate::work::Memory;
+use crate::work::{Memory, NcclCollective};
 
 /// Where scratch is taken to lie until its members have allocated it. No pool reaches so far.
 const NOWHERE: u64 = 1 << 56;
@@ -41,6 +41,7 @@ pub enum Step {
         target: ViewId,
     },
     Evaluate(Evaluation),
+    Nccl(Arc<NcclCollective>),
     /// From one rank to another. With one rank, it only joins edges.
     Signal {
         source: u32,
@@ -67,6 +68,7 @@ impl Step {
     pub fn target_rank(&self) -> u32 {
         match self {
             Self::Copy { target, .. } | Self::Evaluate(Evaluation { target, .. }) => target.rank,
+            Self::Nccl(collective) => collective.rank,
             Self::Signal { target, .. } => *target,
         }
     }
@@ -76,6 +78,7 @@ impl Step {
         let mut ranks = match self {
             Self::Copy { source, .. } => SmallVec::from_elem(source.rank, 1),
             Self::Evaluate(evaluation) => evaluation.operands.iter().map(|operand| operand.rank).collect(),
+            Self::Nccl(_) => SmallVec::new(),
             Self::Signal { source, .. } => SmallVec::from_elem(*source, 1),
         };
         ranks.push(self.target_rank());

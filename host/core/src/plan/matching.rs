@@ -45,7 +45,7 @@ fn add_cast(graph: &mut Graph<'_>, source: ViewId, target: ViewId, casts: &mut C
     let (sent, wanted) = (graph.layout(source).dtype(), graph.layout(target).dtype());
     let can_borrow = graph.fabric.can_borrow(from, to, graph.fabric.best(from, to));
     // Between two cards the link is much slower than the memory, even if it is mapped.
-    let is_slow = from.1 == Memory::Cuda && graph.fabric.device_slot(from.0) != graph.fabric.device_slot(to.0);
+    let is_slow = from.1 == Memory::Cuda && graph.fabric.have_own_devices(&[from.0, to.0]);
     let narrows = wanted.bits() < sent.bits();
     if can_borrow && !(is_slow && narrows) {
         return [evaluate(graph, source, target); 2];

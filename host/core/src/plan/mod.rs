@@ -29,7 +29,7 @@ pub use side::{CollectiveStep, Role, Side, View};
 use crate::id::{ActorId, WorkerId};
 use crate::numeric::Formulas;
 use crate::tensor::CopyPlans;
-use crate::work::{Memory, TransportId};
+use crate::work::{Memory, NcclCollective, TransportId};
 
 /// What one member does in each launch of a plan.
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -78,6 +78,8 @@ pub enum Task {
     Signal,
     /// With the far end of each borrow that they read. It is local.
     Evaluate(Arc<Formulas>, Vec<FarEnd>),
+    /// It is local too, since the coordinator brings the members together.
+    Nccl(Arc<NcclCollective>),
 }
 
 /// One end of a transfer that carries any number of steps.

@@ -1,5 +1,6 @@
 //! The geometry of tensors: dtypes, views, the bytes that a view covers, and the order in which a copy visits them.
 
+mod chunks;
 mod claims;
 mod copy_plan;
 mod copy_plans;
@@ -14,6 +15,7 @@ mod overlap;
 mod tests;
 mod watchers;
 
+pub(crate) use chunks::Chunk;
 pub use claims::{ClaimId, Claims};
 pub use copy_plan::{Axis, CopyPlan, End};
 pub use copy_plans::{CopyPlans, ListIdentity};

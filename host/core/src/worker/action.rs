@@ -8,7 +8,7 @@ use crate::message::ToCoordinator;
 use crate::message::peer::{EagerBytes, ToPeer};
 use crate::tensor::CopyPlans;
 use crate::trace::Note;
-use crate::work::{StreamId, Transfer, Work};
+use crate::work::{CommunicatorId, StreamId, Transfer, Work};
 
 #[derive(Debug)]
 pub enum Action {
@@ -51,6 +51,8 @@ pub enum Action {
     /// Cut a transfer short if that can be done. It is still reported, once it touches no memory any more.
     /// A two-sided one is aborted only if its peer is lost, and that peer's `Unmap` follows.
     Abort(WorkId),
+    /// Abort a group's communicator. Its collectives end once they touch no memory any more.
+    CloseCommunicator(CommunicatorId),
     Note(Note),
     Exit,
 }

@@ -183,6 +183,8 @@ impl Worker {
             ToWorker::Committed(CommitId::Plan(plan), outcome) => self.end_commit(plan, outcome),
             ToWorker::Committed(CommitId::Call(launch), outcome) => self.end_compiling(launch, outcome),
             ToWorker::AskForSide(launch) => self.ask_for_side(launch),
+            ToWorker::Nccl(launch, step, order) => self.follow_nccl_order(launch, step, order),
+            ToWorker::CloseCommunicator(communicator) => self.cx.push(Action::CloseCommunicator(communicator)),
             ToWorker::NeedScratch(request) => self.request_scratch(request),
             ToWorker::GroupFailed { actor, group, rank, cause } => {
                 self.fail_group(actor, group, Failure { rank: Some(rank), cause });

@@ -54,3 +54,23 @@ fn a_fetch_that_is_aborted_behind_a_gate_is_quiet_at_once() {
         read.wait().await
     });
 }
+
+#[test]
+fn a_cancel_aborts_a_get_whose_guest_has_no_op() {
+    let outcomes = Test::default().passes(|| async {
+        let [maker, reader] = actors()?;
+        let object = maker.call((), async |_| {
+            sleep(SECOND).await?;
+            filled(1, MIB).await
+        })?;
+        let call = reader.call(&object, async |value| value.object().get_and_drop().await)?;
+        sleep(SECOND / 2).await?;
+        call.cancel(false);
+        fails_with(Kind::Cancelled, call.wait().await);
+        object.wait().await?;
+        sleep(SECOND).await
+    });
+    for outcome in outcomes {
+        assert!(outcome.tally.usage.values().flat_map(|usage| &usage.traffic).all(|traffic| traffic.bytes == 0));
+    }
+}

@@ -104,8 +104,9 @@ fn a_plan_puts_the_narrower_dtype_on_a_link() {
     for transport in &rdt_sim::TRANSPORTS {
         let test = Test { seeds: 8, faults: &[Choice::TinyQueues], ..Test::over(transport.name) };
         let narrowed = moved(test.passes(|| cast_to_two(Dtype::BF16)));
-        let is_mapped = ["shm", "cuda-ipc"].contains(&transport.name);
-        assert_eq!(narrowed, 4 * COUNT as u64 * if is_mapped { 4 } else { 2 }, "{}", transport.name);
+        // Shared memory is no slower than a worker's own.
+        let is_read_in_place = transport.name == "shm";
+        assert_eq!(narrowed, 4 * COUNT as u64 * if is_read_in_place { 4 } else { 2 }, "{}", transport.name);
         assert_eq!(moved(test.passes(|| cast_to_two(Dtype::F64))), 4 * COUNT as u64 * 4, "{}", transport.name);
     }
 }

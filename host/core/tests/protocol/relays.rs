@@ -3,10 +3,10 @@
 use crate::harness::*;
 
 #[test]
-fn seven_receivers_take_three_rounds_and_not_seven() {
+fn many_receivers_take_little_longer_than_one() {
     for transport in ["nixl", "tcp"] {
-        Test { seeds: 10, ..Test::over(transport) }.reaching(&[Probe::Relayed]).passes(|| async {
-            let [maker, readers @ ..] = actors::<8>()?;
+        Test { seeds: 3, ..Test::over(transport) }.reaching(&[Probe::Relayed]).passes(|| async {
+            let [maker, readers @ ..] = actors::<64>()?;
             // So that the object lies elsewhere in the maker's pool than in any reader's.
             let (_before, object) = (maker.made(2, SMALL).await?, maker.made(1, LARGE).await?);
             let fetch = |reader: &Actor| reader.call_on(&object, async |_| Ok(()));
@@ -16,7 +16,8 @@ fn seven_receivers_take_three_rounds_and_not_seven() {
             for fetched in readers.iter().map(fetch).collect::<Result<Vec<_>>>()? {
                 fetched.wait().await?;
             }
-            assert!(now() - start < 4 * one);
+            let ratio = (now() - start).div_duration_f64(one);
+            assert!(ratio < 1.5, "{ratio}");
             Ok(())
         });
     }
@@ -29,7 +30,7 @@ fn a_receiver_lost_in_any_round_fails_no_other() {
             let [maker, readers @ ..] = actors::<6>()?;
             let object = maker.made(1, LARGE).await?;
             let checks = readers.iter().map(|reader| reader.check(&object, 1)).collect::<Result<Vec<_>>>()?;
-            sleep(100 * MILLISECOND * (seed() % 10) as u32).await?;
+            sleep(30 * MILLISECOND * (seed() % 10) as u32).await?;
             inject(Fault::Kill, 1).await?;
             for checked in &checks[1..] {
                 checked.wait().await?;

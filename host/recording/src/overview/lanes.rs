@@ -51,12 +51,13 @@ pub enum Kind {
     SendsTo,
     ReceivesFrom,
     WritesFrom,
+    Collectives,
     Pool,
 }
 
 impl Kind {
     /// In the order of the variants, as the format spells them.
-    const NAMES: [(&str, Self); 8] = [
+    const NAMES: [(&str, Self); 9] = [
         ("calls", Self::Calls),
         ("stream", Self::Stream),
         ("fetches", Self::Fetches),
@@ -64,6 +65,7 @@ impl Kind {
         ("sends to", Self::SendsTo),
         ("receives from", Self::ReceivesFrom),
         ("writes from", Self::WritesFrom),
+        ("collectives", Self::Collectives),
         ("pool", Self::Pool),
     ];
 

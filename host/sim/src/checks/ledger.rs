@@ -79,6 +79,10 @@ pub(super) fn touched_ranges(processes: &Processes, at: WorkerId, work: &Work) -
                 add(at, scaling.memory, std::slice::from_ref(&view.gather), true);
             }
         }
+        Work::Collective(_, part) => {
+            let views = [&part.input, &part.output].map(|it| CopyPlan::contiguous(it.start, 0, it.end - it.start));
+            add(at, Memory::Cuda, &views, true);
+        }
         Work::Borrow(transfer) => add(transfer.peer, transfer.from, &transfer.copy_plans, true),
         Work::Pull(transfer) => {
             add(transfer.peer, transfer.from, &transfer.copy_plans, true);

@@ -253,6 +253,7 @@ impl Story {
                 let (actor, object) = self.transfers[&transfer.id];
                 about([object], format!("the transfer of {} to {}", self.object(object), self.actor(actor)))
             }
+            _ if let Work::Collective(_, part) = work => about([], format!("the {} on {at}", part.kind.name())),
             _ if let Some(actor) = stream.actor() => {
                 about(self.running.get(&actor).copied(), format!("{}'s stream", self.actor(actor)))
             }

@@ -86,7 +86,7 @@ impl World<'_> {
             Work::Fill(region, pattern) => (region.clone(), Ok(Content::pattern(pattern, size(&region)))),
             Work::Load(region, span) => (region.clone(), Ok(Content::of(Source::File(span.into()), size(&region)))),
             Work::Write(region, bytes) => (region, Ok(Content::bytes(bytes))),
-            Work::Borrow(_) | Work::Pull(_) | Work::Send(_) | Work::Receive(_) => {
+            Work::Borrow(_) | Work::Collective(..) | Work::Pull(_) | Work::Send(_) | Work::Receive(_) => {
                 unreachable!("transfers land by themselves")
             }
         };

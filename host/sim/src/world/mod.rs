@@ -1,6 +1,7 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
 mod arithmetic;
+mod collectives;
 mod device;
 mod eager;
 mod membership;
@@ -409,6 +410,7 @@ impl World<'_> {
                     self.submit(worker, stream, id, *work, last.map(|job| job.id))?;
                 }
                 Action::Abort(id) => self.abort(worker, id)?,
+                Action::CloseCommunicator(communicator) => self.close_communicator(worker, communicator),
                 Action::SkipBusyTime => self.skip_busy_time(worker),
                 Action::Enter(actor, call) => {
                     guests.enter(actor, call);

@@ -67,6 +67,8 @@ pub(crate) struct Process {
     pub(super) halves: BTreeMap<WorkId, Rc<Half>>,
     /// The time that each of its `Pair` events is for.
     pub(super) wakeups: BTreeMap<(WorkerId, TransportId), u64>,
+    /// What its running collective is to give, once that has met its members.
+    pub(super) collective_result: Option<rdt_core::Result<crate::memory::Content>>,
     /// The peers whose pools it has mapped.
     pub(super) mapped: BTreeSet<WorkerId>,
     /// When its link is next free for bytes to leave, and to come; then the same for its link within its node.
@@ -105,6 +107,7 @@ impl Process {
             pools,
             streams,
             transfers,
+            collective_result: None,
             halves: BTreeMap::new(),
             wakeups: BTreeMap::new(),
             mapped,

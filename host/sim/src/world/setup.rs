@@ -91,7 +91,12 @@ impl Setup {
         transports.sort_by_key(|it| (!is_local(it), it.name != transport.name));
         let slots = (0..config.nodes).map(|node| DeviceSlot { node, host: node, device: transport.memory }).collect();
         Self {
-            fabric: Arc::new(Fabric { transports, device_slots: slots, gaps: Default::default() }),
+            fabric: Arc::new(Fabric {
+                transports,
+                device_slots: slots,
+                gaps: Default::default(),
+                has_device_per_worker: true,
+            }),
             transport,
             link: config.link.unwrap_or(transport.link),
             pool_bytes: config.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),

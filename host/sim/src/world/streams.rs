@@ -111,6 +111,11 @@ impl World<'_> {
                 self.schedule(EventSource::Stream(worker, stream), end);
                 return Ok(());
             }
+            Work::Collective(communicator, collective) => {
+                let (communicator, collective) = (*communicator, collective.clone());
+                self.meet(communicator, &collective);
+                return Ok(());
+            }
             Work::Busy { .. } if skips_busy_time => 0,
             work => time_for(work),
         };
@@ -241,6 +246,7 @@ impl World<'_> {
                 }
                 self.land(worker, stream, id, &work).map(|()| Output::Nothing)
             }
+            (_, Work::Collective(..)) => self.finish_collective(worker, id, &work)?,
             _ => self.apply(worker, stream, work, site)?,
         };
         let process = &mut self.processes[worker];

@@ -91,7 +91,7 @@ impl Executor {
                     None => stream.transfer(None, &transfer.copy_plans),
                 }
             }
-            Work::Send(_) | Work::Receive(_) => unreachable!("halves go to their transports"),
+            Work::Send(_) | Work::Receive(_) | Work::Collective(..) => unreachable!("halves go to their transports"),
             Work::Unmap { peer, transport } => {
                 self.hardware.transport(transport).either().forget(peer);
                 Ok(())

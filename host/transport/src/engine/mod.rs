@@ -19,7 +19,7 @@ use executor::Executor;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::path::Path;
 use rdt_core::tensor::CopyPlan;
-use rdt_core::work::{Memory, Output, SLAB_GRAIN, StreamId, Transfer, TransportId, Work};
+use rdt_core::work::{CommunicatorId, Memory, Output, SLAB_GRAIN, StreamId, Transfer, TransportId, Work};
 use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
 use stream_thread::{Job, StreamThread};
@@ -33,7 +33,7 @@ use crate::net::reactor::RPC;
 use crate::net::rpc::{self, RpcEndpoint, RpcRequest};
 use crate::os::ulimit;
 use crate::topology::placement::Placement;
-use crate::transports::{Half, OneSided, Open, Registration, Side, Transport, TransportContext, TwoSided};
+use crate::transports::{Collective, Half, OneSided, Open, Registration, Side, Transport, TransportContext, TwoSided};
 
 /// Work up to this cost, in bytes, runs on the worker's own thread.
 const INLINE_COST: u64 = (1 << 20) + RUN_COST;
@@ -105,6 +105,13 @@ impl Opened {
 impl Hardware {
     fn transport(&self, id: TransportId) -> &Opened {
         self.transports[usize::from(id.0)].as_ref().expect("a transfer goes by a transport that both its ends have")
+    }
+
+    fn two_sided(&self, id: TransportId) -> &dyn TwoSided {
+        let Opened::TwoSided(transport) = self.transport(id) else {
+            unreachable!("only a two-sided transport has halves");
+        };
+        &**transport
     }
 
     /// `None` for a pull that needs no transport.
@@ -241,6 +248,10 @@ impl Engine {
         let work = match work {
             Work::Send(transfer) => return self.post(id, Side::Send, transfer),
             Work::Receive(transfer) => return self.post(id, Side::Receive, transfer),
+            Work::Collective(communicator, part) => {
+                let end = self.end_of_half(id);
+                return self.hardware.two_sided(part.transport).post_collective(Collective { communicator, part, end });
+            }
             work => work,
         };
         let is_idle =
@@ -354,16 +365,25 @@ impl Engine {
     }
 
     fn post(&mut self, id: WorkId, side: Side, transfer: Transfer) {
-        let Opened::TwoSided(transport) = self.hardware.transport(transfer.transport) else {
-            unreachable!("only a two-sided transport has halves");
-        };
         if transfer.copy_plans.is_empty() {
             return self.finished.push_back((id, Ok(Output::Nothing)));
         }
-        let events = self.events.clone();
-        let end = move |result: Result<()>| events.send(None, EngineEvent::Ended(id, result.map(|()| Output::Nothing)));
+        let end = self.end_of_half(id);
+        self.hardware.two_sided(transfer.transport).post(Half { side, transfer, end });
+    }
+
+    fn end_of_half(&mut self, id: WorkId) -> Box<dyn FnOnce(Result<()>) + Send> {
         self.halves += 1;
-        transport.post(Half { side, transfer, end: Box::new(end) });
+        let events = self.events.clone();
+        Box::new(move |result| events.send(None, EngineEvent::Ended(id, result.map(|()| Output::Nothing))))
+    }
+
+    pub fn close_communicator(&self, communicator: CommunicatorId) {
+        for transport in self.hardware.transports.iter().flatten() {
+            if let Opened::TwoSided(transport) = transport {
+                transport.close_communicator(communicator);
+            }
+        }
     }
 
     /// A pull that has not begun, or waits for its peer, ends soon. Bytes that are moving go on to their end.

@@ -23,7 +23,7 @@ use rdt_core::id::WorkerId;
 use rdt_core::path::Path;
 use rdt_core::transports::TransportSpec;
 pub(crate) use rdt_core::transports::{Side, lost};
-use rdt_core::work::{Memory, Transfer};
+use rdt_core::work::{CommunicatorId, Memory, NcclCollective, Transfer};
 
 use crate::baseline::Trial;
 use crate::devices::{Device, Stream, Window};
@@ -106,6 +106,21 @@ pub(crate) trait TwoSided: Transport {
     /// It must not block. Halves may end in any order. Each must end, even if its peer fails it, unless that
     /// peer's process is frozen or dead; a failure must leave the pair able to go on.
     fn post(&self, half: Half);
+
+    /// The same for a collective, which only `nccl` is given. It has a place among the halves.
+    fn post_collective(&self, _collective: Collective) {
+        unreachable!("this transport has no collectives of its own")
+    }
+
+    /// Ends the collectives of a communicator, and lets go of it. It must not block.
+    fn close_communicator(&self, _communicator: CommunicatorId) {}
+}
+
+pub(crate) struct Collective {
+    pub communicator: CommunicatorId,
+    pub part: Arc<NcclCollective>,
+    /// To be called once it touches no memory any more.
+    pub end: Box<dyn FnOnce(Result<()>) + Send>,
 }
 
 pub(crate) struct Half {

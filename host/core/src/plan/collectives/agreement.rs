@@ -18,6 +18,8 @@ const MOST_GROUPS: usize = 6;
 
 /// One collective of all members. Its lists are by rank.
 pub struct Call {
+    /// Its place among the plan's collectives.
+    pub number: u32,
     pub kind: CollectiveKind,
     pub root: u32,
     reduction: Option<Reduction>,
@@ -52,6 +54,7 @@ impl Call {
         };
 
         let mut call = Self {
+            number: number as u32,
             kind,
             root: root.unwrap_or(0),
             reduction,

@@ -10,7 +10,7 @@ use crate::fabric::End;
 use crate::numeric::Reduction;
 use crate::plan::graph::{ALIGNMENT, Evaluation, Graph, NodeId, Step, ViewId};
 use crate::tensor::{Dtype, Layout};
-use crate::work::Memory;
+use crate::work::{Memory, NcclCollective};
 
 /// A run of bytes in a member's pool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -130,6 +130,13 @@ impl<'a, 'b> Builder<'a, 'b> {
         self.note(node, source, false);
         self.note(node, target, true);
         Some(node)
+    }
+
+    pub fn leave_to_nccl(&mut self, collective: NcclCollective, input: Span, output: Span) -> NodeId {
+        let node = self.graph.add(Step::Nccl(collective.into()));
+        self.note(node, input, false);
+        self.note(node, output, true);
+        node
     }
 
     /// The target's member must have each operand, or be able to borrow it.

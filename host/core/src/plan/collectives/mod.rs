@@ -9,6 +9,7 @@ mod broadcast;
 mod builder;
 mod gathering;
 mod hazards;
+mod nccl;
 mod reducing;
 mod topology;
 
@@ -56,6 +57,9 @@ fn add(graph: &mut Graph<'_>, call: &Call) {
     }
     let root = call.root as usize;
     match call.kind {
+        _ if let Some(transport) = nccl::transport_for(&builder, call, &inputs, &outputs) => {
+            nccl::add(&mut builder, call, transport, &inputs, &outputs);
+        }
         CollectiveKind::AllReduce => reducing::all_reduce(&mut builder, call.reduction(), &inputs),
         CollectiveKind::Reduce => reducing::reduce(&mut builder, call.reduction(), &inputs, call.root),
         CollectiveKind::ReduceScatter => reducing::reduce_scatter(&mut builder, call.reduction(), &inputs, &outputs),

@@ -13,7 +13,7 @@ use crate::plan::batches::{Batch, Cargo};
 use crate::plan::graph::{Evaluation, Graph, NodeId, Step, ViewId};
 use crate::plan::{Direction, FarEnd, Peer, Planned, Program, Task};
 use crate::tensor::{CopyPlan, CopyPlans};
-use crate::work::TransportId;
+use crate::work::{NcclCollective, TransportId};
 
 /// Where a batch is in one member's program.
 #[derive(Clone, Copy)]
@@ -74,6 +74,7 @@ impl<'a> Programs<'a> {
             positions.push(match &batch.cargo {
                 Cargo::Copies(copies) => self.add_copies(batch, copies),
                 Cargo::Evaluations(nodes) => self.add_evaluations(batch, nodes),
+                Cargo::Nccl(collective) => self.add_nccl(batch, collective),
                 Cargo::Signal => self.add_signal(batch),
             });
         }
@@ -144,6 +145,12 @@ impl<'a> Programs<'a> {
             self.push(source, batch, source, Direction::Outgoing(receiver), outgoing),
             self.push(batch.target, batch, source, Direction::Incoming(sender), incoming),
         ]
+    }
+
+    fn add_nccl(&mut self, batch: &Batch, collective: &Arc<NcclCollective>) -> Positions {
+        let position = self.add_local(batch, (Task::Nccl(collective.clone()), CopyPlans::default()));
+        self.programs[position.rank as usize].transfers[position.transfer as usize].transport = collective.transport;
+        sorted([position])
     }
 
     fn add_signal(&mut self, batch: &Batch) -> Positions {

@@ -82,6 +82,7 @@ impl Worker {
             Purpose::Transfer(transfer) => self.end_transfer_work(transfer, place, result.map(drop)),
             Purpose::Send => self.end_send(id),
             Purpose::Local(launch, position) => self.end_planned(launch, position, result.map(drop)),
+            Purpose::Nccl(launch, step) => self.end_nccl_work(launch, step, result.map(drop)),
             Purpose::Step(stream) => self.end_step_work(stream, id, result),
             Purpose::RemoteRead => {}
             Purpose::Clear(op, value) => {

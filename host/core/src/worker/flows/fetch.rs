@@ -7,9 +7,9 @@ use alloc::vec::Vec;
 use super::poll::Resumed;
 use crate::id::{ActorId, ObjectId, OpId, TransferId};
 use crate::limits::Limit;
-use crate::message::{Object, ObjectRequest, Outcome, Source};
+use crate::message::{Object, Outcome, Source};
 use crate::trace::Note;
-use crate::work::{Memory, StreamId, Transfer};
+use crate::work::{Memory, StreamId};
 use crate::worker::Worker;
 use crate::worker::state::fetches::{Fetch, Goal};
 use crate::worker::state::ops::{About, Product};
@@ -196,27 +196,25 @@ impl Worker {
             Ok(transfers) => transfers,
             Err(error) => return self.end_fetch(op, Err(self.about_transfer(op, error))),
         };
-        let is_whole = matches!(transfers[..], [(_, None)]);
-        for (transfer, cast) in transfers {
+        let transfers = match &transfers[..] {
+            [(whole, None)] if self.is_worth_relaying(whole) => self.cut_into_chunks(op, sources, whole),
+            _ => transfers.into_iter().map(|(transfer, cast)| (transfer, cast, None)).collect(),
+        };
+        let after = self.pools.last_work(self.fetches[op].target_tensors());
+        for (transfer, cast, relay_request) in transfers {
             self.fetches.add_transfer(op, transfer.id);
             let fetch = &self.fetches[op];
             let new = NewTransfer {
                 owner: Owner::Fetch(op),
                 source: Source::Object(fetch.id),
                 stream: StreamId::Transfer(fetch.actor),
-                relay_request: (is_whole && self.is_worth_relaying(&transfer)).then(|| request_of(fetch)),
+                relay_request,
                 is_traffic: fetch.made().maker.id != fetch.actor,
                 transfer,
                 cast,
             };
-            self.open_transfer(new, self.pools.last_work(fetch.target_tensors()));
+            self.open_transfer(new, after);
         }
-    }
-
-    fn is_worth_relaying(&self, transfer: &Transfer) -> bool {
-        transfer.peer != self.config.id
-            && self.config.fabric.transport(transfer.transport).relayed
-            && transfer.bytes() >= self.config.queues.relay_bytes
     }
 
     /// Puts the name of a fetch's transfer in front of an error.
@@ -280,11 +278,6 @@ impl Worker {
         self.store.unpin(id, &mut self.cx);
         self.finish_op(op, value.map(|value| Product::Value(Arc::new(value))));
     }
-}
-
-fn request_of(fetch: &Fetch) -> ObjectRequest {
-    let views = fetch.part().unwrap_or_default().iter();
-    ObjectRequest { object: fetch.id, part: views.map(|view| (view.memory, view.layout.clone())).collect() }
 }
 
 fn note_of(fetch: &Fetch) -> Note {

@@ -7,14 +7,17 @@ use alloc::vec::Vec;
 
 use crate::Result;
 use crate::id::OpId;
-use crate::message::Object;
+use crate::message::{ChunkRequest, MOST_CHUNKS, Object, ObjectRequest};
 use crate::numeric::{Formula, Formulas};
-use crate::tensor::{CopyPlan, Layout};
+use crate::tensor::{Chunk, CopyPlan, Layout};
 use crate::work::{Memory, Transfer, TransportId};
 use crate::worker::Worker;
 use crate::worker::state::fetches::Fetch;
 use crate::worker::state::transfers::Cast;
 use crate::worker::value::Tensor;
+
+/// Each chunk costs a round trip to the coordinator, so it is this many times the least that is relayed: 64 MiB.
+const RELAYS_IN_A_CHUNK: u64 = 8;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Way {
@@ -99,4 +102,46 @@ impl Worker {
         }
         Ok(transfers)
     }
+
+    pub(super) fn is_worth_relaying(&self, transfer: &Transfer) -> bool {
+        transfer.peer != self.config.id
+            && self.config.fabric.transport(transfer.transport).relayed
+            && transfer.bytes() >= self.config.queues.relay_bytes
+    }
+
+    /// The transfers, each with its request for a source, that take the place of a fetch's one.
+    pub(super) fn cut_into_chunks(
+        &mut self,
+        op: OpId,
+        sources: &[Tensor],
+        whole: &Transfer,
+    ) -> Vec<(Transfer, Option<Cast>, Option<ChunkRequest>)> {
+        let fetch = &self.fetches[op];
+        let object = Arc::new(request_of(fetch));
+        let written = sources.iter().zip(&fetch.targets).filter(|(_, claim)| claim.tied_to.is_none());
+        let sources = Vec::from_iter(written.map(|(source, _)| &source.layout));
+        let count = (whole.bytes() / (RELAYS_IN_A_CHUNK * self.config.queues.relay_bytes)).min(MOST_CHUNKS as u64);
+        let chunks = match count {
+            0 | 1 => alloc::vec![Chunk::WHOLE],
+            _ => Chunk::cut(sources.iter().copied(), whole.bytes().div_ceil(count)),
+        };
+        let is_cut = chunks.len() > 1;
+        let mut transfers = Vec::with_capacity(chunks.len());
+        for (number, chunk) in chunks.into_iter().enumerate() {
+            let mut transfer = Transfer { id: self.transfers.new_id(), ..whole.clone() };
+            self.fetches.add_chunk(op, transfer.id, chunk);
+            if is_cut {
+                let sources = Vec::from_iter(chunk.of(sources.iter().copied()));
+                transfer.copy_plans = CopyPlan::fewest(sources.iter().zip(&self.fetches[op].targets_of(transfer.id)));
+            }
+            transfers.push((transfer, None, Some(ChunkRequest { object: object.clone(), fetch: op, chunk: number })));
+        }
+        transfers
+    }
+}
+
+fn request_of(fetch: &Fetch) -> ObjectRequest {
+    let part = fetch.part().unwrap_or_default().iter().map(|view| (view.memory, view.layout.clone())).collect();
+    let tied = (0..).zip(&fetch.targets).filter(|(_, claim)| claim.tied_to.is_some()).map(|(position, _)| position);
+    ObjectRequest { object: fetch.id, part, tied: tied.collect() }
 }

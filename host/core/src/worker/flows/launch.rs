@@ -224,6 +224,7 @@ impl Worker {
                 self.cx.note(|| Note::Evaluating { work, launches: lenders.chain([id]).collect() });
                 self.streams.start(stream, work, Work::Evaluate(formulas.clone()), &mut self.cx);
             }
+            (Direction::Local, Task::Nccl(collective)) => self.request_nccl(id, position, collective),
             (Direction::Local, _) if planned.from != planned.to => {
                 launch.run(position, None);
                 let copy_plan = &planned.copy_plans[0];
@@ -246,7 +247,7 @@ impl Worker {
         self.cx.note(|| Note::Planned { transfer, source, target: id });
         let new = NewTransfer {
             owner: Owner::Launch(id, position),
-            source: Source::Launch(source),
+            source: Source::Launch(source, far.map_or(position, |far| far.transfer)),
             transfer: transfer_of(planned, transfer, worker),
             stream,
             relay_request: None,
@@ -255,8 +256,10 @@ impl Worker {
         };
         self.open_transfer(new, None);
 
-        let Some(far) = far.filter(|_| self.transfers.is_two_sided(worker, planned.transport)) else { return };
-        if self.transfers.orderer(worker) == Orderer::ThisWorker {
+        let is_for_pair = self.transfers.is_two_sided(worker, planned.transport)
+            && !self.config.fabric.needs_one_order(planned.transport);
+        let Some(far) = far.filter(|_| is_for_pair) else { return };
+        if self.transfers.orderer(worker, planned.transport) == Orderer::ThisWorker {
             self.post(Posting::Receive(transfer));
             self.signal_peer(id, far.peer, Signal::Turn(far.transfer, transfer));
         } else {
@@ -288,6 +291,7 @@ impl Worker {
         if let Launcher::Op(op) = launch.launcher {
             self.cut_short(op, cause.clone());
         }
+        self.withdraw_from_nccl(id);
         for transfer in self.launches[id].fail(cause) {
             self.cx.probe(Probe::LaunchFailedInFlight);
             let unstarted = self.transfers.abandon(transfer, &mut self.cx);

@@ -14,6 +14,7 @@ mod handles;
 mod idle;
 mod launch;
 mod lifecycle;
+mod nccl;
 mod peer_loss;
 mod plan;
 mod poll;

@@ -65,6 +65,9 @@ impl Worker {
                 Owner::Launch(launch, position) => targets.extend(self.targets_of_planned(launch, position)),
             }
         }
+        for (launch, position) in self.launches.on_nccl_with(lost) {
+            targets.extend(self.targets_of_planned(launch, position));
+        }
         targets.retain(|(_, layout)| layout.bytes() > 0);
         if targets.is_empty() {
             return;

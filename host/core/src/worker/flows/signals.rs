@@ -8,7 +8,7 @@ use crate::id::{ActorId, BufferId, LaunchId, TransferId, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::{Signal, ToPeer};
 use crate::message::{Source, ToCoordinator, lost_member};
-use crate::plan::Direction;
+use crate::plan::{Direction, Task};
 use crate::tensor::{Claims, Footprint, Layout};
 use crate::trace::Probe;
 use crate::worker::Worker;
@@ -154,10 +154,16 @@ impl Worker {
     }
 
     /// Also gives the transfer's position at its receiver.
-    fn prepare_planned_send(&mut self, id: LaunchId, position: u32, name: TransferId, to: WorkerId) -> (Posting, u32) {
+    pub(super) fn prepare_planned_send(
+        &mut self,
+        id: LaunchId,
+        position: u32,
+        name: TransferId,
+        to: WorkerId,
+    ) -> (Posting, u32) {
         let planned = &self.launches[id].program.transfers[position as usize];
         let Direction::Outgoing(far) = planned.direction else { unreachable!("only a source is asked to send") };
-        (self.prepare_send(Source::Launch(id), transfer_of(planned, name, to)), far.transfer)
+        (self.prepare_send(Source::Launch(id, position), transfer_of(planned, name, to)), far.transfer)
     }
 
     /// Fails the launches that still need a worker which is silent or lost.
@@ -186,6 +192,9 @@ impl Worker {
         let launch = &self.launches[id];
         let planned = &launch.program.transfers[position as usize];
         let mut written = Claims::default();
+        if let Task::Nccl(collective) = &planned.task {
+            written.add(Footprint::of_range(collective.output.clone()));
+        }
         for copy_plan in &planned.copy_plans {
             written.add(Footprint::of_source(&copy_plan.reversed()));
         }

@@ -6,7 +6,7 @@ use crate::message::peer::ToPeer;
 use crate::message::{Replica, Source};
 use crate::tensor::CopyPlan;
 use crate::trace::{Note, Probe};
-use crate::work::{Memory, Output, Transfer};
+use crate::work::{Memory, Output, Transfer, TransportId};
 use crate::worker::Worker;
 use crate::worker::state::streams::{Next, Purpose};
 use crate::worker::state::transfers::{NewTransfer, Orderer, Owner, Posting, Progress, Submission};
@@ -71,8 +71,7 @@ impl Worker {
         let named = fetch.made().transport;
         let transport =
             self.config.fabric.route((replica.worker, replica.memory), (self.config.id, direct.to), named).ok()?;
-        let copy_plans =
-            CopyPlan::fewest(fetch.pairs(&replica.layouts).map(|(source, target)| (source, &target.layout)));
+        let copy_plans = CopyPlan::fewest(replica.layouts.iter().zip(&fetch.targets_of(direct.id)));
         Some(Transfer {
             id: direct.id,
             peer: replica.worker,
@@ -84,14 +83,19 @@ impl Worker {
     }
 
     pub(in crate::worker) fn start_receive(&mut self, id: TransferId) {
-        self.post_in_order(self.transfers.peer_of(id), Posting::Receive(id));
+        self.post_in_order(self.transfers.link_of(id), Posting::Receive(id));
     }
 
     /// The worker sends by itself, whatever the source's actor is doing (rule 10).
     pub(in crate::worker) fn start_send(&mut self, source: Source, transfer: Transfer) {
-        let peer = transfer.peer;
-        let send = self.prepare_send(source, transfer);
-        self.post_in_order(peer, send);
+        let link = (transfer.peer, transfer.transport);
+        let send = match source {
+            Source::Launch(launch, position) => {
+                self.prepare_planned_send(launch, position, transfer.id, transfer.peer).0
+            }
+            _ => self.prepare_send(source, transfer),
+        };
+        self.post_in_order(link, send);
     }
 
     pub(super) fn prepare_send(&mut self, source: Source, transfer: Transfer) -> Posting {
@@ -99,15 +103,15 @@ impl Worker {
             Source::Object(object) => self.store.hold_object(object),
             Source::Replica(replica) => self.transfers.hold_replica(replica),
             Source::Loan(loan) => self.expect_loan_send(loan),
-            Source::Launch(launch) => self.launches[launch].begin_send(),
+            Source::Launch(launch, _) => self.launches[launch].begin_send(),
         }
         let work = self.streams.reserve(Purpose::Send, None, &mut self.cx);
         Posting::Send(self.transfers.send(source, transfer, work))
     }
 
     /// For a half that the coordinator has ordered.
-    fn post_in_order(&mut self, peer: WorkerId, posting: Posting) {
-        match self.transfers.orderer(peer) {
+    fn post_in_order(&mut self, (peer, transport): (WorkerId, TransportId), posting: Posting) {
+        match self.transfers.orderer(peer, transport) {
             Orderer::Coordinator => self.post(posting),
             Orderer::ThisWorker => {
                 self.post(posting);
@@ -146,7 +150,7 @@ impl Worker {
             Source::Object(object) => self.release_object(object),
             Source::Replica(replica) => self.release_replica(replica),
             Source::Loan(loan) => self.end_loan_send(loan),
-            Source::Launch(launch) => {
+            Source::Launch(launch, _) => {
                 self.launches[launch].end_send();
                 self.advance_launch(launch);
             }
@@ -185,7 +189,7 @@ impl Worker {
             worker: self.config.id,
             transfer,
             memory: fetch.targets[0].tensor.memory,
-            layouts: fetch.target_tensors().map(|target| target.layout.clone()).collect(),
+            layouts: fetch.targets_of(transfer),
         };
         let work = self.streams.reserve(Purpose::Transfer(transfer), Some(fetch.actor), &mut self.cx);
         self.streams.continue_at(place, work);

@@ -13,6 +13,7 @@ use crate::Error;
 use crate::id::{ActorId, ObjectId, OpId, TransferId};
 use crate::id_map::IdMap;
 use crate::message::Object;
+use crate::tensor::{Chunk, Layout};
 use crate::worker::value::{Storage, Tensor, Value};
 
 /// What a fetch is to give.
@@ -44,6 +45,8 @@ pub struct Fetch {
     pub staging: Vec<Tensor>,
     /// Those that have not ended.
     pub transfers: SmallVec<[TransferId; 1]>,
+    /// What each of those brings that may be relayed.
+    pub chunks: BTreeMap<TransferId, Chunk>,
     pub error: Option<Error>,
     /// Its op has ended, and it only waits for its transfers to be quiet.
     pub abandoned: bool,
@@ -66,6 +69,7 @@ impl Fetch {
             casts: false,
             staging: Vec::new(),
             transfers: SmallVec::new(),
+            chunks: BTreeMap::new(),
             error: None,
             abandoned: false,
             deaths,
@@ -104,6 +108,11 @@ impl Fetch {
     pub fn pairs<'a, T>(&'a self, sources: &'a [T]) -> impl Iterator<Item = (&'a T, &'a Tensor)> {
         let written = sources.iter().zip(&self.targets).filter(|(_, claim)| claim.tied_to.is_none());
         written.map(|(source, claim)| (source, &claim.tensor))
+    }
+
+    /// The views that one of its chunks writes.
+    pub fn targets_of(&self, transfer: TransferId) -> Vec<Layout> {
+        self.chunks[&transfer].of(self.pairs(&self.targets).map(|(_, target)| &target.layout)).collect()
     }
 
     pub fn bytes(&self) -> u64 {
@@ -162,6 +171,10 @@ impl Fetches {
 
     pub fn set_staging(&mut self, op: OpId, staging: Vec<Tensor>) {
         self.get_mut(op).staging = staging;
+    }
+
+    pub fn add_chunk(&mut self, op: OpId, transfer: TransferId, chunk: Chunk) {
+        self.get_mut(op).chunks.insert(transfer, chunk);
     }
 
     pub fn add_transfer(&mut self, op: OpId, transfer: TransferId) {

@@ -18,7 +18,7 @@ use crate::Error;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId, StreamKey, TransferId, WorkerId};
 use crate::message::peer::{EagerBytes, Signal};
 use crate::order::{Clock, Site};
-use crate::plan::{Direction, Planned, Program};
+use crate::plan::{Direction, Planned, Program, Task};
 
 /// Who is told of a launch's end.
 #[derive(Clone, Copy, Debug)]
@@ -64,12 +64,22 @@ struct PeerState {
     is_mismatched: bool,
 }
 
+/// A collective for NCCL, of which the coordinator has been told.
+#[derive(Debug)]
+pub struct NcclStep {
+    pub position: u32,
+    pub is_on_device: bool,
+    pub verdict: Option<crate::Result<()>>,
+}
+
 #[derive(Debug)]
 pub struct Launch {
     pub plan: PlanId,
     pub program: Arc<Program>,
     pub standing: Standing,
     pub unheard: Vec<Heard>,
+    /// By their numbers in the plan.
+    pub nccl_steps: BTreeMap<u32, NcclStep>,
     pub launcher: Launcher,
     pub verb: &'static str,
     pub site: Arc<Site>,
@@ -106,6 +116,7 @@ impl Launch {
             program: program.clone(),
             standing,
             unheard: Vec::new(),
+            nccl_steps: BTreeMap::new(),
             launcher,
             verb,
             site,
@@ -284,7 +295,9 @@ impl Launch {
             let is_for_peer = matches!(transfer.direction, Direction::Outgoing(far) if far.peer == peer);
             !matches!(stage, Stage::Ended) && (is_for_peer || transfer.sources().iter().any(|far| far.peer == peer))
         };
-        !self.peers[peer as usize].has_begun || self.program.transfers.iter().zip(&self.stages).any(is_open)
+        !self.peers[peer as usize].has_begun
+            || !self.nccl_steps.is_empty()
+            || self.program.transfers.iter().zip(&self.stages).any(is_open)
     }
 
     /// A peer for which it waits. One that has not begun is the likeliest cause.
@@ -354,6 +367,20 @@ impl Launches {
 
     pub fn ids(&self) -> Vec<LaunchId> {
         self.all.keys().copied().collect()
+    }
+
+    /// The collectives that NCCL is running with this worker, each as a launch and a position in its program.
+    pub fn on_nccl_with(&self, worker: WorkerId) -> Vec<(LaunchId, u32)> {
+        let mut found = Vec::new();
+        for (&id, launch) in &self.all {
+            for step in launch.nccl_steps.values().filter(|step| step.is_on_device) {
+                if matches!(&launch.program.transfers[step.position as usize].task, Task::Nccl(it) if it.workers.contains(&worker))
+                {
+                    found.push((id, step.position));
+                }
+            }
+        }
+        found
     }
 
     pub fn of(&self, actor: ActorId, group: GroupId) -> Vec<LaunchId> {

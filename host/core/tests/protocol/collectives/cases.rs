@@ -27,13 +27,14 @@ impl Case {
         let dtype = [Dtype::F32, Dtype::BF16, Dtype::I32][random.random_range(0..3)];
         let most = [1, 4, 100, 12_000 / size as usize][random.random_range(0..4)];
         let reductions = ["sum", "max", "sum", "avg"];
+        let least = if random.random() { most } else { 0 };
         Self {
             seed,
             kind: CollectiveKind::ALL[random.random_range(0..9)],
             dtype,
             reduction: reductions[random.random_range(0..if dtype == Dtype::I32 { 3 } else { 4 })],
             root: random.random_range(0..size as usize),
-            counts: (0..size).map(|_| (0..size).map(|_| random.random_range(0..=most)).collect()).collect(),
+            counts: (0..size).map(|_| (0..size).map(|_| random.random_range(least..=most)).collect()).collect(),
             is_planned: random.random_ratio(1, 3),
             abort_after: None,
         }

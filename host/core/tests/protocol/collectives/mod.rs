@@ -246,7 +246,7 @@ fn scratch_that_does_not_fit_fails_all_members_and_is_not_kept() {
 
 /// Members abort at random, and faults may strike. Whatever ends well must be right.
 async fn survive() -> Result<()> {
-    let all = members(4, 3, |rank| rank)?;
+    let all = members(4, 3 + seed() as u32 % 2, |rank| rank)?;
     let ended = in_each(&all, async |group| {
         let mut random = SmallRng::seed_from_u64(seed() * 4 + u64::from(group.rank()));
         for round in 0..8 {
@@ -272,7 +272,7 @@ fn no_fault_leaves_a_wrong_byte_or_a_hang() {
     // A member that could not allocate its tensors would make no call, and the others would rightly wait for it.
     let is_local = |fault: &Choice| matches!(fault, Choice::FailedAllocation | Choice::TinyPools);
     let faults = &*Vec::from_iter(Choice::FAULTS.iter().copied().filter(|fault| !is_local(fault))).leak();
-    for (nodes, transport) in [(1, None), (1, Some("cuda-ipc")), (3, Some("nccl"))] {
+    for (nodes, transport) in [(1, None), (1, Some("cuda-ipc")), (1, Some("nccl")), (3, Some("nccl"))] {
         Test { faults, nodes, transport, ..many_seeds() }.passes(survive);
     }
 }
@@ -303,6 +303,33 @@ fn after_a_death_the_others_are_told_its_name_and_go_on_in_a_smaller_group() {
 }
 
 #[test]
+fn nccl_runs_the_collectives_of_overlapping_groups_in_one_order_and_recovers_from_errors() {
+    let faults = &[Choice::Delay, Choice::Reorder, Choice::FailedTransfer];
+    Test { faults, seeds: 60, ..Test::over("nccl") }.reaching(&[Probe::CommunicatorAborted]).passes(|| async {
+        let all = actors::<3>()?;
+        // More than a worker keeps communicators for.
+        let groups: [Group; 10] = std::array::from_fn(|_| Group::of(&all).unwrap());
+        in_each(&all, move |first| async move {
+            for _ in 0..2 {
+                let mut calls = Vec::new();
+                for group in groups.iter().cycle().skip(3 * first.rank() as usize).take(groups.len()) {
+                    let x = floats(&[1.0; 64]).await?;
+                    calls.push((group.call(named("all_reduce"), None, Some(&x))?, x));
+                }
+                for (op, x) in calls {
+                    match op.wait().await {
+                        Ok(()) => assert_eq!(x.bytes().await?, 3f32.to_le_bytes().repeat(64)),
+                        failed => fails_with(Kind::Device, failed),
+                    }
+                }
+            }
+            Ok(())
+        })
+        .await
+    });
+}
+
+#[test]
 fn a_terabyte_reaches_64_members_in_little_more_than_the_time_for_one() {
     async fn broadcast(size: u32) -> Result<()> {
         in_each(&members(size, size, |rank| rank)?, async |group| {
@@ -312,7 +339,7 @@ fn a_terabyte_reaches_64_members_in_little_more_than_the_time_for_one() {
         })
         .await
     }
-    let test = Test { seeds: 1, memory: Some(2 << 40), ..Test::over("nccl") };
+    let test = Test { seeds: 1, memory: Some(2 << 40), ..Test::over("nixl") };
     let one = test.passes(|| broadcast(2))[0].virtual_time;
     let many = test.passes(|| broadcast(65))[0].virtual_time;
     assert!(many < one.mul_f64(1.25), "{many:?} against {one:?}");

@@ -219,6 +219,13 @@ impl Ref {
         self.fetch()?.value().await
     }
 
+    /// A get with one call to the host, which gives the script no op.
+    pub async fn get_and_drop(&self) -> Result<()> {
+        let guest = running();
+        let fetch = |worker: &mut Worker, actor| worker.fetch(actor, self.0, FetchOptions::default());
+        guest.host.complete(guest.actor, fetch, |_, _, _| Ok(())).await
+    }
+
     /// Waits until the object is made, and moves no byte.
     pub async fn wait(&self) -> Result<()> {
         begin(|worker, actor| worker.meta(actor, self.0))?.wait().await

@@ -61,23 +61,19 @@ impl Admission {
         }
         // A silent peer may only be slow, and then its setup still takes the room that it was given.
         let setups = drivers.values().filter(|driver| driver.is_setting_up()).count();
+        // With nothing left to wait for, it is tried, since it may need less than its allowance.
+        self.fits_beside(setups) || !free_one(drivers) && !drivers.values().any(Driver::has_admitted_halves)
+    }
+
+    /// The same for a group's communicator, whose turn has come. It cannot wait for the transfers behind it.
+    pub fn make_room_for_group(&self, drivers: &mut Drivers) -> bool {
+        self.fits_beside(drivers.values().filter(|driver| driver.is_setting_up()).count()) || !free_one(drivers)
+    }
+
+    fn fits_beside(&self, setups: usize) -> bool {
         // The setup will report a driver that fails.
         let Ok((free, total)) = self.card.context.free_and_total_bytes() else { return true };
-        let each = ALLOWANCE.min(total / ALLOWANCES_IN_A_CARD) + STAGE_BYTES;
-        if free / each > setups as u64 {
-            return true;
-        }
-        if drivers.values().any(Driver::is_freeing) {
-            return false;
-        }
-        if let Some(driver) =
-            drivers.values_mut().filter(|driver| driver.idle_for().is_some()).max_by_key(|it| it.idle_for())
-        {
-            driver.evict();
-            return false;
-        }
-        // With nothing left to wait for, it is tried, since it may need less than its allowance.
-        !drivers.values().any(Driver::has_admitted_halves)
+        free / (ALLOWANCE.min(total / ALLOWANCES_IN_A_CARD) + STAGE_BYTES) > setups as u64
     }
 
     pub fn release(&mut self, drivers: &mut Drivers, answer: mpsc::Sender<bool>) {
@@ -104,4 +100,13 @@ impl Admission {
         let longest = drivers.values().filter_map(Driver::idle_for).max();
         longest.map_or(Duration::MAX, |idle| self.idle_timeout.saturating_sub(idle))
     }
+}
+
+/// Evicts the communicator that has been idle longest, unless one is being freed. Says whether memory is on its way back.
+fn free_one(drivers: &mut Drivers) -> bool {
+    if drivers.values().any(Driver::is_freeing) {
+        return true;
+    }
+    let idle = drivers.values_mut().filter(|driver| driver.idle_for().is_some());
+    idle.max_by_key(|driver| driver.idle_for()).map(Driver::evict).is_some()
 }

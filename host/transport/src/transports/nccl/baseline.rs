@@ -108,7 +108,7 @@ impl End {
     }
 
     fn join(&mut self, id: &Id) -> Result<()> {
-        Communicator::join(&mut self.communicator, id, self.side == Side::Send, self.settings)?;
+        Communicator::join(&mut self.communicator, id, ((self.side == Side::Receive).into(), 2), self.settings)?;
         self.settle()
     }
 

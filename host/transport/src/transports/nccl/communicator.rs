@@ -1,17 +1,21 @@
-//! A communicator of two ranks. The card's context must be current for each call.
+//! A communicator of a pair or of a group. The card's context must be current for each call.
 #![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int};
 use std::ptr;
 
-use cudarc::nccl::sys::{ncclComm_t, ncclConfig_t, ncclDataType_t, ncclUniqueId};
+use cudarc::nccl::sys::{ncclComm_t, ncclConfig_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
+use rdt_core::numeric::Reduction;
+use rdt_core::plan::CollectiveKind;
+use rdt_core::tensor::Dtype;
+use rdt_core::work::NcclCollective;
 use rdt_core::{Kind, Result};
 
 use super::api::{self, Api, IN_PROGRESS, SUCCESS, call};
 use crate::devices::cuda::queue::Queue;
 use crate::transports::Side;
 
-/// What two ranks meet by. It is good for one communicator.
+/// What the ranks meet by. It is good for one communicator.
 pub(super) type Id = [u8; size_of::<ncclUniqueId>()];
 
 /// One send or receive of device memory.
@@ -27,6 +31,7 @@ pub(super) struct Message {
 pub(super) struct Communicator {
     api: &'static Api,
     raw: ncclComm_t,
+    /// The other rank, if there are two.
     peer: c_int,
 }
 
@@ -45,7 +50,7 @@ pub(super) fn new_id() -> Result<Id> {
     Ok(id.internal.map(|byte| byte.to_ne_bytes()[0]))
 }
 
-/// What both ranks must ask for alike.
+/// What all ranks must ask for alike.
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Settings {
     pub blocking: bool,
@@ -79,14 +84,15 @@ fn config(Settings { blocking, blocks, by_sockets }: Settings) -> ncclConfig_t {
 
 impl Communicator {
     /// Puts a communicator in `place`, even if the call fails after making one: the caller chooses where to block.
-    pub fn join(place: &mut Option<Self>, id: &Id, leads: bool, settings: Settings) -> Result<()> {
+    pub fn join(place: &mut Option<Self>, id: &Id, (rank, size): (u32, u32), settings: Settings) -> Result<()> {
         let api = library()?;
         let mut raw = ptr::null_mut();
         let mut config = config(settings);
         let id = ncclUniqueId { internal: id.map(|byte| c_char::from_ne_bytes([byte])) };
         // SAFETY: the pointers are to locals, which the library is done with when it returns.
-        let begun = unsafe { call!(api, ncclCommInitRankConfig(&mut raw, 2, id, (!leads).into(), &mut config)) };
-        *place = (!raw.is_null()).then(|| Self { api, raw, peer: leads.into() });
+        let begun =
+            unsafe { call!(api, ncclCommInitRankConfig(&mut raw, size as c_int, id, rank as c_int, &mut config)) };
+        *place = (!raw.is_null()).then(|| Self { api, raw, peer: (rank == 0).into() });
         begun
     }
 
@@ -120,6 +126,56 @@ impl Communicator {
             let issued = messages.iter().try_for_each(issue);
             issued.and(call!(api, ncclGroupEnd()))
         }
+    }
+
+    /// Issues a collective on the pool that starts at `base`, on the same terms.
+    pub fn collective(&mut self, part: &NcclCollective, base: u64, queue: &Queue) -> Result<()> {
+        let &mut Self { api, raw, .. } = self;
+        let stream = queue.raw.cast();
+        // NCCL does not touch the buffer that a rank has no use for.
+        let input = if part.input.is_empty() { &part.output } else { &part.input };
+        let output = if part.output.is_empty() { input } else { &part.output };
+        let [from, to] = [input, output].map(|range| ptr::without_provenance_mut((base + range.start) as usize));
+        let dtype = if part.reduction.is_some() { part.dtype } else { Dtype::U8 };
+        let count = (input.end - input.start).min(output.end - output.start) as usize / dtype.size();
+        let (dtype, op, root) = (data_type(dtype), operation(part.reduction), part.root as c_int);
+        // SAFETY: the handles are live, and only device memory is touched.
+        unsafe {
+            match part.kind {
+                CollectiveKind::AllReduce => call!(api, ncclAllReduce(from, to, count, dtype, op, raw, stream)),
+                CollectiveKind::Reduce => call!(api, ncclReduce(from, to, count, dtype, op, root, raw, stream)),
+                CollectiveKind::ReduceScatter => call!(api, ncclReduceScatter(from, to, count, dtype, op, raw, stream)),
+                CollectiveKind::Broadcast => call!(api, ncclBroadcast(from, to, count, dtype, root, raw, stream)),
+                CollectiveKind::AllGather => call!(api, ncclAllGather(from, to, count, dtype, raw, stream)),
+                other => unreachable!("{} is not left to NCCL", other.name()),
+            }
+        }
+    }
+}
+
+fn data_type(dtype: Dtype) -> ncclDataType_t {
+    match dtype {
+        Dtype::I8 => ncclDataType_t::ncclInt8,
+        Dtype::U8 => ncclDataType_t::ncclUint8,
+        Dtype::I32 => ncclDataType_t::ncclInt32,
+        Dtype::U32 => ncclDataType_t::ncclUint32,
+        Dtype::I64 => ncclDataType_t::ncclInt64,
+        Dtype::U64 => ncclDataType_t::ncclUint64,
+        Dtype::F16 => ncclDataType_t::ncclFloat16,
+        Dtype::BF16 => ncclDataType_t::ncclBfloat16,
+        Dtype::F32 => ncclDataType_t::ncclFloat32,
+        Dtype::F64 => ncclDataType_t::ncclFloat64,
+        other => unreachable!("{other} is not left to NCCL"),
+    }
+}
+
+fn operation(reduction: Option<Reduction>) -> ncclRedOp_t {
+    match reduction {
+        None | Some(Reduction::Sum) => ncclRedOp_t::ncclSum,
+        Some(Reduction::Prod) => ncclRedOp_t::ncclProd,
+        Some(Reduction::Min) => ncclRedOp_t::ncclMin,
+        Some(Reduction::Max) => ncclRedOp_t::ncclMax,
+        Some(Reduction::Avg) => ncclRedOp_t::ncclAvg,
     }
 }
 

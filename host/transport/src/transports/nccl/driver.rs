@@ -22,8 +22,6 @@ use crate::transports::{Half, lost};
 
 /// A peer with no heartbeat for this long may be frozen.
 const SILENCE: Duration = Duration::from_millis(250);
-/// A kernel that has been on the card for this long may be part of a ring of waits.
-const PATIENCE: Duration = Duration::from_millis(50);
 
 /// A thread is opening a launcher. While that waits for the card, so would any other.
 static OPENING: AtomicBool = AtomicBool::new(false);
@@ -55,7 +53,6 @@ pub(super) struct Driver {
     /// The peer's last heartbeat, and when it was first seen.
     heartbeat: u64,
     last_heard: Instant,
-    last_launched: Instant,
     last_ended: Instant,
     /// The length of NCCL's log as the communicator began to connect.
     log_start: u64,
@@ -71,7 +68,6 @@ impl Driver {
             halves: VecDeque::new(),
             heartbeat: 0,
             last_heard: Instant::now(),
-            last_launched: Instant::now(),
             last_ended: Instant::now(),
             log_start: 0,
         }
@@ -98,6 +94,11 @@ impl Driver {
     pub fn turn(&self) -> Option<u64> {
         let (turn, _) = self.halves.get(self.protocol.in_flight())?;
         (!self.pair.is_lost()).then_some(*turn)
+    }
+
+    /// The turn of its oldest half that has not ended.
+    pub fn oldest_turn(&self) -> Option<u64> {
+        self.halves.front().map(|&(turn, _)| turn)
     }
 
     /// Whether the peer seems frozen, or is lost.
@@ -199,19 +200,9 @@ impl Driver {
         }
         self.protocol.handle_peer_status(&theirs.load());
         let acted = self.carry_out();
-        self.expedite_overdue(mine);
         let moved = self.attempt(|driver, mine, theirs| driver.set_up(mine, theirs, paths));
         pair.publish(true);
         acted || moved
-    }
-
-    /// Asks the peer to meet the kernels that have waited long here, whoever's turn it is there.
-    fn expedite_overdue(&self, mine: &SharedStatus) {
-        let State::Open(launcher, Phase::Running) = &self.state else { return };
-        if self.is_transferring() && self.last_launched.elapsed() >= PATIENCE {
-            let begun = self.protocol.launched() + u64::from(launcher.is_midway());
-            mine.expedited.set(begun.max(mine.expedited.get()));
-        }
     }
 
     /// As [`Self::launch`], for the pair whose turn it is. With `overtakes`, that is only because a peer is silent.
@@ -306,7 +297,6 @@ impl Driver {
                     Launch::Moved => {}
                     Launch::Done => self.protocol.handle_launched(),
                 }
-                self.last_launched = Instant::now();
             }
             _ => return Ok(false),
         }

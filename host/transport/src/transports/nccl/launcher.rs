@@ -25,7 +25,7 @@ use crate::transports::{Half, Side};
 /// The most rounds on the stream. It is far below what would make a launch block, in the driver or in NCCL.
 const DEPTH: usize = 32;
 /// A communicator opens sockets and files, and NCCL reports a lack of them only as a system error.
-const DESCRIPTORS: usize = 32;
+pub(super) const DESCRIPTORS: usize = 32;
 
 struct Stage {
     card: Arc<Shared>,

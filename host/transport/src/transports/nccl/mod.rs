@@ -1,4 +1,5 @@
-//! `nccl`: sends and receives on one non-blocking communicator for each pair of workers.
+//! `nccl`: sends and receives on one non-blocking communicator for each pair of workers, and collectives on one
+//! for each group.
 //! `docs/transports/nccl.md` has the design, and what it assumes of the library.
 
 mod admission;
@@ -8,6 +9,7 @@ mod communicator;
 mod dispatcher;
 mod driver;
 mod environment;
+mod groups;
 mod launcher;
 mod log;
 mod mirror;
@@ -27,12 +29,13 @@ use admission::Admission;
 use dispatcher::{Command, Dispatcher};
 use environment::User;
 pub use environment::{Environment, settings_against_rdma};
+use groups::{Entries, Groups};
 use pair::{Method, Pair};
 use parking_lot::Mutex;
 use paths::{Distance, Paths};
 use rdt_core::Result;
 use rdt_core::id::WorkerId;
-use rdt_core::work::Memory;
+use rdt_core::work::{CommunicatorId, Memory};
 use sizing::Sizing;
 
 use crate::devices::cuda::Cuda;
@@ -40,7 +43,7 @@ use crate::devices::cuda::device::Shared;
 use crate::net::network::Service;
 use crate::net::rpc::{RpcRequest, RpcResponse};
 use crate::os::ulimit;
-use crate::transports::{Half, Open, Registration, Transport, TransportContext, TwoSided, lost};
+use crate::transports::{Collective, Half, Open, Registration, Transport, TransportContext, TwoSided, lost};
 
 pub(crate) const NCCL: Registration = Registration {
     spec: &rdt_core::transports::NCCL,
@@ -56,6 +59,7 @@ struct Nccl {
     pairs: Mutex<HashMap<WorkerId, Option<Arc<Pair>>>>,
     dispatcher: OnceLock<mpsc::Sender<Command>>,
     sizing: OnceLock<Sizing>,
+    groups: Arc<Entries>,
 }
 
 impl Nccl {
@@ -69,6 +73,7 @@ impl Nccl {
             pairs: Mutex::default(),
             dispatcher: OnceLock::new(),
             sizing: OnceLock::new(),
+            groups: Arc::default(),
         });
         if let Some(network) = rpc.network {
             let nccl = nccl.clone();
@@ -114,7 +119,12 @@ impl Nccl {
         let dispatcher = self.dispatcher.get_or_init(|| {
             let idle_timeout = environment::idle_timeout().expect("the worker's node has checked it");
             let admission = Admission::new(self.card.clone(), idle_timeout);
-            Dispatcher::start(admission, Paths::new(self.context.report_path.clone()), self.sizing().slots)
+            let sizing = self.sizing();
+            let blocks = sizing.blocks * sizing.collective_slots() as u32;
+            let groups =
+                Groups { rpc: self.context.rpc, card: self.card.clone(), entries: self.groups.clone(), blocks };
+            let paths = Paths::new(self.context.report_path.clone());
+            Dispatcher::start(admission, paths, sizing, groups, self.context.placement.fabric.clone())
         });
         dispatcher.send(command).expect("the dispatcher outlives its sender");
     }
@@ -127,12 +137,24 @@ impl TwoSided for Nccl {
             Err(lost) => (half.end)(Err(lost)),
         }
     }
+
+    fn post_collective(&self, collective: Collective) {
+        self.send(Command::Collective(collective));
+    }
+
+    fn close_communicator(&self, communicator: CommunicatorId) {
+        self.groups.get(communicator).is_closed.store(true, Ordering::SeqCst);
+        self.send(Command::CloseCommunicator(communicator));
+    }
 }
 
 impl Transport for Nccl {
     fn respond(&self, request: &RpcRequest) -> Result<RpcResponse> {
         match request.read() {
             Method::StatusPage => self.pair(request.caller)?.share_page(),
+            Method::GroupId(communicator) => {
+                Ok(RpcResponse::new(&&self.groups.get(communicator).id(&self.card)?[..], None))
+            }
             Method::Evicted(epoch) => {
                 self.send(Command::Evicted(request.caller, epoch));
                 Ok(RpcResponse::new(&(), None))

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use rdt_core::id::WorkerId;
+use rdt_core::work::CommunicatorId;
 use rdt_core::{Error, Kind, Result};
 use serde::{Deserialize, Serialize};
 
@@ -27,6 +28,8 @@ pub(super) enum Method {
     StatusPage,
     /// Look at the status page, which an idle end does not: the communicator of this epoch has been evicted.
     Evicted(u64),
+    /// The id of a group's communicator, of which the one that is asked is rank 0.
+    GroupId(CommunicatorId),
 }
 
 pub(super) struct Pair {
@@ -168,7 +171,12 @@ impl Pair {
         let by_sockets = self.distance == Distance::SharedCard;
         let settings = Settings { blocking: false, blocks: Some(self.blocks), by_sockets };
         self.card.context.enter()?;
-        Communicator::join(&mut *self.communicator.try_lock().ok_or_else(aborted)?, id, self.leads(), settings)
+        Communicator::join(
+            &mut *self.communicator.try_lock().ok_or_else(aborted)?,
+            id,
+            ((!self.leads()).into(), 2),
+            settings,
+        )
     }
 
     /// Makes calls that do not block.

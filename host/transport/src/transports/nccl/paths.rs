@@ -70,6 +70,17 @@ impl Paths {
             (self.report)(peer, path);
         }
     }
+
+    /// The same for a group. NCCL chooses each rank's neighbours, so the ways go under one member of this host, `near`,
+    /// and one of another.
+    pub fn report_group(&mut self, near: Option<WorkerId>, far: Option<WorkerId>, since: u64) {
+        self.read();
+        for (connection, _) in self.parsed.connections.iter().filter(|&(_, &line)| line > since) {
+            if let Some(peer) = if connection.card.is_some() { near } else { far.or(near) } {
+                (self.report)(peer, connection.path.clone());
+            }
+        }
+    }
 }
 
 impl ParsedLog {

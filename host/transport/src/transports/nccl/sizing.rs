@@ -26,6 +26,11 @@ impl Sizing {
         Self::for_card(multiprocessors, peers, |name| user.value(name)?.parse().ok())
     }
 
+    /// The slots that a collective's kernel takes: up to half, and no more than NCCL would use.
+    pub fn collective_slots(self) -> usize {
+        1 << (self.slots / 2).min((MOST_BLOCKS / self.blocks) as usize).ilog2()
+    }
+
     fn for_card(multiprocessors: u32, peers: u32, setting: impl Fn(&str) -> Option<u32>) -> Self {
         let share = multiprocessors / (peers.min(MOST_PEERS) + 1);
         // NCCL would round up to a power of two.

@@ -35,6 +35,8 @@ pub enum Purpose {
     Send,
     /// A launch's formulas, or its copy between two kinds of memory, with its position in the program.
     Local(LaunchId, u32),
+    /// A launch's collective that NCCL runs, with its number in the plan.
+    Nccl(LaunchId, u32),
     /// On this manual stream.
     Step(StreamKey),
     /// No work of this device's, but a peer's read of exposed memory, which a barrier must wait for all the same.

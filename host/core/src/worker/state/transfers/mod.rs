@@ -25,7 +25,7 @@ pub use turns::{Orderer, Posting};
 use crate::fabric::Fabric;
 use crate::id::{IdSource, LaunchId, OpId, StreamKey, TransferId, WorkId, WorkerId};
 use crate::id_map::IdMap;
-use crate::message::{ObjectRequest, Source, ToCoordinator};
+use crate::message::{ChunkRequest, Source, ToCoordinator};
 use crate::numeric::Formulas;
 use crate::trace::Probe;
 use crate::work::{StreamId, Transfer, TransportId, Work};
@@ -41,7 +41,7 @@ pub enum Owner {
     Stream(StreamKey),
     /// A peer's write into exposed memory.
     RemoteWrite,
-    /// With its position in the launch's program. If it is two-sided, the launch has it ordered.
+    /// With its position in the launch's program. If the pair orders it, the launch asks for that.
     Launch(LaunchId, u32),
 }
 
@@ -53,7 +53,7 @@ pub struct NewTransfer {
     /// The stream on which a one-sided read is to run.
     pub stream: StreamId,
     /// With this, another receiver of the same bytes may serve it in the source's place.
-    pub relay_request: Option<ObjectRequest>,
+    pub relay_request: Option<ChunkRequest>,
     /// An actor's copy of its own object is no traffic.
     pub is_traffic: bool,
     pub cast: Option<Cast>,
@@ -99,6 +99,8 @@ struct Incoming {
     transport: TransportId,
     bytes: u64,
     is_traffic: bool,
+    /// The chunks of a fetch count as one transfer.
+    is_counted: bool,
     relaying: Relaying,
     cast: Option<Cast>,
     /// Its owner wants the bytes no more.
@@ -192,6 +194,7 @@ impl Transfers {
             transport: transfer.transport,
             bytes: transfer.bytes(),
             is_traffic,
+            is_counted: relay_request.as_ref().is_none_or(|request| request.chunk == 0),
             relaying: relay_request.map_or(Relaying::No, Relaying::Possible),
             cast,
             is_abandoned: false,
@@ -221,6 +224,7 @@ impl Transfers {
             self.linked.insert((peer, transport));
         }
         let is_two_sided = self.is_two_sided(peer, transport);
+        let needs_one_order = self.fabric.needs_one_order(transport);
         let incoming = self.get_mut(id);
         incoming.peer = peer;
         incoming.transport = transport;
@@ -228,6 +232,12 @@ impl Transfers {
             incoming.stage = Stage::AwaitingOrder(transfer.clone());
             if !matches!(incoming.owner, Owner::Launch(..)) {
                 cx.send(ToCoordinator::Transfer(incoming.source, transfer));
+            } else if needs_one_order {
+                // The source has the copy plans in its program.
+                cx.send(ToCoordinator::Transfer(
+                    incoming.source,
+                    Transfer { copy_plans: Default::default(), ..transfer },
+                ));
             }
             return None;
         }
@@ -244,8 +254,8 @@ impl Transfers {
         Submission { stream: incoming.stream, id: work, work: Work::Evaluate(formulas) }
     }
 
-    pub fn peer_of(&self, id: TransferId) -> WorkerId {
-        self.incoming[&id].peer
+    pub fn link_of(&self, id: TransferId) -> (WorkerId, TransportId) {
+        (self.incoming[&id].peer, self.incoming[&id].transport)
     }
 
     /// A two-sided transfer has been given its place.
@@ -321,14 +331,14 @@ impl Transfers {
     }
 
     fn count(&self, id: TransferId, is_complete: bool, cx: &mut Context) {
-        let Incoming { peer, transport, bytes, is_traffic, .. } = self.incoming[&id];
+        let Incoming { peer, transport, bytes, is_traffic, is_counted, .. } = self.incoming[&id];
         let usage = &mut cx.usage;
         if !is_complete {
-            usage.failed_transfers += 1;
+            usage.failed_transfers += u64::from(is_counted);
         } else if is_traffic {
             let traffic =
                 if peer == self.own { &mut usage.local } else { &mut usage.traffic[usize::from(transport.0)] };
-            traffic.completed += 1;
+            traffic.completed += u64::from(is_counted);
             traffic.bytes += bytes;
         }
     }

@@ -8,7 +8,7 @@ use core::mem;
 
 use super::{Incoming, Owner, Progress, Stage, Submission, Transfers};
 use crate::id::{OpId, TransferId, WorkId};
-use crate::message::{ObjectRequest, Replica, Source, ToCoordinator};
+use crate::message::{ChunkRequest, Replica, Source, ToCoordinator};
 use crate::work::Transfer;
 use crate::worker::context::Context;
 
@@ -16,7 +16,7 @@ use crate::worker::context::Context;
 pub(super) enum Relaying {
     No,
     /// It is to ask for a source once its targets are ready.
-    Possible(ObjectRequest),
+    Possible(ChunkRequest),
     /// It has asked, so the coordinator must hear of its end.
     Asked {
         /// Others wait for a copy.
@@ -28,7 +28,7 @@ pub(super) enum Relaying {
 
 impl Relaying {
     /// Gives the request, if there is one to make.
-    pub fn ask(&mut self) -> Option<ObjectRequest> {
+    pub fn ask(&mut self) -> Option<ChunkRequest> {
         let Self::Possible(request) = mem::replace(self, Self::No) else { return None };
         *self = Self::Asked { is_wanted: false, fallback: None };
         Some(request)

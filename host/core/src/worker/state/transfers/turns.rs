@@ -2,11 +2,13 @@
 //!
 //! The lesser worker of the pair *leads*: it posts each of its halves at once, and tells the other that it has. The
 //! other posts its halves in the order of those messages, whether they are for a launch or came from the coordinator.
+//! A transport that needs one order across pairs takes no part.
 
 use alloc::collections::VecDeque;
 
 use super::{Submission, Transfers};
 use crate::id::{TransferId, WorkId, WorkerId};
+use crate::work::TransportId;
 
 /// A half that is ready for the device.
 #[derive(Debug)]
@@ -48,8 +50,8 @@ impl Transfers {
         self.turns.entry(peer).or_default().is_direct = true;
     }
 
-    pub fn orderer(&self, peer: WorkerId) -> Orderer {
-        match self.turns.get(&peer) {
+    pub fn orderer(&self, peer: WorkerId, transport: TransportId) -> Orderer {
+        match self.turns.get(&peer).filter(|_| !self.fabric.needs_one_order(transport)) {
             Some(Turns { is_direct: true, .. }) if self.own < peer => Orderer::ThisWorker,
             Some(Turns { is_direct: true, .. }) => Orderer::Peer,
             _ => Orderer::Coordinator,
