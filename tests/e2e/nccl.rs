@@ -162,3 +162,35 @@ fn the_baseline_runs_on_one_card_and_on_two() {
         assert!(report["rows"][0]["baseline_gb_per_s"].as_f64().unwrap() > 0.0);
     }
 }
+
+#[test]
+fn a_groups_collectives_go_on_over_a_new_communicator_after_an_error_at_any_member() {
+    for serial in SERIALS {
+        for call in ["ncclCommInitRankConfig:1", "ncclAllReduce:2", "stall:1", "stall:3", "garble:2"] {
+            let host = Host::guest("outlast-collective-errors 2").with_nccl(3);
+            let failed = &host.nccl_trouble(serial, "FAIL", call).passes().report["metrics"]["failed"];
+            assert_eq!([&failed["min"], &failed["max"]], [0.0, 1.0], "{call}");
+        }
+    }
+}
+
+#[test]
+fn a_member_that_dies_in_setup_or_under_a_collective_ends_the_run_with_its_own_error() {
+    for serial in SERIALS {
+        for call in ["ncclCommInitRankConfig:1", "ncclAllReduce:1", "stall:3"] {
+            let host = Host::guest("outlast-collective-errors 2").with_nccl(3);
+            host.nccl_trouble(serial, "CRASH", call).finish().of_kind("peer-lost");
+        }
+    }
+}
+
+#[test]
+fn nccls_own_collectives_give_the_same_values() {
+    for scenario in [
+        "collectives::each_gives_its_values_on_any_views_and_parts",
+        "collectives::the_others_name_a_killed_member_and_go_on_in_a_smaller_group",
+        "arithmetic::every_reduction_of_every_dtype_gives_the_same_bits_in_any_memory_and_view",
+    ] {
+        Host::guest(scenario).with_nccl(3).passes();
+    }
+}

@@ -110,7 +110,7 @@ class Runs(unittest.TestCase):
         for name in ("cast/fetch", "all-reduce/cuda-ipc", "all-reduce/nccl"):
             self.assertEqual(checks[name]["verdict"], "passed", checks[name])
         verdicts = [target["verdict"] for target in report["targets"]]
-        self.assertEqual(verdicts, ["not-measured", "not-judged", "not-measured", "not-judged", "not-measured"])
+        self.assertEqual(verdicts, ["not-measured", "not-judged", "not-measured", "not-judged", *["not-measured"] * 2])
         self.assertEqual(len(report["machine"]["cards"]), 1)
 
     def test_a_signal_ends_the_checks_and_the_report_says_what_was_left(self) -> None:
@@ -170,7 +170,9 @@ class Shares(unittest.TestCase):
 
 
 class Targets(unittest.TestCase):
-    def verdicts(self, worst_rate: float, fetch: float, round_time: float, plan_rate: float, cast: float) -> list[str]:
+    def verdicts(
+        self, worst_rate: float, fetch: float, round_time: float, plan_rate: float, cast: float, bare_loop: float
+    ) -> list[str]:
         rows = [{"bytes": 1 << 24, "gb_per_s": rate, "baseline_gb_per_s": 100} for rate in (101, worst_rate)]
         results = [
             passed("bench/cuda-ipc", rows=rows),
@@ -181,12 +183,14 @@ class Targets(unittest.TestCase):
             passed("plan/one-copy", rows=[{"gb_per_s": 50, "baseline_gb_per_s": 100}]),
             passed("cast/fetch", rows=[{"gb_per_s": cast}]),
             passed("cast/torch", gb_per_s=200),
+            passed("nccl-collective/ours", rows=[{"time_us": 100}]),
+            passed("nccl-collective/bare", time_us=bare_loop),
         ]
         return [target["verdict"] for target in targets.judge(results, stand_in=False)]
 
     def test_each_is_met_on_one_side_of_its_bar_and_missed_on_the_other(self) -> None:
-        self.assertEqual(self.verdicts(96, 19, 149, 91, 181), ["met"] * 5)
-        self.assertEqual(self.verdicts(94, 21, 151, 89, 179), ["missed"] * 5)
+        self.assertEqual(self.verdicts(96, 19, 149, 91, 181, 96), ["met"] * 6)
+        self.assertEqual(self.verdicts(94, 21, 151, 89, 179, 94), ["missed"] * 6)
 
     def test_the_parts_of_a_round_come_from_four_runs_that_passed(self) -> None:
         medians = {"shared-card": 800, "one-worker": 70, "cpu": 50, "cpu-one-worker": 30}

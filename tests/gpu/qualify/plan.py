@@ -96,7 +96,11 @@ class Plan:
             for scenario in spread(self.bundle.scenarios, number / len(TRANSPORTS)):
                 words = f"run GUEST {scenario.flags()} -- {scenario.name}"
                 judge = partial(scenario.judge, transport)
-                yield self.on_gpu(f"scenarios/{transport}/{scenario.name}", transport, words, judge)
+                check = self.on_gpu(f"scenarios/{transport}/{scenario.name}", transport, words, judge)
+                is_nccls_own = transport == "nccl" and len(self.machine.cards) > 2 and not self.machine.stand_in
+                if is_nccls_own and "every_reduction" in scenario.name:
+                    check = replace(check, obstacle="NCCL chooses the order of its sums, so their bits are not fixed")
+                yield check
 
     def benchmarks(self) -> Iterator[Check]:
         """These run alone and in this order, so those with a target come first."""
@@ -125,6 +129,7 @@ class Plan:
 
         yield from self.many_pieces()
         yield from self.casts()
+        yield from self.nccl_collective()
 
         workers = min(8, max(2, len(self.machine.cards)))
         for transport in ("cuda-ipc", "nccl"):
@@ -161,6 +166,19 @@ class Plan:
         environment = {"PYTHONPATH": os.pathsep.join(filter(None, [str(HOME), os.environ.get("PYTHONPATH")]))}
         obstacle = "torch cannot run on the stand-ins" if self.machine.stand_in else None
         yield Check("cast/torch", command, TORCH_SECONDS, judge_torch, environment, obstacle, self.label("one process"))
+
+    def nccl_collective(self) -> Iterator[Check]:
+        """An all-reduce that NCCL runs for rdt-host, and a bare loop of the same."""
+        cards = min(8, len(self.machine.cards))
+        size, count = (1 << 20, 4) if self.machine.stand_in else (1 << 30, 20)
+        words = f"bench --pattern all-reduce --planned --workers {cards} -b {size} -e {size} --depth 1 -n {count}"
+        ours = self.on_gpu("nccl-collective/ours", "nccl", words, judge_bench, workers=cards)
+        ours = replace(ours, obstacle=ours.obstacle or ("it needs two cards" if cards < 2 else None))
+        yield ours
+        library = self.machine.part("transports", "nccl")["detail"].partition("(")[2].rpartition(")")[0]
+        command = [sys.executable, "-m", "qualify.bare_all_reduce", library, *map(str, (cards, size, count))]
+        environment = {"PYTHONPATH": str(HOME)}
+        yield replace(ours, name="nccl-collective/bare", command=command, judge=dict, environment=environment)
 
     def on_gpu(
         self,

@@ -53,12 +53,20 @@ def cast(passed: Passed) -> Measure:
     )
 
 
+def nccl_all_reduce(passed: Passed) -> Measure:
+    source = passed["nccl-collective/ours"]
+    ours = source.figures["rows"][0]["time_us"]
+    bare = passed["nccl-collective/bare"].figures["time_us"]
+    return Measure(source, bare / ours, bare >= 0.95 * ours, f"{bare / ours:.3f}: {ours:.0f} us against {bare:.0f}")
+
+
 TARGETS: dict[str, Callable[[Passed], Measure]] = {
     "cuda-ipc at 0.95 of a device copy, from 16 MiB up": bandwidth,
     "a small fetch within 2 times a bare copy and wait": small_fetch,
     "a ping-pong round under 150 us": round_time,
     "a plan of 37,000 pieces at 0.9 of one device copy": many_pieces,
     "a cast in a transfer at 0.9 of torch's cast": cast,
+    "NCCL's all-reduce at 0.95 of a bare loop": nccl_all_reduce,
 }
 
 

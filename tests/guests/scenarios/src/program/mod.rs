@@ -57,6 +57,7 @@ pub fn run(name: &str) -> Result<()> {
         "between-two-nodes" => nodes::between_two_nodes(),
         "talk-across-nodes" => nodes::talk_across_nodes(),
         "outlast-errors" => recovery::outlast_errors(),
+        "outlast-collective-errors" => recovery::outlast_collective_errors(),
         "read-file" => files::read_file(),
         "read-folder" => files::read_folder(),
         "write-file" => files::write_file(),

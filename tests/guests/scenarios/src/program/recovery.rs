@@ -1,6 +1,6 @@
-//! Transfers while a test makes the transport's library fail.
+//! Transfers and collectives while a test makes the transport's library fail.
 
-use rdt::Result;
+use rdt::{Dtype, Group, Reduction, Result, SpawnOptions, Tensor};
 
 use crate::expect::unless;
 use crate::peer::Role::{A, B};
@@ -19,4 +19,46 @@ pub fn outlast_errors() -> Result<()> {
         assert!(failed <= 16, "the pair does not recover");
     }
     rdt::observe("failed", "transfers", failed as f64)
+}
+
+#[derive(Default)]
+struct Summer;
+
+#[rdt::actor]
+impl Summer {
+    /// Each member begins with another group, and has a call under way on all of them. Gives how many failed.
+    pub fn sum_on_each(&self, mut groups: Vec<Group>) -> Result<usize> {
+        let first = groups[0].rank().expect("it is a member") as usize % groups.len();
+        groups.rotate_left(first);
+        let mut calls = Vec::new();
+        for group in groups {
+            let x = Tensor::zeros(Dtype::I32, &[5000])?;
+            x.write(&[7; 5000])?;
+            calls.push((group.all_reduce(&x, Reduction::Sum)?, x));
+        }
+        let mut failed = 0;
+        for (op, x) in calls {
+            match unless("device", op.wait()) {
+                Some(()) => assert!(x.read::<i32>()? == [21; 5000]),
+                None => failed += 1,
+            }
+        }
+        Ok(failed)
+    }
+}
+
+/// Three members sum for three rounds, on as many groups as the second argument says. All must agree on what failed.
+pub fn outlast_collective_errors() -> Result<()> {
+    rdt::start_workers(3)?;
+    let spawn = |worker| Summer::spawn_with(SpawnOptions::new().worker(worker));
+    let members = (0..3).map(spawn).collect::<Result<Vec<_>>>()?;
+    let count = rdt::arguments()[2].parse().expect("the second argument is a number");
+    let groups = (0..count).map(|_: u32| Group::new(&members)).collect::<Result<Vec<_>>>()?;
+    for _ in 0..3 {
+        let calls = members.iter().map(|member| member.sum_on_each(groups.clone())).collect::<Result<Vec<_>>>()?;
+        let failures = rdt::get_all(&calls)?;
+        assert_eq!(failures, [failures[0]; 3]);
+        rdt::observe("failed", "collectives", failures[0] as f64)?;
+    }
+    Ok(())
 }
