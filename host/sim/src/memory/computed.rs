@@ -1,6 +1,7 @@
 //! The results of casts, reductions and block scaling, which are worked out only where somebody reads them.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::mem;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
@@ -11,6 +12,7 @@ use rdt_core::numeric::{Accumulator, BLOCK, Blocks, Formula, Reduction, Scaling,
 use rdt_core::tensor::Dtype;
 
 use super::content::{Content, Piece, Source};
+use super::strip::Strip;
 
 /// A result whose operands have no more bytes than this is made real at once, which is cheaper than describing it.
 const SMALL: u64 = 64 << 10;
@@ -23,7 +25,7 @@ enum Rule {
         reduction: Option<Reduction>,
         divisor: u32,
     },
-    /// The scales of its one operand, with the bands that have been worked out.
+    /// The scales of its one operand, with the strips that have been worked out, by their first scales.
     Scales(Blocks, Mutex<BTreeMap<u64, Vec<u8>>>),
     /// Its first operand, by the scales that are its second.
     Rescale(Blocks),
@@ -137,15 +139,16 @@ impl Computed {
                 }
                 evaluate(reduction, divisor, &operands, self.dtype, &mut out);
             }
-            Rule::Scales(blocks, bands) => {
+            Rule::Scales(blocks, strips) => {
                 let (dtype, source) = &self.operands[0];
-                let mut bands = bands.lock().expect("a panic ends the run");
+                let mut strips = strips.lock().expect("a panic ends the run");
                 for (scale, out) in elements.zip(out.as_chunks_mut::<4>().0) {
-                    let band = scale / blocks.per_band();
-                    if !bands.contains_key(&band) {
-                        bands.insert(band, blocks.scales(band, *dtype, |at, into| source.read(at, into))?);
-                    }
-                    *out = bands[&band].as_chunks().0[(scale % blocks.per_band()) as usize];
+                    let strip = Strip::around(blocks, scale);
+                    let scales = match strips.entry(strip.first_scale) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(unknown) => unknown.insert(strip.scales(*dtype, source)?),
+                    };
+                    *out = scales.as_chunks().0[(scale - strip.first_scale) as usize];
                 }
             }
             Rule::Rescale(blocks) => self.rescale(blocks, elements, &mut out)?,
@@ -155,15 +158,17 @@ impl Computed {
 
     fn rescale(&self, blocks: &Blocks, mut elements: Range<u64>, mut out: &mut [u8]) -> Result<()> {
         let (dtype, source) = &self.operands[0];
-        let mut scales = vec![0; blocks.per_band() as usize * size_of::<f32>()];
         while !elements.is_empty() {
-            let band = blocks.band_of(elements.start);
-            let count = (blocks.elements_of(band).end.min(elements.end) - elements.start) as usize;
+            let in_band = elements.start % blocks.columns / blocks.width;
+            let strip = Strip::around(blocks, blocks.band_of(elements.start) * blocks.per_band() + in_band);
+            let first = strip.position_of(elements.start);
+            let count = strip.run_from(first).min(elements.end - elements.start) as usize;
+            let mut scales = vec![0; strip.blocks.per_band() as usize * size_of::<f32>()];
             let mut bytes = vec![0; count * dtype.size()];
             source.read(elements.start * dtype.size() as u64, &mut bytes)?;
-            self.operands[1].1.read(band * scales.len() as u64, &mut scales)?;
+            self.operands[1].1.read(strip.first_scale * size_of::<f32>() as u64, &mut scales)?;
             let target = out.split_off_mut(..count * self.dtype.size()).expect("there is room for all");
-            blocks.rescale(elements.start, &scales, (*dtype, &bytes), (self.dtype, target));
+            strip.blocks.rescale(first, &scales, (*dtype, &bytes), (self.dtype, target));
             elements.start += count as u64;
         }
         Ok(())

@@ -4,6 +4,7 @@
 
 mod computed;
 mod content;
+mod strip;
 #[cfg(test)]
 mod tests;
 

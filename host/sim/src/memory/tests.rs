@@ -1,8 +1,10 @@
 //! A simulated pool against real memory.
 
 use proptest::prelude::*;
+use rdt_core::numeric::{Blocks, Operand, Scaling};
 use rdt_core::pattern::{self, Pattern};
-use rdt_core::tensor::Layout;
+use rdt_core::tensor::{Dtype, Layout};
+use rdt_core::work::Memory;
 
 use super::*;
 
@@ -69,4 +71,51 @@ fn the_column_blocks_of_a_terabyte_take_one_entry_each() {
     assert!(!pool.read(&block(6)).unwrap().equals(&filling(5)).unwrap());
     pool.write(&CopyPlan::gather(&matrix), Content::of(Source::Stale, 1 << 40)).unwrap();
     assert_eq!((pool.bands.len(), pool.extents.len()), (0, 1));
+}
+
+/// The quantised bytes and the scales of a matrix whose bytes are a pattern.
+fn quantised(blocks: Blocks) -> (Content, Content) {
+    let operand = |dtype, count| Operand::of(None, &Layout::contiguous(dtype, &[count]).unwrap());
+    let count = blocks.matrices * blocks.rows * blocks.columns;
+    let scaling = Scaling {
+        memory: Memory::Host,
+        blocks,
+        quantizes: true,
+        source: operand(Dtype::BF16, count),
+        scales: operand(Dtype::F32, blocks.bands() * blocks.per_band()),
+        target: operand(Dtype::F8_E4M3, count),
+    };
+    let source = Content::pattern(Pattern { seed: 1, offset: 0 }, 2 * count);
+    let scales = Content::of_scales(&scaling, source.clone()).unwrap();
+    (Content::rescaled(&scaling, source, scales.clone()).unwrap(), scales)
+}
+
+#[test]
+fn a_wide_matrix_is_quantised_in_strips_as_it_is_in_bands() {
+    for (height, width) in [(1, 1), (2, 50), (3, 128), (2, 5000), (1, 9001)] {
+        let blocks = Blocks { matrices: 2, rows: 3, columns: 9001, height, width };
+        let source = Content::pattern(Pattern { seed: 1, offset: 0 }, 12 * 9001);
+        let wide = source.to_vec().unwrap();
+        let (mut narrow, mut scales) = (vec![0; 6 * 9001], Vec::new());
+        for band in 0..blocks.bands() {
+            let of_band = blocks.scales(band, Dtype::BF16, |at, into| source.read(at, into)).unwrap();
+            let elements = blocks.elements_of(band);
+            let (start, end) = (elements.start as usize, elements.end as usize);
+            let target = (Dtype::F8_E4M3, &mut narrow[start..end]);
+            blocks.rescale(elements.start, &of_band, (Dtype::BF16, &wide[2 * start..2 * end]), target);
+            scales.extend(of_band);
+        }
+        let found = quantised(blocks);
+        assert!(found.0.to_vec().unwrap() == narrow && found.1.to_vec().unwrap() == scales, "{blocks:?}");
+    }
+}
+
+#[test]
+fn a_read_of_a_row_of_terabytes_works_out_only_its_own_blocks() {
+    let first_bytes = |columns| {
+        let mut bytes = [0; 64];
+        quantised(Blocks { matrices: 1, rows: 1, columns, height: 1, width: 4 }).0.read(0, &mut bytes).unwrap();
+        bytes
+    };
+    assert_eq!(first_bytes(1 << 44), first_bytes(64));
 }
