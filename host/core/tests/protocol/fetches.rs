@@ -112,3 +112,28 @@ fn a_loop_that_polls_with_a_short_timeout_makes_one_copy() {
         assert_eq!(outcome.tally.usage.values().flat_map(|it| &it.traffic).map(|it| it.completed).sum::<u64>(), 1);
     }
 }
+
+#[test]
+fn a_fetch_that_lands_just_before_it_is_parked_is_kept_unless_its_target_is_written() {
+    let outcomes = Test::default().passes(|| async {
+        let [maker, reader] = actors()?;
+        let polled = reader.call(&maker.made(1, SMALL).await?, async |value| {
+            let (object, target) = (value.object(), zeros(&[SMALL]).await?);
+            for is_written in [false, true] {
+                let fetch = object.fetch_into(&target)?;
+                sleep(SECOND).await?;
+                if is_written {
+                    target.fill(2)?;
+                }
+                fetch.park();
+                object.fetch_into(&target)?.wait().await?;
+                target.check(1).await?;
+            }
+            Ok(())
+        })?;
+        polled.wait().await
+    });
+    for outcome in outcomes {
+        assert_eq!(outcome.tally.usage.values().flat_map(|it| &it.traffic).map(|it| it.completed).sum::<u64>(), 3);
+    }
+}

@@ -12,6 +12,7 @@ use crate::trace::Note;
 use crate::work::{Memory, StreamId};
 use crate::worker::Worker;
 use crate::worker::state::fetches::{Fetch, Goal};
+use crate::worker::state::ops::UnreadCopy;
 use crate::worker::state::ops::{About, Product};
 use crate::worker::state::pools::Need;
 use crate::worker::state::store::Waiter;
@@ -255,7 +256,7 @@ impl Worker {
         self.ops.set_active(op, false);
         self.cx.note(|| Note::Quiet { fetch: op });
         self.end_parked(op, &fetch, &result);
-        let Fetch { id, goal, object, targets, staging, has_bytes, .. } = fetch;
+        let Fetch { id, goal, object, targets, staging, has_bytes, casts, .. } = fetch;
         self.release_tensors(&staging);
         match &object {
             Some(object) => self.ops.join_clock(op, &object.clock),
@@ -263,9 +264,10 @@ impl Worker {
         }
         if has_bytes
             && object.is_some()
-            && let Goal::Bytes { part, in_place: false } = goal
+            && let Goal::Bytes { part, in_place } = goal
         {
-            self.ops.set_unread_copy(op, Some((id, part)));
+            let landed_at = in_place.then_some(self.parking.touches);
+            self.ops.set_unread_copy(op, Some(UnreadCopy { object: id, part, casts, landed_at }));
         }
         let value = result.map(|tensors| Value::holding(object.as_ref().expect("the object is known"), tensors));
         if let Ok(value) = &value {

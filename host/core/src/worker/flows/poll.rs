@@ -58,11 +58,16 @@ impl Worker {
     /// The fetch ended between the timeout of its wait and the drop of its op.
     fn keep_unread_copy(&mut self, id: OpId, op: &Op) {
         if op.parked
-            && let (Some((object, part)), Some(value)) = (&op.unread_copy, op.value())
+            && let (Some(copy), Some(value)) = (&op.unread_copy, op.value())
         {
-            let key = Key::new(*object, op.actor, part.as_ref().map(|part| &part.tensors[..]));
+            let key = Key::new(copy.object, op.actor, copy.part.as_ref().map(|part| &part.tensors[..]));
             let wanted = OpId(self.cx.new_id());
-            self.keep_copy(id, key, &value.tensors, wanted);
+            if copy.landed_at.is_none() {
+                self.keep_copy(id, key, &value.tensors, wanted);
+            } else if copy.landed_at == Some(self.parking.touches) {
+                self.cx.send(ToCoordinator::Cached(key.object));
+                self.parking.add(id, key.in_place(value.tensors.iter(), copy.casts), State::Landed, wanted);
+            }
         }
     }
 
@@ -138,6 +143,7 @@ impl Worker {
 
     /// The guest wants to write these bytes, so it has given up the parked fetches into them.
     pub(super) fn unpark_targets(&mut self, tensor: &Tensor) {
+        self.parking.touches += 1;
         let Storage::Buffer(buffer) = tensor.storage else { return };
         if !self.parking.has_targets_in(buffer) {
             return;
@@ -151,6 +157,7 @@ impl Worker {
 
     /// Gives up the parked fetches into a buffer of which no guest has a view, since nobody can come back for them.
     pub(super) fn unpark_buffer(&mut self, buffer: BufferId) {
+        self.parking.touches += 1;
         while let Some(op) = self.parking.remove_one_in(buffer) {
             self.abandon_fetch(op, &Kind::Aborted.error("its targets were dropped"));
         }

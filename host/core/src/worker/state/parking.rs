@@ -79,6 +79,8 @@ struct Targets {
 
 #[derive(Debug, Default)]
 pub struct Parking {
+    /// How often a guest has asked to write a tensor, or has let go of a buffer.
+    pub touches: u64,
     fetches: BTreeMap<OpId, Parked>,
     by_key: BTreeSet<(Arc<Key>, OpId)>,
     targets: BTreeMap<BufferId, Targets>,

@@ -46,6 +46,15 @@ pub enum About {
 }
 
 #[derive(Debug)]
+pub struct UnreadCopy {
+    pub object: ObjectId,
+    pub part: Option<Arc<Value>>,
+    pub casts: bool,
+    /// If it is in the guest's own targets, the worker's count of touches when it landed.
+    pub landed_at: Option<u64>,
+}
+
+#[derive(Debug)]
 pub struct Op {
     pub actor: ActorId,
     pub about: About,
@@ -55,8 +64,8 @@ pub struct Op {
     pub is_active: bool,
     /// Its guest wants its fetch kept for the next one.
     pub parked: bool,
-    /// The object and the part that its value is a new copy of, until the guest is given that value.
-    pub unread_copy: Option<(ObjectId, Option<Arc<Value>>)>,
+    /// What its value is a copy of, until the guest is given that value.
+    pub unread_copy: Option<UnreadCopy>,
     end: Option<Result<Product>>,
     /// It has ended before what it began, whose own end is then dropped.
     cut_short: bool,
@@ -194,7 +203,7 @@ impl Ops {
         self.change(id, |op| op.parked = true);
     }
 
-    pub fn set_unread_copy(&mut self, id: OpId, copy: Option<(ObjectId, Option<Arc<Value>>)>) {
+    pub fn set_unread_copy(&mut self, id: OpId, copy: Option<UnreadCopy>) {
         self.change(id, |op| op.unread_copy = copy);
     }
 
