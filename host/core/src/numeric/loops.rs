@@ -123,6 +123,16 @@ fn finish_as_f32<T: Float<N>, const N: usize>(sums: &[u8], target: &mut [u8]) {
     );
 }
 
+#[inline(always)]
+fn finish_floats(sums: &mut [u8], divisor: u32, dtype: Dtype, target: &mut [u8]) {
+    if divisor > 1 {
+        for sum in sums.as_chunks_mut().0 {
+            *sum = (f32::from_le_bytes(*sum) / divisor as f32).to_le_bytes();
+        }
+    }
+    with_float!(dtype, finish_as_f32(sums, target));
+}
+
 /// A reduction of up to [`BLOCK`] elements, under way. They are held in [`Dtype::accumulator`].
 #[repr(align(64))]
 pub struct Accumulator([u8; 8 * BLOCK]);
@@ -171,14 +181,7 @@ impl Accumulator {
                 let mean = f64::from_le_bytes(sum) / f64::from(divisor);
                 if mean.is_nan() { 0x7ff8_0000_0000_0000_u64.to_le_bytes() } else { mean.to_le_bytes() }
             }),
-            Dtype::F32 => {
-                if divisor > 1 {
-                    for sum in sums.as_chunks_mut().0 {
-                        *sum = (f32::from_le_bytes(*sum) / divisor as f32).to_le_bytes();
-                    }
-                }
-                with_float!(dtype, finish_as_f32(sums, target));
-            }
+            Dtype::F32 => finish_floats(sums, divisor, dtype, target),
             _ => target.copy_from_slice(sums),
         }
     }
@@ -199,5 +202,30 @@ impl Accumulator {
             largest = largest.max(u32::from_le_bytes(*value) & 0x7fff_ffff);
         }
         largest
+    }
+}
+
+/// The elements that a [`Tile`] holds.
+pub const TILE: usize = 32;
+
+/// What an [`Accumulator`] does for a sum in `F32`, on so few elements that they stay in registers.
+pub struct Tile([u8; 4 * TILE]);
+
+impl Tile {
+    #[inline(always)]
+    pub fn of(dtype: Dtype, source: &[u8]) -> Self {
+        let mut sums = [0; _];
+        convert(dtype, source, Dtype::F32, &mut sums);
+        Self(sums)
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, dtype: Dtype, source: &[u8]) {
+        with_float!(dtype, fold_as_f32(Reduction::Sum, source, &mut self.0));
+    }
+
+    #[inline(always)]
+    pub fn finish(mut self, divisor: u32, dtype: Dtype, target: &mut [u8]) {
+        finish_floats(&mut self.0, divisor, dtype, target);
     }
 }

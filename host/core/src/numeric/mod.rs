@@ -11,5 +11,5 @@ mod scaling;
 mod tests;
 
 pub use formula::{Formula, Formulas, Operand, Reduction, check_cast};
-pub use loops::{Accumulator, BLOCK, convert};
+pub use loops::{Accumulator, BLOCK, TILE, Tile, convert};
 pub use scaling::{Blocks, Scaling};

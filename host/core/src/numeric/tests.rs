@@ -96,7 +96,10 @@ fn each_block_is_scaled_by_its_own_largest_magnitude() {
     let wide = layout(Dtype::F32, [3, 3]);
     let blocks = Blocks::new(&wide, &layout(Dtype::F8_E4M3, [3, 3]), &layout(Dtype::F32, [2, 2]), (2, 2)).unwrap();
     let source = [224f32, -896.0, 448.0, 2.0, 4.0, 1.0, 0.0, 0.0, 7.0].map(f32::to_le_bytes).concat();
-    let read = |at: u64, into: &mut [u8]| Ok(into.copy_from_slice(&source[at as usize..][..into.len()]));
+    let read = |at: u64, into: &mut [u8]| {
+        into.copy_from_slice(&source[at as usize..][..into.len()]);
+        Ok(())
+    };
     let scales = [0, 1].map(|band| blocks.scales(band, Dtype::F32, read).unwrap());
     assert_eq!(scales.concat(), [2.0, 1.0, 1e-4 / 448.0, 1f32 / 64.0].map(f32::to_le_bytes).concat());
 

@@ -30,11 +30,14 @@ pub struct Programs<'a> {
     eager_bytes: u64,
     peers: Vec<BTreeSet<(ActorId, WorkerId)>>,
     programs: Vec<Program>,
+    /// By host, the workers to which collectives bring bytes.
+    busy: BTreeMap<u32, BTreeSet<WorkerId>>,
 }
 
 impl<'a> Programs<'a> {
     pub fn new(graph: &'a Graph<'a>, actors: &'a [(ActorId, WorkerId)], eager_bytes: u64) -> Self {
-        Self { graph, actors, eager_bytes, peers: vec![BTreeSet::new(); actors.len()], programs: Vec::new() }
+        let peers = vec![BTreeSet::new(); actors.len()];
+        Self { graph, actors, eager_bytes, peers, programs: Vec::new(), busy: BTreeMap::new() }
     }
 
     fn evaluation(&self, node: NodeId) -> &'a Evaluation {
@@ -69,6 +72,14 @@ impl<'a> Programs<'a> {
             |peers: &BTreeSet<_>| Program { number, peers: peers.iter().map(peer).collect(), transfers: vec![] };
         self.programs = self.peers.iter().map(program).collect();
 
+        // Sends and receives may be uneven, so that a worker which ends early leaves its cores to the others.
+        if !self.graph.sides[0].collectives.is_empty() {
+            for batch in batches.iter().filter(|batch| !matches!(batch.cargo, Cargo::Signal)) {
+                let worker = self.graph.workers[batch.target as usize];
+                self.busy.entry(self.graph.fabric.host(worker)).or_default().insert(worker);
+            }
+        }
+
         let mut positions = Vec::with_capacity(batches.len());
         for batch in batches {
             positions.push(match &batch.cargo {
@@ -88,6 +99,11 @@ impl<'a> Programs<'a> {
             }
         }
         self.programs
+    }
+
+    fn sharers(&self, batch: &Batch) -> u32 {
+        let host = self.graph.fabric.host(self.graph.workers[batch.target as usize]);
+        self.busy.get(&host).map_or(1, |workers| workers.len() as u32)
     }
 
     fn order(&mut self, rank: u32, earlier: u32, later: u32) {
@@ -162,7 +178,7 @@ impl<'a> Programs<'a> {
     }
 
     fn add_copies(&mut self, batch: &Batch, copies: &[(ViewId, ViewId)]) -> Positions {
-        let copy_plans = copy_plans(self.graph, copies).planned();
+        let copy_plans = copy_plans(self.graph, copies).planned(self.sharers(batch));
         if batch.source == batch.target {
             return sorted([self.add_local(batch, (Task::Copy, copy_plans))]);
         }
@@ -221,6 +237,7 @@ impl<'a> Programs<'a> {
         let mut lenders = Vec::from_iter(lenders);
         lenders.sort_by_key(|&(_, number)| number);
         let formulas = Formulas::new(batch.to, lenders.into_iter().map(|(lender, _)| lender).collect(), list);
+        let formulas = Formulas { sharers: self.sharers(batch), ..formulas };
         let evaluation = self.add_local(batch, (Task::Evaluate(Arc::new(formulas), far_ends), CopyPlans::default()));
         for borrow in positions.iter().filter(|position| position.rank == batch.target) {
             self.order(batch.target, borrow.transfer, evaluation.transfer);

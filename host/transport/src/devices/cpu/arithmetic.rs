@@ -6,8 +6,9 @@ use std::ops::Range;
 use std::slice;
 
 use rdt_core::Result;
-use rdt_core::numeric::{Accumulator, BLOCK, Formula, Operand, Scaling, convert};
-use rdt_core::tensor::CopyPlan;
+use rdt_core::numeric::{Accumulator, BLOCK, Formula, Formulas, Operand, Reduction, Scaling, TILE, Tile, convert};
+use rdt_core::tensor::{CopyPlan, Dtype};
+use smallvec::SmallVec;
 
 use super::copy::{Stores, copy};
 use super::cores;
@@ -125,10 +126,11 @@ fn blocks_of(elements: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 }
 
 /// `lenders` are where the borrowed operands lie.
-pub(super) fn evaluate(formulas: &[Formula], own: Extent<'_>, lenders: &[Extent<'_>]) -> Result<()> {
+pub(super) fn evaluate(formulas: &Formulas, own: Extent<'_>, lenders: &[Extent<'_>]) -> Result<()> {
+    let (formulas, most_threads) = (&formulas.list, cores::most_threads(formulas.sharers));
     let extent = |operand: &Operand| operand.lender.map_or(own, |lender| lenders[lender as usize]);
     // The list is cut into chunks as one string of elements, so that small tensors share a chunk.
-    let mut starts = smallvec::SmallVec::<[u64; 4]>::with_capacity(formulas.len());
+    let mut starts = SmallVec::<[u64; 4]>::with_capacity(formulas.len());
     let mut total = 0;
     let mut bytes = 0;
     for formula in formulas {
@@ -140,7 +142,7 @@ pub(super) fn evaluate(formulas: &[Formula], own: Extent<'_>, lenders: &[Extent<
         total += formula.target.elements();
     }
     // A copy touches each of its bytes twice.
-    cores::share_among(bytes / cores::LEAST_SHARED / 2, total.div_ceil(CHUNK), |chunk| {
+    cores::share_among(most_threads.min(bytes / cores::LEAST_SHARED / 2), total.div_ceil(CHUNK), |chunk| {
         let chunk = chunk * CHUNK..total.min((chunk + 1) * CHUNK);
         let first = starts.partition_point(|&start| start <= chunk.start) - 1;
         for (formula, &start) in
@@ -157,7 +159,7 @@ pub(super) fn evaluate(formulas: &[Formula], own: Extent<'_>, lenders: &[Extent<
 }
 
 #[inline(always)]
-fn run<'a>(formula: &'a Formula, elements: Range<u64>, checked: impl Fn(&'a Operand) -> Checked<'a>) {
+fn run<'a>(formula: &'a Formula, mut elements: Range<u64>, checked: impl Fn(&'a Operand) -> Checked<'a>) {
     let (first, target) = (checked(&formula.operands[0]), checked(&formula.target));
     let (mut read, mut written) = (Vec::new(), Vec::new());
     let Some(reduction) = formula.reduction else {
@@ -172,6 +174,12 @@ fn run<'a>(formula: &'a Formula, elements: Range<u64>, checked: impl Fn(&'a Oper
         }
         return;
     };
+    if matches!(reduction, Reduction::Sum | Reduction::Avg) {
+        elements.start += sum_in_registers(formula, &elements, &checked);
+    }
+    if elements.is_empty() {
+        return;
+    }
     let mut sums = Accumulator::default();
     for block in blocks_of(elements) {
         sums.start(first.view.dtype, first.read(&block, &mut read));
@@ -182,6 +190,49 @@ fn run<'a>(formula: &'a Formula, elements: Range<u64>, checked: impl Fn(&'a Oper
         sums.finish(formula.divisor, target.view.dtype, target.room(&block, &mut written));
         target.flush(&block, &written);
     }
+}
+
+/// The usual sums of floats, in one pass that reads all the operands side by side. It gives how many elements it did.
+#[inline(always)]
+fn sum_in_registers<'a>(
+    formula: &'a Formula,
+    elements: &Range<u64>,
+    checked: &impl Fn(&'a Operand) -> Checked<'a>,
+) -> u64 {
+    /// # Safety
+    /// Each run has `tiles` tiles of `dtype`, and the caller's thread alone has the target's.
+    #[inline(always)]
+    unsafe fn sum(dtype: Dtype, divisor: u32, operands: &[*mut u8], target: *mut u8, tiles: usize) {
+        let len = TILE * dtype.size();
+        for at in (0..tiles).map(|tile| tile * len) {
+            // SAFETY: the caller's promise. The target may be an operand, so it is borrowed only after those.
+            unsafe {
+                let mut sums = Tile::of(dtype, slice::from_raw_parts(operands[0].add(at), len));
+                for operand in &operands[1..] {
+                    sums.add(dtype, slice::from_raw_parts(operand.add(at), len));
+                }
+                sums.finish(divisor, dtype, slice::from_raw_parts_mut(target.add(at), len));
+            }
+        }
+    }
+
+    let dtype = formula.target.dtype;
+    let tiles = (elements.end - elements.start) as usize / TILE;
+    if tiles == 0 || formula.operands.iter().any(|operand| operand.dtype != dtype) {
+        return 0;
+    }
+    let run = |view| checked(view).run(&checked(view).bytes_of(elements));
+    let operands = formula.operands.iter().map(run).collect::<Option<SmallVec<[_; 8]>>>();
+    let (Some(operands), Some(target)) = (operands, run(&formula.target)) else { return 0 };
+    // SAFETY: each run holds these elements of its view. A constant dtype gives each arm a loop of its own.
+    unsafe {
+        match dtype {
+            Dtype::F32 => sum(Dtype::F32, formula.divisor, &operands, target, tiles),
+            Dtype::BF16 => sum(Dtype::BF16, formula.divisor, &operands, target, tiles),
+            _ => return 0,
+        }
+    }
+    (tiles * TILE) as u64
 }
 
 pub(super) fn scale(scaling: &Scaling, pool: Extent<'_>) -> Result<()> {

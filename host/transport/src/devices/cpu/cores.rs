@@ -18,10 +18,10 @@ const MOST_YIELDS: u32 = 100;
 /// How long a helper looks for more work before it sleeps. Waking it takes as long as a copy of 256 KiB.
 const LINGER: Duration = Duration::from_micros(100);
 
+static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 /// How many helpers there are: one for each core but the caller's. They start at first use.
 static HELPERS: LazyLock<usize> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, usize::from);
-    (1..cores).take_while(|_| std::thread::Builder::new().name("copy".into()).spawn(help).is_ok()).count()
+    (1..*CORES).take_while(|_| std::thread::Builder::new().name("copy".into()).spawn(help).is_ok()).count()
 });
 /// The calls that no helper has come to, each with the stretch to begin with.
 static CALLS: Mutex<VecDeque<(TaskSlot, usize)>> = Mutex::new(VecDeque::new());
@@ -79,11 +79,21 @@ fn help() {
 /// from the last time, and then takes what is left of the others. So one that has to share its core with another
 /// worker does less, and one that has not woken yet holds nobody up.
 pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
-    let work = |number: u64| work(number * chunk..bytes.min((number + 1) * chunk));
-    share_among(bytes / BYTES_PER_THREAD.max(chunk), bytes.div_ceil(chunk), work);
+    share_beside(1, bytes, chunk, work);
 }
 
-/// The same for the numbers below `chunks`, on up to `wanted` threads.
+/// The same, by one of `sharers` workers.
+pub(super) fn share_beside(sharers: u32, bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
+    let work = |number: u64| work(number * chunk..bytes.min((number + 1) * chunk));
+    share_among((bytes / BYTES_PER_THREAD.max(chunk)).min(most_threads(sharers)), bytes.div_ceil(chunk), work);
+}
+
+/// For each of `sharers` workers that are busy at once. A helper that takes a core from another worker only delays it.
+pub(super) fn most_threads(sharers: u32) -> u64 {
+    if sharers <= 1 { u64::MAX } else { *CORES as u64 / u64::from(sharers) }
+}
+
+/// Calls `work` for the numbers below `chunks`, on up to `wanted` threads.
 pub(crate) fn share_among(wanted: u64, chunks: u64, work: impl Fn(u64) + Sync) {
     let work = &work;
     if wanted < 2 || *HELPERS == 0 {

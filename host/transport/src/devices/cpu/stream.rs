@@ -67,6 +67,7 @@ fn copy_batch(
     (source, readable): Extent<'_>,
     (target, writable): Extent<'_>,
     stream_from: u64,
+    sharers: u32,
 ) -> Result<()> {
     // The batch is cut into chunks as one string of bytes, so that small tensors share a chunk.
     let mut starts = Vec::with_capacity(copy_plans.len());
@@ -78,16 +79,21 @@ fn copy_batch(
         total += copy_plan.bytes();
     }
     let stores = if total >= stream_from { Stores::Streaming } else { Stores::Cached };
-    cores::share(total, (total / 16).next_power_of_two().clamp(COPY_CHUNKS[0], COPY_CHUNKS[1]), |chunk| {
-        let first = starts.partition_point(|&start| start <= chunk.start) - 1;
-        for (copy_plan, &start) in
-            copy_plans[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end)
-        {
-            let range = chunk.start.saturating_sub(start)..copy_plan.bytes().min(chunk.end - start);
-            // SAFETY: both ends of the copy plan were checked above, and no other thread was given this range.
-            unsafe { copy(copy_plan, range, source.start(), target.start(), stores) };
-        }
-    });
+    cores::share_beside(
+        sharers,
+        total,
+        (total / 16).next_power_of_two().clamp(COPY_CHUNKS[0], COPY_CHUNKS[1]),
+        |chunk| {
+            let first = starts.partition_point(|&start| start <= chunk.start) - 1;
+            for (copy_plan, &start) in
+                copy_plans[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end)
+            {
+                let range = chunk.start.saturating_sub(start)..copy_plan.bytes().min(chunk.end - start);
+                // SAFETY: both ends of the copy plan were checked above, and no other thread was given this range.
+                unsafe { copy(copy_plan, range, source.start(), target.start(), stores) };
+            }
+        },
+    );
     Ok(())
 }
 
@@ -190,13 +196,13 @@ impl Stream for Immediate {
     }
 
     fn copy(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &[CopyPlan]) -> Result<()> {
-        copy_batch(copy_plans, self.source(source), self.backed(), STREAM_FROM)
+        copy_batch(copy_plans, self.source(source), self.backed(), STREAM_FROM, 1)
     }
 
     /// One that no helper would join needs no look at its copy plans but the copy itself.
     fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
         if copy_plans.bytes() >= cores::LEAST_SHARED {
-            return self.copy(source, copy_plans);
+            return copy_batch(copy_plans, self.source(source), self.backed(), STREAM_FROM, copy_plans.sharers());
         }
         let (source, readable) = self.source(source);
         let (target, writable) = self.backed();
@@ -211,7 +217,7 @@ impl Stream for Immediate {
 
     fn evaluate(&mut self, formulas: &Arc<Formulas>, lenders: &[Arc<dyn Window>]) -> Result<()> {
         let lenders = Vec::from_iter(lenders.iter().map(|window| self.source(Some(window))));
-        arithmetic::evaluate(&formulas.list, self.backed(), &lenders)
+        arithmetic::evaluate(formulas, self.backed(), &lenders)
     }
 
     fn scale(&mut self, scaling: &Arc<Scaling>) -> Result<()> {
@@ -220,11 +226,11 @@ impl Stream for Immediate {
 
     fn download(&mut self, target: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
         // The bytes are about to be read again, so they are best left in the caches.
-        copy_batch(copy_plans, self.backed(), whole(target.mapping()), u64::MAX)
+        copy_batch(copy_plans, self.backed(), whole(target.mapping()), u64::MAX, 1)
     }
 
     fn upload(&mut self, source: &Arc<dyn Pinned>, copy_plans: &[CopyPlan]) -> Result<()> {
-        copy_batch(copy_plans, whole(source.mapping()), self.backed(), STREAM_UPLOADS_FROM)
+        copy_batch(copy_plans, whole(source.mapping()), self.backed(), STREAM_UPLOADS_FROM, 1)
     }
 
     fn busy(&mut self, time: Duration) -> Result<()> {
