@@ -169,10 +169,11 @@ fn the_transfers_of_a_plan_do_not_wait_for_each_other_in_a_ring() {
 fn a_group_has_one_communicator_and_a_worker_keeps_those_of_eight() {
     let trace = Trace::new();
     let report = trace.of(Host::guest("outlast-collective-errors 2").with_nccl(3)).passes().report;
-    assert_eq!((trace.count("init"), trace.count("abort")), (6, 0));
+    assert_eq!(trace.count("init"), 6);
     assert_eq!(report["paths"].as_array().map(Vec::len), Some(1));
 
     let trace = Trace::new();
     trace.of(Host::guest("outlast-collective-errors 20").with_nccl(3)).passes();
-    assert!(trace.count("abort") >= 3 * 12, "{}", trace.count("abort"));
+    // Each later round must make again those that it evicted.
+    assert!(trace.count("init") >= 3 * (20 + 2 * 12), "{}", trace.count("init"));
 }

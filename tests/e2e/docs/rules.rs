@@ -59,7 +59,12 @@ super::pages! {
             PrintedBy("cp -r \"$CHECKOUT/tests/guests/programs/c\" . && rdt-host run ./c -- failing host"),
         ]),
     ],
+    casts: slow "docs/casts.md" [("class Trainer", &[Saved("casts.py"), Then("rdt-host run casts.py")])],
     cluster_needs_slurm_and_needs_open_mpi: slow "docs/cluster.md" [("--coordinator host-0", &[OnItsOwnHost])],
+    collectives: slow "docs/collectives.md" [
+        ("class Rank", &[Saved("average.py"), Then("rdt-host run average.py")]),
+        ("differ in size", &[NotRun("it takes 1,000 Python actors; the core's tests of collectives check its form")]),
+    ],
     command_line: quick "docs/command-line.md" [
         ("ping-pong: passed", &[PrintedBy("rdt-host run ping-pong -- --bytes 1M --rounds 100")]),
         // Ten whole benchmarks would take minutes, and on a busy machine the last five may well be slower.

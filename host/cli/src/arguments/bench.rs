@@ -6,10 +6,9 @@ use clap::{Args, ValueEnum, value_parser};
 use rdt_core::tensor::Dtype;
 use rdt_sim::Link;
 
-use super::SIMULATOR;
 use super::hardware::Hardware;
 use super::nccl_tests::Unused;
-use crate::arguments::values::{link, size, time};
+use crate::arguments::values::{SIMULATOR, link, size, time};
 
 pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 1M -e 256M -f 4

@@ -23,7 +23,9 @@ use self::bench::Bench;
 pub use self::cluster::{Cluster, MOST_NODES};
 pub use self::hardware::{Device, Hardware};
 pub use self::helper::Task;
-use crate::arguments::values::{Faults, faults, limit, link, named_path, percent, positive_time, size, time};
+use crate::arguments::values::{
+    Faults, SIMULATOR, faults, limit, link, named_path, percent, positive_time, size, time,
+};
 
 /// Seeds lie below this, so that JSON keeps them.
 pub const SEEDS: u64 = 1 << 53;
@@ -257,8 +259,6 @@ impl Job {
         Timeouts { stall: self.stall_timeout, fence: self.fence_timeout }
     }
 }
-
-const SIMULATOR: &str = "Simulator";
 
 #[derive(Debug, Default, Args)]
 pub struct Simulator {

@@ -6,6 +6,9 @@ use std::time::Duration;
 use rdt_core::limits::{Limit, Limits};
 use rdt_sim::{Choice, LINKS, Link};
 
+/// The heading of the simulator's flags.
+pub const SIMULATOR: &str = "Simulator";
+
 pub fn size(text: &str) -> Result<u64, String> {
     /// A pool's addresses must fit in a process beside those of its peers.
     const LARGEST: u64 = 1 << 46;

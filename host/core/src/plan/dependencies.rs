@@ -96,7 +96,8 @@ impl Side {
             refuse!(Overlap, "{} writes bytes that {} writes too", step(position), step(earlier));
         }
         if let Some(&earlier) = readers.iter().find(|reader| !is_own_input(reader)) {
-            refuse!(Overlap, "{} writes bytes that {} reads, and the two run together", step(position), step(earlier));
+            let (writer, reader) = (step(position), step(earlier));
+            refuse!(Overlap, "{writer} writes bytes that {reader} reads, so the two need a plan each");
         }
         Ok(())
     }

@@ -166,7 +166,7 @@ fn a_target_may_share_no_byte_with_another_or_with_an_earlier_source() {
             let plan = group.plan()?;
             plan.send(&source, 1 - group.rank())?;
             plan.recv(&source, 1 - group.rank())?;
-            says(plan.commit().await, Kind::Overlap, &["reads, and the two run together"]);
+            says(plan.commit().await, Kind::Overlap, &["reads, so the two need a plan each"]);
             Ok(())
         })
         .await

@@ -168,7 +168,7 @@ impl Calls<'_> {
                     let step = self.graph.step(part);
                     refuse!(
                         Overlap,
-                        "the out and the x of {step} share bytes, and neither is its own part of the other"
+                        "the out and the x of {step} share bytes, and are not a contiguous whole and this rank's part of it"
                     );
                 }
             }

@@ -68,7 +68,7 @@ impl Worker {
 
     /// A request is dropped when its turn comes if its fetch was abandoned, or its guest cancelled or dead.
     fn still_needs(&self, request: &Request) -> bool {
-        match request.need {
+        match &request.need {
             Need::Fetch => self.fetches.get(request.op).is_some(),
             Need::Scratch(scratch) => self.waits_for_scratch(scratch.actor, scratch.group),
             Need::Zeros | Need::Manual | Need::Snapshot(_) => self.ops.is_wanted(request.op),
@@ -146,7 +146,7 @@ impl Worker {
             Need::Zeros => self.deliver_zeros(request.actor, request.op, tensors, reused),
             Need::Manual => self.deliver_manual(request.op, tensors, reused),
             Need::Fetch => self.deliver_to_fetch(request.op, tensors),
-            Need::Scratch(scratch) => self.deliver_scratch(scratch, Ok(tensors)),
+            Need::Scratch(scratch) => self.deliver_scratch(*scratch, Ok(tensors)),
             Need::Snapshot(value) => self.deliver_snapshot(request.actor, request.op, &value, tensors),
         }
     }
@@ -165,7 +165,7 @@ impl Worker {
     fn refuse_request(&mut self, request: Request, error: Error) {
         match request.need {
             Need::Fetch => self.end_fetch(request.op, Err(error)),
-            Need::Scratch(scratch) => self.deliver_scratch(scratch, Err(error)),
+            Need::Scratch(scratch) => self.deliver_scratch(*scratch, Err(error)),
             Need::Zeros | Need::Manual | Need::Snapshot(_) => self.finish_op(request.op, Err(error)),
         }
     }

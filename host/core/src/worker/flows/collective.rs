@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 
 use super::launch::name_of;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId};
+use crate::limits::Limit;
 use crate::message::peer::Signal;
 use crate::message::{CommitId, ToCoordinator};
 use crate::plan::{Collective, CollectiveStep, Program, Role};
@@ -82,6 +83,13 @@ impl Worker {
             refuse!(Invalid, "a collective of manual tensors must be a step of a plan, and be launched on a stream");
         }
         let id = self.next_launch(plan)?;
+        // The coordinator keeps the side of an aborted call too, until every member has come to it.
+        let unanswered = self.direct_calls(id).sent.len();
+        self.config.limits.check(
+            Limit::PendingOps,
+            "calls on a group that other members have yet to make",
+            unanswered + 1,
+        )?;
         self.file_claims(plan);
         self.claim_views(plan)?;
 

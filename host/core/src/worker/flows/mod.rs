@@ -13,6 +13,7 @@ mod fetch_targets;
 mod handles;
 mod idle;
 mod launch;
+mod launch_transfers;
 mod lifecycle;
 mod nccl;
 mod peer_loss;

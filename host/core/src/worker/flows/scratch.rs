@@ -24,7 +24,7 @@ impl Worker {
     pub(in crate::worker) fn request_scratch(&mut self, request: ScratchRequest) {
         if self.waits_for_scratch(request.actor, request.group) {
             let op = OpId(self.cx.new_id());
-            self.pools.request(request.actor, op, Need::Scratch(request), layouts(request.sizes).collect());
+            self.pools.request(request.actor, op, Need::Scratch(request.into()), layouts(request.sizes).collect());
         }
     }
 

@@ -3,7 +3,8 @@
 use alloc::format;
 use alloc::vec::Vec;
 
-use super::launch::{name_of, transfer_of};
+use super::launch::name_of;
+use super::launch_transfers::transfer_of;
 use crate::id::{ActorId, BufferId, LaunchId, TransferId, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::{Signal, ToPeer};

@@ -8,6 +8,7 @@ use cases::Case;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rdt_core::coordinator::Ending;
+use rdt_core::limits::{Limit, Limits};
 use rdt_core::plan::Collective;
 
 use crate::harness::*;
@@ -360,5 +361,23 @@ fn sums_of_terabytes_cost_nothing_until_they_are_read() {
             Ok(())
         })
         .await
+    });
+}
+
+#[test]
+fn the_aborted_calls_that_the_coordinator_keeps_are_bounded() {
+    let test = Test { limits: Limits::default().with([(Limit::PendingOps, 20)]), ..Test::default() };
+    test.fails(Kind::Limit, "other members have yet to make", || async {
+        let all = actors::<2>()?;
+        let group = Group::of(&all)?;
+        let flood = move |_| async move {
+            for _ in 0..100 {
+                let call = group.call(named("barrier"), None, None)?;
+                call.abort();
+                call.quiet()?.wait().await?;
+            }
+            Ok(())
+        };
+        all[0].call((), flood)?.wait().await
     });
 }

@@ -221,8 +221,8 @@ fn a_batch_may_mix_every_kind_of_copy_plan() {
 
 #[test]
 fn a_batch_of_small_copy_plans_takes_one_launch() {
-    // Opening the device launches each of the five kernels once.
-    on_stand_in(&[("FAIL", "cuLaunchKernel:7")], || {
+    // Opening the device launches each of the seven kernels once.
+    on_stand_in(&[("FAIL", "cuLaunchKernel:9")], || {
         let mut model = Model::new(&[4 * MIB]);
         model.write(&span(0, 2 * MIB), 0, &bytes_of(seeded(1), 2 * MIB));
         model.copy(&(0..5000).map(|n| CopyPlan::contiguous(n * 400, 2 * MIB + n * 400, 300)).collect::<Vec<_>>());

@@ -8,11 +8,8 @@
 //! - A pair whose peer has fallen silent is passed over. The other ends of the halves that overtake it are asked to
 //!   launch theirs at once.
 //! - A pair connects early if its peer is waiting for just that, with no transfer on its card.
-//!
-//! A group's collective runs alone in its turn: after all earlier halves have ended, and before any later one.
 
-use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
@@ -23,8 +20,9 @@ use rdt_core::id::WorkerId;
 use rdt_core::work::CommunicatorId;
 
 use super::admission::Admission;
+use super::collectives::Collectives;
 use super::driver::Driver;
-use super::groups::{Entries, Groups, Job};
+use super::groups::Groups;
 use super::pair::Pair;
 use super::paths::Paths;
 use super::sizing::Sizing;
@@ -46,12 +44,7 @@ pub(super) type Drivers = BTreeMap<WorkerId, Driver>;
 pub(super) enum Command {
     Half(Arc<Pair>, Half),
     Collective(Collective),
-    CollectiveEnded {
-        collective: Collective,
-        result: Result<()>,
-        /// It has connected its communicator.
-        is_first: bool,
-    },
+    CollectiveEnded(Collective, Result<()>),
     /// Its entry has been marked.
     CloseCommunicator(CommunicatorId),
     /// Some pair's peer has been marked as lost.
@@ -72,18 +65,6 @@ pub(super) struct Dispatcher {
     collectives: Collectives,
 }
 
-struct Collectives {
-    fabric: Arc<Fabric>,
-    entries: Arc<Entries>,
-    /// It starts with the first.
-    thread: LazyCell<mpsc::Sender<Job>, Box<dyn FnOnce() -> mpsc::Sender<Job>>>,
-    /// Each with its turn.
-    waiting: VecDeque<(u64, Collective)>,
-    /// The turn of the one that the thread has, and the length of NCCL's log as it began.
-    running: Option<(u64, u64)>,
-    open: BTreeSet<CommunicatorId>,
-}
-
 impl Dispatcher {
     pub fn start(
         admission: Admission,
@@ -95,14 +76,7 @@ impl Dispatcher {
         let (sender, commands) = mpsc::channel();
         let own = sender.clone();
         super::spawn("nccl", move || {
-            let collectives = Collectives {
-                fabric,
-                entries: groups.entries.clone(),
-                thread: LazyCell::new(Box::new(move || groups.start(own))),
-                waiting: VecDeque::new(),
-                running: None,
-                open: BTreeSet::new(),
-            };
+            let collectives = Collectives::new(groups, fabric, own);
             Self { drivers: Drivers::new(), admission, paths, sizing, turns: 0, collectives }.serve(&commands)
         });
         sender
@@ -130,7 +104,7 @@ impl Dispatcher {
             }
             self.admission.evict(&mut self.drivers);
             self.drivers.retain(|_, driver| !driver.is_over());
-            moved |= self.start_collective();
+            moved |= self.collectives.start_next(&mut self.drivers, &self.admission, &mut self.paths);
             moved |= self.launch();
             if moved {
                 progressed = Instant::now();
@@ -149,12 +123,10 @@ impl Dispatcher {
             }
             Command::Collective(collective) => {
                 self.turns += 1;
-                self.collectives.waiting.push_back((self.turns, collective));
+                self.collectives.push(self.turns, collective);
             }
-            Command::CollectiveEnded { collective, result, is_first } => {
-                self.end_collective(collective, result, is_first)
-            }
-            Command::CloseCommunicator(communicator) => self.close_communicator(communicator),
+            Command::CollectiveEnded(collective, result) => self.collectives.end(collective, result, &mut self.paths),
+            Command::CloseCommunicator(communicator) => self.collectives.close(communicator),
             Command::Loss => {}
             Command::Evicted(peer, epoch) => {
                 if let Some(driver) = self.drivers.get_mut(&peer) {
@@ -165,63 +137,14 @@ impl Dispatcher {
         }
     }
 
-    /// Says whether it was the first one's turn.
-    fn start_collective(&mut self) -> bool {
-        let collectives = &mut self.collectives;
-        let Some((turn, next)) = collectives.waiting.front().filter(|_| collectives.running.is_none()) else {
-            return false;
-        };
-        if self.drivers.values().filter_map(Driver::oldest_turn).any(|other| other < *turn) {
-            return false;
-        }
-        if !collectives.open.contains(&next.communicator) && !self.admission.make_room_for_group(&mut self.drivers) {
-            return false;
-        }
-        let (turn, collective) = collectives.waiting.pop_front().expect("it was just found");
-        let since = if collectives.open.insert(collective.communicator) { self.paths.read() } else { 0 };
-        collectives.running = Some((turn, since));
-        collectives.thread.send(Job::Run(collective)).expect("the thread outlives its sender");
-        true
-    }
-
-    fn end_collective(&mut self, collective: Collective, result: Result<()>, is_first: bool) {
-        let (_, since) = self.collectives.running.take().expect("the thread had it");
-        if result.is_err() {
-            // NCCL's warnings say why.
-            self.paths.read();
-        } else if is_first {
-            let (fabric, part) = (&self.collectives.fabric, &collective.part);
-            let (before, after) = part.workers.split_at(part.rank as usize);
-            let mut others = after[1..].iter().chain(before).copied();
-            let is_near = |&worker: &WorkerId| fabric.host(worker) == fabric.host(after[0]);
-            self.paths.report_group(others.clone().find(is_near), others.find(|worker| !is_near(worker)), since);
-        }
-        (collective.end)(result);
-    }
-
-    fn close_communicator(&mut self, communicator: CommunicatorId) {
-        let collectives = &mut self.collectives;
-        for (turn, collective) in std::mem::take(&mut collectives.waiting) {
-            match collectives.entries.get(collective.communicator).check_open() {
-                Ok(()) => collectives.waiting.push_back((turn, collective)),
-                closed => (collective.end)(closed),
-            }
-        }
-        if collectives.open.remove(&communicator) {
-            collectives.thread.send(Job::Close(communicator)).expect("the thread outlives its sender");
-        }
-    }
-
     /// Takes a step with each pair that may put work on the card. Says whether any could.
     fn launch(&mut self) -> bool {
         let earliest = self.drivers.values().filter_map(Driver::turn).min();
-        let Collectives { running, waiting, .. } = &self.collectives;
-        let collective = running.map(|running| running.0).or(waiting.front().map(|waiting| waiting.0));
         let next = self.drivers.values().filter(|driver| !driver.is_silent()).filter_map(Driver::turn).min();
-        let next = next.filter(|&next| collective.is_none_or(|collective| next < collective));
-        let is_quiet = running.is_none() && !self.drivers.values().any(Driver::is_transferring);
+        let next = next.filter(|&next| self.collectives.turn().is_none_or(|collective| next < collective));
+        let is_quiet = !self.collectives.is_running() && !self.drivers.values().any(Driver::is_transferring);
         let mut taken = self.drivers.values().filter(|driver| driver.takes_a_slot()).count();
-        taken += running.map_or(0, |_| self.sizing.collective_slots());
+        taken += usize::from(self.collectives.is_running()) * self.sizing.collective_slots();
         let mut moved = false;
         for driver in self.drivers.values_mut().filter(|driver| driver.turn().is_some()) {
             let others = taken - usize::from(driver.takes_a_slot());

@@ -87,9 +87,8 @@ impl Groups {
                 match job {
                     Job::Close(communicator) => self.close(open.remove(&communicator)),
                     Job::Run(collective) => {
-                        let is_first = !open.contains_key(&collective.communicator);
                         let result = self.run(&mut open, &collective);
-                        _ = dispatcher.send(Command::CollectiveEnded { collective, result, is_first });
+                        _ = dispatcher.send(Command::CollectiveEnded(collective, result));
                     }
                 }
             }

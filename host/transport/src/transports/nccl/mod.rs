@@ -5,6 +5,7 @@
 mod admission;
 mod api;
 mod baseline;
+mod collectives;
 mod communicator;
 mod dispatcher;
 mod driver;

@@ -22,10 +22,10 @@ pub fn outlast_errors() -> Result<()> {
 }
 
 #[derive(Default)]
-struct Summer;
+struct Outlaster;
 
 #[rdt::actor]
-impl Summer {
+impl Outlaster {
     /// Each member begins with another group, and has a call under way on all of them. Gives how many failed.
     pub fn sum_on_each(&self, mut groups: Vec<Group>) -> Result<usize> {
         let first = groups[0].rank().expect("it is a member") as usize % groups.len();
@@ -38,24 +38,26 @@ impl Summer {
         }
         let mut failed = 0;
         for (op, x) in calls {
-            match unless("device", op.wait()) {
-                Some(()) => assert!(x.read::<i32>()? == [21; 5000]),
-                None => failed += 1,
+            match op.wait() {
+                Ok(()) => assert!(x.read::<i32>()? == [21; 5000]),
+                Err(error) if error.kind() == "device" => failed += 1,
+                Err(error) => return Err(error),
             }
         }
         Ok(failed)
     }
 }
 
-/// Three members sum for three rounds, on as many groups as the second argument says. All must agree on what failed.
+/// Three members sum for three rounds, on as many groups as the second argument says, two at a time. All must agree
+/// on what failed.
 pub fn outlast_collective_errors() -> Result<()> {
     rdt::start_workers(3)?;
-    let spawn = |worker| Summer::spawn_with(SpawnOptions::new().worker(worker));
+    let spawn = |worker| Outlaster::spawn_with(SpawnOptions::new().worker(worker));
     let members = (0..3).map(spawn).collect::<Result<Vec<_>>>()?;
     let count = rdt::arguments()[2].parse().expect("the second argument is a number");
     let groups = (0..count).map(|_: u32| Group::new(&members)).collect::<Result<Vec<_>>>()?;
-    for _ in 0..3 {
-        let calls = members.iter().map(|member| member.sum_on_each(groups.clone())).collect::<Result<Vec<_>>>()?;
+    for two in (0..3).flat_map(|_| groups.chunks(2)) {
+        let calls = members.iter().map(|member| member.sum_on_each(two.to_vec())).collect::<Result<Vec<_>>>()?;
         let failures = rdt::get_all(&calls)?;
         assert_eq!(failures, [failures[0]; 3]);
         rdt::observe("failed", "collectives", failures[0] as f64)?;

@@ -61,7 +61,7 @@ pub fn a_target_that_shares_bytes_is_an_overlap_at_every_member_with_both_lines(
     step_of(group, 0, || plan.recv(&matrix.slice(0, 0..1)?, 1))?;
     let send = step_of(group, 1, || plan.send(&source, 0))?;
     let recv = step_of(group, 1, || plan.recv(&source, 0))?;
-    mentions_all(&fails("overlap", plan.commit()), &[&send, &recv, "run together"]);
+    mentions_all(&fails("overlap", plan.commit()), &[&send, &recv, "need a plan each"]);
 
     // Two columns are interleaved, and share no byte.
     Ring::commit_views(group, matrix.slice(1, 0..1)?, matrix.slice(1, 1..2)?)?.go_round(1)

@@ -4,6 +4,7 @@
 //! Those frees may be anywhere: behind this device's queued work, in a message, or behind a peer's transfer.
 //! A *reclaim barrier* flushes them all. If one frees nothing, the pool really is full.
 
+use alloc::boxed::Box;
 use alloc::collections::{BTreeMap, VecDeque};
 use alloc::format;
 use alloc::string::String;
@@ -37,7 +38,7 @@ pub enum Need {
     /// A copy of this value, which the waiting guest keeps alive.
     Snapshot(Arc<Value>),
     /// No guest sees it, and it has no op.
-    Scratch(ScratchRequest),
+    Scratch(Box<ScratchRequest>),
 }
 
 #[derive(Debug)]
