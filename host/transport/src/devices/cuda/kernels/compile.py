@@ -78,7 +78,9 @@ def main() -> None:
     )
     check = parser.parse_args().check
     nvidia, checked_in = install(), HERE / "kernels.ptx"
-    ptx = compile_to_ptx(nvidia, b"".join(f'#line 1 "{name}"\n'.encode() + (HERE / name).read_bytes() for name in SOURCES))
+    ptx = compile_to_ptx(
+        nvidia, b"".join(f'#line 1 "{name}"\n'.encode() + (HERE / name).read_bytes() for name in SOURCES)
+    )
     validate(nvidia, ptx)
     if not check:
         checked_in.write_text(ptx)
