@@ -111,7 +111,8 @@ fn a_node_with_too_few_descriptors_for_its_peers_ends_the_run_and_says_so() {
     for short in [0, 1] {
         let job = Job::on_loopback(2);
         let nodes = job.start(|rank| {
-            let host = Host::guest("all-to-all 8").on(Device::Cpu).flags("--memory 16M");
+            // How many connections are open at once depends on the schedule, so there are far more pairs than descriptors.
+            let host = Host::guest("all-to-all 16").on(Device::Cpu).flags("--memory 16M");
             if rank == short { host.behind(&["prlimit", "--nofile=40"]) } else { host }
         });
         job.finish(nodes).exited(3, "error").of_kind("device").saying("ulimit -n");
