@@ -13,6 +13,7 @@ mod compile;
 mod dependencies;
 mod graph;
 mod matching;
+mod pipeline;
 mod ranks;
 mod relays;
 mod side;

@@ -1,7 +1,6 @@
 //! Where a member sends the same large views to several others over its one link, those pass them on to each other.
 //!
-//! In each wave, every member that has the bytes gives them to one more. So the time grows with the logarithm of the
-//! receivers, as it does when they fetch one object.
+//! The views go in blocks, as a broadcast's bytes do, so all receivers together take little longer than one.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec;
@@ -9,19 +8,24 @@ use alloc::vec::Vec;
 
 use super::batches::{Batch, Cargo};
 use super::graph::{Graph, ViewId};
+use super::pipeline::{Hop, MOST_BLOCKS, block_count, hops};
+use crate::tensor::{Chunk, Layout};
+use crate::work::Memory;
 
-/// A member that has the bytes.
-struct Holder {
+/// The source, or a receiver. It refers to batches by their numbers.
+struct Member {
     rank: u32,
-    /// Where it has them.
-    views: Vec<ViewId>,
-    memory: crate::work::Memory,
-    /// The batch that brought them, or that it sent last.
-    last: Option<usize>,
+    memory: Memory,
+    /// By block.
+    views: Vec<Vec<ViewId>>,
+    brought_by: Vec<Option<usize>>,
+    last_sent: Option<usize>,
+    last_received: Option<usize>,
 }
 
-/// No step may write what a receive has written, so the plan must have no collective.
-pub fn relay(graph: &Graph<'_>, batches: &mut [Batch]) {
+/// Gives the source and the target of each batch that it has replaced. No step may write what a receive has written,
+/// so the plan must have no collective.
+pub fn relay(graph: &mut Graph<'_>, batches: &mut Vec<Batch>) -> Vec<(u32, u32)> {
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (number, batch) in batches.iter().enumerate() {
         if let Cargo::Copies(copies) = &batch.cargo
@@ -31,9 +35,12 @@ pub fn relay(graph: &Graph<'_>, batches: &mut [Batch]) {
             alike.entry((batch.source, batch.from, batch.to, batch.after.clone(), layouts)).or_default().push(number);
         }
     }
-    for numbers in alike.into_values() {
-        grow_tree(batches, &numbers);
+    let mut replaced = Vec::new();
+    for numbers in Vec::from_iter(alike.into_values().filter(|numbers| numbers.len() > 1)) {
+        replaced.extend(numbers.iter().map(|&number| (batches[number].source, batches[number].target)));
+        pass_on(graph, batches, &numbers);
     }
+    replaced
 }
 
 fn is_worth_relaying(graph: &Graph<'_>, copies: &[(ViewId, ViewId)]) -> bool {
@@ -52,29 +59,62 @@ fn is_worth_relaying(graph: &Graph<'_>, copies: &[(ViewId, ViewId)]) -> bool {
     bytes >= graph.large_bytes
 }
 
-fn copies_of(batch: &mut Batch) -> &mut [(ViewId, ViewId)] {
-    let Cargo::Copies(copies) = &mut batch.cargo else { unreachable!("only copies are relayed") };
+fn copies_of(batch: &Batch) -> &[(ViewId, ViewId)] {
+    let Cargo::Copies(copies) = &batch.cargo else { unreachable!("only copies are relayed") };
     copies
 }
 
-fn grow_tree(batches: &mut [Batch], numbers: &[usize]) {
-    let first = &mut batches[numbers[0]];
-    let views = copies_of(first).iter().map(|views| views.0).collect();
-    let mut holders = vec![Holder { rank: first.source, views, memory: first.from, last: None }];
+impl Member {
+    fn new(graph: &mut Graph<'_>, whole: &[ViewId], chunks: &[Chunk]) -> Self {
+        let rank = whole[0].rank;
+        let memory = graph.view(whole[0]).0;
+        let layouts = Vec::from_iter(whole.iter().map(|&view| graph.layout(view).clone()));
+        let mut views = Vec::new();
+        for chunk in chunks {
+            views.push(chunk.of(layouts.iter()).map(|layout| graph.make_view(rank, memory, layout)).collect());
+        }
+        Self { rank, memory, views, brought_by: vec![None; chunks.len()], last_sent: None, last_received: None }
+    }
+}
+
+/// Adds a batch for each hop. Those of `numbers` then only wait for their receivers' last blocks.
+fn pass_on(graph: &mut Graph<'_>, batches: &mut Vec<Batch>, numbers: &[usize]) {
+    let sources = Vec::from_iter(copies_of(&batches[numbers[0]]).iter().map(|views| views.0));
+    let layouts = || sources.iter().map(|&view| graph.layout(view));
+    let bytes = layouts().map(Layout::bytes).fold(0, u64::saturating_add);
+    let chunks = Chunk::cut(layouts(), bytes.div_ceil(block_count(graph, bytes, MOST_BLOCKS)));
+    let mut members = vec![Member::new(graph, &sources, &chunks)];
     for &number in numbers {
-        // The receivers of a wave are as many as those before it.
-        let turn = holders.len() - (1 << holders.len().ilog2());
-        let holder = &mut holders[turn];
+        let targets = Vec::from_iter(copies_of(&batches[number]).iter().map(|views| views.1));
+        members.push(Member::new(graph, &targets, &chunks));
+    }
+
+    // The first hop is the source's, and its others follow that one.
+    let mut before_first = batches[numbers[0]].after.clone();
+    for Hop { sender, receiver, block } in hops(members.len(), chunks.len() as u64) {
+        let block = block as usize;
+        let [sender, receiver] = members.get_disjoint_mut([sender, receiver]).expect("a hop is between two members");
+        let number = batches.len();
+        let mut after = core::mem::take(&mut before_first);
+        after.extend(sender.brought_by[block].map(|earlier| (sender.rank, earlier)));
+        after.extend(sender.last_sent.replace(number).map(|earlier| (sender.rank, earlier)));
+        after.extend(receiver.last_received.replace(number).map(|earlier| (receiver.rank, earlier)));
+        receiver.brought_by[block] = Some(number);
+        let copies = sender.views[block].iter().copied().zip(receiver.views[block].iter().copied());
+        batches.push(Batch {
+            source: sender.rank,
+            target: receiver.rank,
+            from: sender.memory,
+            to: receiver.memory,
+            cargo: Cargo::Copies(copies.collect()),
+            after,
+        });
+    }
+    for (&number, receiver) in numbers.iter().zip(&members[1..]) {
+        let last = receiver.last_received.expect("every receiver gets every block");
         let batch = &mut batches[number];
-        batch.source = holder.rank;
-        batch.from = holder.memory;
-        if let Some(last) = holder.last.replace(number) {
-            batch.after = BTreeSet::from([(holder.rank, last)]);
-        }
-        for (views, &source) in copies_of(batch).iter_mut().zip(&holder.views) {
-            views.0 = source;
-        }
-        let views = copies_of(batch).iter().map(|views| views.1).collect();
-        holders.push(Holder { rank: batch.target, views, memory: batch.to, last: Some(number) });
+        batch.source = batch.target;
+        batch.cargo = Cargo::Signal;
+        batch.after = BTreeSet::from([(batch.target, last)]);
     }
 }

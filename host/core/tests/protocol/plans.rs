@@ -118,6 +118,40 @@ fn receivers_of_the_same_large_bytes_pass_them_on() {
 }
 
 #[test]
+fn many_receivers_of_a_plan_take_little_longer_than_one() {
+    for transport in ["nixl", "tcp", "nccl"] {
+        Test { seeds: 1, ..Test::over(transport) }.passes(|| async {
+            in_each(&actors::<24>()?, async |group: Group| {
+                let tensors = [filled(group.rank().into(), LARGE).await?, filled(group.rank().into(), SMALL).await?];
+                let mut times = Vec::new();
+                for receivers in [23, 1] {
+                    let plan = group.plan()?;
+                    for tensor in &tensors {
+                        match group.rank() {
+                            0 => (1..=receivers).try_for_each(|rank| plan.send(tensor, rank))?,
+                            rank if rank <= receivers => plan.recv(tensor, 0)?,
+                            _ => {}
+                        }
+                    }
+                    plan.commit().await?;
+                    // The first launch waits for the fills.
+                    plan.run().await?;
+                    let start = now();
+                    plan.run().await?;
+                    times.push(now() - start);
+                    for tensor in &tensors {
+                        tensor.check(0).await?;
+                    }
+                }
+                assert!(group.rank() != 1 || times[0].div_duration_f64(times[1]) < 1.25, "{times:?}");
+                Ok(())
+            })
+            .await
+        });
+    }
+}
+
+#[test]
 fn sides_that_differ_are_an_error_at_every_member_with_both_steps() {
     Test::default().passes(|| async {
         in_each(&actors::<3>()?, async |group: Group| {

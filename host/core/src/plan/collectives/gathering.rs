@@ -3,8 +3,9 @@
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::broadcast::{blocks, spread};
+use super::broadcast::spread;
 use super::builder::{Builder, Span};
+use crate::plan::pipeline::{MOST_BLOCKS, block_count};
 
 /// Bytes that one member has, and their offset in every member's whole.
 #[derive(Clone, Copy)]
@@ -55,7 +56,7 @@ pub fn deliver(builder: &mut Builder<'_, '_>, parts: &[Part], wholes: &[Span], m
             }
         } else {
             // Most members have no part, and their links would be idle.
-            let blocks = blocks(builder, part.source.len, most_blocks);
+            let blocks = block_count(builder.graph, part.source.len, most_blocks);
             spread(builder, &spans, blocks, false);
         }
         for source in spans {

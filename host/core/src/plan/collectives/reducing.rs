@@ -6,11 +6,11 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::broadcast::MOST_BLOCKS;
 use super::builder::{Builder, Span, share};
 use super::gathering::{self, deliver};
 use crate::numeric::Reduction;
 use crate::plan::graph::ALIGNMENT;
+use crate::plan::pipeline::MOST_BLOCKS;
 use crate::tensor::Dtype;
 
 /// If all the operands together are within this fraction of a large transfer, 32 KiB, latency is all that counts, and a

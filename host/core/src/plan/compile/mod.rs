@@ -65,12 +65,12 @@ pub fn compile(
     }
 
     let mut batches = merge(&graph, &levels);
+    let relayed = if sides[0].collectives.is_empty() { relay(&mut graph, &mut batches) } else { Vec::new() };
     let mut programs = Programs::new(&graph, actors, queues.eager_bytes);
-    // The two ends of a step stay peers even if a third member passes the bytes on.
     programs.add_peers(&batches);
-    if sides[0].collectives.is_empty() {
-        relay(&graph, &mut batches);
-        programs.add_peers(&batches);
+    // The two ends of a step stay peers even if a third member passes the bytes on.
+    for (source, target) in relayed {
+        programs.add_pair(source, target);
     }
     Ok(Compiled::Programs(programs.finish(number, &batches)))
 }

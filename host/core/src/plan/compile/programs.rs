@@ -59,7 +59,7 @@ impl<'a> Programs<'a> {
         }
     }
 
-    fn add_pair(&mut self, one: u32, other: u32) {
+    pub fn add_pair(&mut self, one: u32, other: u32) {
         if one != other {
             self.peers[one as usize].insert(self.actors[other as usize]);
             self.peers[other as usize].insert(self.actors[one as usize]);
