@@ -51,6 +51,12 @@ tags! {
     Memory = 128,
     /// A worker's process has ended before the run.
     Loss = 129,
+    /// The node that a process is on, if that is not the first.
+    Node = 130,
+    /// The part of a simulated link's capacity that is in use from now on, in thousandths.
+    Usage = 131,
+    /// A simulated transfer has left its links: when it came to them, and how long it would have needed them alone.
+    Moved = 132,
 }
 
 impl Tag {

@@ -7,6 +7,7 @@ use rdt_core::tensor::CopyPlan;
 use rdt_core::work::{StreamId, Work};
 
 use crate::entry::{Body, Tag, push};
+use crate::link::LinkName;
 
 /// What a journal holds.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
@@ -91,6 +92,22 @@ impl Journal {
 
     pub fn loss(&mut self, time: u64, process: WorkerId) {
         push(&mut self.bytes, Tag::Loss, |body| body.put((time, number(process))));
+    }
+
+    pub fn node(&mut self, process: WorkerId, node: u32) {
+        if node > 0 {
+            push(&mut self.bytes, Tag::Node, |body| body.put((number(process), node)));
+        }
+    }
+
+    pub fn usage(&mut self, time: u64, link: LinkName, thousandths: u16) {
+        let LinkName { node, kind, number, is_incoming } = link;
+        push(&mut self.bytes, Tag::Usage, |body| body.put((time, node, kind as u8, number, is_incoming, thousandths)));
+    }
+
+    /// It comes before the work's [`finish`](Self::finish).
+    pub fn moved(&mut self, id: WorkId, start: u64, alone: u64) {
+        push(&mut self.bytes, Tag::Moved, |body| body.put((id.0, start, alone)));
     }
 
     /// A call has its actor's id, since an actor runs one at a time.

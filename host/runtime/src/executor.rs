@@ -46,7 +46,10 @@ impl Executor {
             (trace_clock.wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(trace_clock.wanted))));
         let worker = Mutex::new(Worker::new(config));
         let host = Arc::new(Host { worker, environment, clock, world: World::Live, journal, event_loop });
-        host.trace(|journal, _| journal.process(id));
+        host.trace(|journal, _| {
+            journal.process(id);
+            journal.node(id, host.worker.lock().fabric().node(id));
+        });
         let turns = Turns::new(workload.clone())?;
         let guests = Guests::new(host.clone(), Arc::new(workload));
         Ok(Self { guests, host, dispatcher, turns, idle_timeout: None, exited: false })

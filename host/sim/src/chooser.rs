@@ -43,6 +43,8 @@ pub(crate) struct Chooser {
     pub random: SmallRng,
     pub style: Style,
     rates: [FaultRate; Choice::FAULTS.len()],
+    /// Of the holds past guests' sleeps.
+    holds: FaultRate,
     /// The steps until faults stop.
     horizon: u64,
     script: Option<Schedule>,
@@ -92,11 +94,30 @@ impl Chooser {
             }
         }
         let horizon = spread(&mut random, 1 << 9..=1 << 20);
-        Self { random, style, rates, horizon, script: None, taken: None, injected: Default::default() }
+        let mut holds = FaultRate::default();
+        if style != Style::Plain && random.random_bool(0.5) {
+            holds = FaultRate { chance: one_in(&mut random, 2..=1023), left: random.random_range(1..=4) };
+        }
+        Self { random, style, rates, holds, horizon, script: None, taken: None, injected: Default::default() }
     }
 
     pub fn scripted(schedule: Schedule) -> Self {
         Self { script: Some(schedule), ..Self::seeded(0, &[]) }
+    }
+
+    pub fn is_scripted(&self) -> bool {
+        self.script.is_some()
+    }
+
+    #[inline]
+    pub fn wants_hold(&mut self) -> bool {
+        self.holds.left > 0 && self.horizon > 0 && self.random.random_bool(self.holds.chance)
+    }
+
+    /// Gives the number of sleeps that the hold is to outlast.
+    pub fn begin_hold(&mut self) -> u64 {
+        self.holds.left -= 1;
+        spread(&mut self.random, 1..=63)
     }
 
     pub fn count_step(&mut self) {

@@ -10,8 +10,9 @@ use rdt_core::report::Notice;
 use rdt_core::trace::Probe;
 use rdt_guest::Environment;
 use rdt_guest::Program;
+use rdt_recording::LinkName;
 
-use crate::hardware::{Link, Transport};
+use crate::hardware::{Hardware, Link, Transport};
 use crate::schedule::{Choice, Schedule};
 use crate::story::Step;
 
@@ -29,13 +30,15 @@ pub struct SimConfig {
     pub memory: Option<u64>,
     /// Without one, the seed chooses. With several nodes it then chooses the one between them.
     pub transport: Option<&'static Transport>,
-    pub link: Option<Link>,
+    pub hardware: Hardware,
     pub faults: Vec<Choice>,
     /// Workers that no fault kills, freezes or cuts off, nor their nodes.
     pub spared: Vec<u32>,
     pub limits: Limits,
     pub timeouts: Timeouts,
-    /// A run that takes more steps counts as hung.
+    /// Whether a seed may hold events past the sleeps of guests.
+    pub holds_past_sleeps: bool,
+    /// A run that takes more steps counts as hung. Polling takes none.
     pub max_steps: Option<u64>,
     /// A run ends at its first finding.
     pub fail_fast: bool,
@@ -67,6 +70,14 @@ pub trait Observer: Sync {
     }
 }
 
+/// No schedule of the same transfers over the same links can take less than its time.
+#[derive(Clone, Copy, Debug)]
+pub struct BusiestLink {
+    pub name: LinkName,
+    /// What its transfers would take at its full rate.
+    pub time: Duration,
+}
+
 #[derive(Debug)]
 pub struct Outcome {
     pub seed: u64,
@@ -75,6 +86,10 @@ pub struct Outcome {
     pub transport: &'static Transport,
     pub fabric: Arc<Fabric>,
     pub link: Link,
+    /// `None` if there is only one node.
+    pub node_link: Option<Link>,
+    /// `None` if nothing crossed a link.
+    pub busiest_link: Option<BusiestLink>,
     pub style: &'static str,
     pub steps: u64,
     /// It would have gone on, but for [`SimConfig::fail_fast`].

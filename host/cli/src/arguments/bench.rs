@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use clap::{Args, ValueEnum, value_parser};
 use rdt_core::tensor::Dtype;
-use rdt_sim::Link;
 
 use super::hardware::Hardware;
 use super::nccl_tests::Unused;
-use crate::arguments::values::{SIMULATOR, link, size, time};
+use crate::arguments::network::Network;
+use crate::arguments::values::{SIMULATOR, size, time};
 
 pub const EXAMPLES: &str = "Examples:
   rdt-host bench -b 1M -e 256M -f 4
@@ -120,9 +120,8 @@ pub struct Bench {
     /// Run in the simulator, so that every figure is of virtual time
     #[arg(long, conflicts_with = "device", help_heading = SIMULATOR)]
     pub sim: bool,
-    /// memory, nvlink, pcie, infiniband, ethernet, or as in 5us,25GB/s [default: the transport's own]
-    #[arg(long, value_name = "LINK", value_parser = link, requires = "sim", help_heading = SIMULATOR)]
-    pub link: Option<Link>,
+    #[command(flatten)]
+    pub network: Network,
 
     #[command(flatten)]
     pub unused: Unused,

@@ -4,7 +4,9 @@ pub mod bench;
 mod cluster;
 mod hardware;
 mod helper;
+mod measurement;
 mod nccl_tests;
+pub mod network;
 mod values;
 
 use std::path::PathBuf;
@@ -16,16 +18,15 @@ use clap::{Args, Parser, Subcommand, value_parser};
 use rdt_build::LANGUAGES;
 use rdt_core::coordinator::Timeouts;
 use rdt_core::limits::Limit;
-use rdt_sim::{Link, Schedule};
+use rdt_sim::Schedule;
 use rdt_transport::REGISTRY;
 
 use self::bench::Bench;
 pub use self::cluster::{Cluster, MOST_NODES};
 pub use self::hardware::{Device, Hardware};
 pub use self::helper::Task;
-use crate::arguments::values::{
-    Faults, SIMULATOR, faults, limit, link, named_path, percent, positive_time, size, time,
-};
+use crate::arguments::network::Network;
+use crate::arguments::values::{Faults, SIMULATOR, faults, limit, named_path, percent, positive_time, size, time};
 
 /// Seeds lie below this, so that JSON keeps them.
 pub const SEEDS: u64 = 1 << 53;
@@ -269,10 +270,9 @@ pub struct Simulator {
     /// Workers that no fault may kill, freeze or cut off, as in 0,1
     #[arg(long, value_name = "WORKERS", value_delimiter = ',', help_heading = SIMULATOR)]
     pub spare: Vec<u32>,
-    /// memory, nvlink, pcie, infiniband, ethernet, or as in 5us,25GB/s [default: the transport's own]
-    #[arg(long, value_name = "LINK", value_parser = link, help_heading = SIMULATOR)]
-    pub link: Option<Link>,
-    /// Count a run as hung after this many steps [default: 2000000 in explore, and none in run]
+    #[command(flatten)]
+    pub network: Network,
+    /// Count a run as hung after this many steps, apart from those of polling [default: 2000000 in explore, and none in run]
     #[arg(long, value_name = "N", value_parser = value_parser!(u64).range(1..), help_heading = SIMULATOR)]
     pub max_steps: Option<u64>,
     /// End the run at its first finding, as explore always does

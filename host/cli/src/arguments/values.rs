@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use rdt_core::limits::{Limit, Limits};
-use rdt_sim::{Choice, LINKS, Link};
+use rdt_sim::Choice;
 
 /// The heading of the simulator's flags.
 pub const SIMULATOR: &str = "Simulator";
@@ -84,19 +84,4 @@ pub fn faults(text: &str) -> Result<Faults, String> {
     let names = || text.split(',').map(str::trim);
     let named = names().filter(|name| !["all", "none"].contains(name)).map(named).collect::<Result<_, _>>()?;
     Ok(Faults { all: names().any(|name| name == "all"), named })
-}
-
-/// A preset, or a latency and a bandwidth.
-pub fn link(text: &str) -> Result<Link, String> {
-    let custom = || {
-        let (latency, bandwidth) = text.split_once(',')?;
-        let latency = time(latency.trim()).ok().filter(|latency| latency.as_secs() < 3600)?;
-        let gb_per_s =
-            bandwidth.trim_end_matches("GB/s").trim().parse().ok().filter(|rate| (1e-6..1e9).contains(rate))?;
-        Some(Link { latency_ns: latency.as_nanos() as u64, gb_per_s })
-    };
-    LINKS.iter().find(|preset| preset.0 == text).map(|preset| preset.1).or_else(custom).ok_or_else(|| {
-        let known = LINKS.map(|preset| preset.0).join(", ");
-        format!("give one of {known}, or a latency and a bandwidth, as in 5us,25GB/s")
-    })
 }

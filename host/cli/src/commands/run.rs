@@ -19,11 +19,11 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if run.sim {
         return simulate(run, json);
     }
-    let Simulator { faults, spare, link, max_steps, fail_fast } = &run.simulator;
+    let Simulator { faults, spare, network, max_steps, fail_fast } = &run.simulator;
     let flags = [
         ("--faults", !faults.on(u32::MAX).is_empty()),
         ("--spare", !spare.is_empty()),
-        ("--link", link.is_some()),
+        (network.flag().unwrap_or_default(), network.flag().is_some()),
         ("--max-steps", max_steps.is_some()),
         ("--fail-fast", *fail_fast),
         ("--schedule", run.schedule.is_some()),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use rdt_core::coordinator::{Ending, Tally};
 use rdt_core::fabric::Fabric;
+use rdt_sim::BusiestLink;
 use serde_json::Value;
 
 use crate::machine::paths::UsedPath;
@@ -25,4 +26,6 @@ pub struct RunResult {
     pub paths: Vec<UsedPath>,
     /// `None` for a live run.
     pub virtual_time: Option<Duration>,
+    /// Likewise.
+    pub busiest_link: Option<BusiestLink>,
 }

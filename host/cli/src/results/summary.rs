@@ -2,6 +2,7 @@
 
 use rdt_core::coordinator::Metric;
 use rdt_core::error::Size;
+use rdt_sim::BusiestLink;
 use serde_json::Value;
 
 use crate::machine::paths;
@@ -26,6 +27,9 @@ pub fn summary(result: &RunResult) -> String {
     for (name, traffic) in tally::traffic(tally, &fabric.transports) {
         let way = if name == tally::LOCAL { "within a worker".into() } else { format!("over {name}") };
         rows.push(row("moved", format!("{} in {} {way}", Size(traffic.bytes), count(traffic.completed, "transfer"))));
+    }
+    if let Some(BusiestLink { name, time }) = result.busiest_link {
+        rows.push(row("busiest link", format!("{name}, for {}; no order of these transfers takes less", span(time))));
     }
     rows.extend(paths::rows(paths).into_iter().map(|text| row("path", text)));
     rows.push(row(

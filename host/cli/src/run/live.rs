@@ -59,6 +59,7 @@ pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, r
         backend_keys: json!({"device": machine.device(), "cards": cards}),
         paths: paths::taken(machine, &tally),
         virtual_time: None,
+        busiest_link: None,
         ending,
         tally,
     }))

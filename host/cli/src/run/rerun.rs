@@ -6,10 +6,11 @@ use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::limits::{Limit, Limits};
 use rdt_guest::Environment;
 use rdt_sandbox::Workload;
-use rdt_sim::{Choice, Link, Observer, Outcome, RunMode, Schedule, SimConfig};
+use rdt_sim::{Choice, Hardware, Observer, Outcome, RunMode, Schedule, SimConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::MOST_NODES;
+use crate::arguments::network::is_within_bounds;
 use crate::results::document::{Document, StoredDocument};
 use crate::run::{sim_result, sim_transport};
 
@@ -20,7 +21,8 @@ pub struct Rerun {
     deviations: Option<String>,
     faults: Vec<String>,
     transport: Option<String>,
-    link: Option<(u64, f64)>,
+    #[serde(default)]
+    hardware: Hardware,
     workers: Option<u32>,
     nodes: Option<u32>,
     memory: Option<u64>,
@@ -50,7 +52,7 @@ impl Rerun {
             deviations: schedule.map(Schedule::to_string),
             faults: sim_config.faults.iter().map(|fault| fault.name().into()).collect(),
             transport: sim_config.transport.map(|transport| transport.name.into()),
-            link: sim_config.link.map(|link| (link.latency_ns, link.gb_per_s)),
+            hardware: sim_config.hardware,
             workers: sim_config.workers,
             nodes: Some(sim_config.nodes),
             memory: sim_config.memory,
@@ -69,6 +71,10 @@ impl Rerun {
         limits: Limits,
         is_late: &(dyn Fn() -> bool + Sync),
     ) -> Option<StoredDocument> {
+        let Hardware { link, node_link, nics, .. } = self.hardware;
+        if nics == Some(0) || !link.iter().chain(&node_link).all(is_within_bounds) {
+            return None;
+        }
         let sim_config = SimConfig {
             workload: std::sync::Arc::new(workload),
             environment: Environment { arguments, ..Environment::default() },
@@ -76,7 +82,7 @@ impl Rerun {
             nodes: self.nodes.unwrap_or(1).clamp(1, MOST_NODES),
             memory: self.memory,
             transport: sim_transport::transport_named(self.transport.as_deref()).ok()?,
-            link: self.link.map(|(latency_ns, gb_per_s)| Link { latency_ns, gb_per_s }),
+            hardware: self.hardware,
             faults: Choice::FAULTS
                 .iter()
                 .copied()
@@ -85,6 +91,7 @@ impl Rerun {
             spared: self.spared,
             limits,
             timeouts: Timeouts { stall: self.timeouts.0, fence: self.timeouts.1 },
+            holds_past_sleeps: true,
             max_steps: Some(self.max_steps),
             fail_fast: self.fail_fast,
         };

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use rdt_sim::{Choice, Outcome, SimConfig, Step};
+use rdt_sim::{Choice, Link, Outcome, SimConfig, Step};
 use serde_json::{Map, Value, json};
 
 use crate::results::run_result::RunResult;
@@ -15,11 +15,24 @@ pub fn fault_counts(sim_config: &SimConfig, counts: &[u64]) -> Map<String, Value
     all.map(|(fault, &count)| (fault.name().into(), count.into())).collect()
 }
 
+/// A fitted rate has more digits than it is worth.
+fn figures(link: Link) -> String {
+    let rate: f64 = format!("{:.3e}", link.gb_per_s).parse().expect("it is a number");
+    format!("{:?} and {rate} GB/s", Duration::from_nanos(link.latency_ns))
+}
+
 pub fn run_result(sim_config: &SimConfig, outcome: Outcome) -> RunResult {
     let transport = outcome.transport;
     let link = outcome.link;
     let device = transport.memory.device();
     let latency = Duration::from_nanos(link.latency_ns);
+    let message_s = |link| Duration::from_nanos(transport.message_ns_on(link)).as_secs_f64();
+    let node_link = outcome.node_link.map(|link| {
+        let latency = Duration::from_nanos(link.latency_ns);
+        json!({"latency_s": latency.as_secs_f64(), "gb_per_s": link.gb_per_s})
+    });
+    let busiest = outcome.busiest_link.map(|it| json!({"name": it.name.to_string(), "busy_s": it.time.as_secs_f64()}));
+    let within = outcome.node_link.map(|link| format!(", and {} within a node", figures(link))).unwrap_or_default();
     let across = if sim_config.nodes > 1 { format!(" across {} nodes", sim_config.nodes) } else { String::new() };
     RunResult {
         workload: sim_config.environment.arguments.first().cloned().unwrap_or_default(),
@@ -27,7 +40,7 @@ pub fn run_result(sim_config: &SimConfig, outcome: Outcome) -> RunResult {
         elapsed: Duration::ZERO,
         fabric: outcome.fabric,
         paths: Vec::new(),
-        backend: format!("a simulated {device}{across} ({} at {latency:?} and {} GB/s)", transport.name, link.gb_per_s),
+        backend: format!("a simulated {device}{across} ({} at {}{within})", transport.name, figures(link)),
         backend_keys: json!({
             "simulated": true,
             "device": "sim",
@@ -38,12 +51,18 @@ pub fn run_result(sim_config: &SimConfig, outcome: Outcome) -> RunResult {
                 "transport": transport.name,
                 "latency_s": latency.as_secs_f64(),
                 "gb_per_s": link.gb_per_s,
+                "message_s": message_s(link),
+                "node_link": node_link,
+                "nics": sim_config.hardware.nics,
+                "guest_time": !sim_config.hardware.has_instant_guests,
+                "busiest_link": busiest,
                 "style": outcome.style,
                 "steps": outcome.steps,
                 "faults": fault_counts(sim_config, &outcome.faults),
             },
         }),
         virtual_time: Some(outcome.virtual_time),
+        busiest_link: outcome.busiest_link,
         ending: outcome.ending,
         tally: outcome.tally,
     }

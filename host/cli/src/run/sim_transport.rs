@@ -8,7 +8,7 @@ use crate::cluster::check_crosses;
 
 pub fn transport_named(name: Option<&str>) -> Result<Option<&'static Transport>> {
     let find = |name| {
-        TRANSPORTS.iter().find(|transport| transport.name == name).ok_or_else(|| {
+        Transport::named(name).ok_or_else(|| {
             let known = Vec::from_iter(TRANSPORTS.iter().map(|transport| transport.name)).join(", ");
             Kind::Usage.error(format!("the simulator has no transport {name:?}; it has {known}"))
         })
@@ -21,6 +21,7 @@ pub fn transport_for(name: Option<&str>, nodes: u32, simulator: &Simulator) -> R
     if let Some(fault) = simulator.faults.named.iter().find(|fault| fault.needs_nodes() && nodes == 1) {
         refuse!(Usage, "the fault {} needs --nodes 2 or more", fault.name());
     }
+    simulator.network.check(nodes)?;
     let transport = transport_named(name)?;
     if let Some(transport) = transport
         && nodes > 1

@@ -26,11 +26,12 @@ pub fn sim_config(prepared: &PreparedRun, request: &Request, nodes: u32, simulat
         nodes,
         memory: None,
         transport: None,
-        link: simulator.link,
+        hardware: simulator.network.hardware(),
         faults: simulator.faults.on(nodes),
         spared: simulator.spare,
         limits: prepared.limits,
         timeouts: request.timeouts,
+        holds_past_sleeps: true,
         max_steps: simulator.max_steps,
         fail_fast: simulator.fail_fast,
     }

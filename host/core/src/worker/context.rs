@@ -15,6 +15,8 @@ pub struct Context {
     ids: IdSource,
     actions: VecDeque<Action>,
     traced: bool,
+    /// A guest has looked for something that had not happened.
+    pub has_polled: bool,
     pub usage: Usage,
     usage_sent: Usage,
 }
@@ -25,6 +27,7 @@ impl Context {
             ids: IdSource::new(config.id),
             actions: VecDeque::new(),
             traced: config.traced,
+            has_polled: false,
             usage: Usage { traffic: vec![Traffic::default(); config.fabric.transports.len()], ..Usage::default() },
             usage_sent: Usage::default(),
         }

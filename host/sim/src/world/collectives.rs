@@ -43,14 +43,18 @@ impl World<'_> {
     /// A collective has come to the head of a worker's stream.
     pub(super) fn meet(&mut self, communicator: CommunicatorId, collective: &NcclCollective) {
         let mut members = Vec::new();
+        let mut waiters = Vec::new();
         for &worker in collective.workers.iter() {
             let process = &mut self.processes[worker];
             if process.is_dead() || process.collective_result.is_some() {
                 return;
             }
             match process.head(STREAM) {
-                Some(Job { work: Work::Collective(own, part), phase: Phase::Running, .. }) if *own == communicator => {
+                Some(Job { id, work: Work::Collective(own, part), phase: Phase::Running, .. })
+                    if *own == communicator =>
+                {
                     members.push((worker, part.clone()));
+                    waiters.push((worker, *id));
                 }
                 _ => return,
             }
@@ -59,7 +63,6 @@ impl World<'_> {
             self.processes[*worker].pool(Memory::Cuda).read(&region(&part.input).gather)
         };
         let whole = members.iter().map(read).collect::<Result<_>>().and_then(|inputs| whole_result(collective, inputs));
-        let time = self.time_for_collective(collective);
         for (worker, part) in members {
             let len = part.output.end - part.output.start;
             let result = whole.clone().map(|whole| {
@@ -72,22 +75,8 @@ impl World<'_> {
             // Only an unreadable file can make it fail, and then so does the collective.
             _ = process.pool(Memory::Cuda).write(&region(&part.output).gather, Content::of(Source::Junk, len));
             process.collective_result = Some(result);
-            self.schedule_in(EventSource::Stream(worker, STREAM), time);
         }
-    }
-
-    /// Each link carries what a ring's would, and the latency is that of a tree.
-    fn time_for_collective(&self, collective: &NcclCollective) -> u64 {
-        let size = collective.workers.len() as u64;
-        let bytes = [&collective.input, &collective.output].map(|range| range.end - range.start).into_iter().max();
-        let bytes = bytes.unwrap_or(0);
-        let carried = match collective.kind {
-            CollectiveKind::AllReduce => 2 * (bytes - bytes / size),
-            CollectiveKind::AllGather | CollectiveKind::ReduceScatter => bytes - bytes / size,
-            _ => bytes,
-        };
-        let hops = 2 * u64::from(size.next_power_of_two().ilog2());
-        self.setup.link.time_for(carried).saturating_add(self.setup.link.latency_ns.saturating_mul(hops))
+        self.start_rings(collective, waiters.into());
     }
 
     pub(super) fn finish_collective(

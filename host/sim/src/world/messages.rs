@@ -10,9 +10,10 @@ use crate::event::Event;
 use crate::event_queue::EventSource;
 
 impl World<'_> {
-    /// The driver shares the coordinator's process.
-    fn arrival(&self, worker: WorkerId) -> u64 {
-        self.events.now().saturating_add(if worker == WorkerId::DRIVER { 0 } else { self.setup.link.latency_ns })
+    /// The driver shares the coordinator's process, and stands for it here.
+    fn arrival(&self, from: WorkerId, to: WorkerId) -> u64 {
+        let is_local = from == WorkerId::DRIVER && to == WorkerId::DRIVER;
+        self.events.now().saturating_add(if is_local { 0 } else { self.link_between(from, to).latency_ns })
     }
 
     pub(super) fn deliver_to_coordinator(&mut self, worker: WorkerId) -> StepResult {
@@ -42,7 +43,7 @@ impl World<'_> {
     }
 
     pub(super) fn send_to_worker(&mut self, worker: WorkerId, message: ToWorker) {
-        let arrival = self.arrival(worker);
+        let arrival = self.arrival(WorkerId::DRIVER, worker);
         let process = &mut self.processes[worker];
         if !process.is_dead() {
             process.from_coordinator.push_back((arrival, message));
@@ -54,7 +55,7 @@ impl World<'_> {
 
     pub(super) fn send_to_coordinator(&mut self, worker: WorkerId, message: ToCoordinator) -> StepResult {
         self.observe(worker, Event::Sent(&message))?;
-        let arrival = self.arrival(worker);
+        let arrival = self.arrival(worker, WorkerId::DRIVER);
         let to_coordinator = &mut self.processes[worker].to_coordinator;
         to_coordinator.push_back((arrival, message));
         if to_coordinator.len() == 1 {
@@ -65,7 +66,7 @@ impl World<'_> {
 
     pub(super) fn send_to_peer(&mut self, from: WorkerId, to: WorkerId, message: ToPeer) {
         if !self.processes[to].is_dead() {
-            let arrival = self.arrival(from);
+            let arrival = self.arrival(from, to);
             let queue = self.processes[to].from_peers.entry(from).or_default();
             queue.push_back((arrival, message));
             if queue.len() == 1 {

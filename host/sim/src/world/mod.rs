@@ -1,9 +1,12 @@
 //! One simulated run: take the next event, give it to a state machine, and carry out what that asks for.
 
 mod arithmetic;
+mod budget;
 mod collectives;
 mod device;
 mod eager;
+mod holds;
+mod links;
 mod membership;
 mod messages;
 mod node_faults;
@@ -35,7 +38,7 @@ use crate::checks::{Checks, Violation};
 use crate::chooser::Chooser;
 use crate::config::{Observer, Outcome, RunMode, SimConfig};
 use crate::event::Event;
-use crate::event_queue::{EventQueue, EventSource};
+use crate::event_queue::{EventQueue, EventSource, NEVER};
 use crate::schedule::Site;
 use crate::story::Story;
 
@@ -56,6 +59,7 @@ struct World<'a> {
     coordinator: Coordinator,
     processes: Processes,
     pairs: two_sided::Pairs,
+    links: links::Links,
     /// The bytes of the eager transfers that have been sent, and have not landed.
     eager_contents: slab::Slab<crate::memory::Content>,
     /// How many the workload has started.
@@ -72,6 +76,7 @@ struct World<'a> {
     story: Option<Story>,
     probes: [u64; Probe::ALL.len()],
     steps: u64,
+    budget: budget::Budget,
     failed_fast: bool,
     done: bool,
 }
@@ -93,13 +98,14 @@ pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer
         observer,
         processes: Processes { all: Vec::new() },
         pairs: two_sided::Pairs::default(),
+        links: links::Links::new(wanted.timeline),
         workers: 0,
         nodes: (0..config.nodes).map(|_| Default::default()).collect(),
         cluster: membership::Cluster::new(config.nodes, config.timeouts),
         silence: silence::Silence::new(config.timeouts),
         coordinator: Coordinator::new(config.timeouts, config.limits, setup.fabric.clone(), setup.queues, true),
         setup,
-        events: EventQueue::new(chooser, nanoseconds(config.timeouts.stall) / 2),
+        events: EventQueue::new(chooser),
         dirty: BTreeSet::new(),
         journal: (wanted != Wanted::default()).then(|| Arc::new(Mutex::new(Journal::new(wanted)))),
         transcripts: Transcripts::default(),
@@ -108,6 +114,7 @@ pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer
         eager_contents: slab::Slab::new(),
         probes: [0; _],
         steps: 0,
+        budget: budget::Budget::default(),
         failed_fast: false,
         done: false,
     };
@@ -144,8 +151,8 @@ impl World<'_> {
                     self.flush_journal();
                 }
             }
-            if Some(self.steps) == self.config.max_steps {
-                self.hang(format!("the run did not end within --max-steps {}", self.steps));
+            if Some(self.budget.spent) == self.config.max_steps {
+                self.hang(format!("the run did not end within --max-steps {}", self.budget.spent));
             }
             if self.config.fail_fast
                 && self.coordinator.is_running()
@@ -156,8 +163,14 @@ impl World<'_> {
             }
             self.run_coordinator_actions()?;
             self.steps += 1;
-            match self.events.next() {
-                Some((event_source, site)) => self.step(event_source, site)?,
+            match self.next_event() {
+                Some((event_source, site)) => {
+                    self.step(event_source, site)?;
+                    self.count_step(matches!(
+                        event_source,
+                        EventSource::Guest(..) | EventSource::Timers(_) | EventSource::IdleTimeout
+                    ));
+                }
                 None if self.coordinator.is_running() && self.processes.iter().any(|it| self.waits_for_ever(it.id)) => {
                     self.hang("the run waits for a time that never comes".into());
                 }
@@ -169,6 +182,25 @@ impl World<'_> {
             }
         }
         Ok(())
+    }
+
+    /// Moves the clock to the next event, and the network with it.
+    fn next_event(&mut self) -> Option<(EventSource, Site)> {
+        loop {
+            let network_time = self.links.network.next_time();
+            match self.events.peek() {
+                Some(next) if next.time < network_time || network_time >= NEVER => {
+                    if !self.hold_past_a_sleep(next) {
+                        return Some(self.events.take(next));
+                    }
+                }
+                None if network_time >= NEVER => return None,
+                _ => {
+                    self.events.move_clock(network_time);
+                    self.advance_network();
+                }
+            }
+        }
     }
 
     fn flush_journal(&mut self) {
@@ -216,6 +248,8 @@ impl World<'_> {
             transport: self.setup.transport,
             fabric: self.setup.fabric.clone(),
             link: self.setup.link,
+            node_link: self.setup.node_link,
+            busiest_link: self.links.busiest(),
             style: chooser.style.name(),
             steps: self.steps,
             failed_fast: self.failed_fast,
@@ -315,6 +349,7 @@ impl World<'_> {
             EventSource::Timers(_) => {
                 process.timer = None;
                 process.core().handle_time(self.events.now());
+                self.events.count_poll();
             }
             EventSource::ToPeer(from, _) => self.deliver_to_peer(from, worker),
             _ => self.deliver_to_worker(worker)?,
@@ -347,12 +382,20 @@ impl World<'_> {
         if let Some(story) = &mut self.story {
             story.acting = Some(actor);
         }
-        if guests.run(actor) {
+        let was_preempted = guests.run(actor);
+        let has_polled = process.core().take_polled();
+        if has_polled {
+            self.events.count_poll();
+        }
+        if was_preempted {
+            self.budget.has_acted |= !has_polled;
             self.queue_guests(worker, self.setup.fuel / FUEL_PER_NS);
         }
+        self.spare_timeouts(worker);
     }
 
     fn queue_guests(&mut self, worker: WorkerId, wait: u64) {
+        let wait = if self.config.hardware.has_instant_guests { 0 } else { wait };
         while let Some(actor) = self.processes[worker].guests.as_mut().and_then(|guests| guests.next_runnable()) {
             self.processes[worker].runnable.insert(actor);
             self.schedule_in(EventSource::Guest(worker, actor), wait);
@@ -395,6 +438,7 @@ impl World<'_> {
             let process = &mut self.processes[worker];
             let Some(action) = process.core().poll_action() else { break };
             let guests = process.guests.as_mut().expect("the worker lives");
+            self.budget.has_acted |= !matches!(action, Action::Wake(_) | Action::Note(_));
             match action {
                 Action::Send(message) => self.send_to_coordinator(worker, message)?,
                 Action::SendToPeer(peer, message) => self.send_to_peer(worker, peer, message),

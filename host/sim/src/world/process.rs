@@ -16,6 +16,7 @@ use rdt_guest::{Guests, Host};
 use super::two_sided::Half;
 use crate::event_queue::EventSource;
 use crate::memory::Pool;
+use crate::network::FlowId;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Phase {
@@ -36,6 +37,8 @@ pub(super) struct Job {
     pub aborted: bool,
     /// Work of another stream that it waits for on the device.
     pub behind: Option<WorkId>,
+    /// While its bytes are on a link.
+    pub flow: Option<FlowId>,
 }
 
 pub(crate) struct Process {
@@ -71,48 +74,32 @@ pub(crate) struct Process {
     pub(super) collective_result: Option<rdt_core::Result<crate::memory::Content>>,
     /// The peers whose pools it has mapped.
     pub(super) mapped: BTreeSet<WorkerId>,
-    /// When its link is next free for bytes to leave, and to come; then the same for its link within its node.
-    pub(super) free_at: [[u64; 2]; 2],
     /// The run is ending, so busy time is skipped.
     pub(super) skips_busy_time: bool,
 }
 
 impl Process {
     pub(super) fn new(id: WorkerId, host: Arc<Host>, guests: Guests) -> Self {
-        let (
-            parked,
-            runnable,
-            to_coordinator,
-            from_coordinator,
-            from_peers,
-            pools,
-            streams,
-            transfers,
-            mapped,
-            free_at,
-        ) = Default::default();
-        let (guests, frozen, timer, was_silent, skips_busy_time) = (Some(guests), None, None, false, false);
         Self {
             id,
             host,
-            guests,
-            frozen,
-            was_silent,
-            parked,
-            runnable,
-            to_coordinator,
-            from_coordinator,
-            from_peers,
-            timer,
-            pools,
-            streams,
-            transfers,
+            guests: Some(guests),
+            frozen: None,
+            was_silent: false,
+            parked: Vec::new(),
+            runnable: BTreeSet::new(),
+            to_coordinator: VecDeque::new(),
+            from_coordinator: VecDeque::new(),
+            from_peers: BTreeMap::new(),
+            timer: None,
+            pools: Default::default(),
+            streams: BTreeMap::new(),
+            transfers: BTreeMap::new(),
             collective_result: None,
             halves: BTreeMap::new(),
             wakeups: BTreeMap::new(),
-            mapped,
-            free_at,
-            skips_busy_time,
+            mapped: BTreeSet::new(),
+            skips_busy_time: false,
         }
     }
 

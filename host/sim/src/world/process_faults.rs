@@ -55,12 +55,15 @@ impl World<'_> {
         process.runnable.clear();
         process.from_coordinator.clear();
         process.from_peers.clear();
-        process.streams.clear();
+        let streams = std::mem::take(&mut process.streams);
         process.to_coordinator.truncate(process.to_coordinator.len().saturating_sub(unsent));
         if process.to_coordinator.is_empty() {
             self.events.cancel(EventSource::ToCoordinator(worker));
         }
         self.events.cancel(EventSource::Timers(worker));
+        for flow in streams.into_values().flatten().filter_map(|job| job.flow) {
+            self.stop_flow(flow);
+        }
         // Peers that waited for it to thaw now find that it is gone.
         self.thaw(worker);
         self.schedule_in(EventSource::Reaper(worker), REAPING_NS);

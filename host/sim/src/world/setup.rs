@@ -20,7 +20,7 @@ use super::process::Process;
 use crate::chooser::{Chooser, spread};
 use crate::config::SimConfig;
 use crate::event_queue::site;
-use crate::hardware::{Link, TRANSPORTS, Transport};
+use crate::hardware::{Link, TRANSPORTS, Transport, node_link};
 use crate::schedule::Choice;
 
 /// More than any workload needs, since simulated memory costs nothing.
@@ -37,7 +37,10 @@ const MAX_SKEW_S: u64 = 7200;
 #[derive(Debug)]
 pub(super) struct Setup {
     pub transport: &'static Transport,
+    /// Between nodes or, if there is only one, between all workers.
     pub link: Link,
+    /// `None` if there is only one node.
+    pub node_link: Option<Link>,
     pub fabric: Arc<Fabric>,
     pool_bytes: u64,
     pub queues: Queues,
@@ -90,6 +93,7 @@ impl Setup {
         let is_local = |it: &TransportInfo| apart && config.transport.is_none() && it.name == TRANSPORTS[0].name;
         transports.sort_by_key(|it| (!is_local(it), it.name != transport.name));
         let slots = (0..config.nodes).map(|node| DeviceSlot { node, host: node, device: transport.memory }).collect();
+        let hardware = config.hardware;
         Self {
             fabric: Arc::new(Fabric {
                 transports,
@@ -98,7 +102,8 @@ impl Setup {
                 has_device_per_worker: true,
             }),
             transport,
-            link: config.link.unwrap_or(transport.link),
+            link: hardware.link.or(hardware.node_link.filter(|_| !apart)).unwrap_or(transport.link),
+            node_link: apart.then(|| hardware.node_link.unwrap_or(node_link(transport.memory))),
             pool_bytes: config.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
             queues,
             fuel: fuel.unwrap_or(FUEL),
@@ -143,7 +148,10 @@ impl World<'_> {
             journal: self.journal.clone(),
             event_loop: None,
         });
-        host.trace(|journal, _| journal.process(id));
+        host.trace(|journal, _| {
+            journal.process(id);
+            journal.node(id, setup.fabric.node(id));
+        });
         assert_eq!(id.serial(), self.processes.all.len(), "processes are numbered as they start");
         self.processes.all.push(Process::new(id, host.clone(), Guests::new(host, self.config.workload.clone())));
         self.mark_dirty(id);

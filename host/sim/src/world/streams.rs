@@ -1,21 +1,21 @@
-//! When simulated work runs: streams in order, links with a latency and a bandwidth, and aborts.
+//! When simulated work runs: streams in order, and aborts.
 //!
 //! A one-sided read needs its source's process once, to map it. [Two-sided transfers](super::two_sided) do not wait
 //! in streams.
 
-use rdt_core::fabric::Crossing;
 use rdt_core::id::{WorkId, WorkerId};
 use rdt_core::tensor::CopyPlan;
 use rdt_core::transports::lost;
 use rdt_core::work::{Output, StreamId, Transfer, Work};
 use rdt_core::{Kind, Result};
 
+use super::links::Waiter;
 use super::process::{Job, Phase};
 use super::two_sided::Half;
 use super::{StepResult, World};
 use crate::event::Event;
 use crate::event_queue::{EventSource, site};
-use crate::hardware::{Link, TRANSPORTS, Transport, device_link};
+use crate::hardware::device_link;
 use crate::schedule::{Choice, Site};
 
 fn bytes(copy_plans: &[CopyPlan]) -> u64 {
@@ -65,7 +65,7 @@ impl World<'_> {
             _ => {}
         }
         let jobs = process.streams.entry(stream).or_default();
-        jobs.push_back(Job { id, work, phase: Phase::Waiting, aborted: false, behind });
+        jobs.push_back(Job { id, work, phase: Phase::Waiting, aborted: false, behind, flow: None });
         if jobs.len() == 1 { self.begin_job(worker, stream) } else { Ok(()) }
     }
 
@@ -101,14 +101,11 @@ impl World<'_> {
                 0
             }
             Work::Borrow(transfer) | Work::Pull(transfer) => {
-                let writes = matches!(job.work, Work::Pull(_));
-                let transfer = transfer.clone();
-                let end = if writes {
-                    self.begin_transfer(worker, &transfer, 0)
-                } else {
-                    self.take_link(worker, &transfer, 0)
-                };
-                self.schedule(EventSource::Stream(worker, stream), end);
+                let (id, transfer) = (job.id, transfer.clone());
+                if matches!(job.work, Work::Pull(_)) {
+                    self.write_junk(worker, &transfer);
+                }
+                self.begin_read(worker, stream, id, &transfer);
                 return Ok(());
             }
             Work::Collective(communicator, collective) => {
@@ -126,33 +123,13 @@ impl World<'_> {
         Ok(())
     }
 
-    /// Spoils its targets, and [takes its link](Self::take_link).
-    pub(super) fn begin_transfer(&mut self, receiver: WorkerId, transfer: &Transfer, ready: u64) -> u64 {
-        self.write_junk(receiver, transfer);
-        self.take_link(receiver, transfer, ready)
-    }
-
-    /// Takes the sender's outgoing link and the receiver's incoming link for as long as the bytes need, from `ready`
-    /// on or later. Gives the time at which the last byte arrives.
-    fn take_link(&mut self, receiver: WorkerId, transfer: &Transfer, ready: u64) -> u64 {
-        let ready = ready.max(self.events.now());
-        if transfer.peer == receiver {
-            return ready + device_link(transfer.to).time_for(transfer.bytes());
+    fn begin_read(&mut self, worker: WorkerId, stream: StreamId, id: WorkId, transfer: &Transfer) {
+        if transfer.peer == worker {
+            self.schedule_in(EventSource::Stream(worker, stream), device_link(transfer.to).time_for(transfer.bytes()));
+        } else {
+            let flow = self.start_flow((worker, id), transfer, Waiter::Stream(worker, stream));
+            self.processes[worker].head(stream).expect("it is at the head").flow = Some(flow);
         }
-        let (way, link) = self.inner_link(transfer).map_or((0, self.setup.link), |link| (1, link));
-        let start =
-            ready.max(self.processes[transfer.peer].free_at[way][0]).max(self.processes[receiver].free_at[way][1]);
-        let end = start.saturating_add(link.time_for(transfer.bytes()));
-        self.processes[transfer.peer].free_at[way][0] = end;
-        self.processes[receiver].free_at[way][1] = end;
-        end.saturating_add(link.latency_ns)
-    }
-
-    /// With several nodes, the run's link is the one between them, and a transport within a node has its own.
-    fn inner_link(&self, transfer: &Transfer) -> Option<Link> {
-        let name = &self.setup.fabric.transport(transfer.transport).name;
-        let inner = |it: &&Transport| self.config.nodes > 1 && it.name == name && it.crossing == Crossing::None;
-        TRANSPORTS.iter().find(inner).map(|transport| transport.link)
     }
 
     pub(super) fn abort(&mut self, worker: WorkerId, id: WorkId) -> StepResult {
@@ -171,6 +148,9 @@ impl World<'_> {
         let late = self.late_bytes(worker, stream, site(id), &work);
         let job = self.processes[worker].head(stream).expect("it is at the head");
         job.phase = if late.is_some() { Phase::Straggling } else { Phase::Stopping };
+        if let Some(flow) = job.flow.take() {
+            self.stop_flow(flow);
+        }
         let event_source = EventSource::Stream(worker, stream);
         if let Some(&Transfer { peer, .. }) = work.transfer() {
             self.processes[peer].parked.retain(|parked| *parked != event_source);

@@ -12,7 +12,7 @@ use rdt_core::fabric::Fabric;
 use rdt_core::id::WorkerId;
 use rdt_core::report::Channel;
 use rdt_core::work::Memory;
-use rdt_core::{Kind, Result};
+use rdt_core::{Kind, Result, refuse};
 use rdt_sandbox::Pacing;
 use rdt_sim::{RunMode, SimConfig};
 use rdt_transport::baseline::Trial;
@@ -40,6 +40,9 @@ use crate::workload::bundled::BENCH;
 use crate::workload::source::Source;
 
 pub fn bench(flags: &Bench, json: bool) -> Result<Document> {
+    if let Some(flag) = flags.network.flag() {
+        refuse!(Usage, "{flag} is for the simulator; add --sim");
+    }
     let notes = flags.unused.notes()?;
     // Only -g and -t need the nodes to have gathered. Any other mistake is refused before that wait.
     if spec::ranks(flags, 1).is_none() || cluster::leader().is_none() {
@@ -91,19 +94,21 @@ pub fn simulated_bench(flags: &Bench, nodes: u32, json: bool) -> Result<Document
     if let Some(limit) = flags.hardware.memory {
         (0..spec.workers).try_for_each(|worker| spec.check_ceiling(worker, limit))?;
     }
-    let simulator = Simulator { link: flags.link, ..Simulator::default() };
+    let simulator = Simulator { network: flags.network, ..Simulator::default() };
     let transport = transport_for(flags.hardware.transport.as_deref(), nodes, &simulator)?;
     let request = Request { arguments: spec.arguments(), timeout: flags.timeout, ..Request::default() };
     let mut prepared = PreparedRun::new(&Source::Bundled(&BENCH), &request, Pacing::Fuel, json)?;
     let config =
         SimConfig { transport, memory: flags.hardware.memory, ..sim_config(&prepared, &request, nodes, simulator) };
     let outcome = rdt_sim::run(&config, request.seed, RunMode::Seeded, &RunWatcher::new(&prepared, &request, true));
-    let link = outcome.link;
+    let [one, other] = first_link(&spec).map(|worker| outcome.fabric.node(worker));
+    let link = outcome.node_link.filter(|_| one == other).unwrap_or(outcome.link);
+    let fixed_ns = link.latency_ns + outcome.transport.message_ns_on(link);
     let result = prepared.finish(run_result(&config, outcome));
     if result.ending != Ending::Passed {
         return Ok(unfinished(&spec, &result));
     }
-    let baseline = |bytes: u64| (link.latency_ns as f64 + bytes as f64 / link.gb_per_s) / 1e9;
+    let baseline = |bytes: u64| (fixed_ns as f64 + bytes as f64 / link.gb_per_s) / 1e9;
     let rows = Vec::from_iter(spec.sizes.iter().map(|&bytes| Row::of(&spec, &result.tally, bytes, baseline(bytes))));
     Ok(document(&spec, result, &rows))
 }

@@ -54,6 +54,14 @@ pub struct Run {
 pub struct Simulation {
     pub latency_s: f64,
     pub gb_per_s: f64,
+    node_link: Option<Box<Simulation>>,
+    nics: Option<u32>,
+}
+
+impl Simulation {
+    fn link(&self) -> String {
+        format!("{}s,{}GB/s", self.latency_s, self.gb_per_s)
+    }
 }
 
 #[derive(Debug, Deserialize)]
@@ -115,7 +123,9 @@ impl Run {
 
     /// What the figures depend on, by name. What a run does not have is empty.
     fn setting(&self) -> impl Iterator<Item = (&'static str, String)> {
-        let link = self.simulation.as_ref().map(|link| format!("{}s,{}GB/s", link.latency_s, link.gb_per_s));
+        let link = self.simulation.as_ref().map(Simulation::link);
+        let node_link = self.simulation.as_ref().and_then(|it| it.node_link.as_deref()).map(Simulation::link);
+        let nics = self.simulation.as_ref().and_then(|it| it.nics).map(|nics| nics.to_string());
         let of_bench = BENCH_KEYS.map(|(key, words)| match self.others.get(key) {
             None | Some(Value::Null | Value::Bool(false)) => (words, String::new()),
             Some(Value::String(text)) => (words, text.clone()),
@@ -128,6 +138,8 @@ impl Run {
             ("number of workers", self.workers.to_string()),
             ("transport", Vec::from_iter(self.transfers.by_transport.keys().map(String::as_str)).join(",")),
             ("simulated link", link.unwrap_or_default()),
+            ("simulated link within a node", node_link.unwrap_or_default()),
+            ("number of simulated NICs", nics.unwrap_or_default()),
         ];
         of_all.into_iter().chain(of_bench)
     }

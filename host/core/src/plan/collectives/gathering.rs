@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 
 use super::broadcast::spread;
 use super::builder::{Builder, Span};
-use crate::plan::pipeline::{MOST_BLOCKS, block_count};
+use crate::plan::pipeline::block_count;
 
 /// Bytes that one member has, and their offset in every member's whole.
 #[derive(Clone, Copy)]

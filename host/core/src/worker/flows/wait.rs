@@ -8,7 +8,7 @@ use crate::id::{ActorId, OpId};
 use crate::trace::Note;
 use crate::work::Output;
 use crate::worker::Worker;
-use crate::worker::state::ops::{About, Delivery, OpList, Positions, Product, WaitEnd};
+use crate::worker::state::ops::{About, Deadlines, Delivery, OpList, Positions, Product, WaitEnd};
 use crate::worker::value::{Handle, Item, Value};
 use crate::{Error, Kind, Result};
 
@@ -64,6 +64,7 @@ impl Worker {
     /// The op's guest looks at it. If it has ended, all that came before is ordered before what the guest does next.
     pub fn observe_op(&mut self, id: OpId) -> OpId {
         let op = &self.ops[id];
+        self.cx.has_polled |= !op.has_ended();
         if let Some(clock) = op.observed_clock() {
             self.actors.join_clock(op.actor, clock);
         }
@@ -141,6 +142,7 @@ impl Worker {
             return Some(Err(cause));
         }
         let (deadline, length) = timeout.expect("only a cancel or a timeout cuts a wait short");
+        self.cx.has_polled = true;
         self.cx.note(|| Note::TimedOut { actor, deadline });
         let message = format!("the wait timed out after {length:?}, with {} of {} ops ended", ended.len(), ops.len());
         Some(Err(Kind::Timeout.error(message)))
@@ -157,6 +159,15 @@ impl Worker {
     #[inline]
     pub fn next_deadline(&self) -> Option<u64> {
         self.ops.next_deadline()
+    }
+
+    pub fn deadlines(&self) -> Deadlines {
+        self.ops.deadlines()
+    }
+
+    /// Whether a guest has looked for something that had not happened, since this was last asked.
+    pub fn take_polled(&mut self) -> bool {
+        core::mem::take(&mut self.cx.has_polled)
     }
 
     pub fn handle_time(&mut self, now: u64) {

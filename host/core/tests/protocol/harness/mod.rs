@@ -29,8 +29,8 @@ pub use rdt_core::message::Fault;
 pub use rdt_core::trace::Probe;
 pub use rdt_core::{Error, Kind, Result};
 use rdt_guest::Environment;
-pub use rdt_sim::Choice;
-use rdt_sim::{Observer, Outcome, RunMode, SimConfig, TRANSPORTS};
+pub use rdt_sim::{Choice, Hardware, Link, RunMode};
+use rdt_sim::{Observer, Outcome, SimConfig, TRANSPORTS};
 use script::Scripts;
 pub use script::{keep, kept, seed};
 pub use steps::*;
@@ -47,6 +47,10 @@ pub struct Test {
     /// The ceiling of each pool.
     pub memory: Option<u64>,
     pub limits: Limits,
+    pub hardware: Hardware,
+    /// Most scripts sleep to come to the state that they are about, so this is off.
+    pub holds_past_sleeps: bool,
+    pub max_steps: u64,
     pub faults: &'static [Choice],
     /// Each must be reached by some run, or the test has missed what it is about.
     pub probes: &'static [Probe],
@@ -54,7 +58,18 @@ pub struct Test {
 
 impl Default for Test {
     fn default() -> Self {
-        Self { seeds: 40, transport: None, nodes: 1, memory: None, limits: Limits::default(), faults: &[], probes: &[] }
+        Self {
+            seeds: 40,
+            transport: None,
+            nodes: 1,
+            memory: None,
+            limits: Limits::default(),
+            hardware: Hardware::default(),
+            holds_past_sleeps: false,
+            max_steps: 1_000_000,
+            faults: &[],
+            probes: &[],
+        }
     }
 }
 
@@ -76,6 +91,10 @@ impl Test {
     }
 
     pub fn run<F: Script<()>>(&self, seed: u64, driver: fn() -> F) -> Outcome {
+        self.run_as(RunMode::Seeded, seed, driver)
+    }
+
+    pub fn run_as<F: Script<()>>(&self, mode: RunMode, seed: u64, driver: fn() -> F) -> Outcome {
         let sim_config = SimConfig {
             workload: Arc::new(Scripts::new(driver)),
             environment: Environment::default(),
@@ -83,15 +102,16 @@ impl Test {
             nodes: self.nodes,
             memory: self.memory,
             transport: self.transport.map(|name| TRANSPORTS.iter().find(|it| it.name == name).unwrap()),
-            link: None,
+            hardware: self.hardware,
             faults: self.faults.into(),
             spared: Vec::new(),
             limits: self.limits,
             timeouts: Timeouts::default(),
-            max_steps: Some(1_000_000),
+            holds_past_sleeps: self.holds_past_sleeps,
+            max_steps: Some(self.max_steps),
             fail_fast: false,
         };
-        rdt_sim::run(&sim_config, seed, RunMode::Seeded, &Unobserved)
+        rdt_sim::run(&sim_config, seed, mode, &Unobserved)
     }
 
     /// Gives the outcome of each seed.

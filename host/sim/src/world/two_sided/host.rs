@@ -6,7 +6,7 @@ use std::rc::Rc;
 use rdt_core::Kind;
 use rdt_core::transports::{Side, lost};
 
-use super::pair::Context;
+use super::pair::{Arrival, Context};
 use super::{Half, Model, first_after};
 use crate::world::StepResult;
 
@@ -18,16 +18,14 @@ pub(super) struct Rings([Ring; 2]);
 struct Ring {
     sends: VecDeque<Rc<Half>>,
     receives: VecDeque<Rc<Half>>,
-    /// When the bytes of the first two arrive, once they are moving.
-    arrival: Option<u64>,
-    /// When the last send has ended.
-    ready: u64,
+    /// The bytes of the first two, once they are moving.
+    arrival: Option<Arrival>,
 }
 
 impl Ring {
     fn begin_next(&mut self, context: &mut Context<'_, '_>, receiver: usize) -> StepResult {
-        if let (None, Some(send), Some(receive)) = (self.arrival, self.sends.front(), self.receives.front()) {
-            self.arrival = Some(context.begin(receiver, send, receive, self.ready)?);
+        if let (None, Some(send), Some(receive)) = (&self.arrival, self.sends.front(), self.receives.front()) {
+            self.arrival = Some(context.begin(receiver, send, receive)?);
         }
         Ok(())
     }
@@ -46,7 +44,7 @@ impl Model for Rings {
 
     fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult {
         let ring = &mut self.0[end];
-        if ring.arrival.is_none_or(|time| time > context.now()) || context.wait_for_peer(end) {
+        if !ring.arrival.as_ref().is_some_and(|arrival| arrival.is_due(context.now())) || context.wait_for_peer(end) {
             return Ok(());
         }
         let send = ring.sends.pop_front().expect("moving bytes have a send");
@@ -58,7 +56,6 @@ impl Model for Rings {
         context.complete(end, &receive, result.clone());
         context.complete_after(context.latency(), 1 - end, &send, result);
         ring.arrival = None;
-        ring.ready = context.after(context.latency());
         ring.begin_next(context, end)
     }
 
@@ -72,11 +69,11 @@ impl Model for Rings {
             context.complete(end, &send, Err(error.clone()));
         }
         for ring in &mut self.0 {
-            ring.arrival = None;
+            context.give_up(ring.arrival.take());
         }
     }
 
     fn next_deadline(&self, end: usize, now: u64) -> Option<u64> {
-        first_after(now, [self.0[end].arrival])
+        first_after(now, [self.0[end].arrival.as_ref().and_then(Arrival::time)])
     }
 }

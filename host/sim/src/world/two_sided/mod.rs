@@ -147,7 +147,7 @@ impl World<'_> {
     }
 
     /// An event that is already set for no later stays, with any delay that it was given.
-    fn wake_pair(&mut self, worker: WorkerId, peer: WorkerId, transport: TransportId, time: u64) {
+    pub(super) fn wake_pair(&mut self, worker: WorkerId, peer: WorkerId, transport: TransportId, time: u64) {
         let process = &mut self.processes[worker];
         if !process.is_dead() && process.wakeups.get(&(peer, transport)).is_none_or(|&planned| time < planned) {
             process.wakeups.insert((peer, transport), time);

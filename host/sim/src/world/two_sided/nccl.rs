@@ -10,7 +10,7 @@ use rand::RngExt;
 use rdt_core::transports::nccl::{Action, Outcome, Protocol, Status, abort_error, slot};
 use rdt_core::transports::{Side, lost};
 
-use super::pair::Context;
+use super::pair::{Arrival, Context};
 use super::{Half, Model, first_after};
 use crate::chooser::spread;
 use crate::event_queue::site;
@@ -43,8 +43,8 @@ const FAILURES: [(Failure, &str); 4] = [
 pub(super) struct Nccl {
     ends: [End; 2],
     is_remote: bool,
-    /// The receiver of the first two kernels, and when their bytes arrive, once they are moving.
-    moving: Option<(usize, u64)>,
+    /// The receiver of the first two kernels, and their bytes, once they are moving.
+    moving: Option<(usize, Arrival)>,
     /// The last epoch whose communicator has failed, and runs no more kernels.
     failed: u64,
     error_message: String,
@@ -171,7 +171,7 @@ impl Nccl {
                     own.error_at = None;
                     own.stops_at = Some(context.after(ABORT_NS));
                     self.aborted = self.aborted.max(epoch);
-                    self.moving = None;
+                    context.give_up(self.moving.take().map(|(_, arrival)| arrival));
                     self.wake_if_polling(context, 1 - end);
                 }
                 Action::NotifyEviction { epoch } => {
@@ -225,13 +225,17 @@ impl Nccl {
         }
     }
 
+    fn arrival_at(&self, end: usize) -> Option<&Arrival> {
+        self.moving.as_ref().filter(|(receiver, _)| *receiver == end).map(|(_, arrival)| arrival)
+    }
+
     fn begin_next(&mut self, context: &mut Context<'_, '_>) -> StepResult {
         let is_sound = self.ends.iter().all(|end| end.protocol.epoch() > self.failed.max(self.aborted));
         let [Some(first), Some(second)] = self.ends.each_ref().map(|end| end.kernels.front()) else { return Ok(()) };
         if is_sound && self.moving.is_none() {
             let receiver = usize::from(second.side() == Side::Receive);
             let halves = [first, second];
-            self.moving = Some((receiver, context.begin(receiver, halves[1 - receiver], halves[receiver], 0)?));
+            self.moving = Some((receiver, context.begin(receiver, halves[1 - receiver], halves[receiver])?));
         }
         Ok(())
     }
@@ -294,7 +298,7 @@ impl Model for Nccl {
 
     fn step(&mut self, context: &mut Context<'_, '_>, end: usize) -> StepResult {
         let now = context.now();
-        if self.moving.is_some_and(|(receiver, time)| receiver == end && time <= now) && !context.wait_for_peer(end) {
+        if self.arrival_at(end).is_some_and(|arrival| arrival.is_due(now)) && !context.wait_for_peer(end) {
             self.land(context, end);
         }
         let own = &mut self.ends[end];
@@ -315,7 +319,7 @@ impl Model for Nccl {
 
     fn next_deadline(&self, end: usize, now: u64) -> Option<u64> {
         let own = &self.ends[end];
-        let arrival = self.moving.filter(|&(receiver, _)| receiver == end).map(|(_, time)| time);
+        let arrival = self.arrival_at(end).and_then(Arrival::time);
         // An idle end takes its messages in with its next half.
         let message = own.inbox.iter().map(|&(time, _)| time).find(|&time| time > now);
         let message = message.filter(|_| own.protocol.needs_polling());

@@ -1,5 +1,6 @@
 //! What the models of all two-sided transports share: moving bytes, ending halves, and the faults of both.
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::rc::Rc;
 
@@ -11,7 +12,9 @@ use super::{Half, first_after};
 use crate::checks::Violation;
 use crate::event::Event;
 use crate::event_queue::{EventSource, site};
+use crate::network::FlowId;
 use crate::schedule::Choice;
+use crate::world::links::Waiter;
 use crate::world::{StepResult, World};
 
 pub(super) struct Pair {
@@ -30,6 +33,23 @@ pub(super) struct End {
     /// Its worker has given the peer up, which takes effect at this time.
     pub gives_up_at: Option<u64>,
     is_woken: bool,
+}
+
+/// The bytes of a send, on their way to its receive.
+pub(super) struct Arrival {
+    flow: FlowId,
+    time: Rc<Cell<Option<u64>>>,
+}
+
+impl Arrival {
+    /// It is known once the last byte has left.
+    pub fn time(&self) -> Option<u64> {
+        self.time.get()
+    }
+
+    pub fn is_due(&self, now: u64) -> bool {
+        self.time().is_some_and(|time| time <= now)
+    }
 }
 
 impl Pair {
@@ -66,7 +86,7 @@ impl Context<'_, '_> {
     }
 
     pub fn latency(&self) -> u64 {
-        self.world.setup.link.latency_ns
+        self.world.link_between(self.pair.workers[0], self.pair.workers[1]).latency_ns
     }
 
     /// Gives an end a step as soon as may be.
@@ -109,11 +129,21 @@ impl Context<'_, '_> {
         }
     }
 
-    /// Begins to move the bytes of a send into a receive, no sooner than `ready`. Gives the time of their arrival.
-    pub fn begin(&mut self, receiver: usize, send: &Half, receive: &Half, ready: u64) -> Result<u64, Violation> {
+    /// Begins to move the bytes of a send into a receive. The receiver gets a step when they arrive.
+    pub fn begin(&mut self, receiver: usize, send: &Half, receive: &Half) -> Result<Arrival, Violation> {
         let worker = self.pair.workers[receiver];
         self.world.observe(worker, Event::Matched(&receive.work, &send.work))?;
-        Ok(self.world.begin_transfer(worker, receive.transfer(), ready).max(self.after(0)))
+        self.write_junk(receiver, receive);
+        let time = Rc::new(Cell::new(None));
+        let waiter = Waiter::Pair(worker, self.pair.workers[1 - receiver], self.pair.transport, time.clone());
+        Ok(Arrival { flow: self.world.start_flow((worker, receive.id), receive.transfer(), waiter), time })
+    }
+
+    /// Takes the bytes off their links, if they are still there.
+    pub fn give_up(&mut self, arrival: Option<Arrival>) {
+        if let Some(arrival) = arrival.filter(|arrival| arrival.time().is_none()) {
+            self.world.stop_flow(arrival.flow);
+        }
     }
 
     /// Puts the bytes in place.

@@ -7,7 +7,7 @@ use rdt_core::transports::tcp::{Action, Class, Queue};
 use rdt_core::transports::{Side, lost};
 use rdt_core::{Error, Kind};
 
-use super::pair::Context;
+use super::pair::{Arrival, Context};
 use super::{Half, Model, first_after};
 use crate::world::StepResult;
 
@@ -38,12 +38,10 @@ struct Connection {
     receiver: usize,
     sends: Queue<Rc<Half>>,
     receives: Queue<Rc<Half>>,
-    /// The halves that are on the sockets, and when their bytes arrive once there are both.
+    /// The halves that are on the sockets, and their bytes once there are both.
     send: Option<Rc<Half>>,
     receive: Option<Rc<Half>>,
-    arrival: Option<u64>,
-    /// When the last send has ended.
-    ready: u64,
+    arrival: Option<Arrival>,
     /// When the receiver's call ends, and the count in it.
     call: Option<(u64, u64)>,
     /// How it has broken, until it is made again.
@@ -63,7 +61,6 @@ impl Connection {
             send: None,
             receive: None,
             arrival: None,
-            ready: 0,
             call: None,
             broken: None,
         }
@@ -96,8 +93,8 @@ impl Connection {
                 Action::Connect { .. } | Action::FailRun(_) => unreachable!("only a receiver connects"),
             }
         }
-        if let (None, Some(send), Some(receive)) = (self.arrival, &self.send, &self.receive) {
-            self.arrival = Some(context.begin(self.receiver, send, receive, self.ready)?);
+        if let (None, Some(send), Some(receive)) = (&self.arrival, &self.send, &self.receive) {
+            self.arrival = Some(context.begin(self.receiver, send, receive)?);
         }
         Ok(())
     }
@@ -124,7 +121,6 @@ impl Connection {
         let send = self.send.take().expect("moving bytes have a send");
         let receive = self.receive.take().expect("moving bytes have a receive");
         self.arrival = None;
-        self.ready = context.after(context.latency());
         self.broken = context.failure(self.receiver, &receive, &BREAKS);
 
         let received = if self.broken.is_some() {
@@ -168,7 +164,8 @@ impl Model for Tcp {
                 {
                     connection.end_call(context, passed);
                 }
-                if connection.arrival.is_some_and(|time| time <= now) && !context.wait_for_peer(end) {
+                if connection.arrival.as_ref().is_some_and(|arrival| arrival.is_due(now)) && !context.wait_for_peer(end)
+                {
                     connection.land(context);
                 }
             }
@@ -180,7 +177,7 @@ impl Model for Tcp {
     fn lose_peer(&mut self, context: &mut Context<'_, '_>, end: usize) {
         let error = lost(context.pair.workers[1 - end]);
         for connection in self.0.values_mut() {
-            connection.arrival = None;
+            context.give_up(connection.arrival.take());
             connection.call = None;
             if connection.receiver == end {
                 connection.receives.handle_peer_loss();
@@ -199,6 +196,11 @@ impl Model for Tcp {
 
     fn next_deadline(&self, end: usize, now: u64) -> Option<u64> {
         let inbound = self.0.values().filter(|connection| connection.receiver == end);
-        first_after(now, inbound.flat_map(|connection| [connection.arrival, connection.call.map(|(time, _)| time)]))
+        first_after(
+            now,
+            inbound.flat_map(|connection| {
+                [connection.arrival.as_ref().and_then(Arrival::time), connection.call.map(|(time, _)| time)]
+            }),
+        )
     }
 }

@@ -6,7 +6,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
-pub use waits::{OpList, Positions, WaitEnd};
+pub use waits::{Deadlines, OpList, Positions, WaitEnd};
 use waits::{Timer, Wait};
 
 use crate::id::{ActorId, BufferId, CallId, LaunchId, ObjectId, OpId, PlanId, StreamKey};

@@ -49,6 +49,13 @@ pub(super) enum Timer {
     Alarm(ActorId),
 }
 
+/// When the first sleep ends, and the first timeout: at `u64::MAX` if there is none.
+#[derive(Clone, Copy, Debug)]
+pub struct Deadlines {
+    pub sleep: u64,
+    pub timeout: u64,
+}
+
 impl Ops {
     /// `timeout` has the time now, and its length.
     pub fn begin_wait(&mut self, actor: ActorId, ops: OpList, count: usize, timeout: Option<(u64, u64)>) -> Result<()> {
@@ -116,6 +123,21 @@ impl Ops {
     #[inline]
     pub fn next_deadline(&self) -> Option<u64> {
         self.timers.first().map(|timer| timer.0)
+    }
+
+    /// A timer is a sleep if its guest waits for nothing else.
+    pub fn deadlines(&self) -> Deadlines {
+        let mut first = Deadlines { sleep: u64::MAX, timeout: u64::MAX };
+        for &(deadline, timer) in &self.timers {
+            let is_sleep = match timer {
+                Timer::Op(op) => self.waits.values().any(|wait| wait.ops[..] == [op]),
+                Timer::Wait(actor) => self.waits.get(&actor).is_some_and(|wait| wait.ops.is_empty()),
+                Timer::Alarm(_) => true,
+            };
+            let first = if is_sleep { &mut first.sleep } else { &mut first.timeout };
+            *first = deadline.min(*first);
+        }
+        first
     }
 
     /// Wakes the guests whose time has come, up to the next op that is due. The caller must end that one.

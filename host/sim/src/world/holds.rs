@@ -1,0 +1,47 @@
+//! Holds events past the sleeps of guests, so that a sleep cannot stand in for a wait, however long it is.
+
+use super::World;
+use crate::chooser::spread;
+use crate::event_queue::{NEVER, Next};
+use rdt_core::id::WorkerId;
+
+/// A hold takes at most one part in so many of the time that any timeout has left.
+const PARTS_OF_A_TIMEOUT: u64 = 16;
+
+impl World<'_> {
+    /// Whether the event has been put off until just after the next sleep ends.
+    #[inline]
+    pub(super) fn hold_past_a_sleep(&mut self, next: Next) -> bool {
+        if !self.config.holds_past_sleeps || !self.events.wants_hold(next) {
+            return false;
+        }
+        let mut sleep = NEVER;
+        let mut timeout = NEVER;
+        for process in self.processes.iter().filter(|process| process.timer.is_some() && !process.is_dead()) {
+            let deadlines = process.core().deadlines();
+            sleep = sleep.min(deadlines.sleep);
+            timeout = timeout.min(deadlines.timeout);
+        }
+        let until = sleep.saturating_add(spread(&mut self.events.chooser.random, 1_000..=2_000_000));
+        if sleep < next.time || until >= NEVER || !self.spares(timeout, until) {
+            return false;
+        }
+        self.events.hold(next, until);
+        true
+    }
+
+    /// A guest has had its turn, and may have begun a wait with a timeout.
+    #[inline]
+    pub(super) fn spare_timeouts(&mut self, worker: WorkerId) {
+        let Some(until) = self.events.end_of_holds() else { return };
+        let timeout = self.processes[worker].core().deadlines().timeout;
+        if !self.spares(timeout, until) {
+            self.events.end_holds();
+        }
+    }
+
+    fn spares(&self, timeout: u64, until: u64) -> bool {
+        let now = self.events.now();
+        timeout >= NEVER || until.saturating_sub(now) <= timeout.saturating_sub(now) / PARTS_OF_A_TIMEOUT
+    }
+}
