@@ -59,7 +59,7 @@ pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
 }
 
 /// Starts a node on each of the first `hosts`, and returns once all have exited. `words` begin with the command.
-fn job(network: &Network, home: &Path, hosts: usize, words: &str) -> Result<Document> {
+pub fn job(network: &Network, home: &Path, hosts: usize, words: &str) -> Result<Document> {
     let (verb, rest) = words.split_once(' ').ok_or("a job needs a command and its arguments")?;
     let start = |rank| {
         let flags = format!("--json --device cpu --nodes {hosts} --rank {rank} --join-timeout 60s");

@@ -27,6 +27,7 @@ mod model;
 #[allow(dead_code, reason = "the benchmark cuts no links")]
 mod network;
 mod ping_pong;
+mod prediction;
 mod recording;
 mod release;
 mod row;
@@ -68,6 +69,7 @@ const JOBS: &[(&str, Job)] = &[
     ("loss", loss::measure),
     ("scale", scale::measure),
     ("broadcast", broadcast::measure),
+    ("prediction", prediction::measure),
     ("growth", growth::measure),
     ("recording", recording::measure),
     ("languages-bandwidth", languages::measure_bandwidth),
@@ -79,6 +81,7 @@ const JOBS: &[(&str, Job)] = &[
     ("old-one-core", release::small::measure_one_core),
     ("old-message", release::small::measure_message),
     ("old-chaos", release::chaos::measure),
+    ("old-simulated", release::all_to_all::measure),
     ("old-large", release::large::measure),
     ("old-to-exit", release::startup::measure_time),
     ("old-footprint", release::startup::measure_memory),

@@ -10,6 +10,8 @@ pub enum Target {
     AtLeast(f64),
     AtMost(f64),
     Below(f64),
+    /// No further than this from 1.
+    Within(f64),
 }
 
 /// A figure, and its baseline from just before or after.
@@ -36,6 +38,7 @@ impl Row {
         let (bound, met) = match target {
             Target::AtLeast(bound) => (format!(">= {bound}"), median.ratio() >= bound),
             Target::AtMost(bound) => (format!("<= {bound}"), median.ratio() <= bound),
+            Target::Within(bound) => (format!("1 ± {bound}"), (median.ratio() - 1.0).abs() <= bound),
             Target::Below(bound) => (format!("< {bound}"), median.ratio() < bound),
         };
         Self([

@@ -47,6 +47,7 @@ mod kv_handoff;
 mod languages;
 mod layers;
 mod limits;
+mod links;
 mod manual;
 mod manual_random;
 mod memory_budget;

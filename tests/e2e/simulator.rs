@@ -59,7 +59,7 @@ fn a_round_takes_the_links_latency_once_for_each_hop() {
 
 #[test]
 fn a_named_link_is_its_latency_and_bandwidth() {
-    assert_eq!(virtual_seconds("shm", "infiniband"), virtual_seconds("shm", "2us,50GB/s"));
+    assert_eq!(virtual_seconds("shm", "infiniband"), virtual_seconds("shm", "14us,47GB/s"));
 }
 
 #[test]

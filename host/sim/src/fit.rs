@@ -19,9 +19,16 @@ pub struct Timing {
 /// What was timed.
 #[derive(Clone, Copy, Debug)]
 pub enum Measured {
-    /// Transfers from one worker to another. They were timed `depth` at a time. The smallest took `alone_ns` by itself,
-    /// in which `messages` went ahead of its bytes or came back after them.
-    Transfers { depth: u32, alone_ns: f64, messages: u32 },
+    /// Transfers from one worker to another.
+    Transfers {
+        /// How many were timed together.
+        count: u32,
+        /// Whether each began only once the last had arrived.
+        are_in_turn: bool,
+        /// What the smallest took by itself, in which `messages` went ahead of its bytes or came back after them.
+        alone_ns: f64,
+        messages: u32,
+    },
     /// One of NCCL's, with the same number of members on each node. With several nodes, the link is that between them.
     Collective { kind: CollectiveKind, nodes: usize, members: usize },
 }
@@ -51,9 +58,10 @@ impl Measured {
     pub fn fit(self, timings: &mut [Timing]) -> Result<Link, String> {
         let (fixed, slope) = line(timings)?;
         let (latency, gb_per_s, message) = match self {
-            Self::Transfers { depth, alone_ns, messages } => {
-                // Each transfer waits for one latency, and those that start together share the wait for their messages.
-                let latencies = 1.0 + f64::from(messages) / f64::from(depth);
+            Self::Transfers { count, are_in_turn, alone_ns, messages } => {
+                // Those that are timed together wait only once for all the latencies that overlap.
+                let own = f64::from(u8::from(are_in_turn));
+                let latencies = own + (1.0 + f64::from(messages) - own) / f64::from(count);
                 let more_alone = 1.0 + f64::from(messages) - latencies;
                 let gap = alone_ns - fixed - timings[0].bytes * slope;
                 // Without that difference, nothing tells a latency from a message's time.

@@ -39,11 +39,11 @@ impl Link {
     }
 }
 
-const MEMORY: Link = Link::new(1_000, 20.0);
+const MEMORY: Link = Link::new(2_300, 20.0);
 const NVLINK: Link = Link::new(3_400, 367.0);
 const PCIE: Link = Link::new(5_700, 47.0);
 const INFINIBAND: Link = Link::new(14_000, 47.0);
-const ETHERNET: Link = Link::new(30_000, 11.8);
+const ETHERNET: Link = Link::new(17_800, 11.8);
 
 pub static LINKS: [(&str, Link); 5] =
     [("memory", MEMORY), ("nvlink", NVLINK), ("pcie", PCIE), ("infiniband", INFINIBAND), ("ethernet", ETHERNET)];

@@ -1,5 +1,6 @@
 //! The jobs that hold this binary against that of release 0.1.0.
 
+pub mod all_to_all;
 pub mod chaos;
 pub mod large;
 pub mod small;

@@ -53,7 +53,7 @@ pub fn is_root() -> bool {
 /// Host N is named `host-N`, and has the address `10.77.0.(N + 1)` on its `eth0`. All share the file system.
 pub struct Network {
     hosts: Vec<Holder>,
-    _switch: Holder,
+    switch: Holder,
 }
 
 impl Network {
@@ -77,7 +77,7 @@ impl Network {
             ))?;
             Ok(holder)
         };
-        Ok(Self { hosts: (0..hosts).map(host).collect::<Result<_, String>>()?, _switch: switch })
+        Ok(Self { hosts: (0..hosts).map(host).collect::<Result<_, String>>()?, switch })
     }
 
     pub fn address(host: usize) -> String {
@@ -91,6 +91,17 @@ impl Network {
 
     pub fn command(&self, host: usize, program: impl AsRef<OsStr>) -> Command {
         self.hosts[host].command(program)
+    }
+
+    /// Limits each host's link, both ways, to a rate as `tc` spells it.
+    #[allow(dead_code, reason = "only the benchmark limits links")]
+    pub fn limit(&self, rate: &str) -> Result<(), String> {
+        let limit = |device: &str| format!("tc qdisc add dev {device} root tbf rate {rate} burst 64kb latency 20ms");
+        for (number, host) in self.hosts.iter().enumerate() {
+            host.shell(&limit("eth0"))?;
+            self.switch.shell(&limit(&format!("port{number}")))?;
+        }
+        Ok(())
     }
 
     /// Has a host drop all packets from and to these others.

@@ -134,6 +134,7 @@ super::pages! {
         ("Node::respawn", &[Wrapped("rust-sdk.in"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),
         ("fetch_part_into", &[Excerpt("tests/guests/conformance/rust/src/lib.rs")]),
     ],
+    simulated_network: slow "docs/simulated-network.md" [],
     simulator: quick "docs/simulator.md" [
         ("explore chaos", &[Slow, VariesFrom("faults")]),
         ("-- racy", &[VariesFrom("   1.")]),

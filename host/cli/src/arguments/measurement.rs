@@ -46,7 +46,8 @@ struct Bench {
     pattern: String,
     /// `None` for a collective.
     operation: Option<String>,
-    depth: NonZeroU32,
+    depth: u32,
+    iters: NonZeroU32,
     cast: Option<String>,
     transport: Option<String>,
     workers: usize,
@@ -74,8 +75,14 @@ fn of_bench(text: &str) -> Result<Measurement, String> {
     let transport = bench.transport.as_deref().and_then(Transport::named);
     let name = bench.pattern.replace('-', "_");
     let measured = if name == "one_to_one" {
-        let messages = messages_of(bench.operation.as_deref(), transport);
-        Measured::Transfers { depth: bench.depth.get(), alone_ns: smallest.p50_us * 1e3, messages }
+        let operation = bench.operation.as_deref().unwrap_or("fetch");
+        let is_two_sided = transport.is_some_and(|transport| transport.two_sided);
+        Measured::Transfers {
+            count: if bench.depth == 1 { 1 } else { bench.iters.get() },
+            are_in_turn: is_two_sided || operation == "fetch",
+            alone_ns: smallest.p50_us * 1e3,
+            messages: messages_of(operation, is_two_sided),
+        }
     } else if RING_TESTS.contains(&name.as_str()) && transport.is_some_and(|transport| transport.name == NCCL.name) {
         collective(name.parse().expect("it is a collective's name"), bench.nodes.unwrap_or(1), bench.workers)?
     } else {
@@ -86,14 +93,14 @@ fn of_bench(text: &str) -> Result<Measurement, String> {
 }
 
 /// How many messages follow each other in the simulator, beside the bytes, in what `bench` times as one transfer.
-fn messages_of(operation: Option<&str>, transport: Option<&Transport>) -> u32 {
+fn messages_of(operation: &str, is_two_sided: bool) -> u32 {
     let to_agree = match operation {
-        Some("send") => 1,
-        Some("read" | "write") => 2,
+        "send" => 1,
+        "read" | "write" => 2,
         _ => 0,
     };
     // The coordinator orders the two halves.
-    to_agree + if transport.is_some_and(|transport| transport.two_sided) { 2 } else { 0 }
+    to_agree + if is_two_sided { 2 } else { 0 }
 }
 
 fn collective(kind: CollectiveKind, nodes: usize, members: usize) -> Result<Measured, String> {

@@ -119,8 +119,8 @@ pub struct Formulas {
     pub bytes_read: u64,
     /// Those of all the views.
     pub runs: u64,
-    /// As for [copies](crate::tensor::CopyPlans::sharers).
-    pub sharers: u32,
+    /// As for [copies](crate::tensor::CopyPlans::busy_workers).
+    pub busy_workers: u32,
 }
 
 impl Formulas {
@@ -130,7 +130,7 @@ impl Formulas {
         let bytes_read = operands.map(|operand| operand.gather.bytes()).fold(0, u64::saturating_add);
         let views = list.iter().flat_map(|formula| formula.operands.iter().chain([&formula.target]));
         let runs = views.map(|view| view.gather.runs()).fold(0, u64::saturating_add);
-        Self { memory, lenders, list, bytes_read, runs, sharers: 1 }
+        Self { memory, lenders, list, bytes_read, runs, busy_workers: 1 }
     }
 
     /// The worker in whose pool an operand lies, for formulas that run on `own`.

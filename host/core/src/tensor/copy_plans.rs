@@ -20,7 +20,7 @@ struct List {
     runs: u64,
     reach: (u64, u64),
     /// Only a plan's list has them.
-    sharers: Option<u32>,
+    busy_workers: Option<u32>,
 }
 
 impl CopyPlans {
@@ -38,19 +38,19 @@ impl CopyPlans {
     }
 
     /// Marks a new list as a plan's.
-    pub(crate) fn planned(mut self, sharers: u32) -> Self {
-        Arc::get_mut(&mut self.0).expect("a new list has no clone").sharers = Some(sharers);
+    pub(crate) fn planned(mut self, busy_workers: u32) -> Self {
+        Arc::get_mut(&mut self.0).expect("a new list has no clone").busy_workers = Some(busy_workers);
         self
     }
 
     /// Whether it will be run again, so that a device does well to keep what it makes of it.
     pub fn is_planned(&self) -> bool {
-        self.0.sharers.is_some()
+        self.0.busy_workers.is_some()
     }
 
     /// How many workers of its host are known to be as busy at that time, its own included. They share the cores.
-    pub fn sharers(&self) -> u32 {
-        self.0.sharers.unwrap_or(1)
+    pub fn busy_workers(&self) -> u32 {
+        self.0.busy_workers.unwrap_or(1)
     }
 
     pub fn identity(&self) -> ListIdentity {
@@ -115,14 +115,14 @@ impl<'a> IntoIterator for &'a CopyPlans {
 
 impl Serialize for CopyPlans {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        (&self.0.entries, self.0.sharers).serialize(serializer)
+        (&self.0.entries, self.0.busy_workers).serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for CopyPlans {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (entries, sharers) = <(Vec<CopyPlan>, Option<u32>)>::deserialize(deserializer)?;
+        let (entries, busy_workers) = <(Vec<CopyPlan>, Option<u32>)>::deserialize(deserializer)?;
         let list = Self::from(entries);
-        Ok(if let Some(sharers) = sharers { list.planned(sharers) } else { list })
+        Ok(if let Some(busy_workers) = busy_workers { list.planned(busy_workers) } else { list })
     }
 }

@@ -171,11 +171,15 @@ impl Ledger {
             Event::Received(&ToWorker::CutOff(peer, _)) => {
                 let pushed =
                     |it: &&Transfer| processes[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
+                let mut written = Vec::new();
                 for transfer in processes[at].receiving(peer).filter(pushed) {
-                    for (_, memory, range) in touched_ranges(processes, at, &Work::Receive(transfer.clone())) {
-                        for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
-                            self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
-                        }
+                    let ranges = touched_ranges(processes, at, &Work::Receive(transfer.clone()));
+                    written.extend(ranges.into_iter().map(|(_, memory, range)| (memory, range)));
+                }
+                written.extend(processes[at].collectives_with(peer).map(|it| (Memory::Cuda, it.output.clone())));
+                for (memory, range) in written.into_iter().filter(|(_, range)| !range.is_empty()) {
+                    for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
+                        self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
                     }
                 }
             }

@@ -9,7 +9,7 @@ use parking_lot::MutexGuard;
 use rdt_core::id::{ActorId, WorkId, WorkerId};
 use rdt_core::message::peer::ToPeer;
 use rdt_core::message::{ToCoordinator, ToWorker};
-use rdt_core::work::{Memory, StreamId, Transfer, TransportId, Work};
+use rdt_core::work::{Memory, NcclCollective, StreamId, Transfer, TransportId, Work};
 use rdt_core::worker::Worker;
 use rdt_guest::{Guests, Host};
 
@@ -126,6 +126,14 @@ impl Process {
         let queued = self.streams.values().flatten().map(|job| &job.work);
         queued.chain(self.halves.values().map(|half| &half.work)).filter_map(move |work| match work {
             Work::Pull(transfer) | Work::Receive(transfer) if transfer.peer == peer => Some(transfer),
+            _ => None,
+        })
+    }
+
+    /// Likewise, its parts of NCCL's collectives.
+    pub fn collectives_with(&self, peer: WorkerId) -> impl Iterator<Item = &NcclCollective> {
+        self.streams.get(&StreamId::Collectives).into_iter().flatten().filter_map(move |job| match &job.work {
+            Work::Collective(_, part) if part.workers.contains(&peer) => Some(&**part),
             _ => None,
         })
     }

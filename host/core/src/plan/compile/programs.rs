@@ -101,7 +101,7 @@ impl<'a> Programs<'a> {
         self.programs
     }
 
-    fn sharers(&self, batch: &Batch) -> u32 {
+    fn busy_workers(&self, batch: &Batch) -> u32 {
         let host = self.graph.fabric.host(self.graph.workers[batch.target as usize]);
         self.busy.get(&host).map_or(1, |workers| workers.len() as u32)
     }
@@ -178,7 +178,7 @@ impl<'a> Programs<'a> {
     }
 
     fn add_copies(&mut self, batch: &Batch, copies: &[(ViewId, ViewId)]) -> Positions {
-        let copy_plans = copy_plans(self.graph, copies).planned(self.sharers(batch));
+        let copy_plans = copy_plans(self.graph, copies).planned(self.busy_workers(batch));
         if batch.source == batch.target {
             return sorted([self.add_local(batch, (Task::Copy, copy_plans))]);
         }
@@ -237,7 +237,7 @@ impl<'a> Programs<'a> {
         let mut lenders = Vec::from_iter(lenders);
         lenders.sort_by_key(|&(_, number)| number);
         let formulas = Formulas::new(batch.to, lenders.into_iter().map(|(lender, _)| lender).collect(), list);
-        let formulas = Formulas { sharers: self.sharers(batch), ..formulas };
+        let formulas = Formulas { busy_workers: self.busy_workers(batch), ..formulas };
         let evaluation = self.add_local(batch, (Task::Evaluate(Arc::new(formulas), far_ends), CopyPlans::default()));
         for borrow in positions.iter().filter(|position| position.rank == batch.target) {
             self.order(batch.target, borrow.transfer, evaluation.transfer);

@@ -95,7 +95,11 @@ impl Test {
     }
 
     pub fn run_as<F: Script<()>>(&self, mode: RunMode, seed: u64, driver: fn() -> F) -> Outcome {
-        let sim_config = SimConfig {
+        rdt_sim::run(&self.config(driver), seed, mode, &Unobserved)
+    }
+
+    fn config<F: Script<()>>(&self, driver: fn() -> F) -> SimConfig {
+        SimConfig {
             workload: Arc::new(Scripts::new(driver)),
             environment: Environment::default(),
             workers: None,
@@ -110,8 +114,7 @@ impl Test {
             holds_past_sleeps: self.holds_past_sleeps,
             max_steps: Some(self.max_steps),
             fail_fast: false,
-        };
-        rdt_sim::run(&sim_config, seed, mode, &Unobserved)
+        }
     }
 
     /// Gives the outcome of each seed.
@@ -131,7 +134,11 @@ impl Test {
         let mut outcomes = Vec::new();
         for seed in 0..self.seeds {
             let outcome = self.run(seed, driver);
-            assert!(is_right(&outcome.ending), "seed {seed} ended with {:?}", outcome.ending);
+            if !is_right(&outcome.ending) {
+                let story = rdt_sim::shrink(&self.config(driver), &outcome, &Unobserved).story;
+                let lines = Vec::from_iter(story.into_iter().map(|step| step.text));
+                panic!("seed {seed} ended with {:?}, and shrinks to:\n{}", outcome.ending, lines.join("\n"));
+            }
             outcomes.push(outcome);
         }
         for &probe in self.probes {

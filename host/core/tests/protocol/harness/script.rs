@@ -15,14 +15,17 @@ use super::api::{Script, Tensor, Value};
 
 type Body = Box<dyn FnOnce(Value) -> Pin<Box<dyn Script<Value>>> + Send>;
 
-/// The driver's is the first.
 #[derive(Clone)]
-pub struct Scripts(Arc<Mutex<Vec<Option<Body>>>>);
+pub struct Scripts {
+    /// It gives a new body for each run.
+    main: Arc<dyn Fn() -> Body + Send + Sync>,
+    methods: Arc<Mutex<Vec<Option<Body>>>>,
+}
 
 impl Scripts {
     pub fn new<F: Script<()>>(driver: fn() -> F) -> Self {
-        let main: Body = Box::new(move |_| Box::pin(async move { driver().await.map(|()| Value::default()) }));
-        Self(Arc::new(Mutex::new(vec![Some(main)])))
+        let main = move || -> Body { Box::new(move |_| Box::pin(async move { driver().await.map(Value::from) })) };
+        Self { main: Arc::new(main), methods: Arc::default() }
     }
 }
 
@@ -65,7 +68,7 @@ pub fn release(handle: Handle) {
 /// The payload of a call that is to run `body`.
 pub fn register<F: Script<Value>>(body: impl FnOnce(Value) -> F + Send + 'static) -> Vec<u8> {
     let scripts = running().scripts;
-    let mut bodies = scripts.0.lock().unwrap();
+    let mut bodies = scripts.methods.lock().unwrap();
     bodies.push(Some(Box::new(|arguments| Box::pin(body(arguments)))));
     (bodies.len() - 1).to_le_bytes().into()
 }
@@ -100,9 +103,12 @@ impl Scripted {
             let call = worker.call(actor, call);
             (call.kind, call.arguments.clone(), call.fetched.clone())
         });
-        let place = match kind {
-            CallKind::Method => Some(usize::from_le_bytes(given.payload[..].try_into().unwrap())),
-            CallKind::Main => Some(0),
+        let body = match kind {
+            CallKind::Method => {
+                let place = usize::from_le_bytes(given.payload[..].try_into().unwrap());
+                Some(self.scripts.methods.lock().unwrap()[place].take().expect("a call runs once"))
+            }
+            CallKind::Main => Some((self.scripts.main)()),
             CallKind::Construct | CallKind::Ready => None,
         };
         let mut arguments = Value::default();
@@ -110,7 +116,6 @@ impl Scripted {
             arguments.take_in(host(|worker, actor| worker.hand_value(actor, value))?)?;
         }
         release(call);
-        let body = place.map(|place| self.scripts.0.lock().unwrap()[place].take().expect("a call runs once"));
         match body {
             Some(body) => body(arguments).await?.pack(Vec::new()),
             None => Value::default().pack(Vec::new()),

@@ -127,10 +127,9 @@ fn blocks_of(elements: Range<u64>) -> impl Iterator<Item = Range<u64>> {
 
 /// `lenders` are where the borrowed operands lie.
 pub(super) fn evaluate(formulas: &Formulas, own: Extent<'_>, lenders: &[Extent<'_>]) -> Result<()> {
-    let (formulas, most_threads) = (&formulas.list, cores::most_threads(formulas.sharers));
+    let (formulas, most_threads) = (&formulas.list, cores::most_threads(formulas.busy_workers));
     let extent = |operand: &Operand| operand.lender.map_or(own, |lender| lenders[lender as usize]);
-    // The list is cut into chunks as one string of elements, so that small tensors share a chunk.
-    let mut starts = SmallVec::<[u64; 4]>::with_capacity(formulas.len());
+    let mut bounds = SmallVec::<[u64; 4]>::with_capacity(formulas.len() + 1);
     let mut total = 0;
     let mut bytes = 0;
     for formula in formulas {
@@ -138,20 +137,16 @@ pub(super) fn evaluate(formulas: &Formulas, own: Extent<'_>, lenders: &[Extent<'
             Checked::new(extent(view), view)?;
             bytes += view.gather.bytes();
         }
-        starts.push(total);
+        bounds.push(total);
         total += formula.target.elements();
     }
+    bounds.push(total);
     // A copy touches each of its bytes twice.
     cores::share_among(most_threads.min(bytes / cores::LEAST_SHARED / 2), total.div_ceil(CHUNK), |chunk| {
-        let chunk = chunk * CHUNK..total.min((chunk + 1) * CHUNK);
-        let first = starts.partition_point(|&start| start <= chunk.start) - 1;
-        for (formula, &start) in
-            formulas[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end)
-        {
-            let elements = chunk.start.saturating_sub(start)..formula.target.elements().min(chunk.end - start);
+        for (number, elements) in cores::parts_in(&bounds, chunk * CHUNK..total.min((chunk + 1) * CHUNK)) {
             vectorized(
                 #[inline(always)]
-                || run(formula, elements, |view| Checked { extent: extent(view), view }),
+                || run(&formulas[number], elements, |view| Checked { extent: extent(view), view }),
             );
         }
     });

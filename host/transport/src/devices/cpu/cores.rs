@@ -82,15 +82,27 @@ pub(super) fn share(bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
     share_beside(1, bytes, chunk, work);
 }
 
-/// The same, by one of `sharers` workers.
-pub(super) fn share_beside(sharers: u32, bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
+/// The same, by one of several workers that are busy at once.
+pub(super) fn share_beside(busy_workers: u32, bytes: u64, chunk: u64, work: impl Fn(Range<u64>) + Sync) {
     let work = |number: u64| work(number * chunk..bytes.min((number + 1) * chunk));
-    share_among((bytes / BYTES_PER_THREAD.max(chunk)).min(most_threads(sharers)), bytes.div_ceil(chunk), work);
+    share_among((bytes / BYTES_PER_THREAD.max(chunk)).min(most_threads(busy_workers)), bytes.div_ceil(chunk), work);
 }
 
-/// For each of `sharers` workers that are busy at once. A helper that takes a core from another worker only delays it.
-pub(super) fn most_threads(sharers: u32) -> u64 {
-    if sharers <= 1 { u64::MAX } else { *CORES as u64 / u64::from(sharers) }
+/// For each of so many workers that are busy at once. A helper that takes a core from another worker only delays it.
+pub(super) fn most_threads(busy_workers: u32) -> u64 {
+    if busy_workers <= 1 { u64::MAX } else { *CORES as u64 / u64::from(busy_workers) }
+}
+
+/// The items of a list that a chunk reaches, each with its part of it. The list is one string of units, so that small
+/// items share a chunk. `bounds` has where each item starts, and then where the last one ends.
+#[inline]
+pub(super) fn parts_in(bounds: &[u64], chunk: Range<u64>) -> impl Iterator<Item = (usize, Range<u64>)> {
+    let first = bounds.partition_point(|&start| start <= chunk.start) - 1;
+    let reached = (first..bounds.len() - 1).take_while(move |&item| bounds[item] < chunk.end);
+    reached.map(move |item| {
+        let start = bounds[item];
+        (item, chunk.start.saturating_sub(start)..bounds[item + 1].min(chunk.end) - start)
+    })
 }
 
 /// Calls `work` for the numbers below `chunks`, on up to `wanted` threads.

@@ -67,33 +67,25 @@ fn copy_batch(
     (source, readable): Extent<'_>,
     (target, writable): Extent<'_>,
     stream_from: u64,
-    sharers: u32,
+    busy_workers: u32,
 ) -> Result<()> {
-    // The batch is cut into chunks as one string of bytes, so that small tensors share a chunk.
-    let mut starts = Vec::with_capacity(copy_plans.len());
+    let mut bounds = Vec::with_capacity(copy_plans.len() + 1);
     let mut total = 0;
     for copy_plan in copy_plans {
         let (reads, writes) = copy_plan.reach();
         within(reads, readable).and(within(writes, writable))?;
-        starts.push(total);
+        bounds.push(total);
         total += copy_plan.bytes();
     }
+    bounds.push(total);
     let stores = if total >= stream_from { Stores::Streaming } else { Stores::Cached };
-    cores::share_beside(
-        sharers,
-        total,
-        (total / 16).next_power_of_two().clamp(COPY_CHUNKS[0], COPY_CHUNKS[1]),
-        |chunk| {
-            let first = starts.partition_point(|&start| start <= chunk.start) - 1;
-            for (copy_plan, &start) in
-                copy_plans[first..].iter().zip(&starts[first..]).take_while(|(_, start)| **start < chunk.end)
-            {
-                let range = chunk.start.saturating_sub(start)..copy_plan.bytes().min(chunk.end - start);
-                // SAFETY: both ends of the copy plan were checked above, and no other thread was given this range.
-                unsafe { copy(copy_plan, range, source.start(), target.start(), stores) };
-            }
-        },
-    );
+    let chunk = (total / 16).next_power_of_two().clamp(COPY_CHUNKS[0], COPY_CHUNKS[1]);
+    cores::share_beside(busy_workers, total, chunk, |chunk| {
+        for (number, range) in cores::parts_in(&bounds, chunk) {
+            // SAFETY: both ends of the copy plan were checked above, and no other thread was given this range.
+            unsafe { copy(&copy_plans[number], range, source.start(), target.start(), stores) };
+        }
+    });
     Ok(())
 }
 
@@ -202,7 +194,7 @@ impl Stream for Immediate {
     /// One that no helper would join needs no look at its copy plans but the copy itself.
     fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
         if copy_plans.bytes() >= cores::LEAST_SHARED {
-            return copy_batch(copy_plans, self.source(source), self.backed(), STREAM_FROM, copy_plans.sharers());
+            return copy_batch(copy_plans, self.source(source), self.backed(), STREAM_FROM, copy_plans.busy_workers());
         }
         let (source, readable) = self.source(source);
         let (target, writable) = self.backed();

@@ -29,8 +29,8 @@ const FUZZERS: u32 = 3;
 const ROUNDS: usize = 3;
 /// By the depth of a call. One makes calls of the next depth only, so the run ends.
 const STEPS: [u32; 3] = [120, 12, 3];
-/// In nanoseconds, and far longer than all the steps take.
-const DEADLINE: u64 = 200_000_000_000;
+/// In nanoseconds, and far longer than all the steps take, with all the hours for which a fault may hold them.
+const DEADLINE: u64 = 200 * 3600 * 1_000_000_000;
 const AS_ASKED: &str = "as asked";
 
 thread_local! {
