@@ -10,30 +10,45 @@ const GB: f64 = 1e9;
 const ALONE: f64 = GB / RATE;
 
 /// Its start, sender, receiver and bytes.
-type Booking = (u64, usize, usize, f64);
+type Start = (u64, usize, usize, f64);
 
-fn network_of(bookings: &[Booking]) -> Network<usize> {
+/// With an outgoing and an incoming port for each worker.
+fn network_of(workers: usize) -> Network<usize> {
     let mut network = Network::new();
-    let workers = bookings.iter().map(|booking| booking.1.max(booking.2) + 1).max().unwrap();
-    let ports = Vec::from_iter((0..workers).map(|_| [RATE; 2].map(|rate| network.add_port(rate))));
-    for (number, &(start, from, to, bytes)) in bookings.iter().enumerate() {
-        network.add(start, [ports[from][0], ports[to][1]], bytes, number);
+    for _ in 0..2 * workers {
+        network.add_port(RATE);
     }
     network
 }
 
-fn run(network: &mut Network<usize>, count: usize) -> Vec<f64> {
-    let mut ends = vec![f64::NAN; count];
-    while let now @ ..NEVER = network.next_time() {
+fn ports(from: usize, to: usize) -> [PortId; 2] {
+    [PortId(2 * from), PortId(2 * to + 1)]
+}
+
+/// Notes the ends of flows by their numbers.
+fn run_until(network: &mut Network<usize>, until: u64, ends: &mut [f64]) {
+    while network.next_time() < until {
+        let now = network.next_time();
         for number in network.advance(now) {
             ends[number] = now as f64;
         }
     }
+}
+
+fn run(network: &mut Network<usize>, bookings: &[Start]) -> Vec<f64> {
+    let mut ends = vec![f64::NAN; bookings.len()];
+    let mut in_order = Vec::from_iter(bookings.iter().enumerate());
+    in_order.sort_by_key(|(_, booking)| booking.0);
+    for (number, &(start, from, to, bytes)) in in_order {
+        run_until(network, start, &mut ends);
+        network.add(start, ports(from, to), bytes, number);
+    }
+    run_until(network, NEVER, &mut ends);
     ends
 }
 
-fn ends(bookings: &[Booking]) -> Vec<f64> {
-    run(&mut network_of(bookings), bookings.len())
+fn ends(bookings: &[Start]) -> Vec<f64> {
+    run(&mut network_of(8), bookings)
 }
 
 #[track_caller]
@@ -43,7 +58,7 @@ fn assert_near(got: &[f64], wanted: &[f64]) {
 }
 
 /// Raises all rates together until a port is full, at every start and end.
-fn exact_ends(bookings: &[Booking]) -> Vec<f64> {
+fn exact_ends(bookings: &[Start]) -> Vec<f64> {
     let ports_of = |flow: usize| [2 * bookings[flow].1, 2 * bookings[flow].2 + 1];
     let mut left = Vec::from_iter(bookings.iter().map(|booking| booking.3));
     let mut ends = vec![f64::NAN; left.len()];
@@ -104,12 +119,13 @@ fn a_short_flow_is_not_held_up_by_a_long_one() {
 
 #[test]
 fn a_flow_that_is_removed_leaves_its_share_to_the_others() {
-    let mut network = network_of(&[(0, 0, 1, GB), (0, 0, 2, GB), (2 * ALONE as u64, 0, 3, GB)]);
-    while network.next_time() < ALONE as u64 {
-        network.advance(network.next_time());
-    }
-    assert_eq!([1, 2].map(|flow| network.remove(ALONE as u64, FlowId(flow))), [1, 2]);
-    assert_near(&run(&mut network, 1), &[1.5 * ALONE]);
+    let mut network = network_of(3);
+    let [_, removed] = [1, 2].map(|to| network.add(0, ports(0, to), GB, to - 1));
+    let mut ends = [f64::NAN];
+    run_until(&mut network, ALONE as u64, &mut ends);
+    assert_eq!(network.remove(ALONE as u64, removed), 1);
+    run_until(&mut network, NEVER, &mut ends);
+    assert_near(&ends, &[1.5 * ALONE]);
     assert_near(&[network.busy_time(PortId(0)) as f64], &[1.5 * ALONE]);
 }
 
@@ -117,9 +133,9 @@ fn a_flow_that_is_removed_leaves_its_share_to_the_others() {
 fn an_all_to_all_is_shared_out_far_less_often_than_its_flows_start_and_end() {
     let pairs = (0..64 * 64).filter(|pair| pair / 64 != pair % 64);
     let bookings = Vec::from_iter(pairs.map(|pair| (pair as u64 * 100, pair / 64, pair % 64, GB)));
-    let mut network = network_of(&bookings);
-    assert_near(&run(&mut network, bookings.len()), &vec![63.0 * ALONE; bookings.len()]);
-    assert!(network.sharings < 200, "{}", network.sharings);
+    let mut network = network_of(64);
+    assert_near(&run(&mut network, &bookings), &vec![63.0 * ALONE; bookings.len()]);
+    assert!(network.sharing.count < 200, "{}", network.sharing.count);
 }
 
 proptest! {
