@@ -1,4 +1,4 @@
-/// Results, which the host takes as JSON, metrics and progress.
+/// Results, which the host takes as JSON, metrics, progress, notes and rare cases.
 #include <inttypes.h>
 #include <math.h>
 
@@ -79,3 +79,17 @@ rdt_error rdt_observe(const char *metric, const char *unit, double amount) {
 }
 
 void rdt_progress(uint64_t done, uint64_t total) { wit_report_progress(done, total); }
+
+rdt_error rdt_note(const char *format, ...) {
+    BUFFER(text);
+    va_list arguments;
+    va_start(arguments, format);
+    rdt__vprint(&text, format, arguments);
+    va_end(arguments);
+    return wit_report_note(rdt__mended(&text));
+}
+
+rdt_error rdt_sometimes(const char *name, bool condition) {
+    STRING(name);
+    return wit_report_sometimes(name_string, condition);
+}

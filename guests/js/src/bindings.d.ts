@@ -172,6 +172,8 @@ declare module "rdt:host/report@1.1.0" {
   export function setResult(key: string, json: string): void;
   export function observe(metric: string, unit: string, amount: number): void;
   export function progress(done: bigint, total: bigint): void;
+  export function note(text: string): void;
+  export function sometimes(name: string, condition: boolean): void;
 }
 
 declare module "rdt:host/files@1.1.0" {

@@ -1,8 +1,8 @@
-// Results, metrics and progress. Any actor may report.
+// Results, metrics, progress, notes and rare cases. Any actor may report.
 
 import * as report from "rdt:host/report@1.1.0";
 
-import { callable, type Integer, misfit, text, u64 } from "./checks.ts";
+import { callable, flag, type Integer, misfit, text, u64 } from "./checks.ts";
 import { host, RdtError } from "./error.ts";
 import { Handle } from "./handle.ts";
 import { now } from "./op.ts";
@@ -52,4 +52,14 @@ export async function timed<T>(metric: string, work: () => T): Promise<Awaited<T
 /** Says how far the run has come, for the progress bar. The latest report wins. */
 export function progress(done: Integer, total: Integer): void {
   report.progress(u64("done", done), u64("total", total));
+}
+
+/** Adds a line to the story of a simulated run. A live run drops it. */
+export function note(line: string): void {
+  host(() => report.note(text("the note", line)));
+}
+
+/** Counts a rare case if `condition` holds. `explore` lists the names whose condition held in no run. */
+export function sometimes(name: string, condition: boolean): void {
+  host(() => report.sometimes(text("name", name), flag("condition", condition)));
 }

@@ -334,6 +334,8 @@ contents! {
     fn set_result(key: &str, json: &str) => report::set_result(key, json)?;
     fn observe(metric: &str, unit: &str, amount: f64) => report::observe(metric, unit, amount)?;
     fn progress(done: u64, total: u64) => report::progress(done, total);
+    fn note(text: &str) => report::note(text)?;
+    fn sometimes(name: &str, condition: bool) => report::sometimes(name, condition)?;
     fn save(file: &OutputFile, names: Vec<String>, views: Vec<&Tensor>, metadata: Vec<(String, String)>) =>
         safetensors::save(file, &names, &views, &metadata)?;
 

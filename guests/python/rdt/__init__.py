@@ -76,7 +76,7 @@ from ._files import Input, Output, OutputFile
 from ._objects import Ref, cancel, put
 from ._ops import Op, after, now, record, sleep, synchronize
 from ._plans import Group, Plan
-from ._report import observe, progress, result, timer
+from ._report import note, observe, progress, result, sometimes, timer
 from ._safetensors import Model, ModelEntry, load_safetensors, save_safetensors
 from ._tensors import Tensor, checksum_each, compute, memory_limit, memory_used, slice_each, tensor, zeros
 from ._waiting import get, wait
@@ -148,6 +148,7 @@ __all__ = [
     "method",
     "node",
     "node_count",
+    "note",
     "now",
     "observe",
     "progress",
@@ -160,6 +161,7 @@ __all__ = [
     "seed",
     "sleep",
     "slice_each",
+    "sometimes",
     "start_workers",
     "synchronize",
     "tensor",

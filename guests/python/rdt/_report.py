@@ -1,4 +1,4 @@
-"""Results, metrics and progress. Any actor may report."""
+"""Results, metrics, progress, notes and rare cases. Any actor may report."""
 
 from __future__ import annotations
 
@@ -47,3 +47,13 @@ def timer(metric: str) -> AbstractContextManager[None, None]:
 def progress(done: int, total: int) -> None:
     """Says how far the run has come, for the progress bar. The latest report wins."""
     _wit.progress(done, total)
+
+
+def note(text: str) -> None:
+    """Adds a line to the story of a simulated run. A live run drops it."""
+    _wit.note(text)
+
+
+def sometimes(name: str, condition: object) -> None:
+    """Counts a rare case if `condition` is true. `explore` lists the names whose condition held in no run."""
+    _wit.sometimes(name, bool(condition))

@@ -75,7 +75,7 @@ pub use crate::op::{
     Op, after, now, record, sleep, synchronize, wait, wait_all, wait_all_timeout, wait_any, wait_any_timeout,
 };
 pub use crate::plan::{Group, Plan};
-pub use crate::report::{observe, progress, result, timed};
+pub use crate::report::{note, observe, progress, result, sometimes, timed};
 pub use crate::safetensors::{Model, ModelEntry, load_safetensors, save_safetensors};
 pub use crate::tensor::{Tensor, checksum_each, compute, memory_limit, memory_used, slice_each};
 

@@ -1,4 +1,4 @@
-//! Results, metrics and progress. Any actor may report.
+//! Results, metrics, progress, notes and rare cases. Any actor may report.
 
 use serde::Serialize;
 
@@ -29,4 +29,14 @@ pub fn timed<T>(metric: &str, work: impl FnOnce() -> Result<T>) -> Result<T> {
 /// Says how far the run has come, for the progress bar. The latest report wins.
 pub fn progress(done: u64, total: u64) {
     report::progress(done, total);
+}
+
+/// Adds a line to the story of a simulated run. A live run drops it.
+pub fn note(text: impl AsRef<str>) -> Result<()> {
+    Ok(report::note(text.as_ref())?)
+}
+
+/// Counts a rare case if `condition` holds. `explore` lists the names whose condition held in no run.
+pub fn sometimes(name: &str, condition: bool) -> Result<()> {
+    Ok(report::sometimes(name, condition)?)
 }

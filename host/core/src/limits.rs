@@ -70,6 +70,8 @@ limits! {
     ResultBytes, "result-bytes", 256 * M, G;
     /// Each can take half a megabyte.
     Metrics, "metrics", 16 * K, G;
+    /// The names that one worker's actors give to `sometimes`.
+    SometimesNames, "sometimes-names", 16 * K, M;
     Streams, "streams", K, M;
     /// Separate runs of bytes in one manual view.
     Runs, "runs", M, 64 * M;

@@ -91,6 +91,8 @@ pub enum Report {
         unit: String,
         amount: f64,
     },
+    /// How often each condition of `sometimes` has held since the worker last said.
+    Sometimes(Vec<(String, u64)>),
     Finding(Finding),
     ChannelCounts(Vec<ChannelCounts>),
     Warning {

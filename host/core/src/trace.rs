@@ -1,5 +1,6 @@
 //! What the state machines say of themselves when they are traced. The simulator's checkers and stories read it.
 
+use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
@@ -95,6 +96,11 @@ pub enum Note {
     /// The actor's running call was told that it is cancelled.
     Cancelled {
         actor: ActorId,
+    },
+    /// The guest's own words, for the story.
+    Noted {
+        actor: ActorId,
+        text: String,
     },
     /// A wait has failed with `timeout`.
     TimedOut {

@@ -71,6 +71,8 @@ pub struct Tally {
     /// The JSON text of each result, and the actor that set it.
     pub results: BTreeMap<String, (String, Arc<str>)>,
     pub metrics: BTreeMap<String, Metric>,
+    /// How often the condition of each name given to `sometimes` has held, which may be never.
+    pub sometimes: BTreeMap<String, u64>,
     pub findings: Vec<Finding>,
     pub warnings: Vec<Finding>,
     /// What each actor was doing, if the run was cut short.
@@ -107,6 +109,11 @@ impl Tally {
                 }
                 None => self.metrics.entry(name).or_insert(Metric::new(unit)).add(amount),
             },
+            Report::Sometimes(counts) => {
+                for (name, count) in counts {
+                    *self.sometimes.entry(name).or_default() += count;
+                }
+            }
             Report::Finding(finding) => self.find(finding),
             Report::ChannelCounts(channel_counts) => self.channel_counts.extend(
                 channel_counts

@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::vec;
 
+use super::sometimes::Sometimes;
 use super::{Action, Config};
 use crate::id::IdSource;
 use crate::message::ToCoordinator;
@@ -17,6 +18,7 @@ pub struct Context {
     traced: bool,
     pub usage: Usage,
     usage_sent: Usage,
+    pub sometimes: Sometimes,
 }
 
 impl Context {
@@ -27,6 +29,7 @@ impl Context {
             traced: config.traced,
             usage: Usage { traffic: vec![Traffic::default(); config.fabric.transports.len()], ..Usage::default() },
             usage_sent: Usage::default(),
+            sometimes: Sometimes::default(),
         }
     }
 
@@ -64,6 +67,13 @@ impl Context {
         if self.usage != self.usage_sent {
             self.usage_sent.clone_from(&self.usage);
             self.report(Report::Usage(self.usage.clone()));
+        }
+        self.report_sometimes();
+    }
+
+    pub fn report_sometimes(&mut self) {
+        if let Some(counts) = self.sometimes.take_unsent() {
+            self.report(Report::Sometimes(counts));
         }
     }
 

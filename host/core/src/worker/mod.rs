@@ -14,6 +14,7 @@ mod action;
 mod context;
 mod flows;
 mod manual;
+mod sometimes;
 mod state;
 mod value;
 

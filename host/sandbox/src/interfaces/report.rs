@@ -1,4 +1,4 @@
-//! `rdt:host/report`: results, metrics and progress.
+//! `rdt:host/report`: results, metrics, progress, notes and rare cases.
 
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::report::Notice;
@@ -22,6 +22,14 @@ impl Host for State {
     fn progress(&mut self, done: u64, total: u64) -> wasmtime::Result<()> {
         self.core().notice(Notice::Progress { done, total });
         Ok(())
+    }
+
+    fn note(&mut self, text: String) -> Answer<()> {
+        self.ask(|worker, actor| worker.note(actor, text))
+    }
+
+    fn sometimes(&mut self, name: String, condition: bool) -> Answer<()> {
+        self.ask(|worker, _| worker.sometimes(name, condition))
     }
 }
 

@@ -8,6 +8,7 @@ use crate::limits::Limit;
 use crate::message::ToCoordinator;
 use crate::path::Path;
 use crate::report::{Channel, Notice, Report};
+use crate::trace::Note;
 use crate::work::TransportId;
 use crate::worker::Worker;
 use crate::worker::state::actors::Printing;
@@ -29,6 +30,22 @@ impl Worker {
         }
         self.actors.reported(actor).add_metric(&metric, &self.config.limits)?;
         self.cx.report(Report::Observation { actor: self.address(actor).name.clone(), metric, unit, amount });
+        Ok(())
+    }
+
+    /// The limit holds in a live run too, so that a guest gets the same answer in both.
+    pub fn note(&mut self, actor: ActorId, text: String) -> Result<()> {
+        self.config.limits.check(Limit::NameBytes, "bytes of note", text.len())?;
+        self.cx.note(|| Note::Noted { actor, text });
+        Ok(())
+    }
+
+    /// That a case exists, and that it was reached, are said at once. Later counts wait for the end of a call.
+    pub fn sometimes(&mut self, name: String, condition: bool) -> Result<()> {
+        let is_news = self.cx.sometimes.count(name, condition, &self.config.limits)?;
+        if is_news {
+            self.cx.report_sometimes();
+        }
         Ok(())
     }
 
