@@ -38,6 +38,8 @@ fn a_request_past_a_limit_is_refused_live_and_simulated() {
         ("results", "100"),
         ("result-bytes", "1M"),
         ("metrics", "100"),
+        ("sometimes-names", "100"),
+        ("signals", "100"),
         ("streams", "10"),
         ("runs", "100"),
         ("notifications", "100"),

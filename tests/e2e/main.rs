@@ -59,6 +59,7 @@ mod nixl_gpu;
 mod overwrites;
 mod pages;
 mod pipeline;
+mod protocols;
 mod python;
 mod recordings;
 mod released;

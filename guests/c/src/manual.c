@@ -17,6 +17,21 @@ rdt_error rdt_notification(rdt_op *op) {
     return RDT_OK;
 }
 
+rdt_error rdt_signal_create(rdt_signal *signal) {
+    uint64_t key;
+    TRY(wit_manual_create_signal(&key, rdt__site()));
+    *signal = (rdt_signal){rdt_this_actor(), key};
+    return RDT_OK;
+}
+
+rdt_error rdt_signal_poll(uint64_t *value, rdt_signal signal) { return wit_manual_poll_signal(value, signal.key); }
+
+rdt_error rdt_signal_reached(rdt_op *op, rdt_signal signal, uint64_t value) {
+    return MAKE(op, wit_manual_signal_reached, signal.key, value, rdt__site());
+}
+
+rdt_error rdt_signal_free(rdt_signal signal) { return wit_manual_free_signal(signal.key); }
+
 rdt_error rdt_stream_create(rdt_stream *stream) { return MAKE(stream, wit_stream_create); }
 
 rdt_error rdt_stream_fill(rdt_stream stream, rdt_tensor view, uint64_t seed, uint64_t offset) {
@@ -68,6 +83,10 @@ rdt_error rdt_stream_read_remote(rdt_stream stream, rdt_tensor view, rdt_region 
     return wit_stream_read_remote(HOST(stream), HOST(view), HOST(from.owner), from.key, offset, rdt__site());
 }
 
+rdt_error rdt_stream_read_remote_speculative(rdt_stream stream, rdt_tensor view, rdt_region from, uint64_t offset) {
+    return wit_stream_read_speculatively(HOST(stream), HOST(view), HOST(from.owner), from.key, offset, rdt__site());
+}
+
 rdt_error rdt_stream_write_remote(rdt_stream stream, rdt_tensor view, rdt_region to, uint64_t offset) {
     return wit_stream_write_remote(HOST(stream), HOST(view), HOST(to.owner), to.key, offset, (wit_option_list_u8){},
                                    rdt__site());
@@ -77,6 +96,14 @@ rdt_error rdt_stream_write_remote_notify(rdt_stream stream, rdt_tensor view, rdt
                                          rdt_bytes message) {
     return wit_stream_write_remote(HOST(stream), HOST(view), HOST(to.owner), to.key, offset,
                                    (wit_option_list_u8){true, byte_list(message)}, rdt__site());
+}
+
+rdt_error rdt_stream_set_signal(rdt_stream stream, rdt_signal signal, uint64_t value) {
+    return wit_stream_set_signal(HOST(stream), HOST(signal.owner), signal.key, value, rdt__site());
+}
+
+rdt_error rdt_stream_add_to_signal(rdt_stream stream, rdt_signal signal, uint64_t amount) {
+    return wit_stream_add_to_signal(HOST(stream), HOST(signal.owner), signal.key, amount, rdt__site());
 }
 
 rdt_error rdt_stream_record(rdt_op *event, rdt_stream stream) { return MAKE(event, wit_stream_record, HOST(stream)); }

@@ -111,6 +111,7 @@ static rdt_error store_checksum(rdt_checksum *checksum, rdt_value value, const p
 
 static rdt_error store(void *pointer, rdt__target target, rdt_value value, const path *at) {
     rdt_region *region = pointer;
+    rdt_signal *signal = pointer;
     switch (target) {
     case RDT__TO_BOOL:
         return store_bool(pointer, value, at);
@@ -127,6 +128,8 @@ static rdt_error store(void *pointer, rdt__target target, rdt_value value, const
         return store_checksum(pointer, value, at);
     case RDT__TO_REGION:
         return match(RDT__LIST(&region->owner, &region->key, &region->size), value, at);
+    case RDT__TO_SIGNAL:
+        return match(RDT__LIST(&signal->owner, &signal->key), value, at);
     case RDT__TO_GROUP:
         STORE(RDT_IS_GROUP, (rdt_group){value.large, value.count});
     case RDT__TO_TENSOR:

@@ -33,6 +33,8 @@ rdt_value rdt__from_checksum(rdt_checksum checksum) {
 
 rdt_value rdt__from_region(rdt_region region) { return rdt_list(region.owner, region.key, region.size); }
 
+rdt_value rdt__from_signal(rdt_signal signal) { return rdt_list(signal.owner, signal.key); }
+
 rdt_value rdt__from_group(rdt_group group) {
     return (rdt_value){.type = RDT_IS_GROUP, .count = group.size, .large = group.id};
 }

@@ -251,6 +251,9 @@ declare module "rdt:host/manual@1.1.0" {
     recv(view: Tensor, from: Actor, at: number): void;
     readRemote(view: Tensor, owner: Actor, key: bigint, offset: bigint, at: number): void;
     writeRemote(view: Tensor, owner: Actor, key: bigint, offset: bigint, note: Uint8Array | null, at: number): void;
+    readSpeculatively(view: Tensor, owner: Actor, key: bigint, offset: bigint, at: number): void;
+    setSignal(owner: Actor, key: bigint, value: bigint, at: number): void;
+    addToSignal(owner: Actor, key: bigint, amount: bigint, at: number): void;
     record(): Op;
     wait(event: Op): void;
     synchronize(): void;
@@ -262,6 +265,10 @@ declare module "rdt:host/manual@1.1.0" {
   export function freeNow(view: Tensor, at: number): void;
   export function expose(view: Tensor, at: number): bigint;
   export function notification(): Op;
+  export function createSignal(at: number): bigint;
+  export function pollSignal(key: bigint): bigint;
+  export function signalReached(key: bigint, value: bigint, at: number): Op;
+  export function freeSignal(key: bigint): void;
 }
 
 declare module "rdt:host/plans@1.1.0" {

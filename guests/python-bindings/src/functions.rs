@@ -268,6 +268,12 @@ contents! {
             stream.read_remote(view, owner, key, offset, at)?;
         fn write_remote[stream](view: &Tensor, owner: &Actor, key: u64, offset: u64, notify: Option<&[u8]>, at: u32) =>
             stream.write_remote(view, owner, key, offset, notify, at)?;
+        fn read_speculatively[stream](view: &Tensor, owner: &Actor, key: u64, offset: u64, at: u32) =>
+            stream.read_speculatively(view, owner, key, offset, at)?;
+        fn set_signal[stream](owner: &Actor, key: u64, value: u64, at: u32) =>
+            stream.set_signal(owner, key, value, at)?;
+        fn add_to_signal[stream](owner: &Actor, key: u64, amount: u64, at: u32) =>
+            stream.add_to_signal(owner, key, amount, at)?;
         fn record[stream]() => stream.record()?;
         fn wait[stream](event: &Op) => stream.wait(event)?;
         fn synchronize[stream]() => stream.synchronize()?;
@@ -350,6 +356,10 @@ contents! {
     fn free_now(view: &Tensor, at: u32) => manual::free_now(view, at)?;
     fn expose(view: &Tensor, at: u32) => manual::expose(view, at)?;
     fn notification() => manual::notification()?;
+    fn create_signal(at: u32) => manual::create_signal(at)?;
+    fn poll_signal(key: u64) => manual::poll_signal(key)?;
+    fn signal_reached(key: u64, value: u64, at: u32) => manual::signal_reached(key, value, at)?;
+    fn free_signal(key: u64) => manual::free_signal(key)?;
 
     fn create_group(members: Vec<&Actor>) => plans::create_group(&members)?;
     fn begin_collective(group: u64, call: Collective, at: u32) =>

@@ -24,7 +24,7 @@ from .faults import Gate
 if TYPE_CHECKING:
     from typing_extensions import Buffer
 
-__all__ = ["Notification", "Region", "Stream", "allocate", "expose", "free_now", "notification"]
+__all__ = ["Notification", "Region", "Signal", "Stream", "allocate", "expose", "free_now", "notification"]
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -42,6 +42,38 @@ class Notification:
 
     sender: Actor[Any]
     bytes: bytes
+
+
+@dataclass(frozen=True, init=False, slots=True)
+class Signal:
+    """A counter that starts at 0. It can be an argument or a result, and lasts until it is freed or its owner dies.
+
+    Any actor changes it with `Stream.set_signal` or `Stream.add_to_signal`. The methods here are for its owner alone:
+    the actor that made it.
+    """
+
+    owner: Actor[Any]
+    key: int
+
+    def __init__(self) -> None:
+        object.__setattr__(self, "key", _wit.create_signal(call_site()))
+        object.__setattr__(self, "owner", this_actor())
+
+    def poll(self) -> int:
+        """Its value now, ordered after the change that brought it there. Never waits."""
+        return _wit.poll_signal(self.key)
+
+    def reached(self, value: int = 1) -> Op[None]:
+        """An op that ends when it is at `value` or above, for `Stream.wait` or `rdt.wait`."""
+        return Op(_wit.signal_reached(self.key, value, call_site()))
+
+    def wait(self, value: int = 1, *, timeout: float | None = None) -> None:
+        """Waits until it is at `value` or above. That is ordered after the change that brought it that far."""
+        Op(_wit.signal_reached(self.key, value, call_site())).wait(timeout)
+
+    def free(self) -> None:
+        """Ends it. What waits for it fails with `FreedError`, and so does a stream that changes it later."""
+        _wit.free_signal(self.key)
 
 
 class Stream(Handle):
@@ -101,14 +133,27 @@ class Stream(Handle):
         """Queues a launch of a committed plan of manual tensors, which holds up the stream until it is quiet."""
         unwrap(plan, Plan, "plan").launch_on(self._handle, call_site())
 
-    def read_remote(self, view: Tensor, region: Region, offset: int = 0) -> None:
-        """Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region."""
-        self._handle.read_remote(unwrap(view, Tensor, "view"), *_address(region, offset), call_site())
+    def read_remote(self, view: Tensor, region: Region, offset: int = 0, *, speculative: bool = False) -> None:
+        """Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region.
+
+        A `speculative` read may race with a write or a free. A byte that did is a finding only if it is used before it
+        is overwritten or freed.
+        """
+        read = self._handle.read_speculatively if speculative else self._handle.read_remote
+        read(unwrap(view, Tensor, "view"), *_address(region, offset), call_site())
 
     def write_remote(self, view: Tensor, region: Region, offset: int = 0, *, notify: Buffer | None = None) -> None:
         """Queues a one-sided write of a view. Once every byte has landed, the owner gets `notify` as a notification."""
         data = None if notify is None else octets(notify, "notify")
         self._handle.write_remote(unwrap(view, Tensor, "view"), *_address(region, offset), data, call_site())
+
+    def set_signal(self, signal: Signal, value: int = 1) -> None:
+        """Queues a one-sided store to a signal, which comes after all earlier work of this stream has landed."""
+        self._handle.set_signal(*_signal_address(signal), value, call_site())
+
+    def add_to_signal(self, signal: Signal, amount: int = 1) -> None:
+        """Like `set_signal`, but adds to it, so several actors can share one signal."""
+        self._handle.add_to_signal(*_signal_address(signal), amount, call_site())
 
     def record(self) -> Op[None]:
         """Records an event: an op that ends when all that is queued so far has ended, or with the stream's error."""
@@ -131,6 +176,12 @@ def _address(region: Region, offset: int) -> tuple[_wit.Actor, int, int]:
     if not isinstance(region, Region):
         raise wrong_type("region", "an rdt.manual.Region", region)
     return unwrap(region.owner, Actor, "a region's owner"), region.key, offset
+
+
+def _signal_address(signal: Signal) -> tuple[_wit.Actor, int]:
+    if not isinstance(signal, Signal):
+        raise wrong_type("signal", "an rdt.manual.Signal", signal)
+    return unwrap(signal.owner, Actor, "a signal's owner"), signal.key
 
 
 def allocate(shape: int | Sequence[int], dtype: str = "F32", *, memory: str | None = None) -> Tensor:

@@ -77,6 +77,8 @@ limits! {
     Runs, "runs", M, 64 * M;
     Sites, "sites", M, G;
     Notifications, "notifications", M, G;
+    /// Those that one actor has made and not freed.
+    Signals, "signals", 64 * K, 16 * M;
     /// Those that one actor makes.
     Groups, "groups", 64 * K, 16 * M;
     Members, "members", 32 * K, M;

@@ -103,6 +103,8 @@ super::pages! {
     ],
     manual_level: slow "docs/manual-level.md" [
         ("def produce", &[Excerpt("tests/guests/programs/python/examples.py")]),
+        ("class Stage", &[Excerpt("tests/guests/programs/python/protocols.py")]),
+        ("class Decoder", &[Excerpt("tests/guests/programs/python/protocols.py")]),
         ("const Peer", &[Excerpt("tests/guests/programs/js/examples.js")]),
         ("rdt_error produce", &[Excerpt("tests/guests/programs/c/examples.c")]),
         ("fn produce", &[Before("rdt-host new demo --lang rust"), Saved("demo/src/lib.rs"), Then("rdt-host run demo")]),

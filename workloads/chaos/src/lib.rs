@@ -1,5 +1,5 @@
-//! Seeded random steps with objects, calls, actors, plans and collectives, checked against a model. It passes under any
-//! faults.
+//! Seeded random steps with objects, calls, actors, plans, collectives and the manual level, checked against a model.
+//! It passes under any faults.
 //!
 //! Actors check bytes and the order of calls, and panic if either is wrong. The driver checks how each call ends.
 //!
@@ -14,6 +14,7 @@ mod cluster;
 mod collecting;
 mod contents;
 mod launching;
+mod lending;
 mod model;
 mod node;
 mod receiving;

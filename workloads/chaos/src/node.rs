@@ -5,12 +5,14 @@ use std::hint::black_box;
 use std::time::Duration;
 
 use rdt::faults::Gate;
+use rdt::manual::Signal;
 use rdt::{Checksum, Error, PutOptions, Ref, Result, Tensor};
 use serde::{Deserialize, Serialize};
 
 use crate::collecting;
 use crate::contents::{Contents, JUNK, Layout, check_zeros};
 use crate::launching::{Part, Script};
+use crate::lending::{Loan, Offer};
 use crate::receiving::Way;
 
 /// How many tensors an actor holds on to, to see whether late bytes land in them.
@@ -64,12 +66,21 @@ pub struct Node {
     kept: VecDeque<(Tensor, Contents)>,
     /// The last tensor that was put with no copy.
     shared: Option<(Tensor, Contents, Ref<Tensor>)>,
+    /// The pages that it has lent, oldest first.
+    loans: VecDeque<Loan>,
 }
 
 #[rdt::actor]
 impl Node {
     pub fn new(life: Life) -> Self {
-        Self { life, latest: BTreeMap::new(), calls_made: 0, kept: VecDeque::new(), shared: None }
+        Self {
+            life,
+            latest: BTreeMap::new(),
+            calls_made: 0,
+            kept: VecDeque::new(),
+            shared: None,
+            loans: VecDeque::new(),
+        }
     }
 
     pub fn pool_size(&mut self, ticket: Ticket) -> Result<u64> {
@@ -206,6 +217,36 @@ impl Node {
         self.enter(ticket)?;
         let (tensor, contents) = script.play(&part, spare_seed(ticket))?;
         self.keep(tensor, contents)
+    }
+
+    pub fn make_signal(&mut self, ticket: Ticket) -> Result<Signal> {
+        self.enter(ticket)?;
+        Signal::new()
+    }
+
+    pub fn lend(&mut self, ticket: Ticket, contents: Contents, revoked: Signal, term: Micros) -> Result<Offer> {
+        self.enter(ticket)?;
+        let (loan, offer) = Loan::begin(contents, revoked, term)?;
+        self.loans.push_back(loan);
+        Ok(offer)
+    }
+
+    pub fn read_page(&mut self, ticket: Ticket, offer: Offer) -> Result<()> {
+        self.enter(ticket)?;
+        offer.borrow()
+    }
+
+    /// Ends the loans that can be ended. Only the newest is waited for.
+    pub fn recall(&mut self, ticket: Ticket, patience: Micros) -> Result<()> {
+        self.enter(ticket)?;
+        for left in (0..self.loans.len()).rev() {
+            let mut loan = self.loans.pop_front().expect("the loans were counted");
+            let is_over = loan.recall(if left == 0 { patience } else { 0 })?;
+            if !is_over {
+                self.loans.push_back(loan);
+            }
+        }
+        Ok(())
     }
 
     /// Checks all that it has kept, and lets go of everything.

@@ -21,6 +21,7 @@ typedef enum {
     RDT__TO_SHAPE,
     RDT__TO_CHECKSUM,
     RDT__TO_REGION,
+    RDT__TO_SIGNAL,
     RDT__TO_GROUP,
     RDT__TO_TENSOR,
     RDT__TO_REF,
@@ -38,6 +39,7 @@ rdt_value rdt__from_bytes(rdt_bytes bytes);
 rdt_value rdt__from_shape(rdt_shape shape);
 rdt_value rdt__from_checksum(rdt_checksum checksum);
 rdt_value rdt__from_region(rdt_region region);
+rdt_value rdt__from_signal(rdt_signal signal);
 rdt_value rdt__from_group(rdt_group group);
 rdt_value rdt__from_tensor(rdt_tensor tensor);
 rdt_value rdt__from_ref(rdt_ref ref);
@@ -66,6 +68,7 @@ RDT__POINTER_TO(bytes, RDT__TO_BYTES)
 RDT__POINTER_TO(shape, RDT__TO_SHAPE)
 RDT__POINTER_TO(checksum, RDT__TO_CHECKSUM)
 RDT__POINTER_TO(region, RDT__TO_REGION)
+RDT__POINTER_TO(signal, RDT__TO_SIGNAL)
 RDT__POINTER_TO(group, RDT__TO_GROUP)
 RDT__POINTER_TO(tensor, RDT__TO_TENSOR)
 RDT__POINTER_TO(ref, RDT__TO_REF)
@@ -95,6 +98,7 @@ RDT__POINTER_TO(unknown, RDT__TO_UNKNOWN)
     rdt_shape: rdt__from_shape,                 rdt_shape *: rdt__to_shape,                                            \
     rdt_checksum: rdt__from_checksum,           rdt_checksum *: rdt__to_checksum,                                      \
     rdt_region: rdt__from_region,               rdt_region *: rdt__to_region,                                          \
+    rdt_signal: rdt__from_signal,               rdt_signal *: rdt__to_signal,                                          \
     rdt_group: rdt__from_group,                 rdt_group *: rdt__to_group,                                            \
     rdt_tensor: rdt__from_tensor,               rdt_tensor *: rdt__to_tensor,                                          \
     rdt_ref: rdt__from_ref,                     rdt_ref *: rdt__to_ref,                                                \

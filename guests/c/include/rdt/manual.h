@@ -21,6 +21,19 @@ rdt_error rdt_expose(rdt_region *region, rdt_tensor view);
 /// An op that ends with this actor's next notification. Its value is a map with the "sender" and its "bytes".
 rdt_error rdt_notification(rdt_op *op);
 
+/// A signal at 0, which lasts until it is freed or this actor dies. Only this actor can call the next three on it.
+rdt_error rdt_signal_create(rdt_signal *signal);
+
+/// A signal's value now, ordered after the change that brought it there. Never waits.
+rdt_error rdt_signal_poll(uint64_t *value, rdt_signal signal);
+
+/// An op that ends when a signal is at `value` or above, ordered after the change that brought it that far.
+/// Give it to rdt_op_get or to rdt_stream_wait.
+rdt_error rdt_signal_reached(rdt_op *op, rdt_signal signal, uint64_t value);
+
+/// Ends a signal. The ops that wait for it fail with "freed", and so does a stream that changes it later.
+rdt_error rdt_signal_free(rdt_signal signal);
+
 /// A stream with nothing queued. Once something on it has failed, nothing later runs, and each event gives that error.
 rdt_error rdt_stream_create(rdt_stream *stream);
 
@@ -59,12 +72,22 @@ rdt_error rdt_stream_launch(rdt_stream stream, rdt_plan plan);
 /// Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region.
 rdt_error rdt_stream_read_remote(rdt_stream stream, rdt_tensor view, rdt_region from, uint64_t offset);
 
+/// Like rdt_stream_read_remote, for bytes that may be written or freed meanwhile. A byte that raced is a finding only
+/// if it is used before it is overwritten or freed.
+rdt_error rdt_stream_read_remote_speculative(rdt_stream stream, rdt_tensor view, rdt_region from, uint64_t offset);
+
 /// Queues a one-sided write of a view, at `offset` bytes into a region. The owner is not told.
 rdt_error rdt_stream_write_remote(rdt_stream stream, rdt_tensor view, rdt_region to, uint64_t offset);
 
 /// Like rdt_stream_write_remote. Once every byte has landed, the owner gets `message` as a notification.
 rdt_error rdt_stream_write_remote_notify(rdt_stream stream, rdt_tensor view, rdt_region to, uint64_t offset,
                                          rdt_bytes message);
+
+/// Queues a one-sided store to a signal, which comes after all earlier work of this stream has landed.
+rdt_error rdt_stream_set_signal(rdt_stream stream, rdt_signal signal, uint64_t value);
+
+/// Like rdt_stream_set_signal, but adds to it, so several actors can share one signal.
+rdt_error rdt_stream_add_to_signal(rdt_stream stream, rdt_signal signal, uint64_t amount);
 
 /// Records an event: an op that ends when all that is queued so far has ended, or with the stream's error.
 rdt_error rdt_stream_record(rdt_op *event, rdt_stream stream);

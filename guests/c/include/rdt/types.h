@@ -26,6 +26,12 @@ typedef struct {
     uint64_t key, size;
 } rdt_region;
 
+/// The address of a counter that its owner waits for, and that any actor's stream can change. It travels as a list.
+typedef struct {
+    rdt_actor owner;
+    uint64_t key;
+} rdt_signal;
+
 /// Some actors, each with a rank from 0 to `size` - 1. It is a plain value, which needs no rdt_keep.
 typedef struct {
     uint64_t id;

@@ -1,8 +1,8 @@
 /// Values: what travels as arguments, in objects and as results.
 ///
 /// Wherever a *value* is asked for, pass a bool, an integer, a double, a string, NULL, a tensor, ref or actor, an
-/// rdt_bytes, rdt_shape, rdt_checksum, rdt_region or rdt_group, or an rdt_value such as rdt_list makes. The compiler
-/// sees the type.
+/// rdt_bytes, rdt_shape, rdt_checksum, rdt_region, rdt_signal or rdt_group, or an rdt_value such as rdt_list makes. The
+/// compiler sees the type.
 ///
 /// Wherever a *pattern* is asked for, pass a pointer to any of those, NULL to skip an item, or a list or map of
 /// patterns. A value of another type, or a number that does not fit, is an "invalid" error.

@@ -4,4 +4,5 @@
 // established; `wit/manual.wit` lists what establishes one. A defect is a finding, which names the caller's line.
 
 export { allocate, expose, freeNow, type Notification, notification, type Region } from "./memory.ts";
+export { createSignal, freeSignal, pollSignal, type Signal, signalReached } from "./signal.ts";
 export { Stream } from "./stream.ts";

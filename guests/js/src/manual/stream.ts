@@ -4,7 +4,7 @@ import * as manual from "rdt:host/manual@1.1.0";
 import type * as objects from "rdt:host/objects@1.1.0";
 
 import { type Actor, rawActor } from "../actor.ts";
-import { type Bytes, bytes, type Integer, misfit, nanoseconds, options, u64 } from "../checks.ts";
+import { type Bytes, bytes, flag, type Integer, misfit, nanoseconds, options, u64 } from "../checks.ts";
 import { host } from "../error.ts";
 import { Gate } from "../faults.ts";
 import { Handle, raw, rawOf } from "../handle.ts";
@@ -13,10 +13,16 @@ import { Plan } from "../plan.ts";
 import { callerOf } from "../site.ts";
 import { checksumText, rawTensor, type Tensor } from "../tensor.ts";
 import type { Region } from "./memory.ts";
+import { keyOf, type Signal } from "./signal.ts";
 
 function address(region: Region, offset: Integer): [owner: objects.Actor, key: bigint, offset: bigint] {
   if (typeof region?.key !== "bigint") throw misfit("the region", "what expose returned", region);
   return [rawActor("the region's owner", region.owner), u64("the region's key", region.key), u64("offset", offset)];
+}
+
+function signalAddress(signal: Signal): [owner: objects.Actor, key: bigint] {
+  const key = keyOf(signal);
+  return [rawActor("the signal's owner", signal.owner), key];
 }
 
 /**
@@ -82,8 +88,19 @@ export class Stream extends Handle<manual.Stream> {
   }
 
   /** Queues a one-sided read into a view, of as many bytes as it has, from `offset` bytes into a region. */
-  readRemote(view: Tensor, from: Region, offset: Integer = 0): void {
-    host(() => raw(this).readRemote(rawTensor("view", view), ...address(from, offset), callerOf(own.readRemote)));
+  readRemote(
+    view: Tensor,
+    from: Region,
+    offset: Integer = 0,
+    given?: {
+      /** It may race with a write or a free. A byte that did is a finding only if it is used. */
+      speculative?: boolean;
+    },
+  ): void {
+    const speculative =
+      given !== undefined && flag("speculative", options(given, ["speculative"]).speculative ?? false);
+    const read = speculative ? "readSpeculatively" : "readRemote";
+    host(() => raw(this)[read](rawTensor("view", view), ...address(from, offset), callerOf(own.readRemote)));
   }
 
   /** Queues a one-sided write of a view, at `offset` bytes into a region. */
@@ -100,6 +117,16 @@ export class Stream extends Handle<manual.Stream> {
     const note = notify === undefined ? null : bytes("notify", notify);
     const at = callerOf(own.writeRemote);
     host(() => raw(this).writeRemote(rawTensor("view", view), ...address(to, offset), note, at));
+  }
+
+  /** Queues a one-sided store to a signal, which comes after all earlier work of this stream has landed. */
+  setSignal(signal: Signal, value: Integer = 1): void {
+    host(() => raw(this).setSignal(...signalAddress(signal), u64("value", value), callerOf(own.setSignal)));
+  }
+
+  /** Like `setSignal`, but adds to it, so several actors can share one signal. */
+  addToSignal(signal: Signal, amount: Integer = 1): void {
+    host(() => raw(this).addToSignal(...signalAddress(signal), u64("amount", amount), callerOf(own.addToSignal)));
   }
 
   /** Queues a launch of a committed plan of manual tensors, which holds up the stream until it has ended. */

@@ -7,8 +7,10 @@
 
 mod memory;
 mod notification;
+mod signal;
 mod stream;
 
 pub use self::memory::{Region, allocate, allocate_in, expose, free_now};
 pub use self::notification::{Notification, notification};
+pub use self::signal::Signal;
 pub use self::stream::Stream;

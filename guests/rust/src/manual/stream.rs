@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Region;
+use super::{Region, Signal};
 use crate::bindings::manual;
 use crate::faults::Gate;
 use crate::op::nanoseconds;
@@ -93,6 +93,13 @@ impl Stream {
         Ok(self.0.read_remote(&view.0, &from.owner.handle, from.key, offset, site::caller())?)
     }
 
+    /// Like [`read_remote`](Self::read_remote), for bytes that may be written or freed meanwhile. A byte that raced is
+    /// a finding only if it is used before it is overwritten or freed.
+    #[track_caller]
+    pub fn read_remote_speculative(&self, view: &Tensor, from: &Region, offset: u64) -> Result<()> {
+        Ok(self.0.read_speculatively(&view.0, &from.owner.handle, from.key, offset, site::caller())?)
+    }
+
     /// Queues a one-sided write of a view, at `offset` bytes into a region. The owner is not told.
     #[track_caller]
     pub fn write_remote(&self, view: &Tensor, to: &Region, offset: u64) -> Result<()> {
@@ -104,6 +111,18 @@ impl Stream {
     #[track_caller]
     pub fn write_remote_notify(&self, view: &Tensor, to: &Region, offset: u64, message: &[u8]) -> Result<()> {
         Ok(self.0.write_remote(&view.0, &to.owner.handle, to.key, offset, Some(message), site::caller())?)
+    }
+
+    /// Queues a one-sided store to a signal, which comes after all earlier work of this stream has landed.
+    #[track_caller]
+    pub fn set_signal(&self, signal: &Signal, value: u64) -> Result<()> {
+        Ok(self.0.set_signal(&signal.owner.handle, signal.key, value, site::caller())?)
+    }
+
+    /// Like [`set_signal`](Self::set_signal), but adds to it, so several actors can share one signal.
+    #[track_caller]
+    pub fn add_to_signal(&self, signal: &Signal, amount: u64) -> Result<()> {
+        Ok(self.0.add_to_signal(&signal.owner.handle, signal.key, amount, site::caller())?)
     }
 
     /// Records an event: an op that ends when all that is queued so far has ended, or with the stream's error.

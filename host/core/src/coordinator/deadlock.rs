@@ -155,7 +155,7 @@ impl Explainer<'_> {
                 absent => absent.into(),
             },
             Awaited::Stream | Awaited::Gate | Awaited::Transfer(_) => Vec::from([waiter]),
-            Awaited::Notification | Awaited::Memory | Awaited::Timer => Vec::new(),
+            Awaited::Notification | Awaited::Signal(_) | Awaited::Memory | Awaited::Timer => Vec::new(),
         }
     }
 
@@ -179,6 +179,7 @@ impl Explainer<'_> {
                 format!("its {call}, number {number} on its group: {}", self.collectives[&(*group, *number)].ranks)
             }
             Awaited::Notification => "a notification".into(),
+            Awaited::Signal(words) => words.clone(),
             Awaited::Gate => "its own closed gate".into(),
             Awaited::Memory => "memory".into(),
             Awaited::Stream => "its stream".into(),

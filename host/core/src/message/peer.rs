@@ -8,12 +8,13 @@ use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use serde::{Deserialize, Serialize};
 
 use crate::id::{ActorId, LaunchId, StreamKey, TransferId};
 use crate::message::{Address, Death, payload};
-use crate::order::{Clock, Operation};
+use crate::order::{Clock, Operation, StepId};
 use crate::tensor::Layout;
 use crate::work::Memory;
 use crate::{Error, Result};
@@ -54,6 +55,32 @@ pub struct RemoteAccess {
     pub write: Option<TransferId>,
     /// With the writer.
     pub notification: Option<(Arc<[u8]>, Address)>,
+}
+
+/// What has become of the bytes that a speculative read brought.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SpeculationNews {
+    pub read: StepId,
+    /// An operation that uses some of them, counted from the start of the read.
+    pub used: Option<(Operation, Vec<Range<u64>>)>,
+    /// Each of them has now been used, overwritten or freed.
+    pub is_last: bool,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum SignalChange {
+    Set(u64),
+    Add(u64),
+}
+
+/// A stream's change to a signal of the manual level.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct SignalRequest {
+    pub owner: ActorId,
+    pub key: u64,
+    pub change: SignalChange,
+    pub operation: Operation,
+    pub clock: Clock,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -107,6 +134,12 @@ pub enum ToPeer {
         /// Whether the coordinator has ordered a send of it.
         two_sided: bool,
     },
+    Speculation(Box<SpeculationNews>),
+    /// Answers a `Speculation`, whose finding has been reported if it has one.
+    SpeculationJudged,
+    ChangeSignal(Box<SignalRequest>),
+    /// Answers a `ChangeSignal`, with the speculative reads that the signal's polls have come after.
+    SignalChanged(StreamKey, Result<Clock>),
     /// Those that the sender has learnt of since its last message.
     Deaths(Vec<Death>),
     /// The run is ending, as the coordinator will say. Take stock now, because what follows ends your transfers.

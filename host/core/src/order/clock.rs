@@ -3,11 +3,13 @@
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use smallvec::SmallVec;
 
-use super::Operation;
+use super::{Operation, Verb};
 use crate::id::{ActorId, StreamKey};
 
 /// The entry of an actor all of whose work has ended.
 const STOPPED: u64 = u64::MAX;
+/// No id has this bit. With it, a stream's key names a second entry, which counts only its speculative reads.
+const SPECULATIVE: u64 = 1 << 47;
 
 /// The last step of each stream that is known to have ended, sorted by key. Streams and actors share one set of ids.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -80,6 +82,9 @@ impl Clock {
 
     pub fn pass(&mut self, operation: &Operation) {
         self.raise(operation.stream.0, operation.step);
+        if operation.verb == Verb::SpeculativeRead {
+            self.raise(operation.stream.0 | SPECULATIVE, operation.step);
+        }
     }
 
     /// What was known just before an operation that this clock has passed.
@@ -97,6 +102,17 @@ impl Clock {
 
     pub fn covers(&self, operation: &Operation) -> bool {
         self.has_passed(operation.stream, operation.step) || self.has_stopped(operation.site.actor)
+    }
+
+    pub fn covers_speculative(&self, read: &Operation) -> bool {
+        self.covers(read) || self.get(read.stream.0 | SPECULATIVE) >= read.step
+    }
+
+    /// Takes from another clock only which speculative reads have ended.
+    pub fn join_speculative(&mut self, other: &Self) {
+        for &(key, step) in other.0.iter().filter(|entry| entry.0 & SPECULATIVE != 0) {
+            self.raise(key, step);
+        }
     }
 
     pub fn stop(&mut self, actor: ActorId) {

@@ -9,12 +9,22 @@ use super::Operation;
 use crate::Finding;
 use crate::Kind;
 
+/// What is wrong with bytes that a speculative read has taken. It becomes a defect only if they are used.
+#[derive(Clone, Debug)]
+pub(crate) enum Flaw {
+    /// With the write or the free.
+    Raced(Operation),
+    Unwritten,
+}
+
 /// The earlier operation comes first. Bytes count from the start of their allocation.
 #[derive(Debug)]
 pub(crate) enum Defect {
     Race(Operation, Operation, Range<u64>),
     /// With the write that filled the bytes beside them.
     Unwritten(Option<Operation>, Operation, Range<u64>),
+    /// A speculative read, and the use of what it took. The bytes are the owner's.
+    FlawUsed(Flaw, Operation, Operation, Range<u64>),
     UseAfterFree(Operation, Operation, Range<u64>),
     /// The same for a launch, with the step that has the memory.
     PlannedAfterFree(Operation, Operation, String, Range<u64>),
@@ -43,6 +53,15 @@ impl Defect {
                 let message =
                     format!("{read} reads bytes {bytes:?}, which nothing has written{}", beside.unwrap_or_default());
                 (Kind::UninitializedRead, message, write, read, bytes)
+            }
+            Self::FlawUsed(Flaw::Raced(write), read, used, bytes) => {
+                let race = format!("{read} races with {write} on bytes {bytes:?}");
+                let message = format!("{race}: nothing orders the two, and {used} uses what was read");
+                return Self::assemble(Kind::Race, message, [write, read], used, bytes);
+            }
+            Self::FlawUsed(Flaw::Unwritten, read, used, bytes) => {
+                let message = format!("{read} reads bytes {bytes:?}, which nothing has written, and {used} uses them");
+                (Kind::UninitializedRead, message, Some(read), used, bytes)
             }
             Self::UseAfterFree(free, later, bytes) => {
                 (Kind::UseAfterFree, format!("{later} uses bytes {bytes:?} after {free}"), Some(free), later, bytes)
@@ -93,7 +112,7 @@ impl Defect {
     fn assemble(
         kind: Kind,
         message: String,
-        earlier: Option<Operation>,
+        earlier: impl IntoIterator<Item = Operation>,
         later: Operation,
         bytes: Range<u64>,
     ) -> Finding {

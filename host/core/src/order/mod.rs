@@ -12,7 +12,7 @@ use alloc::sync::Arc;
 use core::fmt;
 
 pub use clock::Clock;
-pub(crate) use defect::Defect;
+pub(crate) use defect::{Defect, Flaw};
 use serde::{Deserialize, Serialize};
 pub(crate) use shadow::{Mode, Shadow};
 
@@ -36,6 +36,8 @@ pub enum Verb {
     Event,
     Wait,
     Launch,
+    SpeculativeRead,
+    Signal,
 }
 
 impl fmt::Display for Verb {
@@ -57,6 +59,8 @@ impl fmt::Display for Verb {
             Self::Event => "event",
             Self::Wait => "wait",
             Self::Launch => "launch",
+            Self::SpeculativeRead => "speculative read",
+            Self::Signal => "signal",
         })
     }
 }
@@ -77,6 +81,15 @@ pub struct Operation {
     /// Its stream and its number there. What the guest does by itself has the number 0.
     pub stream: StreamKey,
     pub step: u64,
+}
+
+/// A step's stream and its number there, which no other step of the run has.
+pub type StepId = (StreamKey, u64);
+
+impl Operation {
+    pub fn id(&self) -> StepId {
+        (self.stream, self.step)
+    }
 }
 
 impl fmt::Display for Operation {

@@ -2,13 +2,16 @@
 //!
 //! Earlier uses need not be kept, because each was checked to be ordered before one that is. So the cost of a check
 //! depends on how finely the bytes are divided, and not on the length of the run.
+//!
+//! Speculative reads are kept apart, since a write may race with them. Each stays until a write takes its place, its
+//! reader has discarded the bytes, or a later one of its stream has been used too.
 
 use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use super::{Clock, Defect, Operation};
+use super::{Clock, Defect, Flaw, Operation, StepId};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -22,6 +25,14 @@ struct Cell {
     write: Operation,
     /// None of them is ordered before another.
     reads: Vec<Operation>,
+    speculative: Vec<SpeculativeRead>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct SpeculativeRead {
+    pub read: Operation,
+    /// The first use of what it took from these bytes.
+    pub used_by: Option<Operation>,
 }
 
 /// Ranges count from the allocation's start. Bytes that no cell covers have never been written.
@@ -86,7 +97,9 @@ impl Shadow {
             self.split(range.end);
             if mode == Mode::Write {
                 self.0.extract_if(range.clone(), |_, _| true).for_each(drop);
-                self.0.insert(range.start, Cell { end: range.end, write: operation.clone(), reads: Vec::new() });
+                let cell =
+                    Cell { end: range.end, write: operation.clone(), reads: Vec::new(), speculative: Vec::new() };
+                self.0.insert(range.start, cell);
                 return;
             }
         }
@@ -94,8 +107,65 @@ impl Shadow {
             cell.reads.retain(|earlier| !clock.covers(earlier));
             match mode {
                 Mode::Read => cell.reads.push(operation.clone()),
-                Mode::Write => cell.write = operation.clone(),
+                Mode::Write => {
+                    cell.write = operation.clone();
+                    cell.speculative.clear();
+                }
             }
+        }
+    }
+
+    /// Enters a speculative read, and gives the bytes that are flawed already.
+    pub fn speculate(&mut self, range: Range<u64>, read: &Operation, clock: &Clock) -> Vec<(Range<u64>, Flaw)> {
+        self.split(range.start);
+        self.split(range.end);
+        let mut flaws = Vec::new();
+        let mut written = range.start;
+        for (&start, cell) in self.0.range_mut(range.clone()) {
+            if start > written {
+                flaws.push((written..start, Flaw::Unwritten));
+            }
+            written = cell.end;
+            if clock.covers(&cell.write) {
+                cell.speculative.push(SpeculativeRead { read: read.clone(), used_by: None });
+            } else {
+                flaws.push((start..cell.end, Flaw::Raced(cell.write.clone())));
+            }
+        }
+        if written < range.end {
+            flaws.push((written..range.end, Flaw::Unwritten));
+        }
+        flaws
+    }
+
+    /// The speculative reads with which a write of the range would race, each with the bytes that they share.
+    pub fn raced(&self, range: Range<u64>, clock: &Clock) -> Vec<(Range<u64>, SpeculativeRead)> {
+        let mut raced = Vec::new();
+        for (bytes, cell) in self.over(range) {
+            let unordered = cell.speculative.iter().filter(|it| !clock.covers_speculative(&it.read));
+            raced.extend(unordered.map(|it| (bytes.clone(), it.clone())));
+        }
+        raced
+    }
+
+    /// What a speculative read took from the range has been used, so later writes must be ordered after that read.
+    pub fn mark_used(&mut self, range: Range<u64>, read: StepId, used_by: &Operation) {
+        self.split(range.start);
+        self.split(range.end);
+        let is_used_of_stream = |it: &SpeculativeRead| it.read.stream == read.0 && it.used_by.is_some();
+        for (_, cell) in self.0.range_mut(range) {
+            let Some(entry) = cell.speculative.iter_mut().find(|it| it.read.id() == read) else { continue };
+            entry.used_by = Some(used_by.clone());
+            // A write that is ordered after the last of them is ordered after all.
+            let last = cell.speculative.iter().filter(|it| is_used_of_stream(it)).map(|it| it.read.step).max();
+            cell.speculative.retain(|it| !is_used_of_stream(it) || Some(it.read.step) == last);
+        }
+    }
+
+    /// Takes a speculative read out of those bytes of its range that were never used.
+    pub fn forget_unused(&mut self, range: Range<u64>, read: StepId) {
+        for (_, cell) in self.0.range_mut(range) {
+            cell.speculative.retain(|it| it.read.id() != read || it.used_by.is_some());
         }
     }
 

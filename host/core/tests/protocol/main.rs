@@ -17,5 +17,8 @@ mod objects;
 mod plans;
 mod random;
 mod relays;
+mod signals;
+mod sometimes;
+mod speculation;
 mod transports;
 mod waits;

@@ -1,6 +1,7 @@
-//! `rdt:host/manual`: streams, sends and receives, and one-sided transfers.
+//! `rdt:host/manual`: streams, sends and receives, one-sided transfers, and signals.
 
 use rdt_core::id::ActorId;
+use rdt_core::message::peer::SignalChange;
 use rdt_core::pattern::Pattern;
 use rdt_core::worker::{Handle, Remote, Worker};
 use wasmtime::Result;
@@ -56,6 +57,22 @@ impl Host for State {
 
     fn notification(&mut self) -> Answer<Resource<Op>> {
         self.ask_op(|worker, actor| Ok(worker.notification(actor)))
+    }
+
+    fn create_signal(&mut self, at: u32) -> Answer<u64> {
+        self.ask(|worker, actor| worker.create_signal(actor, at))
+    }
+
+    fn poll_signal(&mut self, key: u64) -> Answer<u64> {
+        self.ask(|worker, actor| worker.poll_signal(actor, key))
+    }
+
+    fn signal_reached(&mut self, key: u64, value: u64, at: u32) -> Answer<Resource<Op>> {
+        self.ask_op(|worker, actor| worker.signal_reached(actor, key, value, at))
+    }
+
+    fn free_signal(&mut self, key: u64) -> Answer<()> {
+        self.ask(|worker, actor| worker.free_signal(actor, key))
     }
 }
 
@@ -158,6 +175,47 @@ impl HostStream for State {
         let remote = Remote { owner: handle(&owner), key, offset };
         self.ask(|worker, actor| {
             worker.stream_write_remote(actor, handle(&stream), handle(&view), remote, notification, at)
+        })
+    }
+
+    fn read_speculatively(
+        &mut self,
+        stream: Resource<Stream>,
+        view: Resource<Tensor>,
+        owner: Resource<Actor>,
+        key: u64,
+        offset: u64,
+        at: u32,
+    ) -> Answer<()> {
+        let remote = Remote { owner: handle(&owner), key, offset };
+        self.ask(|worker, actor| worker.stream_read_speculatively(actor, handle(&stream), handle(&view), remote, at))
+    }
+
+    fn set_signal(
+        &mut self,
+        stream: Resource<Stream>,
+        owner: Resource<Actor>,
+        key: u64,
+        value: u64,
+        at: u32,
+    ) -> Answer<()> {
+        let change = SignalChange::Set(value);
+        self.ask_and_flush(|worker, actor| {
+            worker.stream_signal(actor, handle(&stream), handle(&owner), key, change, at)
+        })
+    }
+
+    fn add_to_signal(
+        &mut self,
+        stream: Resource<Stream>,
+        owner: Resource<Actor>,
+        key: u64,
+        amount: u64,
+        at: u32,
+    ) -> Answer<()> {
+        let change = SignalChange::Add(amount);
+        self.ask_and_flush(|worker, actor| {
+            worker.stream_signal(actor, handle(&stream), handle(&owner), key, change, at)
         })
     }
 

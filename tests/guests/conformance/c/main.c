@@ -273,6 +273,55 @@ static rdt_error receive(Node *self) {
     return RDT_OK;
 }
 
+static rdt_error lend(Node *) {
+    rdt_actor reader;
+    rdt_stream stream;
+    rdt_tensor page, second_half;
+    rdt_region region;
+    rdt_signal done;
+    rdt_ref peeked;
+    rdt_op reached;
+    RDT_TRY(rdt_parameters(&reader));
+    RDT_TRY(rdt_stream_create(&stream));
+    RDT_TRY(rdt_manual_allocate(&page, "U8", RDT_SHAPE(16)));
+    RDT_TRY(rdt_signal_create(&done));
+    RDT_TRY(rdt_stream_fill(stream, page, 60, 0));
+    RDT_TRY(rdt_stream_synchronize(stream));
+    RDT_TRY(rdt_expose(&region, page));
+    RDT_TRY(rdt_invoke(&peeked, reader, "peek", region, done));
+    RDT_TRY(rdt_tensor_slice(&second_half, page, 0, 8, 16, 1));
+    RDT_TRY(rdt_stream_fill(stream, second_half, 61, 0));
+    RDT_TRY(rdt_signal_reached(&reached, done, 5));
+    RDT_TRY(rdt_stream_wait(stream, reached));
+    RDT_TRY(rdt_stream_fill(stream, page, 62, 0));
+    RDT_TRY(rdt_stream_synchronize(stream));
+
+    uint64_t value, later;
+    bool matches;
+    RDT_TRY(rdt_signal_poll(&value, done));
+    RDT_TRY(rdt_signal_free(done));
+    RDT_TRY(rdt_result("manual.signal", rdt_list(value, rdt_error_kind(rdt_signal_poll(&later, done)))));
+    RDT_TRY(rdt_get(&matches, peeked));
+    return rdt_result("manual.peeked", matches);
+}
+
+static rdt_error peek(Node *) {
+    rdt_region page;
+    rdt_signal done;
+    rdt_stream stream;
+    rdt_tensor copy, first_half;
+    bool matches;
+    RDT_TRY(rdt_parameters(&page, &done));
+    RDT_TRY(rdt_stream_create(&stream));
+    RDT_TRY(rdt_manual_allocate(&copy, "U8", RDT_SHAPE(16)));
+    RDT_TRY(rdt_stream_read_remote_speculative(stream, copy, page, 0));
+    RDT_TRY(rdt_stream_set_signal(stream, done, 2));
+    RDT_TRY(rdt_stream_add_to_signal(stream, done, 3));
+    RDT_TRY(rdt_tensor_slice(&first_half, copy, 0, 0, 8, 1));
+    RDT_TRY(rdt_stream_matches(&matches, stream, first_half, 60, 0));
+    return rdt_return(matches);
+}
+
 static rdt_error plan(Node *) {
     rdt_group group;
     rdt_tensor out, inbox, kept;
@@ -400,9 +449,9 @@ static rdt_error crash(Node *) {
 
 RDT_ACTOR(Node, construct, {"seed", seed}, {"context", context}, {"tensors", tensors}, {"batches", batches},
           {"ops", ops}, {"sharing", sharing}, {"make", make}, {"take", take}, {"files", files}, {"expose", expose},
-          {"visit", visit}, {"receive", receive}, {"plan", plan}, {"collectives", collectives}, {"casts", casts},
-          {"mismatch", mismatch}, {"exchange", exchange}, {"hang", hang}, {"fail", fail}, {"relay", relay},
-          {"crash", crash});
+          {"visit", visit}, {"receive", receive}, {"lend", lend}, {"peek", peek}, {"plan", plan},
+          {"collectives", collectives}, {"casts", casts}, {"mismatch", mismatch}, {"exchange", exchange},
+          {"hang", hang}, {"fail", fail}, {"relay", relay}, {"crash", crash});
 
 static rdt_error relay_failure(rdt_actor a, rdt_actor b) {
     rdt_ref failure, relayed;
@@ -427,7 +476,9 @@ static rdt_error move_tensors(rdt_actor a, rdt_actor b) {
     RDT_TRY(rdt_invoke(&made, a, "expose"));
     RDT_TRY(rdt_invoke(&calls[0], b, "visit", made));
     RDT_TRY(rdt_invoke(&calls[1], a, "receive"));
-    return rdt_get(NULL, rdt_array(calls, 2));
+    RDT_TRY(rdt_get(NULL, rdt_array(calls, 2)));
+    RDT_TRY(rdt_invoke(&calls[0], a, "lend", b));
+    return rdt_get(NULL, calls[0]);
 }
 
 /// Calls a method of both members with their group, and reports the two values.
@@ -516,6 +567,8 @@ int main(int argc, char **argv) {
 
     RDT_TRY(move_tensors(a, b));
     rdt_progress(1, 2);
+    RDT_TRY(rdt_note("%s done", "half"));
+    RDT_TRY(rdt_sometimes("reached", true));
     RDT_TRY(run_plans(a, b));
     RDT_TRY(meet_errors(a, b));
     RDT_TRY(meet_faults(b));

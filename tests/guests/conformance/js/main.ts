@@ -268,6 +268,29 @@ const Node = rdt.actor(
       manual.freeNow(this.#exposed);
     }
 
+    async lend(reader: rdt.Remote<{ peek(page: manual.Region, done: manual.Signal): boolean }>) {
+      const [stream, page, done] = [new manual.Stream(), manual.allocate("U8", [16]), manual.createSignal()];
+      stream.fill(page, 60);
+      stream.synchronize();
+      const peeked = reader.peek(manual.expose(page), done);
+      stream.fill(page.slice(0, 8, 16), 61);
+      stream.wait(manual.signalReached(done, 5));
+      stream.fill(page, 62);
+      stream.synchronize();
+      const value = manual.pollSignal(done);
+      manual.freeSignal(done);
+      result("manual.signal", [value, await kind(() => manual.pollSignal(done))]);
+      result("manual.peeked", await peeked);
+    }
+
+    peek(page: manual.Region, done: manual.Signal) {
+      const [stream, copy] = [new manual.Stream(), manual.allocate("U8", [16])];
+      stream.readRemote(copy, page, 0, { speculative: true });
+      stream.setSignal(done, 2);
+      stream.addToSignal(done, 3);
+      return stream.matches(copy.slice(0, 0, 8), 60);
+    }
+
     async hang() {
       await rdt.sleep(HOUR);
     }
@@ -301,7 +324,10 @@ rdt.main(async () => {
   await rdt.getAll([b.context(), a.tensors(), b.ops(), a.sharing(), b.files(), a.batches()]);
   await b.take(a.returning({ copy: true }).make());
   await Promise.all([b.visit(a.expose()), a.receive()]);
+  await a.lend(b);
   rdt.progress(1, 2);
+  rdt.note("half done");
+  rdt.sometimes("reached", true);
 
   const group = new rdt.Group([a, b]);
   result("plan-outsider", group.rank);

@@ -168,6 +168,28 @@ class Node:
         result("manual.exposed", stream.checksum(self.exposed))
         manual.free_now(self.exposed)
 
+    def lend(self, reader: "rdt.Actor[Node]") -> None:
+        stream, page, done = manual.Stream(), manual.allocate(16, "U8"), manual.Signal()
+        stream.fill(page, 60)
+        stream.synchronize()
+        peeked = reader.peek.remote(manual.expose(page), done)
+        stream.fill(page[8:], 61)
+        stream.wait(done.reached(5))
+        stream.fill(page, 62)
+        done.wait(5, timeout=HOUR)
+        stream.synchronize()
+        value = done.poll()
+        done.free()
+        result("manual.signal", [value, kind(done.poll)])
+        result("manual.peeked", rdt.get(peeked))
+
+    def peek(self, page: manual.Region, done: manual.Signal) -> bool:
+        stream, copy = manual.Stream(), manual.allocate(16, "U8")
+        stream.read_remote(copy, page, speculative=True)
+        stream.set_signal(done, 2)
+        stream.add_to_signal(done, 3)
+        return stream.matches(copy[:8], 60)
+
     def plan(self, group: rdt.Group) -> tuple[int, int, bool]:
         other = 1 - group.rank
         out, inbox, kept = (rdt.zeros(64, "U8") for _ in range(3))
@@ -256,7 +278,10 @@ def main() -> None:
     rdt.get([*calls, a.batches.remote()])
     rdt.get(b.take.remote(a.make.options(copy=True).remote()))
     rdt.get([b.visit.remote(a.expose.remote()), a.receive.remote()])
+    rdt.get(a.lend.remote(b))
     rdt.progress(1, 2)
+    rdt.note("half done")
+    rdt.sometimes("reached", True)
 
     group = rdt.Group([a, b])
     result("plan-outsider", group.rank)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import benchmarks
 import endings
 import examples
+import protocols
 import rdt
 import schedules
 from checks import calls, collectives, lifetimes, payloads, polling, runtime, views
@@ -28,6 +29,8 @@ PROGRAMS: dict[str, Callable[..., None]] = {
     "prints": endings.prints,
     "train": examples.train,
     "send": examples.send,
+    "put-with-signal": protocols.put_with_signal,
+    "lease": protocols.lease,
     "stale-read": schedules.stale_read,
     "draws": schedules.draws,
 }

@@ -27,7 +27,7 @@ const SMALLEST_POOL: u64 = 4 << 10;
 type Step = fn(&mut Stepper) -> Result<()>;
 
 /// Each step, after its weight.
-const STEPS: [(u32, Step); 21] = [
+const STEPS: [(u32, Step); 22] = [
     (50, |it| it.make()),
     (24, |it| it.put()),
     (44, |it| it.check()),
@@ -40,6 +40,7 @@ const STEPS: [(u32, Step); 21] = [
     (8, |it| it.broadcast()),
     (3, |it| it.launch_plans()),
     (2, |it| it.call_collectives()),
+    (4, |it| it.lend()),
     (24, |it| it.release_under_fetch()),
     (10, |it| it.free_between_grants()),
     (12, |it| it.reclaim()),

@@ -143,6 +143,23 @@ impl Stepper<'_> {
         self.cluster.call(home, Input::None, |node, ticket| node.reclaim(ticket, contents, patience)).map(drop)
     }
 
+    /// Has one actor read another's page speculatively, at about the time that its owner takes it back.
+    pub(super) fn lend(&mut self) -> Result<()> {
+        if self.rng.bool() {
+            // Or else the borrower would seldom come in time.
+            self.cluster.settle(0)?;
+        }
+        let (owner, width) = (self.any_seat(), self.any_contents().width.min(self.widest / 2));
+        let (borrower, contents) = (self.other_seat(owner), self.contents_of(width));
+        let [term, patience] = [4 * self.any_time(), 4 * self.any_time()];
+        let revoked = self.cluster.call(borrower, Input::None, |node, ticket| node.make_signal(ticket))?;
+        let input = Input::Argument(revoked.id);
+        let offer =
+            self.cluster.call(owner, input, |node, ticket| node.lend(ticket, contents, &revoked.result, term))?;
+        self.cluster.call(borrower, Input::Argument(offer.id), |node, ticket| node.read_page(ticket, &offer.result))?;
+        self.cluster.call(owner, Input::None, |node, ticket| node.recall(ticket, patience)).map(drop)
+    }
+
     pub(super) fn make_at(&mut self, home: Seat, contents: Contents) -> Result<Object> {
         let (layout, prelude) = (self.any_layout(), self.any_prelude());
         let call = self.cluster.call(home, Input::None, |node, ticket| node.make(ticket, contents, layout, prelude))?;

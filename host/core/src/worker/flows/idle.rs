@@ -130,6 +130,7 @@ impl Worker {
             About::Launch(launch) => self.launch_awaits(launch),
             About::Gate => Awaited::Gate,
             About::Notification => Awaited::Notification,
+            About::Signal { key, value } => self.manual.signal_awaited(self.ops[id].actor, key, value, id)?,
             About::Fetch | About::Argument(_) | About::Quiet(_) | About::Event(_) => return None,
         })
     }

@@ -50,6 +50,7 @@ impl Worker {
             match op.about {
                 About::Fetch => self.drop_fetch(id, &op),
                 About::Notification => self.manual.stop_listening(op.actor, id),
+                About::Signal { key, value } => self.manual.stop_waiting_for_signal(op.actor, key, value, id),
                 About::Freed(buffer) => self.pools.stop_watching(buffer, id),
                 _ => {}
             }

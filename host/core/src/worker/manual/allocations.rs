@@ -27,7 +27,9 @@ pub(super) struct Allocation {
     pub start: u64,
     size: u64,
     pub freed: Option<Operation>,
-    shadow: Shadow,
+    pub shadow: Shadow,
+    /// It has had a speculative read, so writes must look for those too.
+    pub is_speculated: bool,
     /// Queued steps that the shadow does not have yet.
     pub unchecked: u64,
     pub keys: Vec<u64>,
@@ -43,7 +45,7 @@ pub(super) struct Access {
     pub(super) buffer: BufferId,
     pub(super) memory: Memory,
     pub(super) layout: Layout,
-    mode: Mode,
+    pub(super) mode: Mode,
     /// From the allocation's start.
     pub(super) runs: SmallVec<[Range<u64>; 1]>,
 }
@@ -87,6 +89,7 @@ impl Worker {
             size: tensor.layout.bytes(),
             freed: None,
             shadow: Shadow::default(),
+            is_speculated: false,
             unchecked: 0,
             keys: Vec::new(),
             inbound: Vec::new(),
@@ -118,6 +121,7 @@ impl Worker {
         }
         let has_buffer = allocation.freed.is_none();
         self.manual.allocations.remove(&buffer);
+        self.unmark_all(buffer);
         if has_buffer {
             self.release_buffer(buffer);
         }
@@ -178,14 +182,25 @@ impl Worker {
     /// Checks the uses of one operation, and records all of them or none.
     pub(super) fn check_and_record(&mut self, accesses: &[Access], operation: &Operation, clock: &Clock) -> Result<()> {
         for access in accesses {
-            let shadow = &self.manual.allocations[&access.buffer].shadow;
+            let Allocation { shadow, is_speculated, .. } = &self.manual.allocations[&access.buffer];
             let checked =
                 access.runs.iter().try_for_each(|run| shadow.check(run.clone(), access.mode, operation, clock));
             if let Err(defect) = checked {
                 return Err(self.report(*defect));
             }
+            if *is_speculated && access.mode == Mode::Write {
+                let race = |run: &Range<u64>| self.race_with_used(access.buffer, run.clone(), operation, clock);
+                if let Some(defect) = access.runs.iter().find_map(race) {
+                    return Err(self.report(defect));
+                }
+            }
         }
         for access in accesses {
+            if access.mode == Mode::Write && !self.manual.speculations.is_empty() {
+                for run in &access.runs {
+                    self.flaw_unused(access.buffer, run.clone(), operation, clock);
+                }
+            }
             let allocation = self.allocation(access.buffer);
             allocation.stopped.join_stops(clock);
             for run in &access.runs {
@@ -202,6 +217,11 @@ impl Worker {
         if let Some(defect) = self.defect_of_free(buffer, &free) {
             return Err(self.report(defect));
         }
+        let allocation = &self.manual.allocations[&buffer];
+        if allocation.is_speculated {
+            self.flaw_unused(buffer, 0..allocation.size, &free, &self.actors.clock(actor).clone());
+        }
+        self.unmark_all(buffer);
         let allocation = self.allocation(buffer);
         allocation.freed = Some(free.clone());
         allocation.shadow = Shadow::default();
@@ -220,7 +240,10 @@ impl Worker {
         }
         let queued = if allocation.unchecked > 0 { self.manual.unchecked_use(buffer) } else { None };
         let clock = self.actors.clock(free.site.actor);
-        let (bytes, earlier) = queued.or_else(|| allocation.shadow.unordered(whole, Mode::Write, clock))?;
-        Some(Defect::FreeUnderUse(earlier.clone(), free.clone(), bytes))
+        match queued.or_else(|| allocation.shadow.unordered(whole.clone(), Mode::Write, clock)) {
+            Some((bytes, earlier)) => Some(Defect::FreeUnderUse(earlier.clone(), free.clone(), bytes)),
+            None if allocation.is_speculated => self.race_with_used(buffer, whole, free, clock),
+            None => None,
+        }
     }
 }

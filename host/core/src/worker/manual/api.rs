@@ -70,7 +70,7 @@ impl Worker {
         let step = Step { operation, clock: self.actors.clock(actor).clone(), accesses, command, refusal: None };
         let stream = &self.manual.streams[&key];
         self.config.limits.check(Limit::QueuedBytes, "bytes of work on one stream", stream.backlog)?;
-        if !step.accesses.is_empty() {
+        if !step.accesses.is_empty() || step.command.peer().is_some() {
             self.cx.note(|| Note::Requested { operation: step.operation.clone(), peer: step.command.peer() });
         }
         self.push_step(step)
@@ -240,6 +240,18 @@ impl Worker {
         self.queue_access(self.next_operation(actor, stream, Verb::RemoteRead, site)?, view, Mode::Write, remote, None)
     }
 
+    pub fn stream_read_speculatively(
+        &mut self,
+        actor: ActorId,
+        stream: Handle,
+        view: Handle,
+        remote: Remote,
+        site: u32,
+    ) -> Result<()> {
+        let operation = self.next_operation(actor, stream, Verb::SpeculativeRead, site)?;
+        self.queue_access(operation, view, Mode::Write, remote, None)
+    }
+
     pub fn stream_write_remote(
         &mut self,
         actor: ActorId,
@@ -268,6 +280,9 @@ impl Worker {
     ) -> Result<()> {
         let actor = operation.site.actor;
         let access = self.access(actor, view, mode, &operation)?;
+        if operation.verb == Verb::SpeculativeRead {
+            self.room_for_marks(&access.layout)?;
+        }
         self.open_channel(actor, remote.owner);
         let owner = self.actor_address(actor, remote.owner).id;
         let notification = note.map(|it| (it, self.address(actor).clone()));

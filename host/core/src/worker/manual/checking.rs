@@ -1,8 +1,8 @@
 //! Checking a manual stream's steps against the order that the guest has established.
 //!
 //! A step is checked as soon as its clock is known. That is when it is queued, unless it comes after a send, a receive,
-//! a launch,
-//! or a wait for something whose own clock is not known yet. So checks come in an order that agrees with the guest's.
+//! a launch, a change to a signal, or a wait for something whose own clock is not known yet. So checks come in an order
+//! that agrees with the guest's.
 
 use core::ops::Range;
 use core::task::{Poll, ready};
@@ -74,9 +74,11 @@ impl Worker {
     /// Gives a step its clock and, if it is unsound, its refusal. Pending means that its clock is not known yet.
     fn check_step(&mut self, step: &mut Step) -> Poll<()> {
         let stream = &self.manual.streams[&step.operation.stream];
-        // A send ends after its receive, whose clock comes back with the loan. A launch hears its peers' clocks.
+        // A send ends after its receive, whose clock comes back with the loan. A launch hears its peers' clocks,
+        // and a change to a signal hears of its polls.
         let earlier = stream.checked.checked_sub(1).map(|place| &stream.steps[place].command);
-        if !stream.will_fail && matches!(earlier, Some(Command::Send(..) | Command::Launch(_))) {
+        if !stream.will_fail && matches!(earlier, Some(Command::Send(..) | Command::Launch(_) | Command::Signal { .. }))
+        {
             return Poll::Pending;
         }
         step.clock.join(&stream.clock);

@@ -45,6 +45,10 @@ impl Worker {
                 }
                 self.returned(loan, outcome);
             }
+            ToPeer::Speculation(news) => self.judge_speculation(peer, *news),
+            ToPeer::SpeculationJudged => self.speculation_judged(peer),
+            ToPeer::ChangeSignal(request) => self.serve_signal(peer, *request),
+            ToPeer::SignalChanged(stream, outcome) => self.signal_changed(stream, outcome),
             ToPeer::Deaths(deaths) => self.hear_of_deaths(deaths),
             ToPeer::Stop { explain } => self.report_final_state(explain),
         }

@@ -9,8 +9,11 @@ mod channels;
 mod checking;
 mod launches;
 mod loans;
+mod marks;
 mod messages;
 mod remote_access;
+mod signals;
+mod speculation;
 mod streams;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -27,7 +30,7 @@ use crate::id::{ActorId, BufferId, OpId, PlanId, StreamKey, TransferId, WorkerId
 use crate::id_map::IdMap;
 use crate::limits::Limit;
 use crate::message::peer::RemoteAccess;
-use crate::order::{Clock, Defect, Operation, Site, Verb};
+use crate::order::{Clock, Defect, Operation, Site, StepId, Verb};
 use crate::report::Report;
 use crate::{Error, Result, refuse};
 
@@ -50,6 +53,10 @@ pub(super) struct Manual {
     writes: BTreeMap<TransferId, remote_access::RemoteWrite>,
     /// Remote accesses that wait for a lost writer's last bytes.
     deferred: Vec<(WorkerId, RemoteAccess)>,
+    /// The bytes here that speculative reads have brought.
+    marks: marks::Marks,
+    /// The speculative reads of memory that was exposed here.
+    speculations: BTreeMap<StepId, speculation::Speculation>,
 }
 
 #[derive(Debug, Default)]
@@ -61,6 +68,7 @@ struct ActorData {
     notifications: VecDeque<(Arc<Value>, Clock)>,
     /// The ops that wait for a notification, oldest first.
     listeners: BTreeSet<OpId>,
+    signals: BTreeMap<u64, signals::Signal>,
 }
 
 impl Manual {
@@ -73,9 +81,9 @@ impl Manual {
         self.actors.get(&actor).map_or(&[], |data| &data.sites)
     }
 
-    /// Whether any stream or loan has yet to end.
+    /// Whether any stream or loan has yet to end, or a peer has yet to judge a speculative read.
     pub fn is_busy(&self) -> bool {
-        !self.streams.is_empty() || !self.loans.is_empty()
+        !self.streams.is_empty() || !self.loans.is_empty() || self.marks.awaits_answers()
     }
 
     pub fn mark_dirty(&mut self, streams: &[StreamKey]) {
@@ -94,7 +102,8 @@ impl Manual {
 
     pub fn leftovers(&self) -> usize {
         let transfers = self.plans.len() + self.loans.len() + self.writes.len() + self.deferred.len();
-        self.actors.len() + self.allocations.len() + self.streams.len() + self.channels.len() + transfers
+        let speculative = self.marks.len() + self.speculations.len();
+        self.actors.len() + self.allocations.len() + self.streams.len() + self.channels.len() + transfers + speculative
     }
 }
 
@@ -156,7 +165,10 @@ impl Worker {
 
     pub(super) fn lose_manual_peer(&mut self, peer: WorkerId, cause: &Error) {
         self.manual.deferred.retain(|(from, _)| *from != peer);
+        self.manual.marks.lose(peer);
+        self.lose_speculations(peer);
         self.lose_channels(peer, cause);
         self.lose_loans(peer, cause);
+        self.pass_barriers();
     }
 }

@@ -131,6 +131,9 @@ impl Worker {
 
     /// The owner's worker has answered a read.
     pub(super) fn lent(&mut self, owner: WorkerId, stream: StreamKey, loan: Result<Box<Loan>>) {
+        if loan.is_ok() && self.manual.streams[&stream].steps[0].operation.verb == Verb::SpeculativeRead {
+            self.mark_head(stream, owner);
+        }
         if let Err(error) = loan.and_then(|loan| self.borrow_for_head(owner, &loan, stream)) {
             self.end_head(stream, Err(error));
             self.manual.dirty.push(stream);
@@ -143,7 +146,14 @@ impl Worker {
             return self.manual.deferred.push((peer, request));
         }
         let checked = located.and_then(|access| {
-            self.check_and_record(core::slice::from_ref(&access), &request.operation, &request.clock)?;
+            if request.operation.verb == Verb::SpeculativeRead {
+                self.begin_speculation(peer, &access, &request.operation, &request.clock);
+            } else {
+                self.check_and_record(core::slice::from_ref(&access), &request.operation, &request.clock)?;
+            }
+            if !self.manual.marks.is_empty() {
+                self.unmark_for_access(&access, &request.operation);
+            }
             Ok(access)
         });
         let reader = request.operation.stream;
@@ -165,8 +175,12 @@ impl Worker {
         if let Some(cause) = self.actors.cause_of_death(owner) {
             return Err(cause.clone());
         }
-        if let Some(defect) = self.defect_of(peer, request) {
-            return Err(self.report(defect));
+        match self.defect_of(peer, request) {
+            Some(Defect::UseAfterFree(free, ..)) if operation.verb == Verb::SpeculativeRead => {
+                refuse!(Freed, "{operation} came after {free}");
+            }
+            Some(defect) => return Err(self.report(defect)),
+            None => {}
         }
         let exposure = &self.manual.exposures.open[&key];
         let allocation = &self.manual.allocations[&exposure.buffer];

@@ -17,6 +17,7 @@ use crate::actor_state::Awaited;
 use crate::id::{ActorId, BufferId, LaunchId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
 use crate::message::Address;
+use crate::message::peer::SignalChange;
 use crate::order::{Clock, Operation};
 use crate::tensor::Layout;
 use crate::work::{Output, StreamId, Work};
@@ -44,12 +45,18 @@ pub(super) enum Command {
         offset: u64,
         notification: Option<(Arc<[u8]>, Address)>,
     },
+    Signal {
+        owner: ActorId,
+        key: u64,
+        change: SignalChange,
+    },
 }
 
 impl Command {
     pub fn peer(&self) -> Option<ActorId> {
         match *self {
-            Self::Send(peer, _) | Self::Recv(peer, _) | Self::RemoteAccess { owner: peer, .. } => Some(peer),
+            Self::Send(peer, _) | Self::Recv(peer, _) => Some(peer),
+            Self::RemoteAccess { owner, .. } | Self::Signal { owner, .. } => Some(owner),
             Self::Work(..) | Self::Event(_) | Self::Wait(_) | Self::Launch(_) => None,
         }
     }
@@ -82,7 +89,7 @@ pub(super) struct Step {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Head {
     Nothing,
-    /// A read waits for this worker's `Lend`.
+    /// A read, or a change to a signal, waits for this worker's answer.
     Asked(WorkerId),
     /// A loan is out, or a transfer is on the device.
     Moving,
@@ -143,6 +150,13 @@ impl Stream {
         self.checked += 1;
     }
 
+    /// Whether the first step is sound, and has no earlier work to wait for.
+    pub fn may_run_head(&self) -> bool {
+        let step = &self.steps[0];
+        let is_due = self.on_device.is_empty() || matches!(step.command, Command::Work(..));
+        is_due && self.fault.is_none() && step.refusal.is_none()
+    }
+
     fn pop_step(&mut self) -> Box<Step> {
         self.checked -= 1;
         self.head = Head::Nothing;
@@ -187,7 +201,7 @@ impl Worker {
             Command::Send(peer, _) => Err(Awaited::Send(peer, step.operation.site.place.to_string())),
             Command::Recv(peer, _) => Err(Awaited::Recv(peer, step.operation.site.place.to_string())),
             Command::Launch(launch) => Err(self.launch_awaits(launch)),
-            Command::RemoteAccess { owner, .. } => Err(Awaited::Transfer(owner)),
+            Command::RemoteAccess { owner, .. } | Command::Signal { owner, .. } => Err(Awaited::Transfer(owner)),
             Command::Work(..) | Command::Event(_) => Err(Awaited::Stream),
         }
     }
@@ -218,6 +232,9 @@ impl Worker {
 
     /// Runs the first step if it can. Returns whether it has left the queue.
     fn run_head(&mut self, key: StreamKey) -> bool {
+        if !self.manual.marks.is_empty() {
+            self.unmark_for_head(key);
+        }
         let Some(stream) = self.manual.streams.get(&key).filter(|it| it.checked > 0 && it.head == Head::Nothing) else {
             return false;
         };
@@ -242,6 +259,7 @@ impl Worker {
             }
             (_, Some(fault)) => Poll::Ready(Err(fault)),
             (&Command::RemoteAccess { owner, .. }, None) => self.begin_remote(key, actor, owner),
+            (&Command::Signal { owner, .. }, None) => self.begin_signal(key, actor, owner),
             (Command::Event(_), None) => Poll::Ready(Ok(())),
         };
         let Poll::Ready(outcome) = outcome else { return false };

@@ -14,6 +14,7 @@
 mod api;
 mod manual;
 mod plans;
+mod report;
 mod script;
 mod steps;
 
@@ -31,6 +32,7 @@ pub use rdt_core::{Error, Kind, Result};
 use rdt_guest::Environment;
 pub use rdt_sim::Choice;
 use rdt_sim::{Observer, Outcome, RunMode, SimConfig, TRANSPORTS};
+pub use report::*;
 use script::Scripts;
 pub use script::{keep, kept, seed};
 pub use steps::*;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use rdt::faults::{self, Gate};
-use rdt::manual::{self, Region, Stream};
+use rdt::manual::{self, Region, Signal, Stream};
 use rdt::{
     Actor, Dtype, Error, Group, Input, Model, Output, PutOptions, Ref, Result, SpawnOptions, Tensor, WorkerOptions,
     result,
@@ -263,6 +263,29 @@ impl Node {
         manual::free_now(&memory)
     }
 
+    pub fn lend(&self, reader: NodeHandle) -> Result<()> {
+        let (stream, page, done) = (Stream::new()?, manual::allocate(Dtype::U8, &[16])?, Signal::new()?);
+        stream.fill(&page, 60, 0)?;
+        stream.synchronize()?;
+        let peeked = reader.peek(manual::expose(&page)?, &done)?;
+        stream.fill(&page.slice(0, 8..16)?, 61, 0)?;
+        stream.wait(&done.reached(5)?)?;
+        stream.fill(&page, 62, 0)?;
+        stream.synchronize()?;
+        let value = done.poll()?;
+        done.free()?;
+        result("manual.signal", &(value, kind(done.poll())))?;
+        result("manual.peeked", &peeked.get()?)
+    }
+
+    pub fn peek(&self, page: Region, done: Signal) -> Result<bool> {
+        let (stream, copy) = (Stream::new()?, manual::allocate(Dtype::U8, &[16])?);
+        stream.read_remote_speculative(&copy, &page, 0)?;
+        stream.set_signal(&done, 2)?;
+        stream.add_to_signal(&done, 3)?;
+        stream.matches(&copy.slice(0, 0..8)?, 60, 0)
+    }
+
     pub fn hang(&self) -> Result<()> {
         rdt::sleep(HOUR)
     }
@@ -298,7 +321,10 @@ fn main() -> Result<()> {
     rdt::get_all(&[b.context()?, a.tensors()?, b.ops()?, a.sharing()?, b.files()?, a.batches()?])?;
     b.take(a.returning(PutOptions::new().copy(true)).make()?)?.get()?;
     rdt::get_all(&[b.visit(a.expose()?)?, a.receive()?])?;
+    a.lend(&b)?.get()?;
     rdt::progress(1, 2);
+    rdt::note("half done")?;
+    rdt::sometimes("reached", true)?;
 
     let group = Group::new([&a, &b])?;
     result("plan-outsider", &group.rank())?;

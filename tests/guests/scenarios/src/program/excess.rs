@@ -82,6 +82,8 @@ impl Glutton {
             "results" => forever(|turn| rdt::result(&turn.to_string(), &0)),
             "result-bytes" => forever(|turn| rdt::result(&turn.to_string(), &"x".repeat(10_000))),
             "metrics" => forever(|turn| rdt::observe(&turn.to_string(), "s", 1.0)),
+            "sometimes-names" => forever(|turn| rdt::sometimes(&turn.to_string(), true)),
+            "signals" => forever(|_| manual::Signal::new()),
             "streams" => forever(|_| Stream::new()),
             "runs" => {
                 let stream = Stream::new()?;

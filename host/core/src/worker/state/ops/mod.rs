@@ -41,6 +41,11 @@ pub enum About {
     Launch(LaunchId),
     Gate,
     Notification,
+    /// Its actor's signal reaching a value.
+    Signal {
+        key: u64,
+        value: u64,
+    },
     /// It holds the op that it watches, if that has yet to become quiet.
     Quiet(Option<OpId>),
 }
