@@ -70,11 +70,15 @@ limits! {
     ResultBytes, "result-bytes", 256 * M, G;
     /// Each can take half a megabyte.
     Metrics, "metrics", 16 * K, G;
+    /// The names that one worker's actors give to `sometimes`.
+    SometimesNames, "sometimes-names", 16 * K, M;
     Streams, "streams", K, M;
     /// Separate runs of bytes in one manual view.
     Runs, "runs", M, 64 * M;
     Sites, "sites", M, G;
     Notifications, "notifications", M, G;
+    /// Those that one actor has made and not freed.
+    Signals, "signals", 64 * K, 16 * M;
     /// Those that one actor makes.
     Groups, "groups", 64 * K, 16 * M;
     Members, "members", 32 * K, M;

@@ -4,6 +4,7 @@ use alloc::collections::VecDeque;
 use alloc::string::String;
 use alloc::vec;
 
+use super::sometimes::Sometimes;
 use super::{Action, Config};
 use crate::id::IdSource;
 use crate::message::ToCoordinator;
@@ -19,6 +20,7 @@ pub struct Context {
     pub has_polled: bool,
     pub usage: Usage,
     usage_sent: Usage,
+    pub sometimes: Sometimes,
 }
 
 impl Context {
@@ -30,6 +32,7 @@ impl Context {
             has_polled: false,
             usage: Usage { traffic: vec![Traffic::default(); config.fabric.transports.len()], ..Usage::default() },
             usage_sent: Usage::default(),
+            sometimes: Sometimes::default(),
         }
     }
 
@@ -67,6 +70,13 @@ impl Context {
         if self.usage != self.usage_sent {
             self.usage_sent.clone_from(&self.usage);
             self.report(Report::Usage(self.usage.clone()));
+        }
+        self.report_sometimes();
+    }
+
+    pub fn report_sometimes(&mut self) {
+        if let Some(counts) = self.sometimes.take_unsent() {
+            self.report(Report::Sometimes(counts));
         }
     }
 
