@@ -2,7 +2,7 @@
 
 use crate::host::{Backend, Ended, Host, SIMULATED_TRANSPORTS};
 
-pub const FAULTS: [&str; 11] = [
+pub const FAULTS: [&str; 12] = [
     "death",
     "freeze",
     "delay",
@@ -14,6 +14,7 @@ pub const FAULTS: [&str; 11] = [
     "tiny-queues",
     "out-of-order",
     "failed-transfer",
+    "full-device",
 ];
 
 /// Of four rounds that each move 10 MB, on the undisturbed schedule.

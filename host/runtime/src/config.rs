@@ -64,6 +64,7 @@ impl Hardware {
             fabric: self.fabric.clone(),
             limits,
             queues: Queues::default(),
+            has_full_device: false,
             traced: false,
         }
     }

@@ -73,8 +73,17 @@ impl Replay {
         let fabric = Arc::new(Fabric::default());
         let id = WorkerId::DRIVER;
         let queues = Queues::default();
-        let config =
-            Config { id, spec: None, fixed_workers: None, pools: Vec::new(), fabric, limits, queues, traced: false };
+        let config = Config {
+            id,
+            spec: None,
+            fixed_workers: None,
+            pools: Vec::new(),
+            fabric,
+            limits,
+            queues,
+            has_full_device: false,
+            traced: false,
+        };
         let host = Host {
             worker: Mutex::new(Worker::new(config)),
             environment: Environment { arguments, ..Environment::default() },

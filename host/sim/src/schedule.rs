@@ -44,6 +44,8 @@ choices! {
     OutOfOrder "out-of-order",
     /// A transfer fails while both its ends live. The value chooses among its transport's ways to fail.
     FailedTransfer "failed-transfer",
+    /// Each device runs its blocking sends, receives and launches one at a time.
+    FullDevice "full-device",
     /// A node dies, with all its workers.
     NodeLoss "node-loss",
     /// A node is cut off from the others for this many nanoseconds.

@@ -264,7 +264,7 @@ impl Job {
 #[derive(Debug, Default, Args)]
 pub struct Simulator {
     /// all, none, or some of death, freeze, delay, reorder, late-bytes, failed-allocation, failed-free, tiny-pools,
-    /// tiny-queues, out-of-order, failed-transfer and, with --nodes, node-loss and partition
+    /// tiny-queues, out-of-order, failed-transfer, full-device and, with --nodes, node-loss and partition
     #[arg(long, value_name = "LIST", default_value = "none", value_parser = faults, help_heading = SIMULATOR)]
     pub faults: Faults,
     /// Workers that no fault may kill, freeze or cut off, as in 0,1

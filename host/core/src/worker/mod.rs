@@ -63,6 +63,8 @@ pub struct Config {
     pub fabric: Arc<Fabric>,
     pub limits: Limits,
     pub queues: Queues,
+    /// The simulator's fault: each actor's manual sends, receives and launches run one at a time, as on a full GPU.
+    pub has_full_device: bool,
     /// Whether to hand out [`Action::Note`].
     pub traced: bool,
 }

@@ -11,6 +11,7 @@ mod cluster;
 mod collectives;
 mod deaths;
 mod fetches;
+mod full_device;
 mod holds;
 mod manual;
 mod memory;

@@ -44,6 +44,7 @@ pub(super) struct Setup {
     pub fabric: Arc<Fabric>,
     pool_bytes: u64,
     pub queues: Queues,
+    has_full_devices: bool,
     pub fuel: u64,
     pub idle_timeout: u64,
     /// The decisions above that were not the plain ones, for the story.
@@ -87,6 +88,10 @@ impl Setup {
             remark("queues are tiny".into());
             queues = Queues { backlog_bytes, fetch_ahead: 1, relay_bytes: 1, eager_bytes: 0 };
         }
+        let has_full_devices = chooser.fault(Choice::FullDevice, 0, 1..=1).is_some();
+        if has_full_devices {
+            remark("each device is full, so it runs its sends, receives and launches one at a time".into());
+        }
         let mut transports = Vec::from_iter(TRANSPORTS.iter().map(|transport| transport.describe()));
         transports.retain(|it| it.reach.suits(transport.memory));
         // A transport that the user names is for every pair, as in a live run.
@@ -106,6 +111,7 @@ impl Setup {
             node_link: apart.then(|| hardware.node_link.unwrap_or(node_link(transport.memory))),
             pool_bytes: config.memory.unwrap_or(POOL_BYTES).min(tiny.unwrap_or(u64::MAX)),
             queues,
+            has_full_devices,
             fuel: fuel.unwrap_or(FUEL),
             idle_timeout: idle_timeout.unwrap_or(IDLE_TIMEOUT_NS),
             remarks,
@@ -135,6 +141,7 @@ impl World<'_> {
             fabric: setup.fabric.clone(),
             limits: self.config.limits,
             queues: setup.queues,
+            has_full_device: setup.has_full_devices,
             traced: true,
         };
         let epoch =

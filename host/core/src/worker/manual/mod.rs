@@ -7,6 +7,7 @@ mod allocations;
 mod api;
 mod channels;
 mod checking;
+mod full_device;
 mod launches;
 mod loans;
 mod marks;
@@ -43,6 +44,7 @@ pub(super) struct Manual {
     streams: BTreeMap<StreamKey, streams::Stream>,
     /// Streams that may be able to move on.
     dirty: Vec<StreamKey>,
+    full_device: full_device::FullDevice,
     /// By this worker's actor, then its peer.
     channels: BTreeMap<(ActorId, ActorId), channels::Channel>,
     loans: IdMap<TransferId, loans::Lent>,

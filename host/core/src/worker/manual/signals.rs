@@ -110,6 +110,7 @@ impl Worker {
     }
 
     pub fn poll_signal(&mut self, actor: ActorId, key: u64) -> Result<u64> {
+        self.cx.has_polled = true;
         let signal = self.manual.own_signal(actor, key)?;
         signal.polled.join_speculative(self.actors.clock(actor));
         let (value, clock) = signal.latest();

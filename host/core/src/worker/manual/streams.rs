@@ -196,6 +196,9 @@ impl Worker {
         let streams = &self.manual.streams;
         let stream = streams.get(&key).filter(|stream| stream.on_device.is_empty()).ok_or(Awaited::Stream)?;
         let step = stream.steps.front().ok_or(Awaited::Stream)?;
+        if let Some(running) = self.manual.full_device.ahead_of(stream.actor, key) {
+            return self.stream_awaits(running);
+        }
         match step.command {
             Command::Wait(op) => Ok(op),
             Command::Send(peer, _) => Err(Awaited::Send(peer, step.operation.site.place.to_string())),
@@ -240,6 +243,13 @@ impl Worker {
         };
         let step = &stream.steps[0];
         let actor = stream.actor;
+        if self.config.has_full_device
+            && matches!(step.command, Command::Send(..) | Command::Recv(..) | Command::Launch(_))
+            && stream.on_device.is_empty()
+            && !self.manual.full_device.admits(actor, key)
+        {
+            return false;
+        }
         let fault = stream.fault.as_ref().or(step.refusal.as_ref()).cloned();
         let outcome = match (&step.command, fault) {
             (Command::Work(..), None) => {
@@ -308,6 +318,8 @@ impl Worker {
             stream.fail(error);
         }
         let outcome = stream.fault.clone().map_or(Ok(Product::Nothing), Err);
+        let actor = stream.actor;
+        self.manual.dirty.extend(self.manual.full_device.leave(actor, key));
         for access in &step.accesses {
             self.release_access(access);
         }
