@@ -17,7 +17,7 @@ const START: u8 = 1;
 const END: u8 = 3;
 /// Each is a group of tags that one part of `replay` reads. The component is Wasmtime's to read.
 const TARGETS: [&[u8]; 7] = [&[START], &[END], &[END], &[4, 5, 6, 7], &[16, 17, 18, 19, 20, 21], TIMELINE, TIMELINE];
-const TIMELINE: &[u8] = &[32, 33, 34, 128, 129];
+const TIMELINE: &[u8] = &[32, 33, 34, 128, 129, 130, 131, 132];
 
 /// A tag and a body.
 type Entry = (u8, Vec<u8>);
@@ -120,7 +120,7 @@ fn change(random: &mut Rng, entries: &mut Vec<Entry>, tags: &[u8]) {
     let body = &mut entries[place].1;
     match random.u8(..64) {
         0 => body.truncate(random.usize(..=body.len())),
-        1 => entries[place].0 = one_of(random, &[0, 3, 5, 7, 16, 18, 21, 33, 34, 127, 129, 255]),
+        1 => entries[place].0 = one_of(random, &[0, 3, 5, 7, 16, 18, 21, 33, 34, 127, 129, 131, 132, 255]),
         _ if tag == START || tag == END => {
             let mut value = serde_json::from_slice(body).unwrap_or_default();
             change_json(random, &mut value);

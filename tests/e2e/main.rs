@@ -53,6 +53,7 @@ mod memory_budget;
 mod model_folders;
 mod nccl;
 mod nccl_communicators;
+mod network_pages;
 mod new_tests;
 mod nixl;
 mod nixl_gpu;

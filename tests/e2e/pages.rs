@@ -17,14 +17,14 @@ const TCP: Backend = Backend::Over(Device::Cpu, "tcp");
 const SIMULATED: Backend = Backend::Simulated("shm");
 
 /// A file that each run replaces, and a browser for it.
-struct Page {
+pub struct Page {
     path: PathBuf,
     browser: Browser,
     _folder: TempDir,
 }
 
 impl Page {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let folder = TempDir::new().unwrap();
         Self { path: folder.path().join("report.html"), browser: Browser::start(), _folder: folder }
     }
@@ -34,19 +34,19 @@ impl Page {
     }
 
     #[track_caller]
-    fn show(&mut self, host: Host) -> (Ended, &mut Browser) {
+    pub fn show(&mut self, host: Host) -> (Ended, &mut Browser) {
         let ended = self.of(host).finish();
         self.browser.open(&self.path);
         assert_eq!(self.browser.texts("#status"), [ended.report["status"].as_str().unwrap()]);
         (ended, &mut self.browser)
     }
 
-    fn size(&self) -> u64 {
+    pub fn size(&self) -> u64 {
         self.path.metadata().unwrap().len()
     }
 }
 
-fn notes(browser: &mut Browser) -> String {
+pub fn notes(browser: &mut Browser) -> String {
     browser.texts(".summarised").join("\n")
 }
 
@@ -66,7 +66,7 @@ fn a_run_has_its_timeline_traffic_and_results() {
         assert_eq!(browser.texts("#digest"), [report["digest"].as_str().unwrap()]);
         assert_eq!(notes(browser), "");
         let labelled: Vec<bool> = browser.each("h1, h2", "it.innerText.endsWith(' simulated')");
-        assert_eq!(labelled, [report["simulated"] == true; 7]);
+        assert_eq!(labelled, if report["simulated"] == true { vec![true; 8] } else { vec![false; 7] });
     }
 }
 
@@ -98,7 +98,7 @@ fn a_slice_lies_at_its_time_on_the_axis() {
         browser.each("rect.transfer", "[it.textContent, it.getBBox().x, it.getBBox().width]");
     assert_eq!(pulls.len(), 2);
     for (title, x, width) in pulls {
-        let (amount, unit) = title.split_once(": 4 ms at ").unwrap().1.split_once(' ').unwrap();
+        let (amount, unit) = title.lines().next().unwrap().split_once(": 4 ms at ").unwrap().1.split_once(' ').unwrap();
         let start = amount.parse::<f64>().unwrap() / if unit == "µs" { 1e3 } else { 1.0 };
         assert!((at("0 ms") + start * per_millisecond - x).abs() < 2.0, "{title} is at {x}");
         assert!((4.0 * per_millisecond - width).abs() < 2.0, "{title} is {width} wide");

@@ -9,12 +9,12 @@ use serde_json::Value;
 use crate::host::{Backend, Device, Host};
 use crate::recordings::Recording;
 
-fn events(file: &Path, phase: &str) -> Vec<Value> {
+pub fn events(file: &Path, phase: &str) -> Vec<Value> {
     let trace: Value = serde_json::from_slice(&fs::read(file).unwrap()).unwrap();
     trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["ph"] == phase).cloned().collect()
 }
 
-fn nanoseconds(event: &Value, key: &str) -> u64 {
+pub fn nanoseconds(event: &Value, key: &str) -> u64 {
     (event[key].as_f64().unwrap() * 1e3).round() as u64
 }
 
@@ -28,7 +28,7 @@ fn each_transfer_is_an_arrow_between_slices_and_a_replay_draws_the_same() {
         assert_eq!(fs::read(&trace).unwrap(), fs::read(&replayed).unwrap());
 
         let mut tracks = BTreeMap::<_, Vec<_>>::new();
-        for slice in events(&trace, "X") {
+        for slice in events(&trace, "X").into_iter().filter(|slice| slice["cat"] != "phase") {
             let start = nanoseconds(&slice, "ts");
             tracks.entry(slice["tid"].as_u64()).or_default().push(start..start + nanoseconds(&slice, "dur"));
         }

@@ -55,7 +55,7 @@ tags! {
     Node = 130,
     /// The part of a simulated link's capacity that is in use from now on, in thousandths.
     Usage = 131,
-    /// A simulated transfer has left its links: when it came to them, and how long it would have needed them alone.
+    /// A simulated transfer leaves its links: when it came to them, and how long it would have needed them alone.
     Moved = 132,
 }
 

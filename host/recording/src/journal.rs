@@ -106,8 +106,8 @@ impl Journal {
     }
 
     /// It comes before the work's [`finish`](Self::finish).
-    pub fn moved(&mut self, id: WorkId, start: u64, alone: u64) {
-        push(&mut self.bytes, Tag::Moved, |body| body.put((id.0, start, alone)));
+    pub fn moved(&mut self, time: u64, id: WorkId, start: u64, alone: u64) {
+        push(&mut self.bytes, Tag::Moved, |body| body.put((time, id.0, start, alone)));
     }
 
     /// A call has its actor's id, since an actor runs one at a time.

@@ -14,6 +14,7 @@ mod journal;
 mod link;
 pub mod overview;
 mod perfetto;
+mod phases;
 mod reader;
 mod writer;
 
@@ -23,5 +24,6 @@ pub use entry::{Body, Entry, Tag, entries, push};
 pub use journal::{Journal, Wanted};
 pub use link::{LinkKind, LinkName};
 pub use perfetto::Perfetto;
+pub use phases::{Phase, Phases};
 pub use reader::{LONGEST_ENTRY, Reader, Stop};
 pub use writer::{Writer, Written};

@@ -25,6 +25,12 @@ pub enum LinkKind {
     Nic = 3,
 }
 
+impl LinkKind {
+    pub(crate) fn of(number: u8) -> Option<Self> {
+        [Self::Only, Self::Inner, Self::Outer, Self::Nic].into_iter().find(|&kind| kind as u8 == number)
+    }
+}
+
 impl fmt::Display for LinkName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { node, number, .. } = self;

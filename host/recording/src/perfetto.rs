@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use crate::entry::{Entry, Tag};
 use crate::journal::Begin;
+use crate::phases::Phases;
 
 /// An arrow needs a moment inside its slice for each of its ends.
 const SHORTEST_NS: u64 = 2;
@@ -31,6 +32,7 @@ struct Span {
     bytes: u64,
     /// The track in the source's process, and the transport.
     source: Option<(usize, String)>,
+    phases: Option<Phases>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -104,6 +106,12 @@ impl Perfetto {
                 self.actors.insert(actor, name.into());
             }
             Tag::Begin => self.begin(entry.decode()?),
+            Tag::Moved => {
+                let (id, phases) = Phases::decode(entry)?;
+                if let Some(span) = self.open.get_mut(&id) {
+                    span.phases = Some(phases.after(span.phases));
+                }
+            }
             Tag::Finish => {
                 let (time, id, succeeded): (u64, u64, bool) = entry.decode()?;
                 self.latest = self.latest.max(time);
@@ -135,7 +143,7 @@ impl Perfetto {
             let name = |this: &mut Self| format!("source for {} ({})", this.process(process), this.tracks[track].name);
             (self.track(Key::Source(from, track), name), transport.into())
         });
-        self.open.insert(id, Span { track, start, name: name.into(), bytes, source });
+        self.open.insert(id, Span { track, start, name: name.into(), bytes, source, phases: None });
     }
 
     /// A peer's own entry may still be on its way. It is then one of the first workers, whose numbers follow theirs.
@@ -158,7 +166,7 @@ impl Perfetto {
         track
     }
 
-    fn draw(&mut self, id: u64, Span { track, start, name, bytes, source }: Span, end: u64, outcome: &str) {
+    fn draw(&mut self, id: u64, Span { track, start, name, bytes, source, phases }: Span, end: u64, outcome: &str) {
         let start = start.max(self.tracks[track].free_at);
         let end = end.max(start.saturating_add(SHORTEST_NS));
         self.tracks[track].free_at = end;
@@ -171,6 +179,10 @@ impl Perfetto {
         }
         let slice = json!({"ph": "X", "name": name, "dur": micros(end - start), "args": args});
         self.event(track, start, slice.clone());
+        for (phase, time) in phases.into_iter().flat_map(|phases| phases.within(start, end)) {
+            let inner = json!({"ph": "X", "name": phase.name(), "cat": "phase", "dur": micros(time.end - time.start)});
+            self.event(track, time.start, inner);
+        }
         if let Some((source, _)) = source {
             let arrow = |phase| json!({"ph": phase, "name": "transfer", "cat": "transfer", "id": format!("{id:#x}"), "bp": "e"});
             self.event(source, start, slice);

@@ -54,7 +54,23 @@ pub struct Simulation {
     pub transport: String,
     pub latency_s: f64,
     pub gb_per_s: f64,
+    pub node_link: Option<NodeLink>,
+    pub nics: Option<u32>,
+    pub guest_time: Option<bool>,
+    pub busiest_link: Option<BusiestLink>,
     pub faults: BTreeMap<String, u64>,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct NodeLink {
+    pub latency_s: f64,
+    pub gb_per_s: f64,
+}
+
+#[derive(Debug, Deserialize)]
+pub struct BusiestLink {
+    pub name: String,
+    pub busy_s: f64,
 }
 
 #[derive(Debug, Default, Deserialize)]

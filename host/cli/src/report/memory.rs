@@ -1,4 +1,4 @@
-//! The memory of tensors over time, with the workers stacked.
+//! The memory of tensors over time, with the workers stacked node by node.
 
 use maud::{Markup, html};
 use rdt_core::error::Size;
@@ -7,7 +7,7 @@ use rdt_recording::overview::Overview;
 use super::axis::Axis;
 use super::chart::{COLOURS, Chart, Series, Stroke, legend};
 use super::data::PageData;
-use super::words::{actors, counted, time, workers};
+use super::words::{actors, counted, numbered, time};
 
 const CELLS: u64 = 512;
 
@@ -27,31 +27,53 @@ pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
     super::layout::section("memory", "Memory over time", data, body)
 }
 
+/// The name and the workers of each band of the chart, and what the page says if a band has several.
+fn bands(overview: &Overview) -> (Vec<(String, Vec<u32>)>, Option<String>) {
+    let nodes = Vec::from_iter(overview.nodes());
+    let all = counted(overview.workers.len() as u64, "worker");
+    let size = overview.workers.len().div_ceil(COLOURS.len());
+    let mut bands = Vec::new();
+    if size > 1 && nodes.len() > 1 {
+        let size = nodes.len().div_ceil(COLOURS.len());
+        for group in nodes.chunks(size) {
+            let numbers = Vec::from_iter(group.iter().map(|(node, _)| *node));
+            let workers = Vec::from_iter(group.iter().flat_map(|(_, workers)| workers).copied());
+            let name = format!("{} ({})", numbered("node", &numbers), counted(workers.len() as u64, "worker"));
+            bands.push((name, workers));
+        }
+        let how = if size > 1 { format!("in groups of {size} nodes") } else { "by node".into() };
+        return (bands, Some(format!("{all} are shown {how}.")));
+    }
+    for (node, workers) in &nodes {
+        let node = if nodes.len() > 1 { format!("node {node}, ") } else { String::new() };
+        for group in workers.chunks(size) {
+            let names = actors(overview, group);
+            let names = if size > 1 || names.is_empty() { String::new() } else { format!(" ({names})") };
+            bands.push((format!("{node}{}{names}", numbered("worker", group)), group.to_vec()));
+        }
+    }
+    (bands, (size > 1).then(|| format!("{all} are shown in groups of {size}.")))
+}
+
 fn stack(overview: &Overview) -> Markup {
-    let (last, worker) = overview.workers.last_key_value().expect("a worker has held memory");
-    let count = last + 1;
-    let width = worker.memory.width();
-    let size = count.div_ceil(COLOURS.len() as u32);
+    let width = overview.workers.values().next().expect("a worker has held memory").memory.width();
+    let (bands, summary) = bands(overview);
     let mut tops = vec![0u64; (overview.end / width) as usize + 1];
     let mut series = Vec::new();
-    for (first, colour) in (0..count).step_by(size as usize).zip(COLOURS) {
-        let group = first..count.min(first + size);
+    for ((name, workers), colour) in bands.into_iter().zip(COLOURS) {
         let mut held = vec![0u64; tops.len()];
-        for (_, worker) in overview.workers.range(group.clone()) {
-            add(&mut held, worker.memory.cells());
+        for worker in workers {
+            add(&mut held, overview.workers[&worker].memory.cells());
         }
         add(&mut tops, &held);
-        let names = actors(overview, &group);
-        let peak = Size(held.into_iter().fold(0, u64::max));
-        let names = if size > 1 || names.is_empty() { String::new() } else { format!(" ({names})") };
-        let name = format!("{}{names}: up to {peak}", workers(&group));
+        let name = format!("{name}: up to {}", Size(held.into_iter().fold(0, u64::max)));
         series.push(Series { name, colour, stroke: Stroke::Area, points: stairs(&tops, width as f64) });
     }
     let most = tops.into_iter().fold(0, u64::max) as f64;
     let chart = Chart { x: Axis::time(overview.end), y: Axis::bytes(1.05 * most), left: 76, height: 220, tall: false };
     html! {
         p.note { "The most that each worker's tensors took within each " (time(width as f64)) ", stacked." }
-        @if size > 1 { p.summarised { (counted(count.into(), "worker")) " are shown in groups of " (size) "." } }
+        @if let Some(summary) = summary { p.summarised { (summary) } }
         (legend(&series))
         (chart.draw("Memory over time", &series, html! {}))
     }

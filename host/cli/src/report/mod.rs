@@ -8,7 +8,9 @@ mod bench;
 mod chart;
 mod data;
 mod layout;
+mod links;
 mod memory;
+mod rows;
 mod story;
 mod tables;
 mod timeline;
@@ -52,6 +54,7 @@ impl Report {
                 (verdict::figures(data))
                 (verdict::failures(data, story.as_ref()))
                 (timeline::section(&mut overview, data))
+                (links::section(&overview, data))
                 (traffic::section(&overview, data))
                 (memory::section(&mut overview, data))
                 (tables::metrics(data))

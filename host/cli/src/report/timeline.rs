@@ -4,18 +4,16 @@ use std::collections::HashMap;
 
 use maud::{Markup, html};
 use rdt_core::error::Size;
+use rdt_recording::Phase;
 use rdt_recording::overview::{
-    Activity, Bins, Busy, Kind, LaneKey, Lanes, MOST_SLICES, Outcome, Overview, Slice, Track,
+    Activity, Bins, Busy, Kind, LATER_NODES, LaneKey, Lanes, MOST_SLICES, Outcome, Overview, Slice, Track,
 };
 
-use super::axis::Axis;
-use super::chart::{Chart, LABELS, pixels};
+use super::chart::{Chart, pixels};
 use super::data::PageData;
+use super::rows::{BAR, Level, Rows, top};
 use super::words::{clipped, counted, grouped, time};
 
-const ROW: u32 = 19;
-const BAR: u32 = 15;
-const LEFT: u32 = 210;
 /// The cells of all lanes together, which bounds the page of a long run.
 const MOST_CELLS: u64 = 12_000;
 const SHADES: f64 = 7.0;
@@ -23,20 +21,29 @@ const SHADES: f64 = 7.0;
 const NARROWEST: f64 = 1.0;
 /// About the width of a letter on a slice.
 const LETTER: f64 = 6.5;
+/// A narrower phase is left to the slice's title.
+const NARROWEST_PHASE: f64 = 0.5;
+/// In a long run, a lane's height is divided among the phases in this many steps.
+const STEPS: u32 = 5;
+/// The phases that have a colour of their own.
+const WAITS: [Phase; 3] = [Phase::PeerWait, Phase::LinkWait, Phase::Latency];
 
-/// Where the rows of the chart are.
+/// Where the lanes are in the chart.
 #[derive(Default)]
-struct Rows {
-    /// The text of each, and whether it is a heading.
-    labels: Vec<(String, bool)>,
+struct Layout {
+    rows: Rows,
     /// By lane, from the top of the chart.
     tops: HashMap<usize, u32>,
     /// The first row and the number of rows of each process.
     processes: HashMap<u64, (u32, u32)>,
 }
 
-fn top(row: u32) -> u32 {
-    LABELS + 3 + row * ROW
+/// The part of the chart that a lane is in, in the order of drawing.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Part {
+    Coordinator,
+    Node(u32),
+    LaterNodes,
 }
 
 pub fn class(activity: Activity) -> &'static str {
@@ -44,6 +51,15 @@ pub fn class(activity: Activity) -> &'static str {
         Activity::Call => "call",
         Activity::Work => "work",
         Activity::Transfer => "transfer",
+    }
+}
+
+fn phase_class(phase: Phase) -> &'static str {
+    match phase {
+        Phase::PeerWait => "peer-wait",
+        Phase::LinkWait => "link-wait",
+        Phase::Moving => class(Activity::Transfer),
+        Phase::Latency => "latency",
     }
 }
 
@@ -63,24 +79,41 @@ fn process_name(overview: &Overview, process: u64) -> String {
     }
 }
 
-impl Rows {
+fn part_of(overview: &Overview, key: &LaneKey) -> Part {
+    match *key {
+        LaneKey::Process(process, _) => {
+            overview.worker_of(process).map_or(Part::Coordinator, |worker| Part::Node(overview.node_of(worker)))
+        }
+        LaneKey::Others(LATER_NODES, _) => Part::LaterNodes,
+        LaneKey::Others(node, _) => Part::Node(node),
+    }
+}
+
+impl Layout {
     fn of(overview: &Overview) -> Self {
-        let mut rows = Self::default();
-        let mut group = None;
+        let has_nodes = overview.nodes().len() > 1;
+        let mut lanes = Vec::from_iter(&overview.lanes.by_key);
+        lanes.sort_by_key(|(key, _)| part_of(overview, key));
+        let mut layout = Self::default();
+        let mut last = None;
         let mut streams = HashMap::<u64, u32>::new();
-        for (key, &lane) in &overview.lanes.by_key {
+        for (key, &lane) in lanes {
+            let part = part_of(overview, key);
             let process = if let LaneKey::Process(process, _) = key { Some(*process) } else { None };
-            if group != Some(process) {
-                group = Some(process);
-                rows.labels.push((process.map_or("all other workers".into(), |it| process_name(overview, it)), true));
+            if has_nodes && last.is_none_or(|(last, _)| last != part) {
+                match part {
+                    Part::Coordinator => {}
+                    Part::Node(node) => _ = layout.rows.add(Level::Node, format!("node {node}")),
+                    Part::LaterNodes => _ = layout.rows.add(Level::Node, format!("nodes from {LATER_NODES} on")),
+                }
             }
-            let row = rows.labels.len() as u32;
-            rows.tops.insert(lane, top(row));
-            if let Some(process) = process {
-                rows.processes.entry(process).or_insert((row, 0)).1 += 1;
+            if last != Some((part, process)) {
+                let heading = process.map_or("all other workers".into(), |it| process_name(overview, it));
+                layout.rows.add(Level::Heading, heading);
             }
+            last = Some((part, process));
             let label = match key {
-                LaneKey::Others(activity) => plural(*activity).into(),
+                LaneKey::Others(_, activity) => plural(*activity).into(),
                 LaneKey::Process(_, Err(())) => "all its other tracks".into(),
                 LaneKey::Process(_, Ok(Track { owner, kind, .. })) => match (owner, kind.name()) {
                     (Ok(actor), what) => {
@@ -100,9 +133,13 @@ impl Rows {
                     (Err(None), what) => what.into(),
                 },
             };
-            rows.labels.push((label, false));
+            let row = layout.rows.add(Level::Lane, label);
+            layout.tops.insert(lane, top(row));
+            if let Some(process) = process {
+                layout.processes.entry(process).or_insert((row, 0)).1 += 1;
+            }
         }
-        rows
+        layout
     }
 }
 
@@ -111,28 +148,23 @@ pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
         return super::layout::section("timeline", "Timeline", data, html! { p.note { "No call began." } });
     }
     let end = overview.end;
+    let has_phases = overview.phases.iter().any(|&time| time > 0.0);
     let cells = MOST_CELLS / overview.lanes.busy.len() as u64;
     for bins in &mut overview.lanes.busy {
         bins.fit(end, cells.min(256));
     }
-    let rows = Rows::of(overview);
+    let Layout { rows, tops, processes } = Layout::of(overview);
     let is_whole = overview.slice_count <= MOST_SLICES;
-    let height = rows.labels.len() as u32 * ROW + 6;
-    let chart = Chart { x: Axis::time(end), y: Axis::bare(0.0..1.0, false), left: LEFT, height, tall: true };
+    let chart = rows.chart(end);
     let marks = html! {
-        @for (row, (label, is_heading)) in (0..).zip(&rows.labels) {
-            @if *is_heading && row > 0 { line.rule x1="0" x2=(chart.across(end as f64)) y1=(top(row)) y2=(top(row)) {} }
-            svg x=(if *is_heading { 0 } else { 12 }) y=(top(row)) width=(LEFT - 16) height=(ROW) {
-                text.heading[*is_heading].lane[!*is_heading] y=(if *is_heading { 15 } else { 12 }) { (label) }
-            }
-        }
+        (rows.labels(&chart))
         @if is_whole {
-            @for it in &overview.slices { (slice(&chart, rows.tops[&it.lane], it)) }
+            @for it in &overview.slices { (slice(&chart, tops[&it.lane], it)) }
         } @else {
-            @for (lane, bins) in overview.lanes.busy.iter().enumerate() { (shades(&chart, rows.tops[&lane], bins)) }
+            @for (lane, bins) in overview.lanes.busy.iter().enumerate() { (shades(&chart, tops[&lane], bins)) }
         }
         @for (process, &lost) in &overview.losses {
-            @if let Some(&(first, count)) = rows.processes.get(process) {
+            @if let Some(&(first, count)) = processes.get(process) {
                 @let x = chart.across(lost as f64);
                 line.loss x1=(x) x2=(x) y1=(top(first - 1) + 4) y2=(top(first + count)) {
                     title { (process_name(overview, *process)) " was lost at " (time(lost as f64)) }
@@ -142,8 +174,10 @@ pub fn section(overview: &mut Overview, data: &PageData) -> Markup {
     };
     let body = html! {
         (notes(overview, is_whole))
+        @if has_phases { (phase_totals(overview, is_whole)) }
         ul.legend {
             @for activity in Activity::ALL { li { i.(class(activity)) {} (plural(activity)) } }
+            @if has_phases { @for phase in WAITS { li { i.(phase_class(phase)) {} (phase.name()) } } }
             li { i.unsuccessful {} "failed, or never ended" }
             @if !overview.losses.is_empty() { li { i.loss {} "a worker is lost" } }
         }
@@ -168,8 +202,11 @@ fn notes(overview: &Overview, is_whole: bool) -> Markup {
                 " a lane was busy. " code { "--trace" } " writes every one."
             }
         }
-        @if by_key().any(|key| matches!(key, LaneKey::Others(_))) {
-            p.summarised { "The last lanes are shared by " (counted(others, "more worker")) "." }
+        @if by_key().any(|key| matches!(key, LaneKey::Others(..))) {
+            p.summarised {
+                "The last lanes " @if overview.nodes().len() > 1 { "of each node " } "are shared by "
+                (counted(others, "more worker")) "."
+            }
         }
         @if by_key().any(|key| matches!(key, LaneKey::Process(_, Err(())))) {
             p.summarised { "Where a worker has many actors and streams, the later ones share a lane." }
@@ -177,7 +214,19 @@ fn notes(overview: &Overview, is_whole: bool) -> Markup {
     }
 }
 
-fn slice(chart: &Chart, top: u32, Slice { activity, name, start, end, bytes, source, outcome, .. }: &Slice) -> Markup {
+fn phase_totals(overview: &Overview, is_whole: bool) -> Markup {
+    let each = Phase::ALL.map(|phase| format!("{} took {}", phase.name(), time(overview.phases[phase as usize])));
+    html! {
+        p #phases .note { "Over all transfers, " (each.join(", ")) "." }
+        p.note {
+            "A transfer waits for a shared link for as long as it is slower than it would be alone. "
+            @if is_whole { "That time is drawn before its moving." } @else { "A lane's height is divided among these." }
+        }
+    }
+}
+
+fn slice(chart: &Chart, top: u32, slice: &Slice) -> Markup {
+    let Slice { activity, name, start, end, bytes, source, outcome, .. } = slice;
     let x = chart.across(*start as f64);
     let name = clipped(name, 40);
     let width = pixels(chart.across(*end as f64) - x).max(NARROWEST);
@@ -194,6 +243,13 @@ fn slice(chart: &Chart, top: u32, Slice { activity, name, start, end, bytes, sou
                     Outcome::Failed => ", failed",
                     Outcome::Unfinished => ", never ended",
                 }
+                @for (phase, it) in slice.phases() { "\n" (phase.name()) ": " (time((it.end - it.start) as f64)) }
+            }
+        }
+        @for (phase, it) in slice.phases() {
+            @let [x, end] = [it.start, it.end].map(|time| chart.across(time as f64));
+            @if *outcome == Outcome::Succeeded && WAITS.contains(&phase) && end - x >= NARROWEST_PHASE {
+                rect.phase.(phase_class(phase)) x=(x) y=(top) width=(pixels(end - x)) height=(BAR) {}
             }
         }
         // An SVG of its own clips the name to the slice.
@@ -203,26 +259,51 @@ fn slice(chart: &Chart, top: u32, Slice { activity, name, start, end, bytes, sou
     }
 }
 
-/// Neighbours that look the same are one rectangle.
+/// How a cell of a long run is drawn.
+#[derive(PartialEq)]
+struct Look {
+    strength: f64,
+    /// From the top, each with its paint and its lower edge in pixels.
+    bands: Vec<(&'static str, u32)>,
+}
+
+impl Look {
+    /// `full` is the time in a cell of the strongest colour.
+    fn of(cell: &Busy, full: f64) -> Self {
+        if cell.failed {
+            return Self { strength: 1.0, bands: vec![("unsuccessful", BAR)] };
+        }
+        let total: f64 = cell.time.iter().sum();
+        if total == 0.0 {
+            return Self { strength: 0.0, bands: Vec::new() };
+        }
+        let mut bands = Vec::new();
+        let mut waited = 0.0;
+        for phase in WAITS {
+            waited += cell.phases[phase as usize];
+            let steps = ((waited / total * f64::from(STEPS)).round() as u32).min(STEPS);
+            bands.push((phase_class(phase), steps * BAR / STEPS));
+        }
+        let most = Activity::ALL.into_iter().max_by(|a, b| cell.time[*a as usize].total_cmp(&cell.time[*b as usize]));
+        bands.extend(most.map(|activity| (class(activity), BAR)));
+        bands.retain(|band| band.1 > 0);
+        bands.dedup_by_key(|band| band.1);
+        Self { strength: 0.3 + 0.7 * (total / full * SHADES).ceil() / SHADES, bands }
+    }
+}
+
+/// Neighbours that look the same are drawn as one.
 fn shades(chart: &Chart, top: u32, bins: &Bins<Busy>) -> Markup {
     let width = bins.width() as f64;
-    let total = |cell: &Busy| cell.time.iter().sum::<f64>();
     // A lane that many share is busy several times over, and is shaded against its busiest cell.
-    let full = bins.cells().iter().map(total).fold(width, f64::max);
-    let look = |cell: &Busy| {
-        let most = Activity::ALL.into_iter().max_by(|a, b| cell.time[*a as usize].total_cmp(&cell.time[*b as usize]));
-        match (total(cell) / full * SHADES).ceil() {
-            _ if cell.failed => Some(("unsuccessful", 1.0)),
-            0.0 => None,
-            shade => most.map(|activity| (class(activity), 0.3 + 0.7 * shade / SHADES)),
-        }
-    };
-    let looks = Vec::from_iter(bins.cells().iter().map(look).enumerate());
+    let full = bins.cells().iter().map(|cell| cell.time.iter().sum()).fold(width, f64::max);
+    let looks = Vec::from_iter(bins.cells().iter().map(|cell| Look::of(cell, full)).enumerate());
     html! {
         @for run in looks.chunk_by(|a, b| a.1 == b.1) {
-            @if let (first, Some((paint, strength))) = run[0] {
-                @let [x, end] = [first, first + run.len()].map(|cell| chart.across(cell as f64 * width));
-                rect.shade.(paint) x=(x) y=(top) width=(pixels(end - x).max(NARROWEST)) height=(BAR)
+            @let (first, Look { strength, bands }) = &run[0];
+            @let [x, end] = [*first, first + run.len()].map(|cell| chart.across(cell as f64 * width));
+            @for (&(paint, bottom), above) in bands.iter().zip([0].into_iter().chain(bands.iter().map(|it| it.1))) {
+                rect.shade.(paint) x=(x) y=(top + above) width=(pixels(end - x).max(NARROWEST)) height=(bottom - above)
                     opacity=(format!("{strength:.1}")) {}
             }
         }

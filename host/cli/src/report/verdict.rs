@@ -31,7 +31,7 @@ pub fn heading(title: &str, arguments: &[String], data: &PageData) -> Markup {
             }
             p #setting .note { (setting(data).join(" · ")) }
             @if data.simulated {
-                p.note { "Times are virtual. They come from a model of the link, and not from hardware." }
+                p.note { "Times are virtual. They come from a model of the network, and not from hardware." }
             }
         }
     }
@@ -43,9 +43,17 @@ fn setting(data: &PageData) -> Vec<String> {
     if let Some(it) = &data.simulation {
         let device = &it.device;
         let transport = &it.transport;
-        let latency = time(it.latency_s * 1e9);
+        let link = |latency_s: f64, rate: f64| format!("{} and {} GB/s", time(latency_s * 1e9), figure(rate));
         parts.push(format!("{workers} on a simulated {device}"));
-        parts.push(format!("{transport} at {latency} and {} GB/s", figure(it.gb_per_s)));
+        let between = if it.node_link.is_some() { " between nodes" } else { "" };
+        parts.push(format!("{transport} at {}{between}", link(it.latency_s, it.gb_per_s)));
+        if let Some(inner) = &it.node_link {
+            parts.push(format!("{} within a node", link(inner.latency_s, inner.gb_per_s)));
+        }
+        parts.extend(it.nics.map(|nics| format!("{} on each node", counted(nics.into(), "NIC"))));
+        if it.guest_time == Some(false) {
+            parts.push("guests compute in no time".into());
+        }
         let injected = it.faults.iter().filter(|(_, times)| **times > 0);
         let injected = Vec::from_iter(injected.map(|(fault, times)| format!("{fault} ×{times}")));
         if !injected.is_empty() {

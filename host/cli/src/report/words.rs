@@ -1,7 +1,5 @@
 //! Numbers and names as a page writes them.
 
-use std::ops::Range;
-
 use maud::{Markup, html};
 use rdt_recording::overview::Overview;
 
@@ -42,17 +40,28 @@ pub fn time(nanoseconds: f64) -> String {
     format!("{} {unit}", figure(nanoseconds / scale))
 }
 
-pub fn workers(range: &Range<u32>) -> String {
-    if range.len() > 1 {
-        format!("workers {}–{}", range.start, range.end - 1)
-    } else {
-        format!("worker {}", range.start)
+/// A share of 1.
+pub fn percent(share: f64) -> String {
+    if share > 0.0 && share < 0.005 { "<1%".into() } else { format!("{:.0}%", 100.0 * share) }
+}
+
+/// Names things by their numbers, which ascend.
+pub fn numbered(thing: &str, numbers: &[u32]) -> String {
+    let has_step = |step: u32| numbers.windows(2).all(|pair| pair[1] - pair[0] == step);
+    match *numbers {
+        [] => format!("no {thing}"),
+        [only] => format!("{thing} {only}"),
+        [first, .., last] if has_step(1) => format!("{thing}s {first}–{last}"),
+        [first, last] => format!("{thing}s {first}, {last}"),
+        [first, second, last] => format!("{thing}s {first}, {second}, {last}"),
+        [first, second, .., last] if has_step(second - first) => format!("{thing}s {first}, {second}, …, {last}"),
+        [first, .., last] => format!("{thing}s {first}–{last} ({} of them)", numbers.len()),
     }
 }
 
 /// The first actors on these workers, and how many others they have had.
-pub fn actors(overview: &Overview, range: &Range<u32>) -> String {
-    let each = || overview.workers.range(range.clone()).map(|(_, worker)| worker);
+pub fn actors(overview: &Overview, workers: &[u32]) -> String {
+    let each = || workers.iter().filter_map(|worker| overview.workers.get(worker));
     let names = Vec::from_iter(each().flat_map(|worker| &worker.names).take(2).map(|name| clipped(name, 24)));
     match each().map(|worker| worker.actors).sum::<u64>() - names.len() as u64 {
         0 => names.join(", "),

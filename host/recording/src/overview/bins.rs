@@ -15,6 +15,13 @@ impl Cell for u64 {
     }
 }
 
+/// A sum.
+impl Cell for f64 {
+    fn join(self, other: Self) -> Self {
+        self + other
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Bins<T> {
     /// A cell is 2 to this power nanoseconds wide.

@@ -1,4 +1,4 @@
-//! The rows of a timeline: one for each of the first tracks, and a few that all the rest share.
+//! The rows of a timeline: one for each of the first tracks, and a few on each node that all the rest share.
 
 use std::collections::{BTreeMap, HashMap};
 
@@ -6,6 +6,8 @@ use super::bins::{Bins, Cell};
 
 /// The coordinator and this many workers have lanes of their own.
 const DETAILED_WORKERS: u64 = 16;
+/// The other workers of this node and of all later ones share their lanes.
+pub const LATER_NODES: u32 = 16;
 const LANES_OF_A_PROCESS: usize = 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,12 +26,18 @@ impl Activity {
 pub struct Busy {
     /// In nanoseconds, by [`Activity`]. Slices that overlap count twice.
     pub time: [f64; 3],
+    /// How much of the transfers' time was in each [`Phase`](crate::Phase), if they were simulated.
+    pub phases: [f64; 4],
     pub failed: bool,
 }
 
 impl Cell for Busy {
     fn join(self, other: Self) -> Self {
-        Self { time: std::array::from_fn(|it| self.time[it] + other.time[it]), failed: self.failed || other.failed }
+        Self {
+            time: std::array::from_fn(|it| self.time[it] + other.time[it]),
+            phases: std::array::from_fn(|it| self.phases[it] + other.phases[it]),
+            failed: self.failed || other.failed,
+        }
     }
 }
 
@@ -78,13 +86,13 @@ impl Kind {
     }
 }
 
-/// Whose slices a lane holds, in the order of drawing.
+/// Whose slices a lane holds, in the order of drawing within a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum LaneKey {
     /// A process's track, or with `Err` all those for which it had no lane left.
     Process(u64, Result<Track, ()>),
-    /// Shared by all later processes.
-    Others(Activity),
+    /// Shared by all later processes of a node, which is at most [`LATER_NODES`].
+    Others(u32, Activity),
 }
 
 #[derive(Debug, Default)]
@@ -103,9 +111,15 @@ impl Lanes {
     }
 
     /// `name` is that of the track's actor, if it is known yet.
-    pub(super) fn lane_for(&mut self, process: u64, track: &Track, activity: Activity, name: Option<&str>) -> usize {
+    pub(super) fn lane_for(
+        &mut self,
+        (process, node): (u64, u32),
+        track: &Track,
+        activity: Activity,
+        name: Option<&str>,
+    ) -> usize {
         if !Self::is_detailed(process) {
-            return self.lane(LaneKey::Others(activity));
+            return self.lane(LaneKey::Others(node.min(LATER_NODES), activity));
         }
         let own = LaneKey::Process(process, Ok(track.clone()));
         let taken = &mut self.taken[process as usize];

@@ -3,20 +3,24 @@
 
 mod bins;
 mod lanes;
+mod links;
 #[cfg(test)]
 mod tests;
 mod traffic;
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 use rdt_core::Result;
 use rdt_core::limits::Limit;
 
 pub use self::bins::{Bins, Cell};
-pub use self::lanes::{Activity, Busy, Kind, LaneKey, Lanes, Track};
-pub use self::traffic::{Moved, Traffic};
+pub use self::lanes::{Activity, Busy, Kind, LATER_NODES, LaneKey, Lanes, Track};
+pub use self::links::{LinkUse, Links};
+pub use self::traffic::{Group, Moved, Traffic};
 use crate::entry::{Entry, Tag};
 use crate::journal::Begin;
+use crate::phases::{Phase, Phases};
 
 /// A run with more keeps only each lane's busy time.
 pub const MOST_SLICES: u64 = 8000;
@@ -43,6 +47,8 @@ pub struct Slice {
     pub bytes: u64,
     /// The worker that a transfer came from.
     pub source: Option<u32>,
+    /// Of a simulated transfer that has been through its links.
+    pub phases: Option<Phases>,
     pub outcome: Outcome,
 }
 
@@ -58,6 +64,7 @@ pub struct Total {
 /// A worker, through all its restarts.
 #[derive(Debug, Default)]
 pub struct Worker {
+    pub node: u32,
     /// The names of its first actors.
     pub names: Vec<String>,
     pub actors: u64,
@@ -77,13 +84,18 @@ pub struct Overview {
     pub slice_count: u64,
     /// By name, or `None` for the names that came too late.
     pub totals: [BTreeMap<Option<String>, Total>; 3],
+    /// The nanoseconds of all simulated transfers by [`Phase`], as their receivers spent them.
+    pub phases: [f64; 4],
     pub traffic: Traffic,
+    pub links: Links,
     pub workers: BTreeMap<u32, Worker>,
     /// The worker of each process that has taken another's place.
     pub restarts: BTreeMap<u64, u32>,
     /// When each process was lost.
     pub losses: BTreeMap<u64, u64>,
     actors: HashMap<u64, String>,
+    /// Traffic, by sender and receiver, that came before the sender's own first entries told its node.
+    early: BTreeMap<(u32, u32), Moved>,
     open: BTreeMap<u64, (Slice, (u64, Track))>,
     /// For each track with open slices: how many, and when its last one ended.
     queues: HashMap<(u64, Track), (u64, u64)>,
@@ -91,6 +103,12 @@ pub struct Overview {
 
 fn shortened(name: &str) -> String {
     name.char_indices().nth(LONGEST_NAME).map_or_else(|| name.into(), |(end, _)| format!("{}…", &name[..end]))
+}
+
+impl Slice {
+    pub fn phases(&self) -> impl Iterator<Item = (Phase, Range<u64>)> {
+        self.phases.into_iter().flat_map(|phases| phases.within(self.start, self.end))
+    }
 }
 
 impl Worker {
@@ -105,6 +123,19 @@ impl Overview {
     /// `None` for the coordinator. The first workers' numbers follow from those of their processes.
     pub fn worker_of(&self, process: u64) -> Option<u32> {
         self.restarts.get(&process).copied().or_else(|| process.checked_sub(1).map(Self::worker_number))
+    }
+
+    pub fn node_of(&self, worker: u32) -> u32 {
+        self.workers.get(&worker).map_or(0, |worker| worker.node)
+    }
+
+    /// The workers of each node that has any.
+    pub fn nodes(&self) -> BTreeMap<u32, Vec<u32>> {
+        let mut nodes = BTreeMap::<u32, Vec<u32>>::new();
+        for (&number, worker) in &self.workers {
+            nodes.entry(worker.node).or_default().push(number);
+        }
+        nodes
     }
 
     /// Only a forged recording has a number past the limit.
@@ -126,6 +157,23 @@ impl Overview {
                     self.restarts.insert(process, Self::worker_number(index));
                 }
                 self.worker(process);
+            }
+            Tag::Node => {
+                let (process, node): (u64, u32) = entry.decode()?;
+                // The first workers go to a node each.
+                if u64::from(node) >= Limit::Workers.most() {
+                    return Err(entry.malformed(format!("no run has a worker on node {node}")));
+                }
+                if let Some(worker) = self.worker(process) {
+                    worker.node = node;
+                }
+            }
+            Tag::Usage => self.end = self.end.max(self.links.add(entry)?),
+            Tag::Moved => {
+                let (id, phases) = Phases::decode(entry)?;
+                if let Some((slice, _)) = self.open.get_mut(&id) {
+                    slice.phases = Some(phases.after(slice.phases));
+                }
             }
             Tag::Actor => {
                 let (actor, process, name): (u64, u64, &str) = entry.decode()?;
@@ -173,14 +221,17 @@ impl Overview {
         let track = Track { owner: actor.ok_or(peer), kind: Kind::named(kind), number };
         let activity = match track.kind {
             Kind::Calls => Activity::Call,
-            _ if source.is_some() || track.kind == Kind::SendsTo => Activity::Transfer,
+            Kind::SendsTo | Kind::Collectives => Activity::Transfer,
+            _ if source.is_some() => Activity::Transfer,
             _ => Activity::Work,
         };
         let owner = actor.and_then(|actor| self.actors.get(&actor)).map(String::as_str);
-        let lane = self.lanes.lane_for(process, &track, activity, owner);
+        let node = self.worker_of(process).map_or(0, |worker| self.node_of(worker));
+        let lane = self.lanes.lane_for((process, node), &track, activity, owner);
         let name = shortened(name);
         let source = source.and_then(|(process, _)| self.worker_of(process));
-        let slice = Slice { lane, activity, name, start, end: start, bytes, source, outcome: Outcome::Unfinished };
+        let outcome = Outcome::Unfinished;
+        let slice = Slice { lane, activity, name, start, end: start, bytes, source, phases: None, outcome };
         self.queues.entry((process, track.clone())).or_default().0 += 1;
         self.open.insert(id, (slice, (process, track)));
     }
@@ -197,7 +248,17 @@ impl Overview {
             self.queues.remove(&track);
         }
         if let (Some(from), Some(to), Outcome::Succeeded) = (slice.source, self.worker_of(track.0), outcome) {
-            self.traffic.add(from, to, Moved { transfers: 1, bytes: slice.bytes });
+            let moved = Moved { transfers: 1, bytes: slice.bytes };
+            if self.workers.contains_key(&from) {
+                self.add_traffic(from, to, moved);
+            } else {
+                self.early.entry((from, to)).or_default().add(moved);
+            }
+        }
+        if track.1.kind != Kind::SendsTo {
+            for (phase, time) in slice.phases() {
+                self.phases[phase as usize] += (time.end - time.start) as f64;
+            }
         }
         self.count(&slice);
         if self.slice_count <= MOST_SLICES {
@@ -207,11 +268,21 @@ impl Overview {
         }
     }
 
-    fn count(&mut self, &Slice { lane, activity, ref name, start, end, outcome, .. }: &Slice) {
+    fn add_traffic(&mut self, from: u32, to: u32, moved: Moved) {
+        // So each group has a member, even if a process was lost with all its entries.
+        let [from, to] = [from, to].map(|it| self.traffic.group_of(self.workers.entry(it).or_default().node, it));
+        self.traffic.add(from, to, moved);
+    }
+
+    fn count(&mut self, slice: &Slice) {
+        let &Slice { lane, activity, ref name, start, end, outcome, .. } = slice;
         self.slice_count += 1;
         let busy = &mut self.lanes.busy[lane];
         // Work that took no time is still to be seen.
         busy.cover(start, end, |cell, time| cell.time[activity as usize] += time.max(1) as f64);
+        for (phase, time) in slice.phases() {
+            busy.cover(time.start, time.end, |cell, time| cell.phases[phase as usize] += time as f64);
+        }
         if outcome != Outcome::Succeeded {
             busy.cover(end, end, |cell, _| cell.failed = true);
         }
@@ -231,9 +302,13 @@ impl Overview {
         for (id, process) in Vec::from_iter(self.open.iter().map(|(&id, (_, track))| (id, track.0))) {
             self.finish(id, self.losses.get(&process).copied().unwrap_or(end), Outcome::Unfinished);
         }
+        for ((from, to), moved) in std::mem::take(&mut self.early) {
+            self.add_traffic(from, to, moved);
+        }
         for worker in self.workers.values_mut() {
             worker.hold(end, 0);
         }
+        self.links.close(end);
         self
     }
 }

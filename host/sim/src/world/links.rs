@@ -38,8 +38,8 @@ pub(super) struct Cargo {
 pub(super) enum Waiter {
     /// The work at its head.
     Stream(WorkerId, StreamId),
-    /// The first worker's end, and where that looks for the time of the arrival.
-    Pair(WorkerId, WorkerId, TransportId, Rc<Cell<Option<u64>>>),
+    /// The first worker's end, where that looks for the time of the arrival, and the other's send.
+    Pair(WorkerId, WorkerId, TransportId, Rc<Cell<Option<u64>>>, WorkId),
     /// Its members and their work. It ends with the last of the flows that share this.
     Collective(Rc<[(WorkerId, WorkId)]>),
 }
@@ -172,13 +172,14 @@ impl World<'_> {
     pub(super) fn advance_network(&mut self) {
         let now = self.events.now();
         for Cargo { waiter, latency, work, start, alone } in self.links.network.advance(now) {
-            self.processes[WorkerId::DRIVER].host.trace(|journal, _| journal.moved(work, start, alone));
+            self.processes[WorkerId::DRIVER].host.trace(|journal, _| journal.moved(now, work, start, alone));
             match waiter {
                 Waiter::Stream(worker, stream) => {
                     self.processes[worker].head(stream).expect("a flow is stopped with its work").flow = None;
                     self.schedule_in(EventSource::Stream(worker, stream), latency);
                 }
-                Waiter::Pair(worker, peer, transport, arrival) => {
+                Waiter::Pair(worker, peer, transport, arrival, send) => {
+                    self.processes[WorkerId::DRIVER].host.trace(|journal, _| journal.moved(now, send, start, alone));
                     let time = now.saturating_add(latency.max(1));
                     arrival.set(Some(time));
                     self.wake_pair(worker, peer, transport, time);

@@ -135,7 +135,7 @@ impl Context<'_, '_> {
         self.world.observe(worker, Event::Matched(&receive.work, &send.work))?;
         self.write_junk(receiver, receive);
         let time = Rc::new(Cell::new(None));
-        let waiter = Waiter::Pair(worker, self.pair.workers[1 - receiver], self.pair.transport, time.clone());
+        let waiter = Waiter::Pair(worker, self.pair.workers[1 - receiver], self.pair.transport, time.clone(), send.id);
         Ok(Arrival { flow: self.world.start_flow((worker, receive.id), receive.transfer(), waiter), time })
     }
 
