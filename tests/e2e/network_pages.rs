@@ -6,7 +6,8 @@ use std::fs;
 use serde_json::Value;
 
 use crate::browser::Browser;
-use crate::host::{Backend, Host};
+use crate::cluster::job::Job;
+use crate::host::{Backend, Device, Host};
 use crate::pages::{Page, notes};
 use crate::recordings::{Recording, replay};
 use crate::released::releases;
@@ -46,6 +47,25 @@ fn a_page_groups_the_workers_by_node() {
         assert_eq!(node.0, format!("node {}", worker["worker ".len()..].parse::<u32>().unwrap() % 2));
     }
     assert_eq!(report["transfers"]["bytes"], matrix_bytes(browser));
+}
+
+#[test]
+fn a_live_job_groups_its_workers_by_node_too() {
+    let recording = Recording::new();
+    let sync = || Host::run("weight-sync").on(Device::Cpu).arguments("--rollouts 3 --rounds 1 --size 1M");
+    Job::on_loopback(2).run(|rank| if rank == 0 { recording.of(sync()) } else { sync() }).passed();
+    let mut page = Page::new();
+    let browser = page.show(recording.replay()).1;
+    assert_eq!(
+        browser.texts("#timeline .node, #timeline .heading").join(", "),
+        "coordinator, node 0, worker 0, worker 2, node 1, worker 1, worker 3"
+    );
+    assert_eq!(
+        browser.texts("#traffic thead th")[1..],
+        ["node 0", "node 1", "worker 2rollout-1", "worker 1rollout-0", "worker 3rollout-2"]
+    );
+    assert!(browser.texts("#memory li")[1].starts_with("node 0, worker 2 "));
+    assert!(browser.texts("#links, #phases").is_empty());
 }
 
 fn matrix_bytes(browser: &mut Browser) -> u64 {
@@ -109,6 +129,18 @@ fn a_transfer_on_a_free_link_moves_for_its_bytes_and_waits_for_no_link() {
         // One of the two halves is posted first.
         assert_eq!(transfers.iter().any(|(_, phases)| phases.contains_key(PEER_WAIT)), transport == "nccl");
     }
+}
+
+#[test]
+fn each_member_of_a_collective_has_one_set_of_phases_and_the_first_to_come_waits() {
+    let trace = Recording::new();
+    let run = Host::guest("outlast-collective-errors 1").at(Backend::Simulated("nccl"));
+    run.flags("--schedule plain --nodes 2 --link 100us,1GB/s --trace").word(&trace.path).passes();
+    let members = phases(events(&trace.path, "X"));
+    assert_eq!(Vec::from_iter(members.iter().map(|(whole, _)| &whole["name"])), ["all_reduce"; 9]);
+    // Each takes in at least half of 4/3 of 20,000 bytes from the other node.
+    assert!(members.iter().all(|(_, phases)| phases["moving"] >= 13_333 && phases["latency"] >= 100_000));
+    assert!(members.iter().any(|(_, phases)| phases.get(PEER_WAIT) > Some(&50_000)));
 }
 
 #[test]
