@@ -278,10 +278,9 @@ impl Look {
             return Self { strength: 0.0, bands: Vec::new() };
         }
         let mut bands = Vec::new();
-        let mut waited = 0.0;
+        let mut steps = 0;
         for phase in WAITS {
-            waited += cell.phases[phase as usize];
-            let steps = ((waited / total * f64::from(STEPS)).round() as u32).min(STEPS);
+            steps = STEPS.min(steps + (cell.phases[phase as usize] / total * f64::from(STEPS)).round() as u32);
             bands.push((phase_class(phase), steps * BAR / STEPS));
         }
         let most = Activity::ALL.into_iter().max_by(|a, b| cell.time[*a as usize].total_cmp(&cell.time[*b as usize]));
