@@ -118,8 +118,8 @@ fn matrix(overview: &Overview, data: &PageData) -> Markup {
             "The bytes that arrived, from each row's worker to each column's. "
             "A receiver that passes a copy on is the sender of that copy."
             @if data.device.is_some() && transfers > data.transfers.completed {
-                " Unlike the figures at the top, this counts transfers that were aborted too late to stop, "
-                "and an actor's fetches of its own objects."
+                " Unlike the figures at the top, this counts each chunk of a large fetch, transfers that were "
+                "aborted too late to stop, and an actor's fetches of its own objects."
             }
         }
         @if let Some(how) = groups.summary() {
