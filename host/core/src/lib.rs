@@ -30,6 +30,7 @@ pub mod report;
 pub mod tensor;
 pub mod trace;
 pub mod transports;
+pub mod waits;
 pub mod work;
 pub mod worker;
 

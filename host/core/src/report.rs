@@ -63,6 +63,8 @@ pub enum Notice {
     },
     /// The message of the run's first finding, which will be its error.
     Finding(String),
+    /// Some actors are in a deadlock, and the run goes on.
+    Deadlock(Finding),
     /// Entries for the run's recording or trace, which the core does not read.
     Journal(#[serde(with = "payload")] Arc<[u8]>),
 }

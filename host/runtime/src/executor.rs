@@ -20,6 +20,10 @@ use crate::preemption::Turns;
 
 /// How long nothing must happen before a process says that it is idle, and so how long a deadlock goes unseen.
 const IDLE_TIMEOUT: Duration = Duration::from_millis(10);
+/// The time between two looks at what the actors wait for, while anything happens.
+const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+/// A process that never parks reads the clock for that once in this many turns, and whenever it interrupts a guest.
+const TURNS_PER_CLOCK_READ: u32 = 256;
 
 pub(crate) struct Executor {
     pub host: Arc<Host>,
@@ -28,6 +32,8 @@ pub(crate) struct Executor {
     dispatcher: Arc<Mutex<Dispatcher>>,
     turns: Turns,
     idle_timeout: Option<Instant>,
+    next_look: Option<Instant>,
+    turns_since_clock_read: u32,
     pub exited: bool,
 }
 
@@ -49,7 +55,16 @@ impl Executor {
         host.trace(|journal, _| journal.process(id));
         let turns = Turns::new(workload.clone())?;
         let guests = Guests::new(host.clone(), Arc::new(workload));
-        Ok(Self { guests, host, dispatcher, turns, idle_timeout: None, exited: false })
+        Ok(Self {
+            guests,
+            host,
+            dispatcher,
+            turns,
+            idle_timeout: None,
+            next_look: None,
+            turns_since_clock_read: 0,
+            exited: false,
+        })
     }
 
     pub fn core(&self) -> MutexGuard<'_, Worker> {
@@ -83,30 +98,52 @@ impl Executor {
     /// Runs a guest for at most one tick. Returns false if none could run.
     pub fn run_guest(&mut self, waker: &Waker, has_mail: HasMail<'_>) -> bool {
         let dispatcher = &self.dispatcher;
-        self.turns.run(&mut self.guests, waker, has_mail, |guests, actor, is_alone| {
+        let mut was_interrupted = false;
+        let has_run = self.turns.run(&mut self.guests, waker, has_mail, |guests, actor, is_alone| {
             dispatcher.lock().turn = TurnState { is_alone, ..TurnState::default() };
             let gave_way = guests.run(actor);
             let mut dispatcher = dispatcher.lock();
             dispatcher.is_dirty = true;
             dispatcher.is_journal_due |= gave_way;
+            was_interrupted = gave_way;
             gave_way && !dispatcher.turn.has_waited
-        })
+        });
+        self.turns_since_clock_read += u32::from(has_run);
+        if was_interrupted || self.turns_since_clock_read == TURNS_PER_CLOCK_READ {
+            self.turns_since_clock_read = 0;
+            self.look_if_due(Instant::now(), true);
+        }
+        has_run
     }
 
-    /// Waits for a message, a timer or the idle timeout, and for no more than `longest`. An idle process polls as
-    /// `idle` says.
+    /// Returns whether the worker has looked at its actors' waits, and so may have an action.
+    fn look_if_due(&mut self, now: Instant, is_dirty: bool) -> bool {
+        let is_due = self.next_look.take_if(|next_look| *next_look <= now).is_some();
+        let wants_another = is_due && self.host.worker.lock().look_at_waits();
+        if wants_another || is_dirty {
+            self.next_look.get_or_insert(now + LOOK_INTERVAL);
+        }
+        is_due
+    }
+
+    /// Waits for a message, a timer, the idle timeout or the next look, and for no more than `longest`. An idle process
+    /// polls as `idle` says.
     pub fn park(&mut self, waker: &Waker, has_mail: HasMail<'_>, idle: Polling, longest: Option<Duration>) {
         let now = Instant::now();
-        let mut dispatcher = self.dispatcher.lock();
-        if std::mem::take(&mut dispatcher.is_dirty) {
+        let is_dirty = std::mem::take(&mut self.dispatcher.lock().is_dirty);
+        if is_dirty {
             self.idle_timeout = Some(now + IDLE_TIMEOUT);
+        }
+        if self.look_if_due(now, is_dirty) {
+            return;
         }
         if self.idle_timeout.is_some_and(|idle_timeout| idle_timeout <= now) {
             self.idle_timeout = None;
             return self.host.worker.lock().handle_idle_timeout();
         }
-        let idle_timeout = self.idle_timeout.map(|idle_timeout| idle_timeout - now);
-        let timeout = [time_to_deadline(&self.host), idle_timeout, longest].into_iter().flatten().min();
+        let [idle_timeout, next_look] = [self.idle_timeout, self.next_look].map(|time| time.map(|time| time - now));
+        let timeout = [time_to_deadline(&self.host), idle_timeout, next_look, longest].into_iter().flatten().min();
+        let mut dispatcher = self.dispatcher.lock();
         let has_polled = std::mem::take(&mut dispatcher.turn.has_polled_in_vain);
         let polling = if has_polled { Polling::Off } else { dispatcher.polling(idle) };
         dispatcher.poller.wait(waker, has_mail, polling, timeout);

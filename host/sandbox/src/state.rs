@@ -64,6 +64,12 @@ impl State {
         self.host.step(self.actor, tag, write);
     }
 
+    /// The time, for the guest itself.
+    pub fn read_clock(&self) -> u64 {
+        self.core().note_clock_read(self.actor);
+        (self.host.clock)()
+    }
+
     pub fn is_self<T>(&self, actor: &Resource<T>) -> bool {
         self.core().actor_address(self.actor, handle(actor)).id == self.actor
     }

@@ -35,8 +35,10 @@ pub(crate) enum Event<'a> {
     LostTouch(u32, u32),
     /// Node 0 has declared this node lost.
     NodeLost(u32, Loss),
-    /// The coordinator has declared a deadlock.
+    /// The coordinator has declared that the whole run stands still.
     Deadlocked,
+    /// The coordinator's survey has ended, and has found that the guests of these actors wait for ever.
+    Surveyed(&'a [ActorId]),
     /// Nothing is left to happen, and the run is not over.
     Stuck,
     Finished(&'a Tally),

@@ -50,7 +50,7 @@ impl Recorder {
             Notice::Line { actor, channel, text } => self.writer.add(|bytes| {
                 push(bytes, Tag::Line, |body| body.put((actor.id.0, &*actor.name, channel.descriptor(), text)));
             }),
-            Notice::Progress { .. } | Notice::Finding(_) => {}
+            Notice::Progress { .. } | Notice::Finding(_) | Notice::Deadlock(_) => {}
         }
     }
 

@@ -101,6 +101,10 @@ impl Console {
         match notice {
             Notice::Journal(_) => {}
             Notice::Finding(message) => _ = self.finding.get_or_init(|| self.show_soon(message)),
+            Notice::Deadlock(finding) => {
+                let waits = finding.operations.join("\n  ");
+                self.note(&format!("note: the run goes on, but it has a {}\n  {waits}", finding.message));
+            }
             Notice::Progress { done, total } => self.progress(done, total),
             Notice::Line { actor, channel, text } => {
                 let line = if actor.id == ActorId::DRIVER { text } else { format!("[{}] {text}", actor.name) };

@@ -11,13 +11,14 @@ use super::{Coordinator, Ending};
 use crate::id::{ActorId, ObjectId, WorkerId};
 use crate::limits::Limit;
 use crate::message::{Address, Call, CallKind, Death, Naming, ToWorker, run_over};
+use crate::waits::OpenCall;
 use crate::{Error, Kind};
 
 #[derive(Debug)]
 pub(super) struct Member {
     pub address: Address,
     slots: u32,
-    named: bool,
+    pub named: bool,
     /// The answer to every later call. It is set as soon as the actor is certain to die.
     pub death: Option<Error>,
     /// The kills that wait for its work to drain. `None` once it has.
@@ -129,14 +130,14 @@ impl Coordinator {
         call.target.worker = to;
         if let Some(result) = call.result {
             self.directory.promise(result, to, from, true);
-            if call.kind == CallKind::Method {
-                self.directory.allow_cancel(result, address.id);
-            }
+            let is_method = call.kind == CallKind::Method;
+            self.directory.set_call(result, OpenCall { caller: call.caller, callee: address.id, is_method });
         }
         if death.is_none() && self.out.is_open(to) {
             if let Some(result) = call.result.filter(|_| call.weight > 0) {
                 self.backlog.add_call((call.target.id, call.caller), result, call.weight);
             }
+            self.partial.note_call(&call);
             let refs = call.needs().chain(call.passes().iter().copied());
             let statuses = refs.map(|object| self.directory.grant(object, to)).collect();
             self.out.send(to, ToWorker::Call(call, statuses));
@@ -166,6 +167,7 @@ impl Coordinator {
             self.out.deaths.push(Death { actor, cause: cause.clone() });
         }
         if is_news {
+            self.partial.note_death(actor);
             self.fail_groups_of(actor, cause);
         }
         is_news

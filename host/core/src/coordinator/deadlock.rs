@@ -1,4 +1,4 @@
-//! Deciding that a run is deadlocked, and turning the states of all its actors into sentences and a cycle.
+//! Deciding that a whole run is deadlocked, and turning the states of all its actors into sentences and a cycle.
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::format;
@@ -28,15 +28,21 @@ pub struct Waiting {
     pub idle: bool,
 }
 
-/// What is known when a run is cut short, before its actors are ended.
+/// What is known after a survey, or when a run is cut short, before its actors are ended.
 #[derive(Debug, Default)]
 pub(super) struct Snapshot {
     /// Those that lived. An actor whose worker does not answer has no state.
     actors: BTreeMap<ActorId, Option<ActorState>>,
     /// The worker that had yet to make each awaited object.
-    makers: BTreeMap<ObjectId, WorkerId>,
+    pub makers: BTreeMap<ObjectId, WorkerId>,
     /// The members of each group by rank, each with whether it had yet to commit.
-    rosters: BTreeMap<GroupId, Vec<(ActorId, bool)>>,
+    pub rosters: BTreeMap<GroupId, Vec<(ActorId, bool)>>,
+}
+
+impl Snapshot {
+    pub fn add(&mut self, state: ActorState) {
+        self.actors.insert(state.actor, Some(state));
+    }
 }
 
 /// Who has come to a collective.
@@ -76,11 +82,32 @@ impl Coordinator {
 
     pub(super) fn add_actor_states(&mut self, states: Vec<ActorState>) {
         let snapshot = self.snapshot.as_mut().expect("states come only when asked for");
-        snapshot.actors.extend(states.into_iter().map(|state| (state.actor, Some(state))));
+        for state in states {
+            snapshot.add(state);
+        }
     }
 
     /// A sentence for each actor, and the finding that a deadlock makes of them.
     pub(super) fn explain(&self, snapshot: &Snapshot) -> (Vec<Waiting>, Finding) {
+        let explainer = self.explainer(snapshot);
+        (snapshot.actors.keys().map(|&actor| explainer.waiting(actor)).collect(), explainer.deadlock())
+    }
+
+    /// With `is_everyone`, no actor outside the cycles runs either.
+    pub(super) fn cycle_findings(
+        &self,
+        snapshot: &Snapshot,
+        cycles: &[Vec<ActorId>],
+        is_everyone: bool,
+    ) -> Vec<Finding> {
+        if cycles.is_empty() {
+            return Vec::new();
+        }
+        let explainer = self.explainer(snapshot);
+        cycles.iter().map(|cycle| explainer.cycle_finding(cycle, is_everyone)).collect()
+    }
+
+    fn explainer<'a>(&'a self, snapshot: &'a Snapshot) -> Explainer<'a> {
         let (calls, holders, collectives) = Default::default();
         let mut explainer = Explainer { coordinator: self, snapshot, calls, holders, collectives };
         for state in snapshot.actors.values().flatten() {
@@ -98,7 +125,7 @@ impl Coordinator {
                 }
             }
         }
-        (snapshot.actors.keys().map(|&actor| explainer.waiting(actor)).collect(), explainer.deadlock())
+        explainer
     }
 }
 
@@ -253,28 +280,40 @@ impl Explainer<'_> {
     }
 
     fn deadlock(&self) -> Finding {
-        let cycle = self.cycle();
-        let (Ok(actors) | Err(actors)) = &cycle;
+        let chain = match self.cycle() {
+            Ok(cycle) => return self.cycle_finding(&cycle, true),
+            Err(chain) => chain,
+        };
         // One member speaks for all that wait at the same line for the same collective.
         let mut told = BTreeSet::new();
         let mut waits = Vec::new();
-        for &actor in actors {
+        for actor in chain {
             let state = self.snapshot.actors.get(&actor).and_then(Option::as_ref);
             let is_repeat = match state.map(|state| &state.awaits[..]) {
                 Some([Awaited::Collective { group, number, call, .. }]) => !told.insert((group, number, call)),
                 _ => false,
             };
-            if cycle.is_ok() || !is_repeat {
+            if !is_repeat {
                 waits.push(self.waiting(actor));
             }
         }
-        let names: Vec<_> = waits.iter().map(|wait| wait.actor.clone()).collect();
-        let message = match cycle {
-            Ok(_) if names.len() == 1 => format!("deadlock: {} waits for itself, and nobody else can go on", names[0]),
-            Ok(_) => format!("deadlock: every actor waits, in the cycle {} -> {}", names.join(" -> "), names[0]),
-            Err(_) => "deadlock: every actor waits or is idle, and nothing is under way".into(),
-        };
-        let operations = waits.into_iter().map(|wait| wait.message).collect();
-        Finding { kind: Kind::Deadlock.name().into(), message, actors: names, operations, bytes: None }
+        finding("every actor waits or is idle, and nothing is under way", waits)
     }
+
+    fn cycle_finding(&self, cycle: &[ActorId], is_everyone: bool) -> Finding {
+        let names = Vec::from_iter(cycle.iter().map(|&actor| self.name(actor)));
+        let who = if is_everyone { "every actor waits" } else { "some actors wait for each other" };
+        let summary = match &names[..] {
+            [only] if is_everyone => format!("{only} waits for itself, and nobody else can go on"),
+            [only] => format!("{only} waits for itself"),
+            _ => format!("{who}, in the cycle {} -> {}", names.join(" -> "), names[0]),
+        };
+        finding(&summary, cycle.iter().map(|&actor| self.waiting(actor)).collect())
+    }
+}
+
+fn finding(summary: &str, waits: Vec<Waiting>) -> Finding {
+    let (actors, operations) = waits.into_iter().map(|wait| (wait.actor, wait.message)).unzip();
+    let message = format!("deadlock: {summary}");
+    Finding { kind: Kind::Deadlock.name().into(), message, actors, operations, bytes: None }
 }

@@ -8,8 +8,9 @@ use super::outbox::Outbox;
 use crate::Error;
 use crate::id::{ActorId, ObjectId, WorkerId};
 use crate::id_map::IdMap;
-use crate::message::{Outcome, RefStatus, ToWorker, freed_error};
+use crate::message::{Object, Outcome, RefStatus, ToWorker, freed_error};
 use crate::trace::Probe;
+use crate::waits::OpenCall;
 
 #[derive(Debug, Default)]
 struct Holder {
@@ -23,8 +24,8 @@ struct Holder {
 #[derive(Debug)]
 struct Entry {
     maker: WorkerId,
-    /// The actor whose call makes it, and so can be cancelled.
-    callee: Option<ActorId>,
+    /// The call that makes it.
+    call: Option<OpenCall>,
     /// Its maker has yet to answer. A cancelled call has an outcome before that.
     owed: bool,
     outcome: Option<Outcome>,
@@ -62,7 +63,7 @@ impl Directory {
         let holders = BTreeMap::from([(holder, Holder { grants: 1, subscribed, revoking: false })]);
         let entry = Entry {
             maker,
-            callee: None,
+            call: None,
             owed: true,
             outcome: None,
             holders,
@@ -75,8 +76,22 @@ impl Directory {
         self.owed += 1;
     }
 
-    pub fn allow_cancel(&mut self, object: ObjectId, callee: ActorId) {
-        self.entry(object).callee = Some(callee);
+    pub fn set_call(&mut self, object: ObjectId, call: OpenCall) {
+        self.entry(object).call = Some(call);
+    }
+
+    /// The call that is to make an object, if nothing but its end can answer those who wait for that.
+    pub fn awaited_call(&self, object: ObjectId) -> Option<OpenCall> {
+        self.entries.get(&object).filter(|entry| entry.owed && entry.outcome.is_none() && entry.freed.is_none())?.call
+    }
+
+    /// The calls that have not answered, even if they have been cancelled.
+    pub fn open_calls(&self) -> impl Iterator<Item = (ObjectId, OpenCall)> {
+        self.entries.iter().filter(|(_, entry)| entry.owed).filter_map(|(&object, entry)| Some((object, entry.call?)))
+    }
+
+    pub fn made_object(&self, object: ObjectId) -> Option<&Object> {
+        self.entries.get(&object)?.outcome.as_ref()?.as_deref().ok()
     }
 
     /// The objects that have yet to be made, and by whom.
@@ -103,7 +118,7 @@ impl Directory {
     /// Fails the ref of a call that has not answered, and returns that call's actor.
     pub fn cancel(&mut self, object: ObjectId, cause: impl FnOnce() -> Error, out: &mut Outbox) -> Option<ActorId> {
         let entry = self.entry(object);
-        let callee = entry.callee.filter(|_| entry.owed)?;
+        let callee = entry.call.filter(|call| call.is_method && entry.owed)?.callee;
         if entry.outcome.is_none() {
             entry.outcome = Some(Err(cause()));
             self.announce(object, out);

@@ -41,6 +41,10 @@ impl Groups {
         self.groups.get_mut(&group)
     }
 
+    pub fn members(&self, group: GroupId) -> Option<Vec<ActorId>> {
+        Some(self.groups.get(&group)?.members.iter().map(|member| member.0).collect())
+    }
+
     /// The members of each group by rank, each with whether the others' plans wait for its commit.
     pub fn rosters(&self) -> BTreeMap<GroupId, Vec<(ActorId, bool)>> {
         let roster = |group: &Group| {

@@ -3,6 +3,7 @@
 
 mod actors;
 mod backpressure;
+mod breakers;
 mod commits;
 mod communicators;
 mod deadlock;
@@ -10,9 +11,11 @@ mod directory;
 mod groups;
 mod manual;
 mod outbox;
+mod partial_deadlock;
 mod relays;
 mod shutdown;
 mod tally;
+mod wait_graph;
 mod workers;
 
 use alloc::collections::{BTreeMap, BTreeSet};
@@ -81,6 +84,7 @@ pub struct Coordinator {
     /// The pairs of workers that have a link of their own, the lesser first.
     linked: BTreeSet<(WorkerId, WorkerId)>,
     snapshot: Option<deadlock::Snapshot>,
+    partial: partial_deadlock::PartialDeadlocks,
     tally: Tally,
     out: outbox::Outbox,
 }
@@ -105,6 +109,7 @@ impl Coordinator {
             reclaims: BTreeMap::new(),
             linked: BTreeSet::new(),
             snapshot: None,
+            partial: partial_deadlock::PartialDeadlocks::default(),
             tally: Tally::default(),
             out,
         }
@@ -184,6 +189,9 @@ impl Coordinator {
             Message::Nccl { launch, step, rank, report } => self.report_nccl(launch, step, rank, report),
             Message::Scratch { group, number, rank, starts } => self.take_scratch(group, number, rank, starts),
             Message::Idle { seen, exchanged } => out.note_idle(from, seen, exchanged),
+            Message::Waits(news) => self.partial.note_waits(news),
+            Message::Surveyed(answer) => self.partial.note_answer(from, answer),
+            Message::LastWaits(waits) => self.partial.note_last_waits(waits),
             Message::Pong => self.ponged(from),
             Message::Release { object, grants } => self.directory.release(object, from, grants, out),
             Message::Ask(object) => self.directory.ask(object, from, out),
@@ -212,6 +220,7 @@ impl Coordinator {
             Message::Stopped { held_bytes } => self.stopped(from, held_bytes),
         }
         self.look_for_deadlock();
+        self.look_for_partial_deadlock();
     }
 
     /// Lets callers go on that have waited for room.
@@ -263,6 +272,7 @@ impl Coordinator {
 
     /// Waits no longer for a lost worker to flush or to stop.
     fn stop_awaiting(&mut self, worker: WorkerId) {
+        self.partial.note_loss(worker);
         self.reclaims.remove(&worker);
         for full in Vec::from_iter(self.reclaims.keys().copied()) {
             self.out.probe(Probe::LossDuringReclaim);

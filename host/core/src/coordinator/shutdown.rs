@@ -29,6 +29,7 @@ impl Coordinator {
             if explain {
                 self.begin_snapshot();
             }
+            self.partial.note_stop(self.groups.rosters());
             self.ending = Some(ending);
             self.resume_frozen();
             self.stop_round(false, explain);
@@ -64,8 +65,11 @@ impl Coordinator {
             let (waiting, deadlock) = self.explain(&snapshot);
             self.tally.waiting = waiting;
             if ending == Ending::Deadlock {
-                self.tally.findings.push(deadlock);
+                self.tally.findings.push(self.partial.fatal.take().unwrap_or(deadlock));
             }
+        }
+        if ending != Ending::Deadlock {
+            self.report_last_deadlocks(matches!(ending, Ending::TimedOut(_) | Ending::Hung(_)));
         }
         if ending == Ending::Passed && self.tally.findings.is_empty() {
             self.find_unmatched();

@@ -17,6 +17,7 @@ use crate::id::{ActorId, GroupId, LaunchId, ObjectId, OpId, PlanId, TransferId, 
 use crate::plan::{Program, Scratch, Side};
 use crate::report::{Notice, Report};
 use crate::tensor::Layout;
+use crate::waits::{Surveyed, Waits};
 use crate::work::{CommunicatorId, Memory, Transfer};
 use crate::{Error, Result};
 
@@ -202,6 +203,12 @@ pub enum ToCoordinator {
         seen: u64,
         exchanged: Vec<(WorkerId, [u64; 2])>,
     },
+    /// What these actors have been waiting for since the sender last looked. `None` takes such a report back.
+    Waits(Vec<(ActorId, Option<Waits>)>),
+    /// Answers `Survey`.
+    Surveyed(Vec<Surveyed>),
+    /// The same as the run ends, if any actor of the sender waits.
+    LastWaits(Vec<Surveyed>),
     /// Answers `Ping`.
     Pong,
     Release {
@@ -310,6 +317,8 @@ pub enum ToWorker {
     Stalled(WorkerId, Error),
     Resumed(WorkerId),
     Ping,
+    /// Say what each actor waits for, since some seem to be in a deadlock.
+    Survey,
     /// End every actor and drain the device. With `explain`, first say what each was doing.
     Stop {
         explain: bool,

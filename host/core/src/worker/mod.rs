@@ -41,6 +41,7 @@ use state::pools::Pools;
 use state::store::Store;
 use state::streams::{Barrier, Streams};
 use state::transfers::Transfers;
+use state::wait_reports::WaitReports;
 pub use value::{Handle, OpenedCall, RunningCall, Tensor, Value};
 
 use crate::fabric::Fabric;
@@ -85,6 +86,7 @@ pub struct Worker {
     deaths: Deaths,
     peers: Peers,
     idleness: Idleness,
+    wait_reports: WaitReports,
     manual: Manual,
 }
 
@@ -107,6 +109,7 @@ impl Worker {
             deaths: Deaths::default(),
             peers: Peers::default(),
             idleness: Idleness::default(),
+            wait_reports: WaitReports::default(),
             manual: Manual::default(),
             config,
         }
@@ -208,6 +211,7 @@ impl Worker {
             ToWorker::Resumed(peer) => self.peers.resume(peer),
 
             ToWorker::Ping => self.cx.send(ToCoordinator::Pong),
+            ToWorker::Survey => self.answer_survey(),
             ToWorker::Stop { explain } => self.stop(explain),
             ToWorker::Exit => self.cx.push(Action::Exit),
         }

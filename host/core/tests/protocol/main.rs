@@ -14,6 +14,7 @@ mod fetches;
 mod manual;
 mod memory;
 mod objects;
+mod partial_deadlocks;
 mod plans;
 mod random;
 mod relays;

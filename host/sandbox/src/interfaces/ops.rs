@@ -30,6 +30,6 @@ impl Host for State {
     }
 
     fn now(&mut self) -> wasmtime::Result<u64> {
-        Ok((self.host.clock)())
+        Ok(self.read_clock())
     }
 }

@@ -45,8 +45,9 @@ impl State {
     }
 
     fn date(&self) -> Datetime {
+        let elapsed = self.read_clock();
         let now = match &self.host.world {
-            World::Simulated(simulation) => simulation.epoch + Duration::from_nanos((self.host.clock)()),
+            World::Simulated(simulation) => simulation.epoch + Duration::from_nanos(elapsed),
             _ => SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default(),
         };
         Datetime { seconds: now.as_secs(), nanoseconds: now.subsec_nanos() }
@@ -56,7 +57,7 @@ impl State {
 /// What is linked to `real` gives the same on every run, and so stays out of transcripts.
 pub(super) fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
     let mut clock = linker.instance(&format!("wasi:clocks/monotonic-clock@{VERSION}"))?;
-    clock.func_wrap("now", |store, ()| Ok(((store.data().host.clock)(),)))?;
+    clock.func_wrap("now", |store, ()| Ok((store.data().read_clock(),)))?;
     clock.real.func_wrap("resolution", |_, ()| Ok((1u64,)))?;
     clock.real.func_wrap("subscribe-instant", |mut store, (deadline,)| store.data_mut().sleep_until(|_| deadline))?;
     clock.real.func_wrap("subscribe-duration", |mut store, (length,)| {

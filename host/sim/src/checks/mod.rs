@@ -16,6 +16,7 @@ mod nothing_is_left;
 mod one_end;
 mod one_order;
 mod resources_follow_the_stop;
+mod stuck_actors_stay_stuck;
 mod transfers_wait_for_no_guest;
 
 pub(crate) use ledger::Ledger;
@@ -98,4 +99,5 @@ checks! {
     4 "abort has two steps" launches_hold_their_views,
     4 "abort has two steps" lost_nodes_have_stopped,
     7 "every wait ends" evictions_have_a_cause,
+    7 "every wait ends" stuck_actors_stay_stuck,
 }

@@ -24,7 +24,9 @@ impl World<'_> {
         self.heard_from(worker);
         let running = self.coordinator.is_running();
         self.coordinator.handle_message(worker, message);
-        if running && self.coordinator.ending() == Some(&Ending::Deadlock) {
+        if let Some(stuck) = self.coordinator.take_survey_verdict() {
+            self.observe(worker, Event::Surveyed(&stuck))?;
+        } else if running && self.coordinator.ending() == Some(&Ending::Deadlock) {
             self.observe(worker, Event::Deadlocked)?;
         }
         Ok(())

@@ -334,6 +334,9 @@ impl World<'_> {
             // A frozen worker is dirty again as it thaws.
             if !self.processes[worker].is_dead() && self.processes[worker].frozen.is_none() {
                 self.processes[worker].core().handle_idle_timeout();
+                if self.processes[worker].core().look_at_waits() {
+                    self.mark_dirty(worker);
+                }
                 self.run_worker_actions(worker)?;
             }
         }

@@ -131,7 +131,10 @@ impl Process {
             || !self.halves.is_empty() && !self.is_dead()
             || !self.from_peers.is_empty()
             || self.from_coordinator.iter().any(|(_, message)| !matches!(message, ToWorker::Ping))
-            || self.to_coordinator.iter().any(|(_, message)| !matches!(message, ToCoordinator::Pong))
+            || self
+                .to_coordinator
+                .iter()
+                .any(|(_, message)| !matches!(message, ToCoordinator::Pong | ToCoordinator::Waits(_)))
     }
 
     /// The transfers from a peer that have been given to the device.

@@ -117,7 +117,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     }
     let mut result = sim_result::run_result(&sim_config, *outcome);
     // One run's injected faults are nothing to warn of.
-    result.tally.warnings.clear();
+    result.tally.warnings.retain(|warning| warning.kind == rdt_core::Kind::Deadlock.name());
     if let Some((other, key)) = found.differing {
         let seeds = [search.seed(0), other];
         let terminal = RunWatcher::new(&prepared, &request, false);

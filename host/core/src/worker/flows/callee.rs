@@ -225,6 +225,7 @@ impl Worker {
     /// The guest has returned a value, which is consumed, or an error.
     pub fn finish_call(&mut self, actor: ActorId, returned: Result<Handle>) {
         let call = self.calls.finish(actor);
+        self.ops.forget_polls(actor);
         self.cx.note(|| Note::Returned { actor });
         self.calls.mark_dirty(actor);
         self.cx.report_usage();

@@ -189,6 +189,9 @@ impl Worker {
         if let Launcher::Op(op) = launch.launcher {
             self.cut_short(op, cause.clone());
         }
+        if let Some(membership) = self.groups.get_mut(id.actor, id.group) {
+            membership.last_failed_launch = membership.last_failed_launch.max(Some(id.number));
+        }
         self.withdraw_from_nccl(id);
         for transfer in self.launches[id].fail(cause) {
             self.cx.probe(Probe::LaunchFailedInFlight);

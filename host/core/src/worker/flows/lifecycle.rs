@@ -59,6 +59,7 @@ impl Worker {
         self.mark_dead(actor, cause.clone(), objects);
         self.ops.end_wait(actor);
         self.ops.clear_alarm(actor);
+        self.ops.forget_polls(actor);
         self.fail_calls(actor, &cause);
         self.leave_groups(actor, &cause);
         for (_, item) in self.actors.take_all(actor) {
@@ -133,6 +134,7 @@ impl Worker {
         if explain {
             self.cx.send(ToCoordinator::ActorStates(self.actor_states()));
         }
+        self.report_last_waits();
         self.report_channel_counts();
     }
 }

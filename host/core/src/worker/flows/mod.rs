@@ -26,6 +26,7 @@ mod signals;
 mod tensors;
 mod transfer;
 mod wait;
+mod wait_reports;
 
 pub use call::{SpawnOptions, WorkerOptions};
 pub use collective::CollectiveCall;

@@ -155,6 +155,7 @@ impl Worker {
             return Ok(op);
         }
         let plan = &self.plans[id];
+        self.groups.get_mut(actor, plan.group).expect("a living member stays in its groups").commits += 1;
         let side = checked.map(|()| plan.side.clone());
         self.cx.send(ToCoordinator::Commit { group: plan.group, rank, id: CommitId::Plan(id), side });
         Ok(op)

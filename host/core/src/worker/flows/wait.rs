@@ -128,10 +128,14 @@ impl Worker {
         if self.awaited_ops(actor).is_some() {
             return None;
         }
-        let WaitEnd { ops, is_complete, timeout } = self.ops.end_wait(actor)?;
+        let wait = self.ops.end_wait(actor)?;
+        if self.ops.polls(actor).is_some() {
+            self.count_poll(actor, &wait);
+        }
+        let WaitEnd { ops, missing, timeout, .. } = wait;
         let ended =
             Positions::from_iter((0..ops.len() as u32).filter(|&position| self.op_done(ops[position as usize])));
-        if is_complete {
+        if missing == 0 {
             for &position in &ended {
                 self.observe_op(ops[position as usize]);
             }

@@ -12,6 +12,7 @@ mod loans;
 mod messages;
 mod remote_access;
 mod streams;
+mod waits;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::format;

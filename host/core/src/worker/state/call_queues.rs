@@ -171,6 +171,12 @@ impl Calls {
         while mailbox.queue.pop_front_if(|id| !self.queued.contains_key(id)).is_some() {}
     }
 
+    /// The first call of each caller whose calls wait for objects.
+    pub fn first_held(&self, actor: ActorId) -> impl Iterator<Item = &Call> {
+        let firsts = self.mailboxes[&actor].by_caller.values().filter_map(VecDeque::front);
+        firsts.filter_map(|id| self.queued.get(id)).map(|queued| &*queued.call)
+    }
+
     pub fn in_queue(&self, actor: ActorId, position: usize) -> Option<CallId> {
         self.mailboxes[&actor].queue.get(position).copied()
     }

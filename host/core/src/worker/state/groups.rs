@@ -26,12 +26,15 @@ pub struct Failure {
     pub cause: Error,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Membership {
     pub rank: u32,
     pub size: u32,
-    /// How many launches the member has made.
+    /// How many commits and launches the member has made.
+    pub commits: u64,
     pub launches: u64,
+    /// The highest number among its launches that have failed.
+    pub last_failed_launch: Option<u64>,
     /// What has come for the launches that it has yet to make, by their numbers.
     pub early: BTreeMap<u64, SmallVec<[Heard; 1]>>,
     pub failure: Option<Failure>,
@@ -60,9 +63,7 @@ impl Groups {
 
     /// Does nothing to a group's maker, which has joined it already.
     pub fn join(&mut self, actor: ActorId, group: GroupId, rank: u32, size: u32) {
-        let direct_calls = DirectCalls::default();
-        let membership = Membership { rank, size, launches: 0, early: BTreeMap::new(), failure: None, direct_calls };
-        self.memberships.entry((actor, group)).or_insert(membership);
+        self.memberships.entry((actor, group)).or_insert(Membership { rank, size, ..Membership::default() });
     }
 
     pub fn get(&self, actor: ActorId, group: GroupId) -> Option<&Membership> {

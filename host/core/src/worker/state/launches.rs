@@ -365,6 +365,10 @@ impl Launches {
         self.woken.pop()
     }
 
+    pub fn iter(&self) -> impl Iterator<Item = (LaunchId, &Launch)> {
+        self.all.iter().map(|(&id, launch)| (id, &**launch))
+    }
+
     pub fn ids(&self) -> Vec<LaunchId> {
         self.all.keys().copied().collect()
     }

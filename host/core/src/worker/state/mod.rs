@@ -19,3 +19,4 @@ pub mod pools;
 pub mod store;
 pub mod streams;
 pub mod transfers;
+pub mod wait_reports;

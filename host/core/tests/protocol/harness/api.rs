@@ -91,7 +91,7 @@ impl From<&Actor> for Value {
     }
 }
 
-pub(super) fn begin(op: impl FnOnce(&mut Worker, ActorId) -> Result<OpId>) -> Result<Op> {
+pub fn begin(op: impl FnOnce(&mut Worker, ActorId) -> Result<OpId>) -> Result<Op> {
     host(|worker, actor| worker.hand_op(actor, |worker| op(worker, actor))).map(Op)
 }
 
@@ -241,7 +241,7 @@ impl Ref {
 }
 
 impl Op {
-    pub(super) fn id(&self) -> OpId {
+    pub fn id(&self) -> OpId {
         host(|worker, actor| *worker.op_id(actor, self.0))
     }
 

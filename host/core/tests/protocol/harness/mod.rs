@@ -32,7 +32,7 @@ use rdt_guest::Environment;
 pub use rdt_sim::Choice;
 use rdt_sim::{Observer, Outcome, RunMode, SimConfig, TRANSPORTS};
 use script::Scripts;
-pub use script::{keep, kept, seed};
+pub use script::{host, keep, kept, running, seed};
 pub use steps::*;
 
 pub const MICROSECOND: Duration = Duration::from_micros(1);

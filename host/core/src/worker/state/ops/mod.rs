@@ -1,11 +1,13 @@
 //! Things that end later. Each ends once (rule 8), and is *quiet* once nothing that it began can still move bytes.
 
+mod polls;
 mod waits;
 
 use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 
+use polls::Polls;
 pub use waits::{OpList, Positions, WaitEnd};
 use waits::{Timer, Wait};
 
@@ -115,6 +117,10 @@ pub struct Ops {
     /// The `quiet` ops that wait for each op.
     quiets: BTreeMap<OpId, BTreeSet<OpId>>,
     waits: IdMap<ActorId, Wait>,
+    /// How many there have been.
+    wait_count: u64,
+    /// Of the guests that a timer has woken in their present calls.
+    polls: BTreeMap<ActorId, Polls>,
     /// When each guest's own sleep ends.
     alarms: BTreeMap<ActorId, u64>,
     timers: BTreeSet<(u64, Timer)>,

@@ -5,6 +5,7 @@ use core::time::Duration;
 use smallvec::SmallVec;
 
 use super::Ops;
+use super::polls::Polls;
 use crate::id::{ActorId, OpId};
 use crate::worker::Action;
 use crate::worker::context::Context;
@@ -15,12 +16,14 @@ pub type OpList = SmallVec<[OpId; 2]>;
 pub type Positions = SmallVec<[u32; 4]>;
 
 #[derive(Debug)]
-pub(super) struct Wait {
-    ops: OpList,
+pub struct Wait {
+    /// Among the worker's waits, from 1.
+    pub number: u64,
+    pub ops: OpList,
     /// How many more must end.
-    missing: usize,
+    pub missing: usize,
     /// The deadline, and the length that the guest gave.
-    timeout: Option<(u64, Duration)>,
+    pub timeout: Option<(u64, Duration)>,
     expired: bool,
     cancellable: bool,
 }
@@ -36,9 +39,10 @@ impl Wait {
 
 /// A wait that is over.
 pub struct WaitEnd {
+    pub number: u64,
     pub ops: OpList,
-    /// Enough of them have ended.
-    pub is_complete: bool,
+    /// How many more of them had to end.
+    pub missing: usize,
     pub timeout: Option<(u64, Duration)>,
 }
 
@@ -65,7 +69,9 @@ impl Ops {
         if let Some((deadline, _)) = timeout {
             self.timers.insert((deadline, Timer::Wait(actor)));
         }
-        self.waits.insert(actor, Wait { ops, missing, timeout, expired: false, cancellable: true });
+        self.wait_count += 1;
+        self.waits
+            .insert(actor, Wait { number: self.wait_count, ops, missing, timeout, expired: false, cancellable: true });
         Ok(())
     }
 
@@ -83,14 +89,35 @@ impl Ops {
     }
 
     pub fn end_wait(&mut self, actor: ActorId) -> Option<WaitEnd> {
-        let Wait { ops, missing, timeout, .. } = self.waits.remove(&actor)?;
+        let Wait { number, ops, missing, timeout, .. } = self.waits.remove(&actor)?;
         for &op in &ops {
             self.change(op, |op| op.listed = 0);
         }
         if let Some((deadline, _)) = timeout {
             self.timers.remove(&(deadline, Timer::Wait(actor)));
         }
-        Some(WaitEnd { ops, is_complete: missing == 0, timeout })
+        Some(WaitEnd { number, ops, missing, timeout })
+    }
+
+    /// The actor's wait, even if that is over and its guest has yet to hear so.
+    pub fn wait_of(&self, actor: ActorId) -> Option<&Wait> {
+        self.waits.get(&actor)
+    }
+
+    #[inline]
+    pub fn polls(&self, actor: ActorId) -> Option<&Polls> {
+        self.polls.get(&actor)
+    }
+
+    #[inline]
+    pub fn polls_mut(&mut self, actor: ActorId) -> Option<&mut Polls> {
+        self.polls.get_mut(&actor)
+    }
+
+    /// The actor's call has ended.
+    #[inline]
+    pub fn forget_polls(&mut self, actor: ActorId) {
+        self.polls.remove(&actor);
     }
 
     pub fn alarm(&self, actor: ActorId) -> Option<u64> {
@@ -122,7 +149,12 @@ impl Ops {
     pub fn next_due(&mut self, now: u64, cx: &mut Context) -> Option<OpId> {
         while self.next_deadline().is_some_and(|deadline| deadline <= now) {
             let actor = match self.timers.pop_first()?.1 {
-                Timer::Op(op) => return Some(op),
+                Timer::Op(id) => {
+                    if let Some(op) = self.ops.get(&id).filter(|op| op.listed > 0) {
+                        self.polls.entry(op.actor).or_default();
+                    }
+                    return Some(id);
+                }
                 Timer::Wait(actor) => {
                     if let Some(wait) = self.waits.get_mut(&actor) {
                         wait.expired = true;
@@ -134,6 +166,7 @@ impl Ops {
                     actor
                 }
             };
+            self.polls.entry(actor).or_default();
             cx.push(Action::Wake(actor));
         }
         None
