@@ -58,6 +58,7 @@ mod nixl;
 mod nixl_gpu;
 mod overwrites;
 mod pages;
+mod partial_deadlocks;
 mod pipeline;
 mod python;
 mod recordings;

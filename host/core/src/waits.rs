@@ -106,6 +106,8 @@ pub struct Waits {
     pub guest: Guest,
     /// The object of its running call.
     pub making: Option<ObjectId>,
+    /// The objects that it has returned or put, and that now wait only for its device.
+    pub unpublished: BTreeSet<ObjectId>,
     pub is_constructed: bool,
     /// By their callers.
     pub held_calls: BTreeMap<ActorId, HeldCalls>,
@@ -139,7 +141,7 @@ impl Waits {
             Guest::Idle | Guest::Running => 0,
         };
         let manual = self.streams.len() + self.behind.len() + self.channels.len();
-        guest + manual + self.held_calls.len() + self.launches.len() + self.groups.len()
+        guest + manual + self.unpublished.len() + self.held_calls.len() + self.launches.len() + self.groups.len()
     }
 }
 

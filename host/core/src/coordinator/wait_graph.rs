@@ -220,7 +220,7 @@ impl<F: Facts> WaitGraph<'_, F> {
 
     fn maker_of(&self, object: ObjectId) -> Option<Node> {
         let OpenCall { caller, callee, is_method } = self.facts.call(object)?;
-        let waits = self.steady(callee)?;
+        let waits = self.steady(callee).filter(|waits| !waits.unpublished.contains(&object))?;
         if !is_method {
             return (!waits.is_constructed).then_some(Node::Guest(callee));
         }

@@ -429,6 +429,20 @@ fn waits_that_form_a_cycle_only_at_different_times_are_no_deadlock() {
 }
 
 #[test]
+fn an_object_that_waits_only_for_the_device_is_no_part_of_a_cycle() {
+    passes_quietly(|| async {
+        let [actor] = actors()?;
+        let slow = actor.call((), async |_| {
+            let tensor = zeros(&[SMALL]).await?;
+            compute(SECOND)?;
+            tensor.fill(1)?;
+            Ok(tensor)
+        })?;
+        actor.call(&slow, async |own| own.object().wait().await)?.wait().await
+    });
+}
+
+#[test]
 fn the_loss_of_a_worker_ends_it() {
     passes_quietly(|| async {
         let [one, other] = actors()?;

@@ -88,7 +88,12 @@ impl Worker {
             }
         }
         self.describe_streams(&mut found);
-        let mut items = 0;
+        for (maker, object) in self.streams.unpublished() {
+            if let Some(waits) = found.get_mut(&maker) {
+                waits.unpublished.insert(object);
+            }
+        }
+        let mut items = self.streams.work_count();
         found.retain(|&actor, waits| {
             let is_kept = all || waits.may_be_stuck();
             if is_kept {

@@ -46,6 +46,7 @@ pub fn run(name: &str) -> Result<()> {
         "give-up" => silences::give_up(),
         "deadlock-calls" => deadlocks::calls(),
         "deadlock-freed" => deadlocks::freed(),
+        "deadlock-of-some" => deadlocks::of_some(),
         "deadlock-slot" => deadlocks::slot(),
         "deadlock-gate" => deadlocks::gate(),
         "clock-and-random" => nondeterminism::clock_and_random(),

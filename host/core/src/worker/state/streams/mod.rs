@@ -99,6 +99,14 @@ impl Streams {
         self.work.values().any(|pending| pending.is_submitted)
     }
 
+    /// The objects that wait for work before they are announced, each with its maker.
+    pub fn unpublished(&self) -> impl Iterator<Item = (ActorId, ObjectId)> {
+        self.work.values().flat_map(|pending| &pending.then).filter_map(|next| match next {
+            Next::Publish(id, object) => Some((object.maker.id, *id)),
+            _ => None,
+        })
+    }
+
     /// Names work that is to be started later. Barriers wait for it from now on.
     pub fn reserve(&mut self, purpose: Purpose, actor: Option<ActorId>, cx: &mut Context) -> WorkId {
         let id = WorkId(cx.new_id());
