@@ -64,6 +64,7 @@ mod python;
 mod recordings;
 mod released;
 mod reports;
+mod reuse;
 mod scenarios;
 mod silences;
 mod simulator;

@@ -19,6 +19,7 @@ use wasmtime_wasi::I32Exit;
 use crate::bindings::wit::objects::Value;
 use crate::cbor::Cbor;
 use crate::limiter::MemoryLimiter;
+use crate::pool::Slot;
 use crate::state::{State, handle, own};
 use crate::wasi::Printer;
 use crate::{Workload, bindings};
@@ -32,6 +33,8 @@ const MOST_ARGUMENT_BYTES: usize = (1 << 30) + (1 << 19);
 pub(crate) struct Instance {
     store: Store<State>,
     exports: Option<bindings::Workload>,
+    /// It is dropped after the store.
+    slot: Option<Slot>,
 }
 
 type Returned = Result<Resource<Value>, Resource<Error>>;
@@ -63,7 +66,12 @@ impl Instance {
             trap_message: None,
             random: None,
         };
-        let mut store = Store::new(workload.linked.engine(), state);
+        let slot = match host.world {
+            World::Simulated(_) => workload.take_slot(address.id == ActorId::DRIVER, &limits),
+            World::Live | World::Replayed(_) => None,
+        };
+        let linked = slot.as_ref().map_or(&workload.linked, |slot| &slot.0.linked);
+        let mut store = Store::new(linked.engine(), state);
         store.set_max_component_handles(most_handles);
         store.set_hostcall_fuel(MOST_ARGUMENT_BYTES);
         store.limiter(|state| &mut state.limiter);
@@ -79,7 +87,7 @@ impl Instance {
             store.set_epoch_deadline(1);
             store.epoch_deadline_async_yield_and_update(1);
         }
-        Box::new(Self { store, exports: None })
+        Box::new(Self { store, exports: None, slot })
     }
 
     /// The guest's part of a call, which a replay repeats.
@@ -92,7 +100,12 @@ impl Instance {
         let ended = async {
             let exports = match &mut self.exports {
                 Some(exports) => exports,
-                none => none.insert(workload.linked.instantiate_async(&mut self.store).await?),
+                none => {
+                    let linked = self.slot.as_ref().map_or(&workload.linked, |slot| &slot.0.linked);
+                    let exports = linked.instantiate_async(&mut self.store).await?;
+                    workload.note_shape(self.store.data().limiter.shape);
+                    none.insert(exports)
+                }
             };
             exports.rdt_host_guest().call_run(&mut self.store, own(call)).await
         };

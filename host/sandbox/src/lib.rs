@@ -11,6 +11,7 @@ mod instance;
 mod interfaces;
 mod limiter;
 mod linker;
+mod pool;
 mod replay;
 mod state;
 mod wasi;

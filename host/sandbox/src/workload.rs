@@ -2,16 +2,18 @@
 
 use std::fs::File;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use rdt_core::limits::{Limit, Limits};
 use rdt_core::{Error, Kind, Result, refuse};
 use wasmtime::component::{self, HasSelf};
-use wasmtime::{Config, Engine, WasmBacktraceDetails};
+use wasmtime::{Config, Engine, InstanceAllocationStrategy, WasmBacktraceDetails};
 
 use crate::bindings::{self, WorkloadPre};
 use crate::compiled::{Cache, Compiled, Unmappable};
+use crate::limiter::Shape;
 use crate::linker::Linker;
+use crate::pool::{Pool, Slot};
 use crate::state::State;
 use rdt_guest::storage::refuse_lfs_pointer;
 
@@ -26,6 +28,15 @@ pub struct Workload {
     pub(crate) linked: WorkloadPre<State>,
     files: Arc<[File]>,
     functions: Arc<[String]>,
+    reuse: Arc<Reuse>,
+}
+
+/// Only a process that simulates a second run makes a pool.
+#[derive(Default)]
+struct Reuse {
+    /// Known once an instance has been made.
+    shape: OnceLock<Shape>,
+    pool: OnceLock<Option<Arc<Pool>>>,
 }
 
 /// What makes a busy guest give way.
@@ -38,7 +49,12 @@ pub enum Pacing {
 }
 
 fn engine(pacing: Pacing, limits: &Limits) -> Result<Engine> {
+    engine_with(pacing, limits, InstanceAllocationStrategy::OnDemand)
+}
+
+fn engine_with(pacing: Pacing, limits: &Limits, allocation: InstanceAllocationStrategy) -> Result<Engine> {
     let mut config = Config::new();
+    config.allocation_strategy(allocation);
     let stack = limits[Limit::GuestStackBytes] as usize;
     config.epoch_interruption(pacing == Pacing::Epochs).consume_fuel(pacing == Pacing::Fuel);
     config.wasm_backtrace_details(WasmBacktraceDetails::Disable);
@@ -109,6 +125,28 @@ impl Workload {
         self.linked.engine().increment_epoch();
     }
 
+    pub(crate) fn note_shape(&self, shape: Shape) {
+        self.reuse.shape.get_or_init(|| shape);
+    }
+
+    /// A place for a simulated actor, if there is a pool and that has room.
+    pub(crate) fn take_slot(&self, is_driver: bool, limits: &Limits) -> Option<Slot> {
+        if is_driver && let Some(&shape) = self.reuse.shape.get() {
+            self.reuse.pool.get_or_init(|| Pool::new(shape, limits, |config| self.link_again(config.into(), limits)));
+        }
+        self.reuse.pool.get()?.as_ref()?.take_slot()
+    }
+
+    #[allow(unsafe_code)]
+    fn link_again(&self, allocation: InstanceAllocationStrategy, limits: &Limits) -> Result<WorkloadPre<State>> {
+        let engine = engine_with(Pacing::Fuel, limits, allocation)?;
+        let files = self.files.iter().map(File::try_clone).collect::<std::io::Result<_>>();
+        let files = files.map_err(|error| broken(error.into()))?;
+        // SAFETY: these are the files that this workload was loaded from.
+        let compiled = unsafe { Compiled::load(&engine, files) }.map_err(broken)?;
+        Ok(Self::link(compiled, None)?.linked)
+    }
+
     fn link(compiled: Compiled, recorded: Option<Vec<String>>) -> Result<Self> {
         let component = &compiled.component;
         let engine = component.engine();
@@ -139,7 +177,12 @@ impl Workload {
             }
         })?;
         match WorkloadPre::new(linked) {
-            Ok(linked) => Ok(Self { linked, files: compiled.files.into(), functions: linker.functions.into() }),
+            Ok(linked) => Ok(Self {
+                linked,
+                files: compiled.files.into(),
+                functions: linker.functions.into(),
+                reuse: Arc::default(),
+            }),
             Err(error) => refuse!(BadInput, "this component is not an rdt-host workload: {error:#}"),
         }
     }
