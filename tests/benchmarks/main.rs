@@ -79,6 +79,7 @@ const JOBS: &[(&str, Job)] = &[
     ("old-one-core", release::small::measure_one_core),
     ("old-message", release::small::measure_message),
     ("old-chaos", release::chaos::measure),
+    ("old-python", release::python::measure),
     ("old-large", release::large::measure),
     ("old-to-exit", release::startup::measure_time),
     ("old-footprint", release::startup::measure_memory),

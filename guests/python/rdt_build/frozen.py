@@ -96,6 +96,9 @@ class Generators:
     def end_build(self) -> None:
         random.Random.seed = self.seed  # type: ignore[method-assign]
         random.seed = self.shared.seed
+        # A state is 625 objects all over the heap. Each instance would copy their pages, only to free them.
+        for generator in list(self.unseeded):
+            self.unseeded[generator] = ()
 
     def begin_run(self) -> None:
         for generator in list(self.unseeded):

@@ -1,10 +1,15 @@
 //! Python guests, which componentize-py builds. `guests/python/rdt_build` reads the source and words its mistakes.
 
+mod init_module;
+mod lazy_table;
+mod sections;
+
 use std::fs;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use self::sections::Sections;
 use crate::{Cache, Error, Job, Language, Output, Package, Result, Sources, Tool, Toolchain};
 
 const COMPONENTIZE: Package =
@@ -199,5 +204,22 @@ fn componentize(job: &Job, packages: Option<&Path>) -> Result<()> {
     for warning in &report.warnings {
         job.progress.warn(warning.trim_end());
     }
-    output.checked().map(drop)
+    output.checked()?;
+
+    let component = fs::read(&job.output).map_err(Error::io("read", &job.output))?;
+    let Some(rewritten) = shorten_start(&component) else {
+        let tool = COMPONENTIZE.title();
+        return Err(Error::Toolchain(format!(
+            "{tool} made a component of an unknown layout; this is a bug in rdt-host"
+        )));
+    };
+    fs::write(&job.output, rewritten).map_err(Error::io("write", &job.output))
+}
+
+/// Spares each instance work that componentize-py leaves to it.
+fn shorten_start(component: &[u8]) -> Option<Vec<u8>> {
+    let mut component = Sections::parse(component)?;
+    lazy_table::rewrite(&mut component, &format!("libpython{GUEST_PYTHON}.so"))?;
+    init_module::trim(&mut component)?;
+    Some(component.encode())
 }

@@ -2,6 +2,7 @@
 
 pub mod chaos;
 pub mod large;
+pub mod python;
 pub mod small;
 pub mod startup;
 pub mod tiny_tensors;
