@@ -122,7 +122,7 @@ fn add_stubs(
         (first_type + own_type).encode(&mut declarations);
         function.encode(&mut bodies);
     };
-    // The stubs are compiled again after each edit of the workload, so all that they share is in a helper for each type.
+    // The stubs are compiled again after each edit of the workload, so what they share is in a helper for each type.
     for own_type in 0..type_count {
         add(own_type, &|code| {
             code.global_get(position).i32_const(resolver_slot).call_indirect(SHARED_TABLE, resolver_type);

@@ -46,7 +46,7 @@ pub(super) struct PartialDeadlocks {
 pub(super) struct Survey {
     awaited: BTreeSet<WorkerId>,
     unsteady: BTreeSet<ActorId>,
-    /// With what has been passed in calls since the survey began, which their callees may have answered too soon to have.
+    /// With those passed in calls since the survey began, whose callees may have answered before they got them.
     pub handles: BTreeMap<ActorId, Handles>,
     pub timer_users: BTreeSet<ActorId>,
     snapshot: Snapshot,
