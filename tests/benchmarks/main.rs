@@ -82,6 +82,7 @@ const JOBS: &[(&str, Job)] = &[
     ("old-message", release::small::measure_message),
     ("old-chaos", release::chaos::measure),
     ("old-simulated", release::all_to_all::measure),
+    ("old-python", release::python::measure),
     ("old-large", release::large::measure),
     ("old-to-exit", release::startup::measure_time),
     ("old-footprint", release::startup::measure_memory),

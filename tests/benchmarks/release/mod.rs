@@ -3,6 +3,7 @@
 pub mod all_to_all;
 pub mod chaos;
 pub mod large;
+pub mod python;
 pub mod small;
 pub mod startup;
 pub mod tiny_tensors;

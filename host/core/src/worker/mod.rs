@@ -42,6 +42,7 @@ use state::pools::Pools;
 use state::store::Store;
 use state::streams::{Barrier, Streams};
 use state::transfers::Transfers;
+use state::wait_reports::WaitReports;
 pub use value::{Handle, OpenedCall, RunningCall, Tensor, Value};
 
 use crate::fabric::Fabric;
@@ -88,6 +89,7 @@ pub struct Worker {
     deaths: Deaths,
     peers: Peers,
     idleness: Idleness,
+    wait_reports: WaitReports,
     manual: Manual,
 }
 
@@ -110,6 +112,7 @@ impl Worker {
             deaths: Deaths::default(),
             peers: Peers::default(),
             idleness: Idleness::default(),
+            wait_reports: WaitReports::default(),
             manual: Manual::default(),
             config,
         }
@@ -211,6 +214,7 @@ impl Worker {
             ToWorker::Resumed(peer) => self.peers.resume(peer),
 
             ToWorker::Ping => self.cx.send(ToCoordinator::Pong),
+            ToWorker::Survey => self.answer_survey(),
             ToWorker::Stop { explain } => self.stop(explain),
             ToWorker::Exit => self.cx.push(Action::Exit),
         }

@@ -17,6 +17,7 @@ mod manual;
 mod memory;
 mod network;
 mod objects;
+mod partial_deadlocks;
 mod plans;
 mod random;
 mod relays;

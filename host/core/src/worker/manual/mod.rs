@@ -16,6 +16,7 @@ mod remote_access;
 mod signals;
 mod speculation;
 mod streams;
+mod waits;
 
 use alloc::collections::{BTreeMap, BTreeSet, VecDeque};
 use alloc::format;

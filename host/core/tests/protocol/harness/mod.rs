@@ -34,7 +34,7 @@ pub use rdt_sim::{Choice, Hardware, Link, RunMode};
 use rdt_sim::{Observer, Outcome, SimConfig, TRANSPORTS};
 pub use report::*;
 use script::Scripts;
-pub use script::{keep, kept, seed};
+pub use script::{host, keep, kept, running, seed};
 pub use steps::*;
 
 pub const MICROSECOND: Duration = Duration::from_micros(1);
