@@ -41,7 +41,7 @@ fn a_race_that_the_undisturbed_schedule_hides_is_found_and_reproduced() {
 fn the_story_is_short_numbered_and_in_the_workloads_names() {
     let found = racy().finish().exited(1, "failed");
     let story = found.each("story", "text");
-    assert!(story.len() <= 15);
+    assert!(story.len() <= 30);
     for name in ["driver", "a.run_to", "b.run_to", "c.arrive", "held up"] {
         assert!(story.iter().any(|step| step.contains(name)), "no step mentions {name}");
     }
@@ -51,7 +51,8 @@ fn the_story_is_short_numbered_and_in_the_workloads_names() {
     let shrunk = Host::shell(found.report["shrunk"]["command"].as_str().unwrap());
     for text in [plain, shrunk].map(|host| host.finish().stdout) {
         for (number, step) in (1..).zip(&story) {
-            assert!(text.contains(&format!(" {number}. {step}\n")), "step {number} is missing");
+            let is_it = |line: &str| line.trim_start().starts_with(&format!("{number}. ")) && line.ends_with(step);
+            assert!(text.lines().any(is_it), "step {number} is missing");
         }
     }
 }

@@ -72,6 +72,7 @@ mod scenarios;
 mod silences;
 mod simulator;
 mod staged;
+mod stories;
 mod tcp;
 mod threads;
 mod timeline;

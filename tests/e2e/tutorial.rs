@@ -19,7 +19,7 @@ impl Case {
             let host = Host::explore(self.workload).flags("--runs 100").seed(seed).arguments("--buggy");
             let found = host.finish().exited(1, "failed").of_kind(self.kind).saying(self.symptom);
             let steps = found.each("story", "text").len();
-            assert!((1..=15).contains(&steps), "the story has {steps} steps");
+            assert!((1..=30).contains(&steps), "the story has {steps} steps");
 
             for command in [&found.report["command"], &found.report["shrunk"]["command"]] {
                 let command = command.as_str().unwrap();

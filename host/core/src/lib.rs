@@ -21,6 +21,7 @@ pub mod id;
 mod id_map;
 pub mod limits;
 pub mod message;
+pub mod narration;
 pub mod numeric;
 pub mod order;
 pub mod path;

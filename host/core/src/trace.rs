@@ -1,5 +1,6 @@
 //! What the state machines say of themselves when they are traced. The simulator's checkers and stories read it.
 
+use alloc::boxed::Box;
 use alloc::string::String;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
@@ -7,7 +8,7 @@ use core::ops::Range;
 
 use crate::Error;
 use crate::id::{ActorId, LaunchId, ObjectId, OpId, TransferId, WorkId, WorkerId};
-use crate::order::Operation;
+use crate::narration::Detail;
 use crate::plan::Side;
 use crate::tensor::Layout;
 use crate::work::Memory;
@@ -54,11 +55,12 @@ pub enum Note {
     Quiet {
         fetch: OpId,
     },
-    /// A guest asks for an operation of the manual level, perhaps with a peer.
+    /// A guest asks for an operation of the manual level.
     Requested {
-        operation: Operation,
-        peer: Option<ActorId>,
+        actor: ActorId,
     },
+    /// Comes only from a worker that narrates.
+    Detail(Box<Detail>),
     /// This manual transfer is to move bytes into the actor's memory.
     Borrowing {
         transfer: TransferId,

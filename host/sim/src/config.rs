@@ -14,7 +14,7 @@ use rdt_recording::LinkName;
 
 use crate::hardware::{Hardware, Link, Transport};
 use crate::schedule::{Choice, Schedule};
-use crate::story::Step;
+use crate::story::History;
 
 /// All that the runs of one exploration share.
 #[derive(Clone)]
@@ -53,8 +53,8 @@ pub enum RunMode {
     /// As `Seeded`, but it spares the transcripts, so the outcome's digest of them says nothing.
     Unhashed,
     Scripted(Schedule),
-    /// As `Scripted`, and the outcome has the story.
-    Narrated(Schedule),
+    /// As `Scripted` or, with no schedule, as `Recorded`. The outcome has the history.
+    Narrated(Option<Schedule>),
 }
 
 /// The run's ties to the real world.
@@ -102,7 +102,7 @@ pub struct Outcome {
     pub faults: [u64; Choice::FAULTS.len()],
     /// Unless the mode was `Seeded`, the decisions that it took.
     pub schedule: Schedule,
-    pub story: Vec<Step>,
+    pub history: Option<History>,
 }
 
 impl Outcome {

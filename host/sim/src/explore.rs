@@ -53,6 +53,10 @@ pub struct Exploration {
     /// By [`Choice::FAULTS`].
     pub faults: [u64; Choice::FAULTS.len()],
     pub styles: BTreeMap<&'static str, u64>,
+    /// The workload's own cases, of `sometimes`: how often each has held, which may be never.
+    pub cases: BTreeMap<String, u64>,
+    /// There were more than [`Self::MOST_CASES`], and the later ones are left out.
+    pub has_more_cases: bool,
     /// The first run, whose results stand for those of a search that passes.
     pub first: Option<Box<Outcome>>,
     /// The first later seed whose results differ from those, and a key in which they do.
@@ -91,6 +95,9 @@ impl Trial {
 }
 
 impl Exploration {
+    /// Each run has a limit on its names, but every run may bring new ones.
+    pub const MOST_CASES: usize = 10_000;
+
     fn add(&mut self, Trial { mut outcome, repeatable }: Trial) {
         if outcome.was_cut_short() {
             return self.cut_short = Some(outcome.ending);
@@ -104,6 +111,15 @@ impl Exploration {
         }
         for (sum, count) in self.faults.iter_mut().zip(outcome.faults) {
             *sum += count;
+        }
+        for (name, count) in &outcome.tally.sometimes {
+            if let Some(sum) = self.cases.get_mut(name) {
+                *sum = sum.saturating_add(*count);
+            } else if self.cases.len() < Self::MOST_CASES {
+                self.cases.insert(name.clone(), *count);
+            } else {
+                self.has_more_cases = true;
+            }
         }
         if repeatable == Some(false) {
             let error = Error::new("nondeterminism", format!("two runs of seed {} differed", outcome.seed));
@@ -145,6 +161,8 @@ pub fn explore(
         probes: [0; _],
         faults: [0; _],
         styles: BTreeMap::new(),
+        cases: BTreeMap::new(),
+        has_more_cases: false,
         first: None,
         differing: None,
         failure: None,

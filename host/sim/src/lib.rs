@@ -26,5 +26,5 @@ pub use fit::{Measured, Timing};
 pub use hardware::{Hardware, LINKS, Link, TRANSPORTS, Transport};
 pub use schedule::{Choice, Schedule};
 pub use shrink::shrink;
-pub use story::Step;
+pub use story::{History, Quiet, Step, StepKind, StoryLength, readable_time, tell};
 pub use world::run;

@@ -23,7 +23,7 @@ struct Shrinker<'a> {
     trials: u64,
 }
 
-/// Returns the smallest failing run that it finds, with its schedule and story.
+/// Returns the smallest failing run that it finds, with its schedule and history.
 pub fn shrink(config: &SimConfig, failure: &Outcome, observer: &dyn Observer) -> Outcome {
     let best = run(config, failure.seed, RunMode::Recorded, observer).schedule.0.into_iter().collect();
     let mut shrinker = Shrinker { config, failure, observer, best, steps: 0, trials: 0 };
@@ -34,7 +34,7 @@ pub fn shrink(config: &SimConfig, failure: &Outcome, observer: &dyn Observer) ->
             .attempt(shrinker.best.iter().copied().filter(|((choice, _), _)| choice.is_fault() == faults).collect());
     }
     while shrinker.remove_chunks() | shrinker.merge_delays() | shrinker.halve_delays() {}
-    run(config, failure.seed, RunMode::Narrated(Schedule(shrinker.best.into_iter().collect())), observer)
+    run(config, failure.seed, RunMode::Narrated(Some(Schedule(shrinker.best.into_iter().collect()))), observer)
 }
 
 impl Shrinker<'_> {

@@ -86,7 +86,8 @@ class Outcome:
         ending = self.status if self.error_kind is None else f"{self.status} ({self.error_kind})"
         parts = [f"expected {expected}, but the status is {ending}", self.error_message]
         if self.story:
-            parts += ["The story:", *(f"{number:>4}. {step.text}" for number, step in enumerate(self.story, 1))]
+            steps = enumerate(self.story, 1)
+            parts += ["The story:", *(f"{number:>4}. {step.virtual_s:.6f}s  {step.text}" for number, step in steps)]
         elif last_lines := tail(self.printed.removesuffix(f"error: {self.error_message}\n")):
             parts += ["It printed:", last_lines]
         parts += ["To run it again:", f"  {self.command}"]

@@ -46,7 +46,7 @@ super::pages! {
         ("rdt-host explore sync.py", &[
             Exits(&[1]),
             VariesFrom("seed"),
-            Then("! rdt-host explore sync.py >story && grep 'load fails: the object was freed (sync.py:13)' story"),
+            Then("! rdt-host explore sync.py >story && grep 'load(.*) fails: the object was freed (sync.py:13)' story"),
         ]),
     ],
     architecture: quick "docs/architecture.md" [("worker 0: actors", &[NotRun("a diagram")])],
@@ -140,6 +140,9 @@ super::pages! {
     simulator: quick "docs/simulator.md" [
         ("explore chaos", &[Slow, VariesFrom("faults")]),
         ("-- racy", &[VariesFrom("   1.")]),
+    ],
+    stories: quick "docs/stories.md" [
+        ("explore late-cancel", &[VariesFrom("seed")]),
     ],
     testing: slow "docs/testing.md" [
         ("cargo build", &[Before("cd \"$CHECKOUT\"\nunset CARGO_TARGET_DIR")]),

@@ -12,13 +12,13 @@ mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
 use clap::{Args, Parser, Subcommand, value_parser};
 
 use rdt_build::LANGUAGES;
 use rdt_core::coordinator::Timeouts;
 use rdt_core::limits::Limit;
-use rdt_sim::Schedule;
+use rdt_sim::{Schedule, StoryLength};
 use rdt_transport::REGISTRY;
 
 use self::bench::Bench;
@@ -278,6 +278,14 @@ pub struct Simulator {
     /// End the run at its first finding, as explore always does
     #[arg(long, help_heading = SIMULATOR)]
     pub fail_fast: bool,
+    /// Tell the causes of the run's end, or all of the run [default: short, in explore and with --schedule]
+    #[arg(long, value_name = "LENGTH", value_parser = story_length(), help_heading = SIMULATOR)]
+    pub story: Option<StoryLength>,
+}
+
+fn story_length() -> impl TypedValueParser<Value = StoryLength> {
+    let length = |word: String| if word == "full" { StoryLength::Full } else { StoryLength::Short };
+    PossibleValuesParser::new(["short", "full"]).map(length)
 }
 
 #[derive(Debug, Args)]

@@ -19,13 +19,14 @@ pub fn run(run: Run, json: bool) -> Result<Document> {
     if run.sim {
         return simulate(run, json);
     }
-    let Simulator { faults, spare, network, max_steps, fail_fast } = &run.simulator;
+    let Simulator { faults, spare, network, max_steps, fail_fast, story } = &run.simulator;
     let flags = [
         ("--faults", !faults.on(u32::MAX).is_empty()),
         ("--spare", !spare.is_empty()),
         (network.flag().unwrap_or_default(), network.flag().is_some()),
         ("--max-steps", max_steps.is_some()),
         ("--fail-fast", *fail_fast),
+        ("--story", story.is_some()),
         ("--schedule", run.schedule.is_some()),
     ];
     if let Some((flag, _)) = flags.iter().find(|flag| flag.1) {
@@ -54,10 +55,11 @@ fn simulate(run: Run, json: bool) -> Result<Document> {
     let artifacts = Artifacts { record: run.record, trace: run.trace, report: run.page.report };
     let (source, request) = Request::of(run.job, run.outputs, artifacts)?;
     let mut prepared = PreparedRun::new(&source, &request, Pacing::Fuel, json)?;
+    let story = run.simulator.story;
     let sim_config = SimConfig {
         transport,
         memory: run.hardware.memory,
         ..simulated::sim_config(&prepared, &request, nodes, run.simulator)
     };
-    simulated::perform(&mut prepared, &request, &sim_config, request.seed, run.schedule, true)
+    simulated::perform(&mut prepared, &request, &sim_config, request.seed, run.schedule, story, true)
 }

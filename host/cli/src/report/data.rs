@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use rdt_core::Finding;
+use rdt_sim::Step;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -87,12 +88,6 @@ pub struct Transfers {
 pub struct Memory {
     pub peak_bytes: u64,
     pub leaked_bytes: u64,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-pub struct Step {
-    pub virtual_s: f64,
-    pub text: String,
 }
 
 #[derive(Debug, Deserialize)]

@@ -11,6 +11,7 @@ mod layout;
 mod links;
 mod memory;
 mod rows;
+mod sequence;
 mod story;
 mod tables;
 mod timeline;

@@ -1,31 +1,22 @@
 //! The steps that led to a simulated failure.
 
 use maud::{Markup, Render, html};
-use rdt_core::coordinator::Ending;
-use rdt_sim::{Observer, Outcome, SimConfig};
+use rdt_sim::{Observer, Outcome, Quiet, SimConfig, Step, StoryLength};
 
-use super::data::{PageData, Step};
+use super::data::PageData;
+use super::sequence;
 use super::words::{clipped, counted, time};
 use crate::results::verdict::Verdict;
 
 /// A story takes memory for each step of its run, and shrinking takes many runs.
 const LONGEST_RUN: u64 = 200_000;
-/// The simulator tells fewer, but a recording may hold anything.
-const MOST_STEPS: usize = 50;
+/// Of a full story, a page has only the end.
+const MOST_STEPS: usize = 200;
 
 pub struct Story {
     steps: Vec<Step>,
     /// The deviations of its run, if that is not the run of the page.
     shrunk_to: Option<usize>,
-}
-
-/// Hears of a signal or a timeout, and of nothing else.
-struct Quiet<'a>(&'a dyn Observer);
-
-impl Observer for Quiet<'_> {
-    fn cut_short(&self) -> Option<Ending> {
-        self.0.cut_short()
-    }
 }
 
 impl Story {
@@ -47,13 +38,15 @@ impl Story {
         let is_same_run = (shrunk.transcript, shrunk.virtual_time) == (failure.transcript, failure.virtual_time);
         (shrunk.failure_signature() == failure.failure_signature()).then(|| Self {
             shrunk_to: (!is_same_run).then(|| shrunk.schedule.deviations()),
-            steps: shrunk.story.into_iter().map(|step| Step { virtual_s: step.virtual_s, text: step.text }).collect(),
+            steps: rdt_sim::tell(&sim_config, &shrunk, StoryLength::Short, observer),
         })
     }
 }
 
 impl Render for Story {
     fn render(&self) -> Markup {
+        let skipped = self.steps.len().saturating_sub(MOST_STEPS);
+        let steps = &self.steps[skipped..];
         html! {
             h4 { "The story" }
             @if let Some(deviations) = self.shrunk_to {
@@ -66,8 +59,15 @@ impl Render for Story {
                     " These are the steps of that simpler run, so their times are not the timeline's."
                 }
             }
-            ol #story {
-                @for Step { virtual_s, text } in self.steps.iter().take(MOST_STEPS) {
+            @if skipped > 0 {
+                p.summarised {
+                    "These are the last " (MOST_STEPS) " of " (counted(self.steps.len() as u64, "step")) ". "
+                    code { "--json" } " has all."
+                }
+            }
+            (sequence::diagram(steps, skipped + 1))
+            ol #story start=(skipped + 1) {
+                @for Step { virtual_s, text, .. } in steps {
                     li { span.when { (time(virtual_s * 1e9)) } span.what { (clipped(text, 600)) } }
                 }
             }

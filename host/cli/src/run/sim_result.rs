@@ -3,7 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use rdt_sim::{Choice, Link, Outcome, SimConfig, Step};
+use rdt_sim::{Choice, Link, Outcome, SimConfig, Step, readable_time};
 use serde_json::{Map, Value, json};
 
 use crate::results::run_result::RunResult;
@@ -68,10 +68,18 @@ pub fn run_result(sim_config: &SimConfig, outcome: Outcome) -> RunResult {
     }
 }
 
+/// After a long hold, many steps have times that read alike. Those are given from the step before.
 pub fn numbered(story: &[Step]) -> String {
     let mut text = String::new();
+    let mut before = 0;
     for (number, step) in (1..).zip(story) {
-        let _ = writeln!(text, "{number:>4}. {}", step.text);
+        let now = (step.virtual_s * 1e9).round() as u64;
+        let mut time = readable_time(now);
+        if step.virtual_s >= 1.0 && time == readable_time(before) {
+            time = format!("+{}", readable_time(now.saturating_sub(before)));
+        }
+        let _ = writeln!(text, "{number:>4}. {time:>8}  {}", step.text);
+        before = now;
     }
     text
 }

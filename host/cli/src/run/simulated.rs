@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use rdt_core::coordinator::Ending;
 use rdt_core::report::Notice;
 use rdt_core::{Kind, Result};
-use rdt_sim::{Observer, Outcome, RunMode, Schedule, SimConfig};
+use rdt_sim::{Observer, Outcome, RunMode, Schedule, SimConfig, StoryLength, tell};
 use serde_json::json;
 
 use crate::arguments::Simulator;
@@ -67,21 +67,26 @@ impl Observer for RunWatcher<'_> {
     }
 }
 
-/// One run, kept as the request says. With a schedule, it follows that and tells its story.
+/// One run, kept as the request says. With a schedule, it follows that. With that or a length, it tells its story.
 pub fn perform(
     prepared: &mut PreparedRun,
     request: &Request,
     sim_config: &SimConfig,
     seed: u64,
     schedule: Option<Schedule>,
+    length: Option<StoryLength>,
     shows_output: bool,
 ) -> Result<Document> {
     prepared.start_recording(&request.artifacts, seed, true)?;
     let deviations = schedule.as_ref().map_or(0, Schedule::deviations);
-    let mode = schedule.clone().map_or(RunMode::Seeded, RunMode::Narrated);
+    let is_told = schedule.is_some() || length.is_some();
+    let mode = if is_told { RunMode::Narrated(schedule.clone()) } else { RunMode::Seeded };
     let mut outcome = rdt_sim::run(sim_config, seed, mode, &RunWatcher::new(prepared, request, shows_output));
+    let begun = Instant::now();
+    let story = tell(sim_config, &outcome, length.unwrap_or_default(), &RunWatcher::new(prepared, request, false));
+    prepared.start += begun.elapsed();
 
-    if let unused @ 1.. = deviations - outcome.schedule.deviations() {
+    if let unused @ 1.. = deviations.saturating_sub(outcome.schedule.deviations()) {
         let message = format!(
             "the run never came to {unused} of the {deviations} deviations in --schedule, which is for another \
              workload, other arguments or another release; to check a fix, explore again"
@@ -93,11 +98,10 @@ pub fn perform(
             outcome.tally.warn("stale-schedule", &message, &[]);
         }
     }
-    if request.artifacts.report.is_some() && schedule.is_none() {
+    if request.artifacts.report.is_some() && !is_told {
         add_story(prepared, request, sim_config, &outcome);
     }
     let rerun = Rerun::of(sim_config, &outcome, schedule.as_ref());
-    let story = std::mem::take(&mut outcome.story);
     let result = prepared.finish(run_result(sim_config, outcome));
     let document = if story.is_empty() {
         Document::of_run(&result, summary(&result))

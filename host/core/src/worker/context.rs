@@ -16,6 +16,7 @@ pub struct Context {
     ids: IdSource,
     actions: VecDeque<Action>,
     traced: bool,
+    pub is_narrated: bool,
     /// A guest has looked for something that had not happened.
     pub has_polled: bool,
     pub usage: Usage,
@@ -29,6 +30,7 @@ impl Context {
             ids: IdSource::new(config.id),
             actions: VecDeque::new(),
             traced: config.traced,
+            is_narrated: false,
             has_polled: false,
             usage: Usage { traffic: vec![Traffic::default(); config.fabric.transports.len()], ..Usage::default() },
             usage_sent: Usage::default(),

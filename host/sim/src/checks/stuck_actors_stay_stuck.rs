@@ -95,7 +95,7 @@ fn acting_guest(event: Event<'_>) -> Option<ActorId> {
         Event::Entered(actor, _) | Event::Traced(&(Note::Returned { actor } | Note::TimedOut { actor, .. })) => {
             Some(actor)
         }
-        Event::Traced(Note::Requested { operation, .. }) => Some(operation.site.actor),
+        Event::Traced(&Note::Requested { actor }) => Some(actor),
         Event::Sent(ToCoordinator::Call(call) | ToCoordinator::Spawn(call, _)) => Some(call.caller),
         _ => None,
     }

@@ -87,8 +87,10 @@ pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer
     let wanted = Wanted { steps: !matches!(mode, RunMode::Unhashed), timeline: observer.keeps_journal() };
     let story = matches!(mode, RunMode::Narrated(_)).then(Story::default);
     let mut chooser = match mode {
-        RunMode::Seeded | RunMode::Unhashed | RunMode::Recorded => Chooser::seeded(seed, &config.faults),
-        RunMode::Scripted(schedule) | RunMode::Narrated(schedule) => Chooser::scripted(schedule),
+        RunMode::Seeded | RunMode::Unhashed | RunMode::Recorded | RunMode::Narrated(None) => {
+            Chooser::seeded(seed, &config.faults)
+        }
+        RunMode::Scripted(schedule) | RunMode::Narrated(Some(schedule)) => Chooser::scripted(schedule),
     };
     chooser.taken = recorded.then(Default::default);
     let setup = setup::Setup::choose(config, &mut chooser);
@@ -242,7 +244,7 @@ impl World<'_> {
         let chooser = self.events.chooser;
         Outcome {
             seed: self.seed,
-            story: self.story.map(|story| story.tell(now, &ending)).unwrap_or_default(),
+            history: self.story.map(|story| story.close(now, &ending)),
             ending,
             tally,
             transport: self.setup.transport,

@@ -1,7 +1,6 @@
 //! The faults of processes: deaths and freezes.
 
 use std::ops::RangeInclusive;
-use std::time::Duration;
 
 use rdt_core::id::WorkerId;
 
@@ -9,6 +8,7 @@ use super::{StepResult, World, nanoseconds};
 use crate::event::Event;
 use crate::event_queue::EventSource;
 use crate::schedule::{Choice, Site};
+use crate::story::readable_time;
 
 /// From a process's end until its parent hears of it.
 const REAPING_NS: u64 = 200_000;
@@ -34,13 +34,19 @@ impl World<'_> {
         }
         let lengths = self.outage_lengths();
         if let Some(value) = self.events.chooser.fault(Choice::Death, site, 1..=3) {
-            self.log_fault(format_args!("{worker} dies"));
+            self.log_worker_fault(worker, "dies");
             self.kill(worker, value as usize - 1)?;
         } else if let Some(length) = self.events.chooser.fault(Choice::Freeze, site, lengths) {
-            self.log_fault(format_args!("{worker} freezes for {:.1?}", Duration::from_nanos(length)));
+            self.log_worker_fault(worker, &format!("freezes for {}", readable_time(length)));
             self.freeze(worker, length);
         }
         Ok(())
+    }
+
+    fn log_worker_fault(&mut self, worker: WorkerId, how: &str) {
+        if let Some(story) = &mut self.story {
+            story.worker_fault(self.events.now(), worker, how);
+        }
     }
 
     /// Ends a process, with the last `unsent` of its messages.

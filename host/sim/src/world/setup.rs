@@ -155,6 +155,9 @@ impl World<'_> {
             journal: self.journal.clone(),
             event_loop: None,
         });
+        if self.story.is_some() {
+            host.worker.lock().begin_narration();
+        }
         host.trace(|journal, _| {
             journal.process(id);
             journal.node(id, setup.fabric.node(id));

@@ -9,7 +9,7 @@ use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
 use rdt_core::{Error, Finding, Kind, Result, refuse};
 use rdt_sandbox::Pacing;
-use rdt_sim::{Choice, Failure, Outcome, RunMode, Search, SimConfig};
+use rdt_sim::{Choice, Exploration, Failure, Outcome, RunMode, Search, SimConfig, StoryLength};
 use serde_json::{Map, Value, json};
 
 use crate::arguments::{Explore, SEEDS};
@@ -48,6 +48,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         check_target("--corpus", path, prepared.sources.iter().map(PathBuf::as_path))?;
     }
     let max_steps = explore.simulator.max_steps.or(Some(MAX_STEPS));
+    let length = explore.simulator.story.unwrap_or_default();
     let sim_config = SimConfig {
         transport,
         memory: explore.memory,
@@ -74,6 +75,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             "styles": found.styles,
             "faults": sim_result::fault_counts(&sim_config, &found.faults),
             "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
+            "sometimes": found.cases,
         },
     });
     let mut write_errors = Vec::new();
@@ -86,12 +88,13 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         (Some(Failure::Run(outcome)), ..) => {
             prepared.console.stage("shrinking");
             let shrunk = rdt_sim::shrink(&sim_config, &outcome, &terminal);
-            text += &describe_failure(&outcome, &shrunk, &mut keys);
+            let story = rdt_sim::tell(&sim_config, &shrunk, length, &terminal);
+            text += &describe_failure(&outcome, &shrunk, &story, &mut keys);
             if let (Some(corpus), Ending::Failed(error) | Ending::Hung(error)) = (&corpus, &outcome.ending) {
                 write_errors.extend(corpus.add(outcome.seed, error.kind()).err());
             }
             if let Some(path) = &request.artifacts.record {
-                match record_shrunk(&mut prepared, &request, &sim_config, shrunk) {
+                match record_shrunk(&mut prepared, &request, &sim_config, shrunk, length) {
                     Ok(digest) => {
                         text += &format!("To replay it anywhere:\n  rdt-host replay {}\n", quoted(path.as_os_str()));
                         keys["shrunk"]["recording"] = path.to_string_lossy().into();
@@ -117,7 +120,12 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     }
     let mut result = sim_result::run_result(&sim_config, *outcome);
     // One run's injected faults are nothing to warn of.
-    result.tally.warnings.retain(|warning| warning.kind == rdt_core::Kind::Deadlock.name());
+    result.tally.warnings.retain(|warning| warning.kind == Kind::Deadlock.name());
+    if found.has_more_cases {
+        let most = Exploration::MOST_CASES;
+        let message = format!("the runs gave `sometimes` more than {most} names, and the later ones are not counted");
+        result.tally.warn(Kind::Limit.name(), &message, &[]);
+    }
     if let Some((other, key)) = found.differing {
         let seeds = [search.seed(0), other];
         let terminal = RunWatcher::new(&prepared, &request, false);
@@ -169,9 +177,11 @@ fn record_shrunk(
     request: &Request,
     sim_config: &SimConfig,
     shrunk: Outcome,
+    length: StoryLength,
 ) -> Result<Value> {
+    let schedule = Some(shrunk.schedule);
     let mut stored =
-        simulated::perform(prepared, request, sim_config, shrunk.seed, Some(shrunk.schedule), false)?.to_stored();
+        simulated::perform(prepared, request, sim_config, shrunk.seed, schedule, Some(length), false)?.to_stored();
     let mut warnings = stored.keys["warnings"].as_array().into_iter().flatten();
     match warnings.find(|warning| warning["kind"] == UNWRITTEN) {
         Some(warning) => Err(Error::new(UNWRITTEN, warning["message"].as_str().unwrap_or_default())),

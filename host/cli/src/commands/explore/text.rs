@@ -6,19 +6,21 @@ use clap::CommandFactory;
 use clap::parser::ValueSource;
 use rdt_core::coordinator::Ending;
 use rdt_core::trace::Probe;
-use rdt_sim::{Exploration, Failure, Outcome, SimConfig};
+use rdt_sim::{Exploration, Failure, Outcome, SimConfig, Step};
 use serde_json::{Value, json};
 
 use crate::arguments::Cli;
 use crate::run::sim_result;
 use crate::terminal::escape::quoted;
-use crate::terminal::text::{count, table};
+use crate::terminal::text::{cell, count, table};
 
 /// Hundreds of times what `chaos` takes, and a few seconds of a guest that spins.
 pub const MAX_STEPS: u64 = 2_000_000;
 /// A schedule with more deviations than this is not worth pasting into a shell.
 const LONGEST_SHOWN: usize = 50;
 const MOST_MISSED: usize = 9;
+/// Of the workload's own that have held, and of those that never have.
+const MOST_CASES: usize = 30;
 
 pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, elapsed: Duration) -> String {
     let runs = count(found.runs, "simulated run");
@@ -30,6 +32,8 @@ pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, ela
     let faults = sim_result::fault_counts(sim_config, &found.faults);
     let probes = Probe::ALL.iter().map(|probe| probe.name()).zip(found.probes);
     let (reached, missed): (Vec<_>, Vec<_>) = probes.partition(|probe| probe.1 > 0);
+    let cases = found.cases.iter().map(|(name, &times)| (name.as_str(), times));
+    let (held, never): (Vec<_>, Vec<_>) = cases.partition(|case| case.1 > 0);
     let rows = [
         ("schedules", listed(found.styles.iter().map(|(&style, &runs)| (style, runs)).collect())),
         ("faults", Vec::from_iter(faults.iter().map(|(name, times)| format!("{name} {times}")))),
@@ -39,6 +43,8 @@ pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, ela
             ..=MOST_MISSED => ("not reached", missed.iter().map(|probe| probe.0.into()).collect()),
             many => ("not reached", vec![format!("{many} other rare branches of the host; see --json")]),
         },
+        ("sometimes", first_cases(&held, |(name, times)| format!("{} {times}", cell(name)))),
+        ("never", first_cases(&never, |(name, _)| cell(name))),
     ];
     // After a failure, the story is what matters.
     let rows =
@@ -49,8 +55,13 @@ pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, ela
     format!("{workload}: {title} in {elapsed:.2?}\n{}", table(rows, 2)).trim_end().into()
 }
 
+fn first_cases(cases: &[(&str, u64)], show: fn(&(&str, u64)) -> String) -> Vec<String> {
+    let more = (cases.len() > MOST_CASES).then(|| format!("and {} more; see --json", cases.len() - MOST_CASES));
+    cases.iter().take(MOST_CASES).map(show).chain(more).collect()
+}
+
 /// The story of a failure, and the commands that bring it back.
-pub fn describe_failure(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -> String {
+pub fn describe_failure(failure: &Outcome, shrunk: &Outcome, story: &[Step], keys: &mut Value) -> String {
     let whole = command(failure, None);
     let schedule = shrunk.schedule.to_string();
     let least = command(shrunk, Some(&schedule));
@@ -58,12 +69,12 @@ pub fn describe_failure(failure: &Outcome, shrunk: &Outcome, keys: &mut Value) -
         0 => "It fails even on the undisturbed schedule".into(),
         deviations => format!("Shrunk to {} from the undisturbed schedule", count(deviations, "deviation")),
     };
-    let mut text = format!("\n\n{heading}:\n{}\nTo run it again:\n  {whole}\n", sim_result::numbered(&shrunk.story));
+    let mut text = format!("\n\n{heading}:\n{}\nTo run it again:\n  {whole}\n", sim_result::numbered(story));
     if shrunk.schedule.deviations() <= LONGEST_SHOWN {
         text += &format!("To run the shrunk case:\n  {least}\n");
     }
     keys["command"] = whole.into();
-    keys["story"] = json!(shrunk.story);
+    keys["story"] = json!(story);
     keys["shrunk"] = json!({"deviations": shrunk.schedule.deviations(), "schedule": schedule, "command": least});
     text
 }

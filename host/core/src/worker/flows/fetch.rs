@@ -8,6 +8,7 @@ use super::poll::Resumed;
 use crate::id::{ActorId, ObjectId, OpId, TransferId};
 use crate::limits::Limit;
 use crate::message::{Object, Outcome, Source};
+use crate::narration::Detail;
 use crate::trace::Note;
 use crate::work::{Memory, StreamId};
 use crate::worker::Worker;
@@ -70,6 +71,7 @@ impl Worker {
 
     pub(super) fn guest_fetch(&mut self, fetch: Fetch) -> OpId {
         let op = self.new_op(fetch.actor, About::Fetch);
+        self.narrate(|_| Detail::Fetching { op, object: fetch.id });
         if let Some(cause) = self.store.freed(fetch.id).cloned() {
             self.release_claims(fetch.targets);
             self.finish_op(op, Err(cause));

@@ -15,6 +15,7 @@ mod idle;
 mod launch;
 mod launch_transfers;
 mod lifecycle;
+mod narration;
 mod nccl;
 mod peer_loss;
 mod plan;

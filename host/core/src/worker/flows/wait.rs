@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::id::{ActorId, OpId};
+use crate::narration::Detail;
 use crate::trace::Note;
 use crate::work::Output;
 use crate::worker::Worker;
@@ -64,6 +65,7 @@ impl Worker {
 
     /// The op's guest looks at it. If it has ended, all that came before is ordered before what the guest does next.
     pub fn observe_op(&mut self, id: OpId) -> OpId {
+        self.narrate_look(id);
         let op = &self.ops[id];
         self.cx.has_polled |= !op.has_ended();
         if let Some(clock) = op.observed_clock() {
@@ -112,6 +114,11 @@ impl Worker {
     /// Starts a wait for `count` of `ops`. The guest then asks [`Self::poll_wait`] each time that it runs.
     /// `timeout` has the time now, and its length.
     pub fn begin_wait(&mut self, actor: ActorId, ops: OpList, count: usize, timeout: Option<(u64, u64)>) -> Result<()> {
+        self.narrate(|worker| Detail::Waits {
+            actor,
+            ops: ops.iter().map(|&op| (op, worker.kind_of(op))).collect(),
+            count,
+        });
         self.ops.begin_wait(actor, ops, count, timeout)
     }
 
@@ -156,6 +163,7 @@ impl Worker {
     /// Wakes a guest that sleeps by its own means at `deadline`, unless an earlier alarm will.
     pub fn wake_by(&mut self, actor: ActorId, deadline: u64) {
         if self.ops.alarm(actor).is_none_or(|alarm| deadline < alarm) {
+            self.narrate(|_| Detail::Sleeps { actor, deadline });
             self.ops.set_alarm(actor, deadline);
         }
     }

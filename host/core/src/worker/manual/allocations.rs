@@ -8,9 +8,9 @@ use smallvec::SmallVec;
 
 use crate::id::{ActorId, BufferId, OpId, TransferId};
 use crate::limits::Limit;
+use crate::narration::View;
 use crate::order::{Clock, Defect, Mode, Operation, Shadow, Verb};
 use crate::tensor::{Footprint, Layout};
-use crate::trace::Note;
 use crate::work::{Memory, Region, StreamId, Work};
 use crate::worker::Worker;
 use crate::worker::state::ops::Product;
@@ -210,10 +210,19 @@ impl Worker {
         Ok(())
     }
 
+    pub(super) fn view_of(&self, access: &Access) -> View {
+        let bytes = access.span();
+        let is_whole = bytes == (0..self.manual.allocations[&access.buffer].size);
+        View { buffer: access.buffer, bytes, is_whole, is_written: access.mode == Mode::Write }
+    }
+
     pub fn free_now(&mut self, actor: ActorId, view: Handle, site: u32) -> Result<()> {
         let free = self.operation(actor, Verb::Free, site)?;
         let (buffer, _) = self.manual_buffer(actor, view)?;
-        self.cx.note(|| Note::Requested { operation: free.clone(), peer: None });
+        self.narrate_use(&free, |worker| {
+            let bytes = 0..worker.manual.allocations[&buffer].size;
+            View { buffer, bytes, is_whole: true, is_written: true }
+        });
         if let Some(defect) = self.defect_of_free(buffer, &free) {
             return Err(self.report(defect));
         }

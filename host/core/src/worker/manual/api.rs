@@ -11,7 +11,6 @@ use crate::id::{ActorId, OpId, StreamKey, WorkId};
 use crate::limits::Limit;
 use crate::order::{Mode, Operation, Verb};
 use crate::pattern::Pattern;
-use crate::trace::Note;
 use crate::work::{Region, Work};
 use crate::worker::Worker;
 use crate::worker::state::ops::About;
@@ -70,9 +69,7 @@ impl Worker {
         let step = Step { operation, clock: self.actors.clock(actor).clone(), accesses, command, refusal: None };
         let stream = &self.manual.streams[&key];
         self.config.limits.check(Limit::QueuedBytes, "bytes of work on one stream", stream.backlog)?;
-        if !step.accesses.is_empty() || step.command.peer().is_some() {
-            self.cx.note(|| Note::Requested { operation: step.operation.clone(), peer: step.command.peer() });
-        }
+        self.narrate_step(&step);
         self.push_step(step)
     }
 

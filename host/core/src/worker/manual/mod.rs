@@ -12,6 +12,7 @@ mod launches;
 mod loans;
 mod marks;
 mod messages;
+mod narration;
 mod remote_access;
 mod signals;
 mod speculation;

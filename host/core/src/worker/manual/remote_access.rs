@@ -17,9 +17,9 @@ use super::streams::{Command, Head};
 use crate::id::{ActorId, BufferId, OpId, StreamKey, TransferId, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::{Loan, Refusal, RemoteAccess, ToPeer};
+use crate::narration::View;
 use crate::order::{Clock, Defect, Mode, Operation, Verb};
 use crate::tensor::Layout;
-use crate::trace::Note;
 use crate::work::{Memory, StreamId};
 use crate::worker::Worker;
 use crate::worker::state::ops::{About, Product};
@@ -72,7 +72,7 @@ impl Worker {
         if !access.is_contiguous() {
             refuse!(Invalid, "only a contiguous view can be exposed, and this {} is not", access.layout);
         }
-        self.cx.note(|| Note::Requested { operation: operation.clone(), peer: None });
+        self.narrate_use(&operation, |worker| View { is_written: false, ..worker.view_of(&access) });
         let key = self.cx.new_id();
         self.hold_allocation(access.buffer);
         self.allocation(access.buffer).keys.push(key);
@@ -146,6 +146,7 @@ impl Worker {
             return self.manual.deferred.push((peer, request));
         }
         let checked = located.and_then(|access| {
+            self.narrate_served(&request, &access);
             if request.operation.verb == Verb::SpeculativeRead {
                 self.begin_speculation(peer, &access, &request.operation, &request.clock);
             } else {

@@ -15,6 +15,7 @@ use crate::actor_state::Awaited;
 use crate::id::{ActorId, OpId, StreamKey, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::{SignalChange, SignalRequest, ToPeer};
+use crate::narration::Detail;
 use crate::order::{Clock, Site, Verb};
 use crate::worker::Worker;
 use crate::worker::state::ops::{About, Product};
@@ -113,9 +114,10 @@ impl Worker {
         self.cx.has_polled = true;
         let signal = self.manual.own_signal(actor, key)?;
         signal.polled.join_speculative(self.actors.clock(actor));
-        let (value, clock) = signal.latest();
+        let &(value, ref clock) = signal.latest();
         self.actors.join_clock(actor, clock);
-        Ok(*value)
+        self.narrate(|_| Detail::Polled { actor, key, value });
+        Ok(value)
     }
 
     pub fn signal_reached(&mut self, actor: ActorId, key: u64, value: u64, site: u32) -> Result<OpId> {
@@ -195,6 +197,8 @@ impl Worker {
         };
         signal.change(change, clock).map_err(|error| error.about(&operation))?;
         let polled = signal.polled.clone();
+        let value = signal.latest().0;
+        self.narrate(|_| Detail::Signalled { operation, owner, key, value });
         self.end_signal_waits(owner, key);
         Ok(polled)
     }

@@ -320,6 +320,7 @@ impl Worker {
         let outcome = stream.fault.clone().map_or(Ok(Product::Nothing), Err);
         let actor = stream.actor;
         self.manual.dirty.extend(self.manual.full_device.leave(actor, key));
+        self.narrate_end(&step, outcome.as_ref().err());
         for access in &step.accesses {
             self.release_access(access);
         }

@@ -137,7 +137,9 @@ impl Test {
         for seed in 0..self.seeds {
             let outcome = self.run(seed, driver);
             if !is_right(&outcome.ending) {
-                let story = rdt_sim::shrink(&self.config(driver), &outcome, &Unobserved).story;
+                let config = self.config(driver);
+                let shrunk = rdt_sim::shrink(&config, &outcome, &Unobserved);
+                let story = rdt_sim::tell(&config, &shrunk, rdt_sim::StoryLength::Short, &Unobserved);
                 let lines = Vec::from_iter(story.into_iter().map(|step| step.text));
                 panic!("seed {seed} ended with {:?}, and shrinks to:\n{}", outcome.ending, lines.join("\n"));
             }

@@ -92,6 +92,10 @@ impl Op {
         }
     }
 
+    pub fn output(&self) -> Option<&Output> {
+        if let Some(Ok(Product::Output(output))) = &self.end { Some(output) } else { None }
+    }
+
     pub fn has_ended(&self) -> bool {
         self.end.is_some()
     }
