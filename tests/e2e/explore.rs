@@ -113,3 +113,15 @@ fn a_schedule_of_another_workload_never_passes() {
     let ended = Host::shell(&command).finish();
     assert!(ended.status.code() == Some(2) && ended.stderr.contains("never came to 1 of the 1 deviations"));
 }
+
+#[test]
+fn a_search_that_passes_says_what_it_did_not_try() {
+    let flags = |words: &str| {
+        let ended = Host::explore("ping-pong").flags("--runs 1").flags(words).arguments("--rounds 1").passes();
+        let untried = ended.report["exploration"]["not_tried"].as_array().unwrap().clone();
+        assert!(untried.iter().all(|it| ended.stderr.contains(it["what"].as_str().unwrap())));
+        Vec::from_iter(untried.iter().map(|it| it["flag"].as_str().unwrap().to_owned()))
+    };
+    assert_eq!(flags(""), ["--faults delay", "--faults all", "--nodes 3 --faults all", "--transport NAME"]);
+    assert_eq!(flags("--faults delay --nodes 2 --spare 0"), ["--faults all", "no --spare", "--transport NAME"]);
+}

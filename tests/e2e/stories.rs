@@ -40,7 +40,7 @@ fn a_story_reaches_back_to_the_cause_and_says_what_a_death_cut_off() {
         "driver calls b.work(7, a)",
         "b calls a.acquire(7)",
         "worker 1 (b) dies",
-        "b.work(7, a) is cut off before it calls a.release(7), as it does on the undisturbed schedule",
+        "b.work(7, a) is cut off before it calls a.release(7), which it gets to on the undisturbed schedule",
         "driver calls a.acquire(8), and gets false, not true as on the undisturbed schedule",
         "driver sleeps for 60s",
         "driver repeats its last 2 steps 49 more times, until 49m",

@@ -24,7 +24,7 @@ const CONTENDERS: usize = 24;
 /// How long the fault `delay` holds an event: from a microsecond to four hours.
 const DELAYS: RangeInclusive<u64> = 1_000..=4 * 3600 * 1_000_000_000;
 /// A hold ends early once guests have polled so often, or a run beside a short sleep would never get through it.
-const POLLS_IN_A_DELAY: RangeInclusive<u64> = 64..=8191;
+const POLLS_IN_A_HOLD: RangeInclusive<u64> = 64..=8191;
 
 /// A source of events, which come in order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +84,8 @@ struct Slot {
     late: u64,
     /// Past how many more sleeps it is to be held.
     sleeps: u64,
+    /// When it would have come but for that.
+    held_since: u64,
 }
 
 /// An event's time, and its number in the order of arrival.
@@ -150,6 +152,7 @@ impl EventQueue {
                 pending: None,
                 late: 0,
                 sleeps: 0,
+                held_since: 0,
             });
             self.slots.len() - 1
         });
@@ -183,7 +186,7 @@ impl EventQueue {
         slot.sleeps = 0;
         self.events.insert(key, place);
         if let Some(length) = held.filter(|_| !self.chooser.is_scripted()) {
-            let polls_left = spread(&mut self.chooser.random, POLLS_IN_A_DELAY);
+            let polls_left = spread(&mut self.chooser.random, POLLS_IN_A_HOLD);
             self.holds.push(Hold { place, key, choice: Choice::Delay, length, polls_left });
         }
         delay
@@ -260,25 +263,30 @@ impl EventQueue {
         next.event_source.can_be_held() && (self.slots[next.place].sleeps > 0 || self.chooser.wants_hold())
     }
 
+    /// When its hold began, or would begin.
+    pub fn held_since(&self, next: Next) -> u64 {
+        let slot = &self.slots[next.place];
+        if slot.sleeps > 0 { slot.held_since } else { next.time }
+    }
+
     /// Puts the event off until a later time.
-    pub fn hold(&mut self, Next { place, .. }: Next, until: u64) {
+    pub fn hold(&mut self, Next { place, time, .. }: Next, until: u64) {
         if self.slots[place].sleeps == 0 {
             self.slots[place].sleeps = self.chooser.begin_hold();
+            self.slots[place].held_since = time;
         }
-        let added = until - self.slots[place].pending.expect("an event is its slot's").0;
+        let due = self.slots[place].pending.expect("an event is its slot's");
+        let earlier = self.holds.extract_if(.., |hold| (hold.place, hold.key) == (place, due)).last();
+        let polls_left = match earlier {
+            Some(hold) => hold.polls_left,
+            None => spread(&mut self.chooser.random, POLLS_IN_A_HOLD),
+        };
         let key = self.change_time(place, until);
         let slot = &mut self.slots[place];
         slot.sleeps -= 1;
-        slot.late += added;
+        slot.late += until - due.0;
         self.chooser.record(Choice::Late, slot.site, slot.late);
-        self.holds.retain(|hold| self.slots[hold.place].pending == Some(hold.key));
-        self.holds.push(Hold {
-            place,
-            key,
-            choice: Choice::Late,
-            length: self.slots[place].late,
-            polls_left: u64::MAX,
-        });
+        self.holds.push(Hold { place, key, choice: Choice::Late, length: slot.late, polls_left });
     }
 
     fn change_time(&mut self, place: usize, time: u64) -> Key {

@@ -139,7 +139,6 @@ super::pages! {
     simulated_network: slow "docs/simulated-network.md" [],
     simulator: quick "docs/simulator.md" [
         ("explore chaos", &[Slow, VariesFrom("faults")]),
-        ("-- racy", &[VariesFrom("   1.")]),
     ],
     stories: quick "docs/stories.md" [
         ("explore late-cancel", &[VariesFrom("seed")]),
@@ -152,6 +151,7 @@ super::pages! {
         ("stream.compute", &[Excerpt(EARLY_RELEASE)]),
         ("holder.kill()", &[Excerpt(EARLY_RELEASE)]),
         ("rdt-host run early-release", &[VariesFrom("b's remote write")]),
+        ("1000 simulated runs passed", &[VariesFrom("reached")]),
     ],
     workloads: slow "docs/workloads.md" [],
     adding_a_transport: quick "docs/transports/adding.md" [

@@ -128,11 +128,12 @@ fn log_row(words: &[&str]) -> Option<LogRow> {
     Some(LogRow { timing, load: number(figures[2])? / number(figures[1])? })
 }
 
-/// Older releases do not name their test, so the kind of collective follows from its bus bandwidth.
+/// Older releases do not name their test, so their kind of collective follows from its bus bandwidth.
 fn of_nccl_tests(text: &str) -> Result<Measurement, String> {
     let mut hosts = BTreeMap::new();
     let mut rows = Vec::new();
     let mut tables = 0;
+    let mut named = None;
     for line in text.lines().filter(|line| !line.contains(" NCCL ")) {
         let words = Vec::from_iter(line.split_whitespace());
         let after = |name: &str| words.windows(2).find(|pair| pair[0] == name).map(|pair| pair[1]);
@@ -142,6 +143,7 @@ fn of_nccl_tests(text: &str) -> Result<Measurement, String> {
             if !RING_TESTS.contains(&test) {
                 return Err(format!("its test is not one of {}", RING_TESTS.join(", ")));
             }
+            named = test.parse().ok();
         } else if after("algbw").is_some() {
             tables += 1;
         } else {
@@ -163,6 +165,6 @@ fn of_nccl_tests(text: &str) -> Result<Measurement, String> {
     let distance = |load: f64| (load - largest.load).abs();
     let (kind, _) =
         kinds.into_iter().min_by(|one, other| distance(one.1).total_cmp(&distance(other.1))).expect("three");
-    let measured = collective(kind, BTreeSet::from_iter(hosts.values()).len(), hosts.len())?;
+    let measured = collective(named.unwrap_or(kind), BTreeSet::from_iter(hosts.values()).len(), hosts.len())?;
     Ok((measured, rows.into_iter().map(|row| row.timing).collect()))
 }

@@ -79,3 +79,39 @@ fn a_death_ends_all_the_steps_that_wait_for_a_full_device() {
         Ok(())
     });
 }
+
+async fn receive_then_send(peer: Value) -> Result<()> {
+    let (out, inbox) = (written().await?, written().await?);
+    let (sends, receives) = (Stream::new()?, Stream::new()?);
+    receives.recv(&inbox, &peer.actors[0])?;
+    sends.send(&out, &peer.actors[0])?;
+    receives.synchronize().await?;
+    sends.synchronize().await
+}
+
+#[test]
+fn a_receive_takes_a_full_device_before_its_send_has_come() {
+    full().passes(|| async {
+        let [one, other] = actors()?;
+        let _first = one.call(&other, receive_then_send)?;
+        sleep(SECOND).await?;
+        other.call(&one, send_then_receive)?.wait().await
+    });
+    full().fails(Kind::Deadlock, "Actor-1", || async {
+        let [one, other] = actors()?;
+        let _first = one.call(&other, receive_then_send)?;
+        other.call(&one, receive_then_send)?.wait().await
+    });
+}
+
+#[test]
+fn the_hang_of_a_full_device_is_found_while_another_actor_goes_on() {
+    full().fails(Kind::Deadlock, "cycle", || async {
+        let [one, other, bystander] = actors()?;
+        let _nap = bystander.nap(EVER)?;
+        let _first = one.call(&other, send_then_receive)?;
+        let waited = other.call(&one, send_then_receive)?.wait().await;
+        assert!(now() < EVER);
+        waited
+    });
+}

@@ -121,3 +121,60 @@ fn polling_for_what_nothing_will_bring_is_a_hang() {
     });
     assert!(matches!(outcome.ending, Ending::Hung(_)) && outcome.steps < 2000, "{:?}", outcome.ending);
 }
+
+#[test]
+fn a_hold_past_many_short_sleeps_leaves_the_work_its_time() {
+    holding().passes(|| async {
+        let [ticker, callee] = actors()?;
+        let _ticks = ticker.call((), async |_| {
+            for _ in 0..50 {
+                sleep(20 * MILLISECOND).await?;
+            }
+            Ok(())
+        })?;
+        callee
+            .call((), async |_| compute(600 * MILLISECOND).and(zeros(&[1]).await?.read().await).map(drop))?
+            .fetch()?
+            .wait_for(SECOND)
+            .await
+    });
+}
+
+#[test]
+fn a_guest_can_spin_on_a_signal_for_an_hour() {
+    for has_instant_guests in [false, true] {
+        let hardware = Hardware { has_instant_guests, ..Hardware::default() };
+        let outcomes = Test { seeds: 1, max_steps: 500, hardware, ..Test::default() }.passes(|| async {
+            let [spinner, setter] = actors()?;
+            let signal = ask(&spinner, async || Signal::new()).await?;
+            let spun = spinner.call((), async move |_| {
+                while signal.poll()? == 0 {
+                    spin(1).await;
+                }
+                Ok(())
+            })?;
+            let _set = setter.call(&spinner, async move |owner| {
+                sleep(HOUR).await?;
+                let stream = Stream::new()?;
+                stream.set_signal(&owner.actors[0], signal, 1)?;
+                stream.synchronize().await
+            })?;
+            spun.wait().await
+        });
+        assert!(outcomes[0].steps < 20_000 && outcomes[0].virtual_time < HOUR + HOUR / 200);
+    }
+}
+
+#[test]
+fn polling_takes_no_steps_beside_a_sleeper_on_the_same_worker() {
+    Test { seeds: 1, max_steps: 500, ..Test::default() }.passes(|| async {
+        let [sleeper] = actors()?;
+        let nap = sleeper.nap(SECOND)?;
+        let poll = async |nap: Value| {
+            let result = nap.object().fetch()?;
+            while result.wait_for(200 * MICROSECOND).await.is_err() {}
+            Ok(())
+        };
+        spawn(0, 0)?.call(&nap, poll)?.wait().await
+    });
+}

@@ -147,6 +147,10 @@ impl<T> Network<T> {
         id
     }
 
+    pub fn flows(&self) -> impl Iterator<Item = (FlowId, &T)> {
+        self.bookings.iter().map(|(key, booking)| (FlowId(key), &booking.owner))
+    }
+
     /// Takes a flow away before its end.
     pub fn remove(&mut self, now: u64, id: FlowId) -> T {
         let receiver = self.bookings[id.0].ports[1];

@@ -171,7 +171,7 @@ impl<'a> Narrator<'a> {
         let name = &call.name;
         let before = match self.missing(id) {
             Some(Missing { call, .. }) if fact.kind != StepKind::Failure => {
-                format!(" before it calls {call}, as it does {UNDISTURBED}")
+                format!(" before it calls {call}, which it gets to {UNDISTURBED}")
             }
             _ => String::new(),
         };

@@ -112,11 +112,13 @@ impl World<'_> {
         }
         let Some(job) = process.head(STREAM).filter(|job| is_on(job, communicator)) else { return };
         job.phase = Phase::Stopping;
+        let id = job.id;
         let Work::Collective(_, collective) = job.work.clone() else { unreachable!("it is on a communicator") };
         process.collective_result = None;
         let event_source = EventSource::Stream(worker, STREAM);
         process.parked.retain(|parked| *parked != event_source);
         self.spoil(communicator, &collective);
+        self.stop_rings((worker, id));
         self.schedule_in(event_source, self.setup.link.latency_ns);
     }
 }

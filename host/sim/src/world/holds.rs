@@ -23,7 +23,7 @@ impl World<'_> {
             timeout = timeout.min(deadlines.timeout);
         }
         let until = sleep.saturating_add(spread(&mut self.events.chooser.random, 1_000..=2_000_000));
-        if sleep < next.time || until >= NEVER || !self.spares(timeout, until) {
+        if sleep < next.time || until >= NEVER || !spares(timeout, self.events.held_since(next), until) {
             return false;
         }
         self.events.hold(next, until);
@@ -35,13 +35,12 @@ impl World<'_> {
     pub(super) fn spare_timeouts(&mut self, worker: WorkerId) {
         let Some(until) = self.events.end_of_holds() else { return };
         let timeout = self.processes[worker].core().deadlines().timeout;
-        if !self.spares(timeout, until) {
+        if !spares(timeout, self.events.now(), until) {
             self.events.end_holds();
         }
     }
+}
 
-    fn spares(&self, timeout: u64, until: u64) -> bool {
-        let now = self.events.now();
-        timeout >= NEVER || until.saturating_sub(now) <= timeout.saturating_sub(now) / PARTS_OF_A_TIMEOUT
-    }
+fn spares(timeout: u64, since: u64, until: u64) -> bool {
+    timeout >= NEVER || until.saturating_sub(since) <= timeout.saturating_sub(since) / PARTS_OF_A_TIMEOUT
 }

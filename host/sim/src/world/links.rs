@@ -155,6 +155,18 @@ impl World<'_> {
         self.end_collective(members, latency);
     }
 
+    /// One member has given up. The others end too.
+    pub(super) fn stop_rings(&mut self, member: (WorkerId, WorkId)) {
+        let is_its = |cargo: &Cargo| matches!(&cargo.waiter, Waiter::Collective(members) if members.contains(&member));
+        let flows = self.links.network.flows().filter(|(_, cargo)| is_its(cargo));
+        for flow in Vec::from_iter(flows.map(|(flow, _)| flow)) {
+            let Cargo { waiter, latency, .. } = self.links.network.remove(self.events.now(), flow);
+            let Waiter::Collective(members) = waiter else { unreachable!("it was chosen as one") };
+            self.end_collective(members, latency);
+        }
+        self.trace_usage();
+    }
+
     /// Does nothing until it is given the last reference.
     fn end_collective(&mut self, members: Rc<[(WorkerId, WorkId)]>, latency: u64) {
         if Rc::strong_count(&members) > 1 {

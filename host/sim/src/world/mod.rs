@@ -394,13 +394,17 @@ impl World<'_> {
         }
         if was_preempted {
             self.budget.has_acted |= !has_polled;
-            self.queue_guests(worker, self.setup.fuel / FUEL_PER_NS);
+            let pause = if has_polled { self.pause_of_a_spin() } else { 0 };
+            self.queue_guests(worker, self.guest_time(self.setup.fuel / FUEL_PER_NS).max(pause));
         }
         self.spare_timeouts(worker);
     }
 
+    fn guest_time(&self, time: u64) -> u64 {
+        if self.config.hardware.has_instant_guests { 0 } else { time }
+    }
+
     fn queue_guests(&mut self, worker: WorkerId, wait: u64) {
-        let wait = if self.config.hardware.has_instant_guests { 0 } else { wait };
         while let Some(actor) = self.processes[worker].guests.as_mut().and_then(|guests| guests.next_runnable()) {
             self.processes[worker].runnable.insert(actor);
             self.schedule_in(EventSource::Guest(worker, actor), wait);
@@ -469,7 +473,7 @@ impl World<'_> {
                 Action::Wake(actor) => guests.wake(actor),
                 Action::Destroy(actor) => {
                     guests.destroy(actor);
-                    self.queue_guests(worker, TURN_NS);
+                    self.queue_guests(worker, self.guest_time(TURN_NS));
                     self.processes[worker].runnable.remove(&actor);
                     self.events.cancel(EventSource::Guest(worker, actor));
                     self.observe(worker, Event::ActorDestroyed(actor))?;
@@ -485,7 +489,7 @@ impl World<'_> {
             }
         }
         self.processes[worker].host.trace_memory();
-        self.queue_guests(worker, TURN_NS);
+        self.queue_guests(worker, self.guest_time(TURN_NS));
         let deadline = self.processes[worker].core().next_deadline();
         if self.processes[worker].timer != deadline {
             self.processes[worker].timer = deadline;

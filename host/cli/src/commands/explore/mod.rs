@@ -2,6 +2,7 @@
 
 mod corpus;
 mod text;
+mod untried;
 
 use std::path::PathBuf;
 
@@ -76,6 +77,7 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
             "faults": sim_result::fault_counts(&sim_config, &found.faults),
             "probes": Map::from_iter(Probe::ALL.iter().zip(found.probes).map(|(it, hits)| (it.name().into(), hits.into()))),
             "sometimes": found.cases,
+            "not_tried": untried::untried(&sim_config),
         },
     });
     let mut write_errors = Vec::new();

@@ -10,6 +10,7 @@ use rdt_sim::{Exploration, Failure, Outcome, SimConfig, Step};
 use serde_json::{Value, json};
 
 use crate::arguments::Cli;
+use crate::commands::explore::untried::untried;
 use crate::run::sim_result;
 use crate::terminal::escape::quoted;
 use crate::terminal::text::{cell, count, table};
@@ -52,6 +53,8 @@ pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, ela
     let rows = rows.map(|(name, items)| {
         vec![name.into(), Vec::from_iter(items.chunks(3).map(|line| line.join(", "))).join(",\n")]
     });
+    let untried = Vec::from_iter(untried(sim_config).into_iter().map(|it| format!("{} ({})", it.what, it.flag)));
+    let rows = rows.chain(found.failure.is_none().then(|| vec!["not tried".into(), untried.join("\n")]));
     format!("{workload}: {title} in {elapsed:.2?}\n{}", table(rows, 2)).trim_end().into()
 }
 

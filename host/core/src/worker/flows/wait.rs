@@ -67,9 +67,11 @@ impl Worker {
     pub fn observe_op(&mut self, id: OpId) -> OpId {
         self.narrate_look(id);
         let op = &self.ops[id];
-        self.cx.has_polled |= !op.has_ended();
         if let Some(clock) = op.observed_clock() {
             self.actors.join_clock(op.actor, clock);
+        }
+        if !op.has_ended() {
+            self.note_look(op.actor, id);
         }
         id
     }

@@ -51,6 +51,14 @@ impl Worker {
         }
     }
 
+    /// A guest has looked at an op that has not ended. It may stop polling for something else once that has.
+    pub(super) fn note_look(&mut self, actor: ActorId, op: OpId) {
+        self.cx.has_polled = true;
+        if let Some(polls) = self.ops.polls_mut(actor).filter(|polls| !polls.last_ops.contains(&op)) {
+            polls.reset();
+        }
+    }
+
     /// The guest may have a deadline of its own, so its timeouts so far are no sign that it polls for ever.
     #[inline]
     pub fn note_clock_read(&mut self, actor: ActorId) {
@@ -73,7 +81,8 @@ impl Worker {
         match timeout {
             Some((_, needs)) if needs.of.is_empty() => {}
             Some((deadline, needs)) => {
-                polls.add_timeout(wait.number, needs, deadline, self.config.limits[Limit::Polls])
+                polls.last_ops.clone_from(&wait.ops);
+                polls.add_timeout(wait.number, needs, deadline, self.config.limits[Limit::Polls]);
             }
             None => polls.reset(),
         }

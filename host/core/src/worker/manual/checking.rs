@@ -47,6 +47,10 @@ impl Worker {
         if is_checked {
             stream.note_checked();
         }
+        // Streams are not advanced in the order in which their guest has queued their steps.
+        if self.config.has_full_device {
+            self.has_device(key);
+        }
         if self.manual.dirty.last() != Some(&key) {
             self.manual.dirty.push(key);
         }

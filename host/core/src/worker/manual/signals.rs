@@ -112,6 +112,9 @@ impl Worker {
 
     pub fn poll_signal(&mut self, actor: ActorId, key: u64) -> Result<u64> {
         self.cx.has_polled = true;
+        if let Some(polls) = self.ops.polls_mut(actor) {
+            polls.reset();
+        }
         let signal = self.manual.own_signal(actor, key)?;
         signal.polled.join_speculative(self.actors.clock(actor));
         let &(value, ref clock) = signal.latest();

@@ -238,18 +238,14 @@ impl Worker {
         if !self.manual.marks.is_empty() {
             self.unmark_for_head(key);
         }
+        if self.config.has_full_device && !self.has_device(key) {
+            return false;
+        }
         let Some(stream) = self.manual.streams.get(&key).filter(|it| it.checked > 0 && it.head == Head::Nothing) else {
             return false;
         };
         let step = &stream.steps[0];
         let actor = stream.actor;
-        if self.config.has_full_device
-            && matches!(step.command, Command::Send(..) | Command::Recv(..) | Command::Launch(_))
-            && stream.on_device.is_empty()
-            && !self.manual.full_device.admits(actor, key)
-        {
-            return false;
-        }
         let fault = stream.fault.as_ref().or(step.refusal.as_ref()).cloned();
         let outcome = match (&step.command, fault) {
             (Command::Work(..), None) => {
@@ -275,6 +271,19 @@ impl Worker {
         let Poll::Ready(outcome) = outcome else { return false };
         self.end_head(key, outcome);
         true
+    }
+
+    /// Whether a full device lets the first step run. A receive takes it before its send is known, and so its checks.
+    pub(super) fn has_device(&mut self, key: StreamKey) -> bool {
+        let Some(stream) = self.manual.streams.get(&key).filter(|stream| stream.on_device.is_empty()) else {
+            return true;
+        };
+        match stream.steps.front().map(|step| &step.command) {
+            Some(Command::Send(..) | Command::Recv(..) | Command::Launch(_)) => {
+                self.manual.full_device.admits(stream.actor, key)
+            }
+            _ => true,
+        }
     }
 
     fn poll_awaited(&self, op: OpId) -> Poll<Result<()>> {

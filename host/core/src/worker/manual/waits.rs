@@ -27,7 +27,9 @@ impl Worker {
             if stream.will_fail || self.stream_awaits(key) == Err(Awaited::Stream) {
                 continue;
             }
+            let running = self.manual.full_device.ahead_of(stream.actor, key);
             let needs = match head.command {
+                _ if let Some(running) = running => Needs::all([Need::Stream(running)]),
                 Command::Send(peer, number) => Needs::all([Need::Recv(peer, number)]),
                 Command::Recv(peer, number) => Needs::all([Need::Send(peer, number)]),
                 Command::Launch(launch) => Needs::all([Need::Launch(launch.group, launch.number)]),
@@ -40,7 +42,7 @@ impl Worker {
                 continue;
             }
             waits.streams.insert(key, (head.operation.step, needs));
-            for step in stream.steps.iter().skip(1) {
+            for step in stream.steps.iter().skip(usize::from(running.is_none())) {
                 match step.command {
                     Command::Send(peer, number) => _ = waits.behind.insert(Need::Send(peer, number), key),
                     Command::Recv(peer, number) => _ = waits.behind.insert(Need::Recv(peer, number), key),

@@ -3,6 +3,7 @@
 
 use alloc::collections::BTreeSet;
 
+use super::OpList;
 use crate::waits::Needs;
 
 /// A shorter run of timeouts is not yet polling, however many they are.
@@ -18,6 +19,8 @@ pub struct Polls {
     /// The waits of the last full round, if the present round has had no other.
     repeated: BTreeSet<Needs>,
     round: Round,
+    /// The ops of the last wait that timed out. A look at those tells the guest nothing new.
+    pub last_ops: OpList,
 }
 
 /// Timeouts are judged in rounds, so that a wait which the guest has given up is forgotten.

@@ -58,6 +58,8 @@ pub(super) enum Timer {
 pub struct Deadlines {
     pub sleep: u64,
     pub timeout: u64,
+    /// Of any kind, or 0.
+    pub last: u64,
 }
 
 impl Ops {
@@ -154,7 +156,8 @@ impl Ops {
 
     /// A timer is a sleep if its guest waits for nothing else.
     pub fn deadlines(&self) -> Deadlines {
-        let mut first = Deadlines { sleep: u64::MAX, timeout: u64::MAX };
+        let last = self.timers.last().map_or(0, |timer| timer.0);
+        let mut first = Deadlines { sleep: u64::MAX, timeout: u64::MAX, last };
         for &(deadline, timer) in &self.timers {
             let is_sleep = match timer {
                 Timer::Op(op) => self.waits.values().any(|wait| wait.ops[..] == [op]),
