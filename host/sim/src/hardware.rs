@@ -34,6 +34,12 @@ impl Link {
         Self { latency_ns, gb_per_s, message_ns: None }
     }
 
+    /// Whether the simulator can count its times.
+    pub fn is_within_bounds(&self) -> bool {
+        const HOUR_NS: u64 = 3600 * 1_000_000_000;
+        self.latency_ns < HOUR_NS && self.message_ns < Some(HOUR_NS) && (1e-6..1e9).contains(&self.gb_per_s)
+    }
+
     pub(crate) fn time_for(self, bytes: u64) -> u64 {
         (bytes as f64 / self.gb_per_s) as u64
     }

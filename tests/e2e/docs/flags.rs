@@ -6,7 +6,8 @@ use crate::host::{BINARY, Host};
 
 /// The words between `rdt-host` and the end of its own flags.
 fn own_words(command: &str) -> Option<Vec<String>> {
-    let words = shlex::split(&command.replace(';', " ;"))?;
+    // The parser would read that file, which only the page's earlier step makes.
+    let words = shlex::split(&command.replace(';', " ;").replace("--link link.json", "--link ethernet"))?;
     let is_the_binary = |word: &str| word == "rdt-host" || word.contains("release/rdt-host");
     let is_a_value = |at: usize| at > 0 && ["-p", "--package", "install"].contains(&&*words[at - 1]);
     let start = (0..words.len()).find(|&at| is_the_binary(&words[at]) && !is_a_value(at))? + 1;

@@ -11,8 +11,6 @@ use rdt_guest::storage::Input;
 use rdt_sim::{Link, Measured, Timing, Transport};
 use serde::Deserialize;
 
-use crate::arguments::network::is_within_bounds;
-
 /// With `NCCL_DEBUG=INFO`, a thousand ranks print tens of megabytes.
 const LARGEST: u64 = 256 << 20;
 /// The tests whose bytes go round rings.
@@ -29,7 +27,7 @@ pub fn fit(path: &Path) -> Result<Link, String> {
         return Err("it has a time that is not above zero".into());
     }
     let link = measured.fit(&mut timings)?;
-    if is_within_bounds(&link) { Ok(link) } else { Err("its times are not those of any link".into()) }
+    if link.is_within_bounds() { Ok(link) } else { Err("its times are not those of any link".into()) }
 }
 
 fn read(path: &Path) -> rdt_core::Result<Vec<u8>> {

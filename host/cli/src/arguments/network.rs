@@ -63,12 +63,6 @@ impl Network {
     }
 }
 
-/// Whether the simulator can count its times.
-pub fn is_within_bounds(link: &Link) -> bool {
-    const HOUR_NS: u64 = 3600 * 1_000_000_000;
-    link.latency_ns < HOUR_NS && link.message_ns < Some(HOUR_NS) && (1e-6..1e9).contains(&link.gb_per_s)
-}
-
 /// A latency, a rate, and perhaps a time for each message.
 fn figures(text: &str) -> Option<Link> {
     let nanoseconds = |text: &str| u64::try_from(time(text.trim()).ok()?.as_nanos()).ok();
@@ -79,7 +73,7 @@ fn figures(text: &str) -> Option<Link> {
         Some(text) => Some(nanoseconds(text)?),
         None => None,
     };
-    Some(Link { latency_ns, gb_per_s, message_ns }).filter(is_within_bounds)
+    Some(Link { latency_ns, gb_per_s, message_ns }).filter(Link::is_within_bounds)
 }
 
 fn link(text: OsString) -> Result<Link, String> {

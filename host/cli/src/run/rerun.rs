@@ -6,11 +6,10 @@ use rdt_core::coordinator::{Ending, Timeouts};
 use rdt_core::limits::{Limit, Limits};
 use rdt_guest::Environment;
 use rdt_sandbox::Workload;
-use rdt_sim::{Choice, Hardware, Observer, Outcome, RunMode, Schedule, SimConfig};
+use rdt_sim::{Choice, Hardware, Link, Observer, Outcome, RunMode, Schedule, SimConfig};
 use serde::{Deserialize, Serialize};
 
 use crate::arguments::MOST_NODES;
-use crate::arguments::network::is_within_bounds;
 use crate::results::document::{Document, StoredDocument};
 use crate::run::{sim_result, sim_transport};
 
@@ -72,7 +71,7 @@ impl Rerun {
         is_late: &(dyn Fn() -> bool + Sync),
     ) -> Option<StoredDocument> {
         let Hardware { link, node_link, nics, .. } = self.hardware;
-        if nics == Some(0) || !link.iter().chain(&node_link).all(is_within_bounds) {
+        if nics == Some(0) || !link.iter().chain(&node_link).all(Link::is_within_bounds) {
             return None;
         }
         let sim_config = SimConfig {
