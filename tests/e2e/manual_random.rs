@@ -87,7 +87,8 @@ fn misuse(host: Host) -> Ended {
 #[track_caller]
 fn harmless(ended: Ended) -> Vec<String> {
     assert_eq!(ended.report["results"]["bystander"], true);
-    assert_eq!(ended.report["warnings"], json!([]));
+    // A fuzzer's streams may well be left waiting for each other.
+    assert!(ended.each("warnings", "kind").iter().all(|&kind| kind == "deadlock"));
     ended.each("findings", "kind").into_iter().map(String::from).collect()
 }
 

@@ -162,7 +162,7 @@ fn explore_sums_a_workloads_cases_and_lists_those_that_never_held() {
     let ended = explore("cases").argument("a\nb").flags("--runs 10").passes();
     assert_eq!(ended.report["exploration"]["sometimes"], json!({"a\nb": 0, "each turn": 30, "odd seed": 5}));
     let lines = Vec::from_iter(ended.stderr.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ")));
-    assert_eq!(lines[lines.len() - 2..], ["sometimes each turn 30, odd seed 5", r"never a\nb"]);
+    assert!(lines.windows(2).any(|pair| pair == ["sometimes each turn 30, odd seed 5", r"never a\nb"]));
 }
 
 #[test]

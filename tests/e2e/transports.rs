@@ -94,7 +94,7 @@ fn doctor_shows_what_joins_each_pair() {
 
 /// In virtual time, which is the same on every machine.
 #[test]
-fn fifteen_receivers_take_the_time_of_four_transfers() {
+fn fifteen_receivers_take_little_longer_than_one() {
     for transport in ["tcp", "nccl", "nixl"] {
         let sync = |rollouts| {
             let host = Host::run("weight-sync").at(Backend::Simulated(transport));
@@ -102,7 +102,7 @@ fn fifteen_receivers_take_the_time_of_four_transfers() {
             report["metrics"]["sync"]["max"].as_f64().unwrap()
         };
         let ratio = sync(15) / sync(1);
-        assert!((3.9..4.1).contains(&ratio), "{transport}: {ratio}");
+        assert!((1.0..1.35).contains(&ratio), "{transport}: {ratio}");
     }
 }
 

@@ -151,7 +151,7 @@ super::pages! {
         ("stream.compute", &[Excerpt(EARLY_RELEASE)]),
         ("holder.kill()", &[Excerpt(EARLY_RELEASE)]),
         ("rdt-host run early-release", &[VariesFrom("b's remote write")]),
-        ("1000 simulated runs passed", &[VariesFrom("reached")]),
+        ("rdt-host explore early-release", &[VariesFrom("  reached")]),
     ],
     workloads: slow "docs/workloads.md" [],
     adding_a_transport: quick "docs/transports/adding.md" [

@@ -65,7 +65,7 @@ async fn exchange() -> Result<()> {
 #[test]
 fn a_receive_waits_behind_a_send_of_another_stream_on_a_full_device() {
     Test::default().passes(exchange);
-    full().fails(Kind::Deadlock, "send", exchange);
+    full().fails(Kind::Deadlock, "Actor-1", exchange);
 }
 
 #[test]

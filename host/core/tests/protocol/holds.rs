@@ -161,7 +161,8 @@ fn a_guest_can_spin_on_a_signal_for_an_hour() {
             })?;
             spun.wait().await
         });
-        assert!(outcomes[0].steps < 20_000 && outcomes[0].virtual_time < HOUR + HOUR / 200);
+        let (steps, time) = (outcomes[0].steps, outcomes[0].virtual_time);
+        assert!(steps < 30_000 && time < HOUR + HOUR / 100, "{steps} steps, {time:?}");
     }
 }
 

@@ -11,7 +11,7 @@ use crate::harness::*;
 const POLL: Duration = Duration::from_millis(100);
 const CYCLE: &str = "some actors wait for each other, in the cycle Actor-0 -> Actor-1 -> Actor-0";
 
-/// Messages are held up for seconds in some of its runs.
+/// Messages are held up for hours in some of its runs.
 fn test() -> Test {
     Test { seeds: 100, faults: &[Choice::Delay, Choice::Reorder], ..Test::default() }
 }
@@ -88,7 +88,8 @@ fn is_found<F: Script<()>>(text: &str, wait: &str, driver: fn() -> F) {
         assert!(matches!(&outcome.ending, Ending::Failed(it) if is_right(it)), "seed {seed}: {:?}", outcome.ending);
         let waits = outcome.tally.findings[0].operations.join("; ");
         assert!(waits.contains(wait), "seed {seed}: {waits}");
-        assert!(outcome.virtual_time < 300 * SECOND, "seed {seed} took {:?}", outcome.virtual_time);
+        let was_delayed = outcome.faults[Choice::Delay as usize] > 0;
+        assert!(was_delayed || outcome.virtual_time < 300 * SECOND, "seed {seed} took {:?}", outcome.virtual_time);
     }
 }
 
@@ -273,7 +274,7 @@ fn a_deadlock_that_nobody_waits_for_is_a_warning_however_young() {
     let old = test().passes(|| async {
         let [one, other] = actors()?;
         let _stuck = tangle(&one, &other)?;
-        sleep(1000 * SECOND).await
+        sleep(EVER).await
     });
     for outcome in young.iter().chain(&old) {
         assert_eq!(deadlock_warnings(outcome), [format!("deadlock: {CYCLE}")], "seed {}", outcome.seed);

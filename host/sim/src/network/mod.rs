@@ -15,7 +15,7 @@ use self::sharing::Sharing;
 use crate::event_queue::NEVER;
 
 /// The part of a flow's time for which it may have an outdated rate, at its start and at each end of another.
-const SLACK: f64 = 1.0 / 256.0;
+const SLACK: f64 = 1.0 / 128.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct PortId(pub usize);

@@ -107,7 +107,9 @@ impl World<'_> {
         let bytes = transfer.bytes() as f64 + self.message_ns(transfer.transport, link) as f64 * link.gb_per_s;
         let start = self.events.now();
         let cargo = Cargo { waiter, latency: link.latency_ns, work, start, alone: (bytes / link.gb_per_s) as u64 };
-        self.links.network.add(start, ports, bytes, cargo)
+        let flow = self.links.network.add(start, ports, bytes, cargo);
+        self.trace_usage();
+        flow
     }
 
     pub(super) fn stop_flow(&mut self, flow: FlowId) {
@@ -152,6 +154,7 @@ impl World<'_> {
             let cargo = Cargo { waiter: Waiter::Collective(members.clone()), latency, work, start, alone };
             self.links.network.add(start, ports, bytes, cargo);
         }
+        self.trace_usage();
         self.end_collective(members, latency);
     }
 

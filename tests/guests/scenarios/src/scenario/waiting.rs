@@ -83,15 +83,18 @@ struct Sleeper;
 
 #[rdt::actor]
 impl Sleeper {
-    pub fn sleep_for_an_hour(&self, begun: Ref<Tensor>) {
+    pub fn sleep_for_ever(&self, begun: Ref<Tensor>) {
         begun.free();
-        std::thread::sleep(Duration::from_secs(3600));
+        // The search may hold the others past any one sleep.
+        loop {
+            std::thread::sleep(Duration::from_secs(3600));
+        }
     }
 }
 
 pub fn a_guest_in_a_standard_sleep_does_not_stop_its_worker() -> Result<()> {
     let begun = Latch::new()?;
-    let sleep = Sleeper::spawn_with(A.options())?.sleep_for_an_hour(&begun.key)?.fetch()?;
+    let sleep = Sleeper::spawn_with(A.options())?.sleep_for_ever(&begun.key)?.fetch()?;
     begun.opened.get()?;
     holds(&A.spawn_neighbour()?.make(1)?.get()?, 1);
     assert!(!sleep.done());
