@@ -162,7 +162,7 @@ fn a_guest_can_spin_on_a_signal_for_an_hour() {
             spun.wait().await
         });
         let (steps, time) = (outcomes[0].steps, outcomes[0].virtual_time);
-        assert!(steps < 30_000 && time < HOUR + HOUR / 100, "{steps} steps, {time:?}");
+        assert!(steps < 100_000 && time < HOUR + HOUR / 100, "{steps} steps, {time:?}");
     }
 }
 

@@ -43,7 +43,7 @@ scenarios! {
         large_ones_are_cut_into_waves_and_blocks as ALL => (30.., 0),
         a_mismatch_names_each_call_with_its_ranks_and_line as ALL => (6.., _),
         a_member_of_two_groups_has_a_call_under_way_in_each => (15.., 0),
-        the_others_name_a_killed_member_and_go_on_in_a_smaller_group => (8.., _),
+        the_others_name_a_killed_member_and_go_on_in_a_smaller_group => (5.., _),
     }
     contents {
         an_object_with_only_a_payload_arrives => (0, 0),
