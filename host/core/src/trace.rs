@@ -38,6 +38,12 @@ pub enum Note {
         actor: ActorId,
         object: ObjectId,
     },
+    /// These bytes are withheld for good with the rest of a fetch, of which a lost node may still write this transfer.
+    Withheld {
+        transfer: TransferId,
+        memory: Memory,
+        range: Range<u64>,
+    },
     /// A fetch has ended well, so each source in the maker's pool must equal its target.
     Fetched {
         actor: ActorId,

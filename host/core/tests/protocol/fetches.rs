@@ -137,3 +137,24 @@ fn a_fetch_that_lands_just_before_it_is_parked_is_kept_unless_its_target_is_writ
         assert_eq!(outcome.tally.usage.values().flat_map(|it| &it.traffic).map(|it| it.completed).sum::<u64>(), 3);
     }
 }
+
+#[test]
+fn a_fetch_that_fails_just_before_it_is_parked_gives_the_next_one_its_error() {
+    Test::over("tcp").passes(|| async {
+        let [maker, reader] = actors()?;
+        let object = maker.made(1, LARGE).await?;
+        sleep(SECOND).await?;
+        let polled = reader.call(&object, async |value| {
+            let (object, target) = (value.object(), zeros(&[LARGE]).await?);
+            let fetch = object.fetch_into(&target)?;
+            sleep(20 * SECOND).await?;
+            fetch.park();
+            fails_with(Kind::Stalled, async { object.fetch_into(&target)?.wait().await }.await);
+            Ok(())
+        })?;
+        sleep(100 * MILLISECOND).await?;
+        inject(Fault::Freeze, 0).await?;
+        polled.wait().await?;
+        inject(Fault::Resume, 0).await
+    });
+}

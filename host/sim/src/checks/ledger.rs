@@ -1,11 +1,11 @@
 //! The state that several checkers share: what is allocated, what work is pending on it, and who runs what.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
 use rdt_core::fabric::Crossing;
-use rdt_core::id::{ActorId, ObjectId, WorkId, WorkerId};
+use rdt_core::id::{ActorId, ObjectId, TransferId, WorkId, WorkerId};
 use rdt_core::message::{ToCoordinator, ToWorker};
 use rdt_core::tensor::CopyPlan;
 use rdt_core::trace::Note;
@@ -37,6 +37,8 @@ struct Pending {
 
 #[derive(Debug, Default)]
 pub(crate) struct Ledger {
+    /// The transfers that were on a device when their senders' nodes were lost.
+    pushed: BTreeSet<TransferId>,
     /// By their starts, on the workers that live.
     pub(super) allocations: BTreeMap<Place, Allocation>,
     works: BTreeMap<WorkId, Pending>,
@@ -173,15 +175,17 @@ impl Ledger {
                     |it: &&Transfer| processes[at].core().fabric().transport(it.transport).crossing == Crossing::Pushed;
                 let mut written = Vec::new();
                 for transfer in processes[at].receiving(peer).filter(pushed) {
+                    self.pushed.insert(transfer.id);
                     let ranges = touched_ranges(processes, at, &Work::Receive(transfer.clone()));
                     written.extend(ranges.into_iter().map(|(_, memory, range)| (memory, range)));
                 }
                 written.extend(processes[at].collectives_with(peer).map(|it| (Memory::Cuda, it.output.clone())));
-                for (memory, range) in written.into_iter().filter(|(_, range)| !range.is_empty()) {
-                    for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
-                        self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
-                    }
+                for (memory, range) in written {
+                    self.strand(at, memory, range);
                 }
+            }
+            Event::Traced(Note::Withheld { transfer, memory, range }) if self.pushed.contains(transfer) => {
+                self.strand(at, *memory, range.clone());
             }
             Event::Died => {
                 self.allocations.retain(|place, _| place.0 != at);
@@ -190,6 +194,15 @@ impl Ledger {
                 }
             }
             _ => {}
+        }
+    }
+
+    fn strand(&mut self, at: WorkerId, memory: Memory, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        for start in Vec::from_iter(self.over(at, memory, range).map(|(start, _)| start)) {
+            self.allocations.entry((at, memory, start)).and_modify(|it| it.stranded = true);
         }
     }
 

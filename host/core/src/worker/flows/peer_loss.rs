@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use crate::Error;
 use crate::error::Size;
 use crate::id::{OpId, WorkerId};
-use crate::trace::Probe;
+use crate::trace::{Note, Probe};
 use crate::work::{StreamId, Work};
 use crate::worker::state::streams::Purpose;
 use crate::worker::state::transfers::Owner;
@@ -55,6 +55,11 @@ impl Worker {
                     let fetch = &self.fetches[op];
                     for target in fetch.target_tensors().chain(&fetch.staging) {
                         targets.push((target.buffer().expect("only local tensors are claimed"), target.layout.clone()));
+                        self.cx.note(|| Note::Withheld {
+                            transfer,
+                            memory: target.memory,
+                            range: target.layout.span(),
+                        });
                     }
                     if fetch.made().maker.worker != lost {
                         relayed.push(op);

@@ -41,6 +41,10 @@ impl Worker {
                 if !fetch.abandoned && (op.parked || !in_place) {
                     let wanted = if op.parked { OpId(self.cx.new_id()) } else { id };
                     self.parking.add(id, Key::of(fetch), State::Running { keep: op.parked }, wanted);
+                } else if let Some(cause) = op.error().filter(|cause| op.parked && !cause.is(Kind::Aborted)) {
+                    // It failed between the timeout of its wait and the drop of its op, and is not yet quiet.
+                    let state = State::Failed { cause: cause.clone(), retry_below: 0 };
+                    self.parking.add(id, Key::of(fetch), state, OpId(self.cx.new_id()));
                 }
                 return;
             }

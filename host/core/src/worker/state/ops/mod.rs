@@ -96,6 +96,10 @@ impl Op {
         if let Some(Ok(Product::Output(output))) = &self.end { Some(output) } else { None }
     }
 
+    pub fn error(&self) -> Option<&Error> {
+        self.end.as_ref()?.as_ref().err()
+    }
+
     pub fn has_ended(&self) -> bool {
         self.end.is_some()
     }
