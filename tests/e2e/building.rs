@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
+use crate::confinement::names_in;
 use crate::host::{BINARY, Ended, Host, eventually};
 use crate::processes::Process;
 use crate::projects::written;
@@ -37,11 +38,6 @@ pub fn replace(file: &Path, old: &str, new: &str) {
     let text = fs::read_to_string(file).unwrap();
     assert!(text.contains(old), "{} has no {old:?}", file.display());
     fs::write(file, text.replacen(old, new, 1)).unwrap();
-}
-
-fn names(folder: &Path) -> Vec<String> {
-    let names = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    BTreeSet::from_iter(names).into_iter().collect()
 }
 
 /// A machine with an empty cache, and no programs but these shell scripts.
@@ -86,7 +82,7 @@ fn three_commands_run_a_workload(language: &str) {
     let again = Host::build("demo").within(&here).passes();
     assert_eq!((&again.report["language"], &again.report["unchanged"]), (&json!(language), &json!(true)));
     assert_eq!(again.report["bytes"], fs::metadata(here.join("demo.wasm")).unwrap().len());
-    assert_eq!(names(&here), ["demo", "demo.wasm"]);
+    assert_eq!(names_in(&here), ["demo", "demo.wasm"]);
 
     let report = Host::run("demo").within(&here).passes().report;
     assert_eq!(report["results"], json!({"checksum": CHECKSUM}));
@@ -178,7 +174,7 @@ fn a_script_is_built_when_it_has_changed_and_leaves_nothing_beside_it() {
 
     assert_eq!(Host::run("my script.c").within(here).passes().report["results"]["checksum"], CHECKSUM);
     assert_eq!(Host::explore(&script).flags("--runs 5").passes().report["runs"], 5);
-    assert_eq!(names(here), ["my script.c"]);
+    assert_eq!(names_in(here), ["my script.c"]);
 
     fs::write(here.join("model.safetensors"), "unrelated").unwrap();
     let report = Host::build(&script).within(here).passes().report;
@@ -213,7 +209,7 @@ fn new_takes_only_a_new_or_empty_folder() {
     let new = |folder: &str| Host::command("new --lang rust").word(folder).within(outside.path());
     refused(new("used"), "usage").saying("used is not empty");
     refused(new("used/notes"), "usage").saying("not a folder");
-    assert_eq!(names(&outside.path().join("used")), ["notes"]);
+    assert_eq!(names_in(&outside.path().join("used")), ["notes"]);
     refused(Host::command("new demo --lang go"), "usage").saying("python");
 
     let files = [".gitignore", "Cargo.lock", "Cargo.toml", "README.md", "src/lib.rs", "tests/workload.rs"];
@@ -304,7 +300,7 @@ fn a_fetch_that_fails_says_why_and_is_not_kept() {
     let build = machine.runs(Host::build(&folder)).env("PYTHON", String::from_utf8(python.stdout).unwrap());
     let ended = refused(build, "toolchain").saying("cannot fetch componentize-py").saying("ERROR: no index");
     assert!(ended.stderr.contains("offline: fetching componentize-py"));
-    assert!(names(&machine.0.path().join("rdt-host/toolchains")).iter().all(|name| name.ends_with(".lock")));
+    assert!(names_in(&machine.0.path().join("rdt-host/toolchains")).iter().all(|name| name.ends_with(".lock")));
 }
 
 #[test]
@@ -320,5 +316,5 @@ fn a_signal_ends_the_tools_with_the_build_and_writes_nothing() {
     kill_process(running.pid(), Signal::INT).unwrap();
     running.finish().exited(130, "interrupted");
     child.goes_away();
-    assert_eq!(names(outside.path()), ["interrupted"]);
+    assert_eq!(names_in(outside.path()), ["interrupted"]);
 }

@@ -11,7 +11,7 @@ use crate::artifacts::ROOT;
 use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
-use crate::projects::written;
+use crate::projects::{place_of, written};
 
 const BACKENDS: [Backend; 2] = [Backend::Live(Device::Cpu), Backend::Simulated("tcp")];
 
@@ -30,18 +30,13 @@ fn program(words: &str) -> Host {
 
 /// `file:line` of the line of that guest which ends with this comment.
 fn marked(file: &str, mark: &str) -> String {
-    let text = fs::read_to_string(ROOT.join("tests/guests/programs/c").join(file)).unwrap();
-    format!("{file}:{}", text.lines().position(|line| line.ends_with(&format!("// {mark}"))).unwrap() + 1)
+    place_of(&format!("c/{file}"), |line| line.ends_with(&format!("// {mark}")))
 }
 
 fn passes_its_own_checks(name: &str) {
     for backend in BACKENDS {
         program(name).at(backend).passes();
     }
-}
-
-fn message(ended: &Ended) -> &str {
-    ended.report["error"]["message"].as_str().unwrap()
 }
 
 /// Also requires that the unfinished line which the actor printed first was not lost.
@@ -57,7 +52,7 @@ fn failing(how: &str, kind: &str) -> Ended {
 fn refused(files: &[(&str, &str)]) -> Ended {
     let folder = written(files);
     let ended = Host::build(".").within(folder.path()).finish().exited(2, "error").of_kind("bad-input");
-    assert!(!["rdt__", ".rdt/scratch", "ziglang", "wasm-ld"].iter().any(|noise| message(&ended).contains(noise)));
+    assert!(!["rdt__", ".rdt/scratch", "ziglang", "wasm-ld"].iter().any(|noise| ended.message().contains(noise)));
     ended
 }
 
@@ -146,7 +141,7 @@ fn an_error_shows_the_lines_that_it_passed_and_leaves_its_actor_alive() {
     let [innermost, outer, require, driver] =
         ["innermost", "outer", "require", "driver"].map(|it| marked("failing.c", it));
     let ended = failing("host", "invalid").saying("victim.go_wrong: there is no dtype");
-    assert!(message(&ended).ends_with(&format!("\n  at innermost ({innermost})\n  at go_wrong ({outer})")));
+    assert!(ended.message().ends_with(&format!("\n  at innermost ({innermost})\n  at go_wrong ({outer})")));
     assert!(ended.stderr.contains(&format!("\n  at failing ({driver})\n")));
 
     failing("require", "failed").saying(&format!("\"require\") != 0 is not true\n  at go_wrong ({require})"));
@@ -172,7 +167,7 @@ fn a_trap_shows_its_cause_and_the_functions_that_were_running() {
 #[test]
 fn a_usage_error_exits_with_2_and_shows_no_lines() {
     let ended = program("ping-pong none").finish().exited(2, "error").of_kind("usage");
-    assert!(message(&ended).ends_with("none is not a whole number above 0"));
+    assert!(ended.message().ends_with("none is not a whole number above 0"));
 }
 
 #[test]
@@ -253,6 +248,7 @@ fn every_function_that_can_fail_is_given_its_place() {
     let names = all.split("rdt_error rdt_").skip(1).filter_map(|rest| Some(rest.split_once('(')?.0));
     let public = Vec::from_iter(names.filter(|name| !name.starts_with('_')));
     let places = read(&headers.join("places.h"));
+    assert!(public.contains(&"stream_create"));
     assert_eq!(public.len(), places.matches("#define").count());
     assert!(public.iter().all(|name| places.contains(&format!("#define rdt_{name}(...)"))));
 }

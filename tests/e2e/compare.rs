@@ -38,7 +38,7 @@ fn judged(ended: Ended, verdict: &str) {
 #[track_caller]
 fn fails(ended: Ended, code: i32, cause: &str) {
     assert_eq!(ended.status.code(), Some(code));
-    assert!(ended.report["error"]["message"].as_str().unwrap().contains(cause), "{}", ended.stderr);
+    ended.saying(cause);
 }
 
 #[test]

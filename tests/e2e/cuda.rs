@@ -81,7 +81,7 @@ fn sync_on_three_cards(setting: &str, card: &str) -> Host {
 
 #[test]
 fn only_a_pair_with_no_peer_access_gets_the_next_transport() {
-    let report = sync_on_three_cards("STRANGERS", "2").passes().report;
+    let report = sync_on_three_cards("NO_PEER_ACCESS", "2").passes().report;
     let transports = report["transfers"]["by_transport"].as_object().unwrap();
     assert_eq!(transports.len(), 2);
     assert!(transports.values().all(|traffic| *traffic == transports["cuda-ipc"]));
@@ -89,7 +89,7 @@ fn only_a_pair_with_no_peer_access_gets_the_next_transport() {
 
 #[test]
 fn naming_cuda_ipc_for_cards_with_no_peer_access_is_an_error_of_the_environment() {
-    let ended = sync_on_three_cards("STRANGERS", "2").flags("--transport cuda-ipc").finish();
+    let ended = sync_on_three_cards("NO_PEER_ACCESS", "2").flags("--transport cuda-ipc").finish();
     ended.exited(3, "error").of_kind("device").saying("card 2 has no peer access to card 0");
 }
 

@@ -47,7 +47,7 @@ fn interrupt(backend: Backend, stopped: usize) -> Ended {
 fn tells_each_wait(ended: Ended, stopped: usize) {
     let actors = ended.each("waiting", "actor");
     let messages = ended.each("waiting", "message");
-    let error = ended.report["error"]["message"].as_str().unwrap();
+    let error = ended.message();
     assert!(messages.iter().all(|message| error.contains(message)));
     let wait_of = |actor| messages[actors.iter().position(|&name| name == actor).expect("each actor is listed")];
     assert_eq!(wait_of("driver"), "driver.main waits for b.block");

@@ -15,7 +15,7 @@ fn racy() -> Host {
 /// Requires that each printed command fails with the exploration's error.
 #[track_caller]
 fn reproduces(found: &Ended) {
-    let error = found.report["error"]["message"].as_str().unwrap().lines().next().unwrap();
+    let error = found.message().lines().next().unwrap();
     for command in [&found.report["command"], &found.report["shrunk"]["command"]] {
         let command = command.as_str().unwrap();
         assert!(found.stderr.contains(&format!("\n  {command}\n")), "{command} was not printed");

@@ -9,19 +9,9 @@ use rustix::process::{Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::host::{Device, Host};
+use crate::projects::written;
 
 const WRITTEN: &str = "head abcdef";
-
-/// A new folder with these files.
-fn folder_with(files: &[(&str, &str)]) -> TempDir {
-    let folder = TempDir::new().unwrap();
-    for (name, text) in files {
-        let path = folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
-    }
-    folder
-}
 
 /// Requires a folder to hold exactly these files, and no empty folder either.
 #[track_caller]
@@ -50,7 +40,7 @@ fn write(words: &str, folder: &TempDir) -> Host {
 
 #[test]
 fn a_guest_reads_and_loads_a_file() {
-    let folder = folder_with(&[("digits", "0123456789")]);
+    let folder = written(&[("digits", "0123456789")]);
     let path = folder.path().join("digits");
     for device in Device::BOTH {
         let report = Host::guest("read-file").on(device).input("data", &path).passes().report;
@@ -60,7 +50,7 @@ fn a_guest_reads_and_loads_a_file() {
 
 #[test]
 fn a_guest_reads_a_folder_and_its_links_but_cannot_climb_out() {
-    let folder = folder_with(&[("data/plain", "plain"), ("data/inner/deep", "deep"), ("outside", "outside")]);
+    let folder = written(&[("data/plain", "plain"), ("data/inner/deep", "deep"), ("outside", "outside")]);
     symlink("../outside", folder.path().join("data/link")).unwrap();
     Host::guest("read-folder").input("data", &folder.path().join("data")).passes();
 }
@@ -68,7 +58,7 @@ fn a_guest_reads_a_folder_and_its_links_but_cannot_climb_out() {
 #[test]
 fn an_output_file_replaces_the_old_one_only_when_the_run_has_passed() {
     for device in Device::BOTH {
-        let folder = folder_with(&[("out", "an older and longer text")]);
+        let folder = written(&[("out", "an older and longer text")]);
         let mut running = write("write-file", &folder).on(device).with_checkpoints().start();
         running.reach("written");
         assert_eq!(fs::read_to_string(folder.path().join("out")).unwrap(), "an older and longer text");
@@ -80,14 +70,14 @@ fn an_output_file_replaces_the_old_one_only_when_the_run_has_passed() {
 
 #[test]
 fn an_output_folder_gets_only_finished_files_and_nothing_escapes_it() {
-    let folder = folder_with(&[]);
+    let folder = written(&[]);
     write("write-folder", &folder).passes();
     holds_only(&folder, &[("out/one", "one"), ("out/inner/two", "inner/two")]);
 }
 
 #[test]
 fn an_output_folder_keeps_the_files_that_the_run_did_not_write() {
-    let folder = folder_with(&[("out/one", "old"), ("out/inner/notes", "mine")]);
+    let folder = written(&[("out/one", "old"), ("out/inner/notes", "mine")]);
     write("write-folder", &folder).passes();
     holds_only(&folder, &[("out/one", "one"), ("out/inner/two", "inner/two"), ("out/inner/notes", "mine")]);
 }
@@ -101,7 +91,7 @@ fn a_failed_run_leaves_its_output_as_it_was() {
         ("write-folder failed", &[("out/one", "old")]),
     ];
     for (words, before) in cases {
-        let folder = folder_with(before);
+        let folder = written(before);
         write(words, &folder).finish().exited(1, "failed").saying("as asked");
         holds_only(&folder, before);
     }
@@ -109,7 +99,7 @@ fn a_failed_run_leaves_its_output_as_it_was() {
 
 #[test]
 fn an_interrupted_run_leaves_its_output_as_it_was() {
-    let folder = folder_with(&[("out", "old")]);
+    let folder = written(&[("out", "old")]);
     let mut running = write("write-file hang", &folder).start();
     running.reach("written");
     kill_process(running.pid(), Signal::INT).unwrap();

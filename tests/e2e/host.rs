@@ -377,13 +377,23 @@ impl Ended {
         self.report[list].as_array().unwrap().iter().map(|member| member[key].as_str().unwrap()).collect()
     }
 
+    #[track_caller]
+    pub fn message(&self) -> &str {
+        self.report["error"]["message"].as_str().expect("the report has an error")
+    }
+
     /// Requires the error's message to hold this text.
     #[track_caller]
     pub fn saying(self, text: &str) -> Self {
-        let message = self.report["error"]["message"].as_str().expect("the report has an error");
+        let message = self.message();
         assert!(message.contains(text), "{message:?} does not mention {text:?}");
         self
     }
+}
+
+/// The names of the transports that carried a run's transfers.
+pub fn transports_used(report: &Value) -> Vec<&str> {
+    report["transfers"]["by_transport"].as_object().unwrap().keys().map(String::as_str).collect()
 }
 
 #[track_caller]

@@ -6,11 +6,10 @@ use std::fs;
 use serde_json::json;
 use tempfile::TempDir;
 
-use crate::artifacts::ROOT;
 use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
-use crate::projects::{built, written};
+use crate::projects::{built, place_of, written};
 
 fn program(words: &str) -> Host {
     Host::run(built("programs", "js")).arguments(words)
@@ -28,8 +27,7 @@ fn failed(name: &str) -> Ended {
 
 /// The place in `failing.js` of the line that ends with this comment.
 fn place(comment: &str) -> String {
-    let source = fs::read_to_string(ROOT.join("tests/guests/programs/js/failing.js")).unwrap();
-    format!("failing.js:{}", source.lines().position(|line| line.ends_with(&format!("// {comment}"))).unwrap() + 1)
+    place_of("js/failing.js", |line| line.ends_with(&format!("// {comment}")))
 }
 
 /// The lines of the error's message, without the columns of its frames.
@@ -38,7 +36,7 @@ fn told(ended: &Ended) -> Vec<String> {
         Some(frame) => frame.rsplit_once(':').unwrap().0.replace('(', ""),
         None => line.into(),
     };
-    ended.report["error"]["message"].as_str().unwrap().lines().map(plain).collect()
+    ended.message().lines().map(plain).collect()
 }
 
 fn refused(files: &[(&str, &str)]) -> Ended {

@@ -14,7 +14,7 @@ use wit_parser::SourceMap;
 
 use crate::artifacts::ROOT;
 use crate::host::{Backend, Device, Ended, Host};
-use crate::projects::built;
+use crate::projects::{built, place_of};
 
 const SIMULATED: Backend = Backend::Simulated("shm");
 
@@ -89,7 +89,7 @@ fn fails_with_the_actor_and_call_that_an_error_came_from(language: &str) {
         let (host, _folder) = conformance(language);
         let ended =
             host.at(backend).argument("fail").finish().exited(1, "failed").of_kind("custom").saying("on purpose");
-        assert!(ended.report["error"]["message"].as_str().unwrap().starts_with("a.fail: "));
+        assert!(ended.message().starts_with("a.fail: "));
     }
 }
 
@@ -233,10 +233,7 @@ fn a_guest_with_no_sdk_moves_a_tensor_between_workers() {
 /// Runs an SDK's program of collectives and casts, which checks the values itself. Its results are each member's
 /// message for a mismatch, of direct calls and of a plan's steps. `source` is within `tests/guests/programs`.
 pub fn check_collectives(program: impl Fn() -> Host, source: &str) {
-    let text = fs::read_to_string(ROOT.join("tests/guests/programs").join(source)).unwrap();
-    let file = source.rsplit('/').next().unwrap();
-    let places = [" the odd one", " the others"]
-        .map(|mark| format!("{file}:{}", text.lines().position(|line| line.ends_with(mark)).unwrap() + 1));
+    let places = [" the odd one", " the others"].map(|mark| place_of(source, |line| line.ends_with(mark)));
     for backend in [Backend::Live(Device::Cpu), Backend::Simulated("tcp")] {
         let results = &program().at(backend).passes().report["results"];
         for key in ["direct", "planned"] {

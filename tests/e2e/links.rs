@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use serde_json::Value;
 use tempfile::TempDir;
 
+use crate::bench::number;
 use crate::host::{Ended, Host};
 
 fn sync(flags: &str) -> Host {
@@ -13,10 +14,6 @@ fn sync(flags: &str) -> Host {
         .flags("--sim --transport nccl")
         .flags(flags)
         .arguments("--size 30G --rounds 1 --split rows")
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap()
 }
 
 #[track_caller]

@@ -52,7 +52,7 @@ impl Folder {
     #[track_caller]
     fn refused(self, ending: &str) -> Self {
         let ended = self.run("").exited(2, "error").of_kind("bad-input");
-        assert!(ended.report["error"]["message"].as_str().unwrap().ends_with(ending), "{}", ended.stderr);
+        assert!(ended.message().ends_with(ending), "{}", ended.stderr);
         self
     }
 }

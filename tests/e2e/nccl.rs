@@ -49,7 +49,7 @@ fn a_library_for_a_later_cuda_than_the_drivers_is_refused_and_is_not_taken_by_de
     let ended = old_driver(one_round()).over("nccl").finish().exited(3, "error");
     ended.saying("it is built for CUDA 13, and the driver is for CUDA 12.8").saying("nvidia-nccl-cu12");
 
-    let apart = old_driver(one_round()).stand_in("STRANGERS", "1").env("RDT_NCCL_LIBRARY", STAND_IN.join("nccl"));
+    let apart = old_driver(one_round()).stand_in("NO_PEER_ACCESS", "1").env("RDT_NCCL_LIBRARY", STAND_IN.join("nccl"));
     assert_eq!(apart.passes().report["transfers"]["by_transport"]["host"]["completed"], 1);
 }
 

@@ -68,7 +68,7 @@ fn a_live_job_groups_its_workers_by_node_too() {
     assert!(browser.texts("#links, #phases").is_empty());
 }
 
-fn matrix_bytes(browser: &mut Browser) -> u64 {
+pub fn matrix_bytes(browser: &mut Browser) -> u64 {
     browser.each::<u64>("#traffic td[title]", r"+it.title.match(/: (\S+)/)[1].replaceAll(',', '')").iter().sum()
 }
 

@@ -38,7 +38,7 @@ fn cards_that_cannot_read_each_other_go_by_sockets_and_the_summary_says_so() {
     let digest = sync().on(Device::Cpu).passes().report["digest"].take();
     let on_host = |rank: usize| on_cards(sync(), 1).stand_in("HOST", rank.to_string());
     let across_hosts = Job::on_loopback(3).run(on_host).passed();
-    for report in [across_hosts.report, on_cards(sync(), 3).stand_in("STRANGERS", "0").passes().report] {
+    for report in [across_hosts.report, on_cards(sync(), 3).stand_in("NO_PEER_ACCESS", "0").passes().report] {
         assert_eq!(report["paths"].as_array().unwrap().len(), 1);
         assert_eq!((&report["paths"][0]["path"], &report["digest"]), (&json!("sockets"), &digest));
     }
@@ -62,7 +62,8 @@ fn slabs_are_made_for_rdma_where_the_card_allows_it() {
 fn ucx_finds_a_context_whenever_it_looks_at_its_flags() {
     let log = NamedTempFile::new().unwrap();
     ping_pong(2).stand_in("LOG", log.path()).passes();
-    assert!(!fs::read_to_string(log.path()).unwrap().contains("with no context"));
+    let log = fs::read_to_string(log.path()).unwrap();
+    assert!(log.contains(" card ") && !log.contains("with no context"), "{log}");
 }
 
 #[test]

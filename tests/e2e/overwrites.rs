@@ -144,7 +144,7 @@ fn any_workload_that_would_mix_its_shards_with_older_ones_fails_and_loses_neithe
     let ended = sync("2").finish().exited(2, "error").saying("leave rollout-2.safetensors of an earlier run");
     let after = folder.contents();
     assert!(before.iter().all(|(path, bytes)| after[path] == *bytes));
-    let kept = ended.report["error"]["message"].as_str().unwrap().rsplit_once(" is in ").unwrap().1;
+    let kept = ended.message().rsplit_once(" is in ").unwrap().1;
     assert_eq!(names_in(kept.as_ref()), ["rollout-0.safetensors", "rollout-1.safetensors"]);
 }
 

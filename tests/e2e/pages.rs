@@ -10,6 +10,7 @@ use tempfile::TempDir;
 use crate::artifacts::ROOT;
 use crate::browser::Browser;
 use crate::host::{Backend, Device, Ended, Host, with_enough_time};
+use crate::network_pages::matrix_bytes;
 use crate::recordings::{Recording, replay};
 
 const CPU: Backend = Backend::Live(Device::Cpu);
@@ -219,8 +220,7 @@ fn a_huge_run_has_a_small_page_that_says_what_it_summarised() {
     for note in ["shared by 184 more workers", "200 workers are shown in groups of 16", "in groups of 25"] {
         assert!(said.contains(note), "{said}");
     }
-    let bytes: Vec<u64> = browser.each("#traffic td[title]", r"+it.title.match(/: (\S+)/)[1].replaceAll(',', '')");
-    assert_eq!(ended.report["transfers"]["bytes"], bytes.iter().sum::<u64>());
+    assert_eq!(ended.report["transfers"]["bytes"], matrix_bytes(browser));
     assert!(page.size() < 500 << 10);
 
     let browser = page.show(Host::guest("crowd").at(SIMULATED)).1;

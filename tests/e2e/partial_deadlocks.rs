@@ -58,5 +58,5 @@ fn a_driver_that_polls_until_a_deadline_may_break_it() {
 fn it_is_the_error_of_a_run_that_reaches_its_limit_while_the_driver_waits_for_it() {
     let host = program("watch-the-clock", Backend::Simulated("shm")).flags("--max-steps 5000");
     let ended = host.finish().exited(1, "failed").of_kind("deadlock");
-    assert_eq!(ended.report["error"]["message"].as_str().unwrap().lines().next(), Some(CYCLE));
+    assert_eq!(ended.message().lines().next(), Some(CYCLE));
 }

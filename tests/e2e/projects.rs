@@ -21,6 +21,17 @@ pub fn built(name: &str, language: &str) -> PathBuf {
     component
 }
 
+/// The number of the first line that matches, in a file within `tests/guests/programs`.
+pub fn line_of(source: &str, matches: impl Fn(&str) -> bool) -> usize {
+    let text = fs::read_to_string(ROOT.join("tests/guests/programs").join(source)).unwrap();
+    text.lines().position(matches).expect("a line matches") + 1
+}
+
+/// That line as a message names it, such as `main.c:12`.
+pub fn place_of(source: &str, matches: impl Fn(&str) -> bool) -> String {
+    format!("{}:{}", source.rsplit('/').next().unwrap(), line_of(source, matches))
+}
+
 /// A folder outside the checkout, with these files in it.
 pub fn written(files: &[(&str, &str)]) -> TempDir {
     let folder = TempDir::new().unwrap();

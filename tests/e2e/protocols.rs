@@ -1,13 +1,10 @@
 //! Signals and speculative reads as a user meets them. `languages.rs` holds every SDK to the same calls.
 
-use std::fs;
-
 use serde_json::json;
 
-use crate::artifacts::ROOT;
 use crate::host::{Backend, Device, Host};
 use crate::languages::checksum_of_fill;
-use crate::projects::built;
+use crate::projects::{built, place_of};
 
 const BACKENDS: [Backend; 2] = [Backend::Live(Device::Cpu), Backend::Simulated("nixl")];
 
@@ -17,8 +14,7 @@ fn program(words: &str) -> Host {
 
 /// The place of the line that holds this text.
 fn place(text: &str) -> String {
-    let source = fs::read_to_string(ROOT.join("tests/guests/programs/python/protocols.py")).unwrap();
-    format!("protocols.py:{}", source.lines().position(|line| line.contains(text)).unwrap() + 1)
+    place_of("python/protocols.py", |line| line.contains(text))
 }
 
 #[test]

@@ -13,20 +13,15 @@ use crate::docs::page::Page;
 use crate::host::{Backend, Device, Ended, Host};
 use crate::languages::checksum_of_fill;
 use crate::model::Model;
-use crate::projects::{built, written};
+use crate::projects::{built, line_of, written};
 
 fn program(words: &str) -> Host {
     Host::run(built("programs", "python")).arguments(words)
 }
 
-fn message(ended: &Ended) -> &str {
-    ended.report["error"]["message"].as_str().unwrap()
-}
-
 /// The number of the line of `endings.py` that ends with this comment.
 fn line(comment: &str) -> usize {
-    let source = fs::read_to_string(ROOT.join("tests/guests/programs/python/endings.py")).unwrap();
-    source.lines().position(|line| line.ends_with(&format!("# {comment}"))).unwrap() + 1
+    line_of("python/endings.py", |line| line.ends_with(&format!("# {comment}")))
 }
 
 fn refused(files: &[(&str, &str)]) -> Ended {
@@ -112,8 +107,8 @@ fn an_exception_has_a_headline_and_the_users_frames_alone() {
     let ended = program("raises").finish().exited(1, "failed").of_kind("failed");
     let ended = ended.saying(&format!("File \"endings.py\", line {}, in mean\n    return sum(", line("divides")));
     let ended = ended.saying("ZeroDivisionError: division by zero\n\nThe above exception was the direct cause");
-    assert!(message(&ended).starts_with("culprit.average: RuntimeError: nothing to average (endings.py:"));
-    assert_eq!(message(&ended).matches("File \"").count(), message(&ended).matches("File \"endings.py\"").count());
+    assert!(ended.message().starts_with("culprit.average: RuntimeError: nothing to average (endings.py:"));
+    assert_eq!(ended.message().matches("File \"").count(), ended.message().matches("File \"endings.py\"").count());
     assert!(ended.stderr.contains(&format!("File \"endings.py\", line {}, in raises", line("waits"))));
 }
 
@@ -121,7 +116,7 @@ fn an_exception_has_a_headline_and_the_users_frames_alone() {
 fn a_hosts_error_and_a_finding_name_the_users_lines() {
     let place = |comment| format!("(endings.py:{})", line(comment));
     let ended = program("misuses").finish().exited(1, "failed").of_kind("mismatch").saying(&place("copies"));
-    assert_eq!(message(&ended).matches("File \"").count(), 1);
+    assert_eq!(ended.message().matches("File \"").count(), 1);
     let ended = program("races").finish().exited(1, "failed").of_kind("race");
     ended.saying(&place("writes first")).saying(&place("writes second"));
 }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::host::Host;
+use crate::host::{Host, transports_used};
 
 /// Each rollout's part is strided in the source.
 fn sync(flags: &str) -> Value {
@@ -10,16 +10,12 @@ fn sync(flags: &str) -> Value {
     host.arguments("--size 24M --rollouts 2 --split columns --rounds 2").passes().report
 }
 
-fn transports(report: &Value) -> Vec<&String> {
-    report["transfers"]["by_transport"].as_object().unwrap().keys().collect()
-}
-
 #[test]
 fn a_cpu_and_a_gpu_exchange_objects_in_both_directions_with_no_transport_named() {
     let digest = sync("--device cpu")["digest"].take();
     for devices in ["cpu,cuda,cuda", "cuda,cpu,cpu"] {
         let report = sync(&format!("--device {devices}"));
-        assert_eq!(transports(&report), ["host"]);
+        assert_eq!(transports_used(&report), ["host"]);
         assert_eq!(report["digest"], digest);
     }
 }

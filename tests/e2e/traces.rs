@@ -165,8 +165,8 @@ fn a_time_that_is_ambiguous_or_mangled_matters_only_when_paced() {
 
 #[track_caller]
 fn refused(ended: Ended, cause: &str) {
-    assert_eq!((ended.status.code(), ended.report["error"]["kind"].as_str()), (Some(2), Some("bad-input")));
-    assert!(ended.report["error"]["message"].as_str().unwrap().contains(cause), "{}", ended.stderr);
+    assert_eq!(ended.status.code(), Some(2));
+    let ended = ended.of_kind("bad-input").saying(cause);
     assert_eq!(ended.report["workers"], 0);
 }
 

@@ -3,11 +3,11 @@
 use std::fs;
 use std::process::Command;
 
-use serde_json::{Value, json};
+use serde_json::json;
 use tempfile::TempDir;
 
 use crate::artifacts::STAND_IN;
-use crate::host::{Backend, Device, Host};
+use crate::host::{Backend, Device, Host, transports_used};
 use crate::scenarios::CONFORMING;
 
 const WORKLOADS: [(&str, &str); 4] = [
@@ -17,10 +17,6 @@ const WORKLOADS: [(&str, &str); 4] = [
     ("crossed-sends", ""),
 ];
 
-fn used(report: &Value) -> Vec<&str> {
-    report["transfers"]["by_transport"].as_object().unwrap().keys().map(String::as_str).collect()
-}
-
 #[test]
 fn every_transport_gives_the_same_digest() {
     for (workload, arguments) in WORKLOADS {
@@ -28,7 +24,11 @@ fn every_transport_gives_the_same_digest() {
         let digest = run().on(Device::Cpu).passes().report["digest"].take();
         for &backend in CONFORMING {
             let report = run().at(backend).passes().report;
-            assert_eq!((&report["digest"], used(&report)), (&digest, vec![backend.transport()]), "{backend:?}");
+            assert_eq!(
+                (&report["digest"], transports_used(&report)),
+                (&digest, vec![backend.transport()]),
+                "{backend:?}"
+            );
         }
     }
 }
@@ -53,7 +53,7 @@ fn cpu_and_gpu_workers_exchange_objects_by_host() {
         for devices in ["cpu,cuda", "cuda,cpu"] {
             let report = mixed(run(), devices).passes().report;
             assert_eq!((&report["digest"], &report["device"]), (&digest, &json!(devices)));
-            assert!(used(&report).contains(&"host"));
+            assert!(transports_used(&report).contains(&"host"));
         }
     }
 }
@@ -64,8 +64,7 @@ fn a_guest_can_ask_what_a_worker_has_and_is_refused_what_it_lacks() {
     assert_eq!(results["devices"], json!(["cuda", "cpu", "cuda"]));
     assert_eq!(results["between"], json!(["cuda-ipc", "host", "host", "shm"]));
     assert_eq!([&results["to-cpu"], &results["to-gpu"]], [&json!(["host", "host"]), &json!(["cuda", "cuda"])]);
-    for refusal in results["refusals"].as_array().unwrap() {
-        let refusal = refusal.as_str().unwrap();
+    for refusal in [0, 1].map(|index| results["refusals"][index].as_str().unwrap()) {
         assert!(refusal.contains("B is on worker 1, which has no transport cuda-ipc; it has shm, "), "{refusal}");
     }
 }
@@ -149,7 +148,7 @@ fn a_lack_of_descriptors_is_an_error_that_names_it_on_any_transport() {
                 return true;
             }
             assert!(!ended.stderr.contains("panicked"));
-            let message = ended.report["error"]["message"].as_str().unwrap();
+            let message = ended.message();
             assert!(message.contains("ulimit -n") || message.contains("Too many open files"), "{backend:?}, {limit}");
             assert_eq!(ended.status.code(), Some(3));
             ended.of_kind("device");

@@ -1,4 +1,4 @@
-//! The four workloads of the tutorial: `explore` finds each bug and tells it shortly, and each fix holds.
+//! The four workloads of the guide to finding bugs: `explore` finds each bug, its story is short, and each fix holds.
 
 use serde_json::json;
 

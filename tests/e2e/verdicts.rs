@@ -50,7 +50,7 @@ fn actors_may_agree_on_a_result_and_one_may_change_its_own() {
 #[test]
 fn explore_fails_a_result_that_follows_the_schedule_and_not_one_that_follows_the_seed() {
     let ended = explore("a1 b1 clock").finish().exited(1, "failed").of_kind("results-differ");
-    let commands = ended.report["error"]["message"].as_str().unwrap().lines().skip(1);
+    let commands = ended.message().lines().skip(1);
     let digest = |line: &str| Host::shell(line).finish().stdout.split("digest").nth(1).unwrap().to_owned();
     let digests = Vec::from_iter(commands.map(digest));
     assert!(digests.len() == 2 && digests[0] != digests[1]);

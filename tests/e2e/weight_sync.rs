@@ -145,7 +145,7 @@ fn two_hundred_simulated_workers_sync_a_terabyte() {
         // The little that is over is the tensors of one axis, which go whole to all.
         let bytes = report["transfers"]["bytes"].as_u64().unwrap();
         assert!((copies * TERABYTE..copies * TERABYTE + TERABYTE / 100).contains(&bytes));
-        // All of it leaves by the four trainers' links, at 50 GB/s each.
+        // All of it leaves by the four trainers' links, each of which is slower than 50 GB/s.
         assert!(report["virtual_s"].as_f64().unwrap() >= bytes as f64 / 200e9);
     }
 }

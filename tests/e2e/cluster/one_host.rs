@@ -80,7 +80,7 @@ fn cards_that_a_control_group_hides_go_through_host_memory_and_the_run_says_how_
 
 #[test]
 fn ranks_whose_cards_have_no_peer_access_take_the_next_transport() {
-    let host = |rank: usize| on_cards(3).stand_in("STRANGERS", "2").env("CUDA_VISIBLE_DEVICES", rank.to_string());
+    let host = |rank: usize| on_cards(3).stand_in("NO_PEER_ACCESS", "2").env("CUDA_VISIBLE_DEVICES", rank.to_string());
     let report = Job::on_one_host(3).run(host).passed().report;
     let transports = &report["transfers"]["by_transport"];
     assert_eq!([&transports["cuda-ipc"]["completed"], &transports["nccl"]["completed"]], [2, 4]);

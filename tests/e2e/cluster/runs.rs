@@ -1,13 +1,9 @@
 //! A job that nothing disturbs does what one machine does.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::job::Job;
-use crate::host::{Device, Host};
-
-fn transports(report: &Value) -> Vec<&str> {
-    report["transfers"]["by_transport"].as_object().unwrap().keys().map(String::as_str).collect()
-}
+use crate::host::{Device, Host, transports_used};
 
 fn sync() -> Host {
     Host::run("weight-sync").arguments("--trainers 2 --rollouts 3 --split columns --size 16M --rounds 2")
@@ -23,7 +19,7 @@ fn each_pair_takes_the_best_transport_that_reaches_and_the_digest_stays() {
     let job = Job::on_loopback(2);
     let expect = |used: &[&str], host: &dyn Fn(usize) -> Host| {
         let report = job.run(host).passed().report;
-        assert_eq!((&report["digest"], &*transports(&report)), (&digest, used));
+        assert_eq!((&report["digest"], &*transports_used(&report)), (&digest, used));
     };
     expect(&["shm", "tcp"], &|_| library("nixl", sync().on(Device::Cpu)));
     expect(&["cuda-ipc", "nccl"], &|_| library("nccl", sync().on(Device::Cuda(1))));
@@ -71,7 +67,10 @@ fn bench_measures_between_nodes() {
 fn the_simulator_has_nodes_and_their_faults() {
     let digest = sync().on(Device::Cpu).passes().report["digest"].take();
     let report = sync().flags("--sim --nodes 2").passes().report;
-    assert_eq!((&report["digest"], &report["nodes"], &*transports(&report)), (&digest, &json!(2), &["shm", "tcp"][..]));
+    assert_eq!(
+        (&report["digest"], &report["nodes"], &*transports_used(&report)),
+        (&digest, &json!(2), &["shm", "tcp"][..])
+    );
 
     for flags in ["--faults all --runs 100", "--faults node-loss,partition,late-bytes --transport nccl --runs 50"] {
         let report = Host::explore("chaos").flags("--nodes 3").flags(flags).passes().report;

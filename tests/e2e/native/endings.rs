@@ -31,7 +31,9 @@ fn a_thread_that_keeps_the_gil_holds_up_no_fetch_and_no_end() {
     for how in ["return", "cancel", "kill-worker"] {
         let report = plain("hogs").argument(how).passes().report;
         assert_eq!(report["results"]["hogging"], true);
-        for pid in report["results"]["pids"].as_array().unwrap() {
+        let pids = report["results"]["pids"].as_array().unwrap();
+        assert!(!pids.is_empty());
+        for pid in pids {
             assert!(Process::living(Pid::from_raw(pid.as_i64().unwrap() as i32).unwrap()).is_none(), "{how}");
         }
     }

@@ -35,7 +35,7 @@ fn the_python_scenarios_pass() {
 #[test]
 fn errors_and_findings_name_the_users_lines() {
     let ended = program("raises").finish().exited(1, "failed").saying("RuntimeError: nothing to average (endings.py:");
-    assert!(!ended.report["error"]["message"].as_str().unwrap().contains("rdt_native"));
+    assert!(!ended.message().contains("rdt_native"));
     program("races").finish().exited(1, "failed").of_kind("race").saying("(endings.py:");
     program("draws --bad").finish().exited(2, "error").of_kind("usage").saying("unrecognized arguments: --bad");
     let ended = program("prints").without_json().finish();

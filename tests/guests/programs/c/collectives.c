@@ -119,7 +119,7 @@ static rdt_error on_a_stream(Rank *self) {
     RDT_TRY(rdt_plan_commit(plan));
     RDT_TRY(rdt_stream_launch(stream, plan));
     RDT_TRY(rdt_stream_read(&sum, stream, x));
-    RDT_REQUIRE(memcmp(sum.data, (int32_t[]){3, 15}, sum.size) == 0);
+    RDT_REQUIRE(sum.size == 8 && memcmp(sum.data, (int32_t[]){3, 15}, sum.size) == 0);
     return RDT_OK;
 }
 

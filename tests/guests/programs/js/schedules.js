@@ -31,7 +31,7 @@ export async function lostUpdate() {
   const [counter, early, late] = ["counter", "early", "late"].map((name) => Counter.spawnWith({ name }));
   await rdt.ready([counter, early, late]);
   await Promise.all([early.increment(counter, 0), late.increment(counter, 3)]);
-  if ((await counter.read()) !== 2) throw new Error("an update was lost"); // lost
+  if ((await counter.read()) !== 2) throw new Error("an update was lost");
 }
 
 const drawnAtTheTop = Math.random();
