@@ -41,10 +41,10 @@ fn the_drivers_outcome_decides_the_exit_code() {
 fn a_panic_shows_its_message_its_place_and_a_backtrace() {
     for program in ["panic-in-driver", "panic-in-actor"] {
         let ended = Host::guest(program).finish().exited(1, "failed").of_kind("trap");
-        ended.saying("2 shares are too few").saying("endings.rs:").saying("divide_the_spoils");
+        ended.saying("2 shares are too few").saying("endings.rs:").saying("divide_into_shares");
         let plain = Host::guest(program).without_json().finish();
         assert_eq!(plain.status.code(), Some(1));
-        assert!(plain.stderr.contains("2 shares are too few") && plain.stderr.contains("divide_the_spoils"));
+        assert!(plain.stderr.contains("2 shares are too few") && plain.stderr.contains("divide_into_shares"));
     }
 }
 

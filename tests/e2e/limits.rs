@@ -76,7 +76,7 @@ fn a_guest_that_recurses_or_grows_without_end_traps_alone() {
 
 #[test]
 fn a_flood_of_calls_whose_refs_are_dropped_ends_the_run() {
-    let ended = exceeding("calls", "pending-ops", "10K").on(Device::Cpu).finish().saying("driver called Glutton-0");
+    let ended = exceeding("calls", "pending-ops", "10K").on(Device::Cpu).finish().saying("driver called Greedy-0");
     refused(ended, "limit", "pending-ops");
 }
 
@@ -98,14 +98,14 @@ fn a_result_too_deep_for_the_parser_and_a_large_write_to_a_file_name_their_limit
 #[test]
 fn a_long_error_is_cut() {
     let ended = Host::guest("exceed error-text").finish().exited(1, "failed");
-    let message = ended.report["error"]["message"].as_str().unwrap();
+    let message = ended.message();
     assert!(message.ends_with("é...") && (64 << 10..65 << 10).contains(&message.len()));
 }
 
 #[test]
 fn made_up_names_do_not_grow_with_a_chain_of_spawns() {
     let name = Host::guest("exceed lineage").flags("--sim --limit name-bytes=300").passes().report["results"].take();
-    assert!(name["name"].as_str().is_some_and(|name| name.ends_with("/Glutton-0") && name.len() < 300));
+    assert!(name["name"].as_str().is_some_and(|name| name.ends_with("/Greedy-0") && name.len() < 300));
 }
 
 #[test]

@@ -10,7 +10,7 @@ use crate::host::Host;
 const FROM_A_POOL: &str = "starting actors from a pool";
 
 /// A driver that traps unless all its state is as new, and then changes all of it: more than the pool keeps resident.
-const SOILING: &str = r#"(component
+const OVERWRITES_ITS_STATE: &str = r#"(component
     (import "wasi:cli/exit@0.2.0" (instance $exit (export "exit" (func (param "status" (result))))))
     (import "rdt:host/actors@1.0.0" (instance $actors (export "call" (type (sub resource)))))
     (import "rdt:host/objects@1.0.0" (instance $objects (export "value" (type (sub resource)))))
@@ -47,10 +47,10 @@ const SOILING: &str = r#"(component
     (export "rdt:host/guest@1.0.0" (instance $guest)))"#;
 
 /// Whether a search of that driver, which must pass, used a pool.
-fn soils(prepare: impl FnOnce(Host) -> Host) -> bool {
+fn uses_a_pool(prepare: impl FnOnce(Host) -> Host) -> bool {
     let folder = TempDir::new().unwrap();
-    let path = folder.path().join("soiling.wasm");
-    fs::write(&path, wat::parse_str(SOILING).unwrap()).unwrap();
+    let path = folder.path().join("driver.wasm");
+    fs::write(&path, wat::parse_str(OVERWRITES_ITS_STATE).unwrap()).unwrap();
     let ended = prepare(Host::explore(path).flags("--runs 20").env("RDT_LOG", "rdt_sandbox=info")).passes();
     assert_eq!(ended.report["runs"], 20);
     ended.stderr.contains(FROM_A_POOL)
@@ -58,18 +58,18 @@ fn soils(prepare: impl FnOnce(Host) -> Host) -> bool {
 
 #[test]
 fn no_run_sees_what_an_earlier_one_left_in_its_memory_or_its_table() {
-    assert!(soils(|host| host));
+    assert!(uses_a_pool(|host| host));
 }
 
 #[test]
 fn a_limited_address_space_is_left_to_the_actors() {
     let kibibytes = (std::thread::available_parallelism().unwrap().get() as u64 + 2) * (8 << 20);
-    assert!(!soils(|host| host.behind(&["sh", "-c", &format!(r#"ulimit -v {kibibytes}; exec "$0" "$@""#)])));
+    assert!(!uses_a_pool(|host| host.behind(&["sh", "-c", &format!(r#"ulimit -v {kibibytes}; exec "$0" "$@""#)])));
 }
 
 #[test]
 fn a_guest_that_may_outgrow_a_slot_gets_none() {
-    assert!(!soils(|host| host.flags("--limit guest-memory-bytes=5G")));
+    assert!(!uses_a_pool(|host| host.flags("--limit guest-memory-bytes=5G")));
 }
 
 /// The first run is done twice, and only its repeat starts from the pool.

@@ -17,9 +17,9 @@ BINARY = "rdt-host-device-mutants"
 STAND_IN = TARGET / "stand-in-cuda"
 # tests/run installs it.
 NIXL = TARGET / "test-wheels/.nixl_cu13.mesonpy.libs"
-# For a command that gives no --timeout. A host that hangs even so is killed after PATIENCE seconds.
+# For a command that gives no --timeout. A host that hangs even so is killed after KILL_AFTER.
 TIMEOUT = "60s"
-PATIENCE = 180
+KILL_AFTER = 180
 # The runs are live, so a bug that needs a race shows in most of them, and not in all.
 TRIES = 8
 
@@ -65,7 +65,7 @@ def host(bug: DeviceBug, switched_on: bool) -> Outcome:
         **{name: str(value) for name, value in bug.env.items()},
     }
     try:
-        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=PATIENCE, check=False)
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=KILL_AFTER, check=False)
         document = json.loads(done.stdout)
     except subprocess.TimeoutExpired:
         return Outcome("hang")

@@ -154,7 +154,7 @@ mod needs_namespaces {
     }
 
     #[test]
-    fn so_it_is_if_only_small_packets_pass_between_them() {
+    fn of_two_nodes_between_which_only_small_packets_pass_one_is_evicted() {
         one_is_evicted(|network| network.narrow(1, 2));
     }
 

@@ -12,7 +12,7 @@ use super::cast::{BYTES, written};
 
 const STEPS: u32 = 60;
 /// No step waits longer for an op.
-const PATIENCE: Duration = Duration::from_millis(2);
+const LONGEST_WAIT: Duration = Duration::from_millis(2);
 /// Far longer than all the steps take.
 const DEADLINE: Duration = Duration::from_secs(60);
 
@@ -145,7 +145,7 @@ impl Fuzzer {
             14 => stream.write_remote_notify(tensor, &region, offset, b"fuzz"),
             _ => {
                 // Reading takes no timeout, so it needs a stream that has nothing left to wait for.
-                stream.record()?.wait_timeout(PATIENCE)?;
+                stream.record()?.wait_timeout(LONGEST_WAIT)?;
                 stream.checksum(tensor).map(drop)
             }
         }
@@ -165,8 +165,8 @@ impl Fuzzer {
             11 => pick(random, &self.ops)?.abort(),
             12 => self.ops.push(pick(random, &self.ops)?.quiet()?),
             13 => discard(random, &mut self.ops),
-            14 => pick(random, &self.ops)?.wait_timeout(PATIENCE)?,
-            _ => pick(random, &self.streams)?.record()?.wait_timeout(PATIENCE)?,
+            14 => pick(random, &self.ops)?.wait_timeout(LONGEST_WAIT)?,
+            _ => pick(random, &self.streams)?.record()?.wait_timeout(LONGEST_WAIT)?,
         }
         Ok(())
     }

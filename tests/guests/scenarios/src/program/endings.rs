@@ -25,27 +25,27 @@ pub fn end_with() -> Result<()> {
 }
 
 #[inline(never)]
-fn divide_the_spoils(shares: usize) -> usize {
+fn divide_into_shares(shares: usize) -> usize {
     assert!(shares > 100, "{shares} shares are too few");
     shares / 100
 }
 
 pub fn panic_in_driver() -> Result<()> {
-    rdt::result("share", &divide_the_spoils(rdt::arguments().len()))
+    rdt::result("share", &divide_into_shares(rdt::arguments().len()))
 }
 
 #[derive(Default)]
-struct Pirate;
+struct Divider;
 
 #[rdt::actor]
-impl Pirate {
+impl Divider {
     pub fn divide(&self, shares: usize) -> usize {
-        divide_the_spoils(shares)
+        divide_into_shares(shares)
     }
 }
 
 pub fn panic_in_actor() -> Result<()> {
-    rdt::result("share", &Pirate::spawn_with(A.options())?.divide(2)?.get()?)
+    rdt::result("share", &Divider::spawn_with(A.options())?.divide(2)?.get()?)
 }
 
 pub fn spin_in_driver() -> Result<()> {

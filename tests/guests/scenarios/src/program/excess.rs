@@ -32,17 +32,17 @@ fn descend(depth: u64) -> u64 {
 }
 
 #[derive(Default)]
-struct Glutton;
+struct Greedy;
 
 #[rdt::actor]
-impl Glutton {
+impl Greedy {
     pub fn rest(&self) {}
 
     /// Has a chain of actors spawn each other, and gives the name of the last.
-    pub fn beget(&self, generations: u32) -> Result<String> {
+    pub fn spawn_chain(&self, generations: u32) -> Result<String> {
         match generations {
             0 => Ok(rdt::actor_name()),
-            _ => Self::spawn()?.beget(generations - 1)?.get(),
+            _ => Self::spawn()?.spawn_chain(generations - 1)?.get(),
         }
     }
 
@@ -146,11 +146,11 @@ pub fn exceed() -> Result<()> {
     match rdt::arguments()[2].as_str() {
         "workers" => rdt::start_workers(5000).map(drop),
         "calls" => {
-            let stuck = Glutton::spawn()?;
+            let stuck = Greedy::spawn()?;
             stuck.wait_for(vec![A.spawn()?.hang()?])?;
             forever(|_| stuck.rest().map(drop))
         }
-        "lineage" => rdt::result("name", &Glutton::spawn()?.beget(100)?.get()?),
+        "lineage" => rdt::result("name", &Greedy::spawn()?.spawn_chain(100)?.get()?),
         "file-write" => {
             let file = rdt::Output::open("out")?.expect("it was given").create()?;
             doubling(|bytes| file.write(0, &vec![0; bytes]))
@@ -159,6 +159,6 @@ pub fn exceed() -> Result<()> {
             (0..1000).for_each(|line| println!("line {line:04}"));
             Ok(())
         }
-        limit => Glutton::spawn()?.exceed(limit)?.get(),
+        limit => Greedy::spawn()?.exceed(limit)?.get(),
     }
 }

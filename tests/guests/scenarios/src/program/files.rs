@@ -14,10 +14,10 @@ fn output() -> Result<Output> {
 }
 
 #[derive(Default)]
-struct Clerk;
+struct FileUser;
 
 #[rdt::actor]
-impl Clerk {
+impl FileUser {
     pub fn load(&self) -> Result<()> {
         let (file, matrix) = (input()?, Tensor::zeros(Dtype::U8, &[2, 3])?);
         file.load(3, &matrix.permute(&[1, 0])?)?;
@@ -59,7 +59,7 @@ pub fn read_file() -> Result<()> {
     assert_eq!(file.read(7, 1000)?, b"789");
     assert_eq!(file.read(10, 1)?, b"");
     assert!(std::fs::read(file.path()).is_err(), "WASI reaches the file system");
-    Clerk::spawn()?.load()?.get()?;
+    FileUser::spawn()?.load()?.get()?;
     rdt::result("path", &file.path())
 }
 
@@ -80,14 +80,14 @@ pub fn read_folder() -> Result<()> {
 
 pub fn write_file() -> Result<()> {
     assert!(Output::open("other")?.is_none());
-    Clerk::spawn()?.write_file()?.get()?;
+    FileUser::spawn()?.write_file()?.get()?;
     checkpoint("written")?;
     super::ending()
 }
 
 pub fn write_folder() -> Result<()> {
     rdt::start_workers(2)?;
-    let (first, second) = (Clerk::spawn()?, Clerk::spawn()?);
+    let (first, second) = (FileUser::spawn()?, FileUser::spawn()?);
     rdt::get_all(&[first.write_child("one")?, second.write_child("inner/two")?, second.leave_unfinished()?])?;
     for name in ["../escaped", "inner/../../escaped", &format!("{}-escaped", output()?.path())] {
         fails("invalid", first.write_child(name)?.get());

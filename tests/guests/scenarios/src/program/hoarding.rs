@@ -8,12 +8,12 @@ const WORKERS: u32 = 4;
 const STEP: u64 = 8 << 20;
 
 #[derive(Default)]
-struct Miser {
+struct Allocator {
     tensors: Vec<Tensor>,
 }
 
 #[rdt::actor]
-impl Miser {
+impl Allocator {
     /// Allocates until it is refused. Returns how much it has, and the refusal.
     pub fn hoard(&mut self) -> (u64, String) {
         loop {
@@ -34,10 +34,13 @@ impl Miser {
 
 pub fn hoard() -> Result<()> {
     rdt::start_workers(WORKERS)?;
-    let misers = (0..WORKERS).map(|_| Miser::spawn()).collect::<Result<Vec<_>>>()?;
-    rdt::ready(&misers)?;
-    let hoards = rdt::get_all(&misers.iter().map(MiserHandle::hoard).collect::<Result<Vec<_>>>()?)?;
+    let actors = (0..WORKERS).map(|_| Allocator::spawn()).collect::<Result<Vec<_>>>()?;
+    rdt::ready(&actors)?;
+    let hoards = rdt::get_all(&actors.iter().map(AllocatorHandle::hoard).collect::<Result<Vec<_>>>()?)?;
     rdt::result("bytes", &hoards.iter().map(|hoard| hoard.0).sum::<u64>())?;
     rdt::result("refusals", &Vec::from_iter(hoards.iter().map(|hoard| &hoard.1)))?;
-    rdt::result("replaced", &rdt::get_all(&misers.iter().map(MiserHandle::replace_one).collect::<Result<Vec<_>>>()?)?)
+    rdt::result(
+        "replaced",
+        &rdt::get_all(&actors.iter().map(AllocatorHandle::replace_one).collect::<Result<Vec<_>>>()?)?,
+    )
 }

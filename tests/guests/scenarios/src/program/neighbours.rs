@@ -5,12 +5,12 @@ use std::time::Duration;
 use rdt::{Dtype, Result, SpawnOptions, Tensor};
 
 #[derive(Default)]
-struct Lodger;
+struct Neighbour;
 
 #[rdt::actor]
-impl Lodger {
+impl Neighbour {
     /// Until it is cancelled.
-    pub fn doze(&self) -> Result<()> {
+    pub fn sleep_often(&self) -> Result<()> {
         loop {
             rdt::sleep(Duration::from_micros(50))?;
         }
@@ -28,10 +28,10 @@ impl Lodger {
 /// Kills each of many actors at another moment around the start of its call.
 pub fn kill_beside_a_waiter() -> Result<()> {
     rdt::start_workers(1)?;
-    let spawn = || Lodger::spawn_with(SpawnOptions::new().worker(0));
+    let spawn = || Neighbour::spawn_with(SpawnOptions::new().worker(0));
     let waiter = spawn()?;
     let object = waiter.make()?;
-    let dozing = waiter.doze()?;
+    let sleeping = waiter.sleep_often()?;
     for round in 0..1500 {
         let victim = spawn()?;
         victim.ready()?.wait()?;
@@ -39,6 +39,6 @@ pub fn kill_beside_a_waiter() -> Result<()> {
         rdt::sleep(Duration::from_nanos(round * 67))?;
         victim.kill()?.wait()?;
     }
-    dozing.cancel();
+    sleeping.cancel();
     rdt::result("survivor", &waiter.echo(&object)?.get()?)
 }

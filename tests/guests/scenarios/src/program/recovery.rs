@@ -22,10 +22,10 @@ pub fn outlast_errors() -> Result<()> {
 }
 
 #[derive(Default)]
-struct Outlaster;
+struct Reducer;
 
 #[rdt::actor]
-impl Outlaster {
+impl Reducer {
     /// Each member begins with another group, and has a call under way on all of them. Gives how many failed.
     pub fn sum_on_each(&self, mut groups: Vec<Group>) -> Result<usize> {
         let first = groups[0].rank().expect("it is a member") as usize % groups.len();
@@ -52,7 +52,7 @@ impl Outlaster {
 /// on what failed.
 pub fn outlast_collective_errors() -> Result<()> {
     rdt::start_workers(3)?;
-    let spawn = |worker| Outlaster::spawn_with(SpawnOptions::new().worker(worker));
+    let spawn = |worker| Reducer::spawn_with(SpawnOptions::new().worker(worker));
     let members = (0..3).map(spawn).collect::<Result<Vec<_>>>()?;
     let count = rdt::arguments()[2].parse().expect("the second argument is a number");
     let groups = (0..count).map(|_: u32| Group::new(&members)).collect::<Result<Vec<_>>>()?;

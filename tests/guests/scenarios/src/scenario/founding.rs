@@ -119,8 +119,8 @@ impl Counter {
 fn cancel_late(victim: fn(&CounterHandle, u32) -> Result<Ref<bool>>) -> Result<()> {
     let a = Counter::spawn_with(A.options())?;
     for round in 0..100 {
-        let (herald, victim, next) = (a.spin(0)?, victim(&a, round)?, a.nap(300)?);
-        herald.get()?;
+        let (before, victim, next) = (a.spin(0)?, victim(&a, round)?, a.nap(300)?);
+        before.get()?;
         victim.cancel();
         assert_ne!(unless("cancelled", victim.get()), Some(true), "a call that was hit gave its value");
         assert!(!next.get()?, "the cancel hit the next call");
@@ -141,8 +141,8 @@ fn force_late(victim: fn(&CounterHandle, u32) -> Result<Ref<bool>>) -> Result<()
     let mut a = Counter::spawn_with(A.options())?;
     for round in 0..50 {
         // `marker` is too short to be hit itself. If it returns, the victim had ended.
-        let (herald, victim, marker, next) = (a.spin(0)?, victim(&a, round)?, a.spin(0)?, a.nap(300)?);
-        herald.get()?;
+        let (before, victim, marker, next) = (a.spin(0)?, victim(&a, round)?, a.spin(0)?, a.nap(300)?);
+        before.get()?;
         victim.force_cancel();
         let returned = unless("cancelled", victim.get()).is_some();
         if unless("killed", marker.get()).is_some() {

@@ -10,7 +10,7 @@ use crate::bindings::ops;
 use crate::bindings::tensors::allocate;
 
 /// In nanoseconds. No step waits longer for an op.
-const PATIENCE: u64 = 1_000_000;
+const LONGEST_WAIT: u64 = 1_000_000;
 
 pub fn put_options(random: &mut Rng) -> PutOptions {
     let options = PutOptions::new();
@@ -22,7 +22,7 @@ pub fn put_options(random: &mut Rng) -> PutOptions {
 }
 
 pub fn briefly(op: &Op) -> Result<()> {
-    ops::wait(&[op], 1, Some(PATIENCE)).map(drop)
+    ops::wait(&[op], 1, Some(LONGEST_WAIT)).map(drop)
 }
 
 pub fn make(stock: &mut Stock) -> Result<()> {
@@ -79,7 +79,7 @@ pub fn fetch(stock: &mut Stock) -> Result<()> {
 pub fn wait(stock: &mut Stock) -> Result<()> {
     let random = &mut stock.random;
     let op = match random.u8(..16) {
-        0 => ops::timer(odd::up_to(random, PATIENCE))?,
+        0 => ops::timer(odd::up_to(random, LONGEST_WAIT))?,
         1 => ops::synchronize()?,
         2 => objects::freed(pick(random, &stock.tensors)?)?,
         3 => pick(random, &stock.ops)?.quiet()?,
@@ -87,7 +87,7 @@ pub fn wait(stock: &mut Stock) -> Result<()> {
         5 | 6 => {
             let ops = some(random, &stock.ops, 4);
             let count = odd::up_to(random, ops.len() as u64) as u32;
-            let ended = ops::wait(&ops, count, Some(random.u64(..PATIENCE)))?;
+            let ended = ops::wait(&ops, count, Some(random.u64(..LONGEST_WAIT)))?;
             assert!(ended.len() >= count as usize && ended.iter().all(|&position| ops[position as usize].done()));
             return Ok(());
         }
