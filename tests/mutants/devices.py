@@ -17,7 +17,7 @@ BINARY = "rdt-host-device-mutants"
 STAND_IN = TARGET / "stand-in-cuda"
 # tests/run installs it.
 NIXL = TARGET / "test-wheels/.nixl_cu13.mesonpy.libs"
-# For a command that gives no --timeout. A host that hangs even so is killed after KILL_AFTER.
+# For a command that gives no --timeout. A host that hangs even so is killed after KILL_AFTER seconds.
 TIMEOUT = "60s"
 KILL_AFTER = 180
 # The runs are live, so a bug that needs a race shows in most of them, and not in all.
