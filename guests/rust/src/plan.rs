@@ -89,10 +89,15 @@ impl Plan {
         Ok(self.0.copy(&source.0, &target.0, site::caller())?)
     }
 
-    /// As [`recv_each`](Self::recv_each), but each view may have another dtype than its send, as in
-    /// [`Tensor::cast_from`].
+    /// As [`recv`](Self::recv), but the view may have another dtype than its send, as in [`Tensor::cast_from`].
     #[track_caller]
-    pub fn recv_cast<'a>(&self, views: impl IntoIterator<Item = &'a Tensor>, source: u32) -> Result<()> {
+    pub fn recv_cast(&self, view: &Tensor, source: u32) -> Result<()> {
+        self.recv_each_cast([view], source)
+    }
+
+    /// Adds such a receive into each view, with one call to the host.
+    #[track_caller]
+    pub fn recv_each_cast<'a>(&self, views: impl IntoIterator<Item = &'a Tensor>, source: u32) -> Result<()> {
         Ok(self.0.recv_cast(&Vec::from_iter(views.into_iter().map(|view| &*view.0)), source, site::caller())?)
     }
 

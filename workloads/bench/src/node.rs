@@ -203,7 +203,7 @@ impl Node {
         }
         for (sender, target) in targets {
             if self.job.cast.is_some() {
-                plan.recv_cast(&target.transfers, sender)?;
+                plan.recv_each_cast(&target.transfers, sender)?;
             } else {
                 plan.recv_each(&target.transfers, sender)?;
             }

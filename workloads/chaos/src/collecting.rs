@@ -155,7 +155,7 @@ impl<'a> Member<'a> {
         collective!(plan, self, self.script.planned, &self.x)?;
         if self.script.planned == Kind::Barrier {
             plan.send(&as_source(&self.x)?, (self.rank + 1) % self.size())?;
-            plan.recv_cast([&as_target(&self.out)?], self.previous())?;
+            plan.recv_cast(&as_target(&self.out)?, self.previous())?;
         }
         match plan.commit() {
             Err(error) if error.kind() == "mismatch" && error.message().contains(" only 0 ") => {

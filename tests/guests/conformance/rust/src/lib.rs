@@ -201,7 +201,7 @@ impl Node {
         rdt::put(&copied)?.get_cast(&fetched)?;
         let plan = group.plan()?;
         plan.send(&fetched, other)?;
-        plan.recv_cast([&received], other)?;
+        plan.recv_cast(&received, other)?;
         plan.cast(&last, &received)?;
         plan.commit()?;
         plan.run()?;

@@ -134,7 +134,7 @@ impl Calculator {
             ("quantize", Some(out), Some(x), Some(scales)) => return out.quantize_from(x, scales, block()),
             ("dequantize", Some(out), Some(x), Some(scales)) => return out.dequantize_from(x, scales, block()),
             ("recv", None, Some(x), _) => plan.send(x, 1)?,
-            ("recv", Some(out), None, _) => plan.recv_cast([out], 0)?,
+            ("recv", Some(out), None, _) => plan.recv_cast(out, 0)?,
             _ if case.word("planned") == "1" => collective!(plan, case, rank, out.as_ref(), x.as_ref())?,
             _ => return collective!(group, case, rank, out.as_ref(), x.as_ref())?.wait(),
         }

@@ -194,7 +194,7 @@ pub fn a_plan_casts_in_its_receives_and_its_copies(group: Group) -> Result<()> {
         let inbox = placement.zeros(to, &SHAPE, device_memory())?;
         let kept = placement.zeros(Dtype::F8E5M2, &SHAPE, "host")?;
         plan.send(&placed(&values, placement, device_memory())?, next(group))?;
-        plan.recv_cast([&inbox], previous(group))?;
+        plan.recv_cast(&inbox, previous(group))?;
         plan.cast(&kept, &inbox)?;
         ends.push((cast_in_host(&values, to)?, inbox, kept));
     }
