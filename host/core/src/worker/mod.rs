@@ -205,7 +205,7 @@ impl Worker {
             ToWorker::Reclaimed => self.after_all_work(Barrier::Reclaimed),
 
             ToWorker::OpenLink(peer) => self.cx.push(Action::OpenLink(peer)),
-            ToWorker::Route { actor, peer, route } => self.routed(actor, peer, route),
+            ToWorker::Route { actor, peer, route } => self.receive_route(actor, peer, route),
             ToWorker::Lost(peer, cause) => self.lose_peer(peer, cause),
             ToWorker::CutOff(peer, cause) => {
                 self.strand_targets(peer, &cause);

@@ -122,7 +122,7 @@ pub struct Value {
     pub(super) actors: Vec<Address>,
     /// If it is a bundle, how many bytes, tensors, refs and actors each of its parts has.
     pub(super) parts: Vec<[usize; 4]>,
-    /// As in its object.
+    /// Its [tied](ties) tensors are tied in each copy that is fetched, too.
     pub(super) keeps_ties: bool,
 }
 
@@ -132,7 +132,7 @@ impl Value {
     }
 
     pub(super) fn has_handles(&self) -> bool {
-        !(self.tensors.is_empty() && self.refs.is_empty() && self.actors.is_empty())
+        self.handle_count() > 0
     }
 
     /// An object's payload and side lists, with these tensors in place of its own.

@@ -71,6 +71,6 @@ fn a_cancel_aborts_a_get_whose_guest_has_no_op() {
         sleep(SECOND).await
     });
     for outcome in outcomes {
-        assert!(outcome.tally.usage.values().flat_map(|usage| &usage.traffic).all(|traffic| traffic.bytes == 0));
+        assert_eq!(bytes_moved(&outcome), 0);
     }
 }

@@ -91,3 +91,17 @@ fn the_tensors_of_a_cancelled_call_are_released() {
         actor.ping().await
     });
 }
+
+#[test]
+fn a_call_that_names_one_object_many_times_is_bounded() {
+    let limits = Limits::default().with([(Limit::GuestMemoryBytes, 10_000), (Limit::Handles, 20)]);
+    Test { seeds: 2, limits, ..Test::default() }.passes(|| async {
+        let [actor] = actors()?;
+        let object = put_payload(4000)?;
+        let call = |times: u32| (0..times).fold(actor.job(), |job, _| job.on(&object)).run(|_, _| async { Ok(()) });
+        call(2)?.wait().await?;
+        says(call(3)?.wait().await, Kind::Limit, &["bytes of payload in one call's arguments", "guest-memory-bytes"]);
+        says(call(21), Kind::Limit, &["21 refs that one call fetches"]);
+        actor.ping().await
+    });
+}

@@ -3,7 +3,6 @@
 use rdt_core::tensor::Dtype;
 
 use crate::harness::*;
-use crate::plans::says;
 
 const COUNT: usize = 40_000;
 
@@ -98,16 +97,14 @@ async fn cast_to_two(dtype: Dtype) -> Result<()> {
 
 #[test]
 fn a_plan_puts_the_narrower_dtype_on_a_link() {
-    let moved = |outcomes: Vec<rdt_sim::Outcome>| -> u64 {
-        outcomes[0].tally.usage.values().flat_map(|usage| &usage.traffic).map(|it| it.bytes).sum()
-    };
     for transport in &rdt_sim::TRANSPORTS {
         let test = Test { seeds: 8, faults: &[Choice::TinyQueues], ..Test::over(transport.name) };
-        let narrowed = moved(test.passes(|| cast_to_two(Dtype::BF16)));
+        let narrowed = bytes_moved(&test.passes(|| cast_to_two(Dtype::BF16))[0]);
         // Shared memory is no slower than a worker's own.
         let is_read_in_place = transport.name == "shm";
         assert_eq!(narrowed, 4 * COUNT as u64 * if is_read_in_place { 4 } else { 2 }, "{}", transport.name);
-        assert_eq!(moved(test.passes(|| cast_to_two(Dtype::F64))), 4 * COUNT as u64 * 4, "{}", transport.name);
+        let widened = bytes_moved(&test.passes(|| cast_to_two(Dtype::F64))[0]);
+        assert_eq!(widened, 4 * COUNT as u64 * 4, "{}", transport.name);
     }
 }
 

@@ -10,8 +10,7 @@ fn a_fetch_brings_the_bytes_once_on_every_transport() {
             reader.check(&maker.make(1, SMALL)?, 1)?.wait().await
         });
         for outcome in outcomes {
-            let moved: u64 = outcome.tally.usage.values().flat_map(|it| &it.traffic).map(|it| it.bytes).sum();
-            assert_eq!(moved, SMALL, "{transport}");
+            assert_eq!(bytes_moved(&outcome), SMALL, "{transport}");
         }
     }
 }
@@ -109,7 +108,7 @@ fn a_loop_that_polls_with_a_short_timeout_makes_one_copy() {
         polled.wait().await
     });
     for outcome in outcomes {
-        assert_eq!(outcome.tally.usage.values().flat_map(|it| &it.traffic).map(|it| it.completed).sum::<u64>(), 1);
+        assert_eq!(transfers_completed(&outcome), 1);
     }
 }
 
@@ -134,7 +133,7 @@ fn a_fetch_that_lands_just_before_it_is_parked_is_kept_unless_its_target_is_writ
         polled.wait().await
     });
     for outcome in outcomes {
-        assert_eq!(outcome.tally.usage.values().flat_map(|it| &it.traffic).map(|it| it.completed).sum::<u64>(), 3);
+        assert_eq!(transfers_completed(&outcome), 3);
     }
 }
 

@@ -1,6 +1,6 @@
 //! Tests of `Worker` and `Coordinator` together, in virtual time, with scripted guests and no Wasm.
 //!
-//! `cargo test --release -p rdt-core` runs them. `harness/mod.rs` shows how to write one.
+//! `cargo test -p rdt-core` runs them. `harness/mod.rs` shows how to write one.
 
 mod harness;
 

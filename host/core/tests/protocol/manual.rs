@@ -1,7 +1,5 @@
 //! The manual level: sends, one-sided reads and writes, and the findings for a guest's mistakes.
 
-use std::sync::{Arc, OnceLock};
-
 use crate::harness::*;
 
 const MESSAGES: u64 = 4;
@@ -31,18 +29,15 @@ async fn receive(peer: Value) -> Result<()> {
 
 /// Has the first actor expose pattern 1, and the second read that and write pattern 2 over it.
 async fn read_and_write(owner: &Actor, other: &Actor) -> Result<()> {
-    let key = Arc::new(OnceLock::new());
-    let told = key.clone();
-    let exposed = owner.call((), async move |_| {
+    let key = ask(owner, async || {
         let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
         stream.fill(&tensor, 1)?;
         stream.synchronize().await?;
-        told.set(tensor.expose()?).unwrap();
+        let key = tensor.expose()?;
         keep(tensor);
-        Ok(())
-    })?;
-    exposed.wait().await?;
-    let key = *key.get().unwrap();
+        Ok(key)
+    })
+    .await?;
     let written = other.call(owner, async move |owner| {
         let (stream, tensor) = (Stream::new()?, allocate_manual(SMALL).await?);
         stream.read_remote(&tensor, &owner.actors[0], key)?;

@@ -70,3 +70,19 @@ fn a_pool_that_is_really_full_names_who_holds_it() {
         actor.make(2, SMALL)?.wait().await
     });
 }
+
+#[test]
+fn an_empty_part_cannot_be_pushed_out_of_its_pool() {
+    Test::default().passes(|| async {
+        let [actor] = actors()?;
+        let pushed = actor.call((), async |_| {
+            let mut tensor = zeros(&[0]).await?;
+            for _ in 0..40 {
+                tensor =
+                    tensor.view(|it| it.part(it.dtype(), &[0, 1 << 57], 0)?.slice(1, (1 << 57) - 1, 1 << 57, 1))?;
+            }
+            Ok(())
+        })?;
+        pushed.wait().await
+    });
+}

@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use rdt_core::coordinator::Ending;
-use rdt_core::plan::Collective;
 use rdt_sim::Outcome;
 
 use crate::harness::*;
@@ -21,7 +20,7 @@ fn value_of<const N: usize>(actors: [&Actor; N]) -> Value {
 }
 
 /// A call to `one`, which waits for `other`, which waits for `one`.
-fn tangle(one: &Actor, other: &Actor) -> Result<Ref> {
+fn call_in_cycle(one: &Actor, other: &Actor) -> Result<Ref> {
     one.call(value_of([one, other]), async |mut both| {
         let other = both.actors.pop().unwrap();
         other.call(both, async |one| one.actors[0].ping().await)?.wait().await
@@ -63,10 +62,6 @@ async fn wait_for_some(count: usize, ops: &[&Op]) -> Result<()> {
     guest.host.waited(guest.actor).await.map(drop)
 }
 
-fn collective(kind: &str) -> Collective {
-    Collective::new(kind, 0, "sum", Vec::new()).unwrap()
-}
-
 fn deadlock_warnings(outcome: &Outcome) -> Vec<&str> {
     outcome.tally.warnings.iter().filter(|it| it.kind == "deadlock").map(|it| &it.message[..]).collect()
 }
@@ -97,7 +92,7 @@ fn is_found<F: Script<()>>(text: &str, wait: &str, driver: fn() -> F) {
 fn a_cycle_of_calls_is_found_while_others_go_on() {
     is_found(CYCLE, "Actor-1.run waits for Actor-0.run", || async {
         let [one, other] = pair_beside_others()?;
-        tangle(&one, &other)?.wait().await
+        call_in_cycle(&one, &other)?.wait().await
     });
 }
 
@@ -110,7 +105,7 @@ fn it_is_found_at_once_beside_a_guest_that_spins() {
                 spin(u32::MAX).await;
                 Ok(())
             })?;
-            tangle(&one, &other)?.wait().await
+            call_in_cycle(&one, &other)?.wait().await
         });
         assert!(outcome.tally.findings[0].message.ends_with(CYCLE), "{:?}", outcome.ending);
         assert!(outcome.virtual_time < 100 * MILLISECOND, "{:?}", outcome.virtual_time);
@@ -121,7 +116,7 @@ fn it_is_found_at_once_beside_a_guest_that_spins() {
 fn a_driver_that_only_polls_for_it_fails() {
     is_found("the driver only polls for it (--limit polls)", "Actor-0.run waits for Actor-1.run", || async {
         let [one, other] = actors()?;
-        poll(&tangle(&one, &other)?, u64::MAX, || ()).await.map(drop)
+        poll(&call_in_cycle(&one, &other)?, u64::MAX, || ()).await.map(drop)
     });
 }
 
@@ -129,7 +124,7 @@ fn a_driver_that_only_polls_for_it_fails() {
 fn a_driver_may_poll_with_a_timer_or_through_another_actor() {
     is_found("only polls", "", || async {
         let [one, other] = actors()?;
-        let fetch = tangle(&one, &other)?.fetch()?;
+        let fetch = call_in_cycle(&one, &other)?.fetch()?;
         loop {
             wait_for_some(1, &[&fetch, &timer(POLL)?]).await?;
             sleep(POLL).await?;
@@ -138,7 +133,7 @@ fn a_driver_may_poll_with_a_timer_or_through_another_actor() {
     is_found(CYCLE, "", || async {
         let [one, other, poller] = actors()?;
         let polling = async |mut stuck: Value| poll(&stuck.refs.remove(0), u64::MAX, || ()).await.map(drop);
-        poller.call(&tangle(&one, &other)?, polling)?.wait().await
+        poller.call(&call_in_cycle(&one, &other)?, polling)?.wait().await
     });
 }
 
@@ -268,12 +263,12 @@ fn a_receive_from_an_actor_that_waits_for_a_call_is_a_cycle() {
 fn a_deadlock_that_nobody_waits_for_is_a_warning_however_young() {
     let young = Test::default().passes(|| async {
         let [one, other] = actors()?;
-        let _stuck = tangle(&one, &other)?;
+        let _stuck = call_in_cycle(&one, &other)?;
         sleep(9 * MILLISECOND).await
     });
     let old = test().passes(|| async {
         let [one, other] = actors()?;
-        let _stuck = tangle(&one, &other)?;
+        let _stuck = call_in_cycle(&one, &other)?;
         sleep(EVER).await
     });
     for outcome in young.iter().chain(&old) {
@@ -285,14 +280,14 @@ fn a_deadlock_that_nobody_waits_for_is_a_warning_however_young() {
 fn the_driver_may_break_it_after_a_timeout() {
     passes_quietly(|| async {
         let [one, other] = actors()?;
-        let stuck = tangle(&one, &other)?;
+        let stuck = call_in_cycle(&one, &other)?;
         fails_with(Kind::Timeout, stuck.fetch()?.wait_for(100 * SECOND).await);
         stuck.cancel(false);
         other.ping().await
     });
     passes_quietly(|| async {
         let [one, other] = actors()?;
-        let stuck = tangle(&one, &other)?;
+        let stuck = call_in_cycle(&one, &other)?;
         assert!(!poll(&stuck, 10, || ()).await?);
         other.kill()?.wait().await?;
         fails_with(Kind::Killed, stuck.wait().await);
@@ -302,7 +297,7 @@ fn the_driver_may_break_it_after_a_timeout() {
 
 async fn poll_long_and_cancel(between: fn()) -> Result<()> {
     let [one, other] = actors()?;
-    let stuck = tangle(&one, &other)?;
+    let stuck = call_in_cycle(&one, &other)?;
     assert!(!poll(&stuck, 300, between).await?);
     stuck.cancel(false);
     other.ping().await
@@ -312,7 +307,7 @@ async fn poll_long_and_cancel(between: fn()) -> Result<()> {
 fn a_driver_that_looks_at_another_op_between_its_polls_may_poll_until_that_has_ended() {
     passes_quietly(|| async {
         let [one, other] = actors()?;
-        let (stuck, deadline) = (tangle(&one, &other)?, timer(300 * POLL)?);
+        let (stuck, deadline) = (call_in_cycle(&one, &other)?, timer(300 * POLL)?);
         let (fetch, deadline_id) = (stuck.fetch()?, deadline.id());
         while !host(|worker, _| {
             let looked_at = worker.observe_op(deadline_id);
@@ -346,7 +341,7 @@ fn another_actor_may_break_it_while_the_driver_waits() {
             let kill = async |victim: Value| victim.actors[0].kill()?.wait().await;
             given.actors[0].call_on(&given.refs.remove(0), kill).map(drop)
         })?;
-        fails_with(Kind::Killed, tangle(&one, &other)?.wait().await);
+        fails_with(Kind::Killed, call_in_cycle(&one, &other)?.wait().await);
         Ok(())
     });
 }
@@ -356,7 +351,7 @@ fn it_fails_once_the_last_that_could_break_it_has_returned() {
     is_found("only polls", "", || async {
         let [one, other, watchdog] = actors()?;
         let _watching = watchdog.call(&other, async |_held| sleep(20 * SECOND).await)?;
-        poll(&tangle(&one, &other)?, u64::MAX, || ()).await.map(drop)
+        poll(&call_in_cycle(&one, &other)?, u64::MAX, || ()).await.map(drop)
     });
 }
 
@@ -464,7 +459,7 @@ fn an_object_that_waits_only_for_the_device_is_no_part_of_a_cycle() {
 fn the_loss_of_a_worker_ends_it() {
     passes_quietly(|| async {
         let [one, other] = actors()?;
-        let stuck = tangle(&one, &other)?;
+        let stuck = call_in_cycle(&one, &other)?;
         sleep(MILLISECOND * (seed() as u32 % 50)).await?;
         let _killed = begin(|worker, actor| worker.inject_fault(actor, Fault::Kill, 1))?;
         fails_with(Kind::PeerLost, stuck.wait().await);

@@ -1,5 +1,7 @@
 //! Groups and plans: what a commit refuses, what a launch moves, and how one fails.
 
+use rdt_core::coordinator::Ending;
+
 use crate::harness::*;
 
 const ROUNDS: u64 = 3;
@@ -25,12 +27,6 @@ async fn go_round(group: Group, bytes: u64) -> Result<()> {
     Ok(())
 }
 
-#[track_caller]
-pub fn says<T>(result: Result<T>, kind: Kind, parts: &[&str]) {
-    let error = result.err().expect("it must fail");
-    assert!(error.is(kind) && parts.iter().all(|part| error.message().contains(part)), "{error:?}");
-}
-
 #[test]
 fn a_ring_moves_each_rounds_bytes_on_every_transport() {
     for transport in &rdt_sim::TRANSPORTS {
@@ -41,8 +37,7 @@ fn a_ring_moves_each_rounds_bytes_on_every_transport() {
 #[test]
 fn bytes_that_go_in_a_message_arrive_and_are_counted_like_any_others() {
     for outcome in Test::over("shm").passes(|| async { in_each(&actors::<3>()?, |it| go_round(it, EAGER)).await }) {
-        let traffic = outcome.tally.usage.values().flat_map(|usage| &usage.traffic);
-        assert_eq!(traffic.map(|it| it.bytes).sum::<u64>(), 3 * ROUNDS * EAGER);
+        assert_eq!(bytes_moved(&outcome), 3 * ROUNDS * EAGER);
     }
 }
 
@@ -305,12 +300,11 @@ fn a_launch_that_is_aborted_in_flight_keeps_its_views_until_no_byte_moves() {
 
 /// Rank 0 dies at some point of the others' launches.
 async fn outlive(fault: Option<Fault>) -> Result<()> {
-    let [victim, one, other] = actors()?;
-    let members = [victim, one, other];
+    let members = actors::<3>()?;
     let group = Group::of(&members)?;
     let mut calls = Vec::new();
     for member in &members {
-        calls.push(member.call((), async move |_| {
+        calls.push(member.call::<(), _>((), async move |_| {
             let (plan, ..) = ring(group, 3, 64 * MIB).await?;
             loop {
                 let launch = plan.launch()?;
@@ -318,8 +312,6 @@ async fn outlive(fault: Option<Fault>) -> Result<()> {
                 launch.quiet()?.wait().await?;
                 outcome?;
             }
-            #[allow(unreachable_code, reason = "it gives the block its type")]
-            Ok(())
         })?);
     }
     sleep(MICROSECOND * (seed() * seed() * 7) as u32).await?;
@@ -349,10 +341,10 @@ fn a_ring_under_every_fault_breaks_no_rule() {
         let ending = test.run(seed, || async { in_each(&actors::<3>()?, |it| go_round(it, 4 * MIB)).await }).ending;
         let kinds = [Kind::PeerLost, Kind::Stalled, Kind::Device, Kind::OutOfMemory];
         match ending {
-            rdt_core::coordinator::Ending::Passed => {}
-            rdt_core::coordinator::Ending::Failed(error) if kinds.iter().any(|&kind| error.is(kind)) => {}
+            Ending::Passed => {}
+            Ending::Failed(error) if kinds.iter().any(|&kind| error.is(kind)) => {}
             // A member that has failed by itself leaves the others waiting.
-            rdt_core::coordinator::Ending::Failed(error) if error.is(Kind::Deadlock) => {}
+            Ending::Failed(error) if error.is(Kind::Deadlock) => {}
             other => panic!("seed {seed} ended with {other:?}"),
         }
     }
@@ -451,21 +443,5 @@ fn a_sender_waits_for_each_receiver_even_if_another_passes_the_bytes_on() {
             Ok(())
         })
         .await
-    });
-}
-
-#[test]
-fn an_empty_part_cannot_be_pushed_out_of_its_pool() {
-    Test::default().passes(|| async {
-        let [actor] = actors()?;
-        let pushed = actor.call((), async |_| {
-            let mut tensor = zeros(&[0]).await?;
-            for _ in 0..40 {
-                tensor =
-                    tensor.view(|it| it.part(it.dtype(), &[0, 1 << 57], 0)?.slice(1, (1 << 57) - 1, 1 << 57, 1))?;
-            }
-            Ok(())
-        })?;
-        pushed.wait().await
     });
 }

@@ -8,7 +8,6 @@ use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 
 use crate::harness::*;
-use crate::transports::is_failed_transfer;
 
 const WORKERS: u32 = 3;
 const ACTORS: usize = 5;
@@ -180,28 +179,22 @@ async fn drive(causes: &[&'static str]) -> Result<()> {
     Ok(())
 }
 
-/// `PROPTEST_CASES` sets the number of seeds, as it does for the other property tests.
-pub fn many_seeds() -> Test {
-    let seeds = std::env::var("PROPTEST_CASES").map_or(600, |cases| cases.parse().unwrap());
-    Test { seeds, ..Test::default() }
-}
-
 const FAULT_CAUSES: &[&str] = &["peer-lost", "stalled", "out-of-memory", "device"];
 
 #[test]
 fn with_no_fault_only_the_drivers_own_steps_fail_a_call() {
-    let test = Test { faults: &[Choice::Delay, Choice::Reorder, Choice::TinyQueues], ..many_seeds() };
+    let test = Test { faults: &[Choice::Delay, Choice::Reorder, Choice::TinyQueues], ..Test::with_many_seeds() };
     test.reaching(&[Probe::ReleaseCrossedRevoke, Probe::FreedBeforeMade]).passes(|| drive(&[]));
 }
 
 #[test]
 fn under_all_faults_on_one_node() {
-    Test { faults: Choice::FAULTS, ..many_seeds() }.passes(|| drive(FAULT_CAUSES));
+    Test { faults: Choice::FAULTS, ..Test::with_many_seeds() }.passes(|| drive(FAULT_CAUSES));
 }
 
 #[test]
 fn under_all_faults_on_gpus_of_three_nodes() {
-    let test = Test { faults: Choice::FAULTS, nodes: 3, transport: Some("nccl"), ..many_seeds() };
+    let test = Test { faults: Choice::FAULTS, nodes: 3, transport: Some("nccl"), ..Test::with_many_seeds() };
     test.passes(|| drive(FAULT_CAUSES));
 }
 

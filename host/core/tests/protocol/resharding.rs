@@ -3,13 +3,11 @@
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use rdt_core::id::WorkerId;
-use rdt_core::plan::Collective;
 use rdt_core::plan::Role::{CastingRecvShard, RecvShard, SendShard};
 use rdt_core::tensor::Dtype;
 use rdt_sim::Outcome;
 
 use crate::harness::*;
-use crate::plans::says;
 
 const SECOND_OF_BYTES: u64 = 10_000_000_000;
 
@@ -97,7 +95,7 @@ async fn takes(group: Group, plan: &Plan, seconds: u32) -> Result<()> {
     plan.commit().await?;
     // The first launch waits for the fills.
     plan.run().await?;
-    group.call(Collective::new("barrier", 0, "", Vec::new())?, None, None)?.wait().await?;
+    group.call(collective("barrier"), None, None)?.wait().await?;
     let start = now();
     plan.run().await?;
     assert!(now() - start < seconds * SECOND * 102 / 100, "{:?}", now() - start);

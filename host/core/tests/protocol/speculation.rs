@@ -3,8 +3,6 @@
 use std::slice;
 use std::time::Duration;
 
-use rdt_core::plan::Collective;
-
 use crate::harness::*;
 
 const HALF: u64 = SMALL / 2;
@@ -115,7 +113,7 @@ fn a_copy_a_send_a_remote_read_and_a_collective_in_place_are_uses() {
     Test::default().fails(Kind::Race, "launch (in run) uses", || {
         race(async |stream, copy, _| {
             let plan = Group::of(slice::from_ref(&this_actor()))?.plan()?;
-            plan.add(Collective::new("all_reduce", 0, "sum", Vec::new())?, None, Some(&copy))?;
+            plan.add(collective("all_reduce"), None, Some(&copy))?;
             plan.commit().await?;
             stream.launch(&plan)?;
             stream.synchronize().await

@@ -7,11 +7,6 @@ const ROUNDS: u64 = 6;
 /// One of each class of `tcp`, and several that queue behind each other.
 const SIZES: [u64; 6] = [SMALL, SMALL, 16 * MIB, SMALL, MIB, SMALL];
 
-/// Whether the simulator has failed this transfer, or one ahead of it on its connection.
-pub fn is_failed_transfer(error: &Error) -> bool {
-    error.is(Kind::Device) && ["the simulated", "it was cut off from"].iter().any(|text| error.message().contains(text))
-}
-
 /// Two workers fetch several objects of each other's at once, round after round. Gives the number of failed fetches.
 async fn exchange() -> Result<usize> {
     let pair = actors::<2>()?;

@@ -52,3 +52,32 @@ fn a_worker_whose_guest_spins_answers_a_ping() {
         spinning.wait().await
     });
 }
+
+#[test]
+fn work_runs_as_far_as_the_first_closed_gate_whatever_order_the_gates_open_in() {
+    Test { seeds: 2, ..Test::default() }.passes(|| async {
+        let [actor] = actors()?;
+        ask(&actor, async || {
+            let synchronize = || begin(|worker, actor| Ok(worker.synchronize(actor)));
+            let tensor = zeros(&[SMALL]).await?;
+            let first = close_gate()?;
+            tensor.fill(1)?;
+            let early = synchronize()?;
+            let mut later = (0..100).map(|_| close_gate()).collect::<Result<Vec<_>>>()?;
+            tensor.fill(2)?;
+            let late = synchronize()?;
+
+            while later.len() > 1 {
+                drop(later.pop());
+            }
+            fails_with(Kind::Timeout, early.wait_for(SECOND).await);
+            drop(first);
+            early.wait().await?;
+            fails_with(Kind::Timeout, late.wait_for(SECOND).await);
+            drop(later);
+            late.wait().await?;
+            tensor.check(2).await
+        })
+        .await
+    });
+}

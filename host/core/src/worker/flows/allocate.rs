@@ -11,7 +11,7 @@ use crate::trace::Probe;
 use crate::work::{StreamId, Work};
 use crate::worker::Worker;
 use crate::worker::state::ops::{About, Product};
-use crate::worker::state::pools::{Need, NoRoom, Placed, Request};
+use crate::worker::state::pools::{NoRoom, Placed, Request, RequestKind};
 use crate::worker::state::streams::{Barrier, Next, Purpose};
 use crate::worker::value::{Handle, Tensor, Value};
 use crate::{Error, Kind, Result};
@@ -30,7 +30,7 @@ impl Worker {
     /// An op whose value holds the new tensor.
     pub fn allocate(&mut self, actor: ActorId, dtype: &str, shape: &[u64], memory: Option<&str>) -> Result<OpId> {
         self.check_held_work(actor)?;
-        self.request_tensor(actor, dtype, shape, memory, Need::Zeros)
+        self.request_tensor(actor, dtype, shape, memory, RequestKind::Zeros)
     }
 
     /// A handle to the tensor of an `allocate` that has ended.
@@ -45,16 +45,16 @@ impl Worker {
         dtype: &str,
         shape: &[u64],
         memory: Option<&str>,
-        need: Need,
+        kind: RequestKind,
     ) -> Result<OpId> {
         self.config.limits.check(Limit::Rank, "axes", shape.len())?;
-        if let Need::Manual = need {
+        if let RequestKind::Manual = kind {
             self.pools.require_device()?;
         }
         let memory = self.pools.memory_named(memory)?;
         let layout = Layout::contiguous(dtype.parse()?, shape)?;
         let op = self.new_op(actor, About::Memory);
-        if let Need::Zeros = need
+        if let RequestKind::Zeros = kind
             && let Some((tensor, trim)) = self.pools.reuse_temporary(actor, memory, &layout)
         {
             if let Some((buffer, work)) = trim {
@@ -63,7 +63,7 @@ impl Worker {
             self.deliver_zeros(actor, op, vec![tensor], true);
             return Ok(op);
         }
-        self.pools.request(actor, op, need, vec![(memory, layout)]);
+        self.pools.request(actor, op, kind, vec![(memory, layout)]);
         // Most allocations can end here, and so spare the guest a suspension.
         self.serve_allocation();
         Ok(op)
@@ -71,10 +71,12 @@ impl Worker {
 
     /// A request is dropped when its turn comes if its fetch was abandoned, or its guest cancelled or dead.
     fn still_needs(&self, request: &Request) -> bool {
-        match &request.need {
-            Need::Fetch => self.fetches.get(request.op).is_some(),
-            Need::Scratch(scratch) => self.waits_for_scratch(scratch.actor, scratch.group),
-            Need::Zeros | Need::Blank | Need::Manual | Need::Snapshot(_) => self.ops.is_wanted(request.op),
+        match &request.kind {
+            RequestKind::Fetch => self.fetches.get(request.op).is_some(),
+            RequestKind::Scratch(scratch) => self.waits_for_scratch(scratch.actor, scratch.group),
+            RequestKind::Zeros | RequestKind::Blank | RequestKind::Manual | RequestKind::Snapshot(_) => {
+                self.ops.is_wanted(request.op)
+            }
         }
     }
 
@@ -83,8 +85,8 @@ impl Worker {
         let Some(request) = self.pools.next_request() else { return false };
         if self.still_needs(&request) {
             let has_reclaimed_all = self.pools.has_reclaimed_all();
-            match self.place(request) {
-                Ok(placed) => self.back(placed),
+            match self.place_request(request) {
+                Ok(placed) => self.back_request(placed),
                 Err(no_room) if has_reclaimed_all || self.pools.exceeds_pool(&no_room) => {
                     self.cx.probe(Probe::PoolFull);
                     let error = self.pools.out_of_memory(&no_room, |id| self.actors.name(id).unwrap_or("a dead actor"));
@@ -100,8 +102,8 @@ impl Worker {
         true
     }
 
-    /// The copies that polls have left give way to it, if they must.
-    fn place(&mut self, request: Request) -> Result<Placed, NoRoom> {
+    /// If it does not fit, the finished copies of parked fetches are dropped to make room.
+    fn place_request(&mut self, request: Request) -> Result<Placed, NoRoom> {
         let no_room = match self.pools.place(request, &mut self.cx) {
             Ok(placed) => return Ok(placed),
             Err(no_room) => no_room,
@@ -118,7 +120,7 @@ impl Worker {
         }
     }
 
-    fn back(&mut self, placed: Placed) {
+    fn back_request(&mut self, placed: Placed) {
         let mut last = None;
         for (memory, end) in self.pools.unbacked(&placed.tensors) {
             let grow = |to| {
@@ -145,13 +147,13 @@ impl Worker {
             return self.refuse_request(request, error);
         }
         self.cx.usage.peak_bytes = self.cx.usage.peak_bytes.max(self.pools.held_bytes());
-        match request.need {
-            Need::Zeros => self.deliver_zeros(request.actor, request.op, tensors, reused),
-            Need::Blank => self.deliver_zeros(request.actor, request.op, tensors, false),
-            Need::Manual => self.deliver_manual(request.op, tensors, reused),
-            Need::Fetch => self.deliver_to_fetch(request.op, tensors),
-            Need::Scratch(scratch) => self.deliver_scratch(*scratch, Ok(tensors)),
-            Need::Snapshot(value) => self.deliver_snapshot(request.actor, request.op, &value, tensors),
+        match request.kind {
+            RequestKind::Zeros => self.deliver_zeros(request.actor, request.op, tensors, reused),
+            RequestKind::Blank => self.deliver_zeros(request.actor, request.op, tensors, false),
+            RequestKind::Manual => self.deliver_manual(request.op, tensors, reused),
+            RequestKind::Fetch => self.deliver_to_fetch(request.op, tensors),
+            RequestKind::Scratch(scratch) => self.deliver_scratch(*scratch, Ok(tensors)),
+            RequestKind::Snapshot(value) => self.deliver_snapshot(request.actor, request.op, &value, tensors),
         }
     }
 
@@ -167,10 +169,12 @@ impl Worker {
     }
 
     fn refuse_request(&mut self, request: Request, error: Error) {
-        match request.need {
-            Need::Fetch => self.end_fetch(request.op, Err(error)),
-            Need::Scratch(scratch) => self.deliver_scratch(*scratch, Err(error)),
-            Need::Zeros | Need::Blank | Need::Manual | Need::Snapshot(_) => self.finish_op(request.op, Err(error)),
+        match request.kind {
+            RequestKind::Fetch => self.end_fetch(request.op, Err(error)),
+            RequestKind::Scratch(scratch) => self.deliver_scratch(*scratch, Err(error)),
+            RequestKind::Zeros | RequestKind::Blank | RequestKind::Manual | RequestKind::Snapshot(_) => {
+                self.finish_op(request.op, Err(error))
+            }
         }
     }
 }

@@ -93,7 +93,7 @@ impl Worker {
         fetch: &[Handle],
         options: SpawnOptions,
     ) -> Result<Handle> {
-        let arguments = self.check_call(actor, &class, arguments)?;
+        let arguments = self.check_call(actor, &class, arguments, fetch)?;
         let WorkerSpec { workers, slots } = self.require_workers()?;
         let spec = options.spec;
         if spec.slots > slots {
@@ -116,7 +116,7 @@ impl Worker {
 
     pub fn restart(&mut self, actor: ActorId, target: Handle, arguments: Handle, fetch: &[Handle]) -> Result<Handle> {
         let old = self.actor_address(actor, target).clone();
-        let arguments = self.check_call(actor, &old.class, arguments)?;
+        let arguments = self.check_call(actor, &old.class, arguments, fetch)?;
         let address = Address::new(ActorId(self.cx.new_id()), old.worker, old.name.clone(), old.class.clone());
         let call = Call::new(actor, address.clone(), CallKind::Construct, old.class.as_ref().into());
         self.send_call(call, &arguments, fetch, |call| ToCoordinator::Spawn(call, Naming::Replacing(old.id)));
@@ -203,7 +203,7 @@ impl Worker {
         fetch: &[Handle],
         CallOptions { returns, num_returns, retries }: CallOptions,
     ) -> Result<SmallVec<[Handle; 1]>> {
-        let arguments = self.check_call(actor, &name, arguments)?;
+        let arguments = self.check_call(actor, &name, arguments, fetch)?;
         if num_returns == 0 {
             refuse!(Invalid, "a call makes at least one object, so num_returns cannot be 0");
         }
@@ -224,7 +224,9 @@ impl Worker {
                 )
             }
         };
-        if let Some(transport) = returns.transport.filter(|_| call.target.worker != WorkerId::DRIVER) {
+        if let Some(transport) = returns.transport
+            && call.target.worker != WorkerId::DRIVER
+        {
             self.config.fabric.require(transport, &call.target)?;
         }
         call.result = Some(self.store.new_ref(true, &mut self.cx));
@@ -259,9 +261,10 @@ impl Worker {
         self.cx.send(ToCoordinator::Cancel { by: actor, object: *self.ref_id(actor, handle), force });
     }
 
-    fn check_call(&self, actor: ActorId, name: &str, arguments: Handle) -> Result<Arc<Value>> {
+    fn check_call(&self, actor: ActorId, name: &str, arguments: Handle, fetch: &[Handle]) -> Result<Arc<Value>> {
         self.room_for_handles(actor, 1)?;
         self.config.limits.check(Limit::NameBytes, "bytes of name", name.len())?;
+        self.config.limits.check(Limit::Handles, "refs that one call fetches", fetch.len())?;
         let arguments = self.value(actor, arguments).clone();
         self.check_sharable(&arguments, None)?;
         Ok(arguments)

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use crate::id::{ActorId, CallId, ObjectId, OpId};
 use crate::message::{Arguments, Call, CallKind, Inline, Object, RefStatus, ToCoordinator};
 use crate::trace::{Note, Probe};
-use crate::worker::state::call_queues::{Needs, QueuedCall};
+use crate::worker::state::call_queues::{Inputs, QueuedCall};
 use crate::worker::state::fetches::{Fetch, Goal};
 use crate::worker::state::ops::About;
 use crate::worker::state::store::Waiter;
@@ -28,7 +28,7 @@ impl Worker {
         }
         let id = self.calls.add(call, pins.clone(), error);
         if let Some(cause) = self.actors.cause_of_death(actor).cloned() {
-            let call = self.withdraw(id);
+            let call = self.dequeue_call(id);
             return self.answer_error(&call, cause);
         }
         if kind == CallKind::Ready && self.calls.constructed(actor).is_some() {
@@ -78,7 +78,10 @@ impl Worker {
                 break;
             }
         }
-        let Some(id) = self.calls.next_to_start(actor).filter(|_| is_idle) else { return };
+        if !is_idle {
+            return;
+        }
+        let Some(id) = self.calls.next_to_start(actor) else { return };
         let needs_guest = self.needs_guest(id);
         if needs_guest && self.calls.running(actor).is_some() {
             return self.announce_event(actor);
@@ -90,7 +93,7 @@ impl Worker {
             self.calls.start(call);
             self.cx.push(Action::Enter(actor, handle));
         } else if let Some(error) = self.calls.get(id).and_then(|queued| queued.error.clone()) {
-            let call = self.withdraw(id);
+            let call = self.dequeue_call(id);
             self.call_failed(&call, error);
         } else {
             self.answer_ready(id);
@@ -104,7 +107,7 @@ impl Worker {
 
     /// Returns whether the call's fetches have begun. Unless it is `due`, they begin only with memory to spare.
     fn fetch_arguments(&mut self, id: CallId, due: bool) -> bool {
-        let Some(queued @ QueuedCall { needs: Needs::Pinned(pins), .. }) = self.calls.get(id) else { return true };
+        let Some(queued @ QueuedCall { inputs: Inputs::Pinned(pins), .. }) = self.calls.get(id) else { return true };
         let actor = queued.call.target.id;
         let outcomes = pins.iter().filter_map(|&object| self.store.outcome(object));
         if queued.missing > 0 || !due && !self.may_fetch_ahead(actor, outcomes.flatten()) {
@@ -140,9 +143,9 @@ impl Worker {
 
     /// Gives the call, which has left its queue, and the guest's handle to it.
     pub(super) fn begin_call(&mut self, id: CallId) -> (Box<Call>, Handle) {
-        let QueuedCall { call, needs, .. } = self.calls.get(id).expect("the call is queued");
+        let QueuedCall { call, inputs, .. } = self.calls.get(id).expect("the call is queued");
         let actor = call.target.id;
-        let Needs::Fetching(ops) = needs else { unreachable!("a call starts after its fetches") };
+        let Inputs::Fetching(ops) = inputs else { unreachable!("a call starts after its fetches") };
         self.actors.join_clock(actor, &call.clock);
         for &op in ops.values() {
             self.actors.join_clock(actor, &self.ops[op].clock);
@@ -151,7 +154,7 @@ impl Worker {
         for value in running.held() {
             self.retain_value(value);
         }
-        (self.withdraw(id), self.actors.give(actor, Item::Call(Box::new(running))))
+        (self.dequeue_call(id), self.actors.give(actor, Item::Call(Box::new(running))))
     }
 
     fn for_guest(&self, call: &Call, fetches: &BTreeMap<ObjectId, OpId>) -> RunningCall {
@@ -176,15 +179,15 @@ impl Worker {
     }
 
     /// Takes a call out of its queue, and gives up all that it held there.
-    pub(super) fn withdraw(&mut self, id: CallId) -> Box<Call> {
-        let QueuedCall { call, needs, .. } = self.calls.remove(id);
-        match needs {
-            Needs::Pinned(pins) => {
+    pub(super) fn dequeue_call(&mut self, id: CallId) -> Box<Call> {
+        let QueuedCall { call, inputs, .. } = self.calls.remove(id);
+        match inputs {
+            Inputs::Pinned(pins) => {
                 for object in pins {
                     self.store.unpin(object, &mut self.cx);
                 }
             }
-            Needs::Fetching(ops) => {
+            Inputs::Fetching(ops) => {
                 for op in ops.into_values() {
                     self.release_op(op);
                     if self.fetches.get(op).is_some() {
@@ -219,7 +222,7 @@ impl Worker {
             self.announce_event(actor);
         } else if is_queued {
             self.cx.probe(Probe::CancelQueued);
-            let queued = self.withdraw(CallId::Making(actor, object));
+            let queued = self.dequeue_call(CallId::Making(actor, object));
             self.calls.admit(actor, queued.line());
             self.answer_error(&queued, cause);
         } else {
@@ -290,8 +293,8 @@ impl Worker {
     }
 
     fn make_result(&mut self, call: &Call, result: ObjectId, value: &Value) {
-        let object = self.describe(call.target.id, value, call.returns.transport);
-        self.make(result, value, Object { may_be_remade: call.retries > Some(0), ..object });
+        let object = self.describe_object(call.target.id, value, call.returns.transport);
+        self.make_object(result, value, Object { may_be_remade: call.retries > Some(0), ..object });
     }
 
     /// The guest has trapped, and cannot be entered again.
@@ -318,9 +321,9 @@ impl Worker {
     }
 
     fn answer_ready(&mut self, id: CallId) {
-        let call = self.withdraw(id);
+        let call = self.dequeue_call(id);
         let clock = self.calls.constructed(call.target.id).expect("the constructor has returned").clone();
-        let object = Arc::new(Object { clock, ..self.describe(call.target.id, &Value::default(), None) });
+        let object = Arc::new(Object { clock, ..self.describe_object(call.target.id, &Value::default(), None) });
         self.cx.send(ToCoordinator::Made(call.result.expect("somebody waits for readiness"), Ok(object)));
     }
 

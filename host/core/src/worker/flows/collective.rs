@@ -10,12 +10,12 @@ use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId};
 use crate::limits::Limit;
 use crate::message::peer::Signal;
 use crate::message::{CommitId, ToCoordinator};
-use crate::plan::{Collective, CollectiveStep, Program, Role};
+use crate::plan::{Collective, CollectiveStep, Program, Role, Side};
 use crate::trace::Probe;
 use crate::worker::Worker;
 use crate::worker::state::direct_calls::{DirectCalls, Remembered};
 use crate::worker::state::groups::Membership;
-use crate::worker::state::launches::Standing;
+use crate::worker::state::launches::Origin;
 use crate::worker::value::Handle;
 use crate::{Error, Kind, Result, refuse};
 
@@ -90,28 +90,29 @@ impl Worker {
             "calls on a group that other members have yet to make",
             unanswered + 1,
         )?;
-        self.file_claims(plan);
+        self.add_plan_claims(plan);
         self.claim_views(plan)?;
 
         let side = self.plans[plan].side.clone();
         let calls = self.direct_calls(id);
         let was_asked = calls.asked.remove(&id.number);
-        let remembered = calls.recall(&side, id.number).filter(|it| !was_asked && self.retake_scratch(plan, it));
-        let op = match remembered {
-            Some(Remembered { program, .. }) => self.launch_as_op(id, plan, program, Standing::Tentative, site),
-            None => {
-                self.send_side(id, Ok(side));
-                self.launch_as_op(id, plan, Arc::default(), Standing::Compiling, site)
+        if let Some(remembered) = calls.recall(&side, id.number)
+            && !was_asked
+        {
+            let has_scratch = self.retake_scratch(plan, &remembered);
+            if has_scratch {
+                return Ok(self.launch_as_op(id, plan, remembered.program, Origin::Tentative, site));
             }
-        };
-        Ok(op)
+        }
+        self.send_side(id, Ok(side));
+        Ok(self.launch_as_op(id, plan, Arc::default(), Origin::Compiling, site))
     }
 
     fn direct_calls(&mut self, id: LaunchId) -> &mut DirectCalls {
         &mut self.groups.get_mut(id.actor, id.group).expect("a living member stays in its groups").direct_calls
     }
 
-    fn send_side(&mut self, id: LaunchId, side: Result<Arc<crate::plan::Side>>) {
+    fn send_side(&mut self, id: LaunchId, side: Result<Arc<Side>>) {
         let Some(membership) = self.groups.get_mut(id.actor, id.group) else { return };
         membership.direct_calls.sent.insert(id.number, None);
         let rank = membership.rank;
@@ -135,10 +136,10 @@ impl Worker {
             let name = format!("{}'s launch", self.address(id.actor).name);
             return self.send_side(id, Err(known.unwrap_or_else(|| not_a_collective(&name, id))));
         };
-        match launch.standing {
-            Standing::Tentative => self.withdraw_launch(id),
-            Standing::Planned => self.refuse_to_be_collective(id),
-            Standing::Compiling | Standing::Fresh => unreachable!("its side has been sent"),
+        match launch.origin {
+            Origin::Tentative => self.withdraw_launch(id),
+            Origin::Planned => self.refuse_to_be_collective(id),
+            Origin::Compiling | Origin::Fresh => unreachable!("its side has been sent"),
         }
         self.advance_launch(id);
     }
@@ -158,7 +159,7 @@ impl Worker {
             self.signal_peer(id, peer, Signal::Withdrawn);
         }
         let launch = &mut self.launches[id];
-        launch.change_program(Arc::default(), Standing::Compiling);
+        launch.change_program(Arc::default(), Origin::Compiling);
         let plan = launch.plan;
         let side = launch.failure().cloned().map_or_else(|| Ok(self.plans[plan].side.clone()), Err);
         self.release_scratch(plan);
@@ -169,7 +170,7 @@ impl Worker {
     pub(in crate::worker) fn end_compiling(&mut self, id: LaunchId, outcome: Result<Arc<Program>>) {
         let Some(membership) = self.groups.get_mut(id.actor, id.group) else { return };
         let failure = membership.direct_calls.sent.remove(&id.number).flatten();
-        let is_waiting = self.launches.get(id).is_some_and(|launch| launch.standing == Standing::Compiling);
+        let is_waiting = self.launches.get(id).is_some_and(|launch| launch.origin == Origin::Compiling);
         match (outcome, failure) {
             (Ok(program), _) if is_waiting => self.launch_fresh(id, program),
             (Err(cause), _) if is_waiting => self.fail_launch(id, cause),
@@ -190,11 +191,11 @@ impl Worker {
         let (scratch_starts, scratch_sizes) = plan.scratch_extents();
         let remembered = Remembered { program: program.clone(), scratch_starts, scratch_sizes };
         self.direct_calls(id).remember(&side, id.number, remembered);
-        let heard = self.launches[id].change_program(program, Standing::Fresh);
+        let heard = self.launches[id].change_program(program, Origin::Fresh);
         if self.launches[id].has_begun() {
             self.announce_launch(id);
         }
-        self.meet_peers(id, heard);
+        self.apply_early_signals(id, heard);
     }
 }
 

@@ -44,7 +44,8 @@ impl Worker {
     }
 
     pub(super) fn announce_event(&mut self, actor: ActorId) {
-        if let Some(op) = self.calls.take_event(actor).filter(|&op| self.ops.is_wanted(op)) {
+        let Some(op) = self.calls.take_event(actor) else { return };
+        if self.ops.is_wanted(op) {
             self.finish_op(op, Ok(Product::Nothing));
         }
     }

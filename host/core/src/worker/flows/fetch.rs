@@ -5,7 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::fetch_targets::check_targets;
-use super::poll::Resumed;
+use super::parking::Resumed;
 use crate::id::{ActorId, ObjectId, OpId, TransferId};
 use crate::limits::Limit;
 use crate::message::{Object, Outcome, Source, ToCoordinator};
@@ -14,9 +14,8 @@ use crate::trace::Note;
 use crate::work::{Memory, StreamId};
 use crate::worker::Worker;
 use crate::worker::state::fetches::{Fetch, Goal};
-use crate::worker::state::ops::UnreadCopy;
-use crate::worker::state::ops::{About, Product};
-use crate::worker::state::pools::Need;
+use crate::worker::state::ops::{About, Product, UnreadCopy};
+use crate::worker::state::pools::RequestKind;
 use crate::worker::state::store::Waiter;
 use crate::worker::state::transfers::{NewTransfer, Owner};
 use crate::worker::value::{Handle, Storage, Tensor, Value, ties};
@@ -67,8 +66,8 @@ impl Worker {
             fetch.memory = Some(self.pools.memory_named(options.memory)?);
         }
         let targets = targets.as_ref().map(|targets| &targets.tensors[..]);
-        let resumed = self.resume(&fetch, targets);
-        fetch.has_bytes = resumed.is_some();
+        let resumed = self.resume_parked(&fetch, targets);
+        fetch.has_bytes = matches!(resumed, Some(Resumed::Copied(_) | Resumed::Landed));
         fetch.targets = match resumed {
             Some(Resumed::Running(op)) => return Ok(op),
             Some(Resumed::Failed(cause)) => {
@@ -191,7 +190,7 @@ impl Worker {
             if staging.is_empty() {
                 self.open_transfers(op, &sources);
             } else {
-                self.pools.request(fetch.actor, op, Need::Fetch, staging);
+                self.pools.request(fetch.actor, op, RequestKind::Fetch, staging);
             }
         } else if sources.is_empty() {
             self.end_fetch(op, Ok(sources));
@@ -204,7 +203,7 @@ impl Worker {
             let ties = if object.keeps_ties { ties(&sources) } else { Vec::new() };
             let distinct = (0..sources.len()).filter(|&position| ties.get(position).is_none_or(Option::is_none));
             let layouts = distinct.map(|it| (landing(sources[it].memory), sources[it].layout.packed())).collect();
-            self.pools.request(fetch.actor, op, Need::Fetch, layouts);
+            self.pools.request(fetch.actor, op, RequestKind::Fetch, layouts);
         }
         Ok(())
     }
@@ -324,7 +323,7 @@ impl Worker {
             && object.is_some()
             && let Goal::Bytes { part, in_place } = goal
         {
-            let landed_at = in_place.then_some(self.parking.touches);
+            let landed_at = in_place.then_some(self.parking.target_changes);
             self.ops.set_unread_copy(op, Some(UnreadCopy { object: id, part, casts, memory, landed_at }));
         }
         let value = result.map(|tensors| Value::holding(object.as_ref().expect("the object is known"), tensors));

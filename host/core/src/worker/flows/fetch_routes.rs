@@ -37,14 +37,14 @@ struct Route {
 }
 
 impl Worker {
-    /// The transport that a fetch must take. Its object's yields if it does not lead to the driver, or to another kind
-    /// of memory that the guest has asked for.
+    /// The transport that a fetch must take, if any. The one that its object names is ignored if it cannot reach the
+    /// driver, or another kind of memory that the guest has asked for.
     pub(super) fn named_transport(&self, fetch: &Fetch, from: End, to: End) -> Option<TransportId> {
         let fabric = &self.config.fabric;
-        let holds = |&named: &TransportId| {
+        let applies = |&named: &TransportId| {
             to.0 != WorkerId::DRIVER && fabric.agree(from, to) || fabric.joining(from, to).any(|id| id == named)
         };
-        fetch.transport.or(fetch.made().transport.filter(holds))
+        fetch.transport.or(fetch.made().transport.filter(applies))
     }
 
     fn route_of(&self, fetch: &Fetch, source: &Tensor, target: &Tensor) -> Result<Route> {
@@ -77,16 +77,20 @@ impl Worker {
         let peer = fetch.made().maker.worker;
         let mut staging = fetch.staging.iter();
         let mut routes = Vec::<(Route, Vec<CopyPlan>, Vec<Formula>)>::new();
-        let mut last = None::<((Memory, Memory, bool), usize)>;
+        // Neighbouring tensors are mostly of one kind, and so have one route.
+        let mut last_kind = None;
+        let mut position = 0;
         for (source, target) in fetch.pairs(sources) {
             let kind = (source.memory, target.memory, source.layout.dtype() == target.layout.dtype());
-            if last.is_none_or(|last| last.0 != kind) {
+            if last_kind != Some(kind) {
+                last_kind = Some(kind);
                 let route = self.route_of(fetch, source, target)?;
-                let known = routes.iter().position(|known| known.0 == route);
-                last = Some((kind, known.unwrap_or(routes.len())));
-                routes.extend(known.is_none().then(|| (route, Vec::new(), Vec::new())));
+                position = routes.iter().position(|known| known.0 == route).unwrap_or(routes.len());
+                if position == routes.len() {
+                    routes.push((route, Vec::new(), Vec::new()));
+                }
             }
-            let (route, copy_plans, casts) = &mut routes[last.expect("it was just set").1];
+            let (route, copy_plans, casts) = &mut routes[position];
             let (source, target) = (&source.layout, &target.layout);
             match route.way {
                 Way::Plain => copy_plans.push(CopyPlan::between(source, target)),

@@ -63,15 +63,22 @@ impl Worker {
     /// Takes a call's handle, and gives the actor all that it led to.
     pub fn open_call(&mut self, actor: ActorId, call: Handle) -> Result<OpenedCall> {
         let Item::Call(mut call) = self.actors.take(actor, call) else { unreachable!("a guest opens only calls") };
-        let room = self.room_for_handles(actor, call.held().filter(|value| value.has_handles()).count());
-        let opened = room.and_then(|()| {
-            let arguments = self.hand_contents(actor, call.arguments.clone())?;
-            let fetched = call.fetched.iter().map(|value| self.hand_contents(actor, value.clone()));
-            let fetched = fetched.collect::<Result<_>>()?;
-            Ok(OpenedCall { kind: call.kind, name: core::mem::take(&mut call.name), arguments, fetched })
-        });
+        let opened = self.hand_call_contents(actor, &mut call);
         self.release_item(Item::Call(call));
         opened
+    }
+
+    fn hand_call_contents(&mut self, actor: ActorId, call: &mut RunningCall) -> Result<OpenedCall> {
+        self.room_for_handles(actor, call.held().filter(|value| value.has_handles()).count())?;
+        // A call can name one object any number of times, and each time its payload is copied.
+        let bytes: usize = call.held().map(|value| value.payload.len()).sum();
+        self.config.limits.check(Limit::GuestMemoryBytes, "bytes of payload in one call's arguments", bytes)?;
+        let arguments = self.hand_contents(actor, call.arguments.clone())?;
+        let mut fetched = Vec::with_capacity(call.fetched.len());
+        for value in &call.fetched {
+            fetched.push(self.hand_contents(actor, value.clone())?);
+        }
+        Ok(OpenedCall { kind: call.kind, name: core::mem::take(&mut call.name), arguments, fetched })
     }
 
     pub fn hand_ref(&mut self, actor: ActorId, object: ObjectId) -> Handle {
@@ -111,8 +118,7 @@ impl Worker {
     pub fn bundle(&mut self, actor: ActorId, parts: &[Handle]) -> Result<Handle> {
         let parts = Vec::from_iter(parts.iter().map(|&part| self.value(actor, part).clone()));
         let bytes: usize = parts.iter().map(|part| part.payload.len()).sum();
-        let handles: usize =
-            parts.iter().map(|part| 1 + part.tensors.len() + part.refs.len() + part.actors.len()).sum();
+        let handles: usize = parts.iter().map(|part| 1 + part.handle_count()).sum();
         self.config.limits.check(Limit::PayloadBytes, "bytes of payload", bytes)?;
         self.config.limits.check(Limit::Handles, "handles in one value", handles)?;
         self.hand_value(actor, Arc::new(Value::bundle(&parts)))

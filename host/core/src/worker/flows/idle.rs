@@ -10,6 +10,7 @@ use crate::actor_state::{ActorState, Awaited};
 use crate::id::{ActorId, LaunchId, ObjectId, OpId};
 use crate::message::ToCoordinator;
 use crate::worker::Worker;
+use crate::worker::manual::StreamWait;
 use crate::worker::state::ops::About;
 use crate::worker::value::Item;
 
@@ -78,8 +79,14 @@ impl Worker {
         if self.calls.running(actor).is_some() {
             return Vec::from_iter(self.ops.alarm(actor).map(|_| Awaited::Timer));
         }
-        let awaited = |stream| self.stream_awaits(stream).map_or_else(Some, |op| self.awaited(op));
-        self.manual.pending_streams(actor).filter_map(awaited).collect()
+        let mut awaited = Vec::new();
+        for stream in self.manual.pending_streams(actor) {
+            match self.stream_awaits(stream) {
+                StreamWait::Op(op) => awaited.extend(self.awaited(op)),
+                StreamWait::Other(other) => awaited.push(other),
+            }
+        }
+        awaited
     }
 
     fn awaited_in_wait(&self, ops: &[OpId]) -> Vec<Awaited> {
@@ -106,8 +113,9 @@ impl Worker {
             id = match self.ops.get(id).map(|op| op.about) {
                 Some(About::Quiet(Some(inner))) => inner,
                 Some(About::Event(stream)) => match self.stream_awaits(stream) {
-                    Ok(earlier) if earlier < id => earlier,
-                    other => return Some(other.err().unwrap_or(Awaited::Stream)),
+                    StreamWait::Op(earlier) if earlier < id => earlier,
+                    StreamWait::Op(_) => return Some(Awaited::Stream),
+                    StreamWait::Other(other) => return Some(other),
                 },
                 _ => break,
             };

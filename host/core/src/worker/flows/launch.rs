@@ -1,7 +1,8 @@
-//! Runs a committed plan. `state/launches.rs` has the protocol, `signals.rs` takes what peers say, and
+//! Runs a committed plan. `state/launches.rs` has the protocol, `launch_signals.rs` takes what peers say, and
 //! `launch_transfers.rs` moves the bytes.
 
 use alloc::format;
+use alloc::string::String;
 use alloc::sync::Arc;
 
 use crate::id::{ActorId, LaunchId, OpId, PlanId};
@@ -10,13 +11,13 @@ use crate::message::peer::{Signal, ToPeer};
 use crate::order::Site;
 use crate::plan::Program;
 use crate::trace::{Note, Probe};
-use crate::worker::state::groups::Heard;
-use crate::worker::state::launches::{Launch, Launcher, Standing};
+use crate::worker::state::groups::PeerSignal;
+use crate::worker::state::launches::{Launch, Launcher, Origin};
 use crate::worker::state::ops::{About, Product};
 use crate::worker::state::streams::Next;
 use crate::worker::value::{Handle, Tensor};
 use crate::worker::{Change, Worker};
-use crate::{Error, Result, refuse};
+use crate::{Error, Kind, Result, refuse};
 
 impl Worker {
     /// An op that ends once every step has. The launch begins after the actor's queued work.
@@ -29,7 +30,7 @@ impl Worker {
         }
         let site = self.site(actor, site)?;
         self.claim_views(plan)?;
-        Ok(self.launch_as_op(id, plan, program, Standing::Planned, site))
+        Ok(self.launch_as_op(id, plan, program, Origin::Planned, site))
     }
 
     pub(super) fn claim_views(&mut self, plan: PlanId) -> Result<()> {
@@ -47,11 +48,11 @@ impl Worker {
         id: LaunchId,
         plan: PlanId,
         program: Arc<Program>,
-        standing: Standing,
+        origin: Origin,
         site: Arc<Site>,
     ) -> OpId {
         let op = self.new_op(id.actor, About::Launch(id));
-        self.add_launch(id, plan, (program, standing), Launcher::Op(op), site);
+        self.add_launch(id, plan, (program, origin), Launcher::Op(op), site);
         self.launches[id].own_clock.clone_from(self.actors.clock(id.actor));
         self.after(self.streams.last_of(id.actor), Next::BeginLaunch(id));
         if self.launches.get(id).is_some_and(|launch| launch.failure().is_some()) {
@@ -95,7 +96,7 @@ impl Worker {
         &mut self,
         id: LaunchId,
         plan: PlanId,
-        program: (Arc<Program>, Standing),
+        program: (Arc<Program>, Origin),
         launcher: Launcher,
         site: Arc<Site>,
     ) {
@@ -113,13 +114,13 @@ impl Worker {
         if membership.direct_calls.asked.remove(&id.number) {
             self.refuse_to_be_collective(id);
         }
-        self.meet_peers(id, early);
+        self.apply_early_signals(id, early);
     }
 
     /// Takes in what was heard before the launch had its program. The caller must advance it.
-    pub(super) fn meet_peers(&mut self, id: LaunchId, early: impl IntoIterator<Item = Heard>) {
+    pub(super) fn apply_early_signals(&mut self, id: LaunchId, early: impl IntoIterator<Item = PeerSignal>) {
         for heard in early {
-            self.hear(id, heard);
+            self.apply_signal(id, heard);
         }
         let peers = &self.launches[id].program.peers;
         if let Some(cause) = peers.iter().find_map(|peer| self.peers.why_unreachable(peer.worker)).cloned() {
@@ -208,7 +209,7 @@ impl Worker {
 
     pub(super) fn abort_launch(&mut self, id: LaunchId) {
         if let Some(launch) = self.launches.get(id) {
-            let cause = crate::Kind::Aborted.error(format!("{} was aborted", name_of(launch)));
+            let cause = Kind::Aborted.error(format!("{} was aborted", name_of(launch)));
             self.fail_launch(id, cause);
             self.advance_launch(id);
         }
@@ -219,8 +220,8 @@ impl Worker {
         self.cx.note(|| Note::LaunchQuiet(id));
         let outcome = launch.failure().cloned().map_or(Ok(()), Err);
         if let Err(cause) = &outcome {
-            for heard in &launch.unheard {
-                self.turn_away(id, heard, |_| Signal::Failed(cause.clone()));
+            for heard in &launch.early_signals {
+                self.reject_peer(id, heard, |_| Signal::Failed(cause.clone()));
             }
             if let Some(membership) = self.groups.get_mut(id.actor, id.group) {
                 membership.direct_calls.note_failure(id.number, cause);
@@ -261,6 +262,6 @@ impl Worker {
     }
 }
 
-pub(super) fn name_of(launch: &Launch) -> alloc::string::String {
+pub(super) fn name_of(launch: &Launch) -> String {
     format!("{}'s {} ({})", launch.site.name, launch.verb, launch.site.place)
 }

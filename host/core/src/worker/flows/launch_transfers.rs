@@ -88,7 +88,10 @@ impl Worker {
 
         let is_for_pair = self.transfers.is_two_sided(worker, planned.transport)
             && !self.config.fabric.needs_one_order(planned.transport);
-        let Some(far) = far.filter(|_| is_for_pair) else { return };
+        if !is_for_pair {
+            return;
+        }
+        let Some(far) = far else { return };
         if self.transfers.orderer(worker, planned.transport) == Orderer::ThisWorker {
             self.post(Posting::Receive(transfer));
             self.signal_peer(id, far.peer, Signal::Turn(far.transfer, transfer));
@@ -113,9 +116,22 @@ impl Worker {
         }
         self.advance_launch(id);
     }
+
+    /// Also gives the transfer's position at its receiver.
+    pub(super) fn prepare_planned_send(
+        &mut self,
+        id: LaunchId,
+        position: u32,
+        name: TransferId,
+        to: WorkerId,
+    ) -> (Posting, u32) {
+        let planned = &self.launches[id].program.transfers[position as usize];
+        let Direction::Outgoing(far) = planned.direction else { unreachable!("only a source is asked to send") };
+        (self.prepare_send(Source::Launch(id, position), transfer_of(planned, name, to)), far.transfer)
+    }
 }
 
-pub(super) fn transfer_of(planned: &Planned, id: TransferId, peer: WorkerId) -> Transfer {
+fn transfer_of(planned: &Planned, id: TransferId, peer: WorkerId) -> Transfer {
     let &Planned { transport, from, to, ref copy_plans, .. } = planned;
     Transfer { id, peer, transport, from, to, copy_plans: copy_plans.clone() }
 }

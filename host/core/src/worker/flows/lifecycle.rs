@@ -19,12 +19,15 @@ impl Worker {
         self.receive_call(main.into(), Vec::new());
     }
 
-    /// Makes the actor of a constructor's call, or of a runner's first task. It is dead from the start if the worker can take no more.
+    /// Makes the actor of a constructor's call, or of a runner's first task. It is dead from the start if the worker
+    /// can take no more.
     pub(super) fn construct(&mut self, call: &Call) {
         let actor = call.target.id;
         let room = self.config.limits.check(Limit::Actors, "actors on one worker", self.actors.len() + 1);
-        let Some(refusal) = room.err().or_else(|| self.idleness.is_stopping().then(run_over)) else {
-            return self.add_actor(call);
+        let refusal = match room {
+            Err(refusal) => refusal,
+            Ok(()) if self.is_stopping() => run_over(),
+            Ok(()) => return self.add_actor(call),
         };
         self.mark_dead(actor, refusal.clone(), Vec::new(), false);
         self.close_channels(actor, &refusal);
@@ -124,7 +127,7 @@ impl Worker {
             self.answer_error(&call, cause.clone());
         }
         for id in queued {
-            let call = self.withdraw(id);
+            let call = self.dequeue_call(id);
             self.answer_error(&call, cause.clone());
         }
     }

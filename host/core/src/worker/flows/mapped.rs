@@ -11,7 +11,7 @@ use crate::report::Report;
 use crate::tensor::Layout;
 use crate::worker::Worker;
 use crate::worker::state::ops::About;
-use crate::worker::state::pools::{Change, Need};
+use crate::worker::state::pools::{Change, RequestKind};
 use crate::worker::value::{Handle, Item, Storage, Tensor, Value};
 use crate::{Finding, Result};
 
@@ -19,7 +19,7 @@ use crate::{Finding, Result};
 #[derive(Debug)]
 pub struct LaunchedView {
     pub tensor: Tensor,
-    /// By any step.
+    /// By this step or any other.
     pub is_written: bool,
     pub side: Arc<Side>,
     pub position: usize,
@@ -53,7 +53,7 @@ impl Worker {
             layouts.push((self.pools.memory_named(memory.as_deref())?, Layout::contiguous(dtype.parse()?, shape)?));
         }
         let op = self.new_op(actor, About::Memory);
-        self.pools.request(actor, op, Need::Blank, layouts);
+        self.pools.request(actor, op, RequestKind::Blank, layouts);
         self.serve_allocation();
         Ok(op)
     }
@@ -81,7 +81,7 @@ impl Worker {
         }
     }
 
-    /// Whether it may be written, unless it may not even be read.
+    /// Whether it may be written. It is an error if it may not even be read.
     pub fn is_writable(&self, tensor: &Tensor) -> Result<bool> {
         self.pools.check_readable(tensor)?;
         Ok(self.pools.check_writable(tensor).is_ok())

@@ -1,4 +1,4 @@
-//! Telling a story of what guests wait for. A worker that no story listens to pays one test for each.
+//! Telling a story of what guests wait for. A worker that tells none pays only for the test of a flag.
 
 use alloc::boxed::Box;
 

@@ -1,5 +1,7 @@
 //! A launch's collectives that NCCL runs. The coordinator's `communicators.rs` has the protocol.
 
+use alloc::vec::Vec;
+
 use crate::Result;
 use crate::id::LaunchId;
 use crate::message::{NcclOrder, NcclReport, ToCoordinator};
@@ -20,7 +22,7 @@ impl Worker {
 
     /// One that the coordinator has given out already runs to its end, as a two-sided transfer does.
     pub(super) fn withdraw_from_nccl(&mut self, id: LaunchId) {
-        for step in alloc::vec::Vec::from_iter(self.launches[id].nccl_steps.keys().copied()) {
+        for step in Vec::from_iter(self.launches[id].nccl_steps.keys().copied()) {
             self.report_nccl(id, step, NcclReport::Withdrawn);
         }
     }
@@ -65,7 +67,10 @@ impl Worker {
         let launch = &mut self.launches[id];
         let step = launch.nccl_steps.get_mut(&number).expect("its caller has found it");
         let position = step.position;
-        let Some(verdict) = step.verdict.take_if(|_| !step.is_on_device) else { return };
+        if step.is_on_device {
+            return;
+        }
+        let Some(verdict) = step.verdict.take() else { return };
         launch.nccl_steps.remove(&number);
         if let (Ok(()), Task::Nccl(collective)) = (&verdict, &launch.program.transfers[position as usize].task) {
             let traffic = &mut self.cx.usage.traffic[usize::from(collective.transport.0)];

@@ -4,11 +4,14 @@ use alloc::format;
 use alloc::vec::Vec;
 
 use crate::error::Size;
-use crate::id::{OpId, WorkerId};
+use crate::id::{BufferId, LaunchId, OpId, WorkerId};
+use crate::plan::Task;
+use crate::tensor::{Claims, Footprint, Layout};
 use crate::trace::{Note, Probe};
 use crate::work::{StreamId, Work};
 use crate::worker::state::streams::Purpose;
 use crate::worker::state::transfers::Owner;
+use crate::worker::value::Tensor;
 use crate::worker::{Action, Worker};
 use crate::{Error, Kind};
 
@@ -103,5 +106,50 @@ impl Worker {
         if self.fetches.get(op).is_some_and(|fetch| fetch.object.is_some()) {
             self.abandon_fetch(op, &self.about_transfer(op, cause.clone()));
         }
+    }
+
+    /// Fails the launches that still need a worker which is silent or lost.
+    fn fail_launches_with(&mut self, worker: WorkerId, cause: &Error) {
+        for id in self.launches.ids() {
+            let launch = &self.launches[id];
+            if launch.peers_on(worker).into_iter().any(|peer| launch.needs(peer)) {
+                self.fail_launch(id, self.about_launch(id, cause.clone()));
+                self.advance_launch(id);
+            }
+        }
+    }
+
+    /// Only a worker that is lost is known to read no more (rule 4).
+    fn release_launches_from(&mut self, lost: WorkerId) {
+        for id in self.launches.ids() {
+            for peer in self.launches[id].peers_on(lost) {
+                self.launches[id].release_peer(peer);
+            }
+            self.advance_launch(id);
+        }
+    }
+
+    /// The views that one of a launch's transfers writes.
+    fn targets_of_planned(&self, id: LaunchId, position: u32) -> Vec<(BufferId, Layout)> {
+        let launch = &self.launches[id];
+        let planned = &launch.program.transfers[position as usize];
+        let mut written = Claims::default();
+        if let Task::Nccl(collective) = &planned.task {
+            written.add(Footprint::of_range(collective.output.clone()));
+        }
+        for copy_plan in &planned.copy_plans {
+            written.add(Footprint::of_source(&copy_plan.reversed()));
+        }
+        let is_written = |it: &&Tensor| it.memory == planned.to && written.meets(&Footprint::of(&it.layout));
+        let mut targets = Vec::new();
+        for scratch in self.plans[launch.plan].scratch.iter().filter(is_written) {
+            targets.push((scratch.buffer().expect("scratch is local"), scratch.layout.clone()));
+        }
+        for (buffer, view) in self.plans[launch.plan].views() {
+            if view.role.writes() && view.memory == planned.to && written.meets(&Footprint::of(&view.layout)) {
+                targets.push((buffer, view.layout.clone()));
+            }
+        }
+        targets
     }
 }

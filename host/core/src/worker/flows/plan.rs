@@ -1,57 +1,19 @@
-//! Groups, and a plan from its first step to its commit.
+//! A plan from its first step to its commit.
 
-use alloc::collections::BTreeSet;
 use alloc::string::String;
 use alloc::sync::Arc;
-use alloc::vec::Vec;
 
-use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId};
+use crate::id::{ActorId, GroupId, OpId, PlanId};
 use crate::limits::Limit;
-use crate::message::peer::Signal;
-use crate::message::{CommitId, ToCoordinator, lost_member};
+use crate::message::{CommitId, ToCoordinator};
 use crate::plan::{Program, Role, Shard};
 use crate::worker::Worker;
-use crate::worker::state::direct_calls::DirectCalls;
 use crate::worker::state::groups::{Failure, Membership};
 use crate::worker::state::ops::{About, Product};
 use crate::worker::value::{Handle, Item, Storage, Tensor, check_copy};
 use crate::{Error, Result, refuse};
 
 impl Worker {
-    pub fn create_group(&mut self, actor: ActorId, members: &[Handle]) -> Result<GroupId> {
-        self.config.limits.check(Limit::Members, "members in one group", members.len())?;
-        self.config.limits.check(Limit::Groups, "groups made by one actor", self.groups.made_by(actor) + 1)?;
-        if members.is_empty() {
-            refuse!(Invalid, "a group needs at least one member");
-        }
-        let mut seen = BTreeSet::new();
-        for (rank, &member) in members.iter().enumerate() {
-            let address = self.actor_address(actor, member);
-            if !seen.insert(address.identity) {
-                refuse!(Invalid, "{} is in the group twice, the second time as rank {rank}", address.name);
-            }
-        }
-        let members = Vec::from_iter(members.iter().map(|&member| self.actor_address(actor, member).identity));
-        let group = GroupId(self.cx.new_id());
-        self.groups.count_made(actor);
-        if let Some(rank) = members.iter().position(|&member| member == self.address(actor).identity) {
-            self.groups.join(actor, group, rank as u32, members.len() as u32);
-        }
-        self.cx.send(ToCoordinator::Group(group, members));
-        Ok(group)
-    }
-
-    pub(in crate::worker) fn join_group(&mut self, actor: ActorId, group: GroupId, rank: u32, size: u32) {
-        if self.actors.is_alive(actor) {
-            self.groups.join(actor, group, rank, size);
-        }
-    }
-
-    /// `None` unless the actor is a member.
-    pub fn rank_in(&self, actor: ActorId, group: GroupId) -> Option<u32> {
-        self.groups.get(actor, group).map(|membership| membership.rank)
-    }
-
     pub fn create_plan(&mut self, actor: ActorId, group: GroupId) -> Result<Handle> {
         self.room_for_handles(actor, 1)?;
         let plan = self.new_plan(actor, group)?;
@@ -197,7 +159,7 @@ impl Worker {
         if outcome.is_err() {
             self.release_scratch(id);
         } else if !self.plans[id].is_manual() {
-            self.file_claims(id);
+            self.add_plan_claims(id);
         }
         let end = outcome.as_ref().map(|_| Product::Nothing).map_err(Error::clone);
         let op = self.plans.end_commit(id, outcome);
@@ -205,7 +167,7 @@ impl Worker {
         self.release_plan(id);
     }
 
-    pub(super) fn file_claims(&mut self, id: PlanId) {
+    pub(super) fn add_plan_claims(&mut self, id: PlanId) {
         let plan = &self.plans[id];
         self.pools.launched.add_plan(id, plan.side.clone(), plan.views().map(|(buffer, _)| buffer).collect());
     }
@@ -227,35 +189,6 @@ impl Worker {
             Some(position) => failure.cause.clone().about(side.step(position)),
             None => failure.cause.clone().about(self.plans[plan].name()),
         }
-    }
-
-    /// Ends all that a member has under way on a group, and refuses all that comes later.
-    pub(in crate::worker) fn fail_group(&mut self, actor: ActorId, group: GroupId, failure: Failure) {
-        let Some(membership) = self.groups.get_mut(actor, group).filter(|it| it.failure.is_none()) else { return };
-        membership.failure = Some(failure.clone());
-        let early = core::mem::take(&mut membership.early);
-        membership.direct_calls = DirectCalls::default();
-        for (number, heard) in early {
-            for heard in heard {
-                self.turn_away(LaunchId { actor, group, number }, &heard, |_| Signal::Failed(failure.cause.clone()));
-            }
-        }
-        for plan in self.plans.commits_of(actor, group) {
-            self.end_commit(plan, Err(self.about_failure(plan, &failure)));
-        }
-        for launch in self.launches.of(actor, group) {
-            self.fail_launch(launch, self.about_failure(self.launches[launch].plan, &failure));
-            self.advance_launch(launch);
-        }
-    }
-
-    /// An actor has died.
-    pub(super) fn leave_groups(&mut self, actor: ActorId, cause: &Error) {
-        for group in self.groups.of(actor) {
-            let cause = lost_member(&self.address(actor).name, cause);
-            self.fail_group(actor, group, Failure { rank: None, cause });
-        }
-        self.groups.forget(actor);
     }
 }
 

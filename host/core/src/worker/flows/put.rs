@@ -9,7 +9,7 @@ use crate::trace::Probe;
 use crate::work::TransportId;
 use crate::worker::Worker;
 use crate::worker::state::ops::{About, Product};
-use crate::worker::state::pools::{Need, Reason};
+use crate::worker::state::pools::{Reason, RequestKind};
 use crate::worker::state::streams::Next;
 use crate::worker::value::{Handle, Item, Tensor, Value, ties};
 use crate::{Error, Result, refuse};
@@ -18,7 +18,10 @@ impl Worker {
     pub fn put(&mut self, actor: ActorId, value: Handle, transport: Option<TransportId>) -> Result<Handle> {
         self.room_for_handles(actor, 1)?;
         let value = self.value(actor, value).clone();
-        if let Some(transport) = transport.filter(|_| actor == ActorId::DRIVER && !value.tensors.is_empty()) {
+        if let Some(transport) = transport
+            && actor == ActorId::DRIVER
+            && !value.tensors.is_empty()
+        {
             self.config.fabric.require(transport, self.address(actor))?;
         }
         self.check_sharable(&value, transport)?;
@@ -31,7 +34,7 @@ impl Worker {
         let object = self.store.new_ref(false, &mut self.cx);
         self.store.set_payload_bytes(object, value.payload.len() as u64);
         self.cx.send(ToCoordinator::Promise(object));
-        self.make(object, value, self.describe(actor, value, transport));
+        self.make_object(object, value, self.describe_object(actor, value, transport));
         object
     }
 
@@ -48,7 +51,7 @@ impl Worker {
         Ok(())
     }
 
-    pub(super) fn describe(&self, actor: ActorId, value: &Value, transport: Option<TransportId>) -> Object {
+    pub(super) fn describe_object(&self, actor: ActorId, value: &Value, transport: Option<TransportId>) -> Object {
         Object {
             maker: self.address(actor).clone(),
             transport,
@@ -63,7 +66,7 @@ impl Worker {
     }
 
     /// Makes the object that a ref already names, of a value that has passed `check_sharable`.
-    pub(super) fn make(&mut self, id: ObjectId, value: &Value, object: Object) {
+    pub(super) fn make_object(&mut self, id: ObjectId, value: &Value, object: Object) {
         if !value.tensors.is_empty() {
             let claims = value.tensors.iter().map(|tensor| self.pools.claim(tensor, Reason::Shared)).collect();
             self.store.add_object(id, object.maker.id, claims);
@@ -122,7 +125,7 @@ impl Worker {
         let op = self.new_op(actor, About::Memory);
         let distinct = value.tensors.iter().zip(ties(&value.tensors)).filter(|(_, tie)| tie.is_none());
         let layouts = distinct.map(|(tensor, _)| (tensor.memory, tensor.layout.packed())).collect();
-        self.pools.request(actor, op, Need::Snapshot(value), layouts);
+        self.pools.request(actor, op, RequestKind::Snapshot(value), layouts);
         Ok(op)
     }
 

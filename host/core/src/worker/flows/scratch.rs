@@ -10,7 +10,7 @@ use crate::tensor::{Dtype, Layout};
 use crate::work::Memory;
 use crate::worker::Worker;
 use crate::worker::state::direct_calls::Remembered;
-use crate::worker::state::pools::Need;
+use crate::worker::state::pools::RequestKind;
 use crate::worker::value::Tensor;
 use crate::{Kind, Result};
 
@@ -24,11 +24,16 @@ impl Worker {
     pub(in crate::worker) fn request_scratch(&mut self, request: ScratchRequest) {
         if self.waits_for_scratch(request.actor, request.group) {
             let op = OpId(self.cx.new_id());
-            self.pools.request(request.actor, op, Need::Scratch(request.into()), layouts(request.sizes).collect());
+            self.pools.request(
+                request.actor,
+                op,
+                RequestKind::Scratch(request.into()),
+                layouts(request.sizes).collect(),
+            );
         }
     }
 
-    /// Whether the coordinator does. It gives a commit up with its group.
+    /// Whether the coordinator still waits for a member's scratch. It gives a commit up when the group fails.
     pub(super) fn waits_for_scratch(&self, actor: ActorId, group: GroupId) -> bool {
         self.groups.get(actor, group).is_some_and(|membership| membership.failure.is_none())
     }

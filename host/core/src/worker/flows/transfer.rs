@@ -34,7 +34,8 @@ impl Worker {
 
     fn reserve_attempt(&mut self, transfer: TransferId, owner: Owner) -> WorkId {
         let Owner::Fetch(op) = owner else {
-            // What waits for any other, its launch, its stream or its allocation, holds all that it needs.
+            // Only a fetch's transfer holds its actor. For any other,
+            // a launch, a stream or an allocation holds what it needs.
             return self.streams.reserve(Purpose::Transfer(transfer), None, &mut self.cx);
         };
         let fetch = &self.fetches[op];

@@ -11,13 +11,13 @@ use crate::waits::{
     GroupProgress, Guest, Handles, HeldCalls, LaunchStage, LaunchWait, Need, Needs, OpenCall, Surveyed, Waits,
 };
 use crate::worker::Worker;
-use crate::worker::state::launches::{Launch, Standing};
+use crate::worker::state::launches::{Launch, Origin};
 use crate::worker::state::ops::{About, WaitEnd};
 use crate::worker::value::{Item, Value};
 
 impl Worker {
     /// Reports the waits that have lasted since the last look. Call it some milliseconds after anything has happened,
-    /// and again after as long for as long as it returns true.
+    /// and keep calling it at that interval while it returns true.
     pub fn look_at_waits(&mut self) -> bool {
         if self.idleness.is_stopping() {
             return false;
@@ -54,7 +54,9 @@ impl Worker {
     /// A guest has looked at an op that has not ended. It may stop polling for something else once that has.
     pub(super) fn note_look(&mut self, actor: ActorId, op: OpId) {
         self.cx.has_polled = true;
-        if let Some(polls) = self.ops.polls_mut(actor).filter(|polls| !polls.last_ops.contains(&op)) {
+        if let Some(polls) = self.ops.polls_mut(actor)
+            && !polls.last_ops.contains(&op)
+        {
             polls.reset();
         }
     }
@@ -69,13 +71,14 @@ impl Worker {
 
     /// Counts a wait that a timer has ended as a poll. One that anything else has ended is progress.
     pub(super) fn count_poll(&mut self, actor: ActorId, wait: &WaitEnd) {
-        let mut deadline = wait.timeout.filter(|_| wait.missing > 0).map(|timeout| timeout.0);
-        if wait.missing == 0 {
-            deadline = wait.ops.iter().find_map(|&op| match self.ops[op].about {
+        let deadline = if wait.missing > 0 {
+            wait.timeout.map(|(deadline, _)| deadline)
+        } else {
+            wait.ops.iter().find_map(|&op| match self.ops[op].about {
                 About::Timer(deadline) if self.op_done(op) => Some(deadline),
                 _ => None,
-            });
-        }
+            })
+        };
         let timeout = deadline.map(|deadline| (deadline, self.needs_beside_timers(&wait.ops, wait.missing)));
         let Some(polls) = self.ops.polls_mut(actor) else { return };
         match timeout {
@@ -118,8 +121,9 @@ impl Worker {
     fn describe_calls(&self, actor: ActorId) -> Waits {
         let mut held_calls = BTreeMap::new();
         for call in self.calls.first_held(actor) {
+            let Some(first) = call.result else { continue };
             let objects = Vec::from_iter(call.needs().filter(|&object| self.store.lacks_outcome(object)));
-            held_calls.extend(call.result.map(|first| (call.line(), HeldCalls { first, objects })));
+            held_calls.insert(call.line(), HeldCalls { first, objects });
         }
         Waits {
             guest: self.describe_guest(actor),
@@ -197,10 +201,10 @@ impl Worker {
         Need::Unknown
     }
 
-    /// One that is behind a step of its stream is corrected with that stream.
+    /// If it is queued behind another step of a manual stream, [`Self::describe_streams`] then corrects its stage.
     fn describe_launch(&self, id: LaunchId, launch: &Launch) -> LaunchWait {
         let plan = &self.plans[launch.plan];
-        let is_direct = launch.standing != Standing::Planned;
+        let is_direct = launch.origin != Origin::Planned;
         let stage = if launch.has_begun() {
             let peers = (0..).zip(&launch.program.peers);
             let unheard = peers.filter(|&(position, _)| !launch.has_heard_from(position)).map(|(_, peer)| peer.actor);

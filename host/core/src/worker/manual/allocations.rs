@@ -14,7 +14,7 @@ use crate::tensor::{Footprint, Layout};
 use crate::work::{Memory, Region, StreamId, Work};
 use crate::worker::Worker;
 use crate::worker::state::ops::Product;
-use crate::worker::state::pools::Need;
+use crate::worker::state::pools::RequestKind;
 use crate::worker::state::streams::Purpose;
 use crate::worker::value::{Handle, Storage, Tensor, Value};
 use crate::{Result, refuse};
@@ -74,7 +74,7 @@ impl Worker {
         shape: &[u64],
         memory: Option<&str>,
     ) -> Result<OpId> {
-        self.request_tensor(actor, dtype, shape, memory, Need::Manual)
+        self.request_tensor(actor, dtype, shape, memory, RequestKind::Manual)
     }
 
     /// Used memory is cleared even though a guest may not read it unwritten, since a transfer that fails counts
@@ -146,7 +146,7 @@ impl Worker {
         }
         let access = self.access_of(buffer, tensor.memory, tensor.layout.clone(), mode)?;
         match self.allocation(buffer).freed.clone() {
-            Some(free) => Err(self.report(Defect::UseAfterFree(free, operation.clone(), access.span()))),
+            Some(free) => Err(self.report_defect(Defect::UseAfterFree(free, operation.clone(), access.span()))),
             None => Ok(access),
         }
     }
@@ -186,19 +186,19 @@ impl Worker {
             let checked =
                 access.runs.iter().try_for_each(|run| shadow.check(run.clone(), access.mode, operation, clock));
             if let Err(defect) = checked {
-                return Err(self.report(*defect));
+                return Err(self.report_defect(*defect));
             }
             if *is_speculated && access.mode == Mode::Write {
                 let race = |run: &Range<u64>| self.race_with_used(access.buffer, run.clone(), operation, clock);
                 if let Some(defect) = access.runs.iter().find_map(race) {
-                    return Err(self.report(defect));
+                    return Err(self.report_defect(defect));
                 }
             }
         }
         for access in accesses {
             if access.mode == Mode::Write && !self.manual.speculations.is_empty() {
                 for run in &access.runs {
-                    self.flaw_unused(access.buffer, run.clone(), operation, clock);
+                    self.note_races_with_unused(access.buffer, run.clone(), operation, clock);
                 }
             }
             let allocation = self.allocation(access.buffer);
@@ -224,11 +224,11 @@ impl Worker {
             View { buffer, bytes, is_whole: true, is_written: true }
         });
         if let Some(defect) = self.defect_of_free(buffer, &free) {
-            return Err(self.report(defect));
+            return Err(self.report_defect(defect));
         }
         let allocation = &self.manual.allocations[&buffer];
         if allocation.is_speculated {
-            self.flaw_unused(buffer, 0..allocation.size, &free, &self.actors.clock(actor).clone());
+            self.note_races_with_unused(buffer, 0..allocation.size, &free, &self.actors.clock(actor).clone());
         }
         self.unmark_all(buffer);
         let allocation = self.allocation(buffer);

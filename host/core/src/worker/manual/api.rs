@@ -14,9 +14,7 @@ use crate::pattern::Pattern;
 use crate::work::{Region, Work};
 use crate::worker::Worker;
 use crate::worker::state::ops::About;
-use crate::worker::value::Gate;
-use crate::worker::value::check_copy;
-use crate::worker::value::{Handle, Item};
+use crate::worker::value::{Gate, Handle, Item, check_copy};
 
 /// A place in another actor's exposed memory.
 #[derive(Clone, Copy, Debug)]
@@ -79,10 +77,10 @@ impl Worker {
         view: Handle,
         mode: Mode,
         op: Option<OpId>,
-        work: impl FnOnce(Region) -> Result<Work>,
+        work: impl FnOnce(Region) -> Work,
     ) -> Result<()> {
         let access = self.access(operation.site.actor, view, mode, &operation)?;
-        let work = work(access.region())?;
+        let work = work(access.region());
         self.enqueue(operation, smallvec![access], Command::Work(work, op))
     }
 
@@ -96,7 +94,7 @@ impl Worker {
     ) -> Result<()> {
         self.tensor(actor, view).check_pattern(pattern)?;
         let operation = self.next_operation(actor, stream, Verb::Fill, site)?;
-        self.queue_on(operation, view, Mode::Write, None, |region| Ok(Work::Fill(region, pattern)))
+        self.queue_on(operation, view, Mode::Write, None, |region| Work::Fill(region, pattern))
     }
 
     pub fn stream_write(
@@ -109,7 +107,7 @@ impl Worker {
     ) -> Result<()> {
         self.check_write(actor, view, &bytes)?;
         let operation = self.next_operation(actor, stream, Verb::Write, site)?;
-        self.queue_on(operation, view, Mode::Write, None, |region| Ok(Work::Write(region, bytes)))
+        self.queue_on(operation, view, Mode::Write, None, |region| Work::Write(region, bytes))
     }
 
     pub fn stream_copy(
@@ -158,7 +156,7 @@ impl Worker {
 
     fn inspect_on(&mut self, operation: Operation, view: Handle, work: impl FnOnce(Region) -> Work) -> Result<OpId> {
         let op = self.new_event(&operation);
-        let queued = self.queue_on(operation, view, Mode::Read, Some(op), |region| Ok(work(region)));
+        let queued = self.queue_on(operation, view, Mode::Read, Some(op), work);
         self.keep_if_queued(op, queued)
     }
 
@@ -185,7 +183,8 @@ impl Worker {
     /// That orders nothing, so that a finding does not depend on the length of a queue.
     pub fn stream_backlog(&mut self, actor: ActorId, stream: Handle) -> Option<WorkId> {
         let stream = &self.manual.streams[self.stream_key(actor, stream)];
-        stream.last_work.filter(|_| stream.steps.is_empty() && stream.backlog > self.config.queues.backlog_bytes)
+        let is_backlogged = stream.steps.is_empty() && stream.backlog > self.config.queues.backlog_bytes;
+        if is_backlogged { stream.last_work } else { None }
     }
 
     pub fn stream_wait(&mut self, actor: ActorId, stream: Handle, op: OpId) -> Result<()> {
@@ -222,7 +221,11 @@ impl Worker {
         self.room_in_channel(actor, id)?;
         self.enqueue(operation, smallvec![access], command)?;
         let channel = self.channel(actor, id);
-        *if is_send { &mut channel.sends } else { &mut channel.recvs } += 1;
+        if is_send {
+            channel.sends += 1;
+        } else {
+            channel.recvs += 1;
+        }
         Ok(())
     }
 

@@ -55,6 +55,11 @@ impl Manual {
         self.channels_of(actor).next().is_some()
     }
 
+    /// How many sends to each peer the actor has queued, and how many receives.
+    pub fn channel_counts(&self, actor: ActorId) -> BTreeMap<ActorId, [u64; 2]> {
+        self.channels_of(actor).map(|(peer, channel)| (peer, [channel.sends, channel.recvs])).collect()
+    }
+
     fn channels_of(&self, actor: ActorId) -> impl Iterator<Item = (ActorId, &Channel)> {
         let channels = self.channels.range((actor, ActorId(0))..=(actor, ActorId(u64::MAX)));
         channels.map(|(&(_, peer), channel)| (peer, channel))
@@ -86,7 +91,7 @@ impl Worker {
         self.manual.channels.get(&(actor, peer))?.route.clone()
     }
 
-    pub(in crate::worker) fn routed(&mut self, actor: ActorId, peer: ActorId, route: Result<WorkerId>) {
+    pub(in crate::worker) fn receive_route(&mut self, actor: ActorId, peer: ActorId, route: Result<WorkerId>) {
         if let Some(channel) = self.manual.channels.get_mut(&(actor, peer)) {
             channel.route = Some(route);
             self.manual.dirty.append(&mut channel.waiters);
@@ -95,7 +100,10 @@ impl Worker {
 
     pub(super) fn await_route(&mut self, stream: StreamKey, actor: ActorId, peer: ActorId) -> Poll<Result<WorkerId>> {
         let channel = self.channel(actor, peer);
-        channel.route.clone().map_or_else(|| channel.park(stream), Poll::Ready)
+        match channel.route.clone() {
+            Some(route) => Poll::Ready(route),
+            None => channel.add_waiter(stream),
+        }
     }
 
     /// With a `fault`, it only tells the peer, whose receive would otherwise wait for ever.
@@ -124,7 +132,13 @@ impl Worker {
         Poll::Pending
     }
 
-    pub(super) fn offered(&mut self, worker: WorkerId, envelope: Envelope, loan: Result<Box<Loan>>, clock: Clock) {
+    pub(in crate::worker) fn receive_offer(
+        &mut self,
+        worker: WorkerId,
+        envelope: Envelope,
+        loan: Result<Box<Loan>>,
+        clock: Clock,
+    ) {
         if let Some(cause) = self.actors.cause_of_death(envelope.to) {
             return self.refuse_loan(worker, loan, Refusal::Failed(cause.clone()));
         }
@@ -142,7 +156,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn withdrawn(&mut self, envelope: Envelope, cause: Error) {
+    pub(in crate::worker) fn withdraw_offer(&mut self, envelope: Envelope, cause: Error) {
         self.fail_offer(envelope, cause.clone(), Refusal::Failed(cause));
     }
 
@@ -167,7 +181,7 @@ impl Worker {
         let Some(Message::Offered(worker, loan, clock)) = channel.messages.get(&number) else {
             return match &channel.route {
                 Some(Err(death)) => Poll::Ready(Err(death.clone())),
-                _ => channel.park(step.operation.stream),
+                _ => channel.add_waiter(step.operation.stream),
             };
         };
         let loan = loan.as_ref().map_err(Error::clone)?;
@@ -225,15 +239,17 @@ impl Worker {
             channel.messages.keys().map(move |&number| Envelope { from, to: actor, number })
         });
         for envelope in Vec::from_iter(offers) {
-            self.withdrawn(envelope, cause.clone());
+            self.withdraw_offer(envelope, cause.clone());
         }
-        let sending =
-            self.manual.streams.values().filter(|stream| stream.actor == actor && stream.head == Head::Moving);
-        let sends = sending.filter_map(|stream| match stream.steps[0].command {
-            Command::Send(to, number) => Some((self.route(actor, to)?.ok()?, Envelope { from: actor, to, number })),
-            _ => None,
-        });
-        for (worker, envelope) in Vec::from_iter(sends) {
+        let mut sends = Vec::new();
+        for stream in self.manual.streams.values().filter(|it| it.actor == actor && it.head == Head::Moving) {
+            if let Command::Send(to, number) = stream.steps[0].command
+                && let Some(Ok(worker)) = self.route(actor, to)
+            {
+                sends.push((worker, Envelope { from: actor, to, number }));
+            }
+        }
+        for (worker, envelope) in sends {
             self.send_to_peer(worker, ToPeer::Withdraw(envelope, cause.clone()));
         }
         self.forget_channels(actor);
@@ -267,15 +283,13 @@ impl Worker {
 
     /// Tells the coordinator, at the end of a run, what it needs to find the sends and receives with no partner.
     pub(in crate::worker) fn report_channel_counts(&mut self) {
-        let living = self.manual.channels.iter().filter(|((actor, _), _)| self.actors.is_alive(*actor));
-        let mut counted: BTreeMap<_, _> = living
-            .map(|(&(actor, peer), channel)| {
-                (
-                    (actor, peer),
-                    ChannelCounts { actor, peer, counts: [channel.sends, channel.recvs], last: [None, None] },
-                )
-            })
-            .collect();
+        let mut counted = BTreeMap::new();
+        for (&(actor, peer), channel) in &self.manual.channels {
+            if self.actors.is_alive(actor) {
+                let counts = [channel.sends, channel.recvs];
+                counted.insert((actor, peer), ChannelCounts { actor, peer, counts, last: [None, None] });
+            }
+        }
         for step in self.manual.streams.values().flat_map(|stream| &stream.steps) {
             let (side, peer, number) = match step.command {
                 Command::Send(peer, number) => (0, peer, number),
@@ -296,7 +310,7 @@ impl Worker {
 }
 
 impl Channel {
-    fn park<T>(&mut self, stream: StreamKey) -> Poll<T> {
+    fn add_waiter<T>(&mut self, stream: StreamKey) -> Poll<T> {
         if !self.waiters.contains(&stream) {
             self.waiters.push(stream);
         }

@@ -31,7 +31,9 @@ impl Worker {
         // A receive takes its number whatever it meets, so its refusal is always its stream's.
         let is_due = stream.checked == stream.steps.len() && !matches!(step.command, Command::Recv(..));
         let is_checked = is_due && self.check_step(&mut step).is_ready();
-        if let Some(refusal) = step.refusal.take_if(|_| !step.accesses.is_empty()) {
+        if !step.accesses.is_empty()
+            && let Some(refusal) = step.refusal.take()
+        {
             return Err(refusal);
         }
         for access in &step.accesses {
@@ -47,9 +49,9 @@ impl Worker {
         if is_checked {
             stream.note_checked();
         }
-        // Streams are not advanced in the order in which their guest has queued their steps.
+        // The step takes its place on the device now, since streams are not advanced in the order of their steps.
         if self.config.has_full_device {
-            self.has_device(key);
+            self.try_take_device(key);
         }
         if self.manual.dirty.last() != Some(&key) {
             self.manual.dirty.push(key);

@@ -12,7 +12,7 @@ use crate::id::{ActorId, BufferId, LaunchId, PlanId, StreamKey};
 use crate::limits::Limit;
 use crate::order::{Clock, Defect, Mode, Operation, Verb};
 use crate::worker::Worker;
-use crate::worker::state::launches::{Launcher, Standing};
+use crate::worker::state::launches::{Launcher, Origin};
 use crate::worker::value::Handle;
 use crate::{Error, Result, refuse};
 
@@ -72,7 +72,7 @@ impl Worker {
         }
         let (key, site) = (operation.stream, operation.site.clone());
         self.enqueue(operation, accesses, Command::Launch(id))?;
-        self.add_launch(id, plan, (program, Standing::Planned), Launcher::Stream(key), site);
+        self.add_launch(id, plan, (program, Origin::Planned), Launcher::Stream(key), site);
         self.advance_launch(id);
         Ok(())
     }
@@ -86,7 +86,12 @@ impl Worker {
             if let Some(free) = allocation.freed.clone() {
                 let span = layout.span();
                 let bytes = span.start.saturating_sub(allocation.start)..span.end.saturating_sub(allocation.start);
-                return Err(self.report(Defect::PlannedAfterFree(free, launch.clone(), side.step(position), bytes)));
+                return Err(self.report_defect(Defect::PlannedAfterFree(
+                    free,
+                    launch.clone(),
+                    side.step(position),
+                    bytes,
+                )));
             }
             self.pools.check_not_stranded(buffer, layout).map_err(|error| error.about(side.step(position)))?;
         }

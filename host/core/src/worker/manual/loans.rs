@@ -23,7 +23,7 @@ use crate::{Error, Result, refuse};
 pub(super) enum Lender {
     /// The first step of this stream.
     Stream(StreamKey),
-    /// Only a full pool, which counts it as work under way.
+    /// No step does. This work stands for the peer's read of exposed memory, so that a reclaim barrier waits for it.
     Exposure(WorkId),
 }
 
@@ -68,7 +68,7 @@ impl Worker {
         self.manual.loans.get_mut(&id).expect("a loan lasts until it has been returned and sent")
     }
 
-    pub(super) fn returned(&mut self, id: TransferId, outcome: Result<Clock, Refusal>) {
+    pub(in crate::worker) fn receive_returned_loan(&mut self, id: TransferId, outcome: Result<Clock, Refusal>) {
         match self.loan_mut(id).lender.take().expect("a loan is returned once") {
             Lender::Exposure(work) => {
                 self.review_loan(id);
@@ -78,7 +78,7 @@ impl Worker {
                 if let Ok(clock) = &outcome {
                     self.manual.stream_mut(key).clock.join(clock);
                 }
-                let outcome = outcome.map(drop).map_err(|refusal| self.refused(key, refusal));
+                let outcome = outcome.map(drop).map_err(|refusal| self.error_of_refusal(key, refusal));
                 self.end_head(key, outcome);
                 self.manual.dirty.push(key);
                 self.review_loan(id);
@@ -86,7 +86,7 @@ impl Worker {
         }
     }
 
-    fn refused(&mut self, key: StreamKey, refusal: Refusal) -> Error {
+    fn error_of_refusal(&mut self, key: StreamKey, refusal: Refusal) -> Error {
         let (recv, room, size) = match refusal {
             Refusal::Failed(error) => return error,
             Refusal::Mismatch(details) => *details,
@@ -96,7 +96,7 @@ impl Worker {
         let sent = view.layout.bytes();
         let bytes = if sent == size { 0..size } else { sent.min(size)..sent.max(size) };
         let views = [describe_view(view.memory, &view.layout), room];
-        self.report(Defect::Mismatch(step.operation.clone(), recv, views, bytes))
+        self.report_defect(Defect::Mismatch(step.operation.clone(), recv, views, bytes))
     }
 
     /// Ends a loan that has been returned, unless its send is still to end.
@@ -205,11 +205,11 @@ impl Worker {
     pub(super) fn lose_loans(&mut self, lost: WorkerId, cause: &Error) {
         let loans = self.manual.loans.iter().filter(|(_, lent)| lent.borrower == lost && lent.lender.is_some());
         for id in Vec::from_iter(loans.map(|(&id, _)| id)) {
-            self.returned(id, Err(Refusal::Failed(cause.clone())));
+            self.receive_returned_loan(id, Err(Refusal::Failed(cause.clone())));
         }
         let asking = self.manual.streams.iter().filter(|(_, stream)| stream.head == Head::Asked(lost));
         for key in Vec::from_iter(asking.map(|(&key, _)| key)) {
-            self.lent(lost, key, Err(cause.clone()));
+            self.receive_loan(lost, key, Err(cause.clone()));
         }
     }
 }

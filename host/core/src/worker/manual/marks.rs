@@ -171,7 +171,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn speculation_judged(&mut self, owner: WorkerId) {
+    pub(in crate::worker) fn receive_judgement(&mut self, owner: WorkerId) {
         let unanswered = &mut self.manual.marks.unanswered;
         let count = unanswered.get_mut(&owner).expect("each message is answered once");
         *count -= 1;

@@ -11,7 +11,6 @@ mod full_device;
 mod launches;
 mod loans;
 mod marks;
-mod messages;
 mod narration;
 mod remote_access;
 mod signals;
@@ -26,6 +25,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 pub use api::Remote;
+pub(super) use waits::StreamWait;
 
 use super::Worker;
 use super::value::Value;
@@ -140,7 +140,7 @@ impl Worker {
     }
 
     /// Reports a finding, and returns the error with which its operation is refused.
-    fn report(&mut self, defect: Defect) -> Error {
+    fn report_defect(&mut self, defect: Defect) -> Error {
         let finding = defect.finding();
         let error = Error::new(&finding.kind, &finding.message);
         self.cx.report(Report::Finding(finding));

@@ -130,7 +130,7 @@ impl Worker {
     }
 
     /// The owner's worker has answered a read.
-    pub(super) fn lent(&mut self, owner: WorkerId, stream: StreamKey, loan: Result<Box<Loan>>) {
+    pub(in crate::worker) fn receive_loan(&mut self, owner: WorkerId, stream: StreamKey, loan: Result<Box<Loan>>) {
         if loan.is_ok() && self.manual.streams[&stream].steps[0].operation.verb == Verb::SpeculativeRead {
             self.mark_head(stream, owner);
         }
@@ -140,7 +140,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn serve(&mut self, peer: WorkerId, request: RemoteAccess) {
+    pub(in crate::worker) fn serve_remote_access(&mut self, peer: WorkerId, request: RemoteAccess) {
         let located = self.locate(peer, &request);
         if located.as_ref().is_ok_and(|access| self.must_wait(access, &request.clock)) {
             return self.manual.deferred.push((peer, request));
@@ -180,7 +180,7 @@ impl Worker {
             Some(Defect::UseAfterFree(free, ..)) if operation.verb == Verb::SpeculativeRead => {
                 refuse!(Freed, "{operation} came after {free}");
             }
-            Some(defect) => return Err(self.report(defect)),
+            Some(defect) => return Err(self.report_defect(defect)),
             None => {}
         }
         let exposure = &self.manual.exposures.open[&key];
@@ -251,7 +251,7 @@ impl Worker {
         // Nothing waits for a write unless its writer's worker has been lost, and that may not be known here yet.
         self.manual.mark_streams_dirty(|stream| stream.actor == owner && stream.checked < stream.steps.len());
         for (peer, request) in core::mem::take(&mut self.manual.deferred) {
-            self.serve(peer, request);
+            self.serve_remote_access(peer, request);
         }
     }
 

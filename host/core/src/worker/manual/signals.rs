@@ -183,7 +183,7 @@ impl Worker {
         Poll::Pending
     }
 
-    pub(super) fn serve_signal(&mut self, peer: WorkerId, request: SignalRequest) {
+    pub(in crate::worker) fn serve_signal(&mut self, peer: WorkerId, request: SignalRequest) {
         let stream = request.operation.stream;
         let outcome = self.change_signal(request);
         self.send_to_peer(peer, ToPeer::SignalChanged(stream, outcome));
@@ -206,7 +206,7 @@ impl Worker {
         Ok(polled)
     }
 
-    pub(super) fn signal_changed(&mut self, stream: StreamKey, outcome: Result<Clock>) {
+    pub(in crate::worker) fn end_signal_change(&mut self, stream: StreamKey, outcome: Result<Clock>) {
         if let Ok(polled) = &outcome {
             self.manual.stream_mut(stream).clock.join(polled);
         }

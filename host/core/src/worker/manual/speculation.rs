@@ -62,14 +62,22 @@ impl Worker {
         write: &Operation,
         clock: &Clock,
     ) -> Option<Defect> {
-        let raced = self.manual.allocations[&buffer].shadow.raced(run, clock);
-        raced
-            .into_iter()
-            .find_map(|(bytes, it)| Some(Defect::FlawUsed(Flaw::Raced(write.clone()), it.read, it.used_by?, bytes)))
+        for (bytes, raced) in self.manual.allocations[&buffer].shadow.raced(run, clock) {
+            if let Some(used_by) = raced.used_by {
+                return Some(Defect::FlawUsed(Flaw::Raced(write.clone()), raced.read, used_by, bytes));
+            }
+        }
+        None
     }
 
     /// Remembers which speculative reads a write or a free races with, in case their bytes are used later.
-    pub(super) fn flaw_unused(&mut self, buffer: BufferId, run: Range<u64>, write: &Operation, clock: &Clock) {
+    pub(super) fn note_races_with_unused(
+        &mut self,
+        buffer: BufferId,
+        run: Range<u64>,
+        write: &Operation,
+        clock: &Clock,
+    ) {
         for (bytes, raced) in self.manual.allocations[&buffer].shadow.raced(run, clock) {
             let speculation = self.manual.speculations.get_mut(&raced.read.id());
             speculation
@@ -78,7 +86,7 @@ impl Worker {
         }
     }
 
-    pub(super) fn judge_speculation(&mut self, reader: WorkerId, news: SpeculationNews) {
+    pub(in crate::worker) fn judge_speculation(&mut self, reader: WorkerId, news: SpeculationNews) {
         if let Some((used_by, offsets)) = news.used {
             self.judge_use(news.read, used_by, offsets);
         }
@@ -94,7 +102,7 @@ impl Worker {
             *run = speculation.bytes.start + run.start..speculation.bytes.start + run.end;
         }
         if let Some((bytes, flaw)) = used.iter().find_map(|run| speculation.first_flaw_in(run)) {
-            self.report(Defect::FlawUsed(flaw.clone(), speculation.read.clone(), used_by, bytes));
+            self.report_defect(Defect::FlawUsed(flaw.clone(), speculation.read.clone(), used_by, bytes));
         } else if let Some(allocation) = self.manual.allocations.get_mut(&speculation.buffer) {
             for run in used {
                 allocation.shadow.mark_used(run, id, &used_by);

@@ -4,7 +4,6 @@
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
-use alloc::string::ToString;
 use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::task::Poll;
@@ -13,7 +12,6 @@ use smallvec::SmallVec;
 
 use super::Manual;
 use super::allocations::Access;
-use crate::actor_state::Awaited;
 use crate::id::{ActorId, BufferId, LaunchId, OpId, StreamKey, WorkId, WorkerId};
 use crate::limits::Limit;
 use crate::message::Address;
@@ -150,6 +148,10 @@ impl Stream {
         self.checked += 1;
     }
 
+    pub fn has_work_on_device(&self) -> bool {
+        !self.on_device.is_empty()
+    }
+
     /// Whether the first step is sound, and has no earlier work to wait for.
     pub fn may_run_head(&self) -> bool {
         let step = &self.steps[0];
@@ -191,34 +193,16 @@ impl Manual {
 }
 
 impl Worker {
-    /// What a stream waits for: an op, or something else.
-    pub(in crate::worker) fn stream_awaits(&self, key: StreamKey) -> Result<OpId, Awaited> {
-        let streams = &self.manual.streams;
-        let stream = streams.get(&key).filter(|stream| stream.on_device.is_empty()).ok_or(Awaited::Stream)?;
-        let step = stream.steps.front().ok_or(Awaited::Stream)?;
-        if let Some(running) = self.manual.full_device.ahead_of(stream.actor, key) {
-            return self.stream_awaits(running);
-        }
-        match step.command {
-            Command::Wait(op) => Ok(op),
-            Command::Send(peer, _) => Err(Awaited::Send(peer, step.operation.site.place.to_string())),
-            Command::Recv(peer, _) => Err(Awaited::Recv(peer, step.operation.site.place.to_string())),
-            Command::Launch(launch) => Err(self.launch_awaits(launch)),
-            Command::RemoteAccess { owner, .. } | Command::Signal { owner, .. } => Err(Awaited::Transfer(owner)),
-            Command::Work(..) | Command::Event(_) => Err(Awaited::Stream),
-        }
-    }
-
     pub(super) fn advance_stream(&mut self, key: StreamKey) {
         // Running first keeps the place of the next check near the front of the queue.
         while self.run_head(key) || self.check_next(key) {}
         let Some(stream) = self.manual.streams.get(&key) else { return };
         if stream.dropped && stream.steps.is_empty() && stream.on_device.is_empty() {
-            self.retire(key);
+            self.end_stream(key);
         }
     }
 
-    fn retire(&mut self, key: StreamKey) {
+    fn end_stream(&mut self, key: StreamKey) {
         let Stream { actor, numbered, .. } = self.manual.streams.remove(&key).expect("a stream ends once");
         if self.actors.is_alive(actor) {
             let data = self.manual.of_actor(actor);
@@ -238,7 +222,7 @@ impl Worker {
         if !self.manual.marks.is_empty() {
             self.unmark_for_head(key);
         }
-        if self.config.has_full_device && !self.has_device(key) {
+        if self.config.has_full_device && !self.try_take_device(key) {
             return false;
         }
         let Some(stream) = self.manual.streams.get(&key).filter(|it| it.checked > 0 && it.head == Head::Nothing) else {
@@ -273,8 +257,9 @@ impl Worker {
         true
     }
 
-    /// Whether a full device lets the first step run. A receive takes it before its send is known, and so its checks.
-    pub(super) fn has_device(&mut self, key: StreamKey) -> bool {
+    /// Whether a full device lets the first step run. If not, the step waits in the device's queue. A receive takes the
+    /// device before its send is known, and so before it is checked.
+    pub(super) fn try_take_device(&mut self, key: StreamKey) -> bool {
         let Some(stream) = self.manual.streams.get(&key).filter(|stream| stream.on_device.is_empty()) else {
             return true;
         };

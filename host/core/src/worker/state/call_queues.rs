@@ -17,7 +17,7 @@ use crate::order::Clock;
 
 /// What a call holds of the objects that it needs.
 #[derive(Debug)]
-pub enum Needs {
+pub enum Inputs {
     Pinned(BTreeSet<ObjectId>),
     Fetching(BTreeMap<ObjectId, OpId>),
 }
@@ -26,7 +26,7 @@ pub enum Needs {
 #[derive(Debug)]
 pub struct QueuedCall {
     pub call: Box<Call>,
-    pub needs: Needs,
+    pub inputs: Inputs,
     /// Outcomes, and later fetches, that it waits for.
     pub missing: usize,
     /// It will fail with this when its turn comes.
@@ -36,9 +36,9 @@ pub struct QueuedCall {
 
 impl QueuedCall {
     pub fn fetches(&self) -> Vec<OpId> {
-        match &self.needs {
-            Needs::Pinned(_) => Vec::new(),
-            Needs::Fetching(ops) => ops.values().copied().collect(),
+        match &self.inputs {
+            Inputs::Pinned(_) => Vec::new(),
+            Inputs::Fetching(ops) => ops.values().copied().collect(),
         }
     }
 }
@@ -55,8 +55,8 @@ struct Mailbox {
     /// By their [lines](Call::line).
     by_caller: BTreeMap<ActorId, VecDeque<CallId>>,
     queue: VecDeque<CallId>,
-    /// The lines that have been held back, each with its one call in the queue. Their other calls may well have lost
-    /// their arguments too, and would all be moved out again for each.
+    /// The lines that have been [held back](Calls::hold_back), each with the one call that it may have in the queue.
+    /// Their later calls have probably lost their arguments too, and moving them all out each time would be quadratic.
     one_at_a_time: BTreeMap<ActorId, Option<CallId>>,
     /// After a defer, it is a stand-in that makes nothing.
     running: Option<Running>,
@@ -64,7 +64,7 @@ struct Mailbox {
     open: BTreeMap<ObjectId, Box<Call>>,
     /// Those of them whose cancels the guest has yet to hear of.
     cancelled: BTreeSet<ObjectId>,
-    /// What the guest waits for, to take either.
+    /// The op that ends when there is a call for the guest to accept, or such a cancel.
     event: Option<OpId>,
     max_concurrency: u32,
     is_runner: bool,
@@ -119,13 +119,14 @@ impl Calls {
         self.queued.values()
     }
 
-    /// Takes in a call that has pinned these objects. It misses one outcome more than that, so that it goes nowhere
-    /// before it has been [put in order](Self::enqueue).
+    /// Takes in a call that has pinned these objects. It counts one more as missing, so that it cannot start until
+    /// the caller has [queued](Self::enqueue) it and called [`Self::argument_known`].
     pub fn add(&mut self, call: Box<Call>, pins: BTreeSet<ObjectId>, error: Option<Error>) -> CallId {
         let actor = call.target.id;
         let id = call.result.map_or(CallId::First(actor), |object| CallId::Making(actor, object));
         let deaths = Known::Announced(call.deaths);
-        self.queued.insert(id, QueuedCall { call, missing: pins.len() + 1, needs: Needs::Pinned(pins), error, deaths });
+        self.queued
+            .insert(id, QueuedCall { call, missing: pins.len() + 1, inputs: Inputs::Pinned(pins), error, deaths });
         id
     }
 
@@ -186,7 +187,7 @@ impl Calls {
         let queued = self.queued.get_mut(&id).expect("the call is queued");
         queued.missing = ops.len();
         queued.error = error;
-        queued.needs = Needs::Fetching(ops);
+        queued.inputs = Inputs::Fetching(ops);
     }
 
     pub fn argument_fetched(&mut self, id: CallId, error: Option<Error>) {
@@ -205,7 +206,10 @@ impl Calls {
     pub fn hold_back(&mut self, id: CallId) {
         let call = &self.queued[&id].call;
         let (actor, line) = (call.target.id, call.line());
-        let Some(mailbox) = self.mailboxes.get_mut(&actor).filter(|_| call.kind != CallKind::Construct) else { return };
+        if call.kind == CallKind::Construct {
+            return;
+        }
+        let Some(mailbox) = self.mailboxes.get_mut(&actor) else { return };
         let Some(place) = mailbox.queue.iter().position(|&other| other == id) else { return };
         let is_in_line = |id: &CallId| self.queued.get(id).is_some_and(|queued| queued.call.line() == line);
         let (held, others): (Vec<_>, Vec<_>) = mailbox.queue.drain(place..).partition(is_in_line);
@@ -250,9 +254,11 @@ impl Calls {
 
     /// The first call of the actor's queue, if it has all its arguments and the actor has room.
     pub fn next_to_start(&self, actor: ActorId) -> Option<CallId> {
-        let id = *self.mailboxes.get(&actor).filter(|mailbox| mailbox.has_room())?.queue.front()?;
+        let mailbox = self.mailboxes.get(&actor)?;
+        let id = *mailbox.queue.front()?;
         let queued = self.queued.get(&id)?;
-        (matches!(queued.needs, Needs::Fetching(_)) && queued.missing == 0).then_some(id)
+        let has_arguments = matches!(queued.inputs, Inputs::Fetching(_)) && queued.missing == 0;
+        (has_arguments && mailbox.has_room()).then_some(id)
     }
 
     pub fn pop_next(&mut self, actor: ActorId) {
@@ -302,7 +308,9 @@ impl Calls {
         let stand_in = Call::new(actor, call.target.clone(), CallKind::Method, call.name.clone());
         mailbox.running = Some(Running { call: stand_in.into(), cancelled: None });
         mailbox.open.insert(object, call);
-        mailbox.cancelled.extend(cancelled.map(|_| object));
+        if cancelled.is_some() {
+            mailbox.cancelled.insert(object);
+        }
     }
 
     /// The driver has no call to defer. From now on it takes others' calls from within its `main`.

@@ -61,7 +61,10 @@ impl Deaths {
             Known::Heard(count) => place < count,
             Known::Announced(count) => self.announced.get(&maker).is_some_and(|&place| place < count),
         };
-        let cause = (was_dead && !object.tensors.is_empty()).then(|| self.log[place].cause.clone())?;
+        if !was_dead || object.tensors.is_empty() {
+            return None;
+        }
+        let cause = self.log[place].cause.clone();
         Some(if object.may_be_remade { cause.losing(id) } else { cause })
     }
 

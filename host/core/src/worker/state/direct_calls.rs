@@ -44,9 +44,9 @@ pub struct Remembered {
 pub struct DirectCalls {
     /// Each with the last launch that used it.
     programs: BTreeMap<Key, (Remembered, u64)>,
-    /// Those that the coordinator has asked for, and that have yet to be made.
+    /// The launches whose sides the coordinator has asked for, and that the member has yet to make.
     pub asked: BTreeSet<u64>,
-    /// Those for which the coordinator has a side and has not answered. With the failure of one that has ended.
+    /// The launches whose sides the coordinator has not answered, each with its error if it has failed meanwhile.
     pub sent: BTreeMap<u64, Option<Error>>,
     failures: VecDeque<(u64, Error)>,
 }

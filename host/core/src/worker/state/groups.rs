@@ -12,7 +12,7 @@ use crate::message::peer::Signal;
 
 /// What a peer's launch has said, with that peer's worker.
 #[derive(Debug)]
-pub struct Heard {
+pub struct PeerSignal {
     pub worker: WorkerId,
     pub from: ActorId,
     pub signal: Signal,
@@ -36,7 +36,7 @@ pub struct Membership {
     /// The highest number among its launches that have failed.
     pub last_failed_launch: Option<u64>,
     /// What has come for the launches that it has yet to make, by their numbers.
-    pub early: BTreeMap<u64, SmallVec<[Heard; 1]>>,
+    pub early: BTreeMap<u64, SmallVec<[PeerSignal; 1]>>,
     pub failure: Option<Failure>,
     pub direct_calls: DirectCalls,
 }

@@ -13,7 +13,7 @@ use alloc::vec::Vec;
 
 use smallvec::SmallVec;
 
-use super::groups::Heard;
+use super::groups::PeerSignal;
 use crate::Error;
 use crate::id::{ActorId, GroupId, LaunchId, OpId, PlanId, StreamKey, TransferId, WorkerId};
 use crate::message::peer::{EagerBytes, Signal};
@@ -28,11 +28,11 @@ pub enum Launcher {
     Stream(StreamKey),
 }
 
-/// Where its program has come from. All but the first are a [direct call's](super::direct_calls).
+/// Where a launch's program has come from. All but the first are for [direct calls](super::direct_calls).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Origin {
     Planned,
-    /// An earlier call.
+    /// It is remembered from an earlier call.
     Tentative,
     /// It has none yet, and keeps what it hears.
     Compiling,
@@ -76,8 +76,9 @@ pub struct NcclStep {
 pub struct Launch {
     pub plan: PlanId,
     pub program: Arc<Program>,
-    pub standing: Standing,
-    pub unheard: Vec<Heard>,
+    pub origin: Origin,
+    /// What peers have sent while it had no program.
+    pub early_signals: Vec<PeerSignal>,
     /// By their numbers in the plan.
     pub nccl_steps: BTreeMap<u32, NcclStep>,
     pub launcher: Launcher,
@@ -107,15 +108,15 @@ pub struct Launch {
 impl Launch {
     pub fn new(
         (plan, verb): (PlanId, &'static str),
-        (program, standing): (Arc<Program>, Standing),
+        (program, origin): (Arc<Program>, Origin),
         launcher: Launcher,
         site: Arc<Site>,
     ) -> Box<Self> {
         let mut launch = Box::new(Self {
             plan,
             program: program.clone(),
-            standing,
-            unheard: Vec::new(),
+            origin,
+            early_signals: Vec::new(),
             nccl_steps: BTreeMap::new(),
             launcher,
             verb,
@@ -133,12 +134,12 @@ impl Launch {
             left: 0,
             moving: 0,
         });
-        launch.change_program(program, standing);
+        launch.change_program(program, origin);
         launch
     }
 
     /// Nothing of the last program may be running. Gives what was heard while it had none.
-    pub fn change_program(&mut self, program: Arc<Program>, standing: Standing) -> Vec<Heard> {
+    pub fn change_program(&mut self, program: Arc<Program>, origin: Origin) -> Vec<PeerSignal> {
         let waits = |transfer: &Planned| {
             let for_offer = matches!(transfer.direction, Direction::Incoming(_));
             Stage::Waiting(1 + u32::from(for_offer) + transfer.prerequisites)
@@ -148,11 +149,11 @@ impl Launch {
         self.ready.clear();
         self.started = 0;
         self.to_tell.clear();
-        self.left = program.transfers.len() + program.peers.len() + usize::from(standing == Standing::Compiling);
+        self.left = program.transfers.len() + program.peers.len() + usize::from(origin == Origin::Compiling);
         self.moving = 0;
         self.program = program;
-        self.standing = standing;
-        core::mem::take(&mut self.unheard)
+        self.origin = origin;
+        core::mem::take(&mut self.early_signals)
     }
 
     pub fn has_begun(&self) -> bool {
@@ -201,7 +202,10 @@ impl Launch {
 
     /// The caller must [offer](Self::offer), [run](Self::run) or [complete](Self::complete) it.
     pub fn next_ready(&mut self) -> Option<u32> {
-        let next = *self.ready.get(self.started).filter(|_| self.failure.is_none())?;
+        if self.failure.is_some() {
+            return None;
+        }
+        let next = *self.ready.get(self.started)?;
         self.started += 1;
         Some(next)
     }
@@ -238,7 +242,7 @@ impl Launch {
         self.peers[peer as usize].eager_bytes.take().expect("they came when the peer began")
     }
 
-    /// By itself, this is for an eager transfer or a signal, which never moves on its own.
+    /// Only an eager transfer or a signal is completed without having run or been offered.
     pub fn complete(&mut self, transfer: u32) {
         self.stages[transfer as usize] = Stage::Ended;
         self.left -= 1;
@@ -378,7 +382,8 @@ impl Launches {
         let mut found = Vec::new();
         for (&id, launch) in &self.all {
             for step in launch.nccl_steps.values().filter(|step| step.is_on_device) {
-                if matches!(&launch.program.transfers[step.position as usize].task, Task::Nccl(it) if it.workers.contains(&worker))
+                if let Task::Nccl(collective) = &launch.program.transfers[step.position as usize].task
+                    && collective.workers.contains(&worker)
                 {
                     found.push((id, step.position));
                 }

@@ -68,7 +68,7 @@ struct Parked {
     state: State,
     /// Of the targets of a fetch in place.
     claims: Vec<(BufferId, ClaimId)>,
-    /// The guest last wanted it after the fetches before this one began.
+    /// An id from the time when the guest last wanted it, to compare with other fetches' ops.
     wanted: OpId,
 }
 
@@ -81,8 +81,9 @@ struct Targets {
 
 #[derive(Debug, Default)]
 pub struct Parking {
-    /// How often a guest has asked to write a tensor, or has let go of a buffer.
-    pub touches: u64,
+    /// How often a guest has asked to write a tensor, or has let go of a buffer. While this stays the same, no target
+    /// can have changed.
+    pub target_changes: u64,
     fetches: BTreeMap<OpId, Parked>,
     by_key: BTreeSet<(Arc<Key>, OpId)>,
     targets: BTreeMap<BufferId, Targets>,

@@ -8,16 +8,9 @@ use cases::Case;
 use rand::rngs::SmallRng;
 use rand::{RngExt, SeedableRng};
 use rdt_core::coordinator::Ending;
-use rdt_core::limits::{Limit, Limits};
 use rdt_core::plan::Collective;
 
 use crate::harness::*;
-use crate::plans::says;
-use crate::random::many_seeds;
-
-fn named(kind: &str) -> Collective {
-    Collective::new(kind, 0, "sum", Vec::new()).unwrap()
-}
 
 fn members(size: u32, workers: u32, worker_of: impl Fn(u32) -> u32) -> Result<Vec<Actor>> {
     start_workers(workers)?;
@@ -66,7 +59,7 @@ fn a_repeated_call_does_not_reach_the_coordinator() {
         in_each(&actors::<3>()?, move |group| async move {
             let x = floats(&[1.0; 100_000]).await?;
             for _ in 0..count {
-                group.call(named("all_reduce"), None, Some(&x))?.wait().await?;
+                group.call(collective("all_reduce"), None, Some(&x))?.wait().await?;
             }
             Ok(())
         })
@@ -90,7 +83,7 @@ fn one_member_may_change_its_tensor_while_the_others_keep_theirs() {
             for round in 0..10 {
                 let x = &both[usize::from(random.random_ratio(1, 5))];
                 x.write((round as f32).to_le_bytes().repeat(len))?;
-                group.call(named("all_reduce"), None, Some(x))?.wait().await?;
+                group.call(collective("all_reduce"), None, Some(x))?.wait().await?;
                 assert_eq!(x.bytes().await?, (4.0 * round as f32).to_le_bytes().repeat(len));
             }
             Ok(())
@@ -107,9 +100,9 @@ fn the_odd_member_is_named_first_and_the_group_goes_on() {
             let (long, short) = (floats(&[1.0; 8]).await?, floats(&[1.0; 4]).await?);
             // Each of the two is then remembered.
             for x in [&long, &short] {
-                group.call(named("all_reduce"), None, Some(x))?.wait().await?;
+                group.call(collective("all_reduce"), None, Some(x))?.wait().await?;
             }
-            let differing = group.call(named("all_reduce"), None, Some(if is_odd { &short } else { &long }))?;
+            let differing = group.call(collective("all_reduce"), None, Some(if is_odd { &short } else { &long }))?;
             let ranks =
                 "; rank 2 (Actor-2): all_reduce(F32[4], op=sum) at in run; ranks 0-1, 3-5: all_reduce(F32[8], op=sum)";
             says(differing.wait().await, Kind::Mismatch, &["differ in size", ranks]);
@@ -119,10 +112,10 @@ fn the_odd_member_is_named_first_and_the_group_goes_on() {
                 Kind::Mismatch,
                 &["(Actor-2): broadcast(F32[8], root=1)"],
             );
-            let other = named(if is_odd { "barrier" } else { "all_reduce" });
+            let other = collective(if is_odd { "barrier" } else { "all_reduce" });
             says(group.call(other, None, Some(&long))?.wait().await, Kind::Mismatch, &["(Actor-2): barrier()"]);
 
-            group.call(named("all_reduce"), None, Some(&long))?.wait().await?;
+            group.call(collective("all_reduce"), None, Some(&long))?.wait().await?;
             assert_eq!(long.bytes().await?, 36f32.to_le_bytes().repeat(8), "no failed call has moved a byte");
             Ok(())
         })
@@ -135,16 +128,19 @@ fn a_launch_of_a_plan_does_not_meet_a_direct_call() {
     Test { faults: HARMLESS, seeds: 100, ..Test::default() }.passes(|| async {
         in_each(&actors::<3>()?, async |group| {
             let (x, plan) = (floats(&[1.0; 1000]).await?, group.plan()?);
-            plan.add(named("all_reduce"), None, Some(&x))?;
+            plan.add(collective("all_reduce"), None, Some(&x))?;
             plan.commit().await?;
             if seed().is_multiple_of(2) {
-                group.call(named("all_reduce"), None, Some(&x))?.wait().await?;
+                group.call(collective("all_reduce"), None, Some(&x))?.wait().await?;
             }
-            let op =
-                if group.rank() == 1 { plan.launch()? } else { group.call(named("all_reduce"), None, Some(&x))? };
+            let op = if group.rank() == 1 {
+                plan.launch()?
+            } else {
+                group.call(collective("all_reduce"), None, Some(&x))?
+            };
             fails_with(Kind::Mismatch, op.wait().await);
             op.quiet()?.wait().await?;
-            group.call(named("barrier"), None, None)?.wait().await
+            group.call(collective("barrier"), None, None)?.wait().await
         })
         .await
     });
@@ -161,7 +157,7 @@ fn a_member_that_never_calls_is_named_once() {
     let finding = deadlock_of(|| async {
         in_each(&members(40, 4, |rank| rank)?, async |group| {
             for _ in 0..if group.rank() == 7 { 1 } else { 2 } {
-                group.call(named("barrier"), None, None)?.wait().await?;
+                group.call(collective("barrier"), None, None)?.wait().await?;
             }
             Ok(())
         })
@@ -179,7 +175,7 @@ fn two_groups_entered_in_opposite_orders_are_a_cycle() {
         in_each(&pair, move |first| async move {
             let order = if first.rank() == 0 { [first, second] } else { [second, first] };
             for group in order {
-                group.call(named("barrier"), None, None)?.wait().await?;
+                group.call(collective("barrier"), None, None)?.wait().await?;
             }
             Ok(())
         })
@@ -195,7 +191,7 @@ fn a_buffer_is_withheld_until_its_op_has_ended() {
     Test::default().passes(|| async {
         in_each(&actors::<2>()?, async |group| {
             let (x, out) = (floats(&[1.0; 4]).await?, floats(&[0.0; 8]).await?);
-            let op = group.call(named("all_gather"), Some(&out), Some(&x))?;
+            let op = group.call(collective("all_gather"), Some(&out), Some(&x))?;
             let call = format!("'s all_gather (rank {}, in run) is still to", group.rank());
             says(x.fill(1), Kind::Shared, &[&call]);
             says(out.bytes().await, Kind::Busy, &[&call]);
@@ -215,12 +211,12 @@ fn steps_of_a_plan_follow_its_collectives_and_the_reverse() {
             let (all, plan) = (floats(&[0.0; 15_000]).await?, group.plan()?);
             let part = all.view(|it| it.slice(0, u64::from(rank) * 5000, u64::from(rank + 1) * 5000, 1))?;
             plan.copy(&own, &summed)?;
-            plan.add(named("all_reduce"), None, Some(&summed))?;
-            plan.add(named("all_reduce"), None, Some(&summed))?;
+            plan.add(collective("all_reduce"), None, Some(&summed))?;
+            plan.add(collective("all_reduce"), None, Some(&summed))?;
             plan.send(&summed, (rank + 1) % 3)?;
             plan.recv(&part, (rank + 2) % 3)?;
-            plan.add(named("all_gather"), Some(&all), Some(&part))?;
-            plan.add(named("reduce_scatter"), Some(&passed), Some(&all))?;
+            plan.add(collective("all_gather"), Some(&all), Some(&part))?;
+            plan.add(collective("reduce_scatter"), Some(&passed), Some(&all))?;
             plan.commit().await?;
             for _ in 0..2 {
                 plan.run().await?;
@@ -237,8 +233,12 @@ fn scratch_that_does_not_fit_fails_all_members_and_is_not_kept() {
     Test { memory: Some(8 * MIB), ..Test::over("tcp") }.passes(|| async {
         in_each(&actors::<2>()?, async |group| {
             let x = zeros(&[6 * MIB]).await?;
-            says(group.call(named("all_reduce"), None, Some(&x))?.wait().await, Kind::OutOfMemory, &["the scratch of"]);
-            group.call(named("all_reduce"), None, Some(&x.view(|it| it.slice(0, 0, 2 * MIB, 1))?))?.wait().await?;
+            says(
+                group.call(collective("all_reduce"), None, Some(&x))?.wait().await,
+                Kind::OutOfMemory,
+                &["the scratch of"],
+            );
+            group.call(collective("all_reduce"), None, Some(&x.view(|it| it.slice(0, 0, 2 * MIB, 1))?))?.wait().await?;
             zeros(&[2 * MIB]).await.map(drop)
         })
         .await
@@ -264,7 +264,7 @@ async fn survive() -> Result<()> {
 
 #[test]
 fn an_abort_fails_its_call_alone() {
-    let test = Test { faults: HARMLESS, ..many_seeds() };
+    let test = Test { faults: HARMLESS, ..Test::with_many_seeds() };
     test.reaching(&[Probe::CollectiveWithdrawn, Probe::LaunchFailedInFlight]).passes(survive);
 }
 
@@ -274,7 +274,7 @@ fn no_fault_leaves_a_wrong_byte_or_a_hang() {
     let is_local = |fault: &Choice| matches!(fault, Choice::FailedAllocation | Choice::TinyPools);
     let faults = &*Vec::from_iter(Choice::FAULTS.iter().copied().filter(|fault| !is_local(fault))).leak();
     for (nodes, transport) in [(1, None), (1, Some("cuda-ipc")), (1, Some("nccl")), (3, Some("nccl"))] {
-        Test { faults, nodes, transport, ..many_seeds() }.passes(survive);
+        Test { faults, nodes, transport, ..Test::with_many_seeds() }.passes(survive);
     }
 }
 
@@ -286,7 +286,7 @@ fn after_a_death_the_others_are_told_its_name_and_go_on_in_a_smaller_group() {
         let body = move |_| async move {
             let x = zeros(&[MIB]).await?;
             loop {
-                group.call(named("all_reduce"), None, Some(&x))?.wait().await?;
+                group.call(collective("all_reduce"), None, Some(&x))?.wait().await?;
             }
         };
         let calls = all.iter().map(|member| member.call::<(), _>((), body)).collect::<Result<Vec<_>>>()?;
@@ -315,7 +315,7 @@ fn nccl_runs_the_collectives_of_overlapping_groups_in_one_order_and_recovers_fro
                 let mut calls = Vec::new();
                 for group in groups.iter().cycle().skip(3 * first.rank() as usize).take(groups.len()) {
                     let x = floats(&[1.0; 64]).await?;
-                    calls.push((group.call(named("all_reduce"), None, Some(&x))?, x));
+                    calls.push((group.call(collective("all_reduce"), None, Some(&x))?, x));
                 }
                 for (op, x) in calls {
                     match op.wait().await {
@@ -335,7 +335,7 @@ fn a_terabyte_reaches_64_members_in_little_more_than_the_time_for_one() {
     async fn broadcast(size: u32) -> Result<()> {
         in_each(&members(size, size, |rank| rank)?, async |group| {
             let x = filled(group.rank().into(), 1 << 40).await?;
-            group.call(named("broadcast"), None, Some(&x))?.wait().await?;
+            group.call(collective("broadcast"), None, Some(&x))?.wait().await?;
             x.check(0).await
         })
         .await
@@ -355,7 +355,7 @@ fn sums_of_terabytes_cost_nothing_until_they_are_read() {
             last.write(vec![1, 2, 3])?;
             // Each round's sums are made of the last round's, which must not take a frame of the stack each.
             for _ in 0..3000 {
-                group.call(named("all_reduce"), None, Some(&x))?.wait().await?;
+                group.call(collective("all_reduce"), None, Some(&x))?.wait().await?;
             }
             assert_eq!(last.bytes().await?, [1, 2, 3].map(|it: u8| it.wrapping_mul(3u8.wrapping_pow(3000))));
             Ok(())
@@ -372,7 +372,7 @@ fn the_aborted_calls_that_the_coordinator_keeps_are_bounded() {
         let group = Group::of(&all)?;
         let flood = move |_| async move {
             for _ in 0..100 {
-                let call = group.call(named("barrier"), None, None)?;
+                let call = group.call(collective("barrier"), None, None)?;
                 call.abort();
                 call.quiet()?.wait().await?;
             }

@@ -14,6 +14,9 @@ use rdt_core::worker::{CallOptions, Callee, FetchOptions, Handle, SpawnOptions, 
 
 use super::script::{host, register, release, running};
 
+/// The site of an operation whose place in the source has no name.
+pub(super) const UNNAMED: u32 = 0;
+
 pub trait Script<T>: Future<Output = Result<T>> + Send + 'static {}
 
 impl<T, F: Future<Output = Result<T>> + Send + 'static> Script<T> for F {}
@@ -161,6 +164,12 @@ pub async fn inject(fault: Fault, index: u32) -> Result<()> {
 
 pub fn put(value: impl Into<Value>) -> Result<Ref> {
     let packed = Packed(value.into().pack(Vec::new())?);
+    host(|worker, actor| worker.put(actor, packed.0, None)).map(Ref)
+}
+
+/// An object that is only a payload of this size.
+pub fn put_payload(bytes: usize) -> Result<Ref> {
+    let packed = Packed(Value::default().pack(vec![0; bytes])?);
     host(|worker, actor| worker.put(actor, packed.0, None)).map(Ref)
 }
 

@@ -7,11 +7,8 @@ use rdt_core::message::peer::SignalChange;
 use rdt_core::work::Output;
 use rdt_core::worker::Remote;
 
-use super::api::{Actor, Op, Script, Stream, Tensor, begin, pattern};
+use super::api::{Actor, Op, Script, Stream, Tensor, UNNAMED, begin, pattern};
 use super::script::host;
-
-/// The site of an operation whose place in the source has no name.
-const UNNAMED: u32 = 0;
 
 pub async fn allocate_manual(bytes: u64) -> Result<Tensor> {
     let op = begin(|worker, actor| worker.allocate_manual(actor, "U8", &[bytes], None))?;

@@ -12,6 +12,7 @@
 //! rule watches every run, so a test asserts only what is particular to it.
 
 mod api;
+mod assertions;
 mod jobs;
 mod manual;
 mod plans;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use api::*;
+pub use assertions::*;
 pub use jobs::*;
 pub use manual::*;
 pub use plans::*;
@@ -90,6 +92,12 @@ impl Test {
         Self { transport: Some(transport), ..Self::default() }
     }
 
+    /// `PROPTEST_CASES` sets the number of seeds, as it does for the other property tests.
+    pub fn with_many_seeds() -> Self {
+        let seeds = std::env::var("PROPTEST_CASES").map_or(600, |cases| cases.parse().unwrap());
+        Self { seeds, ..Self::default() }
+    }
+
     pub fn reaching(self, probes: &'static [Probe]) -> Self {
         Self { probes, ..self }
     }
@@ -154,10 +162,4 @@ impl Test {
         }
         outcomes
     }
-}
-
-/// Requires an error of this kind.
-#[track_caller]
-pub fn fails_with<T>(kind: Kind, result: Result<T>) {
-    assert_eq!(result.err().as_ref().map(Error::kind), Some(kind.name()));
 }

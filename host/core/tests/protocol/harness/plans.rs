@@ -5,11 +5,13 @@ use rdt_core::id::GroupId;
 use rdt_core::plan::{Collective, Role};
 use rdt_core::worker::CollectiveCall;
 
-use super::api::{Actor, Op, Plan, Script, Stream, Tensor, begin};
+use super::api::{Actor, Op, Plan, Script, Stream, Tensor, UNNAMED, begin};
 use super::script::{host, running};
 
-/// The site of a step whose place in the source has no name.
-const UNNAMED: u32 = 0;
+/// One whose root is rank 0, and whose reduction is a sum.
+pub fn collective(kind: &str) -> Collective {
+    Collective::new(kind, 0, "sum", Vec::new()).unwrap()
+}
 
 fn call_of(collective: Collective, out: Option<&Tensor>, x: Option<&Tensor>) -> CollectiveCall {
     CollectiveCall { collective, out: out.map(|it| it.0), x: x.map(|it| it.0), site: UNNAMED }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 
 use rdt_core::id::ActorId;
 use rdt_core::message::{Address, CallKind};
-use rdt_core::worker::{Handle, Worker};
+use rdt_core::worker::{Handle, OpenedCall, Worker};
 use rdt_core::{Kind, Result};
 use rdt_guest::{CallEnd, CallFuture, Guest, Host, Program};
 
@@ -106,16 +106,13 @@ impl Drop for Turn {
 
 impl Scripted {
     async fn call(&self, call: Handle) -> Result<Handle> {
-        let (kind, given, fetched) = host(|worker, actor| {
-            let call = worker.call(actor, call);
-            (call.kind, call.arguments.clone(), call.fetched.clone())
-        });
-        let place = given.payload[..].try_into().map(usize::from_le_bytes);
+        let OpenedCall { kind, arguments: (payload, given), fetched, .. } =
+            host(|worker, actor| worker.open_call(actor, call))?;
+        let place = payload[..].try_into().map(usize::from_le_bytes);
         let mut arguments = Value::default();
-        for value in [given].into_iter().chain(fetched) {
-            arguments.take_in(host(|worker, actor| worker.hand_value(actor, value))?)?;
+        for value in given.into_iter().chain(fetched.into_iter().filter_map(|(_, value)| value)) {
+            arguments.take_in(value)?;
         }
-        release(call);
         let body = match kind {
             CallKind::Method | CallKind::Task => self.scripts.methods.lock().unwrap()[place.unwrap()](arguments),
             CallKind::Main => (self.scripts.main)()(arguments),

@@ -7,9 +7,9 @@ use rdt_core::tensor::Dtype;
 
 use super::api::{Actor, Ref, Tensor, sleep, spawn, start_workers, zeros};
 
-/// Sizes, in bytes. A pool rounds the first up.
-/// The most that goes in a message, and a little more.
+/// The most bytes that go in a message.
 pub const EAGER: u64 = 1 << 10;
+/// A little more than that. A pool rounds it up.
 pub const SMALL: u64 = 2000;
 pub const MIB: u64 = 1 << 20;
 /// It takes every transport more than 10 ms, and is relayed.

@@ -62,7 +62,7 @@ pub struct UnreadCopy {
     pub part: Option<Arc<Value>>,
     pub casts: bool,
     pub memory: Option<Memory>,
-    /// If it is in the guest's own targets, the worker's count of touches when it landed.
+    /// If it is in the guest's own targets, the worker's count of target changes when it landed.
     pub landed_at: Option<u64>,
 }
 
@@ -137,7 +137,7 @@ pub struct Ops {
     /// The `quiet` ops that wait for each op.
     quiets: BTreeMap<OpId, BTreeSet<OpId>>,
     waits: IdMap<ActorId, Wait>,
-    /// How many there have been.
+    /// How many waits there have been.
     wait_count: u64,
     watched: BTreeMap<ActorId, Watched>,
     /// Of the guests that a timer has woken in their present calls.

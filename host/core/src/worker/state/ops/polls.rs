@@ -62,6 +62,6 @@ impl Polls {
     pub fn repeated(&self, present: &Needs) -> Option<(u64, &BTreeSet<Needs>)> {
         let is_polling =
             if present.of.is_empty() { !self.repeated.is_empty() } else { self.repeated.contains(present) };
-        self.first.filter(|_| is_polling).map(|first| (first, &self.repeated))
+        if is_polling { Some((self.first?, &self.repeated)) } else { None }
     }
 }

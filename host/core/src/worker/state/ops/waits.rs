@@ -47,7 +47,7 @@ impl Wait {
 /// A wait that is over.
 pub struct WaitEnd {
     pub number: u64,
-    /// None, if it was for very many watched ones.
+    /// It is empty if the wait was for more than `MOST_POLLED` watched ops.
     pub ops: OpList,
     /// How many more of them had to end.
     pub missing: usize,
@@ -66,7 +66,7 @@ pub(super) enum Timer {
 pub struct Deadlines {
     pub sleep: u64,
     pub timeout: u64,
-    /// Of any kind, or 0.
+    /// When the last timer of any kind ends, or 0 if there is none.
     pub last: u64,
 }
 

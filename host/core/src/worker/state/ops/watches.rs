@@ -11,7 +11,7 @@ use crate::worker::context::Context;
 #[derive(Debug, Default)]
 pub struct Watched {
     pub pending: BTreeMap<OpId, u64>,
-    /// Or dropped. The guest has yet to hear of them.
+    /// Those that have ended or been dropped, until the guest takes their tokens.
     pub ended: BTreeMap<OpId, u64>,
     /// The last op for a further call that was watched.
     next_call: Option<OpId>,

@@ -7,7 +7,7 @@ use crate::id::{ActorId, BufferId, OpId, PlanId, WorkId};
 use crate::tensor::ClaimId;
 use crate::worker::value::Tensor;
 
-/// Among the claims that last.
+/// Names a claim. Another claim may get the same key once this one has ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClaimKey {
     pub buffer: BufferId,

@@ -1,7 +1,7 @@
 //! The claims of launches. While a plan is launched, its sources are shared and its targets are busy.
 //!
 //! A launch claims its plan as a whole, so that its cost does not follow the steps. The bytes of a plan's views are
-//! filed only when something else first comes near them.
+//! entered in a tree of claims only when something else first comes near them.
 
 use alloc::collections::BTreeSet;
 use alloc::string::String;
@@ -45,21 +45,22 @@ struct PlanClaims {
     /// For each kind of memory.
     footprints: OnceCell<[Footprints; 2]>,
     launches: u64,
-    /// The plans that it has been found to leave alone.
+    /// The plans that it has been found not to conflict with.
     compatible: BTreeSet<PlanId>,
 }
 
 impl PlanClaims {
     fn footprints(&self, memory: Memory) -> &Footprints {
-        let file = || {
+        let build = || {
             let mut all = <[Footprints; 2]>::default();
             for view in &self.side.views {
                 let Footprints { read, written } = &mut all[view.memory as usize];
-                if view.role.writes() { written } else { read }.add(Footprint::of(&view.layout));
+                let claims = if view.role.writes() { written } else { read };
+                claims.add(Footprint::of(&view.layout));
             }
             all
         };
-        &self.footprints.get_or_init(file)[memory as usize]
+        &self.footprints.get_or_init(build)[memory as usize]
     }
 
     fn conflicts(&self, memory: Memory, footprint: &Footprint, writes: bool) -> bool {
@@ -71,7 +72,7 @@ impl PlanClaims {
 /// One of the spans of each plan that is launched.
 #[derive(Debug, Default)]
 struct Spans {
-    /// The first few, which are quicker to read through than to file.
+    /// The first few, which are quicker to read through than to enter in the tree.
     listed: SmallVec<[(Range<u64>, PlanId); FEW_SPANS]>,
     claims: Claims,
     /// By the number of its claim.
@@ -104,12 +105,12 @@ impl Spans {
     }
 
     fn near(&self, span: Range<u64>) -> impl Iterator<Item = PlanId> {
-        let mut filed = Vec::new();
+        let mut in_tree = Vec::new();
         if !self.claims.is_empty() {
-            filed = self.claims.find_all(&Footprint::of_range(span.clone()));
+            in_tree = self.claims.find_all(&Footprint::of_range(span.clone()));
         }
         let listed = self.listed.iter().filter(move |(other, _)| other.start < span.end && span.start < other.end);
-        listed.map(|listed| listed.1).chain(filed.into_iter().map(|claim| self.plans[claim.0 as usize]))
+        listed.map(|listed| listed.1).chain(in_tree.into_iter().map(|claim| self.plans[claim.0 as usize]))
     }
 }
 
@@ -180,9 +181,9 @@ impl Launched {
 
     /// The step of a launch that writes bytes of the view or, if the caller `writes` it, reads any.
     pub(super) fn step_in_the_way(&self, memory: Memory, layout: &Layout, writes: bool) -> Option<String> {
-        self.rivals(memory, writes).next()?;
+        self.conflicting_spans(memory, writes).next()?;
         let footprint = Footprint::of(layout);
-        let mut near = self.rivals(memory, writes).flat_map(|spans| spans.near(layout.span()));
+        let mut near = self.conflicting_spans(memory, writes).flat_map(|spans| spans.near(layout.span()));
         let side = &self.plans[&near.find(|plan| self.plans[plan].conflicts(memory, &footprint, writes))?].side;
         let meets =
             |view: &View| view.memory == memory && (writes || view.role.writes()) && view.layout.overlaps(layout);
@@ -190,7 +191,7 @@ impl Launched {
     }
 
     /// The spans that a read or a write must not meet, unless no plan has one.
-    fn rivals(&self, memory: Memory, writes: bool) -> impl Iterator<Item = &Spans> {
+    fn conflicting_spans(&self, memory: Memory, writes: bool) -> impl Iterator<Item = &Spans> {
         let first = span_index(memory, !writes);
         self.spans[first..=span_index(memory, true)].iter().filter(|spans| !spans.is_empty())
     }
@@ -207,7 +208,7 @@ impl Launched {
             if span.is_empty() {
                 continue;
             }
-            for spans in self.rivals(memory, writes) {
+            for spans in self.conflicting_spans(memory, writes) {
                 unknown.extend(spans.near(span.clone()).filter(|other| !plan.compatible.contains(other)));
             }
         }

@@ -15,7 +15,7 @@ pub use buffers::{Claim, Reason};
 pub use changes::{Change, ClaimKey};
 use launched::Launched;
 use ranges::Ranges;
-pub use requests::{Need, NoRoom, Placed, Request};
+pub use requests::{NoRoom, Placed, Request, RequestKind};
 
 use crate::id::{ActorId, BufferId, WorkerId};
 use crate::id_map::IdMap;
@@ -84,7 +84,7 @@ impl Pools {
         Ok(())
     }
 
-    /// The bytes in use in the device's own pool, and its ceiling.
+    /// The bytes in use in the device's own pool, and its ceiling. The worker of a replay has no pool.
     pub fn used_and_limit(&self) -> (u64, u64) {
         self.kinds.first().map_or((0, 0), |own| (self.ranges[own].used, self.ranges[own].limit))
     }

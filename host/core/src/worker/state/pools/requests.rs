@@ -31,7 +31,7 @@ const HOLDERS_NAMED: usize = 4;
 
 /// What the memory is for. Each ends the request's op in its own way.
 #[derive(Debug)]
-pub enum Need {
+pub enum RequestKind {
     Zeros,
     /// The guest will write all of it, and is trusted not to look first.
     Blank,
@@ -47,7 +47,7 @@ pub enum Need {
 pub struct Request {
     pub actor: ActorId,
     pub op: OpId,
-    pub need: Need,
+    pub kind: RequestKind,
     /// Contiguous, at offset 0. They are allocated all together or not at all.
     layouts: Vec<(Memory, Layout)>,
     /// Why the pool could not grow for it. It may still fit in what is backed, once the frees under way have come.
@@ -93,8 +93,8 @@ fn room_in<'a>(memory: Memory, tensors: impl Iterator<Item = &'a (Memory, Layout
 }
 
 impl Pools {
-    pub fn request(&mut self, actor: ActorId, op: OpId, need: Need, layouts: Vec<(Memory, Layout)>) {
-        self.requests.queue.push_back(Request { actor, op, need, layouts, growth_refused: None });
+    pub fn request(&mut self, actor: ActorId, op: OpId, kind: RequestKind, layouts: Vec<(Memory, Layout)>) {
+        self.requests.queue.push_back(Request { actor, op, kind, layouts, growth_refused: None });
     }
 
     /// Whether these tensors can be allocated ahead of need without pressing on anything that is needed now.

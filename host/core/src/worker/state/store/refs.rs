@@ -39,7 +39,7 @@ pub(super) struct Held {
     revoking: bool,
     waiting_calls: Vec<CallId>,
     waiting_fetches: BTreeSet<OpId>,
-    /// Of an object that was put here or has been made, until a call that names it has counted them.
+    /// The size of the object's payload, until a call that names the ref has counted it against `call-bytes`.
     payload_bytes: u64,
 }
 

@@ -1,7 +1,6 @@
 //! Each actor's compute stream, its gates, and the count of all its work that has not ended.
 
-use alloc::collections::VecDeque;
-use alloc::vec::Vec;
+use alloc::collections::{BTreeSet, VecDeque};
 
 use super::{Purpose, Streams};
 use crate::id::{ActorId, BufferId, GateId, OpId, WorkId};
@@ -42,8 +41,10 @@ pub(super) struct ComputeStream {
     backlog: u64,
     /// Work that nobody waited for has failed, so the actor's tensors cannot be trusted.
     fault: Option<Error>,
-    /// Each closed gate, with the work between it and the next.
-    gates: VecDeque<(GateId, Vec<(WorkId, Work)>)>,
+    /// The closed ones. Gates and work get their ids from one counter, so the ids give their order.
+    gates: BTreeSet<GateId>,
+    /// The work behind the first of them.
+    gated_work: VecDeque<(WorkId, Work)>,
     /// The actor's life, and each of its pieces of work, transfers and manual streams that has not ended.
     holds: u64,
     is_dead: bool,
@@ -103,9 +104,10 @@ impl Streams {
         if !is_short(&work) {
             stream.last_long = Some(id);
         }
-        match stream.gates.back_mut() {
-            Some((_, held)) => held.push((id, work)),
-            None => self.start(StreamId::Compute(actor), id, work, cx),
+        if stream.gates.is_empty() {
+            self.start(StreamId::Compute(actor), id, work, cx);
+        } else {
+            stream.gated_work.push_back((id, work));
         }
         id
     }
@@ -141,7 +143,7 @@ impl Streams {
 
     pub fn close_gate(&mut self, actor: ActorId, cx: &mut Context) -> GateId {
         let gate = GateId(cx.new_id());
-        self.compute_mut(actor).gates.push_back((gate, Vec::new()));
+        self.compute_mut(actor).gates.insert(gate);
         // So that there is something behind the gate for `synchronize` to wait for.
         self.queue(actor, Work::Busy { nanoseconds: 0 }, &[], None, cx);
         gate
@@ -150,12 +152,9 @@ impl Streams {
     /// Does nothing to a gate that is open.
     pub fn open_gate(&mut self, actor: ActorId, gate: GateId, cx: &mut Context) {
         let gates = &mut self.compute_mut(actor).gates;
-        let Ok(place) = gates.binary_search_by_key(&gate, |closed| closed.0) else { return };
-        let (_, held) = gates.remove(place).expect("the gate was just found");
-        if place > 0 {
-            return gates[place - 1].1.extend(held);
-        }
-        for (id, work) in held {
+        gates.remove(&gate);
+        let next_closed = gates.first().map_or(u64::MAX, |gate| gate.0);
+        while let Some((id, work)) = self.compute_mut(actor).gated_work.pop_front_if(|(id, _)| id.0 < next_closed) {
             self.start(StreamId::Compute(actor), id, work, cx);
         }
     }

@@ -167,6 +167,9 @@ impl Streams {
             Barrier::Stopped => may_stop && self.work.is_empty(),
             _ => [self.work.keys().next(), self.continued.first()].into_iter().flatten().all(|oldest| oldest > place),
         };
-        self.barriers.pop_front_if(|_| is_reached).map(|(_, barrier)| barrier)
+        if !is_reached {
+            return None;
+        }
+        self.barriers.pop_front().map(|(_, barrier)| barrier)
     }
 }

@@ -64,7 +64,7 @@ pub struct NewTransfer {
 pub struct Cast {
     /// It only maps its source.
     pub borrows: bool,
-    /// They run once it has. A launch runs its own.
+    /// They run once the source has landed or been mapped. A launch has none here, and runs its own.
     pub formulas: Option<Arc<Formulas>>,
 }
 
@@ -78,7 +78,7 @@ enum Stage {
     AwaitingOrder(Transfer),
     /// On the device.
     Running,
-    /// Its formulas are.
+    /// Its formulas are on the device.
     Casting,
     /// Its bytes have landed, and it stays open so that nobody changes them while other receivers read them. The uses
     /// are the coordinator's one, and one for each send.

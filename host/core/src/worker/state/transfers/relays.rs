@@ -47,7 +47,10 @@ impl Incoming {
             return Some(Progress::Serve(op));
         }
         cx.send(ToCoordinator::TransferEnded(id, None));
-        let (source, transfer) = *fallback.filter(|_| !has_landed && !self.is_abandoned)?;
+        if has_landed || self.is_abandoned {
+            return None;
+        }
+        let (source, transfer) = *fallback?;
         self.source = source;
         self.peer = transfer.peer;
         self.transport = transfer.transport;

@@ -51,10 +51,13 @@ impl Transfers {
     }
 
     pub fn orderer(&self, peer: WorkerId, transport: TransportId) -> Orderer {
-        match self.turns.get(&peer).filter(|_| !self.fabric.needs_one_order(transport)) {
-            Some(Turns { is_direct: true, .. }) if self.own < peer => Orderer::ThisWorker,
-            Some(Turns { is_direct: true, .. }) => Orderer::Peer,
-            _ => Orderer::Coordinator,
+        let is_direct = self.turns.get(&peer).is_some_and(|turns| turns.is_direct);
+        if !is_direct || self.fabric.needs_one_order(transport) {
+            Orderer::Coordinator
+        } else if self.own < peer {
+            Orderer::ThisWorker
+        } else {
+            Orderer::Peer
         }
     }
 

@@ -1,22 +1,18 @@
-//! What the launches of a group's members tell each other, and what becomes of a launch whose peer says no more.
+//! What the launches of a group's members tell each other.
 
 use alloc::format;
-use alloc::vec::Vec;
 
 use super::launch::name_of;
-use super::launch_transfers::transfer_of;
-use crate::id::{ActorId, BufferId, LaunchId, TransferId, WorkerId};
+use crate::id::{ActorId, LaunchId, WorkerId};
 use crate::limits::Limit;
 use crate::message::peer::{Signal, ToPeer};
-use crate::message::{Source, ToCoordinator, lost_member};
-use crate::plan::{Direction, Task};
-use crate::tensor::{Claims, Footprint, Layout};
+use crate::message::{ToCoordinator, lost_member};
+use crate::plan::Direction;
 use crate::trace::Probe;
 use crate::worker::Worker;
-use crate::worker::state::groups::{Failure, Heard};
-use crate::worker::state::launches::Standing;
+use crate::worker::state::groups::{Failure, PeerSignal};
+use crate::worker::state::launches::Origin;
 use crate::worker::state::transfers::Posting;
-use crate::worker::value::Tensor;
 use crate::{Error, Kind};
 
 impl Worker {
@@ -30,22 +26,22 @@ impl Worker {
         self.signal(from, peer.worker, peer.actor, signal);
     }
 
-    pub(in crate::worker) fn receive_signal(&mut self, id: LaunchId, heard: Heard) {
+    pub(in crate::worker) fn receive_signal(&mut self, id: LaunchId, heard: PeerSignal) {
         if self.launches.get(id).is_some() {
-            self.hear(id, heard);
+            self.apply_signal(id, heard);
             return self.advance_launch(id);
         }
         let Some(membership) = self.groups.get_mut(id.actor, id.group) else {
             let cause = self.actors.cause_of_death(id.actor).expect("only death takes a member out of its group");
             let cause = cause.clone();
-            return self.turn_away(id, &heard, |_| Signal::Failed(lost_member("a member", &cause)));
+            return self.reject_peer(id, &heard, |_| Signal::Failed(lost_member("a member", &cause)));
         };
         if let Some(failure) = membership.failure.clone() {
-            return self.turn_away(id, &heard, |_| Signal::Failed(failure.cause));
+            return self.reject_peer(id, &heard, |_| Signal::Failed(failure.cause));
         }
         if id.number < membership.launches {
             // Had it been the same plan, it would have waited for this peer, or told it of its failure.
-            return self.turn_away(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
+            return self.reject_peer(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
         }
 
         let (worker, from) = (heard.worker, heard.from);
@@ -63,8 +59,8 @@ impl Worker {
         }
     }
 
-    /// Fails a peer's launch that nothing here will meet.
-    pub(super) fn turn_away(&mut self, id: LaunchId, heard: &Heard, answer: impl FnOnce(&Self) -> Signal) {
+    /// Answers a peer's launch that has begun, and that no launch here will meet.
+    pub(super) fn reject_peer(&mut self, id: LaunchId, heard: &PeerSignal, answer: impl FnOnce(&Self) -> Signal) {
         if let Signal::Begun(..) = heard.signal {
             self.signal(id, heard.worker, heard.from, answer(self));
         }
@@ -79,11 +75,11 @@ impl Worker {
     }
 
     /// The caller must advance the launch.
-    pub(super) fn hear(&mut self, id: LaunchId, heard: Heard) {
-        let Some(heard) = self.screen(id, heard) else { return };
+    pub(super) fn apply_signal(&mut self, id: LaunchId, heard: PeerSignal) {
+        let Some(heard) = self.filter_other_programs(id, heard) else { return };
         let launch = &mut self.launches[id];
         let Some(peer) = launch.program.position_of(heard.from) else {
-            return self.turn_away(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
+            return self.reject_peer(id, &heard, |worker| Signal::Mismatched(worker.mismatch(id)));
         };
         match heard.signal {
             Signal::Begun(plan, ..) if plan != launch.program.number => {
@@ -127,9 +123,9 @@ impl Worker {
     }
 
     /// Deals with what a direct call hears of other programs than its own, and gives back the rest.
-    fn screen(&mut self, id: LaunchId, heard: Heard) -> Option<Heard> {
+    fn filter_other_programs(&mut self, id: LaunchId, heard: PeerSignal) -> Option<PeerSignal> {
         let launch = &mut self.launches[id];
-        if launch.standing == Standing::Planned {
+        if launch.origin == Origin::Planned {
             return Some(heard);
         }
         let peer = launch.program.position_of(heard.from);
@@ -141,74 +137,16 @@ impl Worker {
             Signal::Offer(..) => !peer.is_some_and(|peer| launch.has_heard_from(peer)),
             _ => false,
         };
-        match (launch.standing, &heard.signal) {
-            (Standing::Compiling, Signal::Failed(cause)) => self.fail_launch(id, cause.clone()),
-            (Standing::Compiling, _) => launch.unheard.push(heard),
-            (Standing::Tentative, _) if is_foreign => {
-                self.turn_away(id, &heard, |_| Signal::Withdrawn);
+        match (launch.origin, &heard.signal) {
+            (Origin::Compiling, Signal::Failed(cause)) => self.fail_launch(id, cause.clone()),
+            (Origin::Compiling, _) => launch.early_signals.push(heard),
+            (Origin::Tentative, _) if is_foreign => {
+                self.reject_peer(id, &heard, |_| Signal::Withdrawn);
                 self.withdraw_launch(id);
             }
             _ if is_foreign => {}
             _ => return Some(heard),
         }
         None
-    }
-
-    /// Also gives the transfer's position at its receiver.
-    pub(super) fn prepare_planned_send(
-        &mut self,
-        id: LaunchId,
-        position: u32,
-        name: TransferId,
-        to: WorkerId,
-    ) -> (Posting, u32) {
-        let planned = &self.launches[id].program.transfers[position as usize];
-        let Direction::Outgoing(far) = planned.direction else { unreachable!("only a source is asked to send") };
-        (self.prepare_send(Source::Launch(id, position), transfer_of(planned, name, to)), far.transfer)
-    }
-
-    /// Fails the launches that still need a worker which is silent or lost.
-    pub(super) fn fail_launches_with(&mut self, worker: WorkerId, cause: &Error) {
-        for id in self.launches.ids() {
-            let launch = &self.launches[id];
-            if launch.peers_on(worker).into_iter().any(|peer| launch.needs(peer)) {
-                self.fail_launch(id, self.about_launch(id, cause.clone()));
-                self.advance_launch(id);
-            }
-        }
-    }
-
-    /// Only a worker that is lost is known to read no more (rule 4).
-    pub(super) fn release_launches_from(&mut self, lost: WorkerId) {
-        for id in self.launches.ids() {
-            for peer in self.launches[id].peers_on(lost) {
-                self.launches[id].release_peer(peer);
-            }
-            self.advance_launch(id);
-        }
-    }
-
-    /// The views that one of a launch's transfers writes.
-    pub(super) fn targets_of_planned(&self, id: LaunchId, position: u32) -> Vec<(BufferId, Layout)> {
-        let launch = &self.launches[id];
-        let planned = &launch.program.transfers[position as usize];
-        let mut written = Claims::default();
-        if let Task::Nccl(collective) = &planned.task {
-            written.add(Footprint::of_range(collective.output.clone()));
-        }
-        for copy_plan in &planned.copy_plans {
-            written.add(Footprint::of_source(&copy_plan.reversed()));
-        }
-        let is_written = |it: &&Tensor| it.memory == planned.to && written.meets(&Footprint::of(&it.layout));
-        let mut targets = Vec::new();
-        for scratch in self.plans[launch.plan].scratch.iter().filter(is_written) {
-            targets.push((scratch.buffer().expect("scratch is local"), scratch.layout.clone()));
-        }
-        for (buffer, view) in self.plans[launch.plan].views() {
-            if view.role.writes() && view.memory == planned.to && written.meets(&Footprint::of(&view.layout)) {
-                targets.push((buffer, view.layout.clone()));
-            }
-        }
-        targets
     }
 }

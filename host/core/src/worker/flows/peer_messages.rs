@@ -5,7 +5,7 @@ use alloc::vec::Vec;
 use crate::id::WorkerId;
 use crate::message::peer::ToPeer;
 use crate::message::{Death, ToCoordinator};
-use crate::worker::state::groups::Heard;
+use crate::worker::state::groups::PeerSignal;
 use crate::worker::{Action, Worker};
 
 impl Worker {
@@ -31,24 +31,24 @@ impl Worker {
         }
     }
 
-    pub(super) fn receive_from_peer(&mut self, peer: WorkerId, message: ToPeer) {
+    pub(in crate::worker) fn receive_from_peer(&mut self, peer: WorkerId, message: ToPeer) {
         match message {
-            ToPeer::Signal { from, to, signal } => self.receive_signal(to, Heard { worker: peer, from, signal }),
+            ToPeer::Signal { from, to, signal } => self.receive_signal(to, PeerSignal { worker: peer, from, signal }),
             ToPeer::Turn => self.take_turn(peer, None),
-            ToPeer::Offer(envelope, loan, clock) => self.offered(peer, envelope, loan, clock),
-            ToPeer::Withdraw(envelope, cause) => self.withdrawn(envelope, cause),
-            ToPeer::RemoteAccess(request) => self.serve(peer, *request),
-            ToPeer::Lend(stream, loan) => self.lent(peer, stream, loan),
+            ToPeer::Offer(envelope, loan, clock) => self.receive_offer(peer, envelope, loan, clock),
+            ToPeer::Withdraw(envelope, cause) => self.withdraw_offer(envelope, cause),
+            ToPeer::RemoteAccess(request) => self.serve_remote_access(peer, *request),
+            ToPeer::Lend(stream, loan) => self.receive_loan(peer, stream, loan),
             ToPeer::Return { loan, outcome, two_sided } => {
                 if two_sided {
                     self.expect_loan_send(loan);
                 }
-                self.returned(loan, outcome);
+                self.receive_returned_loan(loan, outcome);
             }
             ToPeer::Speculation(news) => self.judge_speculation(peer, *news),
-            ToPeer::SpeculationJudged => self.speculation_judged(peer),
+            ToPeer::SpeculationJudged => self.receive_judgement(peer),
             ToPeer::ChangeSignal(request) => self.serve_signal(peer, *request),
-            ToPeer::SignalChanged(stream, outcome) => self.signal_changed(stream, outcome),
+            ToPeer::SignalChanged(stream, outcome) => self.end_signal_change(stream, outcome),
             ToPeer::Deaths(deaths) => self.hear_of_deaths(deaths),
             ToPeer::Stop { explain } => self.report_final_state(explain),
         }

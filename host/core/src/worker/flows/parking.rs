@@ -68,7 +68,7 @@ impl Worker {
             let wanted = OpId(self.cx.new_id());
             if copy.landed_at.is_none() {
                 self.keep_copy(id, key, &value.tensors, wanted);
-            } else if copy.landed_at == Some(self.parking.touches) {
+            } else if copy.landed_at == Some(self.parking.target_changes) {
                 self.cx.send(ToCoordinator::Cached(key.object));
                 self.parking.add(id, key.in_place(value.tensors.iter(), copy.casts), State::Landed, wanted);
             }
@@ -115,7 +115,7 @@ impl Worker {
     }
 
     /// Takes out a parked fetch that is the same as this new one.
-    pub(super) fn resume(&mut self, new: &Fetch, targets: Option<&[Tensor]>) -> Option<Resumed> {
+    pub(super) fn resume_parked(&mut self, new: &Fetch, targets: Option<&[Tensor]>) -> Option<Resumed> {
         let op = self.parking.find(new.id, || {
             let key = Key::new(new.id, new.actor, new.part(), new.memory);
             if let Some(targets) = targets { key.in_place(targets.iter(), new.casts) } else { key }
@@ -147,7 +147,7 @@ impl Worker {
 
     /// The guest wants to write these bytes, so it has given up the parked fetches into them.
     pub(super) fn unpark_targets(&mut self, tensor: &Tensor) {
-        self.parking.touches += 1;
+        self.parking.target_changes += 1;
         let Storage::Buffer(buffer) = tensor.storage else { return };
         if !self.parking.has_targets_in(buffer) {
             return;
@@ -161,7 +161,7 @@ impl Worker {
 
     /// Gives up the parked fetches into a buffer of which no guest has a view, since nobody can come back for them.
     pub(super) fn unpark_buffer(&mut self, buffer: BufferId) {
-        self.parking.touches += 1;
+        self.parking.target_changes += 1;
         while let Some(op) = self.parking.remove_one_in(buffer) {
             self.abandon_fetch(op, &Kind::Aborted.error("its targets were dropped"));
         }
