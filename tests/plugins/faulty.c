@@ -51,17 +51,17 @@ __attribute__((constructor)) static void load(void) {
     }
 }
 
+// `worker` is `shown`, so this also tests that a copy of the struct will do for `done`.
 static void faulty_done(const rdt_worker *worker, uint64_t id, const char *error) {
-    (void)worker;
     if (id == spoiled_id) {
         *spoiled_byte ^= 1;
     }
     if (has("never-done")) {
         return;
     }
-    host->done(host, id, has("fail-transfer") ? "the cable is loose" : error);
+    host->done(worker, id, has("fail-transfer") ? "the cable is loose" : error);
     if (has("done-twice")) {
-        host->done(host, id, error);
+        host->done(worker, id, error);
     }
 }
 
@@ -73,8 +73,8 @@ static const char *faulty_open(const rdt_worker *worker) {
     return has("fail-open") ? "no card was found" : example->open(&shown);
 }
 
-static const char *faulty_expose(uint64_t bytes, rdt_address *address) {
-    return has("fail-expose") ? "too much is pinned" : example->expose(bytes, address);
+static const char *faulty_expose(uint64_t size, rdt_address *address) {
+    return has("fail-expose") ? "too much is pinned" : example->expose(size, address);
 }
 
 static const char *faulty_connect(uint32_t peer, const char *ip, rdt_address address) {
@@ -91,9 +91,9 @@ static void faulty_read_or_receive(const rdt_transfer *transfer) {
         pthread_create(&thread, NULL, crash, NULL);
         return;
     }
-    const rdt_run *last = &transfer->runs[transfer->run_count - 1];
-    if (has("wrong-bit") && last->bytes == RDT_MAX_BYTES && !spoiled_byte) {
-        spoiled_byte = host->pool + last->to + last->bytes - 1;
+    const rdt_segment *last = &transfer->segments[transfer->segment_count - 1];
+    if (has("wrong-bit") && last->size == RDT_TRANSFER_MAX_BYTES && !spoiled_byte) {
+        spoiled_byte = host->pool + last->target_offset + last->size - 1;
         spoiled_id = transfer->id;
     }
     (example->read ? example->read : example->receive)(transfer);

@@ -57,10 +57,10 @@ static const char *waiting_open(const rdt_worker *given) {
     return stat && !fclose(stat) ? NULL : "cannot read /proc";
 }
 
-static const char *waiting_expose(uint64_t bytes, rdt_address *address) {
+static const char *waiting_expose(uint64_t size, rdt_address *address) {
     check_thread();
-    assert(own.exposed < bytes && bytes <= worker->pool_capacity);
-    own = (Address){getpid(), worker->pool, bytes};
+    assert(own.exposed < size && size <= worker->pool_capacity);
+    own = (Address){getpid(), worker->pool, size};
     *address = (rdt_address){&own, sizeof own};
     return NULL;
 }
@@ -68,7 +68,7 @@ static const char *waiting_expose(uint64_t bytes, rdt_address *address) {
 static const char *waiting_connect(uint32_t peer, const char *ip, rdt_address address) {
     check_thread();
     assert(!peers[peer].is_gone && address.size == sizeof(Address) && !strcmp(ip, "127.0.0.1"));
-    memcpy(&peers[peer].address, address.bytes, sizeof(Address));
+    memcpy(&peers[peer].address, address.data, sizeof(Address));
     return NULL;
 }
 
@@ -98,9 +98,11 @@ static const char *perform(const Read *read) {
         }
         usleep(1000);
     }
-    for (const rdt_run *run = transfer->runs; run < transfer->runs + transfer->run_count; run++) {
-        struct iovec local = {worker->pool + run->to, run->bytes}, remote = {read->source.pool + run->from, run->bytes};
-        if (process_vm_readv(read->source.pid, &local, 1, &remote, 1, 0) != (ssize_t)run->bytes) {
+    for (const rdt_segment *segment = transfer->segments; segment < transfer->segments + transfer->segment_count;
+         segment++) {
+        struct iovec local = {worker->pool + segment->target_offset, segment->size},
+                     remote = {read->source.pool + segment->source_offset, segment->size};
+        if (process_vm_readv(read->source.pid, &local, 1, &remote, 1, 0) != (ssize_t)segment->size) {
             return "the source cannot be read";
         }
     }
@@ -119,11 +121,14 @@ static void waiting_read(const rdt_transfer *transfer) {
     Read *read = malloc(sizeof(Read));
     *read = (Read){transfer, peers[transfer->peer].address};
     uint64_t bytes = 0;
-    for (const rdt_run *run = transfer->runs; run < transfer->runs + transfer->run_count; run++) {
-        assert(run->bytes && run->from + run->bytes <= read->source.exposed && run->to + run->bytes <= own.exposed);
-        bytes += run->bytes;
+    for (const rdt_segment *segment = transfer->segments; segment < transfer->segments + transfer->segment_count;
+         segment++) {
+        assert(segment->size && segment->source_offset + segment->size <= read->source.exposed &&
+               segment->target_offset + segment->size <= own.exposed);
+        bytes += segment->size;
     }
-    assert(!peers[transfer->peer].is_gone && bytes && bytes <= RDT_MAX_BYTES && transfer->run_count <= RDT_MAX_RUNS);
+    assert(!peers[transfer->peer].is_gone && bytes && bytes <= RDT_TRANSFER_MAX_BYTES &&
+           transfer->segment_count <= RDT_TRANSFER_MAX_SEGMENTS);
     pthread_t thread;
     assert(!pthread_create(&thread, NULL, run_read, read) && !pthread_detach(thread));
 }
@@ -136,7 +141,7 @@ static void waiting_cancel(uint32_t peer, uint64_t id) {
 const rdt_transport *rdt_transport_plugin(void) {
     static const rdt_transport transport = {
         .version = RDT_TRANSPORT_VERSION,
-        .flags = RDT_CROSSES_HOSTS,
+        .flags = RDT_TRANSPORT_CROSSES_HOSTS,
         .name = "waiting",
         .open = waiting_open,
         .expose = waiting_expose,

@@ -28,15 +28,15 @@ static const char *vmread_open(const rdt_worker *given) {
     return NULL;
 }
 
-static const char *vmread_expose(uint64_t bytes, rdt_address *address) {
-    (void)bytes;
-    *address = (rdt_address){.bytes = &own, .size = sizeof own};
+static const char *vmread_expose(uint64_t size, rdt_address *address) {
+    (void)size;
+    *address = (rdt_address){.data = &own, .size = sizeof own};
     return NULL;
 }
 
 static const char *vmread_connect(uint32_t peer, const char *ip, rdt_address address) {
     (void)ip;
-    memcpy(&peers[peer], address.bytes, sizeof(Address));
+    memcpy(&peers[peer], address.data, sizeof(Address));
     return NULL;
 }
 
@@ -45,16 +45,16 @@ static void vmread_disconnect(uint32_t peer) { (void)peer; }
 
 // The kernel copies even from a frozen process, so this waits for no peer and needs no `cancel`.
 static void vmread_read(const rdt_transfer *transfer) {
-    static struct iovec local[RDT_MAX_RUNS], remote[RDT_MAX_RUNS];
+    static struct iovec local[RDT_TRANSFER_MAX_SEGMENTS], remote[RDT_TRANSFER_MAX_SEGMENTS];
     const Address *source = &peers[transfer->peer];
     uint64_t bytes = 0;
-    for (uint32_t i = 0; i < transfer->run_count; i++) {
-        const rdt_run *run = &transfer->runs[i];
-        local[i] = (struct iovec){worker->pool + run->to, run->bytes};
-        remote[i] = (struct iovec){(void *)(source->pool + run->from), run->bytes};
-        bytes += run->bytes;
+    for (uint32_t i = 0; i < transfer->segment_count; i++) {
+        const rdt_segment *segment = &transfer->segments[i];
+        local[i] = (struct iovec){worker->pool + segment->target_offset, segment->size};
+        remote[i] = (struct iovec){(void *)(source->pool + segment->source_offset), segment->size};
+        bytes += segment->size;
     }
-    ssize_t copied = process_vm_readv(source->pid, local, transfer->run_count, remote, transfer->run_count, 0);
+    ssize_t copied = process_vm_readv(source->pid, local, transfer->segment_count, remote, transfer->segment_count, 0);
     const char *error = NULL;
     if (copied < 0) {
         error = strerror(errno);

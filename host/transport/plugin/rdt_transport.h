@@ -1,12 +1,13 @@
 // The interface of a transport plugin: a shared library that `rdt-host --transport-plugin FILE.so` loads.
 //
 // A plugin moves bytes between the pools of two workers. A worker is a process, and its pool is one range of host
-// memory. The host decides what moves and when, keeps both ends allocated until the plugin is done, and says when a
+// memory. rdt-host decides what moves and when, keeps both ends allocated until the plugin is done, and says when a
 // peer has died.
 //
-// The host calls a plugin from one thread. No function may wait for a peer, which may be frozen or dead: do that on a
-// thread of your own. A function that returns `const char *` gives NULL, or else says what went wrong, in a text that
-// stays valid until the next call. Unless a comment says otherwise, an argument is valid only during its call.
+// rdt-host calls a plugin from one thread. No function may wait for a peer, which may be frozen or dead, so wait on a
+// thread of your own. A function that returns `const char *` returns NULL on success, and otherwise an error message
+// that stays valid until the next call. Unless a comment says otherwise, an argument is valid only during its call.
+// Sizes and offsets are in bytes.
 
 #ifndef RDT_TRANSPORT_H
 #define RDT_TRANSPORT_H
@@ -20,88 +21,91 @@ extern "C" {
 
 #define RDT_TRANSPORT_VERSION 1
 
-// A flag: it also joins workers on different hosts.
-#define RDT_CROSSES_HOSTS 1u
+// A bit of `flags`: the transport also works between workers on different machines.
+#define RDT_TRANSPORT_CROSSES_HOSTS 1u
 
-// No transfer is larger than this. The host cuts up those of a workload.
-#define RDT_MAX_RUNS 1024
-#define RDT_MAX_BYTES (16u << 20)
+// No transfer is larger than this. rdt-host splits a workload's larger transfers.
+#define RDT_TRANSFER_MAX_SEGMENTS 1024
+#define RDT_TRANSFER_MAX_BYTES (16u << 20)
 
-// The worker that has loaded the plugin. It is valid until the process ends.
+// The worker that has loaded the plugin. The struct is valid until the process ends, and may be copied.
 typedef struct rdt_worker {
-    // No other worker of the run has had or will have it, even one that restarts in its place. It is below 65536.
+    // It is below 65536. No other worker of the run has the same id, even a worker that restarts in this one's place.
     uint32_t id;
     uint8_t *pool;
-    // The most that the pool can grow to. Touch only the part that `expose` has announced.
+    // The size that the pool can grow to. Touch only the part that `expose` has announced.
     uint64_t pool_capacity;
     // The numeric IPv4 or IPv6 address to listen on, and the network interface that leads to the other nodes.
     const char *bind_ip;
-    const char *interface;
-    // Ends a transfer. Call it once for each, from any thread, when the transfer touches this worker's pool no more.
-    // A read or a receive with a NULL error has all its bytes in place. The host copies the error's text.
+    const char *interface_name;
+    // Ends a transfer. Call it once for each transfer, from any thread, when the transfer can no longer touch this
+    // worker's pool. For a read or a receive, a NULL error means that every byte is in place. The message is copied.
     void (*done)(const struct rdt_worker *worker, uint64_t transfer_id, const char *error);
+    // For `done` alone.
+    const void *internal;
 } rdt_worker;
 
-// Whatever a peer needs to reach a worker's pool, such as a port and remote keys, in at most 1 MiB. The host carries it
-// to peers over its own channel, which between nodes is encrypted. The bytes have no alignment.
+// Whatever a peer needs to reach a worker's pool, such as a port and remote keys, in at most 1 MiB. rdt-host carries it
+// to peers over its own channel, which is encrypted between nodes. `data` may be unaligned.
 typedef struct rdt_address {
-    const void *bytes;
+    const void *data;
     size_t size;
 } rdt_address;
 
-// `bytes` go from offset `from` in the source's pool to offset `to` in the receiver's. It is never 0.
-typedef struct rdt_run {
-    uint64_t from;
-    uint64_t to;
-    uint64_t bytes;
-} rdt_run;
+// A contiguous range to copy from the source's pool to the receiver's. Its size is never 0.
+typedef struct rdt_segment {
+    uint64_t source_offset;
+    uint64_t target_offset;
+    uint64_t size;
+} rdt_segment;
 
-// It and its runs are valid until `done` is called with its id. Many can be under way, and may end in any order.
+// A transfer and its segments are valid until `done` is called with its id. Many transfers can be under way, and they
+// may end in any order.
 typedef struct rdt_transfer {
     uint64_t id;
     uint32_t peer;
-    uint32_t run_count;
-    const rdt_run *runs;
+    uint32_t segment_count;
+    const rdt_segment *segments;
 } rdt_transfer;
 
 typedef struct rdt_transport {
     // RDT_TRANSPORT_VERSION.
     uint32_t version;
     uint32_t flags;
-    // What --transport and workloads call it: 1 to 32 of a-z, 0-9, '-' and '_', the first a letter.
+    // The name in --transport and in workloads: 1 to 32 of a-z, 0-9, '-' and '_', with a letter first.
     const char *name;
 
-    // The first call, when the worker or a peer first needs the plugin. There is no last one: the process just ends.
+    // The first call, made when the worker or a peer first needs the plugin. There is no `close`: the process ends.
     const char *(*open)(const rdt_worker *worker);
 
-    // The first `bytes` of the pool are memory now, and stay so. Register them if you need to, and give this worker's
-    // address, which must stay valid until the next call. It is called again when a transfer needs a pool that has
-    // grown. Addresses that it gave earlier must go on working.
-    const char *(*expose)(uint64_t bytes, rdt_address *address);
+    // The first `size` bytes of the pool are now backed by memory, and stay so. Register them if you need to, and give
+    // this worker's address, which must stay valid until the next call. `expose` is called again when a transfer needs
+    // a pool that has grown. Earlier addresses must go on working.
+    const char *(*expose)(uint64_t size, rdt_address *address);
 
-    // Gives a peer's address, and the numeric IP address of its node, before the first transfer with it. It is called
-    // again with a newer address when that peer's pool has grown, perhaps while transfers with it are under way.
-    // Both ends of a two-sided transfer get it, in either order. The source of a read does not.
+    // Gives a peer's address, and the numeric IP address of its node, before the first transfer with that peer. It is
+    // called again with a newer address when the peer's pool has grown, perhaps while transfers are under way.
+    // Both ends of a two-sided transfer get this call, in either order. The source of a read does not.
     const char *(*connect)(uint32_t peer, const char *ip, rdt_address address);
 
-    // A peer is gone for good. End each transfer with it soon, and let go of all that belongs to it. It may come
-    // without a `connect`, and it does not come for a peer that has only read from this worker.
+    // A peer is gone for good. End each transfer with it soon, and free all that belongs to it. This call may come
+    // without a `connect`, and does not come for a peer that has only read from this worker.
     void (*disconnect)(uint32_t peer);
 
-    // A one-sided transport has `read`, which starts a transfer from the peer's pool to this one.
+    // A one-sided transport has `read`, which starts a transfer from the peer's pool to this worker's.
     void (*read)(const rdt_transfer *transfer);
 
-    // End this read soon, with or without an error, even if its peer is frozen. It may have ended already. A transport
-    // whose reads never wait for the peer's process can leave this NULL.
+    // End this read soon, even if its peer is frozen, and pass `done` an error unless every byte is in place. The read
+    // may have ended already. A transport whose reads never wait for the peer's process can leave this NULL.
     void (*cancel)(uint32_t peer, uint64_t transfer_id);
 
-    // A two-sided transport has `send` and `receive` instead. A worker's nth send to a peer belongs to that peer's nth
-    // receive from it, and the two have the same runs. Either may start first. If one fails, the other must still end.
+    // A two-sided transport has `send` and `receive` instead. A worker's nth send to a peer matches that peer's nth
+    // receive from it, and both have the same segments. Either may start first. If one fails, the other must still end.
     void (*send)(const rdt_transfer *transfer);
     void (*receive)(const rdt_transfer *transfer);
 } rdt_transport;
 
-// The entry point. It is also called in a process that only reads the description, so it should start nothing.
+// The entry point. It is also called in a process that only reads the struct, so it should start nothing.
 __attribute__((visibility("default"))) const rdt_transport *rdt_transport_plugin(void);
 
 #ifdef __cplusplus

@@ -111,12 +111,13 @@ static int move_all(int socket, bool sends, struct iovec *parts, size_t count) {
 }
 
 static int move_transfer(int socket, bool sends, const rdt_transfer *transfer) {
-    struct iovec parts[RDT_MAX_RUNS];
-    for (uint32_t i = 0; i < transfer->run_count; i++) {
-        const rdt_run *run = &transfer->runs[i];
-        parts[i] = (struct iovec){worker->pool + (sends ? run->from : run->to), run->bytes};
+    struct iovec parts[RDT_TRANSFER_MAX_SEGMENTS];
+    for (uint32_t i = 0; i < transfer->segment_count; i++) {
+        const rdt_segment *segment = &transfer->segments[i];
+        parts[i] =
+            (struct iovec){worker->pool + (sends ? segment->source_offset : segment->target_offset), segment->size};
     }
-    return move_all(socket, sends, parts, transfer->run_count);
+    return move_all(socket, sends, parts, transfer->segment_count);
 }
 
 // The caller holds the lock.
@@ -229,9 +230,9 @@ static const char *sockets_open(const rdt_worker *given) {
 }
 
 // A socket needs no registered memory, so the address never changes.
-static const char *sockets_expose(uint64_t bytes, rdt_address *address) {
-    (void)bytes;
-    *address = (rdt_address){.bytes = &own, .size = sizeof own};
+static const char *sockets_expose(uint64_t size, rdt_address *address) {
+    (void)size;
+    *address = (rdt_address){.data = &own, .size = sizeof own};
     return NULL;
 }
 
@@ -241,7 +242,7 @@ static const char *sockets_connect(uint32_t id, const char *ip, rdt_address addr
         return NULL;
     }
     peer->is_connected = true;
-    memcpy(&peer->address, address.bytes, sizeof(Address));
+    memcpy(&peer->address, address.data, sizeof(Address));
     int error = look_up(ip, peer->address.port, &peer->route);
     if (!error) {
         error = start_thread(run_sender, peer);
@@ -279,7 +280,7 @@ static void sockets_receive(const rdt_transfer *transfer) { enqueue(&peer_of(tra
 const rdt_transport *rdt_transport_plugin(void) {
     static const rdt_transport transport = {
         .version = RDT_TRANSPORT_VERSION,
-        .flags = RDT_CROSSES_HOSTS,
+        .flags = RDT_TRANSPORT_CROSSES_HOSTS,
         .name = "sockets",
         .open = sockets_open,
         .expose = sockets_expose,

@@ -19,7 +19,7 @@ const VERSION: u32 = 1;
 const CROSSES_HOSTS: u32 = 1;
 const ENTRY_POINT: &str = "rdt_transport_plugin";
 const LARGEST_ADDRESS: usize = 1 << 20;
-pub(super) const MAX_RUNS: u64 = 1024;
+pub(super) const MAX_SEGMENTS: u64 = 1024;
 pub(super) const MAX_BYTES: u64 = 16 << 20;
 
 /// Is told the id of each transfer that the plugin ends, and its error.
@@ -31,32 +31,31 @@ struct RawWorker {
     pool: *mut u8,
     pool_capacity: u64,
     bind_ip: *const c_char,
-    interface: *const c_char,
+    interface_name: *const c_char,
     done: unsafe extern "C" fn(*const RawWorker, u64, *const c_char),
-    /// It lies past the end of what the plugin knows.
-    on_done: OnDone,
+    internal: *const OnDone,
 }
 
 #[repr(C)]
 struct RawAddress {
-    bytes: *const u8,
+    data: *const u8,
     size: usize,
 }
 
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Run {
-    pub from: u64,
-    pub to: u64,
-    pub bytes: u64,
+pub(super) struct Segment {
+    pub source_offset: u64,
+    pub target_offset: u64,
+    pub size: u64,
 }
 
 #[repr(C)]
 struct RawTransfer {
     id: u64,
     peer: u32,
-    run_count: u32,
-    runs: *const Run,
+    segment_count: u32,
+    segments: *const Segment,
 }
 
 type Start = unsafe extern "C" fn(*const RawTransfer);
@@ -97,7 +96,7 @@ impl Operation {
 /// What the plugin was given for one transfer. It must be kept until the plugin has ended that.
 pub(super) struct Lent {
     _transfer: Box<RawTransfer>,
-    _runs: Vec<Run>,
+    _segments: Vec<Segment>,
 }
 
 /// The name of the call into the plugin that is under way, and how often another thread has seen it.
@@ -132,8 +131,9 @@ fn c_string(text: &str) -> CString {
 }
 
 unsafe extern "C" fn done(worker: *const RawWorker, id: u64, error: *const c_char) {
-    // SAFETY: the header asks for the worker that `open` was given, which is never freed, and for a text or null.
-    unsafe { ((*worker).on_done)(id, text(error)) }
+    // SAFETY: the header asks for the worker that `open` was given or a copy, and for a text or null. What a worker
+    // points to is never freed.
+    unsafe { (*(*worker).internal)(id, text(error)) }
 }
 
 /// A loaded plugin. Every call trusts it to keep to the header, as the user who named it does.
@@ -167,14 +167,8 @@ impl Api {
         }
         // SAFETY: a table of this version has this layout.
         let table = unsafe { table.read() };
-        let spec = PluginSpec {
-            // SAFETY: the header makes it a text.
-            name: unsafe { text(table.name) }.unwrap_or_default(),
-            two_sided: table.is_two_sided()?,
-            crosses_hosts: table.flags & CROSSES_HOSTS != 0,
-        };
-        spec.check_name()?;
-        table.check()?;
+        // SAFETY: the header makes it a text.
+        let spec = table.describe(unsafe { text(table.name) }.unwrap_or_default())?;
         Ok(Self { spec, table, current })
     }
 
@@ -201,9 +195,9 @@ impl Api {
             pool: ptr::with_exposed_provenance_mut(pool.address() as usize),
             pool_capacity: pool.capacity(),
             bind_ip: c_string(&bind.to_string()).into_raw(),
-            interface: c_string(interface).into_raw(),
+            interface_name: c_string(interface).into_raw(),
             done,
-            on_done,
+            internal: Box::into_raw(Box::new(on_done)),
         }));
         std::mem::forget(pool);
         // SAFETY: nothing that the worker points to is ever freed.
@@ -211,21 +205,21 @@ impl Api {
     }
 
     pub fn expose(&self, bytes: u64) -> Result<Vec<u8>, String> {
-        let mut address = RawAddress { bytes: ptr::null(), size: 0 };
+        let mut address = RawAddress { data: ptr::null(), size: 0 };
         // SAFETY: the address outlives the call.
         unsafe { self.attempt("expose", || self.table.expose.expect(CHECKED)(bytes, &raw mut address)) }?;
         match address.size {
             0 => Ok(Vec::new()),
             size if size > LARGEST_ADDRESS => Err(format!("an address of {size} bytes is past the limit of 1 MiB")),
-            size if address.bytes.is_null() => Err(format!("its address of {size} bytes is NULL")),
+            size if address.data.is_null() => Err(format!("its address of {size} bytes is NULL")),
             // SAFETY: the header has the plugin keep these bytes until the next call.
-            size => Ok(unsafe { std::slice::from_raw_parts(address.bytes, size) }.to_vec()),
+            size => Ok(unsafe { std::slice::from_raw_parts(address.data, size) }.to_vec()),
         }
     }
 
     pub fn connect(&self, peer: WorkerId, ip: IpAddr, address: &[u8]) -> Result<(), String> {
         let ip = c_string(&ip.to_string());
-        let address = RawAddress { bytes: address.as_ptr(), size: address.len() };
+        let address = RawAddress { data: address.as_ptr(), size: address.len() };
         let connect = self.table.connect.expect(CHECKED);
         // SAFETY: both buffers outlive the call.
         unsafe { self.attempt("connect", || connect(peer.serial() as u32, ip.as_ptr(), address)) }
@@ -236,18 +230,22 @@ impl Api {
         self.current.during("disconnect", || unsafe { self.table.disconnect.expect(CHECKED)(peer.serial() as u32) });
     }
 
-    /// The runs must lie in what both ends have exposed.
-    pub fn start(&self, operation: Operation, id: u64, peer: WorkerId, runs: Vec<Run>) -> Lent {
+    /// The segments must lie in what both ends have exposed.
+    pub fn start(&self, operation: Operation, id: u64, peer: WorkerId, segments: Vec<Segment>) -> Lent {
         let start = match operation {
             Operation::Read => self.table.read,
             Operation::Send => self.table.send,
             Operation::Receive => self.table.receive,
         };
-        let transfer =
-            Box::new(RawTransfer { id, peer: peer.serial() as u32, run_count: runs.len() as u32, runs: runs.as_ptr() });
-        // SAFETY: the transfer and its runs stay where they are for as long as the caller keeps them.
+        let transfer = Box::new(RawTransfer {
+            id,
+            peer: peer.serial() as u32,
+            segment_count: segments.len() as u32,
+            segments: segments.as_ptr(),
+        });
+        // SAFETY: the transfer and its segments stay where they are for as long as the caller keeps them.
         self.current.during(operation.name(), || unsafe { start.expect(CHECKED)(&raw const *transfer) });
-        Lent { _transfer: transfer, _runs: runs }
+        Lent { _transfer: transfer, _segments: segments }
     }
 
     pub fn cancel(&self, peer: WorkerId, id: u64) {
@@ -259,6 +257,14 @@ impl Api {
 }
 
 impl RawTransport {
+    /// Refuses a table that breaks the header's rules.
+    fn describe(&self, name: String) -> Result<PluginSpec, String> {
+        let spec = PluginSpec { name, two_sided: self.is_two_sided()?, crosses_hosts: self.flags & CROSSES_HOSTS != 0 };
+        spec.check_name()?;
+        self.check()?;
+        Ok(spec)
+    }
+
     fn is_two_sided(&self) -> Result<bool, String> {
         match (self.read, self.send, self.receive) {
             (Some(_), None, None) => Ok(false),
@@ -280,6 +286,58 @@ impl RawTransport {
         match required.into_iter().find(|(_, is_present)| !is_present) {
             Some((name, _)) => Err(format!("its `{name}` is NULL")),
             None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::bool::weighted;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    extern "C" fn open(_: *const RawWorker) -> *const c_char {
+        ptr::null()
+    }
+    extern "C" fn expose(_: u64, _: *mut RawAddress) -> *const c_char {
+        ptr::null()
+    }
+    extern "C" fn connect(_: u32, _: *const c_char, _: RawAddress) -> *const c_char {
+        ptr::null()
+    }
+    extern "C" fn disconnect(_: u32) {}
+    extern "C" fn start(_: *const RawTransfer) {}
+
+    proptest! {
+        #[test]
+        fn a_table_is_taken_only_with_a_plain_name_known_flags_and_every_function_that_will_be_called(
+            (name, is_plain) in prop_oneof![
+                3 => ("x[a-z0-9_-]{0,31}", Just(true)),
+                1 => ("(?s)[a-z]{0,3}[^a-z0-9_-].{0,9}|[a-z]{33,40}|[0-9_-][a-z]{0,3}|", Just(false)),
+            ],
+            flags in prop_oneof![3 => 0..2u32, 1 => any::<u32>()],
+            required in prop::array::uniform4(weighted(0.9)),
+            starts: [bool; 3],
+        ) {
+            let [read, send, receive] = starts.map(|is_set| is_set.then_some(start as Start));
+            let table = RawTransport {
+                version: VERSION,
+                flags,
+                name: ptr::null(),
+                open: required[0].then_some(open as _),
+                expose: required[1].then_some(expose as _),
+                connect: required[2].then_some(connect as _),
+                disconnect: required[3].then_some(disconnect as _),
+                read,
+                cancel: None,
+                send,
+                receive,
+            };
+            let has_one_kind = matches!(starts, [true, false, false] | [false, true, true]);
+            let is_valid = is_plain && flags < 2 && required == [true; 4] && has_one_kind;
+            let spec = PluginSpec { name: name.clone(), two_sided: starts[1], crosses_hosts: flags == 1 };
+            prop_assert_eq!(table.describe(name).ok(), is_valid.then_some(spec));
         }
     }
 }

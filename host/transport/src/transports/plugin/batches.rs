@@ -3,7 +3,7 @@
 
 use rdt_core::tensor::CopyPlans;
 
-use super::api::{MAX_BYTES, MAX_RUNS, Run};
+use super::api::{MAX_BYTES, MAX_SEGMENTS, Segment};
 
 pub(super) struct Batches {
     copy_plans: CopyPlans,
@@ -23,16 +23,18 @@ impl Batches {
     }
 
     /// There must be one left.
-    pub fn take(&mut self) -> Vec<Run> {
-        let mut runs = Vec::new();
+    pub fn take(&mut self) -> Vec<Segment> {
+        let mut segments = Vec::new();
         let mut room = MAX_BYTES;
         while let Some(copy_plan) = self.copy_plans.get(self.position)
             && room > 0
-            && (runs.len() as u64) < MAX_RUNS
+            && (segments.len() as u64) < MAX_SEGMENTS
         {
-            let last_run = self.given / copy_plan.run.max(1) + MAX_RUNS - runs.len() as u64;
+            let last_run = self.given / copy_plan.run.max(1) + MAX_SEGMENTS - segments.len() as u64;
             let end = copy_plan.bytes().min(self.given + room).min(last_run.saturating_mul(copy_plan.run));
-            copy_plan.for_each(self.given..end, |from, to, bytes| runs.push(Run { from, to, bytes }));
+            copy_plan.for_each(self.given..end, |source_offset, target_offset, size| {
+                segments.push(Segment { source_offset, target_offset, size });
+            });
             room -= end - self.given;
             self.given = end;
             if end == copy_plan.bytes() {
@@ -41,7 +43,7 @@ impl Batches {
             }
         }
         self.bytes_left -= MAX_BYTES - room;
-        runs
+        segments
     }
 }
 
@@ -53,15 +55,18 @@ mod tests {
 
     use super::*;
 
-    /// Joins each run to the one before, if it goes on from there.
-    fn joined(runs: impl IntoIterator<Item = Run>) -> Vec<Run> {
-        let mut joined = Vec::<Run>::new();
-        for run in runs {
+    /// Joins each segment to the one before, if it goes on from there.
+    fn joined(segments: impl IntoIterator<Item = Segment>) -> Vec<Segment> {
+        let mut joined = Vec::<Segment>::new();
+        for segment in segments {
             match joined.last_mut() {
-                Some(last) if (last.from + last.bytes, last.to + last.bytes) == (run.from, run.to) => {
-                    last.bytes += run.bytes;
+                Some(last)
+                    if (last.source_offset + last.size, last.target_offset + last.size)
+                        == (segment.source_offset, segment.target_offset) =>
+                {
+                    last.size += segment.size;
                 }
-                _ => joined.push(run),
+                _ => joined.push(segment),
             }
         }
         joined
@@ -78,17 +83,21 @@ mod tests {
                 let mut copy_plan = CopyPlan::contiguous(place << 40, place << 41, run);
                 copy_plan.axes.push(Axis { len, from: run + 3, to: 2 * run });
                 copy_plans.extend([copy_plan, CopyPlan::contiguous(0, 0, 0)]);
-                let nth = |n| Run { from: (place << 40) + n * (run + 3), to: (place << 41) + n * 2 * run, bytes: run };
+                let nth = |n| Segment {
+                    source_offset: (place << 40) + n * (run + 3),
+                    target_offset: (place << 41) + n * 2 * run,
+                    size: run,
+                };
                 expected.extend((0..len).map(nth));
             }
             let mut batches = Batches::of(copy_plans.into());
             let mut given = Vec::new();
             while !batches.is_empty() {
                 let batch = batches.take();
-                let bytes = batch.iter().map(|run| run.bytes).sum::<u64>();
-                prop_assert!(batch.len() as u64 <= MAX_RUNS && bytes <= MAX_BYTES);
-                prop_assert!(batch.iter().all(|run| run.bytes > 0));
-                prop_assert!(batches.is_empty() || batch.len() as u64 == MAX_RUNS || bytes == MAX_BYTES);
+                let bytes = batch.iter().map(|segment| segment.size).sum::<u64>();
+                prop_assert!(batch.len() as u64 <= MAX_SEGMENTS && bytes <= MAX_BYTES);
+                prop_assert!(batch.iter().all(|segment| segment.size > 0));
+                prop_assert!(batches.is_empty() || batch.len() as u64 == MAX_SEGMENTS || bytes == MAX_BYTES);
                 given.extend(batch);
             }
             prop_assert!(joined(given) == expected);
