@@ -102,7 +102,8 @@ fn a_slow_port_is_passed_over_however_near_it_is() {
 
 #[test]
 fn doctor_tells_nvlink_from_pcie() {
-    let report = Host::command("doctor").stand_in("CARDS", "4").stand_in("NVLINK", "0,1").stand_in("NO_PEER_ACCESS", "3");
+    let report =
+        Host::command("doctor").stand_in("CARDS", "4").stand_in("NVLINK", "0,1").stand_in("NO_PEER_ACCESS", "3");
     let report = report.passes().report;
     let from_card_0 = report["pairs"].as_array().unwrap().iter().filter(|pair| pair["from"] == "card 0");
     let paths = Vec::from_iter(from_card_0.filter(|pair| pair["to"] != "cpu").map(|pair| &pair["path"]));

@@ -63,7 +63,7 @@ struct Driver {
     int host = settings::host();
     bool has_rdma = number("STAND_IN_CUDA_RDMA", 1, 1);
     Fabric fabric = static_cast<Fabric>(number("STAND_IN_CUDA_FABRIC", 2, 2));
-    u64 strangers = card_set("STAND_IN_CUDA_STRANGERS");
+    u64 no_peer_access = card_set("STAND_IN_CUDA_NO_PEER_ACCESS");
     u64 garbled = card_set("STAND_IN_CUDA_GARBLED");
     u64 prohibited = card_set("STAND_IN_CUDA_PROHIBITED");
     std::string log = text("STAND_IN_CUDA_LOG");
@@ -210,7 +210,7 @@ int ordinal_of(int identity) {
 }
 
 bool has_access(int reader, int source) {
-    return reader == source || ((driver.strangers >> reader | driver.strangers >> source) & 1) == 0;
+    return reader == source || ((driver.no_peer_access >> reader | driver.no_peer_access >> source) & 1) == 0;
 }
 
 bool reads_wrong(int reader, int source) {

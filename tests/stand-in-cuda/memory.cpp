@@ -34,7 +34,7 @@ struct Memory {
     // The identity of a slab's card.
     int home = 0;
     // What a card that reads this slab wrong sees in its place.
-    std::shared_ptr<Memory> mirage;
+    std::shared_ptr<Memory> garbled;
 
     Memory() = default;
     Memory(const Memory&) = delete;
@@ -201,11 +201,12 @@ Memories::const_iterator around(const Memories& among, u64 address) {
 void grant(u64 address, Memory& slab, const Card& reader) {
     require(has_access(reader.identity, slab.home), CUDA_ERROR_INVALID_DEVICE);
     const bool wrong = reads_wrong(reader.identity, slab.home);
-    if (wrong && !slab.mirage) {
-        slab.mirage = std::make_shared<Memory>();
-        slab.mirage->make(nullptr, slab.bytes);
+    if (wrong && !slab.garbled) {
+        slab.garbled = std::make_shared<Memory>();
+        slab.garbled->make(nullptr, slab.bytes);
     }
-    map_pages(address, (wrong ? *slab.mirage : slab).host, slab.bytes, page_at(address).cards | 1ull << reader.ordinal);
+    const Memory& shown = wrong ? *slab.garbled : slab;
+    map_pages(address, shown.host, slab.bytes, page_at(address).cards | 1ull << reader.ordinal);
 }
 
 // Some real calls are synchronous only "for most use cases", so the host may count on neither.
@@ -377,10 +378,10 @@ EXPORT CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAcc
     return call(__func__, Needs::context, [&] {
         perhaps_wait_for_card();
         require_reserved(address, bytes, true);
-        for (const CUmemAccessDesc* wish = grants; wish != grants + count; ++wish) {
-            require(wish->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CUDA_ERROR_NOT_SUPPORTED);
+        for (const CUmemAccessDesc* access = grants; access != grants + count; ++access) {
+            require(access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE, CUDA_ERROR_NOT_SUPPORTED);
             for (u64 at = address; at < address + bytes; at += find(mappings, at)->bytes) {
-                grant(at, *find(mappings, at), card_at(wish->location));
+                grant(at, *find(mappings, at), card_at(access->location));
             }
         }
     });

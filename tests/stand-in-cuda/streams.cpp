@@ -81,7 +81,7 @@ bool step(const Stream stream) {
 }
 
 // Now and then some stream gets ahead, though nobody waits for it.
-void jostle() {
+void perhaps_step_any() {
     if (!active.empty() && roll(8) == 0) {
         step(active[roll(active.size())]);
     }
@@ -90,7 +90,7 @@ void jostle() {
 // Runs a stream up to `position`, or until it is busy, and says whether it got there.
 bool advance(const Stream& stream, u64 position) {
     while (stream->done < position && step(stream)) {
-        jostle();
+        perhaps_step_any();
     }
     require(stream->card->fault == CUDA_SUCCESS, stream->card->fault);
     return stream->done >= position;
@@ -101,7 +101,7 @@ void poll(const Stream stream, u64 position) {
     if (stream->done < position) {
         const u64 left = position - stream->done;
         const u64 shares[] = {0, roll(left), left};
-        jostle();
+        perhaps_step_any();
         advance(stream, position - left + shares[roll(3)]);
         require(stream->done >= position, CUDA_ERROR_NOT_READY);
     }
@@ -163,7 +163,7 @@ void enqueue(CUstream handle, Work work) {
     if (position > DEPTH) {
         wait(stream, position - DEPTH);
     }
-    jostle();
+    perhaps_step_any();
 }
 
 void wait_for_card() {

@@ -45,6 +45,17 @@ impl Trial {
         times[times.len() / 2].as_secs_f64() / self.copies as f64
     }
 
+    /// The same on the host, with no more copies than are [`LONG_ENOUGH`].
+    pub(crate) fn shortened_on_host(&self) -> Self {
+        let copies = self.copies.min(LONG_ENOUGH.div_ceil(self.bytes.max(1)).max(self.targets));
+        Self { memory: Memory::Host, copies, ..*self }
+    }
+
+    /// Room for the source and the targets, in whole slabs.
+    pub(crate) fn pool_bytes(&self) -> u64 {
+        (self.target(self.targets - 1) + self.bytes).max(1).next_multiple_of(SLAB_GRAIN)
+    }
+
     /// A backed pool with room for the source and the targets.
     pub(crate) fn pool(&self) -> Result<Arc<dyn Device>> {
         self.pool_on(None)
@@ -58,7 +69,7 @@ impl Trial {
     }
 
     fn pool_on(&self, card: Option<String>) -> Result<Arc<dyn Device>> {
-        let size = (self.target(self.targets - 1) + self.bytes).max(1).next_multiple_of(SLAB_GRAIN);
+        let size = self.pool_bytes();
         let device = Pool { memory: self.memory, card, limit: size }.open()?;
         device.grow(size).map(|()| device)
     }
@@ -91,10 +102,7 @@ impl Trial {
         }
 
         let seconds = match self.memory {
-            Memory::Host => {
-                let copies = self.copies.min(LONG_ENOUGH.div_ceil(self.bytes.max(1)).max(self.targets));
-                Self { copies, ..*self }.on_host(&device.export(0)?.descriptor, size)?
-            }
+            Memory::Host => self.shortened_on_host().on_host(&device.export(0)?.descriptor, size)?,
             Memory::Cuda => {
                 let mut time = || {
                     let start = Instant::now();

@@ -8,6 +8,7 @@ mod devices;
 mod engine;
 mod net;
 mod os;
+mod run_failure;
 pub mod topology;
 mod transports;
 

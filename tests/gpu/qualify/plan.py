@@ -42,6 +42,7 @@ def judge_self_test(document: Json) -> Json:
 
 def judge_bench(document: Json) -> Json:
     judge_run(document)
+    require(bool(document["rows"]), "it measured nothing")
     require(all(row["wrong"] == 0 for row in document["rows"]), "bytes were wrong, or were not checked")
     return {"rows": document["rows"], "transports": document["transfers"]["by_transport"]}
 

@@ -34,7 +34,7 @@ nvmlReturn_t check(nvmlDevice_t device) {
 }
 
 bool has_links(nvmlDevice_t device) {
-    const u64 joined = card_set("STAND_IN_CUDA_NVLINK", ~0ull) & ~card_set("STAND_IN_CUDA_STRANGERS");
+    const u64 joined = card_set("STAND_IN_CUDA_NVLINK", ~0ull) & ~card_set("STAND_IN_CUDA_NO_PEER_ACCESS");
     return joined >> (device - devices) & 1;
 }
 

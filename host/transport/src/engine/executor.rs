@@ -20,6 +20,7 @@ use smallvec::SmallVec;
 use super::{Hardware, Opened};
 use crate::devices::Stream;
 use crate::devices::cpu::arithmetic::vectorized;
+use crate::net::rpc::was_aborted;
 use crate::os::ulimit;
 
 /// Files and copies between pools pass through a buffer of this size, so a model is never in memory twice.
@@ -77,9 +78,7 @@ impl Executor {
             Work::Cross { from, to, cast } => self.cross(&from, &to, cast),
             Work::Evaluate(formulas) => self.evaluate(&formulas, aborted),
             Work::Scale(scaling) => self.stream(memory)?.scale(&scaling),
-            Work::Borrow(_) | Work::Pull(_) if aborted.load(Ordering::Relaxed) => {
-                Err(Kind::Aborted.error("the transfer was aborted"))
-            }
+            Work::Borrow(_) | Work::Pull(_) if aborted.load(Ordering::Relaxed) => Err(was_aborted()),
             Work::Borrow(transfer) => match self.hardware.puller(&transfer) {
                 Some(transport) => transport.window(transfer.peer, transfer.copy_plans.reach().0, aborted).map(drop),
                 None => Ok(()),
@@ -169,11 +168,15 @@ impl Executor {
 
     fn grow(&self, memory: Memory, to: u64) -> Result<()> {
         let device = &self.hardware.devices[&memory];
-        let release = || self.hardware.transports.iter().flatten().any(|it| it.either().release_idle_memory());
-        match device.grow(to) {
-            Err(error) if memory == Memory::Cuda && error.is(Kind::OutOfMemory) && release() => device.grow(to),
-            outcome => outcome,
+        let outcome = device.grow(to);
+        if memory == Memory::Cuda && outcome.as_ref().is_err_and(|error| error.is(Kind::OutOfMemory)) {
+            for transport in self.hardware.transports.iter().flatten() {
+                if transport.either().release_idle_memory() {
+                    return device.grow(to);
+                }
+            }
         }
+        outcome
     }
 
     fn load(&mut self, region: &Region, span: &FileSpan, file: &File) -> Result<()> {

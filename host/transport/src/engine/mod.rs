@@ -33,6 +33,7 @@ use crate::net::network::Network;
 use crate::net::reactor::RPC;
 use crate::net::rpc::{self, RpcEndpoint, RpcRequest};
 use crate::os::ulimit;
+use crate::run_failure::on_run_failure;
 use crate::topology::placement::Placement;
 use crate::transports::plugin::PluginTransport;
 use crate::transports::{Collective, Half, OneSided, Open, Registration, Side, Transport, TransportContext, TwoSided};
@@ -190,10 +191,12 @@ pub struct Engine {
     server: tokio::task::AbortHandle,
 }
 
-/// The driver's process may go on to another run, and the server would keep the pools.
+/// The driver's process may go on to another run, and the server and the shared threads would keep the pools.
 impl Drop for Engine {
     fn drop(&mut self) {
         self.server.abort();
+        self.inbound.close();
+        self.unmapping.close();
     }
 }
 
@@ -209,7 +212,7 @@ impl Engine {
         let no_socket = |error| ulimit::failed("cannot open a socket for its peers", &error);
         RPC.start().map_err(no_socket)?;
         let failures = events.clone();
-        ulimit::on_run_failure(move |error| failures.send(None, EngineEvent::Failed(error.about(worker))));
+        on_run_failure(move |error| failures.send(None, EngineEvent::Failed(error.about(worker))));
         let nics = if placement.fabric.spans_hosts() { &placement.site(worker).nics[..] } else { &[] };
         let open = |(id, it): (u8, &&Registration)| {
             let events = events.clone();

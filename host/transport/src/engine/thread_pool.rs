@@ -41,6 +41,7 @@ struct State {
     running: HashMap<StreamId, Attempt>,
     threads: usize,
     is_watched: bool,
+    is_closed: bool,
 }
 
 struct Job {
@@ -114,6 +115,12 @@ impl ThreadPool {
         self.has_work.notify_one();
     }
 
+    /// Has each thread end once it finds no work. A thread keeps the worker's pools for as long as it lives.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+        self.has_work.notify_all();
+    }
+
     /// Stops overdue work for as long as a stream may have to wait.
     async fn watch(self: Arc<Self>) {
         loop {
@@ -136,6 +143,9 @@ impl ThreadPool {
         let mut state = self.state.lock();
         loop {
             let Some(stream) = state.take_ready() else {
+                if state.is_closed {
+                    return;
+                }
                 self.has_work.wait(&mut state);
                 continue;
             };

@@ -15,6 +15,7 @@ use super::network::{Network, Service};
 use super::reactor::{RPC, unless};
 use super::{rpc, unix};
 use crate::os::ulimit::{self, Retries, lacks_descriptors};
+use crate::run_failure::fail_run;
 
 /// How soon a sender calls again at a worker that has yet to open the service.
 const REDIAL: Duration = Duration::from_millis(20);
@@ -96,7 +97,7 @@ async fn dial(network: &Network, peer: WorkerId, service: Service) -> Option<Uni
             Ok(socket) => return Some(socket),
             Err(error) if lacks_descriptors(&error) => {
                 if !retries.pause().await {
-                    ulimit::fail_run(ulimit::failed(format_args!("cannot link to {peer}"), &error));
+                    fail_run(ulimit::failed(format_args!("cannot link to {peer}"), &error));
                     return None;
                 }
             }

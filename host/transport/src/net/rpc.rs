@@ -34,7 +34,7 @@ pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(5);
 /// The same while it waits for an answer, which wakes it by itself.
 const ABORT_INTERVAL: Duration = Duration::from_millis(40);
 
-fn was_aborted() -> Error {
+pub(crate) fn was_aborted() -> Error {
     Kind::Aborted.error("the transfer was aborted")
 }
 

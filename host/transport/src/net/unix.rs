@@ -21,6 +21,7 @@ use tokio::task::AbortHandle;
 
 use crate::net::reactor::RPC;
 use crate::os::ulimit::{self, PAUSE, Retries};
+use crate::run_failure::fail_run;
 
 /// With one message.
 const MOST_DESCRIPTORS: usize = 2;
@@ -80,7 +81,7 @@ pub(crate) fn listen<F: Future<Output = io::Result<()>> + Send + 'static>(
                 }
                 Err(error) => {
                     if !retries.pause().await {
-                        ulimit::fail_run(ulimit::failed("cannot take a peer's connection", &error));
+                        fail_run(ulimit::failed("cannot take a peer's connection", &error));
                         retries = Retries::default();
                     }
                 }

@@ -2,7 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::OsString;
+use std::ffi::{CStr, OsStr, OsString, c_void};
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::{env, fs};
 
@@ -42,7 +43,13 @@ impl LibrarySpec {
             // The loader would search for a name with no slash.
             let named = Path::new(".").join(named);
             let path = if named.is_dir() { named.join(file) } else { named };
-            match if path.exists() { accept(&path) } else { Err("no such file".into()) } {
+            let outcome = match fs::metadata(&path) {
+                Ok(metadata) if metadata.is_file() => accept(&path),
+                // Reading a pipe or a device may never end.
+                Ok(_) => Err("not a regular file".into()),
+                Err(_) => Err("no such file".into()),
+            };
+            match outcome {
                 Ok(found) => return Ok(found),
                 Err(fault) => note(&format!("{} (from {variable})", path.display()), &fault),
             }
@@ -111,6 +118,19 @@ fn site_packages(environment: Environment<'_>) -> Vec<PathBuf> {
         }
     }
     sites
+}
+
+/// The file that a function of a loaded library came from.
+pub(crate) fn file_of(function: *const c_void) -> Option<PathBuf> {
+    // SAFETY: zeros are a valid `Dl_info`, the address is only looked up, and on success the name is the loader's own
+    // string.
+    unsafe {
+        let mut place: libc::Dl_info = std::mem::zeroed();
+        if libc::dladdr(function, &mut place) == 0 {
+            return None;
+        }
+        Some(OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes()).into())
+    }
 }
 
 /// A loaded library. It is never unloaded, since its threads and exit handlers may outlive any owner.
@@ -211,5 +231,14 @@ mod tests {
              a/lib/python3.12/site-packages/x/lib/libx.so: too old\n  \
              b/lib/python3.9/site-packages: not there"
         );
+    }
+
+    #[test]
+    fn a_pipe_is_refused_without_being_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        let pipe = folder.path().join("libx.so");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &pipe, rustix::fs::Mode::RWXU).unwrap();
+        let refusal = SPEC.find_in(&|_| Some(pipe.clone().into()), |_| Ok(())).unwrap_err();
+        assert!(refusal.ends_with("libx.so (from X_LIBRARY): not a regular file"), "{refusal}");
     }
 }

@@ -3,7 +3,6 @@
 use std::time::Duration;
 use std::{fmt, io};
 
-use parking_lot::Mutex;
 use rdt_core::{Error, Kind, Result, refuse};
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -11,10 +10,6 @@ use rustix::process::{Resource, getrlimit};
 /// Descriptors come free as requests are answered, so what lacks one is tried this many times, a pause apart.
 const RETRIES: usize = 20;
 pub(crate) const PAUSE: Duration = Duration::from_millis(100);
-
-type Report = Box<dyn Fn(Error) + Send + Sync>;
-
-static FAIL_RUN: Mutex<Option<Report>> = Mutex::new(None);
 
 pub fn lacks_descriptors(error: &io::Error) -> bool {
     matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE | Errno::TOOMANYREFS))
@@ -70,19 +65,6 @@ pub(crate) fn require_descriptors(library: &str, needed: usize) -> Result<()> {
         refuse!(Device, "too few descriptors for {library}: {free} are free, and it needs {needed}; raise `ulimit -n`");
     }
     Ok(())
-}
-
-/// A process has one engine at a time.
-pub(crate) fn on_run_failure(report: impl Fn(Error) + Send + Sync + 'static) {
-    *FAIL_RUN.lock() = Some(Box::new(report));
-}
-
-/// For a worker that cannot even tell a peer that their transfer has failed. The peer would wait for ever (rule 7).
-pub(crate) fn fail_run(error: Error) {
-    match &*FAIL_RUN.lock() {
-        Some(report) => report(error),
-        None => tracing::error!("{error}"),
-    }
 }
 
 #[cfg(test)]

@@ -24,8 +24,8 @@ pub fn stay_on(numa_node: u32) {
 fn keep_threads_on(numa_node: u32) -> io::Result<()> {
     let allowed = sched_getaffinity(None)?;
     let mut near = CpuSet::new();
-    for cpu in pci::cpus_of(numa_node) {
-        if cpu < CpuSet::MAX_CPU && allowed.is_set(cpu) {
+    for cpu in pci::cpus_of(numa_node, CpuSet::MAX_CPU) {
+        if allowed.is_set(cpu) {
             near.set(cpu);
         }
     }

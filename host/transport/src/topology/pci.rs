@@ -112,14 +112,17 @@ pub(crate) fn nics() -> Vec<Nic> {
                 None
             };
             let slot = Slot::at(&folder.join("device"));
-            // As in `400 Gb/sec (4X NDR)`.
-            let rate = attribute(folder.join(format!("ports/{port}/rate")));
-            let rate = rate.split([' ', '.']).next().and_then(|digits| digits.parse().ok()).unwrap_or(0);
+            let rate = gigabits(&attribute(folder.join(format!("ports/{port}/rate"))));
             let is_efa = driver.ends_with("efa");
             nics.push(Nic { name: name.clone(), port, is_efa, by_libfabric: false, rate, slot, fault });
         }
     }
     nics
+}
+
+/// From a text such as `400 Gb/sec (4X NDR)`, or else 0.
+fn gigabits(rate: &str) -> u32 {
+    rate.split([' ', '.']).next().and_then(|digits| digits.parse().ok()).unwrap_or(0)
 }
 
 fn can_open(device: &str) -> bool {
@@ -157,12 +160,46 @@ fn gpus() -> Vec<Slot> {
     names_in(&bus).iter().map(|name| bus.join(name)).filter(is_gpu).map(|device| Slot::at(&device)).collect()
 }
 
-/// The numbers of a NUMA node's CPUs.
-pub(crate) fn cpus_of(numa_node: u32) -> Vec<usize> {
-    let list = attribute(system(&format!("sys/devices/system/node/node{numa_node}/cpulist")));
+/// The numbers of a NUMA node's CPUs, as far as they are below `limit`.
+pub(crate) fn cpus_of(numa_node: u32, limit: usize) -> Vec<usize> {
+    cpus_in(&attribute(system(&format!("sys/devices/system/node/node{numa_node}/cpulist"))), limit)
+}
+
+/// From a list such as `0-15,32-47,64`.
+fn cpus_in(list: &str, limit: usize) -> Vec<usize> {
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse().ok()?..=last.parse().ok()?)
+        Some(first.parse().ok()?..limit.min(last.parse::<usize>().ok()?.saturating_add(1)))
     };
     list.split(',').filter_map(range).flatten().collect()
+}
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_list_of_cpus_gives_those_of_its_ranges_that_are_below_the_limit(
+            first in 0..80usize,
+            last in prop_oneof![0..80usize, any::<usize>(), Just(usize::MAX)],
+            noise in "([0-9]{1,21}|[,-]|\\PC){0,8}",
+        ) {
+            let expected = Vec::from_iter((0..64).filter(|cpu| (first..=last).contains(cpu)).chain([7]));
+            let found = cpus_in(&format!("{first}-{last},7,{noise}"), 64);
+            prop_assert!(found.starts_with(&expected) && found.iter().all(|&cpu| cpu < 64));
+        }
+
+        #[test]
+        fn a_rate_is_its_whole_gigabits_or_zero(
+            rate: u32,
+            rest in "[ .]\\PC{0,12}",
+            noise in "[^0-9+].{0,9}|[1-9]{11,30}",
+        ) {
+            prop_assert_eq!(gigabits(&format!("{rate}{rest}")), rate);
+            prop_assert_eq!(gigabits(&noise), 0);
+        }
+    }
 }

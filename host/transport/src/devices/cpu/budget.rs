@@ -37,10 +37,16 @@ pub(super) struct Gauges {
 
 impl Gauges {
     pub fn open() -> io::Result<Self> {
-        let machine = File::open("/proc/meminfo")?;
+        Self::under(Path::new("/proc"))
+    }
+
+    fn under(proc: &Path) -> io::Result<Self> {
+        // The name of any mount or group may have bytes that are not UTF-8.
+        let read = |name: &str| fs::read(proc.join(name)).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let machine = File::open(proc.join("meminfo"))?;
         let machine_bytes = sum_of(&["MemTotal:"], &reread(&machine)?) << 10;
-        let memberships = if_present(fs::read_to_string("/proc/self/cgroup"))?.unwrap_or_default();
-        let groups = limited_groups(&memberships, &fs::read_to_string("/proc/self/mountinfo")?, machine_bytes)?;
+        let memberships = if_present(read("self/cgroup"))?.unwrap_or_default();
+        let groups = limited_groups(&memberships, &read("self/mountinfo")?, machine_bytes)?;
         Ok(Self { machine, machine_bytes, groups })
     }
 
@@ -120,7 +126,7 @@ fn sum_of(keys: &[&str], text: &str) -> u64 {
         words.next().filter(|key| keys.contains(key))?;
         words.next()?.parse::<u64>().ok()
     };
-    text.lines().filter_map(number).sum()
+    text.lines().filter_map(number).fold(0, u64::saturating_add)
 }
 
 /// A kernel may lack control groups, a group its controller, and a container the right to look.
@@ -170,6 +176,8 @@ fn own_folder<'a>(version: &Version, memberships: &str, mounts: &'a str) -> Opti
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     const GIB: u64 = 1 << 30;
@@ -212,5 +220,46 @@ mod tests {
         );
         let groups = limited_groups("5:cpu:/docker/ab\n4:memory:/docker/ab\n0::/", &mounts, GIB).unwrap();
         assert_eq!(Vec::from_iter(groups.iter().map(|group| group.budget().unwrap().spare())), [400]);
+    }
+
+    #[test]
+    fn a_mount_or_a_group_whose_name_is_not_utf8_hides_no_limit() {
+        let root = hierarchy(&[
+            ("meminfo", "MemTotal: 4096 kB\nMemAvailable: 4096 kB".into()),
+            ("self/cgroup", String::new()),
+            ("groups/memory.max", "1000".into()),
+            ("groups/memory.current", "300".into()),
+            ("groups/memory.stat", String::new()),
+        ]);
+        let own = format!("35 24 0:30 / {}/groups rw - cgroup2 cgroup2 rw\n", root.path().display());
+        let mounts = [&b"30 24 8:17 / /media/caf\xe9 rw - vfat /dev/sdb1 rw\n"[..], own.as_bytes()].concat();
+        fs::write(root.path().join("self/mountinfo"), mounts).unwrap();
+        fs::write(root.path().join("self/cgroup"), b"3:cpu:/caf\xe9\n0::/\n").unwrap();
+        assert_eq!(Gauges::under(root.path()).unwrap().budget().unwrap().spare(), 600);
+    }
+
+    proptest! {
+        #[test]
+        fn fuzz_any_lines_add_up_without_overflow(
+            numbers in prop::collection::vec(prop_oneof![0..1000u64, any::<u64>()], 0..4),
+            noise in "((file|file -1|file x|file [1-9]{21}|files 7|[ -e]{0,9})\\n){0,6}",
+        ) {
+            let text = String::from_iter(numbers.iter().map(|number| format!("{noise}file  {number} kB\n")));
+            let sum = numbers.into_iter().map(u128::from).sum::<u128>();
+            prop_assert_eq!(sum_of(&["file"], &text), sum.try_into().unwrap_or(u64::MAX));
+        }
+
+        #[test]
+        fn fuzz_any_memberships_and_mounts_give_no_folder_or_one_in_its_mount(
+            memberships in "(([0-9]:(memory|cpu,memory|):)?(/[a-b]|/|:|\\PC){0,3}\\n){0,3}",
+            mounts in "((1 2 0:3 )?/[a-b]? (/m|\\PC)( rw)? - cgroup2? c (rw,memory|rw|\\PC{0,3})\\n\
+                       |\\PC{0,9}\\n){0,3}",
+        ) {
+            for version in &VERSIONS {
+                if let Some((mount, own)) = own_folder(version, &memberships, &mounts) {
+                    prop_assert!(own.starts_with(mount), "{own:?} is outside {mount:?}");
+                }
+            }
+        }
     }
 }

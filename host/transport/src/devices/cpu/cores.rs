@@ -21,7 +21,12 @@ const LINGER: Duration = Duration::from_micros(100);
 static CORES: LazyLock<usize> = LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
 /// How many helpers there are: one for each core but the caller's. They start at first use.
 static HELPERS: LazyLock<usize> = LazyLock::new(|| {
-    (1..*CORES).take_while(|_| std::thread::Builder::new().name("copy".into()).spawn(help).is_ok()).count()
+    for started in 0..*CORES - 1 {
+        if std::thread::Builder::new().name("copy".into()).spawn(help).is_err() {
+            return started;
+        }
+    }
+    *CORES - 1
 });
 /// The calls that no helper has come to, each with the stretch to begin with.
 static CALLS: Mutex<VecDeque<(TaskSlot, usize)>> = Mutex::new(VecDeque::new());
@@ -48,7 +53,12 @@ impl Drop for SharedTask {
         CALL_COUNT.store(calls.len(), Ordering::Relaxed);
         drop(calls);
         // They are on their last chunks, which mostly take less than a sleep and a wake.
-        (0..MOST_YIELDS).take_while(|_| self.0.is_locked()).for_each(|_| std::thread::yield_now());
+        for _ in 0..MOST_YIELDS {
+            if !self.0.is_locked() {
+                break;
+            }
+            std::thread::yield_now();
+        }
         *self.0.write() = None;
     }
 }
@@ -117,7 +127,13 @@ pub(crate) fn share_among(wanted: u64, chunks: u64, work: impl Fn(u64) + Sync) {
     let stretches = Vec::from_iter((0..threads).map(stretch));
     let task = |thread: usize| {
         for Stretch { next, end } in stretches[thread..].iter().chain(&stretches[..thread]) {
-            std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|it| it < end).for_each(work);
+            loop {
+                let chunk = next.fetch_add(1, Ordering::Relaxed);
+                if chunk >= *end {
+                    break;
+                }
+                work(chunk);
+            }
         }
     };
     // SAFETY: the task is reached only through `shared`, which is dropped before it, even by a panic.

@@ -27,7 +27,7 @@ pub struct Card {
     pub uuid: String,
     pub memory_bytes: u64,
     /// The UUIDs of the cards whose memory it has no peer access to.
-    pub strangers: Vec<String>,
+    pub no_peer_access: Vec<String>,
     /// The UUIDs of those that NVLink leads to, if that is known.
     pub nvlinks: Option<Vec<String>>,
     pub multiprocessors: u32,
@@ -36,7 +36,7 @@ pub struct Card {
 
 impl Card {
     pub fn can_read(&self, other: &Self) -> bool {
-        !self.strangers.contains(&other.uuid)
+        !self.no_peer_access.contains(&other.uuid)
     }
 }
 
@@ -96,7 +96,7 @@ pub fn usable_cards() -> Result<Vec<Card>, Absent> {
 }
 
 fn with_links(found: Vec<(CUdevice, Card)>) -> Result<Vec<Card>, Absent> {
-    let with_strangers = |(reader, card): &(CUdevice, Card)| {
+    let with_peer_access = |(reader, card): &(CUdevice, Card)| {
         let mut card = card.clone();
         // The driver says that a card is no peer of itself.
         for (source, other) in found.iter().filter(|(source, _)| source != reader) {
@@ -104,12 +104,12 @@ fn with_links(found: Vec<(CUdevice, Card)>) -> Result<Vec<Card>, Absent> {
             // SAFETY: the pointer is to a local.
             unsafe { call!(cuDeviceCanAccessPeer(&mut can, *reader, *source)) }?;
             if can == 0 {
-                card.strangers.push(other.uuid.clone());
+                card.no_peer_access.push(other.uuid.clone());
             }
         }
         Ok(card)
     };
-    let mut cards = found.iter().map(with_strangers).collect::<Result<Vec<_>, Absent>>()?;
+    let mut cards = found.iter().map(with_peer_access).collect::<Result<Vec<_>, Absent>>()?;
     if cards.len() > 1 {
         let neighbours = nvlink::neighbours(&Vec::from_iter(cards.iter().map(|card| card.uuid.as_str())));
         for (card, neighbours) in cards.iter_mut().zip(neighbours.unwrap_or_default()) {
@@ -225,7 +225,7 @@ pub(super) fn inspect(ordinal: u32) -> Result<(CUdevice, Card), Absent> {
         name,
         uuid,
         memory_bytes: memory as u64,
-        strangers: Vec::new(),
+        no_peer_access: Vec::new(),
         nvlinks: None,
         multiprocessors: attribute(device, Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
         slot: Slot::of(&text(&bus_id)),

@@ -22,7 +22,7 @@ pub(super) fn neighbours(uuids: &[&str]) -> Option<Vec<Vec<String>>> {
         let start: unsafe extern "C" fn() -> c_int = library.function("nvmlInit_v2").ok()?;
         let find: unsafe extern "C" fn(*const c_char, *mut Handle) -> c_int =
             library.function("nvmlDeviceGetHandleByUUID").ok()?;
-        let call: unsafe extern "C" fn(Handle, Handle, c_int, *mut c_int) -> c_int =
+        let p2p_status: unsafe extern "C" fn(Handle, Handle, c_int, *mut c_int) -> c_int =
             library.function("nvmlDeviceGetP2PStatus").ok()?;
         if start() != SUCCESS {
             return None;
@@ -38,7 +38,7 @@ pub(super) fn neighbours(uuids: &[&str]) -> Option<Vec<Vec<String>>> {
             for other in (0..uuids.len()).filter(|&other| other != own) {
                 let mut status = JOINED;
                 // Cards that have no NVLink may refuse the request.
-                if call(handle, handles[other], NVLINK, &mut status) == SUCCESS && status == JOINED {
+                if p2p_status(handle, handles[other], NVLINK, &mut status) == SUCCESS && status == JOINED {
                     neighbours[own].push(uuids[other].into());
                 }
             }

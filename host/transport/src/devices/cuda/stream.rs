@@ -23,7 +23,7 @@ use super::table::{Job, Part, Placed, Table};
 use crate::devices::{Fence, Pinned, Stream, Window};
 
 /// A table takes three driver calls, so this many runs are as cheap with a call each.
-const FEW_WALKS: usize = 3;
+const FEW_RUNS: usize = 3;
 /// A run of this many accesses takes longer than a call, so the driver copies it: 16 MiB if it is aligned.
 const LONG_RUN: u64 = 1 << 20;
 /// The same across the bus to the host, which is much slower than the card's memory: 256 KiB if it is aligned.
@@ -129,7 +129,7 @@ impl CudaStream {
         long: u64,
         copy_run: impl Fn(&Job<'_>) -> Result<()>,
     ) -> Result<()> {
-        let few = jobs.clone().nth(FEW_WALKS).is_none();
+        let few = jobs.clone().nth(FEW_RUNS).is_none();
         let by_driver = |job: &Job<'_>| is_long(job, if few { 0 } else { long });
         jobs.clone().filter(by_driver).try_for_each(|job| copy_run(&job))?;
         self.copy_by_kernel(jobs.filter(|job| !by_driver(job)))
@@ -262,7 +262,7 @@ impl Stream for CudaStream {
     }
 
     fn transfer(&mut self, source: Option<&Arc<dyn Window>>, copy_plans: &CopyPlans) -> Result<()> {
-        let needs_table = copy_plans.len() > FEW_WALKS || copy_plans.runs() > copy_plans.len() as u64;
+        let needs_table = copy_plans.len() > FEW_RUNS || copy_plans.runs() > copy_plans.len() as u64;
         if !copy_plans.is_planned() || !needs_table {
             return self.copy(source, copy_plans);
         }

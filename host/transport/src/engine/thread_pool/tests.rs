@@ -1,4 +1,4 @@
-//! The pool with more frozen peers than threads.
+//! The pool with more frozen peers than threads, and at its end.
 
 use std::sync::atomic::AtomicUsize;
 use std::sync::mpsc;
@@ -56,4 +56,16 @@ fn more_frozen_peers_than_threads_hold_up_no_other_and_their_work_ends_once_in_o
     let place = |id| ended.iter().position(|&end| end == (id, true)).unwrap();
     assert!((1..PEERS).all(|peer| place(peer) < place(PEERS + peer)));
     assert_eq!(threads.load(Ordering::Relaxed), THREADS);
+}
+
+#[test]
+fn a_closed_pool_finishes_its_work_and_then_lets_go_of_what_it_holds() {
+    let (report, reports) = mpsc::channel();
+    let new_runner = || -> Runner { Box::new(|_, _| Ok(Output::Nothing)) };
+    let pool = ThreadPool::new("test", new_runner, move |id, _| report.send(id.0).unwrap());
+    pool.push(StreamId::Inbound(WorkerId::new(0)), WorkId(7), HEALTHY, Arc::default()).unwrap();
+    pool.close();
+    drop(pool);
+    assert_eq!(reports.recv_timeout(TIMEOUT), Ok(7));
+    assert_eq!(reports.recv_timeout(TIMEOUT), Err(mpsc::RecvTimeoutError::Disconnected));
 }

@@ -9,7 +9,8 @@ use super::end::End;
 use super::ring::{Budget, Ring};
 use super::{failed_by, lost, reactor};
 use crate::net::rpc::{RpcRequest, RpcResponse};
-use crate::os::ulimit::{self, PAUSE, Retries};
+use crate::os::ulimit::{PAUSE, Retries};
+use crate::run_failure::fail_run;
 use crate::transports::{Half, Side};
 
 /// Each has the number of its attempt, since it may arrive late or twice.
@@ -79,7 +80,7 @@ impl End {
             if error.is(Kind::PeerLost) {
                 tokio::time::sleep(PAUSE).await;
             } else if !retries.pause().await {
-                ulimit::fail_run(error);
+                fail_run(error);
                 retries = Retries::default();
             }
         }

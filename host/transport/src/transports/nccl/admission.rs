@@ -108,5 +108,7 @@ fn free_one(drivers: &mut Drivers) -> bool {
         return true;
     }
     let idle = drivers.values_mut().filter(|driver| driver.idle_for().is_some());
-    idle.max_by_key(|driver| driver.idle_for()).map(Driver::evict).is_some()
+    let Some(longest_idle) = idle.max_by_key(|driver| driver.idle_for()) else { return false };
+    longest_idle.evict();
+    true
 }

@@ -4,10 +4,9 @@
 //! So the calls go through pointers, with cudarc's types, and the compiler holds each against cudarc's signature.
 #![allow(unsafe_code, non_snake_case)]
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::OnceLock;
 
@@ -17,7 +16,7 @@ use cudarc::nccl::sys::{
 use rdt_core::{Result, refuse};
 
 use crate::devices::cuda::check_built_for;
-use crate::os::library::{Library, LibrarySpec};
+use crate::os::library::{Library, LibrarySpec, file_of};
 
 /// Before 2.27, a group that is in progress lives in its caller's thread, so a thread can have only one.
 pub(super) const OLDEST: c_int = 22_700;
@@ -116,22 +115,9 @@ impl Api {
         Ok(Self { description: format!("NCCL {spelt} ({})", path.display()), ..api })
     }
 
-    /// The major version of CUDA that it was built for. No call gives that, but its file has a text such as
-    /// `NCCL version 2.27.7+cuda13.0`.
+    /// The major version of CUDA that it was built for. No call gives that.
     fn built_for(&self) -> Option<u32> {
-        // SAFETY: zeros are a valid `Dl_info`, and on success its name is the loader's own string.
-        let path = unsafe {
-            let mut place: libc::Dl_info = std::mem::zeroed();
-            if libc::dladdr(self.ncclGetVersion as *const c_void, &mut place) == 0 {
-                return None;
-            }
-            OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes())
-        };
-        let mut texts = BufReader::new(File::open(path).ok()?.take(TEXTS_END)).split(0).map_while(Result::ok);
-        texts.find_map(|text| {
-            let version = str::from_utf8(text.strip_prefix(b"NCCL version ")?).ok()?;
-            version.split_once("+cuda")?.1.split('.').next()?.parse().ok()
-        })
+        cuda_in_texts(File::open(file_of(self.ncclGetVersion as *const c_void)?).ok()?)
     }
 
     pub fn check(&self, call: &str, code: Code) -> Result<()> {
@@ -146,6 +132,36 @@ impl Api {
         match warning.trim() {
             "" => refuse!(Device, "{call}: {meaning}"),
             warning => refuse!(Device, "{call}: {meaning}; NCCL's last warning was: {warning}"),
+        }
+    }
+}
+
+/// The major version of CUDA in a text such as `NCCL version 2.27.7+cuda13.0`, which the library's file has.
+fn cuda_in_texts(file: impl Read) -> Option<u32> {
+    let mut texts = BufReader::new(file.take(TEXTS_END)).split(0).map_while(Result::ok);
+    texts.find_map(|text| {
+        let version = str::from_utf8(text.strip_prefix(b"NCCL version ")?).ok()?;
+        version.split_once("+cuda")?.1.split('.').next()?.parse().ok()
+    })
+}
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::prelude::*;
+
+    use super::cuda_in_texts;
+
+    proptest! {
+        #[test]
+        fn the_version_of_cuda_is_found_behind_any_bytes_and_any_texts_that_have_none(
+            noise: Vec<u8>,
+            near_misses in "(NCCL version [0-9.]{0,8}(\\+cuda([a-z.][0-9]{0,2}|[1-9]{11,24})?)?\\x00){0,4}",
+            major: u32,
+        ) {
+            let mut file = [&noise[..], b"\0", near_misses.as_bytes()].concat();
+            prop_assert_eq!(cuda_in_texts(&file[..]), None);
+            file.extend(format!("NCCL version 2.27.7+cuda{major}.0\0").bytes());
+            prop_assert_eq!(cuda_in_texts(&file[..]), Some(major));
         }
     }
 }

@@ -10,7 +10,6 @@ use std::time::Instant;
 
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::CopyPlan;
-use rdt_core::work::SLAB_GRAIN;
 use rdt_core::{Error, Kind, Result, refuse};
 
 use super::communicator::{self, Communicator, Id, Message, Settings};
@@ -99,7 +98,7 @@ impl End {
             // SAFETY: a baseline's process has one thread until it starts the driver.
             unsafe { std::env::set_var(name, value) };
         }
-        let size = (trial.target(trial.targets - 1) + trial.bytes).max(1).next_multiple_of(SLAB_GRAIN);
+        let size = trial.pool_bytes();
         let device = Cuda::open((second && !shares_card).into(), size)?;
         device.grow(size)?;
         let stream = CudaStream::new(device.shared.clone())?;

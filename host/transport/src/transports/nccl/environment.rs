@@ -84,8 +84,13 @@ impl User {
     pub fn read() -> Self {
         let own =
             env::var_os("NCCL_CONF_FILE").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".nccl.conf")));
-        let paths = own.into_iter().chain(["/etc/nccl.conf".into()]);
-        Self { files: paths.filter_map(|path| fs::read_to_string(path).ok()).collect() }
+        Self::of_files(own.into_iter().chain(["/etc/nccl.conf".into()]))
+    }
+
+    /// NCCL reads bytes, so a comment in another encoding must not hide a file's settings.
+    fn of_files(paths: impl IntoIterator<Item = PathBuf>) -> Self {
+        let files = paths.into_iter().filter_map(|path| fs::read(path).ok());
+        Self { files: files.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()).collect() }
     }
 
     pub fn value(&self, name: &str) -> Option<String> {
@@ -109,7 +114,7 @@ impl User {
         if index_on_card > 0 {
             // NCCL refuses two ranks on one card of one host. Those in the same position are on different cards, so
             // they can have one host, and keep the fast paths between them.
-            settings.push(("NCCL_HOSTID", format!("rdt-host-{host}-seat-{index_on_card}")));
+            settings.push(("NCCL_HOSTID", format!("rdt-host-{host}-index-{index_on_card}")));
             // An NVLink fabric would join the two on one card again. Unlike NCCL_MNNVL_ENABLE, this reaches the peer.
             let clique = FIRST_MADE_UP_CLIQUE | (host as usize) << 16 | index_on_card;
             settings.push(("NCCL_MNNVL_CLIQUE_ID", clique.to_string()));
@@ -120,5 +125,24 @@ impl User {
         }
         settings.retain(|(name, _)| self.value(name).is_none());
         settings
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    proptest! {
+        #[test]
+        fn a_setting_is_read_whatever_bytes_the_other_lines_have(noise: [Vec<u8>; 2], value in "[!-~]{0,12}") {
+            let file = tempfile::NamedTempFile::new().unwrap();
+            let lines = format!("\nNCCL_MADE_UP_TOO=1\n#NCCL_MADE_UP=2\nNCCL_MADE_UP={value}\r\n");
+            fs::write(&file, [&noise[0], lines.as_bytes(), &noise[1]].concat()).unwrap();
+            let user = User::of_files([file.path().into()]);
+            prop_assert_eq!(user.value("NCCL_MADE_UP"), Some(value));
+            prop_assert_eq!(user.value("NCCL_MADE"), None);
+        }
     }
 }

@@ -44,6 +44,7 @@ use crate::devices::cuda::device::Shared;
 use crate::net::network::Service;
 use crate::net::rpc::{RpcRequest, RpcResponse};
 use crate::os::ulimit;
+use crate::run_failure::fail_run;
 use crate::transports::{Collective, Half, Open, Registration, Transport, TransportContext, TwoSided, lost};
 
 pub(crate) const NCCL: Registration = Registration {
@@ -85,7 +86,7 @@ impl Nccl {
                 }
             };
             if let Err(error) = network.receive(rpc.worker, Service::NcclStatus, receive_snapshot) {
-                ulimit::fail_run(ulimit::failed("nccl cannot open a socket", &error));
+                fail_run(ulimit::failed("nccl cannot open a socket", &error));
             }
         }
         nccl

@@ -21,6 +21,7 @@ use crate::net::network::Service;
 use crate::net::rpc::{RpcEndpoint, RpcResponse};
 use crate::os::mapping::memory_file;
 use crate::os::ulimit::{self, PAUSE, Retries};
+use crate::run_failure::fail_run;
 
 /// What one end asks the other.
 #[derive(Serialize, Deserialize)]
@@ -96,7 +97,7 @@ impl Pair {
     pub fn receive_snapshot(&self, snapshot: &Snapshot) {
         match self.own_page() {
             Ok(page) => snapshot.write_to(page.statuses().1),
-            Err(error) => ulimit::fail_run(error),
+            Err(error) => fail_run(error),
         }
         self.publish(false);
     }
@@ -157,7 +158,7 @@ impl Pair {
             if error.is(Kind::PeerLost) {
                 tokio::time::sleep(PAUSE).await;
             } else if !retries.pause().await {
-                return ulimit::fail_run(error);
+                return fail_run(error);
             }
         }
     }

@@ -91,7 +91,7 @@ impl ParsedLog {
             if let Some(connection) = self.connection(message) {
                 self.connections.insert(connection, self.lines);
             } else if let Some((_, rest)) = message.split_once(" nvmlDev ") {
-                self.own_card = rest.split(' ').next().and_then(|number| number.parse().ok());
+                self.own_card = rest.split(' ').next().and_then(|number| number.parse::<u32>().ok()).map(u64::from);
             } else if let Some((network, text)) = message.strip_prefix("NET/").and_then(|it| it.split_once(" : ")) {
                 self.add_devices(is_sockets(network), text);
             }
@@ -173,6 +173,8 @@ fn network_way(network: &str, is_gpu_direct: bool) -> Way {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::Distance::*;
     use super::*;
 
@@ -227,5 +229,25 @@ mod tests {
         assert_eq!([way(SameHost, Some(3)), way(SameHost, Some(6))], [Way::CardToCard, Way::ThroughHost]);
         assert_eq!([way(OtherHost, None), way(SharedCard, None)], [Way::DirectRdma, Way::Sockets]);
         assert_eq!(only(parsed.paths(OtherHost, None, parsed.lines - 1)).0, Way::Sockets);
+    }
+
+    /// The words that the parser looks for, and others, in any order.
+    const WORDS: &str = "(Channel | via |-> |NET/|P2P|SHM|IB|Socket|GDRDMA| : |Using |Made virtual device \
+                         |name=| nvmlDev |[\\[\\]/(: ]|[0-9]{1,22}|\\PC){0,12}";
+
+    proptest! {
+        #[test]
+        fn fuzz_any_log_gives_some_path_and_hides_no_later_connection(
+            messages in prop::collection::vec(("(Channel .{0,9} via |NET/IB : Using |NET/IB : )?", WORDS), 0..8),
+        ) {
+            let messages = Vec::from_iter(messages.into_iter().map(|(start, rest)| start + &rest));
+            let mut parsed = parsed(&Vec::from_iter(messages.iter().map(String::as_str)));
+            for distance in [SameHost, SharedCard, OtherHost] {
+                prop_assert!(!parsed.paths(distance, Some(3), 0).is_empty());
+            }
+            let since = parsed.lines;
+            parsed.add("host:7:8 [0] NCCL INFO Channel 00/1 : 0[2] -> 1[3] via P2P/CUMEM\n");
+            prop_assert_eq!(only(parsed.paths(SameHost, Some(3), since)).0, Way::CardToCard);
+        }
     }
 }

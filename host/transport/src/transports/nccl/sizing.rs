@@ -45,6 +45,8 @@ impl Sizing {
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
 
     #[test]
@@ -59,5 +61,19 @@ mod tests {
         let with = |variable, value| Sizing::for_card(132, 7, |name| (name == variable).then_some(value));
         assert_eq!(with("NCCL_MIN_NCHANNELS", 24), Sizing { blocks: 16, slots: 4 });
         assert_eq!(with("NCCL_MAX_CTAS", 4), Sizing { blocks: 16, slots: 33 });
+    }
+
+    proptest! {
+        #[test]
+        fn fuzz_any_settings_leave_a_slot_for_a_pair_beside_a_collective(
+            multiprocessors in 0..1000u32,
+            peers: u32,
+            setting in prop::option::of(prop_oneof![0..100u32, any::<u32>()]),
+            name in "NCCL_(MAX_CTAS|MIN_NCHANNELS|MIN_NRINGS|MIN_P2P_NCHANNELS)",
+        ) {
+            let sizing = Sizing::for_card(multiprocessors, peers, |asked| setting.filter(|_| asked == name));
+            prop_assert!(sizing.blocks.is_power_of_two() && sizing.blocks <= MOST_BLOCKS);
+            prop_assert!(sizing.collective_slots() < sizing.slots);
+        }
     }
 }

@@ -2,9 +2,8 @@
 
 #![allow(unsafe_code)]
 
-use std::ffi::{CStr, OsStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 use std::fs;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::ptr::null_mut;
 use std::sync::OnceLock;
@@ -16,7 +15,7 @@ use super::backend::Backend;
 use super::gpu;
 use super::settings::Setup;
 use crate::devices::cuda::check_built_for;
-use crate::os::library::{Library, LibrarySpec};
+use crate::os::library::{Library, LibrarySpec, file_of};
 
 const NIXL: LibrarySpec = LibrarySpec {
     name: "NIXL 1.5 or later",
@@ -139,6 +138,14 @@ impl Drop for Owned {
 /// Looks for the names in the file, since loading it brings in a hundred other libraries.
 fn inspect(path: &Path, with_gpu: bool) -> Result<(), String> {
     let bytes = fs::read(path).map_err(|error| error.to_string())?;
+    match read_names(&bytes)? {
+        Some(major) if with_gpu => check_built_for(major),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a file that lacks a function. Gives the major version of CUDA that it was built for, if it says.
+fn read_names(bytes: &[u8]) -> Result<Option<u32>, String> {
     if !bytes.starts_with(b"\x7fELF") {
         return Err("not a shared library".into());
     }
@@ -149,10 +156,7 @@ fn inspect(path: &Path, with_gpu: bool) -> Result<(), String> {
         Some(symbol) => return Err(format!("too old: it lacks {symbol}")),
         None => {}
     }
-    match texts().find_map(cuda_of_wheel) {
-        Some(major) if with_gpu => check_built_for(major),
-        _ => Ok(()),
-    }
+    Ok(texts().find_map(cuda_of_wheel))
 }
 
 /// No call tells which CUDA it was built for, but a wheel's library has a search path such as
@@ -175,14 +179,7 @@ fn locate(path: &Path) -> Result<PathBuf, String> {
         return Ok(path.into());
     }
     let function = bind(Library::open(path)?)?.destroy_agent;
-    // SAFETY: zeros are a valid `Dl_info`, and on success its name is the loader's own string.
-    unsafe {
-        let mut place: libc::Dl_info = std::mem::zeroed();
-        if libc::dladdr(function as *const c_void, &mut place) == 0 {
-            return Err("the loader does not say which file it is".into());
-        }
-        Ok(OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes()).into())
-    }
+    file_of(function as *const c_void).ok_or_else(|| "the loader does not say which file it is".into())
 }
 
 fn find() -> Result<PathBuf, String> {
@@ -240,4 +237,32 @@ pub(super) fn load(setup: &Setup) -> Result<&'static Api> {
         Ok(api)
     });
     api.as_ref().map_err(|lack| Kind::Device.error(lack.clone()))
+}
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::prelude::*;
+    use proptest::sample::Index;
+
+    use super::{SYMBOLS, read_names};
+
+    proptest! {
+        #[test]
+        fn a_file_is_taken_only_with_every_function_whatever_else_it_holds(
+            noise: Vec<u8>,
+            near_misses in "(\\$ORIGIN[/.]{0,4}(nixl_cu([a-z]{0,2}|[1-9]{11,24})(\\.libs)?)?\\x00\
+                            |nixl_capi_[a-z]{0,4}\\x00){0,4}",
+            major: Option<u32>,
+            missing: Option<Index>,
+        ) {
+            let mut symbols = SYMBOLS.to_vec();
+            let missing = missing.map(|index| symbols.remove(index.index(SYMBOLS.len())));
+            let search_path = major.map_or(String::new(), |major| format!("$ORIGIN/../nixl_cu{major}.libs"));
+            let texts = format!("\0{near_misses}{}\0{search_path}", symbols.join("\0"));
+            let file = [&b"\x7fELF"[..], &noise, texts.as_bytes()].concat();
+            let expected = missing.map_or(Ok(major), |symbol| Err(format!("too old: it lacks {symbol}")));
+            prop_assert_eq!(read_names(&file), expected);
+            prop_assert_eq!(read_names(&file[1..]), Err("not a shared library".into()));
+        }
+    }
 }

@@ -61,6 +61,13 @@ fn list<'a>(nics: impl IntoIterator<Item = &'a Nic>) -> Option<String> {
     (!names.is_empty()).then(|| names.join(","))
 }
 
+/// The RDMA ports and the network interfaces in a value of `UCX_NET_DEVICES`, each with commas.
+fn split_net_devices(named: &str) -> (Option<String>, Option<String>) {
+    let (ports, interfaces) = named.split(',').partition(|name| name.contains(':'));
+    let joined = |names: Vec<&str>| (!names.is_empty()).then(|| names.join(","));
+    (joined(ports), joined(interfaces))
+}
+
 fn usable_nics() -> Vec<Nic> {
     topology::nics().into_iter().filter(|nic| nic.fault.is_none()).collect()
 }
@@ -80,11 +87,9 @@ impl Setup {
             (Backend::Ucx, Err(_)) => list(nics),
             (Backend::Ucx, Ok(named)) if named == "all" || named.starts_with('^') => list(&usable_nics()),
             (Backend::Ucx, Ok(named)) => {
-                let (ports, interfaces): (Vec<_>, Vec<_>) = named.split(',').partition(|name| name.contains(':'));
-                if !interfaces.is_empty() {
-                    interface = interfaces.join(",");
-                }
-                (!ports.is_empty()).then(|| ports.join(","))
+                let (ports, interfaces) = split_net_devices(&named);
+                interface = interfaces.unwrap_or(interface);
+                ports
             }
         };
         Self { devices, backend, rdma, interface }
@@ -188,6 +193,26 @@ fn replace_variables(set: &[(&str, &str)], remove: &[&str]) {
         new.push(std::ptr::null_mut());
         if place.compare_exchange(old, new.leak().as_mut_ptr(), Ordering::Release, Ordering::Relaxed).is_ok() {
             return;
+        }
+    }
+}
+
+#[cfg(test)]
+mod fuzz {
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn each_net_device_is_taken_as_a_port_or_as_an_interface(named in "([a-z0-9_]{0,6}[:,]?|\\PC){0,8}") {
+            let (ports, interfaces) = super::split_net_devices(&named);
+            let mut found = Vec::from_iter(ports.iter().flat_map(|list| list.split(',')));
+            prop_assert!(found.iter().all(|port| port.contains(':')));
+            prop_assert!(interfaces.iter().all(|list| !list.contains(':')));
+            found.extend(interfaces.iter().flat_map(|list| list.split(',')));
+            let mut expected = Vec::from_iter(named.split(','));
+            found.sort();
+            expected.sort();
+            prop_assert_eq!(found, expected);
         }
     }
 }

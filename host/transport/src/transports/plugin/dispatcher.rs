@@ -12,7 +12,7 @@ use super::Plugin;
 use super::api::{Api, CurrentCall};
 use super::link::{Job, Link, Status, peer_of_batch};
 use crate::net::reactor::RPC;
-use crate::os::ulimit::fail_run;
+use crate::run_failure::fail_run;
 use crate::transports::{TransportContext, lost};
 
 /// The plugin's timeout is counted in ticks, so a pause of this process or of a peer's is not held against it.
@@ -66,13 +66,14 @@ pub(super) fn start(plugin: &'static Plugin, context: TransportContext) -> Resul
 async fn watch(plugin: &'static Plugin, current: CurrentCall, commands: mpsc::Sender<Command>) {
     loop {
         tokio::time::sleep(plugin.timeout / TICKS).await;
-        match current.look() {
-            Some((call, looks)) if looks > TICKS => {
-                let timeout = plugin.timeout;
-                return fail_run(plugin.error(format_args!("hung: it spent over {timeout:?} in {call}")));
-            }
-            _ if commands.send(Command::Tick).is_err() => return,
-            _ => {}
+        if let Some((call, looks)) = current.look()
+            && looks > TICKS
+        {
+            let timeout = plugin.timeout;
+            return fail_run(plugin.error(format_args!("hung: it spent over {timeout:?} in {call}")));
+        }
+        if commands.send(Command::Tick).is_err() {
+            return;
         }
     }
 }
@@ -147,17 +148,7 @@ impl Dispatcher {
                 let (link, api) = self.link(peer);
                 link.lose(api, lost(peer));
             }
-            Command::Done(id, error) => {
-                let link = self.links.get_mut(&peer_of_batch(id));
-                match link.and_then(|link| link.handle_done(id, error).then_some(link.peer)) {
-                    Some(peer) => self.advance(peer),
-                    None => {
-                        return Err(self
-                            .plugin
-                            .error(format_args!("called `done` for {id:#x}, which is not under way")));
-                    }
-                }
-            }
+            Command::Done(id, error) => self.handle_done(id, error)?,
             Command::Question(peer, reply) => {
                 if let Err(error) = self.expose() {
                     self.fail(error);
@@ -173,6 +164,17 @@ impl Dispatcher {
                 }
             }
         }
+        Ok(())
+    }
+
+    fn handle_done(&mut self, id: u64, error: Option<String>) -> Result<()> {
+        let unknown = || self.plugin.error(format_args!("called `done` for {id:#x}, which is not under way"));
+        let link = self.links.get_mut(&peer_of_batch(id)).ok_or_else(unknown)?;
+        if !link.handle_done(id, error) {
+            return Err(unknown());
+        }
+        let peer = link.peer;
+        self.advance(peer);
         Ok(())
     }
 

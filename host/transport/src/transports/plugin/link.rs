@@ -9,12 +9,13 @@ use std::net::IpAddr;
 
 use rdt_core::id::WorkerId;
 use rdt_core::tensor::CopyPlans;
-use rdt_core::{Error, Kind, Result};
+use rdt_core::{Error, Result};
 use serde::{Deserialize, Serialize};
 
 use super::Plugin;
 use super::api::{Api, Lent, Operation};
 use super::batches::Batches;
+use crate::net::rpc::was_aborted;
 
 /// The most batches that the plugin has at a time. Both ends give theirs in one order, so the oldest can always end.
 const WINDOW: usize = 32;
@@ -237,7 +238,7 @@ impl Link {
         let outcome = match (&job.failure, &self.loss) {
             (None, _) if has_run => Ok(()),
             (_, Some(loss)) => Err(loss.clone()),
-            _ if job.is_cancelled => Err(Kind::Aborted.error("the transfer was aborted")),
+            _ if job.is_cancelled => Err(was_aborted()),
             (Some((cause, question)), None) if has_run && *question <= self.answered => {
                 Err(self.plugin.error(format_args!("failed a {} with {}: {cause}", job.operation.name(), self.peer)))
             }

@@ -28,7 +28,7 @@ use self::link::Job;
 use crate::baseline::Trial;
 use crate::devices::Stream;
 use crate::net::rpc::{self, POLL_INTERVAL, RpcRequest, RpcResponse};
-use crate::os::ulimit::fail_run;
+use crate::run_failure::fail_run;
 use crate::transports::{Half, OneSided, Open, Registration, Side, Transport, TransportContext, TwoSided};
 
 /// The header and an example of each kind, by the names of their files.

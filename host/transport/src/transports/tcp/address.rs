@@ -20,6 +20,7 @@ use super::records::Key;
 use crate::net::rpc::RpcEndpoint;
 use crate::net::secure::{self, Channel, Secret};
 use crate::os::ulimit;
+use crate::run_failure::fail_run;
 
 /// Port 0 has the kernel pick one.
 pub(super) const INTERFACE: (Ipv4Addr, u16) = (Ipv4Addr::LOCALHOST, 0);
@@ -77,7 +78,7 @@ pub(super) fn listen(rpc: RpcEndpoint, take: impl Fn(Call) + Send + Sync + 'stat
         // A closed port would tell peers that this worker is dead.
         loop {
             let error = secure::serve_on(&listener, address.secret, HANDSHAKE_TIMEOUT, take.clone()).await;
-            ulimit::fail_run(ulimit::failed("tcp cannot take a connection", &error));
+            fail_run(ulimit::failed("tcp cannot take a connection", &error));
         }
     });
     Ok(address)

@@ -10,14 +10,11 @@ use std::{ptr, slice};
 
 use rdt_core::pattern::Pattern;
 use rdt_core::tensor::CopyPlan;
-use rdt_core::work::Memory;
 use rdt_core::{Error, Kind, Result, refuse};
 
 use super::address;
 use crate::baseline::{Trial, in_two_processes};
 
-/// A timed span has no more copies than it takes to move this much and to reach every target.
-const LONG_ENOUGH: u64 = 512 << 20;
 const PIECE: usize = 1 << 20;
 const PATTERN: Pattern = Pattern::new(1, 0);
 
@@ -57,14 +54,9 @@ pub(super) fn plain_socket_copy(trial: &Trial) -> Result<f64> {
     )
 }
 
-fn shortened(trial: &Trial) -> Trial {
-    let copies = trial.copies.min(LONG_ENOUGH.div_ceil(trial.bytes.max(1)).max(trial.targets));
-    Trial { memory: Memory::Host, copies, ..*trial }
-}
-
 /// Sends a span whenever it is asked for one.
 pub fn send(trial: &Trial, sockets: [TcpStream; 2]) -> Result<()> {
-    let trial = &shortened(trial);
+    let trial = &trial.shortened_on_host();
     sockets.iter().zip([false, true]).try_for_each(|(socket, tuned)| socket.set_nodelay(tuned)).map_err(failed)?;
     let pool = Trial { targets: 1, ..*trial }.pool()?;
     pool.stream()?.fill(&CopyPlan::contiguous(0, 0, trial.bytes), PATTERN)?;
@@ -83,7 +75,7 @@ pub fn send(trial: &Trial, sockets: [TcpStream; 2]) -> Result<()> {
 
 /// The seconds that one copy takes.
 pub fn receive(trial: &Trial, sockets: [TcpStream; 2]) -> Result<f64> {
-    let trial = &shortened(trial);
+    let trial = &trial.shortened_on_host();
     let pool = trial.pool()?;
     let span = |mut socket: &TcpStream| -> io::Result<Duration> {
         let start = Instant::now();

@@ -17,7 +17,8 @@ use super::wire::{Fault, Header, Reader, Writer};
 use super::{broken, direct, staged};
 use crate::net::keepalive;
 use crate::net::rpc::RpcEndpoint;
-use crate::os::ulimit::{self, PAUSE};
+use crate::os::ulimit::PAUSE;
+use crate::run_failure::fail_run;
 
 /// Ends with its connection. Later transfers wait for the receiver's next call.
 pub(super) async fn send(queue: Arc<Queue>, call: Call, key: Option<Key>, streams: Arc<Streams>) {
@@ -58,7 +59,7 @@ pub(super) async fn receive(queue: Arc<Queue>, rpc: RpcEndpoint, streams: Arc<St
                 end(&queue, &body, receive_one(reader, &body, &streams).await);
             }
             Action::Fail(body, error) => body.end(Err(error)),
-            Action::FailRun(error) => ulimit::fail_run(error),
+            Action::FailRun(error) => fail_run(error),
         }
     }
 }

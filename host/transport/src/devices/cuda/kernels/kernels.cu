@@ -38,7 +38,7 @@ struct Axis {
     u64 len, len_inverse, from, to;
 };
 
-// The logical bytes `begin` to `end` of a walk. Kernels that take one view use its `from` side.
+// The logical bytes `begin` to `end` of a copy plan. Kernels that take one view use its `from` side.
 struct Part {
     u64 from, to;             // the address of each side's offset
     u64 from_index, to_index; // where entry 0 of each index list would lie, or 0 for none

@@ -23,14 +23,14 @@ fn a_uuid_finds_its_card_among_those_that_are_visible() {
 }
 
 #[test]
-fn the_strangers_of_a_card_are_those_whose_slabs_it_cannot_map() {
-    on_stand_in(&[("CARDS", "3"), ("STRANGERS", "2")], || {
-        let strangers = Vec::from_iter(cards().unwrap().into_iter().map(|card| card.strangers));
-        assert_eq!(strangers, [vec![uuid(2)], vec![uuid(2)], vec![uuid(0), uuid(1)]]);
-        let [source, peer, stranger] = [0, 1, 2].map(|card| Cuda::open(card, MIB).unwrap());
+fn a_card_lists_those_whose_slabs_it_cannot_map() {
+    on_stand_in(&[("CARDS", "3"), ("NO_PEER_ACCESS", "2")], || {
+        let listed = Vec::from_iter(cards().unwrap().into_iter().map(|card| card.no_peer_access));
+        assert_eq!(listed, [vec![uuid(2)], vec![uuid(2)], vec![uuid(0), uuid(1)]]);
+        let [source, peer, isolated] = [0, 1, 2].map(|card| Cuda::open(card, MIB).unwrap());
         source.grow(2 * MIB).unwrap();
         window_on(&source, &peer, MIB).unwrap();
-        assert_refused(window_on(&source, &stranger, MIB), Kind::Device);
+        assert_refused(window_on(&source, &isolated, MIB), Kind::Device);
     });
 }
 

@@ -143,7 +143,7 @@ impl Worker {
         Self { id, tcp: Tcp::open(context), hook }
     }
 
-    /// A RPC endpoint lasts as long as its process, and must not keep the pools for that long.
+    /// An RPC endpoint lasts as long as its process, and must not keep the pools for that long.
     pub fn serve_rpc(&self) {
         let tcp = Arc::downgrade(&self.tcp);
         let id = self.id;
