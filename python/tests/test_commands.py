@@ -6,6 +6,7 @@ import importlib.resources
 import re
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -18,6 +19,11 @@ def test_the_installed_package_is_typed_and_of_the_binarys_release(binary):
     assert subprocess.check_output([binary, "--version"], text=True).split()[1] == importlib.metadata.version(
         "rdt-host"
     )
+
+
+def test_only_the_plugin_needs_pytest():
+    assert all("extra ==" in requirement for requirement in importlib.metadata.requires("rdt-host"))
+    subprocess.run([sys.executable, "-c", "import sys; sys.modules['pytest'] = None; import rdt, rdt_host"], check=True)
 
 
 @pytest.mark.parametrize("sim", [False, True])
@@ -101,6 +107,16 @@ def test_a_native_run_is_not_recorded(rdt_host: Host, tmp_path):
     script = tmp_path / "idle.py"
     script.write_text("import rdt\nrdt.main(lambda: None)\n")
     assert rdt_host.run(script, flags=["--native"], sim=True).assert_passed().recording is None
+
+
+def test_nproc_is_a_keyword_and_ranks_are_not_recorded(rdt_host: Host):
+    # The host would refuse --record before it looked for the script.
+    for outcome in [
+        rdt_host.run("absent.py", nproc=4),
+        rdt_host.explore("absent.py", nproc=4),
+        rdt_host.run("absent.py", flags=["--nproc_per_node=4"]),
+    ]:
+        assert outcome.assert_failed("bad-input").error_message == "absent.py does not exist"
 
 
 def test_tests_that_a_launcher_has_started_run_alone(rdt_host: Host, monkeypatch):

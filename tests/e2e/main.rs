@@ -13,6 +13,7 @@ mod processes;
 mod projects;
 mod wit;
 
+mod advice;
 mod bad_input;
 mod bench;
 mod bench_collectives;
@@ -40,6 +41,8 @@ mod explore;
 mod files;
 mod full_disk;
 mod fuzz_calls;
+mod fuzz_files;
+mod fuzz_inputs;
 mod fuzz_recordings;
 mod heavy_use;
 mod js;

@@ -56,7 +56,9 @@ fn a_report_has_its_lasting_keys_and_summarizes_each_metric() {
     let report = Host::guest("report").passes().report;
     let expected = json!({
         "simulated": false, "device": "cpu", "workers": 2, "seed": 0, "findings": [], "warnings": [],
-        "memory": {"peak_bytes": 0, "peak_withheld_bytes": 0, "withheld_bytes": 0, "leaked_bytes": 0},
+        "memory": {
+            "peak_bytes": 0, "worker_peak_bytes": 0, "peak_withheld_bytes": 0, "withheld_bytes": 0, "leaked_bytes": 0,
+        },
     });
     for (key, value) in expected.as_object().unwrap() {
         assert_eq!(report[key], *value, "{key}");

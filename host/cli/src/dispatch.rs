@@ -11,7 +11,7 @@ use serde_json::json;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use tracing_subscriber::EnvFilter;
 
-use crate::arguments::{Cli, Command};
+use crate::arguments::{Cli, Command, tips};
 use crate::cluster::{self, NodeOptions};
 use crate::results::document::Document;
 use crate::results::verdict::Verdict;
@@ -32,12 +32,12 @@ pub fn main() -> u8 {
 
     let Cli { json, command } = match Cli::try_parse() {
         Ok(cli) => cli,
-        Err(error) => return refuse_arguments(&error),
+        Err(error) => return refuse_arguments(error),
     };
     let document = dispatch(command, json).unwrap_or_else(|error| bare_document(&Ending::Failed(error)));
-    let verdict = document.verdict();
+    let exit = document.job_exit();
     let code = document.print(json);
-    cluster::end_job(&verdict);
+    cluster::end_job(&exit);
     code
 }
 
@@ -82,9 +82,13 @@ fn own_arguments() -> impl Iterator<Item = OsString> {
     std::env::args_os().skip(1).take_while(|word| word != "--")
 }
 
+fn command_name() -> OsString {
+    own_arguments().find(|word| word != "--json").unwrap_or_default()
+}
+
 /// For a command that has made no document of its own, and whose words may not even have been understood.
 fn bare_document(ending: &Ending) -> Document {
-    let command = own_arguments().find(|word| word != "--json").unwrap_or_default();
+    let command = command_name();
     let simulated = command == "explore" || own_arguments().any(|word| word == "--sim");
     match command.to_str() {
         Some("run" | "explore" | "replay" | "bench") => {
@@ -95,7 +99,8 @@ fn bare_document(ending: &Ending) -> Document {
 }
 
 /// clap's own help and errors, and with `--json` a document too.
-fn refuse_arguments(error: &clap::Error) -> u8 {
+fn refuse_arguments(mut error: clap::Error) -> u8 {
+    tips::add_tips(&mut error, &command_name().to_string_lossy());
     let json = own_arguments().any(|word| word == "--json");
     if !json {
         streams::printed(error.print().or_else(|failure| if error.use_stderr() { Ok(()) } else { Err(failure) }));
@@ -118,9 +123,9 @@ fn catch_signals(json: bool) -> std::io::Result<()> {
                 rdt_build::stop_tools();
                 streams::clear_line();
                 let document = bare_document(&Ending::Interrupted);
-                let verdict = document.verdict();
+                let exit = document.job_exit();
                 let code = document.print(json);
-                cluster::abort_job(&verdict);
+                cluster::abort_job(&exit);
                 std::process::exit(code.into())
             });
         }

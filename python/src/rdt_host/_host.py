@@ -11,7 +11,7 @@ from ._outcome import Outcome, read
 
 StrPath = str | os.PathLike[str]
 JOB_FLAGS = {"--nodes", "--rank", "--coordinator", "--job"}
-NATIVE_FLAGS = ("--native", "--nproc", "--nproc-per-node")
+NATIVE_FLAGS = ("--native", "--nproc", "--nproc-per-node", "--nproc_per_node")
 
 
 class Host:
@@ -19,7 +19,7 @@ class Host:
 
     A `workload` is a bundled name, a component, a source file or a project's folder, and `arguments` are its own.
     Keywords are the flags of the same names, with `timeout` in seconds, and `flags` takes any others.
-    `record` only says whether to record, since the fixture names the file. Native actors are never recorded.
+    `record` only says whether to record, since the fixture names the file. Native actors and ranks are never recorded.
     """
 
     def __init__(self, binary: Path, recordings: Recordings | None) -> None:
@@ -31,6 +31,7 @@ class Host:
         workload: StrPath,
         *arguments: str,
         sim: bool = False,
+        nproc: int | None = None,
         seed: int | None = None,
         faults: str | None = None,
         inputs: Mapping[str, StrPath] | None = None,
@@ -45,7 +46,7 @@ class Host:
         """
         __tracebackhide__ = True
         words = ["run", _operand(workload), *(["--sim"] if sim else [])]
-        words += _valued(seed=seed, faults=faults, timeout=timeout)
+        words += _valued(nproc=nproc, seed=seed, faults=faults, timeout=timeout)
         words += [*_named("input", inputs), *_named("output", outputs)]
         return self._perform(words, flags, arguments, record)
 
@@ -54,6 +55,7 @@ class Host:
         workload: StrPath,
         *arguments: str,
         runs: int | None = None,
+        nproc: int | None = None,
         seed: int | None = None,
         faults: str | None = None,
         corpus: StrPath | None = None,
@@ -65,7 +67,7 @@ class Host:
         """Simulates many schedules. The seeds in `corpus` go first, and one that fails is added to that file."""
         __tracebackhide__ = True
         words = ["explore", _operand(workload), *_named("input", inputs)]
-        words += _valued(runs=runs, seed=seed, faults=faults, corpus=corpus, timeout=timeout)
+        words += _valued(runs=runs, nproc=nproc, seed=seed, faults=faults, corpus=corpus, timeout=timeout)
         return self._perform(words, flags, arguments, record)
 
     def replay(self, recording: StrPath, *, timeout: float | None = None, flags: Sequence[str] = ()) -> Outcome:
@@ -79,7 +81,7 @@ class Host:
             raise TypeError(f"flags is a list of words, such as {flags.split()}")
         rest = [*flags, "--", *arguments] if arguments else [*flags]
         command = shlex.join([_binary.NAME, *words, *rest])
-        names = {str(flag).partition("=")[0] for flag in flags}
+        names = {str(flag).partition("=")[0] for flag in [*words, *flags]}
         recordings = self._recordings if record and names.isdisjoint(NATIVE_FLAGS) else None
         file = recordings.begin() if recordings else None
         alone = words[0] == "run" and names.isdisjoint(JOB_FLAGS)

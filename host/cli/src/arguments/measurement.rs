@@ -13,6 +13,8 @@ use serde::Deserialize;
 
 /// With `NCCL_DEBUG=INFO`, a thousand ranks print tens of megabytes.
 const LARGEST: u64 = 256 << 20;
+/// Far more than any job has.
+const MOST_RANKS: usize = 1 << 20;
 /// The tests whose bytes go round rings.
 const RING_TESTS: [&str; 5] = ["all_reduce", "all_gather", "reduce_scatter", "broadcast", "reduce"];
 
@@ -84,7 +86,9 @@ fn of_bench(text: &str) -> Result<Measurement, String> {
             messages: messages_of(operation, is_two_sided),
         }
     } else if RING_TESTS.contains(&name.as_str()) && transport.is_some_and(|transport| transport.name == NCCL.name) {
-        collective(name.parse().expect("it is a collective's name"), bench.nodes.unwrap_or(1), bench.workers)?
+        // A job may have nodes that got no worker.
+        let nodes = bench.nodes.unwrap_or(1).min(bench.workers);
+        collective(name.parse().expect("it is a collective's name"), nodes, bench.workers)?
     } else {
         return Err("its times are not those of one link; measure with --pattern one-to-one".into());
     };
@@ -106,6 +110,9 @@ fn messages_of(operation: &str, is_two_sided: bool) -> u32 {
 fn collective(kind: CollectiveKind, nodes: usize, members: usize) -> Result<Measured, String> {
     if members < 2 || nodes == 0 {
         return Err("it names fewer than two ranks, so it has measured no link".into());
+    }
+    if members > MOST_RANKS {
+        return Err(format!("its {members} ranks are past the limit of {MOST_RANKS}"));
     }
     Ok(Measured::Collective { kind, nodes, members })
 }

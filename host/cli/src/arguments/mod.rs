@@ -7,6 +7,7 @@ mod helper;
 mod measurement;
 mod nccl_tests;
 pub mod network;
+pub mod tips;
 mod values;
 
 use std::path::{Path, PathBuf};
@@ -30,7 +31,7 @@ use crate::arguments::values::{Faults, SIMULATOR, faults, limit, named_path, per
 /// Seeds lie below this, so that JSON keeps them.
 pub const SEEDS: u64 = 1 << 53;
 
-/// Runs sandboxed Wasm workloads that move tensors between processes
+/// Moves tensors between processes, and finds the bugs in programs that do
 #[derive(Debug, Parser)]
 #[command(name = "rdt-host", version)]
 #[command(after_help = "Examples:

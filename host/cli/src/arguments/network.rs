@@ -14,7 +14,8 @@ use crate::arguments::values::{SIMULATOR, time};
 #[derive(Clone, Copy, Debug, Default, Args)]
 pub struct Network {
     /// The link between nodes, or without --nodes between all workers: memory, nvlink, pcie, infiniband, ethernet,
-    /// figures as in 5us,25GB/s, or a file that `bench --json` or nccl-tests printed [default: the transport's own]
+    /// figures as in 5us,25GB/s or 5us,200Gb/s, or a file that `bench --json` or nccl-tests printed [default: the
+    /// transport's own]
     #[arg(long, value_name = "LINK", value_parser = OsStringValueParser::new().try_map(link), help_heading = SIMULATOR)]
     pub link: Option<Link>,
     /// The link within a node, given as for --link [default: nvlink for GPUs, and otherwise memory]
@@ -63,12 +64,22 @@ impl Network {
     }
 }
 
+/// A bare number is in GB/s. Only the case of the B tells bytes from bits, so no other case is taken.
+fn gigabytes_per_second(text: &str) -> Option<f64> {
+    for (unit, per_byte) in [("GB/s", 1.0), ("Gb/s", 8.0), ("Gbit/s", 8.0), ("Gbps", 8.0)] {
+        if let Some(number) = text.strip_suffix(unit) {
+            return Some(number.trim().parse::<f64>().ok()? / per_byte);
+        }
+    }
+    text.parse().ok()
+}
+
 /// A latency, a rate, and perhaps a time for each message.
 fn figures(text: &str) -> Option<Link> {
     let nanoseconds = |text: &str| u64::try_from(time(text.trim()).ok()?.as_nanos()).ok();
     let mut parts = text.splitn(3, ',');
     let latency_ns = nanoseconds(parts.next()?)?;
-    let gb_per_s = parts.next()?.trim().trim_end_matches("GB/s").trim().parse().ok()?;
+    let gb_per_s = gigabytes_per_second(parts.next()?.trim())?;
     let message_ns = match parts.next() {
         Some(text) => Some(nanoseconds(text)?),
         None => None,
@@ -88,7 +99,7 @@ fn link(text: OsString) -> Result<Link, String> {
     }
     let known = LINKS.map(|preset| preset.0).join(", ");
     Err(format!(
-        "there is no such file; give one of {known}, or a latency and a bandwidth, as in 5us,25GB/s, or a file that \
-         `bench --json` or nccl-tests printed"
+        "there is no such file; give one of {known}, or a latency and a bandwidth, as in 5us,25GB/s (bytes) or \
+         5us,200Gb/s (bits), or a file that `bench --json` or nccl-tests printed"
     ))
 }

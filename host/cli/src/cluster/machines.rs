@@ -1,6 +1,6 @@
 //! From what each node has to what the run's workers have.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use rdt_core::fabric::{Crossing, DeviceSlot, Fabric, TransportInfo};
@@ -17,16 +17,28 @@ const ONLY_IF_NAMED: &str = "nixl";
 
 /// The device slots that each node keeps. Nodes that see the very same cards, as on one host, deal them out.
 fn shares(machines: &[Machine]) -> Vec<Vec<usize>> {
-    let share = |(node, machine): (usize, &Machine)| {
-        let sharers = |among: &[Machine]| among.iter().filter(|other| other.cards == machine.cards).count();
-        let cards = machine.cards_of(machine.cards.len() as u32);
-        let groups = sharers(machines).min(cards.len());
-        let is_own = |card| {
-            cards.iter().position(|it| *it == card).is_some_and(|at| at % groups == sharers(&machines[..node]) % groups)
-        };
-        (0..machine.cards.len()).filter(|&slot| machine.cards[slot].as_ref().is_none_or(is_own)).collect()
-    };
-    machines.iter().enumerate().map(share).collect()
+    fn uuids(machine: &Machine) -> Vec<Option<&str>> {
+        machine.cards.iter().map(|card| card.as_ref().map(|card| &*card.uuid)).collect()
+    }
+    let mut by_cards = BTreeMap::<_, Vec<usize>>::new();
+    for (node, machine) in machines.iter().enumerate() {
+        by_cards.entry(uuids(machine)).or_default().push(node);
+    }
+    let mut shares = vec![Vec::new(); machines.len()];
+    for sharers in by_cards.values() {
+        for (turn, &node) in sharers.iter().enumerate() {
+            let machine = &machines[node];
+            let cards = machine.cards_of(machine.cards.len() as u32);
+            let groups = sharers.len().min(cards.len()).max(1);
+            let own = Vec::from_iter(cards.into_iter().skip(turn % groups).step_by(groups));
+            for (slot, card) in machine.cards.iter().enumerate() {
+                if card.as_ref().is_none_or(|card| own.contains(&card)) {
+                    shares[node].push(slot);
+                }
+            }
+        }
+    }
+    shares
 }
 
 /// Every node must have the same ones, though it may have them elsewhere.

@@ -1,10 +1,10 @@
 //! A command as one node of a job. Node 0 goes on as a plain command does, with the others' workers as its own.
 
 mod ancestry;
+mod config;
 mod hosts;
 mod launcher;
 mod machines;
-mod meeting;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -49,11 +49,11 @@ pub struct NodeOptions<'a> {
 
 /// On any node but the first, this lasts as long as the job, and returns how that has ended.
 pub fn enter(flags: &Cluster, own: &NodeOptions<'_>) -> Result<Option<Document>> {
-    let Some(mut meeting) = meeting::meeting(flags, own.timeouts)? else { return Ok(None) };
-    meeting.join_timeout = meeting.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
-    if meeting.rank == 0 {
+    let Some(mut config) = config::of(flags, own.timeouts)? else { return Ok(None) };
+    config.join_timeout = config.join_timeout.min(own.timeout.unwrap_or(Duration::MAX));
+    if config.rank == 0 {
         let _listener = STOPPER.listen();
-        *leader() = Some(Leader::open(meeting)?);
+        *leader() = Some(Leader::open(config)?);
         return Ok(None);
     }
     let follower = FollowerConfig {
@@ -63,10 +63,10 @@ pub fn enter(flags: &Cluster, own: &NodeOptions<'_>) -> Result<Option<Document>>
         start_script: native::on_this_node(own.script.map(Into::into), own.python.map(Into::into)),
     };
     let offer = own_machine(own.hardware, own.timeout);
-    let verdict = follow(&meeting, follower, offer, &STOPPER.listen())
-        .unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)).verdict());
-    let message = verdict.message.map(|message| format!("on node {}: {message}", meeting.rank));
-    Ok(Some(Document::of_follower(JobExit { message, ..verdict })))
+    let exit = follow(&config, follower, offer, &STOPPER.listen())
+        .unwrap_or_else(|error| Document::unstarted(&Ending::Failed(error)).job_exit());
+    let message = exit.message.map(|message| format!("on node {}: {message}", config.rank));
+    Ok(Some(Document::of_follower(JobExit { message, ..exit })))
 }
 
 /// What one rank of a job has. A launcher may have hidden cards from it that belong to other ranks on its host.
@@ -98,18 +98,18 @@ pub fn machine(hardware: &Hardware, timeout: Option<Duration>) -> Result<Machine
 }
 
 /// Tells the other nodes, if there are any, how the job has ended.
-pub fn end_job(verdict: &JobExit) {
+pub fn end_job(exit: &JobExit) {
     let listener = STOPPER.listen();
     let leader = leader().take();
     if let Some(leader) = leader {
-        leader.shut_down(verdict, &listener);
+        leader.shut_down(exit, &listener);
     }
 }
 
 /// For a process that is about to exit, whatever its main thread is doing.
-pub fn abort_job(verdict: &JobExit) {
+pub fn abort_job(exit: &JobExit) {
     let leader = LEADER.try_lock_for(LOCK_TIMEOUT).and_then(|mut leader| leader.take());
     if let Some(leader) = leader {
-        leader.disconnect(verdict, &|| false);
+        leader.disconnect(exit, &|| false);
     }
 }

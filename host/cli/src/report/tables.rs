@@ -10,6 +10,7 @@ use super::layout::section;
 use super::timeline;
 use super::words::{clipped, figure, grouped, left_out, time};
 use crate::terminal::escape::sanitize;
+use crate::terminal::text::in_natural_order;
 
 const MOST_ROWS: usize = 200;
 const MOST_TOTALS: usize = 15;
@@ -34,7 +35,7 @@ pub fn metrics(data: &PageData) -> Markup {
         return section("metrics", "Metrics", data, html! { p.note { "The workload measured nothing." } });
     }
     let rows = html! {
-        @for (name, it) in data.metrics.iter().take(MOST_ROWS) {
+        @for (name, it) in in_natural_order(&data.metrics).into_iter().take(MOST_ROWS) {
             tr {
                 th { (clipped(name, LONGEST_NAME)) }
                 td { (grouped(it.count)) }
@@ -110,7 +111,7 @@ pub fn results(data: &PageData) -> Markup {
     }
     let body = html! {
         table.pairs { tbody {
-            @for (key, value) in data.results.iter().take(MOST_ROWS) {
+            @for (key, value) in in_natural_order(&data.results).into_iter().take(MOST_ROWS) {
                 @let text = value.as_str().map_or_else(|| value.to_string(), String::from);
                 tr { th { (clipped(key, LONGEST_NAME)) } td { code { (clipped(&text, LONGEST_VALUE)) } } }
             }

@@ -103,7 +103,7 @@ impl Document {
     }
 
     /// What the other nodes of a job are told. The rest of a long error is in this one's output.
-    pub fn verdict(&self) -> cluster::JobExit {
+    pub fn job_exit(&self) -> cluster::JobExit {
         let message = self.verdict.error.as_ref().and_then(|(_, message)| message.lines().next());
         cluster::JobExit { code: self.verdict.code, message: message.map(Into::into) }
     }

@@ -28,4 +28,6 @@ pub struct RunResult {
     pub virtual_time: Option<Duration>,
     /// Likewise.
     pub busiest_link: Option<BusiestLink>,
+    /// It ran on simulated GPUs that were given no size.
+    pub has_unlimited_gpus: bool,
 }

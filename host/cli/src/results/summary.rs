@@ -10,7 +10,7 @@ use crate::machine::paths;
 use crate::results::run_result::RunResult;
 use crate::results::tally;
 use crate::results::verdict::Verdict;
-use crate::terminal::text::{amount, cell, count, listed, span, table};
+use crate::terminal::text::{amount, cell, count, in_natural_order, listed, span, table};
 
 /// The rest are in `--json`.
 const MOST_ROWS: usize = 20;
@@ -31,16 +31,19 @@ pub fn summary(result: &RunResult) -> String {
         rows.push(row("moved", format!("{} in {} {way}", Size(traffic.bytes), count(traffic.completed, "transfer"))));
     }
     if let Some(BusiestLink { name, time }) = result.busiest_link {
-        rows.push(row("busiest link", format!("{name}, for {}; no order of these transfers takes less", span(time))));
+        let text =
+            format!("{name}, for {} summed over the whole run; no order of these transfers takes less", span(time));
+        rows.push(row("busiest link", text));
     }
     rows.extend(paths::rows(paths).into_iter().map(|text| row("path", text)));
-    rows.push(row(
-        "memory",
-        format!("{} at the peak, {} leaked", Size(tally::peak_bytes(tally)), Size(tally.leaked_bytes)),
-    ));
-    rows.extend(tally.metrics.iter().take(MOST_ROWS).map(|(name, metric)| row(name, distribution(metric))));
+    rows.push(row("memory", memory(result)));
+    for (name, metric) in in_natural_order(&tally.metrics).into_iter().take(MOST_ROWS) {
+        rows.push(row(name, distribution(metric)));
+    }
     let results = tally::results(tally);
-    rows.extend(results.iter().take(MOST_ROWS).map(|(key, value)| row(key, shortened(value))));
+    for (key, value) in in_natural_order(&results).into_iter().take(MOST_ROWS) {
+        rows.push(row(key, shortened(value)));
+    }
     let hidden = tally.metrics.len().saturating_sub(MOST_ROWS) + results.len().saturating_sub(MOST_ROWS);
     if hidden > 0 {
         rows.push(row("...", format!("{hidden} more; see --json")));
@@ -52,6 +55,16 @@ pub fn summary(result: &RunResult) -> String {
     let status = Verdict::of(ending).status;
     let workers = count(tally.workers, "worker");
     format!("{workload}: {status} in {elapsed:.2?}, {workers} on {backend}\n{}", table(rows, 2))
+}
+
+fn memory(RunResult { tally, has_unlimited_gpus, .. }: &RunResult) -> String {
+    let total = Size(tally::peak_bytes(tally));
+    let largest = Size(tally::worker_peak_bytes(tally));
+    let mut text = format!("{total} at the peak, up to {largest} on one worker, {} leaked", Size(tally.leaked_bytes));
+    if *has_unlimited_gpus {
+        text += "\nadd --memory SIZE to check that this fits on your GPUs";
+    }
+    text
 }
 
 /// So that nobody takes a run with `--nproc` for a test of NCCL or gloo.

@@ -53,6 +53,11 @@ pub fn peak_bytes(tally: &Tally) -> u64 {
     tally.usage.values().map(|usage| usage.peak_bytes).sum()
 }
 
+/// The peak of the worker that held the most.
+pub fn worker_peak_bytes(tally: &Tally) -> u64 {
+    tally.usage.values().map(|usage| usage.peak_bytes).max().unwrap_or(0)
+}
+
 pub(super) fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
     let results = results(tally);
     let traffic = traffic(tally, transports);
@@ -80,6 +85,7 @@ pub(super) fn tally_keys(tally: &Tally, transports: &[TransportInfo]) -> Value {
         "paths": [],
         "memory": {
             "peak_bytes": peak_bytes(tally),
+            "worker_peak_bytes": worker_peak_bytes(tally),
             "withheld_bytes": tally.usage.values().map(|usage| usage.withheld_bytes + usage.stranded_bytes).sum::<u64>(),
             "peak_withheld_bytes": tally.usage.values().map(|it| it.peak_withheld_bytes.max(it.stranded_bytes)).sum::<u64>(),
             "leaked_bytes": tally.leaked_bytes,

@@ -28,7 +28,7 @@ pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, r
     for plugin in &mut hardware.plugins {
         plugin.set_timeout(request.timeouts.fence);
     }
-    let plan = RunConfig {
+    let config = RunConfig {
         code: prepared.code.clone(),
         environment: prepared.environment.clone(),
         hardware,
@@ -41,12 +41,12 @@ pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, r
     };
     let mut leader = cluster::leader();
     if let Some(leader) = &mut *leader {
-        leader.prepare(&plan, &prepared.component, &prepared.listener, &|name| prepared.console.stage(name))?;
+        leader.prepare(&config, &prepared.component, &prepared.listener, &|name| prepared.console.stage(name))?;
         prepared.console.stage("running");
     }
     prepared.start_recording(&request.artifacts, request.seed, false)?;
     let (ending, mut tally) =
-        rdt_runtime::run(plan, leader.as_mut(), &prepared.listener, &mut |notice| prepared.show(notice, true))?;
+        rdt_runtime::run(config, leader.as_mut(), &prepared.listener, &mut |notice| prepared.show(notice, true))?;
     let nodes = machine.hardware.fabric.nodes();
     if (1..nodes).contains(&tally.workers) {
         say(Channel::Stderr, &format!("note: the workload had workers on only {} of {nodes} nodes", tally.workers));
@@ -68,6 +68,7 @@ pub fn perform(prepared: &mut PreparedRun, source: &Source, machine: &Machine, r
         paths: paths::taken(machine, &tally),
         virtual_time: None,
         busiest_link: None,
+        has_unlimited_gpus: false,
         ending,
         tally,
     }))

@@ -3,6 +3,7 @@
 use std::fmt::Write;
 use std::time::Duration;
 
+use rdt_core::work::Memory;
 use rdt_sim::{Choice, Link, Outcome, SimConfig, Step, readable_time};
 use serde_json::{Map, Value, json};
 
@@ -63,6 +64,7 @@ pub fn run_result(sim_config: &SimConfig, outcome: Outcome) -> RunResult {
         }),
         virtual_time: Some(outcome.virtual_time),
         busiest_link: outcome.busiest_link,
+        has_unlimited_gpus: transport.memory == Memory::Cuda && sim_config.memory.is_none(),
         ending: outcome.ending,
         tally: outcome.tally,
     }

@@ -15,6 +15,28 @@ pub fn listed(names: &[&str]) -> String {
     if names.len() > MOST_NAMES { format!("{first} and {} more", names.len() - MOST_NAMES) } else { first }
 }
 
+/// Sorted by name, with the numbers in names compared as numbers: `rank-2` comes before `rank-10`.
+pub fn in_natural_order<'a, T>(named: impl IntoIterator<Item = (&'a String, T)>) -> Vec<(&'a str, T)> {
+    let mut named = Vec::from_iter(named.into_iter().map(|(name, value)| (name.as_str(), value)));
+    named.sort_by_cached_key(|(name, _)| natural_key(name));
+    named
+}
+
+/// Each number becomes a `0`, its length and its digits, so that the shorter one comes first.
+fn natural_key(name: &str) -> Vec<u8> {
+    let mut key = Vec::new();
+    for part in name.as_bytes().chunk_by(|one, next| one.is_ascii_digit() == next.is_ascii_digit()) {
+        if part[0].is_ascii_digit() {
+            let digits = &part[part.iter().take_while(|&&digit| digit == b'0').count()..];
+            key.extend([b'0', u8::try_from(digits.len()).unwrap_or(u8::MAX)]);
+            key.extend(digits);
+        } else {
+            key.extend(part);
+        }
+    }
+    key
+}
+
 /// Plain columns. Those from `numeric` on are aligned to the right.
 pub fn table(rows: impl IntoIterator<Item = Vec<String>>, numeric: usize) -> String {
     let mut table = Table::new();

@@ -68,11 +68,11 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     let known = corpus.as_ref().map_or(&[][..], |corpus| &corpus.seeds);
     let runs = if asks_for_help { 1 } else { known.len() as u64 + explore.runs };
     let search = Search { corpus: known, first_seed: request.seed, runs, threads };
-    let terminal = RunWatcher::new(&prepared, &request, false);
+    let watcher = RunWatcher::new(&prepared, &request, false);
 
     prepared.console.stage("exploring");
     let mut found =
-        rdt_sim::explore(&sim_config, search, &terminal, &|done| prepared.console.progress(done, search.runs));
+        rdt_sim::explore(&sim_config, search, &watcher, &|done| prepared.console.progress(done, search.runs));
     let mut text = overview(&source.name(), &sim_config, &found, prepared.start.elapsed());
     let mut keys = json!({
         "runs": found.runs,
@@ -95,14 +95,14 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
         }
         (Some(Failure::Run(outcome)), ..) => {
             prepared.console.stage("shrinking");
-            let shrunk = rdt_sim::shrink(&sim_config, &outcome, &terminal);
+            let shrunk = rdt_sim::shrink(&sim_config, &outcome, &watcher);
             if sim_config.has_ranks && shrunk.failure_signature() != outcome.failure_signature() {
                 if !shrunk.was_cut_short() {
                     found.unrepeatable.get_or_insert(outcome.seed);
                 }
                 text += &describe_unshrunk(&outcome, shrunk.was_cut_short(), &mut keys);
             } else {
-                let story = rdt_sim::tell(&sim_config, &shrunk, length, &terminal);
+                let story = rdt_sim::tell(&sim_config, &shrunk, length, &watcher);
                 text += &describe_failure(&outcome, &shrunk, &story, &mut keys);
             }
             if let (Some(corpus), Ending::Failed(error) | Ending::Hung(error)) = (&corpus, &outcome.ending) {
@@ -154,11 +154,10 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
     }
     if let Some((other, key)) = found.differing {
         let seeds = [search.seed(0), other];
-        let terminal = RunWatcher::new(&prepared, &request, false);
+        let watcher = RunWatcher::new(&prepared, &request, false);
         // Faults may change any result.
         let may_fail = result.ending == Ending::Passed && sim_config.faults.is_empty();
-        if let Some(error) =
-            seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&sim_config, seed, &key, &terminal))
+        if let Some(error) = seeds.iter().filter(|_| may_fail).find_map(|&seed| race(&sim_config, seed, &key, &watcher))
         {
             result.tally.findings.push(Finding::of(&error));
             result.ending = Ending::Failed(error);
@@ -174,12 +173,12 @@ pub fn explore(explore: Explore, json: bool) -> Result<Document> {
 }
 
 /// A workload may make its results of its seed. One that changes with the schedule alone is a race.
-fn race(sim_config: &SimConfig, seed: u64, key: &str, terminal: &RunWatcher<'_>) -> Option<Error> {
-    let disturbed = rdt_sim::run(sim_config, seed, RunMode::Recorded, terminal);
+fn race(sim_config: &SimConfig, seed: u64, key: &str, watcher: &RunWatcher<'_>) -> Option<Error> {
+    let disturbed = rdt_sim::run(sim_config, seed, RunMode::Recorded, watcher);
     // The seed also chooses the transport, which a result may name.
     let taken = disturbed.schedule.to_string();
     let schedule = taken.split(',').find(|word| word.starts_with(Choice::TwoSided.name())).unwrap_or("plain");
-    let undisturbed = rdt_sim::run(sim_config, seed, RunMode::Scripted(schedule.parse().ok()?), terminal);
+    let undisturbed = rdt_sim::run(sim_config, seed, RunMode::Scripted(schedule.parse().ok()?), watcher);
     let [seeded, plain] = [command(&disturbed, None), command(&undisturbed, Some(schedule))];
     let result = |mut outcome: Outcome| {
         if outcome.ending != Ending::Passed {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use clap::CommandFactory;
 use clap::parser::ValueSource;
 use rdt_core::coordinator::Ending;
-use rdt_core::trace::Probe;
 use rdt_sim::{Exploration, Failure, Outcome, SimConfig, Step};
 use serde_json::{Value, json};
 
@@ -14,13 +13,12 @@ use crate::commands::explore::untried::untried;
 use crate::results::summary::process_groups;
 use crate::run::sim_result;
 use crate::terminal::escape::quoted;
-use crate::terminal::text::{cell, count, table};
+use crate::terminal::text::{cell, count, in_natural_order, table};
 
 /// Hundreds of times what `chaos` takes, and a few seconds of a guest that spins.
 pub const MAX_STEPS: u64 = 2_000_000;
 /// A schedule with more deviations than this is not worth pasting into a shell.
 const LONGEST_SHOWN: usize = 50;
-const MOST_MISSED: usize = 9;
 /// Of the workload's own that have held, and of those that never have.
 const MOST_CASES: usize = 30;
 
@@ -30,36 +28,40 @@ pub fn overview(workload: &str, sim_config: &SimConfig, found: &Exploration, ela
         Some(Failure::Run(run) | Failure::Nondeterministic(run)) => format!("seed {} failed, after {runs}", run.seed),
         None => format!("{runs} passed"),
     };
-    let groups = found.process_groups();
-    let listed = |items: Vec<(&str, u64)>| Vec::from_iter(items.iter().map(|(name, times)| format!("{name} {times}")));
+    let mut rows = Vec::new();
+    if let Some(groups) = found.process_groups() {
+        rows.push(vec!["ranks".into(), process_groups(groups)]);
+    }
+    // After a failure, the story is what matters.
+    if found.failure.is_none() {
+        rows.extend(coverage(sim_config, found));
+    }
+    format!("{workload}: {title} in {elapsed:.2?}\n{}", table(rows, 2)).trim_end().into()
+}
+
+/// What a search that has passed did and did not try. The host's own probes are only in `--json`.
+fn coverage(sim_config: &SimConfig, found: &Exploration) -> Vec<Vec<String>> {
     let faults = sim_result::fault_counts(sim_config, &found.faults);
-    let probes = Probe::ALL.iter().map(|probe| probe.name()).zip(found.probes);
-    let (reached, missed): (Vec<_>, Vec<_>) = probes.partition(|probe| probe.1 > 0);
-    let cases = found.cases.iter().map(|(name, &times)| (name.as_str(), times));
+    let cases = in_natural_order(&found.cases).into_iter().map(|(name, &times)| (name, times));
     let (held, never): (Vec<_>, Vec<_>) = cases.partition(|case| case.1 > 0);
-    let rows = [
-        ("schedules", listed(found.styles.iter().map(|(&style, &runs)| (style, runs)).collect())),
+    let lists = [
+        ("schedules", Vec::from_iter(found.styles.iter().map(|(style, runs)| format!("{style} {runs}")))),
         ("faults", Vec::from_iter(faults.iter().map(|(name, times)| format!("{name} {times}")))),
         ("repeated", vec![count(found.repeated, "run") + ", to check that each seed decides its run"]),
-        ("reached", listed(reached)),
-        match missed.len() {
-            ..=MOST_MISSED => ("not reached", missed.iter().map(|probe| probe.0.into()).collect()),
-            many => ("not reached", vec![format!("{many} other rare branches of the host; see --json")]),
-        },
         ("sometimes", first_cases(&held, |(name, times)| format!("{} {times}", cell(name)))),
         ("never", first_cases(&never, |(name, _)| cell(name))),
     ];
-    // After a failure, the story is what matters.
-    let rows =
-        rows.into_iter().take(if found.failure.is_some() { 0 } else { usize::MAX }).filter(|row| !row.1.is_empty());
-    let rows = rows.map(|(name, items)| {
-        vec![name.into(), Vec::from_iter(items.chunks(3).map(|line| line.join(", "))).join(",\n")]
-    });
-    let rows = groups.map(|groups| vec!["ranks".into(), process_groups(groups)]).into_iter().chain(rows);
-    let untried =
-        Vec::from_iter(untried(sim_config, groups).into_iter().map(|it| format!("{} ({})", it.what, it.flag)));
-    let rows = rows.chain(found.failure.is_none().then(|| vec!["not tried".into(), untried.join("\n")]));
-    format!("{workload}: {title} in {elapsed:.2?}\n{}", table(rows, 2)).trim_end().into()
+    let mut rows = Vec::new();
+    for (name, items) in lists {
+        if !items.is_empty() {
+            let lines = Vec::from_iter(items.chunks(3).map(|line| line.join(", ")));
+            rows.push(vec![name.into(), lines.join(",\n")]);
+        }
+    }
+    let untried = untried(sim_config, found.process_groups());
+    let lines = Vec::from_iter(untried.iter().map(|it| format!("{} ({})", it.what, it.flag)));
+    rows.push(vec!["not tried".into(), lines.join("\n")]);
+    rows
 }
 
 fn first_cases(cases: &[(&str, u64)], show: fn(&(&str, u64)) -> String) -> Vec<String> {

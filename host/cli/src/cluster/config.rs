@@ -12,7 +12,7 @@ use super::launcher::Launcher;
 use crate::arguments::{Cluster, MOST_NODES};
 
 /// `None` for a plain run.
-pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<ClusterConfig>> {
+pub fn of(flags: &Cluster, timeouts: Timeouts) -> Result<Option<ClusterConfig>> {
     let wants_a_job = flags.rank.is_some() || flags.coordinator.is_some() || flags.job.is_some();
     let launcher = match flags.nodes {
         Some(1) => None,
@@ -49,9 +49,9 @@ pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<ClusterConf
     };
     // Flags may join the ranks of several launches, which know nothing of each other.
     let launcher = launcher.filter(|_| flags.rank.is_none() && size.is_none_or(|size| size == nodes));
-    let place = match flags.coordinator.clone().zip(flags.secret_file.clone()) {
+    let rendezvous = match flags.coordinator.clone().zip(flags.secret_file.clone()) {
         Some((coordinator, secret_file)) => Rendezvous::Given { coordinator, secret_file },
-        None => Rendezvous::Shared(invitation(flags, launcher)?),
+        None => Rendezvous::Shared(rendezvous_file(flags, launcher)?),
     };
     let one_machine = launcher.map_or(Ok(false), |launcher| launcher.is_on_one_machine(nodes))?;
     let interface = flags.interface.clone();
@@ -59,7 +59,7 @@ pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<ClusterConf
     Ok(Some(ClusterConfig {
         rank,
         nodes,
-        rendezvous: place,
+        rendezvous,
         interface,
         one_machine,
         join_timeout,
@@ -69,7 +69,7 @@ pub fn meeting(flags: &Cluster, timeouts: Timeouts) -> Result<Option<ClusterConf
 }
 
 /// Directly under the home, since sites often point the cache and state folders at each node's own disk.
-fn invitation(flags: &Cluster, launcher: Option<&Launcher>) -> Result<PathBuf> {
+fn rendezvous_file(flags: &Cluster, launcher: Option<&Launcher>) -> Result<PathBuf> {
     let Some(home) = env::home_dir() else {
         refuse!(Usage, "there is no home folder in which nodes could meet; give --coordinator and --secret-file");
     };
