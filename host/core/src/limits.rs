@@ -88,7 +88,7 @@ limits! {
     Members, "members", 32 * K, M;
     /// On one member's side of one plan.
     PlanSteps, "plan-steps", 4 * M, 64 * M;
-    /// What the shards of all members of one plan come to. Each takes about a kilobyte.
+    /// What the shards of all members of one plan come to, or one all-to-all or reduce-scatter. Each takes about a kilobyte.
     ShardPieces, "shard-pieces", 8 * M, G;
 }
 

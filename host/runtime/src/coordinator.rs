@@ -159,7 +159,11 @@ impl Run<'_> {
 
         // A run that has just begun to stop has no deadline for that until the next step.
         let needs_grace = !self.coordinator.is_running() && !self.grace_begun;
-        if !self.is_over() && !needs_grace && !self.driver.run_guest(&self.supervisor.waker, &|| false) {
+        if self.is_over() || needs_grace {
+            return;
+        }
+        let has_run = self.driver.run_guest(&self.supervisor.waker, &|| false);
+        if !has_run {
             let left = self.next_deadline().saturating_sub(monotonic());
             self.driver.park(&self.supervisor.waker, &|| false, self.polling, Some(left));
         }

@@ -121,7 +121,7 @@ impl Dispatcher {
                 (Action::OpenLink(peer), _) => outbox.open_peer(peer),
                 (Action::SendToPeer(peer, message), _) => outbox.send_to_peer(peer, &message),
                 (Action::SendEagerly { peer, mut message, gathers, .. }, engine) => {
-                    match with_pools(engine).gather(&gathers) {
+                    match worker_engine(engine).gather(&gathers) {
                         Ok(bytes) => {
                             message.attach(EagerBytes(bytes));
                             outbox.send_to_peer(peer, &message);
@@ -130,7 +130,7 @@ impl Dispatcher {
                     }
                 }
                 (Action::Land(stream, id, transfer, bytes), engine) => {
-                    if let Err(error) = with_pools(engine).scatter(&transfer, &bytes.0) {
+                    if let Err(error) = worker_engine(engine).scatter(&transfer, &bytes.0) {
                         outbox.send(ToCoordinator::Finished(Err(error)));
                     }
                     host.trace_landing(stream, id, transfer);
@@ -139,7 +139,7 @@ impl Dispatcher {
                 (Action::Close(stream), Some(engine)) => engine.close(stream),
                 (Action::Abort(id), Some(engine)) => engine.abort(id),
                 (Action::CloseCommunicator(communicator), engine) => {
-                    with_pools(engine).close_communicator(communicator)
+                    worker_engine(engine).close_communicator(communicator)
                 }
                 (Action::SkipBusyTime, Some(engine)) => engine.skip_busy_time(),
                 (Action::Close(_) | Action::Abort(_) | Action::SkipBusyTime, None) | (Action::Note(_), _) => {}
@@ -158,7 +158,7 @@ impl Dispatcher {
                 }
                 (Action::SubmitBehind { leader, stream, id, work }, engine) => {
                     host.trace_work(stream, id, &work);
-                    with_pools(engine).submit_behind(leader, stream, id, *work);
+                    worker_engine(engine).submit_behind(leader, stream, id, *work);
                 }
             }
         }
@@ -195,7 +195,7 @@ impl PoolAccess for Pools {
     }
 }
 
-fn with_pools(engine: &mut Option<Engine>) -> &mut Engine {
+fn worker_engine(engine: &mut Option<Engine>) -> &mut Engine {
     engine.as_mut().expect("the driver has no plan, manual stream or GPU")
 }
 

@@ -51,7 +51,7 @@ pub(crate) struct WorkerConfig {
 }
 
 impl WorkerConfig {
-    /// `waker` is rung whenever the engine has an event.
+    /// The engine wakes `waker` whenever it has an event.
     pub fn open_engine(
         &self,
         worker: WorkerId,

@@ -78,7 +78,7 @@ impl Membership {
 
     /// A node reports that its connection to another has failed or fallen silent.
     pub fn handle_unreachable(&mut self, reporter: u32, other: u32, now: Duration) {
-        // A node of an earlier job with the same secret can cause a report about any rank.
+        // `other` may be what a caller has said of itself, so it may be any number.
         let pair = [reporter.min(other), reporter.max(other)];
         if pair[1] != 0 && self.is_member(reporter) && self.is_member(other) {
             self.unreachable.entry(pair).or_insert(now.saturating_add(self.grace));

@@ -14,7 +14,7 @@ use crate::{Error, Kind};
 
 /// One instance of an actor.
 #[derive(Debug)]
-pub(super) struct Member {
+pub(super) struct Instance {
     pub address: Address,
     pub spec: ActorSpec,
     pub named: bool,
@@ -29,10 +29,10 @@ pub(super) struct Member {
     /// It has sent to, received from or reached into some actor.
     pub connected: bool,
     /// The actors that have done so with this one, and their workers.
-    pub followers: Vec<(WorkerId, ActorId)>,
+    pub connected_peers: Vec<(WorkerId, ActorId)>,
 }
 
-impl Member {
+impl Instance {
     pub fn new(address: Address, spec: ActorSpec, named: bool, death: Option<Error>) -> Self {
         let waiters = death.is_none().then(Vec::new);
         Self {
@@ -44,7 +44,7 @@ impl Member {
             later: Vec::new(),
             waiters,
             connected: false,
-            followers: Vec::new(),
+            connected_peers: Vec::new(),
         }
     }
 
@@ -56,62 +56,62 @@ impl Member {
 
 #[derive(Debug)]
 pub(super) struct ActorTable {
-    pub members: BTreeMap<ActorId, Member>,
+    pub instances: BTreeMap<ActorId, Instance>,
     names: BTreeMap<Arc<str>, ActorId>,
 }
 
 impl Default for ActorTable {
     fn default() -> Self {
-        let driver = Member::new(Address::driver(), ActorSpec::default(), false, None);
-        Self { members: BTreeMap::from([(ActorId::DRIVER, driver)]), names: BTreeMap::new() }
+        let driver = Instance::new(Address::driver(), ActorSpec::default(), false, None);
+        Self { instances: BTreeMap::from([(ActorId::DRIVER, driver)]), names: BTreeMap::new() }
     }
 }
 
 impl ActorTable {
     pub fn name(&self, actor: ActorId) -> &Arc<str> {
-        &self.members[&actor].address.name
+        &self.instances[&actor].address.name
     }
 
     pub fn lookup(&self, name: &str) -> Option<&Address> {
-        self.names.get(name).map(|actor| &self.members[actor].address)
+        self.names.get(name).map(|actor| &self.instances[actor].address)
     }
 
-    pub fn member(&mut self, actor: ActorId) -> &mut Member {
-        self.members.get_mut(&actor).expect("an actor's spawn comes before any mention of it")
+    pub fn instance_mut(&mut self, actor: ActorId) -> &mut Instance {
+        self.instances.get_mut(&actor).expect("an actor's spawn comes before any mention of it")
     }
 
     /// The latest instance of the actor that this is an instance of.
     #[inline]
-    pub fn latest(&self, actor: ActorId) -> &Member {
-        let mut first = &self.members[&actor];
+    pub fn latest(&self, actor: ActorId) -> &Instance {
+        let mut first = &self.instances[&actor];
         if first.address.identity != actor {
-            first = &self.members[&first.address.identity];
+            first = &self.instances[&first.address.identity];
         }
-        first.later.last().map_or(first, |last| &self.members[last])
+        first.later.last().map_or(first, |last| &self.instances[last])
     }
 
-    pub fn add(&mut self, member: Member) {
-        let Address { id, identity, ref name, .. } = member.address;
-        if member.named && member.death.is_none() {
+    pub fn add(&mut self, instance: Instance) {
+        let Address { id, identity, ref name, .. } = instance.address;
+        if instance.named && instance.death.is_none() {
             self.names.insert(name.clone(), id);
         }
         if id != identity {
-            self.member(identity).later.push(id);
+            self.instance_mut(identity).later.push(id);
         }
-        self.members.insert(id, member);
+        self.instances.insert(id, instance);
     }
 
     /// Gives up the name of an instance that takes no more calls.
     pub fn release_name(&mut self, actor: ActorId) {
-        let member = &self.members[&actor];
-        if !member.takes_calls() && self.names.get(&member.address.name) == Some(&actor) {
-            self.names.remove(&member.address.name);
+        let instance = &self.instances[&actor];
+        if !instance.takes_calls() && self.names.get(&instance.address.name) == Some(&actor) {
+            self.names.remove(&instance.address.name);
         }
     }
 
     /// Returns whether it had been thought alive.
     fn mark_dying(&mut self, actor: ActorId, cause: &Error) -> bool {
-        let death = &mut self.member(actor).death;
+        let death = &mut self.instance_mut(actor).death;
         if death.is_some() {
             return false;
         }
@@ -183,16 +183,16 @@ impl Coordinator {
         self.give_up_restarts(actor);
         if self.mark_dying(actor, &cause) {
             self.tell_readers(actor);
-            self.out.send(self.actors.members[&actor].address.worker, ToWorker::Kill(actor, cause));
+            self.out.send(self.actors.instances[&actor].address.worker, ToWorker::Kill(actor, cause));
         }
     }
 
     /// Answers `result` once the guest of each instance of the actor has stopped and its work has drained (rule 5).
     pub(super) fn await_drain(&mut self, actor: ActorId, result: ObjectId) {
-        let identity = self.actors.members[&actor].address.identity;
-        let instances = Vec::from_iter([identity].into_iter().chain(self.actors.members[&identity].later.clone()));
+        let identity = self.actors.instances[&actor].address.identity;
+        let instances = Vec::from_iter([identity].into_iter().chain(self.actors.instances[&identity].later.clone()));
         for &instance in &instances {
-            if let Some(waiters) = &mut self.actors.member(instance).waiters {
+            if let Some(waiters) = &mut self.actors.instance_mut(instance).waiters {
                 return waiters.push(result);
             }
         }
@@ -200,7 +200,8 @@ impl Coordinator {
     }
 
     pub(super) fn hear_of_death(&mut self, actor: ActorId, cause: &Error) {
-        if self.mark_dying(actor, cause) && !cause.is(Kind::Killed) && self.is_running() {
+        let is_news = self.mark_dying(actor, cause);
+        if is_news && !cause.is(Kind::Killed) && self.is_running() {
             self.tally.warn("actor-died", &cause.to_string(), &[self.actors.name(actor)]);
         }
         self.tell_readers(actor);
@@ -208,7 +209,7 @@ impl Coordinator {
 
     pub(super) fn died(&mut self, actor: ActorId, cause: Error, objects: Vec<ObjectId>, has_trapped: bool) {
         self.hear_of_death(actor, &cause);
-        self.tell_followers(actor);
+        self.tell_connected_peers(actor);
         for object in objects {
             self.lineage.finish(object, &mut self.directory, &mut self.out);
             self.directory.lose_tensors(object, &cause, &mut self.out);
@@ -219,22 +220,22 @@ impl Coordinator {
     }
 
     pub(super) fn drained(&mut self, actor: ActorId) {
-        for result in self.actors.member(actor).waiters.take().unwrap_or_default() {
+        for result in self.actors.instance_mut(actor).waiters.take().unwrap_or_default() {
             self.await_drain(actor, result);
         }
     }
 
     /// The actors of a worker whose work has not been said to have drained.
     pub(super) fn actors_on(&self, worker: WorkerId) -> Vec<ActorId> {
-        let members = self.actors.members.values();
-        members.filter(|it| it.address.worker == worker && it.waiters.is_some()).map(|it| it.address.id).collect()
+        let instances = self.actors.instances.values();
+        instances.filter(|it| it.address.worker == worker && it.waiters.is_some()).map(|it| it.address.id).collect()
     }
 
-    /// They have been marked as dying.
-    pub(super) fn lose_actors(&mut self, worker: WorkerId) {
-        for actor in self.actors_on(worker) {
+    /// The actors of a lost worker, which have been marked as dying.
+    pub(super) fn lose_actors(&mut self, actors: &[ActorId]) {
+        for &actor in actors {
             self.tell_readers(actor);
-            self.actors.member(actor).followers = Vec::new();
+            self.actors.instance_mut(actor).connected_peers = Vec::new();
             self.drained(actor);
         }
     }

@@ -21,7 +21,7 @@ impl Present<'_> {
         let members = BTreeSet::from_iter(groups.into_iter().filter_map(|group| self.members(group)).flatten());
         let mut actors = self.active_actors(held_up);
         // Anybody can look a name up, but only a timer gives a reason to do so.
-        if targets.iter().any(|actor| coordinator.actors.members[actor].named)
+        if targets.iter().any(|actor| coordinator.actors.instances[actor].named)
             && actors.iter().any(|actor| survey.timer_users.contains(actor))
         {
             return true;
@@ -57,8 +57,8 @@ impl Present<'_> {
     /// here, or else its caller's own call has not ended.
     fn active_actors(&self, held_up: &Stuck) -> Vec<ActorId> {
         let mut active = BTreeSet::new();
-        for (&actor, member) in &self.coordinator.actors.members {
-            if member.death.is_none() && self.waits(actor).is_none_or(|waits| waits.guest != Guest::Idle) {
+        for (&actor, instance) in &self.coordinator.actors.instances {
+            if instance.death.is_none() && self.waits(actor).is_none_or(|waits| waits.guest != Guest::Idle) {
                 active.insert(actor);
             }
         }

@@ -52,9 +52,9 @@ impl Coordinator {
             return call.retries.unwrap_or(TASK_RETRIES);
         }
         match self.actors.latest(call.target.identity) {
-            member if member.constructor.is_none() => 0,
+            instance if instance.constructor.is_none() => 0,
             _ if call.kind == CallKind::Ready => UNLIMITED,
-            member => call.retries.unwrap_or(member.spec.max_task_retries),
+            instance => call.retries.unwrap_or(instance.spec.max_task_retries),
         }
     }
 
@@ -63,13 +63,13 @@ impl Coordinator {
         if call.kind == CallKind::Task {
             return self.queue_task(call);
         }
-        let member = self.actors.latest(call.target.identity);
-        let Address { id, restarts, worker, .. } = member.address;
+        let instance = self.actors.latest(call.target.identity);
+        let Address { id, restarts, worker, .. } = instance.address;
         (call.target.id, call.target.restarts, call.target.worker) = (id, restarts, worker);
-        if member.takes_calls() && self.out.is_open(worker) {
+        if instance.takes_calls() && self.out.is_open(worker) {
             self.send_call(call);
         } else {
-            let cause = member.death.clone().unwrap_or_else(run_over);
+            let cause = instance.death.clone().unwrap_or_else(run_over);
             self.fail_call(&call, cause);
         }
     }
@@ -132,7 +132,7 @@ impl Coordinator {
         }
         let Some((actor, first)) = self.directory.cancel(object, cancelled, &mut self.out) else { return };
         self.lineage.forget_call_of(object, &mut self.directory, &mut self.out);
-        let Address { name, worker, .. } = &self.actors.members[&actor].address;
+        let Address { name, worker, .. } = &self.actors.instances[&actor].address;
         let forced = || Kind::Killed.error(format!("{name} was killed by a forced cancel from {by}"));
         let cause = if force { forced() } else { cancelled() };
         self.out.send(*worker, ToWorker::Cancel { actor, object: first, force, cause });

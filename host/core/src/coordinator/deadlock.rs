@@ -74,7 +74,7 @@ impl Coordinator {
     }
 
     pub(super) fn begin_snapshot(&mut self) {
-        let living = self.actors.members.iter().filter(|(_, member)| member.death.is_none());
+        let living = self.actors.instances.iter().filter(|(_, instance)| instance.death.is_none());
         let actors = living.map(|(&actor, _)| (actor, None)).collect();
         self.snapshot =
             Some(Snapshot { actors, makers: self.directory.unmade().collect(), rosters: self.groups.rosters() });
@@ -222,7 +222,7 @@ impl Explainer<'_> {
         let Some(Some(state)) = self.snapshot.actors.get(&actor) else {
             let message = format!(
                 "{name} is on {}, which does not answer",
-                self.coordinator.actors.members[&actor].address.worker
+                self.coordinator.actors.instances[&actor].address.worker
             );
             return Waiting { actor: name, call: None, message, idle: false };
         };

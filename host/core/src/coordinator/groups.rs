@@ -60,9 +60,9 @@ impl Coordinator {
         let mut members = Vec::with_capacity(actors.len());
         let mut death = None;
         for (rank, actor) in (0..).zip(actors) {
-            let member = self.actors.latest(actor);
-            let (actor, worker) = (member.address.id, member.address.worker);
-            if let Some(cause) = &member.death {
+            let instance = self.actors.latest(actor);
+            let (actor, worker) = (instance.address.id, instance.address.worker);
+            if let Some(cause) = &instance.death {
                 death = Some((actor, cause.clone()));
             }
             self.out.send(worker, ToWorker::Joined { actor, group, rank, size });
@@ -101,7 +101,7 @@ impl Coordinator {
         if let Some(group) = self.groups.groups.get(&launch.group) {
             self.groups.communicators.report(&group.members, launch, step, rank, report, &mut self.out);
         } else if let NcclReport::Ready = report {
-            let worker = self.actors.member(launch.actor).address.worker;
+            let worker = self.actors.instance_mut(launch.actor).address.worker;
             let verdict = NcclOrder::Verdict(Err(Kind::PeerLost.error("its group has failed")));
             self.out.send(worker, ToWorker::Nccl(launch, step, verdict));
         }

@@ -10,11 +10,11 @@ use crate::order::Clock;
 
 impl Coordinator {
     pub(super) fn connect(&mut self, from: WorkerId, actor: ActorId, peer: ActorId) {
-        self.actors.member(actor).connected = true;
-        let member = self.actors.member(peer);
-        let route = member.death.clone().map_or(Ok(member.address.worker), Err);
+        self.actors.instance_mut(actor).connected = true;
+        let instance = self.actors.instance_mut(peer);
+        let route = instance.death.clone().map_or(Ok(instance.address.worker), Err);
         if let Ok(to) = route {
-            member.followers.push((from, actor));
+            instance.connected_peers.push((from, actor));
             self.link(from, to);
         }
         self.out.send(from, ToWorker::Route { actor, peer, route });
@@ -28,10 +28,10 @@ impl Coordinator {
         }
     }
 
-    pub(super) fn tell_followers(&mut self, peer: ActorId) {
-        let member = self.actors.member(peer);
-        let cause = member.death.clone().expect("the actor has died");
-        for (worker, actor) in core::mem::take(&mut member.followers) {
+    pub(super) fn tell_connected_peers(&mut self, peer: ActorId) {
+        let instance = self.actors.instance_mut(peer);
+        let cause = instance.death.clone().expect("the actor has died");
+        for (worker, actor) in core::mem::take(&mut instance.connected_peers) {
             self.out.send(worker, ToWorker::Route { actor, peer, route: Err(cause.clone()) });
         }
     }
@@ -39,7 +39,7 @@ impl Coordinator {
     /// A clock by which these actors have stopped. Those that never reached another's memory need no entry.
     pub(super) fn stop_clock(&self, actors: impl IntoIterator<Item = ActorId>) -> Clock {
         let mut clock = Clock::default();
-        for actor in actors.into_iter().filter(|actor| self.actors.members[actor].connected) {
+        for actor in actors.into_iter().filter(|actor| self.actors.instances[actor].connected) {
             clock.stop(actor);
         }
         clock
@@ -49,7 +49,7 @@ impl Coordinator {
         let mut unmatched = Vec::new();
         for (&(actor, peer), own) in &self.tally.channel_counts {
             // A peer that died has an excuse.
-            if self.actors.members[&peer].death != Some(run_over()) {
+            if self.actors.instances[&peer].death != Some(run_over()) {
                 continue;
             }
             let [sends, recvs] = own.counts;

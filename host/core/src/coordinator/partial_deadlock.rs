@@ -61,7 +61,7 @@ pub(super) struct Present<'a> {
 impl Facts for Present<'_> {
     fn waits(&self, actor: ActorId) -> Option<&Waits> {
         let waits = self.coordinator.partial.waits.get(&actor)?;
-        self.coordinator.actors.members[&actor].death.is_none().then_some(waits)
+        self.coordinator.actors.instances[&actor].death.is_none().then_some(waits)
     }
 
     fn is_steady(&self, actor: ActorId) -> bool {

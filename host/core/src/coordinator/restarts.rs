@@ -7,7 +7,7 @@ use alloc::boxed::Box;
 use alloc::vec::Vec;
 
 use super::Coordinator;
-use super::actors::Member;
+use super::actors::Instance;
 use super::lineage::RecipeId;
 use crate::Error;
 use crate::id::ActorId;
@@ -17,18 +17,18 @@ use crate::trace::Probe;
 impl Coordinator {
     /// Makes the instance that is the target of a constructor's call. With a `death`, it never lives.
     pub(super) fn construct(&mut self, call: Box<Call>, named: bool, death: Option<Error>) {
-        let mut member = Member::new(call.target.clone(), call.spec, named, death);
+        let mut instance = Instance::new(call.target.clone(), call.spec, named, death);
         let has_restarts = call.spec.max_restarts == UNLIMITED || call.target.restarts < call.spec.max_restarts;
-        if has_restarts && member.death.is_none() && self.is_running() {
+        if has_restarts && instance.death.is_none() && self.is_running() {
             self.directory.hold(call.named());
-            member.constructor = Some(call.clone());
+            instance.constructor = Some(call.clone());
         }
-        self.actors.add(member);
+        self.actors.add(instance);
         self.dispatch(call);
     }
 
     pub(super) fn give_up_restarts(&mut self, actor: ActorId) {
-        if let Some(constructor) = self.actors.member(actor).constructor.take() {
+        if let Some(constructor) = self.actors.instance_mut(actor).constructor.take() {
             self.directory.let_go(constructor.named().collect(), &mut self.out);
             self.actors.release_name(actor);
         }
@@ -42,14 +42,14 @@ impl Coordinator {
         if !has_crashed {
             self.give_up_restarts(actor);
         }
-        let member = &self.actors.members[&actor];
-        if !has_crashed || !is_runner && member.constructor.is_none() {
+        let instance = &self.actors.instances[&actor];
+        if !has_crashed || !is_runner && instance.constructor.is_none() {
             for id in unfinished {
                 self.lineage.forget(id, &mut self.directory, &mut self.out);
             }
             return Vec::new();
         }
-        let worker = member.address.worker;
+        let worker = instance.address.worker;
         for &id in &unfinished {
             for result in Vec::from_iter(self.lineage.get(id).expect("it is unfinished").call.results()) {
                 self.directory.take_back(result);
@@ -81,10 +81,10 @@ impl Coordinator {
     }
 
     fn restart(&mut self, actor: ActorId) {
-        let member = &self.actors.members[&actor];
-        let Some(mut call) = member.constructor.clone() else { return };
-        let named = member.named;
-        let old = member.address.clone();
+        let instance = &self.actors.instances[&actor];
+        let Some(mut call) = instance.constructor.clone() else { return };
+        let named = instance.named;
+        let old = instance.address.clone();
         let place = self.worker_in_place_of(old.worker.index().expect("actors live on workers"));
         let worker = place.clone().unwrap_or(old.worker);
         call.target = Address { id: ActorId(self.ids.next()), restarts: old.restarts.saturating_add(1), worker, ..old };
@@ -95,7 +95,7 @@ impl Coordinator {
 
     /// The run is ending, so nothing runs again.
     pub(super) fn end_retries(&mut self) {
-        let restartable = self.actors.members.iter().filter(|(_, member)| member.constructor.is_some());
+        let restartable = self.actors.instances.iter().filter(|(_, instance)| instance.constructor.is_some());
         for actor in Vec::from_iter(restartable.map(|(&actor, _)| actor)) {
             self.give_up_restarts(actor);
         }

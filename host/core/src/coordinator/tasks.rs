@@ -10,7 +10,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use super::Coordinator;
-use super::actors::Member;
+use super::actors::Instance;
 use crate::id::{ActorId, ObjectId, WorkerId};
 use crate::limits::Limit;
 use crate::message::{ActorSpec, Address, Call, ToWorker, freed_error, run_over};
@@ -214,7 +214,7 @@ impl Coordinator {
                 *self.tasks.begun.entry(index).or_default() += 1;
                 self.tasks.running.insert(task, runner);
                 self.tasks.busy.insert(index, runner);
-                call.target = self.actors.members[&runner].address.clone();
+                call.target = self.actors.instances[&runner].address.clone();
                 self.send_call(call);
             }
             Err(loss) => self.fail_call(&call, loss),
@@ -233,7 +233,7 @@ impl Coordinator {
         let name = format!("tasks-{}", self.tasks.runner_count);
         self.tasks.runner_count += 1;
         let address = Address::new(runner, worker, name.into(), Arc::default());
-        self.actors.add(Member::new(address, ActorSpec::default(), false, None));
+        self.actors.add(Instance::new(address, ActorSpec::default(), false, None));
         self.tasks.runners.insert(runner, Runner { worker, task: None });
         runner
     }
@@ -253,9 +253,9 @@ impl Coordinator {
     }
 
     pub(super) fn keep_runner(&mut self, runner: ActorId) {
-        let member = &self.actors.members[&runner];
-        if member.death.is_none() {
-            self.tasks.idle.insert((member.address.worker, runner));
+        let instance = &self.actors.instances[&runner];
+        if instance.death.is_none() {
+            self.tasks.idle.insert((instance.address.worker, runner));
         }
         self.start_tasks();
     }

@@ -235,7 +235,8 @@ impl Coordinator {
         let index = worker.index().expect("the driver is never lost");
         let kill = self.workers.pending_kills.remove(&worker);
         let error = Kind::PeerLost.error(format!("{worker} was lost: {}", kill.as_ref().map_or(cause, |it| &it.cause)));
-        let error = error.after(&self.stop_clock(self.actors_on(worker)));
+        let actors = self.actors_on(worker);
+        let error = error.after(&self.stop_clock(actors.iter().copied()));
         if kill.as_ref().is_none_or(|kill| !kill.asked) {
             self.tally.warn(error.kind(), error.message(), &[]);
         }
@@ -247,11 +248,11 @@ impl Coordinator {
         self.workers.stalled.remove(&worker);
         self.workers.frozen.remove(&worker);
 
-        for actor in self.actors_on(worker) {
+        for &actor in &actors {
             self.mark_dying(actor, &error);
         }
         let mut retried = Vec::new();
-        for actor in self.actors_on(worker) {
+        for &actor in &actors {
             retried.push((actor, self.take_back_calls(actor, true)));
             self.remove_runner(actor);
         }
@@ -259,7 +260,7 @@ impl Coordinator {
         let unanswered = self.directory.lose(worker, &error, &mut self.out);
         self.out.broadcast(None, || news(worker, error.clone()));
         self.relays.lose(worker, &mut self.out);
-        self.lose_actors(worker);
+        self.lose_actors(&actors);
         for (actor, calls) in retried {
             self.recover(actor, calls);
         }

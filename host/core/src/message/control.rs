@@ -311,7 +311,7 @@ pub enum ToWorker {
     NeedScratch(ScratchRequest),
     Nccl(LaunchId, u32, NcclOrder),
     CloseCommunicator(CommunicatorId),
-    /// The member of this rank has died.
+    /// The member of this rank has died, or has given the group up.
     GroupFailed {
         actor: ActorId,
         group: GroupId,

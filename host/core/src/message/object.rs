@@ -73,7 +73,7 @@ pub(crate) fn run_over() -> Error {
     Kind::Killed.error("the run is over")
 }
 
-/// The error of a group whose member of this name has died.
+/// The error of a group whose member of this name has died, or has given the group up.
 pub(crate) fn lost_member(name: &str, cause: &Error) -> Error {
     Kind::PeerLost.error(alloc::format!("the group has lost {name}: {}", cause.message()))
 }

@@ -8,7 +8,7 @@ use alloc::vec::Vec;
 use super::graph::{Graph, NodeId, Step, ViewId};
 use crate::work::{Memory, NcclCollective};
 
-pub enum Cargo {
+pub enum Contents {
     /// Pairs of a source and a target.
     Copies(Vec<(ViewId, ViewId)>),
     /// They run at the target.
@@ -23,7 +23,7 @@ pub struct Batch {
     pub target: u32,
     pub from: Memory,
     pub to: Memory,
-    pub cargo: Cargo,
+    pub contents: Contents,
     /// That of its nodes.
     pub level: u32,
     /// The batches that must have ended first, each at a rank that has a part in both.
@@ -37,26 +37,26 @@ pub fn merge(graph: &Graph<'_>, levels: &[u32]) -> Vec<Batch> {
     let mut batch_of = Vec::with_capacity(graph.nodes.len());
     for ((id, node), &level) in (0..).zip(&graph.nodes).zip(levels) {
         let target = node.step.target_rank();
-        let (kind, cargo, source, from, to) = match node.step {
+        let (kind, contents, source, from, to) = match node.step {
             Step::Copy { source, target } => {
-                (0, Cargo::Copies(Vec::new()), source.rank, graph.view(source).0, graph.view(target).0)
+                (0, Contents::Copies(Vec::new()), source.rank, graph.view(source).0, graph.view(target).0)
             }
             Step::Evaluate(ref evaluation) => {
                 let memory = graph.view(evaluation.target).0;
-                (1, Cargo::Evaluations(Vec::new()), target, memory, memory)
+                (1, Contents::Evaluations(Vec::new()), target, memory, memory)
             }
-            Step::Nccl(ref collective) => (3, Cargo::Nccl(collective.clone()), target, Memory::Cuda, Memory::Cuda),
-            Step::Signal { source, .. } => (2, Cargo::Signal, source, Memory::Host, Memory::Host),
+            Step::Nccl(ref collective) => (3, Contents::Nccl(collective.clone()), target, Memory::Cuda, Memory::Cuda),
+            Step::Signal { source, .. } => (2, Contents::Signal, source, Memory::Host, Memory::Host),
         };
         // A device copies between two kinds of its own memory one view at a time.
-        let alone = (source == target && from != to || matches!(cargo, Cargo::Nccl(_))).then_some(id);
+        let alone = (source == target && from != to || matches!(contents, Contents::Nccl(_))).then_some(id);
         let number = *numbers.entry((source, target, level, node.wave, kind, from, to, alone)).or_insert(batches.len());
         if number == batches.len() {
-            batches.push(Batch { source, target, from, to, cargo, level, after: BTreeSet::new() });
+            batches.push(Batch { source, target, from, to, contents, level, after: BTreeSet::new() });
         }
-        match (&mut batches[number].cargo, &node.step) {
-            (Cargo::Copies(copies), &Step::Copy { source, target }) => copies.push((source, target)),
-            (Cargo::Evaluations(nodes), _) => nodes.push(id),
+        match (&mut batches[number].contents, &node.step) {
+            (Contents::Copies(copies), &Step::Copy { source, target }) => copies.push((source, target)),
+            (Contents::Evaluations(nodes), _) => nodes.push(id),
             _ => {}
         }
         batch_of.push(number);

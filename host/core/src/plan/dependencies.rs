@@ -24,7 +24,7 @@ impl Touched {
         self.positions.push(position);
     }
 
-    /// The positions of those that share a byte with it.
+    /// The positions of those that share a byte with it, in the order in which they were added.
     fn meeting(&self, footprint: &Footprint) -> Vec<u32> {
         self.claims.find_all(footprint).into_iter().map(|claim| self.positions[claim.0 as usize]).collect()
     }
@@ -61,6 +61,7 @@ impl Side {
         if cluster.len() < 2 || !cluster.iter().any(|&position| self.views[position as usize].role.writes()) {
             return Ok(());
         }
+        // So every list of positions from here on is sorted too.
         cluster.sort_unstable();
         let mut read = Touched::default();
         let mut written = Touched::default();
@@ -91,7 +92,7 @@ impl Side {
             None => Vec::new(),
         };
         if !view.role.reads()
-            && let Some(&earlier) = writers.iter().find(|writer| !followed.contains(writer))
+            && let Some(&earlier) = writers.iter().find(|writer| followed.binary_search(writer).is_err())
         {
             refuse!(Overlap, "{} writes bytes that {} writes too", step(position), step(earlier));
         }

@@ -18,7 +18,7 @@ mod ranks;
 mod relays;
 mod resharding;
 mod side;
-mod turns;
+mod staggering;
 
 use alloc::sync::Arc;
 use alloc::vec::Vec;

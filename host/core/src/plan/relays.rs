@@ -7,7 +7,7 @@ use alloc::collections::{BTreeMap, BTreeSet};
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::batches::{Batch, Cargo};
+use super::batches::{Batch, Contents};
 use super::graph::{Graph, ViewId};
 use super::pipeline::{Hop, MOST_BLOCKS, block_count, hops};
 use crate::tensor::{Chunk, Layout};
@@ -36,7 +36,7 @@ pub fn relay(graph: &mut Graph<'_>, batches: &mut Vec<Batch>) -> Vec<(u32, u32)>
     let mut received = BTreeMap::<(u32, bool), u128>::new();
     let mut alike = BTreeMap::<_, Vec<usize>>::new();
     for (number, batch) in batches.iter().enumerate() {
-        if let Cargo::Copies(copies) = &batch.cargo
+        if let Contents::Copies(copies) = &batch.contents
             && let Some(bytes) = bytes_to_relay(graph, copies)
         {
             *sent.entry((batch.source, is_far(batch))).or_default() += u128::from(bytes);
@@ -81,7 +81,7 @@ fn bytes_to_relay(graph: &Graph<'_>, copies: &[(ViewId, ViewId)]) -> Option<u64>
 }
 
 fn copies_of(batch: &Batch) -> &[(ViewId, ViewId)] {
-    let Cargo::Copies(copies) = &batch.cargo else { unreachable!("only copies are relayed") };
+    let Contents::Copies(copies) = &batch.contents else { unreachable!("only copies are relayed") };
     copies
 }
 
@@ -128,7 +128,7 @@ fn pass_on(graph: &mut Graph<'_>, batches: &mut Vec<Batch>, numbers: &[usize], m
             target: receiver.rank,
             from: sender.memory,
             to: receiver.memory,
-            cargo: Cargo::Copies(copies.collect()),
+            contents: Contents::Copies(copies.collect()),
             level,
             after,
         });
@@ -137,7 +137,7 @@ fn pass_on(graph: &mut Graph<'_>, batches: &mut Vec<Batch>, numbers: &[usize], m
         let last = receiver.last_received.expect("every receiver gets every block");
         let batch = &mut batches[number];
         batch.source = batch.target;
-        batch.cargo = Cargo::Signal;
+        batch.contents = Contents::Signal;
         batch.after = BTreeSet::from([(batch.target, last)]);
     }
 }

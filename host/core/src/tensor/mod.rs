@@ -7,6 +7,8 @@ mod copy_plans;
 mod dtype;
 mod footprint;
 #[cfg(test)]
+mod fuzz;
+#[cfg(test)]
 mod growth;
 mod hull;
 mod layout;

@@ -6,7 +6,7 @@ use alloc::string::String;
 
 use serde::{Deserialize, Serialize};
 
-use super::{CUDA_IPC, EXAMPLE, HOST, NCCL, NIXL, SHM, TCP, TransportSpec};
+use super::{BUILT_IN, TransportSpec};
 use crate::fabric::{Crossing, Reach, TransportInfo};
 use crate::work::Memory;
 
@@ -15,8 +15,7 @@ const LONGEST_NAME: usize = 32;
 const REACH: Reach = Reach::Only(Memory::Host);
 
 /// Results say `local` for a copy within one worker, and `auto` where no transport was named.
-const TAKEN: [&str; 9] =
-    [SHM.name, CUDA_IPC.name, NCCL.name, HOST.name, NIXL.name, TCP.name, EXAMPLE.name, "local", "auto"];
+const RESERVED: [&str; 2] = ["local", "auto"];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PluginSpec {
@@ -37,7 +36,7 @@ impl PluginSpec {
                 "its name {name:?} is not 1 to {LONGEST_NAME} of a-z, 0-9, '-' and '_' with a letter first"
             ));
         }
-        if TAKEN.contains(&name) {
+        if RESERVED.contains(&name) || BUILT_IN.iter().any(|transport| transport.name == name) {
             return Err(format!("its name {name:?} is taken by rdt-host itself; give it another"));
         }
         Ok(())
@@ -58,5 +57,39 @@ impl PluginSpec {
     pub fn leak(&self) -> &'static TransportSpec {
         let TransportInfo { name, reach, crossing, two_sided, relayed } = self.describe();
         Box::leak(Box::new(TransportSpec { name: name.leak(), reach, crossing, two_sided, relayed }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn check(name: &str) -> Result<(), String> {
+        PluginSpec { name: name.into(), two_sided: false, crosses_hosts: false }.check_name()
+    }
+
+    #[test]
+    fn no_plugin_may_take_a_name_that_results_already_use() {
+        for name in BUILT_IN.map(|transport| transport.name).into_iter().chain(["local", "auto"]) {
+            assert!(check(name).unwrap_err().contains("is taken"), "{name}");
+        }
+    }
+
+    proptest! {
+        #[test]
+        fn fuzz_only_a_short_and_plain_name_is_accepted_and_a_refusal_is_plain_text(
+            plain in "z[a-z0-9_-]{0,40}",
+            odd in any::<char>(),
+        ) {
+            prop_assert_eq!(check(&plain).is_ok(), plain.len() <= 32);
+            let is_allowed = odd.is_ascii_lowercase() || odd.is_ascii_digit() || "-_".contains(odd);
+            for (name, is_valid) in [(format!("z{odd}"), is_allowed), (format!("{odd}z"), odd.is_ascii_lowercase())] {
+                let refusal = check(&name).err();
+                prop_assert_eq!(refusal.is_none(), is_valid);
+                prop_assert!(!refusal.unwrap_or_default().contains(char::is_control));
+            }
+        }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
 use rdt_core::cluster::Lease;
+use rdt_transport::framing::Buffer;
 use rdt_transport::secure::{Channel, FRAME, Reader, Writer};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,7 +19,6 @@ use tokio::time::timeout;
 
 use super::heartbeat;
 use super::listener::{Listener, MainWaker};
-use rdt_transport::framing::Buffer;
 
 /// The frames that may wait to be taken in.
 const MAX_WAITING_FRAMES: usize = 64;

@@ -8,6 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use rdt_core::id::WorkerId;
+use rdt_transport::framing::Buffer;
 use rdt_transport::secure::{Channel, FRAME, Secret};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
@@ -16,7 +17,6 @@ use super::listener::{Event, Listener};
 use super::protocol::{Hello, JoinRequest, ToLeader};
 use super::{ClusterConfig, Rendezvous};
 use crate::supervisor::WorkerExit;
-use rdt_transport::framing::Buffer;
 
 struct Server {
     listener: Listener,
@@ -63,7 +63,7 @@ impl Server {
             }
             socket
         });
-        let events = &self.listener.events.1;
+        let events = &self.listener.events;
         let next = || events.recv_timeout(Duration::from_secs(if is_join_request { 60 } else { 0 })).ok();
         std::iter::from_fn(next).find_map(|event| match event {
             Event::JoinRequested(request, _) => Some(request),

@@ -16,7 +16,7 @@ use tokio::net::{TcpStream, UnixListener, UnixStream};
 use tokio::time::{sleep, timeout};
 
 use super::heartbeat;
-use super::listener::{self, Event, Events, Listener};
+use super::listener::{self, Event, EventSender, Listener};
 use super::protocol::Hello;
 
 const RETRY_DELAY: Duration = Duration::from_millis(100);
@@ -30,7 +30,7 @@ pub(super) struct Gateway {
     listeners: Vec<SocketAddr>,
     secret: Secret,
     timeouts: Timeouts,
-    events: Events,
+    events: EventSender,
     /// The nodes with which this one exchanges heartbeats.
     watched: Mutex<BTreeSet<u32>>,
 }
@@ -50,7 +50,7 @@ impl Gateway {
         let unix = UnixListener::from_std(unix)?;
         let spare = unix.as_fd().try_clone_to_owned()?;
         listener.runs.lock().insert(run.to_string());
-        let events = listener.events.0.clone();
+        let events = listener.sender.clone();
         let gateway = Arc::new(Self { run, node, listeners, secret, timeouts, events, watched: Mutex::default() });
         tokio::spawn(gateway.serve(unix, spare));
         Ok(())
@@ -80,6 +80,9 @@ impl Gateway {
         let mut header = [0; Destination::BYTES];
         socket.read_exact(&mut header).await?;
         let to: Destination = postcard::from_bytes(&header).map_err(io::Error::other)?;
+        if to.node as usize >= self.listeners.len() {
+            return Err(io::Error::other(format!("the job has no node {}", to.node)));
+        }
         if self.watched.lock().insert(to.node) {
             let gateway = self.clone();
             tokio::spawn(async move {
@@ -141,7 +144,7 @@ pub(super) fn accept_tunnel(
     run: &str,
     to: Destination,
     fence: Duration,
-    events: Events,
+    events: EventSender,
 ) {
     let run = run.parse().unwrap_or_default();
     tokio::spawn(async move {
@@ -158,7 +161,7 @@ pub(super) fn accept_tunnel(
 }
 
 /// An empty frame ends a direction. Any other end has lost bytes, which the workers cannot make up for.
-fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, events: &Events) {
+fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, events: &EventSender) {
     // A worker that stops reading for this long has been fenced.
     channel.keep_alive(fence).expect("a TCP socket has these options");
     let Channel { mut reader, mut writer } = channel;
@@ -183,12 +186,43 @@ fn splice(socket: UnixStream, channel: Channel, peer: u32, fence: Duration, even
             }
         }
     };
-    tokio::spawn(watched(outgoing, peer, events.clone()));
-    tokio::spawn(watched(incoming, peer, events.clone()));
+    tokio::spawn(report_failure(outgoing, peer, events.clone()));
+    tokio::spawn(report_failure(incoming, peer, events.clone()));
 }
 
-async fn watched(direction: impl Future<Output = io::Result<()>>, peer: u32, events: Events) {
+async fn report_failure(direction: impl Future<Output = io::Result<()>>, peer: u32, events: EventSender) {
     if direction.await.is_err() {
         events.send(Event::Unreachable(peer));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::array::uniform16;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn fuzz_a_header_that_names_no_node_of_the_job_opens_nothing() {
+        let listener = Listener::new().unwrap();
+        let gateway = Arc::new(Gateway {
+            run: 1,
+            node: 0,
+            listeners: Vec::new(),
+            secret: Secret::random(),
+            timeouts: Timeouts::default(),
+            events: listener.sender.clone(),
+            watched: Mutex::default(),
+        });
+        proptest!(|(header in uniform16(prop_oneof![0..3u8, any::<u8>()]))| {
+            let opened = listener.reactor().block_on(async {
+                let (mut caller, socket) = UnixStream::pair().unwrap();
+                caller.write_all(&header).await.unwrap();
+                gateway.clone().open_tunnel(socket).await
+            });
+            prop_assert!(opened.is_err());
+            prop_assert!(gateway.watched.lock().is_empty());
+        });
     }
 }

@@ -13,7 +13,7 @@ use rdt_core::coordinator::Timeouts;
 use rdt_transport::secure::{Channel, Reader};
 use tokio::time::{sleep, timeout};
 
-use super::listener::{Event, Events};
+use super::listener::{Event, EventSender};
 use crate::clock::monotonic;
 
 /// The resolution of tokio's timers.
@@ -42,7 +42,12 @@ pub(super) async fn receive(reader: &mut Reader, lease: &mut Lease) -> io::Resul
 }
 
 /// Serves one end of a connection that carries only heartbeats, and reports the peer when it fails.
-pub(super) fn exchange(Channel { mut reader, mut writer }: Channel, peer: u32, timeouts: Timeouts, events: Events) {
+pub(super) fn exchange(
+    Channel { mut reader, mut writer }: Channel,
+    peer: u32,
+    timeouts: Timeouts,
+    events: EventSender,
+) {
     let mut lease = Lease::new(Role::Peer, timeouts, monotonic());
     let interval = interval(&lease);
     tokio::spawn(async move {

@@ -55,9 +55,9 @@ pub(super) enum Event {
 
 /// How the listener's thread reaches the main one.
 #[derive(Clone)]
-pub(super) struct Events(mpsc::Sender<Event>, MainWaker);
+pub(super) struct EventSender(mpsc::Sender<Event>, MainWaker);
 
-impl Events {
+impl EventSender {
     pub fn send(&self, event: Event) {
         let _ = self.0.send(event);
         self.1.wake();
@@ -69,7 +69,8 @@ pub(super) struct Listener {
     pub waker: MainWaker,
     /// The ids of the runs that this node has been prepared for.
     pub runs: Arc<Mutex<BTreeSet<String>>>,
-    pub events: (Events, mpsc::Receiver<Event>),
+    pub sender: EventSender,
+    pub events: mpsc::Receiver<Event>,
 }
 
 impl Listener {
@@ -78,8 +79,8 @@ impl Listener {
             let runtime = Builder::new_multi_thread().thread_name("cluster").worker_threads(1).enable_all().build()?;
             let waker = MainWaker(Arc::new(Mutex::new(Segment::create()?.own_waker()?)));
             let (sender, events) = mpsc::channel();
-            let events = (Events(sender, waker.clone()), events);
-            Ok(Self { runtime: Some(runtime), events, waker, runs: Arc::default() })
+            let sender = EventSender(sender, waker.clone());
+            Ok(Self { runtime: Some(runtime), sender, events, waker, runs: Arc::default() })
         };
         crate::worker::raise_descriptor_limit();
         make().map_err(failed("start the cluster's thread"))
@@ -96,7 +97,7 @@ impl Listener {
         let socket = secure::listen(address).map_err(failed(&what))?;
         let address = socket.local_addr().map_err(failed(&what))?;
         tracing::info!("listening on {address}");
-        let events = self.events.0.clone();
+        let events = self.sender.clone();
         let leads = cluster.rank == 0;
         let timeouts = cluster.timeouts;
         let runs = self.runs.clone();
@@ -116,7 +117,7 @@ impl Listener {
             Err(error) => tracing::debug!(%error, "dropped a connection"),
         };
         let serving = secure::serve(socket, secret, HANDSHAKE_TIMEOUT, take);
-        let events = self.events.0.clone();
+        let events = self.sender.clone();
         let rank = cluster.rank;
         self.reactor().spawn(async move {
             let message = format!("node {rank} can take no more connections: {}; raise `ulimit -n`", serving.await);

@@ -87,6 +87,13 @@ pub struct JobExit {
     pub message: Option<String>,
 }
 
+impl JobExit {
+    /// For a node that is rejected or evicted. Its code is that of a failure of the environment.
+    pub(super) fn excluded(message: String) -> Self {
+        Self { code: 3, message: Some(message) }
+    }
+}
+
 /// All of a run that is the same on every node.
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct RunSetup {

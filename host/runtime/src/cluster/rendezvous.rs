@@ -132,7 +132,43 @@ pub(super) fn parts(coordinator: &str) -> Result<(Option<IpAddr>, u16)> {
 
 #[cfg(test)]
 mod tests {
-    use super::is_exposed;
+    use proptest::collection::vec;
+    use proptest::prelude::*;
+
+    use super::*;
+
+    /// The secret of a private file with these bytes, in a form that can be compared.
+    fn secret_of(bytes: &[u8]) -> Result<String> {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        file.write_all(bytes).unwrap();
+        secret_in(file.path()).map(|secret| serde_json::to_string(&secret).unwrap())
+    }
+
+    proptest! {
+        #[test]
+        fn fuzz_a_secret_of_any_bytes_is_the_same_however_an_editor_saves_it(inner in vec(any::<u8>(), 0..40)) {
+            let text = [&b"<"[..], &inner[..], &b">"[..]].concat();
+            let secret = secret_of(&text).ok();
+            prop_assert_eq!(secret.is_some(), text.len() >= SHORTEST_SECRET);
+            let saved = ["\u{feff} ".as_bytes(), &text[..], &b"\r\n"[..]].concat();
+            prop_assert_eq!(secret_of(&saved).ok(), secret);
+        }
+
+        #[test]
+        fn fuzz_a_coordinator_is_refused_in_plain_text_or_has_the_port_that_it_names(
+            host in prop_oneof!["(?s).{0,8}", "localhost", "127\\.0\\.0\\.[0-9]", "10\\.0\\.0\\.[0-9]"],
+            port in prop_oneof![0..3u32, 65530..65540u32],
+        ) {
+            let is_valid = !host.is_empty() && (1..=65535).contains(&port);
+            match parts(&format!("{host}:{port}")) {
+                Ok((loopback, found)) => {
+                    prop_assert!(is_valid && u32::from(found) == port);
+                    prop_assert_eq!(loopback.is_some(), host == "localhost" || host.starts_with("127.0.0."));
+                }
+                Err(error) => prop_assert!(!is_valid && !error.message().contains(char::is_control)),
+            }
+        }
+    }
 
     #[test]
     fn a_group_may_read_only_a_secret_that_root_hands_to_it() {

@@ -4,13 +4,13 @@
 
 use std::sync::Arc;
 
+use rdt_transport::framing::Buffer;
 use rdt_transport::mapping::Mapping;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::ipc::ring::Ring;
 use crate::ipc::waker::Waker;
-use rdt_transport::framing::Buffer;
 
 #[derive(Debug)]
 pub(crate) struct ShmChannel {

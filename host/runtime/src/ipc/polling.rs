@@ -37,13 +37,13 @@ pub(crate) enum Polling {
 }
 
 impl Polling {
-    /// `workers` is the number of workers on this host.
-    pub fn choose(workers: usize, on_gpus: bool, in_cluster: bool) -> Self {
+    /// `processes` is the number of those that run guests on this host.
+    pub fn choose(processes: usize, on_gpus: bool, in_cluster: bool) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from);
         let threads = THREADS_OF_A_GPU_WORKER + if in_cluster { THREADS_OF_A_NODE } else { 0 };
-        if on_gpus && cores > threads * workers + 1 {
+        if on_gpus && cores > threads * processes + 1 {
             Self::Long
-        } else if !in_cluster && cores > workers + 1 {
+        } else if !in_cluster && cores > processes + 1 {
             Self::Spin
         } else {
             Self::Yield

@@ -5,6 +5,7 @@ use alloc::format;
 use alloc::string::{String, ToString};
 use alloc::vec::Vec;
 
+use crate::limits::{Limit, Limits};
 use crate::numeric::Reduction;
 use crate::plan::collective::split;
 use crate::plan::graph::{Graph, ViewId};
@@ -38,7 +39,7 @@ struct Calls<'a> {
 }
 
 impl Call {
-    pub fn agree(graph: &Graph<'_>, number: usize) -> Result<Self> {
+    pub fn agree(graph: &Graph<'_>, number: usize, limits: &Limits) -> Result<Self> {
         let calls = Calls { graph, number };
         let signature = |side: &Side| {
             let step = side.collectives.get(number)?;
@@ -52,6 +53,11 @@ impl Call {
         else {
             return Err(calls.mismatch("the members call different collectives"));
         };
+        // In these two, every member has a piece for every member.
+        if matches!(kind, CollectiveKind::AllToAll | CollectiveKind::ReduceScatter) {
+            let what = format!("pieces of one {} among {} members", kind.name(), graph.size());
+            limits.check(Limit::ShardPieces, &what, u64::from(graph.size()).pow(2))?;
+        }
 
         let mut call = Self {
             number: number as u32,

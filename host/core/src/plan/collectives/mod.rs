@@ -21,13 +21,14 @@ use self::builder::{Builder, Span};
 use super::CollectiveKind;
 use super::graph::{Graph, NodeId, ViewId};
 use crate::Result;
+use crate::limits::Limits;
 
 /// A member's n-th collective in a plan meets every other member's n-th. This adds to `users` a first and a last node
 /// for each view that other steps depend on.
-pub fn add_all(graph: &mut Graph<'_>, users: &mut BTreeMap<ViewId, [NodeId; 2]>) -> Result<()> {
+pub fn add_all(graph: &mut Graph<'_>, users: &mut BTreeMap<ViewId, [NodeId; 2]>, limits: &Limits) -> Result<()> {
     let count = graph.sides.iter().map(|side| side.collectives.len()).max().unwrap_or(0);
     for number in 0..count {
-        let call = Call::agree(graph, number)?;
+        let call = Call::agree(graph, number, limits)?;
         let first = graph.nodes.len() as NodeId;
         if graph.sides[0].is_direct {
             add(graph, &call);

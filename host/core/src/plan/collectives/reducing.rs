@@ -175,9 +175,8 @@ impl<'a> Reducer<'a> {
             let inputs = stage.iter().map(|&member| (self.inputs[member as usize].cut(part.range.clone()), dtype));
             let mut operands = Vec::from_iter(sum.into_iter().chain(inputs));
             // Each member begins with a different one, so that no link is wanted by all at once.
-            for index in
-                (0..operands.len()).map(|index| (index + part.lane) % (stage.len() + usize::from(position > 0)))
-            {
+            for step in 0..operands.len() {
+                let index = (step + part.lane) % operands.len();
                 let span = &mut operands[index].0;
                 if !builder.can_borrow(span.rank, rank) {
                     let copy = builder.slot(rank, [turn, number, index as u32 + 1], span.len);

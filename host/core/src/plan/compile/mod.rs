@@ -14,7 +14,7 @@ use super::batches::{levels, merge};
 use super::graph::{Graph, NodeId, ViewId};
 use super::matching::{Casts, add_transfers};
 use super::relays::relay;
-use super::turns::stagger_reads;
+use super::staggering::stagger_reads;
 use super::{Program, Side, collectives, resharding};
 use crate::fabric::Fabric;
 use crate::id::{ActorId, WorkerId};
@@ -63,7 +63,7 @@ pub fn compile(
     let mut users = add_transfers(&mut graph, &mut casts)?;
     users.extend(resharding::add_shards(&mut graph, &mut casts, limits)?);
     let mut users = BTreeMap::from_iter(users.into_iter().map(|(view, node)| (view, [node; 2])));
-    collectives::add_all(&mut graph, &mut users)?;
+    collectives::add_all(&mut graph, &mut users, limits)?;
     let levels = order_steps(&mut graph, &users)?;
     if scratch.is_none() && graph.scratch_sizes.iter().any(|size| *size != Scratch::default()) {
         return Ok(Compiled::NeedsScratch(graph.scratch_sizes));

@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use crate::id::{ActorId, WorkerId};
 use crate::numeric::{Formula, Formulas, Operand};
-use crate::plan::batches::{Batch, Cargo};
+use crate::plan::batches::{Batch, Contents};
 use crate::plan::graph::{Evaluation, Graph, NodeId, Step, ViewId};
 use crate::plan::{Direction, FarEnd, Peer, Planned, Program, Task};
 use crate::tensor::{CopyPlan, CopyPlans};
@@ -50,7 +50,7 @@ impl<'a> Programs<'a> {
     pub fn add_peers(&mut self, batches: &[Batch]) {
         for batch in batches {
             self.add_pair(batch.source, batch.target);
-            let Cargo::Evaluations(nodes) = &batch.cargo else { continue };
+            let Contents::Evaluations(nodes) = &batch.contents else { continue };
             for &node in nodes {
                 for operand in &self.evaluation(node).operands {
                     self.add_pair(operand.rank, batch.target);
@@ -74,7 +74,7 @@ impl<'a> Programs<'a> {
 
         // Sends and receives may be uneven, so that a worker which ends early leaves its cores to the others.
         if !self.graph.sides[0].collectives.is_empty() {
-            for batch in batches.iter().filter(|batch| !matches!(batch.cargo, Cargo::Signal)) {
+            for batch in batches.iter().filter(|batch| !matches!(batch.contents, Contents::Signal)) {
                 let worker = self.graph.workers[batch.target as usize];
                 self.busy.entry(self.graph.fabric.host(worker)).or_default().insert(worker);
             }
@@ -82,11 +82,11 @@ impl<'a> Programs<'a> {
 
         let mut positions = Vec::with_capacity(batches.len());
         for batch in batches {
-            positions.push(match &batch.cargo {
-                Cargo::Copies(copies) => self.add_copies(batch, copies),
-                Cargo::Evaluations(nodes) => self.add_evaluations(batch, nodes),
-                Cargo::Nccl(collective) => self.add_nccl(batch, collective),
-                Cargo::Signal => self.add_signal(batch),
+            positions.push(match &batch.contents {
+                Contents::Copies(copies) => self.add_copies(batch, copies),
+                Contents::Evaluations(nodes) => self.add_evaluations(batch, nodes),
+                Contents::Nccl(collective) => self.add_nccl(batch, collective),
+                Contents::Signal => self.add_signal(batch),
             });
         }
         for (batch, own) in batches.iter().zip(&positions) {

@@ -381,3 +381,21 @@ fn the_aborted_calls_that_the_coordinator_keeps_are_bounded() {
         all[0].call((), flood)?.wait().await
     });
 }
+
+#[test]
+fn a_collective_with_a_piece_for_every_pair_is_bounded() {
+    let test = Test { limits: Limits::default().with([(Limit::ShardPieces, 8)]), seeds: 3, ..Test::default() };
+    test.passes(|| async {
+        in_each(&actors::<3>()?, async |group| {
+            for (kind, len) in [("all_to_all", 3), ("reduce_scatter", 1)] {
+                let x = floats(&[1.0; 3]).await?;
+                let out = floats(&vec![0.0; len]).await?;
+                let call = group.call(collective(kind), Some(&out), Some(&x))?;
+                says(call.wait().await, Kind::Limit, &[&format!("9 pieces of one {kind} among 3"), "shard-pieces"]);
+            }
+            let x = floats(&[1.0; 3]).await?;
+            group.call(collective("all_reduce"), None, Some(&x))?.wait().await
+        })
+        .await
+    });
+}

@@ -104,7 +104,7 @@ impl Follower<'_> {
                 }
                 _ => {}
             }
-            for event in self.listener.events.1.try_iter() {
+            for event in self.listener.events.try_iter() {
                 match event {
                     Event::Unreachable(node) => self.connection.send(&ToLeader::Unreachable(node)),
                     Event::Failed(error) => self.connection.send(&ToLeader::Failed(error)),

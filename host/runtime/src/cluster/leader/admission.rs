@@ -77,7 +77,7 @@ impl Leader {
         let mut refusals = 0u64;
         let mut noted = false;
         loop {
-            while let Ok(event) = self.listener.events.1.try_recv() {
+            while let Ok(event) = self.listener.events.try_recv() {
                 match event {
                     Event::JoinRequested(request, channel) => {
                         offers.remove(&request.rank);
@@ -180,7 +180,7 @@ impl Leader {
                 return Ok(());
             }
         };
-        self.reject(channel, JobExit { code: 3, message: Some(mismatch.clone()) });
+        self.reject(channel, JobExit::excluded(mismatch.clone()));
         Err(Kind::Device.error(mismatch))
     }
 
@@ -200,7 +200,7 @@ impl Leader {
             && start.elapsed() < limit
             && stop.requests() == 0
         {
-            match self.listener.events.1.try_recv() {
+            match self.listener.events.try_recv() {
                 Ok(Event::JoinRequested(request, channel)) => {
                     arrived.insert((request.rank, request.process));
                     self.reject(channel, exit.clone());

@@ -185,12 +185,12 @@ impl Leader {
                 self.membership.remove(node, loss);
             }
         }
-        while let Ok(event) = self.listener.events.1.try_recv() {
+        while let Ok(event) = self.listener.events.try_recv() {
             match event {
                 Event::Unreachable(other) => self.membership.handle_unreachable(0, other, monotonic()),
                 Event::JoinRequested(request, channel) => {
                     let message = format!("the run has begun, and {} cannot join it any more", request.name());
-                    self.reject(channel, JobExit { code: 3, message: Some(message) });
+                    self.reject(channel, JobExit::excluded(message));
                 }
                 Event::Failed(error) => self.events.push_back(ClusterEvent::Failed(error)),
                 Event::Refused => {}
@@ -216,8 +216,8 @@ impl Leader {
             let cause = loss.describe(&self.names[&node], self.cluster.timeouts);
             self.members.retain(|&rank, member| rank != node || member.connection.end.is_none());
             if let Some(member) = self.members.get_mut(&node) {
-                let message = Some(format!("this node was evicted: {cause}"));
-                member.connection.send_now(&ToFollower::Exit(JobExit { code: 3, message }));
+                let message = format!("this node was evicted: {cause}");
+                member.connection.send_now(&ToFollower::Exit(JobExit::excluded(message)));
             }
             self.workers.retain(|_, home| *home != node);
             self.events.push_back(ClusterEvent::NodeLost(node, cause));

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rdt_core::{Kind, Result, refuse};
-
 use rdt_sandbox::{Code, Script};
+use rdt_transport::framing::Buffer;
 
 use super::Leader;
 use crate::cluster::addresses::NodeAddresses;
@@ -16,7 +16,6 @@ use crate::cluster::interrupted;
 use crate::cluster::protocol::{Inventories, RunSetup, ToFollower, ToLeader};
 use crate::config::RunConfig;
 use crate::stop::StopListener;
-use rdt_transport::framing::Buffer;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(200);
 

@@ -61,6 +61,13 @@ pub(super) enum Timer {
     Alarm(ActorId),
 }
 
+/// Which of the [`Deadlines`] a timer counts toward.
+enum TimerUse {
+    Sleep,
+    Timeout,
+    Other,
+}
+
 /// When the first sleep ends, and the first timeout: at `u64::MAX` if there is none.
 #[derive(Clone, Copy, Debug)]
 pub struct Deadlines {
@@ -226,9 +233,7 @@ impl Ops {
 
     /// A timer is a sleep if its guest waits for nothing else.
     pub fn deadlines(&self) -> Deadlines {
-        let last = self.timers.last().map_or(0, |timer| timer.0);
-        let mut first = Deadlines { sleep: u64::MAX, timeout: u64::MAX, last };
-        for &(deadline, timer) in &self.timers {
+        self.deadlines_by(|timer| {
             let is_sleep = match timer {
                 Timer::Op(op) => self
                     .wait_for(op)
@@ -236,24 +241,30 @@ impl Ops {
                 Timer::Wait(actor) => self.waits.get(&actor).is_some_and(|wait| self.op_count(actor, wait) == 0),
                 Timer::Alarm(_) => true,
             };
-            let first = if is_sleep { &mut first.sleep } else { &mut first.timeout };
-            *first = deadline.min(*first);
-        }
-        first
+            if is_sleep { TimerUse::Sleep } else { TimerUse::Timeout }
+        })
     }
 
     /// For guests that keep timers of their SDK's own among their watched ops. Those are neither sleeps nor timeouts.
     pub fn deadlines_of_ranks(&self) -> Deadlines {
-        let mut first = Deadlines { sleep: u64::MAX, timeout: u64::MAX, last: 0 };
+        self.deadlines_by(|timer| match timer {
+            Timer::Op(op) if self.wait_for(op).is_none_or(|(_, wait)| wait.is_for_watched) => TimerUse::Other,
+            Timer::Op(_) | Timer::Alarm(_) => TimerUse::Sleep,
+            Timer::Wait(_) => TimerUse::Timeout,
+        })
+    }
+
+    fn deadlines_by(&self, use_of: impl Fn(Timer) -> TimerUse) -> Deadlines {
+        let mut deadlines = Deadlines { sleep: u64::MAX, timeout: u64::MAX, last: 0 };
         for &(deadline, timer) in &self.timers {
-            first.last = deadline;
-            match timer {
-                Timer::Op(op) if self.wait_for(op).is_none_or(|(_, wait)| wait.is_for_watched) => {}
-                Timer::Op(_) | Timer::Alarm(_) => first.sleep = first.sleep.min(deadline),
-                Timer::Wait(_) => first.timeout = first.timeout.min(deadline),
+            deadlines.last = deadline;
+            match use_of(timer) {
+                TimerUse::Sleep => deadlines.sleep = deadlines.sleep.min(deadline),
+                TimerUse::Timeout => deadlines.timeout = deadlines.timeout.min(deadline),
+                TimerUse::Other => {}
             }
         }
-        first
+        deadlines
     }
 
     /// Wakes the guests whose time has come, up to the next op that is due. The caller must end that one.

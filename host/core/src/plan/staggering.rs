@@ -4,7 +4,7 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::batches::{Batch, Cargo};
+use super::batches::{Batch, Contents};
 use super::graph::Graph;
 
 /// Smaller reads than this fraction of a large transfer, 2 MiB, are not worth the pause between two.
@@ -14,7 +14,7 @@ const READS_IN_LARGE: u64 = 4;
 pub fn stagger_reads(graph: &Graph<'_>, batches: &mut [Batch]) {
     let mut reads = BTreeMap::<(u32, u32), Vec<(u32, usize)>>::new();
     for (number, batch) in batches.iter().enumerate() {
-        let Cargo::Copies(copies) = &batch.cargo else { continue };
+        let Contents::Copies(copies) = &batch.contents else { continue };
         let (from, to) = (graph.end(copies[0].0), graph.end(copies[0].1));
         let transport = graph.fabric.transport(graph.fabric.best(from, to));
         let bytes = || copies.iter().map(|&(source, _)| graph.layout(source).bytes()).fold(0, u64::saturating_add);
