@@ -53,7 +53,10 @@ function parse(all: Option[], words: string[]): Record<string, Value> | undefine
     if (word === "--help" || word === "-h") return undefined;
     const [, name = word, attached] = /^(--[^=]+)=(.*)$/s.exec(word) ?? [];
     const option = all.find((each) => each.word === name);
-    if (option === undefined) throw new RdtError("usage", `unexpected argument '${word}'; try -- --help`);
+    if (option === undefined) {
+      const advice = "rdt-host's own flags go before the `--`, and `-- --help` lists the workload's";
+      throw new RdtError("usage", `unexpected argument '${word}'; ${advice}`);
+    }
     parsed[option.key] = convert(option, attached ?? (typeof option.default === "boolean" ? "true" : words.shift()));
   }
   return parsed;

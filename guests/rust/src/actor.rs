@@ -258,9 +258,13 @@ pub fn ready(actors: impl IntoIterator<Item: AsRef<Actor>>) -> Result<()> {
 /// Ends this actor. This call and all later ones fail with `killed`, and it is not restarted. It returns only in the
 /// driver or a task, with an `invalid` error.
 pub fn exit_actor() -> Result<()> {
-    let actor = this_actor()
-        .ok_or_else(|| Error::new("invalid", "only an actor can exit, and this is the driver or a task"))?;
-    actor.kill().map(drop)
+    require_actor("exit")?.kill().map(drop)
+}
+
+/// A handle to this actor, for an action that the driver and tasks cannot take.
+pub(crate) fn require_actor(action: &str) -> Result<Actor> {
+    this_actor()
+        .ok_or_else(|| Error::new("invalid", format!("only an actor can {action}, and this is the driver or a task")))
 }
 
 /// Queues the construction of an actor.

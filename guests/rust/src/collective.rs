@@ -5,6 +5,7 @@ use crate::{Group, Op, Plan, Result, Tensor, site};
 
 /// How the members' elements are combined, in the order of their ranks. Floats of 16 and 8 bits accumulate in `F32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
 pub enum Reduction {
     /// Integers wrap.
     Sum,

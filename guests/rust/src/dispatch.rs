@@ -72,12 +72,3 @@ fn explain_panics() {
 pub fn no_such_method(class: &str, method: &str) -> Error {
     Error::new("invalid", format!("{class} has no method {method}"))
 }
-
-/// Ends `main` with what the argument parser had to say: a complaint, or the help that was asked for.
-pub fn answer_parser(text: &str, complaint: bool) -> Result<()> {
-    if complaint {
-        return Err(Error::usage(text.strip_prefix("error: ").unwrap_or(text).trim_end()));
-    }
-    println!("{}", text.trim_end());
-    Ok(())
-}

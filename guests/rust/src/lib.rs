@@ -59,6 +59,7 @@ mod serving;
 mod site;
 mod task;
 mod tensor;
+mod usage;
 
 pub use rdt_macros::{actor, main, method, task};
 
@@ -93,11 +94,12 @@ pub mod __private {
 
     pub use crate::actor::{invoke, invoke_many, lookup, of_class, restart, retrying, returning, spawn};
     pub use crate::arguments::{ArgumentReader, ArgumentWriter};
-    pub use crate::dispatch::{Instance, answer_parser, no_such_method};
+    pub use crate::dispatch::{Instance, no_such_method};
     pub use crate::executor::block_on;
     pub use crate::object::typed;
     pub use crate::payload::{Value, bundle, pack};
     pub use crate::registry::{Entry, register};
     pub use crate::serving::{AsyncInstance, Overlapping};
     pub use crate::task::submit;
+    pub use crate::usage::answer_parser;
 }

@@ -2,9 +2,10 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::actor::require_actor;
 use crate::bindings::{manual, tensors};
 use crate::site;
-use crate::{Actor, Dtype, Error, Result, Tensor, this_actor};
+use crate::{Actor, Dtype, Result, Tensor};
 
 /// A contiguous manual tensor in the worker's device memory, none of whose bytes has been written.
 ///
@@ -31,7 +32,7 @@ pub fn free_now(view: &Tensor) -> Result<()> {
 #[track_caller]
 pub fn expose(view: &Tensor) -> Result<Region> {
     let key = manual::expose(&view.0, site::caller())?;
-    let owner = this_actor().ok_or_else(|| Error::new("no-device", "the driver has no memory to expose"))?;
+    let owner = require_actor("expose memory")?;
     Ok(Region { owner, key, size: view.byte_size() })
 }
 

@@ -2,8 +2,9 @@
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::actor::require_actor;
 use crate::bindings::manual;
-use crate::{Actor, Error, Op, Result, site, this_actor};
+use crate::{Actor, Op, Result, site};
 
 /// A counter that starts at 0. It can be an argument or a result, and lasts until it is freed or its owner dies.
 ///
@@ -23,7 +24,7 @@ impl Signal {
     #[track_caller]
     pub fn new() -> Result<Self> {
         let key = manual::create_signal(site::caller())?;
-        let owner = this_actor().ok_or_else(|| Error::new("no-device", "the driver cannot own a signal"))?;
+        let owner = require_actor("own a signal")?;
         Ok(Self { owner, key })
     }
 

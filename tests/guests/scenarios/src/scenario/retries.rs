@@ -24,6 +24,11 @@ async fn advance(object: Ref<Tensor>, seed: u64) -> Result<Tensor> {
     patterned(seed + 1)
 }
 
+#[rdt::task]
+fn make_signal() -> Result<()> {
+    rdt::manual::Signal::new().map(drop)
+}
+
 #[derive(Default)]
 struct Survivor;
 
@@ -73,6 +78,7 @@ pub fn a_task_makes_an_object_of_each_value_that_it_returns() -> Result<()> {
     x.free();
     holds(&y.get()?, 2);
     holds(&advance::remote_with(on_a(), y, 2)?.get()?, 3);
+    mentions(&fails("invalid", make_signal::remote_with(on_a())?.get()), "only an actor can own a signal");
     Ok(())
 }
 
