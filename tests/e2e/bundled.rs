@@ -67,6 +67,34 @@ fn each_workload_answers_help() {
     }
 }
 
+#[test]
+fn a_flag_of_the_host_among_the_workloads_arguments_is_pointed_out() {
+    let refused = |arguments| Host::run("weight-sync").flags("--sim").arguments(arguments).finish().exited(2, "error");
+    for (arguments, flag) in [("--sim", "--sim"), ("--rounds 2 --transport=nccl", "--transport")] {
+        let ended = refused(arguments).saying(&format!("'{flag}' for the workload")).saying("put it before the `--`");
+        assert!(!ended.stderr.contains("similar"));
+    }
+    refused("--rollout 2").saying("a similar argument exists: '--rollouts'");
+}
+
+#[test]
+fn a_dtype_may_have_any_of_its_usual_names() {
+    let run = |workload, dtype| {
+        let host = Host::run(workload).flags("--sim").arguments(short_arguments(workload));
+        host.arguments("--dtype").arguments(dtype).finish()
+    };
+    for (workload, [name, other_name]) in [
+        ("weight-sync", ["F32", "torch.float32"]),
+        ("kv-handoff", ["F8_E5M2", "fp8_e5m2"]),
+        ("moe-dispatch", ["BF16", "bfloat16"]),
+        ("moe-dispatch", ["F8_E4M3", "FP8"]),
+    ] {
+        assert_eq!(run(workload, other_name).passed().report["digest"], run(workload, name).passed().report["digest"]);
+    }
+    run("weight-sync", "fp8").exited(2, "error").saying("several meanings; choose from F8_E4M3, F8_E5M2");
+    run("moe-dispatch", "half").exited(2, "error").saying("choose from F8_E4M3, BF16");
+}
+
 /// Adds a line of `sha256sum` for each file under `path`. Links are left out, as `find -type f` leaves them.
 fn hash_tree(path: &Path, lines: &mut BTreeSet<String>) {
     let kind = path.symlink_metadata().unwrap().file_type();

@@ -147,6 +147,7 @@ fn what_cannot_work_is_refused_with_the_choices() {
         ("--ranks 5 --experts 24", "--ranks 5 does not divide the 24 experts; choose from 1, 2, 3, 4, 6, 8, 12, 24"),
         ("--experts 12", "--groups 8 does not divide the 12 experts"),
         ("--experts 8", "--top-k 8 is more than the 4 experts"),
+        ("--groups 2 --top-groups 3", "--top-groups 3 is more than the 2 of --groups"),
         ("--ranks 256 --tokens 65536", "the limit is 67108864"),
     ] {
         assert_eq!(simulated().arguments(arguments).finish().saying(cause).status.code(), Some(2));

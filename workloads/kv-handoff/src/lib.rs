@@ -12,11 +12,11 @@ mod trace;
 use std::collections::BTreeSet;
 
 use clap::{Parser, value_parser};
-use model_config::Config;
-use rdt::{Checksum, Error, Input, Result, SpawnOptions};
+use model_config::{Config, parse_dtype};
+use rdt::{Checksum, Dtype, Error, Input, Result, SpawnOptions};
 
 use crate::engine::{Engine, EngineHandle};
-use crate::model::{CacheDtype, MOST_RANKS, Model};
+use crate::model::{CACHE_DTYPES, MOST_RANKS, Model};
 use crate::pages::{BlockSize, Scale};
 use crate::plan::Plan;
 use crate::shards::Shards;
@@ -45,9 +45,9 @@ struct Args {
     /// The same for a decode engine
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_RANKS as i64))]
     decode_tp: u32,
-    /// The dtype of the cache [default: that of the model]
-    #[arg(long, value_name = "NAME", ignore_case = true)]
-    dtype: Option<CacheDtype>,
+    /// The dtype of the cache: F32, BF16, F16, F8_E4M3 or F8_E5M2 [default: that of the model]
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| parse_dtype(name, &CACHE_DTYPES))]
+    dtype: Option<Dtype>,
     /// Replay only the first N requests [default: all, or 100 that are made up]
     #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MOST_REQUESTS as i64))]
     requests: Option<u32>,

@@ -1,9 +1,9 @@
 //! What a model keeps in its KV cache for each token, and how tensor parallelism divides that. It follows vLLM.
 
-use clap::ValueEnum;
 use model_config::Config;
-use rdt::{Error, Result};
+use rdt::{Dtype, Error, Result};
 
+pub const CACHE_DTYPES: [Dtype; 5] = [Dtype::F32, Dtype::BF16, Dtype::F16, Dtype::F8E4M3, Dtype::F8E5M2];
 pub const MOST_RANKS: u64 = 256;
 const MOST_LAYERS: u64 = 1024;
 /// In one token's keys of one layer.
@@ -24,30 +24,6 @@ const IRREGULAR_KEYS: [&str; 9] = [
 ];
 const SUPPORTED: &str = "choose a model whose layers all have the same multi-head, grouped-query or latent attention";
 
-#[derive(Clone, Copy, ValueEnum)]
-pub enum CacheDtype {
-    #[value(name = "F32")]
-    F32,
-    #[value(name = "BF16")]
-    Bf16,
-    #[value(name = "F16")]
-    F16,
-    #[value(name = "F8_E4M3")]
-    F8E4M3,
-    #[value(name = "F8_E5M2")]
-    F8E5M2,
-}
-
-impl CacheDtype {
-    fn bytes(self) -> u64 {
-        match self {
-            Self::F32 => 4,
-            Self::Bf16 | Self::F16 => 2,
-            Self::F8E4M3 | Self::F8E5M2 => 1,
-        }
-    }
-}
-
 pub struct Model {
     pub layers: u64,
     /// Keys and values, or one latent vector that stands for both.
@@ -60,9 +36,9 @@ pub struct Model {
 
 impl Model {
     /// That of the input `config`, or else Llama 3 8B.
-    pub fn new(config: Option<Config>, dtype: Option<CacheDtype>) -> Result<Self> {
+    pub fn new(config: Option<Config>, dtype: Option<Dtype>) -> Result<Self> {
         let Some(config) = config else {
-            let element_bytes = dtype.unwrap_or(CacheDtype::Bf16).bytes();
+            let element_bytes = dtype.unwrap_or(Dtype::BF16).bits() / 8;
             return Ok(Self {
                 layers: 32,
                 planes_per_layer: 2,
@@ -94,7 +70,7 @@ impl Model {
             )));
         }
         let element_bytes = match dtype {
-            Some(dtype) => dtype.bytes(),
+            Some(dtype) => dtype.bits() / 8,
             None => config.dtype()?.bits() / 8,
         };
         Ok(Self { layers, planes_per_layer, kv_heads, query_heads, head_size, element_bytes })

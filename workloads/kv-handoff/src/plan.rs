@@ -70,15 +70,17 @@ impl Cache {
             self.pages.promote(id);
         }
         let mut missing = Vec::new();
-        let all = Vec::from_iter(blocks.iter().map(|&id| {
-            let page = self.pages.peek(&id).copied().unwrap_or_else(|| {
-                let page = self.free_page();
-                self.pages.put(id, page);
-                missing.push(Placed(id, page));
-                page
-            });
-            Placed(id, page)
-        }));
+        let mut all = Vec::with_capacity(blocks.len());
+        for &id in blocks {
+            if let Some(&page) = self.pages.peek(&id) {
+                all.push(Placed(id, page));
+                continue;
+            }
+            let page = self.free_page();
+            self.pages.put(id, page);
+            missing.push(Placed(id, page));
+            all.push(Placed(id, page));
+        }
         // A prefix is of more use than what follows it, so it is evicted later.
         for id in blocks.iter().rev() {
             self.pages.promote(id);

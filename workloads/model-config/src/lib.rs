@@ -1,7 +1,12 @@
-//! A Hugging Face `config.json`, as the bundled workloads read it.
+//! A Hugging Face `config.json`, as the bundled workloads read it, and the names of dtypes.
+
+mod dtype;
 
 use rdt::{Dtype, Error, Input, Result};
 use serde_json::{Map, Value};
+
+pub use crate::dtype::parse_dtype;
+use crate::dtype::torch_name;
 
 const FILE_NAME: &str = "config.json";
 /// Some classifiers list tens of thousands of labels.
@@ -9,8 +14,7 @@ const MOST_BYTES: u64 = 16 << 20;
 /// No size of a model is larger, and the product of two fits 64 bits.
 const LARGEST: u64 = (1 << 31) - 1;
 const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
-const DTYPES: [(&str, Dtype); 4] =
-    [("bfloat16", Dtype::BF16), ("float16", Dtype::F16), ("float32", Dtype::F32), ("float64", Dtype::F64)];
+const DTYPES: [Dtype; 4] = [Dtype::BF16, Dtype::F16, Dtype::F32, Dtype::F64];
 /// The names that other families give to the keys of Llama and Qwen3-MoE.
 const SYNONYMS: [(&str, &[&str]); 7] = [
     ("dtype", &["torch_dtype"]),
@@ -171,10 +175,8 @@ impl Config {
     /// That of the weights. `transformers` takes `F32` if the file names none.
     pub fn dtype(&self) -> Result<Dtype> {
         let Some(value) = self.get("dtype") else { return Ok(Dtype::F32) };
-        let named = DTYPES.iter().find(|(name, _)| value.as_str() == Some(name));
-        let choices = DTYPES.map(|(name, _)| name).join(", ");
-        named
-            .map(|&(_, dtype)| dtype)
-            .ok_or_else(|| self.bad(format_args!("its dtype is {value}; choose from {choices}")))
+        parse_dtype(value.as_str().unwrap_or_default(), &DTYPES).map_err(|_| {
+            self.bad(format_args!("its dtype is {value}; choose from {}", DTYPES.map(torch_name).join(", ")))
+        })
     }
 }

@@ -1,8 +1,8 @@
 //! The arguments, and the sizes that follow from them and from the model's config.
 
 use clap::{Parser, ValueEnum, value_parser};
-use model_config::Config;
-use rdt::{Error, Result};
+use model_config::{Config, parse_dtype};
+use rdt::{Dtype, Error, Result};
 use serde::{Deserialize, Serialize};
 
 const MOST_RANKS: u32 = 1024;
@@ -34,9 +34,9 @@ pub struct Args {
     /// Which of DeepEP's kernels to follow
     #[arg(long, default_value = "normal")]
     mode: Mode,
-    /// The dtype of dispatched tokens; outputs come back in BF16
-    #[arg(long, default_value = "F8_E4M3", value_name = "NAME", ignore_case = true)]
-    dtype: TokenDtype,
+    /// The dtype of dispatched tokens, F8_E4M3 or BF16; outputs come back in BF16
+    #[arg(long, default_value = "F8_E4M3", value_name = "NAME", value_parser = token_dtype)]
+    dtype: Dtype,
     /// The n-th most popular expert has the weight 1 / n^S, so 0 is even
     #[arg(long, default_value = "0", value_name = "S", value_parser = skew)]
     skew: f64,
@@ -64,6 +64,10 @@ fn up_to(most: u32) -> clap::builder::RangedI64ValueParser<u32> {
     value_parser!(u32).range(1..=most.into())
 }
 
+fn token_dtype(name: &str) -> Result<Dtype, String> {
+    parse_dtype(name, &[Dtype::F8E4M3, Dtype::BF16])
+}
+
 fn skew(text: &str) -> Result<f64, String> {
     match text.parse() {
         Ok(skew) if (0.0..=MOST_SKEW).contains(&skew) => Ok(skew),
@@ -77,14 +81,6 @@ pub enum Mode {
     Normal,
     /// A token goes straight to each of its experts
     LowLatency,
-}
-
-#[derive(Clone, Copy, ValueEnum)]
-enum TokenDtype {
-    #[value(name = "F8_E4M3")]
-    Fp8,
-    #[value(name = "BF16")]
-    Bf16,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -117,14 +113,12 @@ impl Job {
         let hidden = u64::from(size(args.hidden, "hidden_size", MOST_HIDDEN, 7168)?);
         let (groups, top_groups) = config.map_or(Ok((8, 4)), group_limit)?;
         let groups = args.groups.unwrap_or(groups);
-        let top_groups = args.top_groups.unwrap_or(top_groups).min(groups);
+        let top_groups = args.top_groups.unwrap_or(top_groups.min(groups));
 
         let output_bytes = 2 * hidden;
         let header_bytes = if args.mode == Mode::LowLatency { HEADER_BYTES } else { 0 };
-        let token_bytes = match args.dtype {
-            TokenDtype::Fp8 => header_bytes + hidden + 4 * hidden.div_ceil(SCALE_BLOCK),
-            TokenDtype::Bf16 => header_bytes + output_bytes,
-        };
+        let scale_bytes = if args.dtype == Dtype::F8E4M3 { 4 * hidden.div_ceil(SCALE_BLOCK) } else { 0 };
+        let token_bytes = header_bytes + hidden * args.dtype.bits() / 8 + scale_bytes;
         let Args { ranks, tokens, mode, skew, routing_seed, .. } = *args;
         let job = Self {
             ranks,
@@ -153,6 +147,9 @@ impl Job {
                     "{flag} {count} does not divide the {experts} experts; choose from {choices}"
                 )));
             }
+        }
+        if top_groups > groups {
+            return Err(Error::usage(format!("--top-groups {top_groups} is more than the {groups} of --groups")));
         }
         let open = experts / groups * top_groups;
         if top_k > open {

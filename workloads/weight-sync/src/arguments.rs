@@ -1,6 +1,7 @@
 //! The command line.
 
 use clap::{Parser, ValueEnum, value_parser};
+use model_config::parse_dtype;
 use rdt::{Dtype, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -69,8 +70,8 @@ pub struct Args {
     /// Megatron's expert-parallel size
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = value_parser!(u16).range(1..))]
     pub trainer_ep: u16,
-    /// The rollouts' dtype for floating tensors; F8_E4M3 quantises linear layers in blocks
-    #[arg(long, value_name = "NAME", value_parser = float)]
+    /// The rollouts' dtype for floating tensors, such as BF16 or bfloat16; F8_E4M3 quantises linear layers in blocks
+    #[arg(long, value_name = "NAME", value_parser = |name: &str| parse_dtype(name, &FLOATS))]
     pub dtype: Option<Dtype>,
     /// How the bytes get there
     #[arg(long, default_value = "direct")]
@@ -91,11 +92,6 @@ pub struct Args {
 
 fn size(text: &str) -> Result<u64, parse_size::Error> {
     parse_size::Config::new().with_binary().parse_size(text)
-}
-
-fn float(text: &str) -> Result<Dtype, String> {
-    let named = FLOATS.into_iter().find(|dtype| dtype.name().eq_ignore_ascii_case(text));
-    named.ok_or_else(|| format!("choose from {}", FLOATS.map(Dtype::name).join(", ")))
 }
 
 impl Args {
