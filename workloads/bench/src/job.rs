@@ -183,15 +183,15 @@ impl Job {
     }
 
     /// The workers whose guests take part in a phase.
-    pub fn players(&self) -> Vec<u32> {
+    pub fn participants(&self) -> Vec<u32> {
         let doer = |link: Link| if self.operation == Operation::Write { link.from } else { link.to };
-        let mut players = Vec::from_iter(self.links().map(doer));
+        let mut participants = Vec::from_iter(self.links().map(doer));
         if self.meets() {
-            players.extend(self.links().flat_map(|link| [link.from, link.to]));
+            participants.extend(self.links().flat_map(|link| [link.from, link.to]));
         }
-        players.sort_unstable();
-        players.dedup();
-        players
+        participants.sort_unstable();
+        participants.dedup();
+        participants
     }
 
     /// Whether latency is taken from round trips, for which each link needs a way back.

@@ -45,7 +45,7 @@ impl Call {
 
 /// The tensors of one size. A *number* is a collective's place in its iteration.
 #[derive(Default)]
-struct Holdings {
+struct Buffers {
     bytes: u64,
     seed: u32,
     /// By number. All turns read the same.
@@ -62,7 +62,7 @@ pub struct Member {
     rank: u32,
     group: Option<Group>,
     level: Level,
-    held: Holdings,
+    held: Buffers,
     schedule: Schedule,
 }
 
@@ -70,7 +70,7 @@ pub struct Member {
 impl Member {
     pub fn new(job: Job, collective: Collective, rank: u32) -> Result<Self> {
         let level = Level::of(&job)?;
-        Ok(Self { job, collective, rank, group: None, level, held: Holdings::default(), schedule: Schedule::default() })
+        Ok(Self { job, collective, rank, group: None, level, held: Buffers::default(), schedule: Schedule::default() })
     }
 
     pub fn join(&mut self, group: Group) {
@@ -80,7 +80,7 @@ impl Member {
     /// Makes the tensors and the lanes for a size. A reduction that is not checked is one of zeros, which the simulator
     /// never has to work out.
     pub fn prepare(&mut self, bytes: u64, seed: u32, is_checked: bool) -> Result<()> {
-        self.held = Holdings { bytes, seed, ..Holdings::default() };
+        self.held = Buffers { bytes, seed, ..Buffers::default() };
         self.allocate()?;
         if is_checked || !self.collective.reduces() {
             self.fill_sources()?;
@@ -125,7 +125,7 @@ impl Member {
 
     pub fn release(&mut self) -> Result<()> {
         self.schedule = Schedule::default();
-        let Holdings { sources, targets, .. } = std::mem::take(&mut self.held);
+        let Buffers { sources, targets, .. } = std::mem::take(&mut self.held);
         targets.into_iter().flatten().chain(sources).try_for_each(|tensor| self.level.release(&tensor))
     }
 }

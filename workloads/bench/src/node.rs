@@ -24,7 +24,7 @@ pub enum Offer {
 
 /// The buffers of one size.
 #[derive(Default)]
-struct Holdings {
+struct Buffers {
     bytes: u64,
     seed: u32,
     source: Option<Buffer>,
@@ -36,7 +36,7 @@ struct Holdings {
     contents: BTreeMap<u32, Content>,
 }
 
-impl Holdings {
+impl Buffers {
     /// The seed of one of a worker's buffers. Number 0 is that of what it sends.
     fn seed(&self, worker: u32, number: u32) -> u64 {
         u64::from(self.seed) << 40 ^ u64::from(worker) << 28 ^ u64::from(number)
@@ -57,7 +57,7 @@ pub struct Node {
     level: Level,
     /// What starts a phase, if the job's workers meet for that, and the stream that carries it.
     token: Option<(Tensor, Stream)>,
-    held: Holdings,
+    held: Buffers,
     schedule: Schedule,
 }
 
@@ -82,7 +82,7 @@ impl Node {
     /// Makes the buffers for a size. Returns what each peer needs of them.
     pub fn allocate(&mut self, bytes: u64, seed: u32) -> Result<BTreeMap<u32, Offer>> {
         let (job, worker) = (&self.job, self.worker);
-        self.held = Holdings { bytes, seed, ..Holdings::default() };
+        self.held = Buffers { bytes, seed, ..Buffers::default() };
         if self.is_checked {
             for peer in job.senders(worker).chain(job.receivers(worker).filter(|_| job.echoes())) {
                 let content = Content::of(job, bytes, self.held.seed(peer, 0))?;
@@ -91,7 +91,7 @@ impl Node {
         }
         let target_dtype = job.cast.unwrap_or(job.dtype);
         let mut number = 0;
-        let mut buffer = |held: &Holdings, dtype| {
+        let mut buffer = |held: &Buffers, dtype| {
             number += 1;
             Buffer::new(job, &self.level, dtype, bytes, held.seed(worker, number))
         };
@@ -249,7 +249,7 @@ impl Node {
 
     pub fn release(&mut self) -> Result<()> {
         self.schedule = Schedule::default();
-        let Holdings { source, targets, echoes, .. } = std::mem::take(&mut self.held);
+        let Buffers { source, targets, echoes, .. } = std::mem::take(&mut self.held);
         targets.into_values().flatten().chain(echoes.into_values()).chain(source).try_for_each(Buffer::release)
     }
 }

@@ -27,7 +27,7 @@ fn on(worker: u32) -> SpawnOptions {
 
 /// The ends of links, by worker.
 pub struct Nodes {
-    players: Vec<u32>,
+    participants: Vec<u32>,
     nodes: Vec<NodeHandle>,
 }
 
@@ -41,7 +41,7 @@ impl Nodes {
         answers((0..).zip(&nodes).map(|(worker, node)| {
             node.introduce(BTreeMap::from_iter(job.peers(worker).map(|peer| (peer, address(peer)))), group)
         }))?;
-        Ok(Self { players: job.players(), nodes })
+        Ok(Self { participants: job.participants(), nodes })
     }
 }
 
@@ -61,7 +61,7 @@ impl Team for Nodes {
     }
 
     fn run(&self, phase: Phase) -> Result<Vec<Range<Duration>>> {
-        answers(self.players.iter().map(|&worker| self.nodes[worker as usize].run(phase)))
+        answers(self.participants.iter().map(|&worker| self.nodes[worker as usize].run(phase)))
     }
 
     fn count_wrong(&self, phase: Phase) -> Result<Vec<u64>> {

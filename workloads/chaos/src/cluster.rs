@@ -27,7 +27,7 @@ enum Purpose {
     /// The call needs nothing but its actor, so if it fails, the actor is dead.
     Probe,
     /// The call returns the ref of another call, which has this number.
-    Errand(Op<Ref<()>>, CallId),
+    NestedCall(Op<Ref<()>>, CallId),
 }
 
 pub struct Cluster {
@@ -98,7 +98,7 @@ impl Cluster {
     }
 
     /// Makes a call that calls the actor at `to` in turn. `settle` will judge both.
-    pub fn errand(
+    pub fn nested_call(
         &mut self,
         [from, to]: [Seat; 2],
         input: Input,
@@ -107,7 +107,11 @@ impl Cluster {
         let to = self.seats[to].clone();
         let outer = self.begin(from, input, |node, ticket| method(node, ticket, to.clone()))?;
         let (inner, answer) = (self.model.call(to.1, Input::Caller(outer.id)), outer.result.fetch()?);
-        self.watches.push(Watch { call: outer.id, ended: answer.untyped(), purpose: Purpose::Errand(answer, inner) });
+        self.watches.push(Watch {
+            call: outer.id,
+            ended: answer.untyped(),
+            purpose: Purpose::NestedCall(answer, inner),
+        });
         Ok(())
     }
 
@@ -150,7 +154,7 @@ impl Cluster {
         let life = self.model.life_of(call);
         let seat = || self.seats.iter().position(|address| address.1 == life);
         match (error, purpose) {
-            (None, Purpose::Errand(answer, id)) => self.watch(&Call { id, result: answer.get()? }, Purpose::Step),
+            (None, Purpose::NestedCall(answer, id)) => self.watch(&Call { id, result: answer.get()? }, Purpose::Step),
             (Some(_), Purpose::Probe) => seat().map_or(Ok(()), |seat| self.respawn(seat)),
             (Some(error), _) if matches!(error.kind(), "killed" | "peer-lost") => {
                 seat().map_or(Ok(()), |seat| self.probe(seat))

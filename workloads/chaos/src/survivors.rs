@@ -11,7 +11,7 @@ use crate::contents::{Contents, Layout};
 use crate::node::{Micros, micros};
 
 /// How many of a juggler's calls may overlap.
-pub const HANDS: u32 = 3;
+pub const MAX_CONCURRENCY: u32 = 3;
 
 pub fn require(holds: bool, fault: impl FnOnce() -> String) -> Result<()> {
     if holds { Ok(()) } else { Err(Error::failed(fault())) }
@@ -74,9 +74,9 @@ pub struct Juggler {
 }
 
 /// Counts a call as open until it ends, or until a cancel drops it.
-struct Hand<'a>(&'a Cell<u32>);
+struct OpenCall<'a>(&'a Cell<u32>);
 
-impl Drop for Hand<'_> {
+impl Drop for OpenCall<'_> {
     fn drop(&mut self) {
         self.0.set(self.0.get() - 1);
     }
@@ -86,7 +86,7 @@ impl Drop for Hand<'_> {
 impl Juggler {
     /// Checks its argument after other calls have had their turns, and returns a copy of a task's tensor.
     pub async fn derive(&self, given: Tensor, old: Contents, new: Contents, pause: Micros) -> Result<Tensor> {
-        let _hand = self.take_hand()?;
+        let _call = self.open_call()?;
         let made = make::remote_with(persistent(), new)?;
         rdt::after(micros(pause))?.await?;
         verify(&given, old)?;
@@ -94,7 +94,7 @@ impl Juggler {
     }
 
     pub async fn hang(&self, contents: Contents) -> Result<()> {
-        let _held = (self.take_hand()?, make(contents)?);
+        let _held = (self.open_call()?, make(contents)?);
         rdt::after(Duration::MAX)?.await
     }
 
@@ -102,9 +102,9 @@ impl Juggler {
         std::process::abort();
     }
 
-    fn take_hand(&self) -> Result<Hand<'_>> {
+    fn open_call(&self) -> Result<OpenCall<'_>> {
         self.open.set(self.open.get() + 1);
-        let hand = Hand(&self.open);
-        require(self.open.get() <= HANDS, || format!("{} calls overlap", self.open.get())).map(|()| hand)
+        let call = OpenCall(&self.open);
+        require(self.open.get() <= MAX_CONCURRENCY, || format!("{} calls overlap", self.open.get())).map(|()| call)
     }
 }

@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 
 use crate::arguments::Args;
 use crate::rollout::{Rollout, RolloutHandle};
-use crate::strategy::Meeting;
+use crate::strategy::Membership;
 use crate::trainer::{Trainer, TrainerHandle};
 
 /// A round that fails more often than this, and once more for each rollout, would go on failing.
@@ -164,12 +164,16 @@ impl Fleet {
             let rollouts = members.iter().map(|&rank| self.rollouts[usize::from(rank)].as_ref());
             Group::new(trainers.iter().map(AsRef::<Actor>::as_ref).chain(rollouts))
         };
-        let meeting = Meeting {
+        let membership = Membership {
             all: group(&self.trainers)?,
             broadcast: group(&self.trainers[..1])?,
             quantized_late: self.quantized_late.clone(),
         };
-        wait_or_cancel(&self.call(members, |it| it.connect(meeting.clone()), |it| it.connect(meeting.clone()))?)?;
+        wait_or_cancel(&self.call(
+            members,
+            |it| it.connect(membership.clone()),
+            |it| it.connect(membership.clone()),
+        )?)?;
         self.connected = members.into();
         Ok(())
     }

@@ -8,7 +8,7 @@ use crate::check::check;
 use crate::layout;
 use crate::model::Model;
 use crate::shards::{BATCH, Shards};
-use crate::strategy::{Meeting, Program};
+use crate::strategy::{Membership, Program};
 
 pub const OUTPUT: &str = "shards";
 /// No weight of a made-up model has this seed.
@@ -39,8 +39,8 @@ impl Rollout {
 
     pub fn ping(&self) {}
 
-    pub fn connect(&mut self, meeting: Meeting) -> Result<()> {
-        self.program.connect_rollout(&self.model, &self.shards, &meeting)
+    pub fn connect(&mut self, membership: Membership) -> Result<()> {
+        self.program.connect_rollout(&self.model, &self.shards, &membership)
     }
 
     pub fn sync(&mut self) -> Result<()> {

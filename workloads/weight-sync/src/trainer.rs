@@ -6,7 +6,7 @@ use crate::arguments::Args;
 use crate::layout;
 use crate::model::Model;
 use crate::shards::Shards;
-use crate::strategy::{Meeting, Program};
+use crate::strategy::{Membership, Program};
 
 pub const OUTPUT: &str = "trainer-shards";
 
@@ -32,8 +32,8 @@ impl Trainer {
 
     pub fn ping(&self) {}
 
-    pub fn connect(&mut self, meeting: Meeting) -> Result<()> {
-        self.program.connect_trainer(&self.model, &self.shards, &meeting)
+    pub fn connect(&mut self, membership: Membership) -> Result<()> {
+        self.program.connect_trainer(&self.model, &self.shards, &membership)
     }
 
     pub fn sync(&mut self) -> Result<()> {

@@ -9,7 +9,8 @@ use crate::contents::Contents;
 use crate::model::is_fault;
 use crate::node::micros;
 use crate::survivors::{
-    HANDS, Juggler, JugglerHandle, Phoenix, PhoenixHandle, derive, make, make_pair, persistent, require, verify,
+    Juggler, JugglerHandle, MAX_CONCURRENCY, Phoenix, PhoenixHandle, derive, make, make_pair, persistent, require,
+    verify,
 };
 
 /// How many of these objects the driver holds, and how many of these calls it leaves in flight.
@@ -44,7 +45,7 @@ impl Recovery {
         let options = SpawnOptions::new().max_restarts(UNLIMITED).max_task_retries(UNLIMITED);
         Ok(Self {
             phoenix: Phoenix::spawn_with(options.clone().worker(0))?,
-            juggler: Juggler::spawn_with(options.worker(1).max_concurrency(HANDS))?,
+            juggler: Juggler::spawn_with(options.worker(1).max_concurrency(MAX_CONCURRENCY))?,
             root: (rdt::put(&tensor)?, contents),
             objects: Vec::new(),
             counted: 0,
@@ -55,13 +56,15 @@ impl Recovery {
     /// Judges the oldest calls and fetches, until no more than `in_flight` are left.
     pub(super) fn settle(&mut self, in_flight: usize) -> Result<()> {
         for watch in self.watches.drain(..self.watches.len().saturating_sub(in_flight)) {
-            let (outcome, doom) = match watch {
-                Watch::Call(op, doom) => (op.wait(), doom),
+            let (outcome, expected) = match watch {
+                Watch::Call(op, expected) => (op.wait(), expected),
                 Watch::Fetch(op, contents) => (op.get().and_then(|tensor| verify(&tensor, contents)), None),
             };
             match outcome {
-                Ok(()) => require(doom.is_none(), || format!("a call succeeded that had to fail with {doom:?}"))?,
-                Err(error) if doom.is_some() && is_fault(&error) || doom == Some(error.kind()) => {}
+                Ok(()) => {
+                    require(expected.is_none(), || format!("a call succeeded that had to fail with {expected:?}"))?
+                }
+                Err(error) if expected.is_some() && is_fault(&error) || expected == Some(error.kind()) => {}
                 Err(error) if is_beyond_retries(&error) => {}
                 Err(error) => return Err(Error::failed(format!("a call with retries failed with {error:?}"))),
             }
@@ -69,8 +72,8 @@ impl Recovery {
         Ok(())
     }
 
-    fn watch(&mut self, call: &Ref<()>, doom: Option<&'static str>) -> Result<()> {
-        self.watches.push(Watch::Call(call.meta()?.untyped(), doom));
+    fn watch(&mut self, call: &Ref<()>, expected: Option<&'static str>) -> Result<()> {
+        self.watches.push(Watch::Call(call.meta()?.untyped(), expected));
         self.settle(HELD)
     }
 

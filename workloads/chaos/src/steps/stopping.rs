@@ -17,7 +17,7 @@ impl Stepper<'_> {
     pub(super) fn race_cancel(&mut self) -> Result<()> {
         let (seat, time, force) = (self.any_seat(), self.any_time(), self.rng.u32(..4) == 0);
         let (object, contents, way) = (self.any_object()?, self.any_contents(), self.any_way());
-        let herald = self.herald(seat)?;
+        let marker = self.marker(seat)?;
         let victim = match self.rng.u32(..6) {
             0 => self.cluster.call(seat, Input::None, |node, ticket| node.hang(ticket, contents, time)),
             1 => self.cluster.call(seat, Input::None, |node, ticket| node.spin(ticket, 16 * time)),
@@ -32,7 +32,7 @@ impl Stepper<'_> {
         }
         let length = 2 * self.any_time();
         self.cluster.call(seat, Input::None, |node, ticket| node.nap(ticket, length))?;
-        self.await_herald(herald)?;
+        self.await_marker(marker)?;
         self.cancel(victim.id, &victim.result, force);
         Ok(())
     }
@@ -47,13 +47,13 @@ impl Stepper<'_> {
         Ok(())
     }
 
-    /// Replaces an actor wherever it is, or in a call with device work queued. Its heir needs its slot.
+    /// Replaces an actor wherever it is, or in a call with device work queued. The new actor needs its slot.
     pub(super) fn kill(&mut self) -> Result<()> {
         let (seat, contents, busy) = (self.any_seat(), self.any_contents(), 4 * self.any_time());
         if self.rng.bool() {
-            let herald = self.herald(seat)?;
+            let marker = self.marker(seat)?;
             self.cluster.call(seat, Input::None, |node, ticket| node.hang(ticket, contents, busy))?;
-            self.await_herald(herald)?;
+            self.await_marker(marker)?;
         }
         if self.rng.bool() {
             let address = self.cluster.address(seat).clone();
@@ -92,14 +92,14 @@ impl Stepper<'_> {
     }
 
     /// A call whose end tells that the driver's next call to that actor is starting.
-    fn herald(&mut self, seat: Seat) -> Result<Call<()>> {
+    fn marker(&mut self, seat: Seat) -> Result<Call<()>> {
         self.cluster.begin(seat, Input::None, |node, ticket| node.ping(ticket))
     }
 
     /// Now and then it does not wait, so that what follows meets a call that is still queued.
-    fn await_herald(&mut self, herald: Call<()>) -> Result<()> {
+    fn await_marker(&mut self, marker: Call<()>) -> Result<()> {
         if self.rng.u32(..4) > 0 {
-            self.cluster.await_call(herald)?;
+            self.cluster.await_call(marker)?;
         }
         Ok(())
     }

@@ -60,13 +60,13 @@ impl Stepper<'_> {
     pub(super) fn forward(&mut self) -> Result<()> {
         let Object { call, source, contents, .. } = self.any_object()?;
         let seats = [self.any_seat(), self.any_seat()];
-        self.cluster.errand(seats, Input::Ref(call), |node, ticket, to| node.forward(ticket, contents, source, to))
+        self.cluster.nested_call(seats, Input::Ref(call), |node, ticket, to| node.forward(ticket, contents, source, to))
     }
 
     pub(super) fn send_behind_gate(&mut self) -> Result<()> {
         let (from, contents, hold) = (self.any_seat(), self.any_contents(), self.any_time());
         let seats = [from, self.other_seat(from)];
-        self.cluster.errand(seats, Input::None, |node, ticket, to| node.send(ticket, contents, hold, to))
+        self.cluster.nested_call(seats, Input::None, |node, ticket, to| node.send(ticket, contents, hold, to))
     }
 
     /// Transfers of one size between one pair: two in one direction, asked for out of order, and one in the other.

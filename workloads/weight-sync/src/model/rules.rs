@@ -29,7 +29,7 @@ pub struct Rules {
     #[serde(default)]
     pub ignore: Vec<String>,
     #[serde(default)]
-    defaults: BTreeMap<String, Default>,
+    defaults: BTreeMap<String, DefaultValue>,
     #[serde(default, rename = "tensor")]
     pub tensors: Vec<Rule>,
 }
@@ -37,7 +37,7 @@ pub struct Rules {
 /// The value of a key that a config leaves out.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(untagged, expecting = "a default must be a whole number, true or false")]
-enum Default {
+enum DefaultValue {
     Number(u64),
     Flag(bool),
 }
@@ -115,8 +115,8 @@ impl Rules {
         };
         for (key, &value) in &rules.defaults {
             match value {
-                Default::Number(number) => config.set_default(key, number.into()),
-                Default::Flag(flag) => config.set_default(key, flag.into()),
+                DefaultValue::Number(number) => config.set_default(key, number.into()),
+                DefaultValue::Flag(flag) => config.set_default(key, flag.into()),
             }
         }
         Ok(rules)

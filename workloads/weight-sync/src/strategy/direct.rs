@@ -5,7 +5,7 @@
 use rdt::Result;
 
 use super::buckets::Buckets;
-use super::{Meeting, Own, Program, staging};
+use super::{Membership, Program, ShardsByWeight, staging};
 use crate::layout::Held;
 use crate::model::{Model, Part};
 use crate::shards::{Shard, Shards};
@@ -16,41 +16,43 @@ pub fn buckets(model: &Model, late: &[usize]) -> Result<Vec<Vec<Part>>> {
     Buckets::of(model, late.iter().copied(), size, false)
 }
 
-fn sent_first<'a>(shards: &'a Shards, meeting: &Meeting) -> impl Iterator<Item = &'a Shard> {
-    shards.shards.iter().filter(|shard| meeting.quantized_late.binary_search(&shard.part.weight).is_err())
+fn sent_first<'a>(shards: &'a Shards, membership: &Membership) -> impl Iterator<Item = &'a Shard> {
+    shards.shards.iter().filter(|shard| membership.quantized_late.binary_search(&shard.part.weight).is_err())
 }
 
-pub fn trainer(program: &mut Program, model: &Model, shards: &Shards, meeting: &Meeting) -> Result<()> {
+pub fn trainer(program: &mut Program, model: &Model, shards: &Shards, membership: &Membership) -> Result<()> {
     let is_quantized = |shard: &&Shard| model.is_quantized(shard.part.weight);
-    let wide = Vec::from_iter(sent_first(shards, meeting).filter(is_quantized).cloned());
+    let wide = Vec::from_iter(sent_first(shards, membership).filter(is_quantized).cloned());
     let narrow =
         Shards::allocate(model, &Vec::from_iter(wide.iter().map(|it| Held::converted(model, it.part.clone()))))?;
     program.add_quantizations(&wide, narrow.shards.clone());
-    program.add_plan(meeting.all, |plan| {
-        let mut sent = sent_first(shards, meeting).filter(|shard| !is_quantized(shard)).chain(&narrow.shards);
+    program.add_plan(membership.all, |plan| {
+        let mut sent = sent_first(shards, membership).filter(|shard| !is_quantized(shard)).chain(&narrow.shards);
         sent.try_for_each(|shard| shard.send(model, plan))
     })?;
-    if meeting.quantized_late.is_empty() {
+    if membership.quantized_late.is_empty() {
         return Ok(());
     }
-    let own = Own::new(model, shards);
-    for bucket in buckets(model, &meeting.quantized_late)? {
-        program.add_plan(meeting.all, |plan| own.within(&bucket)?.iter().try_for_each(|it| it.send(model, plan)))?;
+    let own = ShardsByWeight::new(model, shards);
+    for bucket in buckets(model, &membership.quantized_late)? {
+        program.add_plan(membership.all, |plan| own.within(&bucket)?.iter().try_for_each(|it| it.send(model, plan)))?;
     }
     Ok(())
 }
 
-pub fn rollout(program: &mut Program, model: &Model, shards: &Shards, meeting: &Meeting) -> Result<()> {
-    program.add_plan(meeting.all, |plan| sent_first(shards, meeting).try_for_each(|shard| shard.recv(model, plan)))?;
-    if meeting.quantized_late.is_empty() {
+pub fn rollout(program: &mut Program, model: &Model, shards: &Shards, membership: &Membership) -> Result<()> {
+    program.add_plan(membership.all, |plan| {
+        sent_first(shards, membership).try_for_each(|shard| shard.recv(model, plan))
+    })?;
+    if membership.quantized_late.is_empty() {
         return Ok(());
     }
-    let own = Own::new(model, shards);
+    let own = ShardsByWeight::new(model, shards);
     let targets =
-        buckets(model, &meeting.quantized_late)?.iter().map(|it| own.within(it)).collect::<Result<Vec<_>>>()?;
+        buckets(model, &membership.quantized_late)?.iter().map(|it| own.within(it)).collect::<Result<Vec<_>>>()?;
     let wide = |targets: &Vec<Shard>| targets.iter().map(|it| Held::original(model, it.part.clone())).collect();
     for (staged, targets) in staging(model, &Vec::from_iter(targets.iter().map(wide)))?.into_iter().zip(targets) {
-        program.add_plan(meeting.all, |plan| staged.shards.iter().try_for_each(|shard| shard.recv(model, plan)))?;
+        program.add_plan(membership.all, |plan| staged.shards.iter().try_for_each(|shard| shard.recv(model, plan)))?;
         program.add_quantizations(&staged.shards, targets);
     }
     Ok(())

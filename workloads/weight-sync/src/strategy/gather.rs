@@ -4,7 +4,7 @@
 use rdt::Result;
 
 use super::buckets::Buckets;
-use super::{Meeting, Own, Program, staging};
+use super::{Membership, Program, ShardsByWeight, staging};
 use crate::layout::Held;
 use crate::model::{Model, Part};
 use crate::shards::Shards;
@@ -22,34 +22,34 @@ fn stage(model: &Model, buckets: &[Vec<Part>], held: impl Fn(Part) -> Option<Hel
     staging(model, &Vec::from_iter(buckets.iter().map(|bucket| bucket.iter().cloned().filter_map(&held).collect())))
 }
 
-pub fn trainer(program: &mut Program, model: &Model, shards: &Shards, meeting: &Meeting) -> Result<()> {
-    let gathers = meeting.all.rank().is_some_and(|rank| rank < GATHERERS);
+pub fn trainer(program: &mut Program, model: &Model, shards: &Shards, membership: &Membership) -> Result<()> {
+    let gathers = membership.all.rank().is_some_and(|rank| rank < GATHERERS);
     let buckets = buckets(model)?;
     let converted = stage(model, &buckets, |part| gathers.then(|| Held::converted(model, part)))?;
     let wide = stage(model, &buckets, |part| {
         (gathers && model.is_quantized(part.weight)).then(|| Held::original(model, part))
     })?;
-    let own = Own::new(model, shards);
+    let own = ShardsByWeight::new(model, shards);
     for ((bucket, converted), wide) in buckets.iter().zip(converted).zip(wide) {
         let (quantized, others): (Vec<_>, Vec<_>) = converted.shards.into_iter().partition(|it| it.scales.is_some());
-        program.add_plan(meeting.all, |plan| {
+        program.add_plan(membership.all, |plan| {
             own.within(bucket)?.iter().try_for_each(|shard| shard.send(model, plan))?;
             others.iter().chain(&wide.shards).try_for_each(|shard| shard.recv(model, plan))
         })?;
-        if meeting.broadcast.rank().is_some() {
+        if membership.broadcast.rank().is_some() {
             program.add_quantizations(&wide.shards, quantized);
-            program.add_plan(meeting.broadcast, |plan| plan.broadcast(&converted.flat, 0))?;
+            program.add_plan(membership.broadcast, |plan| plan.broadcast(&converted.flat, 0))?;
         }
     }
     Ok(())
 }
 
-pub fn rollout(program: &mut Program, model: &Model, shards: &Shards, meeting: &Meeting) -> Result<()> {
-    let own = Own::new(model, shards);
+pub fn rollout(program: &mut Program, model: &Model, shards: &Shards, membership: &Membership) -> Result<()> {
+    let own = ShardsByWeight::new(model, shards);
     for staged in stage(model, &buckets(model)?, |part| Some(Held::converted(model, part)))? {
         // As a member of the trainers' group, a rollout that is lost fails their launches too.
-        meeting.all.plan()?.commit()?;
-        program.add_plan(meeting.broadcast, |plan| {
+        membership.all.plan()?.commit()?;
+        program.add_plan(membership.broadcast, |plan| {
             plan.broadcast(&staged.flat, 0)?;
             for whole in &staged.shards {
                 for target in own.within([&whole.part])? {

@@ -14,7 +14,7 @@ use crate::shards::{Shard, Shards, bytes_for};
 
 /// What the driver tells the members of a round.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Meeting {
+pub struct Membership {
     /// The trainers, and then the rollouts that take part.
     pub all: Group,
     /// The first trainer, and then those rollouts.
@@ -55,9 +55,9 @@ pub fn prepare(model: &Model) -> Result<Vec<usize>> {
 }
 
 /// One actor's shards, by weight.
-struct Own<'a>(Vec<Vec<&'a Shard>>);
+struct ShardsByWeight<'a>(Vec<Vec<&'a Shard>>);
 
-impl<'a> Own<'a> {
+impl<'a> ShardsByWeight<'a> {
     fn new(model: &Model, shards: &'a Shards) -> Self {
         let mut own = vec![Vec::new(); model.weights.len()];
         for shard in &shards.shards {
@@ -88,19 +88,19 @@ fn staging(model: &Model, sets: &[Vec<Held>]) -> Result<Vec<Shards>> {
 }
 
 impl Program {
-    pub fn connect_trainer(&mut self, model: &Model, shards: &Shards, meeting: &Meeting) -> Result<()> {
+    pub fn connect_trainer(&mut self, model: &Model, shards: &Shards, membership: &Membership) -> Result<()> {
         self.clear()?;
         match model.args.strategy {
-            Strategy::Direct => direct::trainer(self, model, shards, meeting),
-            Strategy::Gather => gather::trainer(self, model, shards, meeting),
+            Strategy::Direct => direct::trainer(self, model, shards, membership),
+            Strategy::Gather => gather::trainer(self, model, shards, membership),
         }
     }
 
-    pub fn connect_rollout(&mut self, model: &Model, shards: &Shards, meeting: &Meeting) -> Result<()> {
+    pub fn connect_rollout(&mut self, model: &Model, shards: &Shards, membership: &Membership) -> Result<()> {
         self.clear()?;
         match model.args.strategy {
-            Strategy::Direct => direct::rollout(self, model, shards, meeting),
-            Strategy::Gather => gather::rollout(self, model, shards, meeting),
+            Strategy::Direct => direct::rollout(self, model, shards, membership),
+            Strategy::Gather => gather::rollout(self, model, shards, membership),
         }
     }
 
