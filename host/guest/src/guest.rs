@@ -33,7 +33,7 @@ pub trait Guest: Send {
     fn run(&mut self, call: Handle) -> CallFuture<'_>;
 
     /// For a guest that is a process, which has had something to say between two calls. An error is its death.
-    fn look(&mut self) -> Result<(), Error> {
+    fn poll_process(&mut self) -> Result<(), Error> {
         Ok(())
     }
 }

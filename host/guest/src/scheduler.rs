@@ -121,7 +121,7 @@ impl Guests {
         let (call, queued) = match self.guests.get_mut(&actor) {
             Some(State::InCall { call, queued }) => (call, queued),
             Some(State::Idle(guest)) => {
-                if let Err(cause) = guest.look() {
+                if let Err(cause) = guest.poll_process() {
                     self.host.worker.lock().crash_actor(actor, cause);
                 }
                 return false;

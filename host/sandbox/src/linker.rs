@@ -14,7 +14,7 @@ use wasmtime::{AsContextMut, Result, StoreContextMut, format_err};
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::cbor::Cbor;
-use crate::native::{self, NativeFunction};
+use crate::native::{self, HandleUse, NativeFunction};
 use crate::state::State;
 
 pub mod wasmtime_with_transcripts {
@@ -76,7 +76,7 @@ impl<T> Linker<T> {
 struct Function {
     number: u32,
     longest_arguments: usize,
-    takes_handles: bool,
+    handle_use: HandleUse,
 }
 
 /// The bindings are generic over the store's data, which is always the same.
@@ -84,8 +84,8 @@ fn state_mut<'a, T: 'static>(store: &'a mut StoreContextMut<'_, T>) -> &'a mut S
     (store.data_mut() as &mut dyn Any).downcast_mut().expect("each store holds a guest's state")
 }
 
-fn state<T: 'static, R>(store: &StoreContextMut<'_, T>, with: impl FnOnce(&State) -> R) -> R {
-    with((store.data() as &dyn Any).downcast_ref().expect("each store holds a guest's state"))
+fn state<'a, T: 'static>(store: &'a StoreContextMut<'_, T>) -> &'a State {
+    (store.data() as &dyn Any).downcast_ref().expect("each store holds a guest's state")
 }
 
 impl Function {
@@ -115,13 +115,13 @@ impl<T> LinkerInstance<'_, T> {
     fn function(&mut self, name: &str) -> Function {
         let name = format!("{}.{name}", self.interface);
         let longest_arguments = if name == SET_RESULT { usize::MAX } else { LONGEST_ARGUMENTS };
-        let takes_handles = native::TAKING_HANDLES.contains(&name.as_str());
+        let handle_use = HandleUse::of(&name);
         let known = self.functions.iter().position(|known| *known == name);
         let number = known.unwrap_or_else(|| {
             self.functions.push(name);
             self.functions.len() - 1
         });
-        Function { number: number as u32, longest_arguments, takes_handles }
+        Function { number: number as u32, longest_arguments, handle_use }
     }
 
     pub fn func_wrap<F, P, R>(&mut self, name: &str, call: F) -> Result<()>
@@ -136,18 +136,18 @@ impl<T> LinkerInstance<'_, T> {
         }
         if self.native.is_some() {
             self.add_native(name, move |mut store, bytes| {
-                let arguments: P = native::read_arguments(state_mut(&mut store), bytes, function.takes_handles)?;
-                function.ask(state_mut(&mut store), &arguments);
+                let arguments: P = native::read_arguments(state_mut(&mut store), bytes, function.handle_use)?;
+                function.ask(state(&store), &arguments);
                 let result = call(store.as_context_mut(), arguments);
-                answer(state_mut(&mut store), &result);
+                answer(state(&store), &result);
                 Ok(Box::pin(ready(Ok(native::write_answer(state_mut(&mut store), &result?)))))
             });
             return Ok(());
         }
         self.real.func_wrap(name, move |mut store, arguments: P| {
-            state(&store, |state| function.ask(state, &arguments));
+            function.ask(state(&store), &arguments);
             let result = call(store.as_context_mut(), arguments);
-            state(&store, |state| answer(state, &result));
+            answer(state(&store), &result);
             result
         })
     }
@@ -165,24 +165,24 @@ impl<T> LinkerInstance<'_, T> {
         }
         if self.native.is_some() {
             self.add_native(name, move |mut store, bytes| {
-                let arguments: P = native::read_arguments(state_mut(&mut store), bytes, function.takes_handles)?;
-                function.ask(state_mut(&mut store), &arguments);
+                let arguments: P = native::read_arguments(state_mut(&mut store), bytes, function.handle_use)?;
+                function.ask(state(&store), &arguments);
                 Ok(Box::pin(async move {
                     let result = Box::into_pin(call(store.as_context_mut(), arguments)).await;
-                    answer(state_mut(&mut store), &result);
+                    answer(state(&store), &result);
                     Ok(native::write_answer(state_mut(&mut store), &result?))
                 }))
             });
             return Ok(());
         }
         self.real.func_wrap_async(name, move |mut store, arguments: P| {
-            if state(&store, |state| state.host.journal.is_none()) {
+            if state(&store).host.journal.is_none() {
                 return call(store, arguments);
             }
-            state(&store, |state| function.ask(state, &arguments));
+            function.ask(state(&store), &arguments);
             Box::new(async move {
                 let result = Box::into_pin(call(store.as_context_mut(), arguments)).await;
-                state(&store, |state| answer(state, &result));
+                answer(state(&store), &result);
                 result
             })
         })
@@ -206,8 +206,8 @@ impl<T> LinkerInstance<'_, T> {
         R: ComponentNamedList + Lower + Cbor + 'static,
     {
         self.real.func_wrap_async(name, move |store, arguments: P| {
-            state(&store, |state| function.ask(state, &arguments));
-            let host = state(&store, |state| state.host.clone());
+            function.ask(state(&store), &arguments);
+            let host = state(&store).host.clone();
             Box::new(poll_fn(move |_| {
                 let Some(bytes) = host.recorded_answer() else { return Poll::Pending };
                 let answer = R::take(&mut minicbor::Decoder::new(&bytes));

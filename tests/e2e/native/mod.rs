@@ -1,10 +1,12 @@
 //! `--native`. `tests/native` has the programs.
 
 mod endings;
+mod fuzz;
 mod needs_torch;
 mod ranks;
 mod ranks_bugs;
 mod ranks_explore;
+mod ranks_fuzz;
 mod ranks_reports;
 mod ranks_training;
 mod starting;

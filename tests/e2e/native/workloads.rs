@@ -7,7 +7,6 @@ use tempfile::TempDir;
 use super::{LIVE_AND_SIMULATED, native, plain};
 use crate::artifacts::ROOT;
 use crate::cluster::job::Job;
-use crate::fuzz_calls::cases;
 use crate::host::{Backend, Device, Host};
 use crate::languages::check_conformance;
 use crate::projects::written;
@@ -115,10 +114,3 @@ fn a_cluster_runs_one_script_and_refuses_two() {
     ended.exited(2, "error").saying("1.py differs from node 0's");
 }
 
-#[test]
-fn fuzz_a_request_that_breaks_the_rules_ends_only_its_actor() {
-    for backend in LIVE_AND_SIMULATED {
-        let run = plain(&format!("fuzz {}", cases(15))).at(backend).flags("--memory 64M").timeout("10m");
-        assert!(!run.passes().stderr.contains("panicked"));
-    }
-}

@@ -20,6 +20,7 @@ PROGRAMS = {
     "drops-and-computes": runtime.drops_and_computes,
     "wanders": runtime.wanders,
     "fuzz": fuzz.check,
+    "refusals": fuzz.check_refusals,
 }
 
 

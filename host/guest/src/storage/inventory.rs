@@ -42,8 +42,8 @@ impl Input {
         let names = if self.size().is_some() {
             [PathBuf::new()].into_iter().chain(model::shards_of(self)).collect()
         } else {
-            let copy_plan = WalkDir::new(self.path()).follow_links(true).min_depth(1).into_iter();
-            let shown = copy_plan.filter_entry(|entry| !entry.file_name().as_bytes().starts_with(b"."));
+            let entries = WalkDir::new(self.path()).follow_links(true).min_depth(1).into_iter();
+            let shown = entries.filter_entry(|entry| !entry.file_name().as_bytes().starts_with(b"."));
             Vec::from_iter(shown.flatten().flat_map(|entry| entry.path().strip_prefix(self.path()).map(PathBuf::from)))
         };
         let stamped = |member: Member| {

@@ -91,7 +91,7 @@ impl HostActor for State {
 
     fn worker(&mut self, actor: Resource<Actor>) -> Result<u32> {
         let place = self.core().actor_address(self.actor, handle(&actor)).worker;
-        Ok(place.index().expect("there is no handle to the driver"))
+        Ok(place.index().expect("the driver's handle is only for calls"))
     }
 
     fn duplicate(&mut self, actor: Resource<Actor>) -> Result<Resource<Actor>> {

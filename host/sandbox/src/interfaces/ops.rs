@@ -21,7 +21,7 @@ impl Host for State {
     }
 
     fn watch(&mut self, op: Resource<Op>, token: u64) -> wasmtime::Result<()> {
-        self.tell(|worker, actor| worker.watch(*worker.op_id(actor, handle(&op)), token))
+        Ok(self.tell(|worker, actor| worker.watch(*worker.op_id(actor, handle(&op)), token))??)
     }
 
     fn unwatch(&mut self, op: Resource<Op>) -> wasmtime::Result<()> {

@@ -10,13 +10,13 @@ use rdt_guest::{CallEnd, PoolAccess, World};
 use wasmtime::Result;
 use wasmtime::component::Resource;
 
-use super::guest::give_way;
+use super::guest::yield_now;
 use crate::bindings::wit::actors::{Call, HostCall};
 use crate::bindings::wit::objects::{Actor, Contents, HostFetchOptions, HostOp, HostRef, Op, Ref, Tensor, Value};
 use crate::linker::Linker;
 use crate::state::{Answer, State, handle, handles, own, own_all};
 
-/// The numbers of two of them.
+/// The numbers of the first two that [`add_to_linker`] adds.
 pub(super) const OPEN: usize = 0;
 pub(super) const END_OF_CALL: usize = 1;
 
@@ -146,12 +146,10 @@ impl State {
 
     fn open_parts(&mut self, call: Resource<Call>) -> Answer<Opened> {
         let (kind, name, arguments, mut values) = attempt!(HostCall::open(self, call)?);
-        self.note_call(if kind == "construct" {
-            "__init__"
-        } else if kind == "main" {
-            &kind
-        } else {
-            &name
+        self.note_call(match kind.as_str() {
+            "construct" => "__init__",
+            "main" => "main",
+            _ => &name,
         })?;
         values.push(arguments);
         let mut fetched = attempt!(self.take_apart(values)?);
@@ -174,7 +172,7 @@ impl State {
         let views = self.host.complete(self.actor, begin, Worker::hand_op_tensors).await?;
         if !matches!(self.host.world, World::Live) {
             // The simulator marks memory that was given back only after a turn, and this may be such memory.
-            give_way().await;
+            yield_now().await;
         }
         Ok(views)
     }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+use rdt_core::limits::Limit;
 use rdt_core::message::Address;
 use rdt_core::worker::Handle;
 use rdt_core::{Error, Kind};
@@ -21,7 +22,7 @@ use super::handles::encoded;
 use super::process::{Death, Process, Request};
 use super::{Script, pickle};
 use crate::bindings::wit::actors::Call;
-use crate::state::State;
+use crate::state::{State, most_handles};
 use crate::wasi::Printer;
 
 /// What a host call counts for in the simulator. A guest that only polls must give way at last.
@@ -29,7 +30,7 @@ const FUEL_PER_CALL: u64 = 500;
 /// A live guest gives way after this many requests in a row.
 const CALLS_PER_TURN: u64 = 1024;
 /// How often a simulated run that waits for its guest asks whether it is being ended.
-const PATIENCE: Duration = Duration::from_millis(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
 /// For a process's exit handlers at the end of a run.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -40,12 +41,14 @@ pub(super) struct NativeGuest {
     process: Option<Process>,
     is_in_call: bool,
     calls_this_turn: u64,
+    /// Some functions give a handle and cannot fail. Wasmtime has this bound for a Wasm guest.
+    most_handles: usize,
 }
 
-pub(super) async fn give_way() {
-    let mut has_given_way = false;
+pub(super) async fn yield_now() {
+    let mut has_yielded = false;
     poll_fn(|context| {
-        if std::mem::replace(&mut has_given_way, true) {
+        if std::mem::replace(&mut has_yielded, true) {
             return Poll::Ready(());
         }
         context.waker().wake_by_ref();
@@ -63,7 +66,7 @@ async fn watching<T>(process: &mut Process, is_live: bool, call: impl Future<Out
             return Poll::Ready(Ok(answer));
         }
         if is_live && std::mem::replace(&mut has_waited, true) {
-            process.look(Duration::ZERO, false)?;
+            process.poll(Duration::ZERO, false)?;
         }
         Poll::Pending
     })
@@ -78,7 +81,8 @@ impl NativeGuest {
     pub fn new(script: Script, host: &Arc<Host>, address: &Address) -> Self {
         host.worker.lock().keep_changes(address.id);
         let store = Store::new(&script.functions.engine, State::new(host, address));
-        Self { script, store, process: None, is_in_call: false, calls_this_turn: 0 }
+        let most_handles = most_handles(host.worker.lock().limits());
+        Self { script, store, process: None, is_in_call: false, calls_this_turn: 0, most_handles }
     }
 
     fn is_live(&self) -> bool {
@@ -125,6 +129,10 @@ impl NativeGuest {
         self.store.data_mut().follow_changes().map_err(misbehaved)?;
         let answering = function(self.store.as_context_mut(), &request.arguments).map_err(misbehaved)?;
         let answer = watching(process, is_live, answering).await?.map_err(misbehaved)?;
+        if self.store.data().native.handles.count() > self.most_handles {
+            let name = Limit::Handles.name();
+            return Err(format!("its process holds more than {} handles (--limit {name})", self.most_handles));
+        }
         if request.wants_answer {
             let news = watching(process, is_live, self.store.data_mut().hand_over()).await?.map_err(misbehaved)?;
             self.answer(&answer, &news).await?;
@@ -148,10 +156,10 @@ impl NativeGuest {
             if sent > 0 {
                 descriptors.clear();
             }
-            let patience = if self.is_live() { Duration::from_millis(1) } else { PATIENCE };
-            self.process().look(patience, true)?;
+            let timeout = if self.is_live() { Duration::from_millis(1) } else { POLL_INTERVAL };
+            self.process().poll(timeout, true)?;
             if self.is_live() || (self.script.is_cut_short)() {
-                give_way().await;
+                yield_now().await;
             }
         }
     }
@@ -170,7 +178,7 @@ impl NativeGuest {
                 }
                 if self.calls_this_turn > most_calls {
                     self.calls_this_turn = 0;
-                    give_way().await;
+                    yield_now().await;
                 }
                 return Ok(request);
             }
@@ -179,11 +187,11 @@ impl NativeGuest {
                 let mut is_notified = false;
                 poll_fn(|_| if std::mem::replace(&mut is_notified, true) { Poll::Ready(()) } else { Poll::Pending })
                     .await;
-                self.process().look(Duration::ZERO, false)?;
+                self.process().poll(Duration::ZERO, false)?;
             } else if (self.script.is_cut_short)() {
-                give_way().await;
+                yield_now().await;
             } else {
-                self.process().look(PATIENCE, false)?;
+                self.process().poll(POLL_INTERVAL, false)?;
             }
         }
     }
@@ -210,9 +218,9 @@ impl Guest for NativeGuest {
         })
     }
 
-    fn look(&mut self) -> Result<(), Error> {
+    fn poll_process(&mut self) -> Result<(), Error> {
         let Some(process) = &mut self.process else { return Ok(()) };
-        process.look(Duration::ZERO, false).map_err(|death| self.died(death))
+        process.poll(Duration::ZERO, false).map_err(|death| self.died(death))
     }
 }
 

@@ -1,46 +1,85 @@
 //! The handles that a native guest holds. The worker trusts each one that it is given, and no Wasmtime checks these.
 
 use minicbor::{Decoder, Encoder};
+use rdt_core::id::ActorId;
+use rdt_core::worker::Handle;
 use rdt_recording::Body;
 use wasmtime::component::ResourceType;
 use wasmtime::{Result, bail};
 
-use crate::bindings::wit::objects::Tensor;
+use crate::bindings::wit::objects::{Actor, Tensor};
 use crate::cbor::Cbor;
 use crate::state::State;
 
-/// The functions that take over the handles which they are given. All others borrow them.
-pub(crate) const TAKING_HANDLES: [&str; 4] =
-    ["rdt:host/actors.[static]call.open", "rdt:host/concurrency.answer", "rdt:native.open", "rdt:native.return"];
+/// What a function does with the handles that it is given.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum HandleUse {
+    Borrows,
+    Takes,
+    /// It borrows them, and calls the actor. Only then may that be the driver, which is on no worker, has no
+    /// constructor and cannot be killed.
+    Invokes,
+}
 
-/// For each number, the kinds of handle that have it. The worker and the sandbox each count their own from 0.
+impl HandleUse {
+    pub fn of(function: &str) -> Self {
+        match function {
+            "rdt:host/actors.[static]call.open"
+            | "rdt:host/concurrency.answer"
+            | "rdt:native.open"
+            | "rdt:native.return" => Self::Takes,
+            "rdt:host/actors.invoke" | "rdt:host/actors.invoke-plain" | "rdt:host/actors.invoke-many" => Self::Invokes,
+            _ => Self::Borrows,
+        }
+    }
+}
+
 #[derive(Default)]
-pub(super) struct Handles(Vec<Vec<ResourceType>>);
+pub(super) struct Handles {
+    /// For each number, the kinds of handle that have it. The worker and the sandbox each count their own from 0.
+    kinds: Vec<Vec<ResourceType>>,
+    count: usize,
+}
 
 impl Handles {
     pub fn add(&mut self, kind: ResourceType, number: u32) {
         let number = number as usize;
-        self.0.resize_with(self.0.len().max(number + 1), Vec::new);
-        self.0[number].push(kind);
+        self.kinds.resize_with(self.kinds.len().max(number + 1), Vec::new);
+        self.kinds[number].push(kind);
+        self.count += 1;
+    }
+
+    pub fn count(&self) -> usize {
+        self.count
     }
 
     /// Whether the guest holds it.
     fn check(&mut self, kind: ResourceType, number: u32, takes: bool) -> bool {
-        let Some(kinds) = self.0.get_mut(number as usize) else { return false };
+        let Some(kinds) = self.kinds.get_mut(number as usize) else { return false };
         let Some(place) = kinds.iter().position(|&held| held == kind) else { return false };
         if takes {
             kinds.swap_remove(place);
+            self.count -= 1;
         }
         true
     }
 }
 
-pub(crate) fn read_arguments<P: Cbor>(state: &mut State, bytes: &[u8], takes_handles: bool) -> Result<P> {
+pub(crate) fn read_arguments<P: Cbor>(state: &mut State, bytes: &[u8], handle_use: HandleUse) -> Result<P> {
     let arguments = P::take(&mut Decoder::new(bytes))?;
     let mut holds_all = true;
-    arguments.handles(&mut |kind, number| holds_all &= state.native.handles.check(kind, number, takes_handles));
+    let mut names_driver = false;
+    arguments.handles(&mut |kind, number| {
+        holds_all &= state.native.handles.check(kind, number, handle_use == HandleUse::Takes);
+        if holds_all && handle_use != HandleUse::Invokes && kind == ResourceType::host::<Actor>() {
+            names_driver |= state.core().actor_address(state.actor, Handle(number)).id == ActorId::DRIVER;
+        }
+    });
     if !holds_all {
         bail!("it passed a handle that it does not hold");
+    }
+    if names_driver {
+        bail!("it passed the driver's handle, which is only for calling the driver");
     }
     Ok(arguments)
 }

@@ -206,7 +206,7 @@ impl State {
         while self.core().has_eager_actions() {
             self.host.flush();
             if self.core().has_eager_actions() {
-                super::guest::give_way().await;
+                super::guest::yield_now().await;
             }
         }
         self.follow_changes()?;

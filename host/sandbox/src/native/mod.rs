@@ -19,7 +19,7 @@ use std::sync::Arc;
 
 use fork_server::ForkServer;
 pub use fork_server::{Ranks, ScriptSpec};
-pub(crate) use handles::{TAKING_HANDLES, read_arguments, read_dropped, write_answer};
+pub(crate) use handles::{HandleUse, read_arguments, read_dropped, write_answer};
 use rdt_core::Result;
 use rdt_core::limits::Limits;
 use rdt_core::message::Address;

@@ -22,7 +22,7 @@ use crate::instance::MOST_ARGUMENT_BYTES;
 use crate::wasi::Printer;
 
 const WANTS_ANSWER: u16 = 1 << 15;
-/// The most that one look takes from a descriptor, so that a flood cannot keep the worker here.
+/// The most that one poll takes from a descriptor, so that a flood cannot keep the worker here.
 const READ_BYTES: usize = 256 << 10;
 /// The simulator shows output at a guest's next request, so that no timing decides its order, unless there is more.
 const MOST_HELD_OUTPUT: usize = 1 << 20;
@@ -104,7 +104,7 @@ impl Process {
     }
 
     /// Takes in what has come, after waiting up to `timeout` for anything, or for room if the caller `writes`.
-    pub fn look(&mut self, timeout: Duration, writes: bool) -> Result<(), Death> {
+    pub fn poll(&mut self, timeout: Duration, writes: bool) -> Result<(), Death> {
         let status = self.status.as_fd();
         let [stdout, stderr] = [0, 1].map(|index| self.outputs[index].pipe.as_ref().map(AsFd::as_fd));
         // The socket comes first, so that all which was printed before a request is seen with it.
@@ -192,7 +192,7 @@ impl Process {
         Ok(Some(request))
     }
 
-    /// Returns how many bytes there was room for. If the process has gone, the next look says so.
+    /// Returns how many bytes there was room for. If the process has gone, the next poll says so.
     pub fn send(&mut self, bytes: &[u8], descriptors: &[BorrowedFd<'_>]) -> usize {
         match self.socket.as_ref().map(|socket| send_with(socket, bytes, descriptors)) {
             Some(Ok(sent)) => sent,
@@ -215,7 +215,7 @@ impl Process {
     fn wait_for_end(&mut self, timeout: Duration) {
         let start = Instant::now();
         while !self.has_ended && start.elapsed() < timeout {
-            let _ = self.look(timeout.saturating_sub(start.elapsed()), false);
+            let _ = self.poll(timeout.saturating_sub(start.elapsed()), false);
         }
     }
 }

@@ -1,4 +1,6 @@
-//! What the ranks of `--nproc` and their driver can call besides. `guests/python/rdt_ranks` is the other end.
+//! What the ranks of `--nproc` and their driver can call besides the WIT.
+//!
+//! `guests/python/rdt_ranks` is the other end.
 
 use rdt_core::Finding;
 use rdt_core::report::ProcessGroups;

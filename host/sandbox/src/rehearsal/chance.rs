@@ -7,7 +7,7 @@ use wasmtime::component::Linker;
 use wasmtime_wasi::p2::bindings::clocks::wall_clock::Datetime;
 use xxhash_rust::xxh3::xxh3_64;
 
-use super::Surroundings;
+use super::State;
 use crate::wasi::VERSION;
 
 /// 2026 begins. Code may check that a date is plausible.
@@ -43,7 +43,7 @@ impl Chance {
 }
 
 /// These are all that wasi-libc asks.
-pub(super) fn add_to_linker(linker: &mut Linker<Surroundings>) -> Result<()> {
+pub(super) fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
     let mut clock = linker.instance(&format!("wasi:clocks/monotonic-clock@{VERSION}"))?;
     clock.func_wrap("now", |mut store, ()| Ok((store.data_mut().chance.tick().as_nanos() as u64,)))?;
     clock.func_wrap("resolution", |_, ()| Ok((1u64,)))?;

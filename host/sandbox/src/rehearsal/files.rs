@@ -11,7 +11,7 @@ use wasmtime_wasi::p2::bindings::sync::filesystem::types::{
     HostDirectoryEntryStream, MetadataHashValue, PathFlags,
 };
 
-use super::Surroundings;
+use super::State;
 use crate::wasi::VERSION;
 
 /// Of every file. Even which files have the same one is up to the file system.
@@ -34,14 +34,14 @@ fn timeless(real: DescriptorStat) -> DescriptorStat {
     }
 }
 
-fn list(surroundings: &mut Surroundings, folder: Resource<Descriptor>) -> FsResult<Resource<DirectoryEntryStream>> {
-    let stream = surroundings.filesystem().read_directory(folder)?;
+fn list(state: &mut State, folder: Resource<Descriptor>) -> FsResult<Resource<DirectoryEntryStream>> {
+    let stream = state.filesystem().read_directory(folder)?;
     let mut entries = Vec::new();
-    while let Some(entry) = surroundings.filesystem().read_directory_entry(Resource::new_borrow(stream.rep()))? {
+    while let Some(entry) = state.filesystem().read_directory_entry(Resource::new_borrow(stream.rep()))? {
         entries.push(entry);
     }
     entries.sort_by(|a, b| b.name.cmp(&a.name));
-    surroundings.files.listings.insert(stream.rep(), entries);
+    state.files.listings.insert(stream.rep(), entries);
     Ok(stream)
 }
 
@@ -56,7 +56,7 @@ fn answer<T>(result: FsResult<T>) -> Result<(Result<T, ErrorCode>,)> {
 type Open = (Resource<Descriptor>,);
 type Named = (Resource<Descriptor>, PathFlags, String);
 
-pub(super) fn add_to_linker(linker: &mut Linker<Surroundings>) -> Result<()> {
+pub(super) fn add_to_linker(linker: &mut Linker<State>) -> Result<()> {
     let mut types = linker.instance(&format!("wasi:filesystem/types@{VERSION}"))?;
     types.func_wrap("[method]descriptor.stat", |mut store, (file,): Open| {
         answer(store.data_mut().filesystem().stat(file).map(timeless))

@@ -46,14 +46,14 @@ pub struct Rehearsed {
     pub drew_random: bool,
 }
 
-struct Surroundings {
+struct State {
     wasi: WasiCtx,
     table: ResourceTable,
     chance: Chance,
     files: Files,
 }
 
-impl WasiView for Surroundings {
+impl WasiView for State {
     fn ctx(&mut self) -> WasiCtxView<'_> {
         WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
     }
@@ -84,9 +84,8 @@ impl Rehearsal<'_> {
 
         let printed = MemoryOutputPipe::new(MOST_PRINTED_BYTES);
         let wasi = self.context(&printed)?;
-        let surroundings =
-            Surroundings { wasi, table: ResourceTable::new(), chance: Chance::default(), files: Files::default() };
-        let mut store = Store::new(&engine, surroundings);
+        let state = State { wasi, table: ResourceTable::new(), chance: Chance::default(), files: Files::default() };
+        let mut store = Store::new(&engine, state);
         // Nothing advances this engine's epoch.
         store.set_epoch_deadline(1);
         store.set_hostcall_fuel(usize::MAX);
@@ -114,7 +113,7 @@ impl Rehearsal<'_> {
 }
 
 /// Each function of the WIT traps.
-fn add_absent_host(linker: &mut Linker<Surroundings>, component: &Component) -> Result<()> {
+fn add_absent_host(linker: &mut Linker<State>, component: &Component) -> Result<()> {
     let engine = component.engine();
     let contract = component.component_type();
     for (name, import) in contract.imports(engine).filter(|(name, _)| name.starts_with("rdt:host/")) {
