@@ -4,7 +4,7 @@ use super::objects::put_options;
 use super::odd;
 use super::stock::{Stock, pick, some};
 use crate::Result;
-use crate::bindings::actors::{self, InvokeOptions, SpawnOptions};
+use crate::bindings::actors::{self, Call, InvokeOptions, SpawnOptions};
 use crate::bindings::{concurrency, context, report};
 
 const NAMES: &[&str] = &["a", "b", "c"];
@@ -22,6 +22,7 @@ pub fn call(stock: &mut Stock, depth: usize) -> Result<()> {
     let objects = match random.u8(..6) {
         0 => actors::submit(&method, &arguments, &fetched, returns, worker, options)?,
         1 => actors::invoke_many(actor, &method, &arguments, &fetched, returns, options)?,
+        2 => vec![actors::invoke_plain(actor, &method, &arguments.payload(), &fetched, options)?],
         _ => vec![actors::invoke(actor, &method, &arguments, &fetched, options)?],
     };
     stock.refs.extend(objects);
@@ -38,7 +39,12 @@ pub fn overlap(stock: &mut Stock) -> Result<()> {
         _ => open.extend(std::iter::from_fn(|| concurrency::accept().ok().flatten())),
     }
     stock.random.shuffle(&mut open);
-    open.into_iter().try_for_each(|(number, _)| concurrency::answer(number, stock.pack_returned()))
+    for (number, call) in open {
+        assert!(concurrency::num_returns(Some(number)) > 0 && concurrency::max_concurrency() > 0);
+        stock.judge(Call::open(call).map(drop));
+        concurrency::answer(number, stock.pack_returned())?;
+    }
+    Ok(())
 }
 
 pub fn manage(stock: &mut Stock) -> Result<()> {
@@ -83,7 +89,7 @@ pub fn set_odd_results(random: &mut fastrand::Rng) {
 pub fn report(stock: &mut Stock) -> Result<()> {
     let random = &mut stock.random;
     let [first, second] = [(); 2].map(|()| odd::edge(random));
-    match random.u8(..5) {
+    match random.u8(..8) {
         // One that was taken would conflict with another actor's, or depend on the schedule.
         0 => return report::set_result(&odd::name(random, NAMES), ["1e999", "\"\\ud800\"", ""][random.usize(..3)]),
         1 | 2 => {
@@ -94,6 +100,9 @@ pub fn report(stock: &mut Stock) -> Result<()> {
             return report::observe(&metric, &metric, amounts[random.usize(..amounts.len())]);
         }
         3 => report::progress(first, second),
+        4 => return report::note(&odd::name(random, NAMES)),
+        5 => return report::sometimes(&odd::name(random, NAMES), context::restart_count() > 0),
+        6 => return context::check_transport(&odd::name(random, &["shm", "nccl"])),
         _ => {
             let (first, second) = (first as u32, second as u32);
             assert!(context::worker_node(first) < context::node_count() && !context::worker_device(first).is_empty());

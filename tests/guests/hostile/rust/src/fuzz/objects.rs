@@ -103,6 +103,31 @@ pub fn wait(stock: &mut Stock) -> Result<()> {
     Ok(())
 }
 
+/// The calls of an event loop, and of a `get` whose wait has timed out.
+pub fn watch(stock: &mut Stock) -> Result<()> {
+    let random = &mut stock.random;
+    let op = pick(random, &stock.ops)?;
+    match random.u8(..8) {
+        0..3 => ops::watch(op, odd::up_to(random, 4)),
+        3 => ops::unwatch(op),
+        4 | 5 => assert!(ops::wait_watched(random.bool(), Some(random.u64(..LONGEST_WAIT)))?.is_sorted()),
+        6 => op.park(),
+        _ => pick(random, &stock.refs)?.fetch(None)?.park(),
+    }
+    Ok(())
+}
+
+/// The waits that take no timeout, for what has been seen to end.
+pub fn get(stock: &mut Stock) -> Result<()> {
+    stock.gates.clear();
+    let object = pick(&mut stock.random, &stock.refs)?;
+    let fetch = object.fetch(None)?;
+    briefly(&fetch)?;
+    fetch.wait()?;
+    let (_, value) = object.get()?;
+    value.map_or(Ok(()), |value| stock.unpack(value))
+}
+
 pub fn end(stock: &mut Stock) -> Result<()> {
     let random = &mut stock.random;
     match random.u8(..16) {

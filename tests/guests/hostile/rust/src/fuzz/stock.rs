@@ -57,7 +57,7 @@ impl Stock {
 
     pub fn take_steps(&mut self, depth: usize) {
         for _ in 0..STEPS[depth] {
-            let outcome = match self.random.u8(..54) {
+            let outcome = match self.random.u8(..58) {
                 0..5 => tensors::allocate(self),
                 5..11 => tensors::view(self),
                 11..16 => tensors::work(self),
@@ -76,6 +76,8 @@ impl Stock {
                 47..49 => tensors::cast(self),
                 49 => tensors::scale(self),
                 50 => actors::overlap(self),
+                51..54 => objects::watch(self),
+                54 => objects::get(self),
                 _ => {
                     self.discard();
                     Ok(())
