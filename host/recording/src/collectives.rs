@@ -9,6 +9,7 @@ use std::sync::Arc;
 use rdt_core::Result;
 
 use crate::entry::Entry;
+use crate::text::shortened;
 
 /// What may wait for other parts at once. Workers hand in their entries often, so only collectives that never get
 /// their last member come near these.
@@ -86,10 +87,6 @@ pub(crate) struct Arrivals<const LANES: usize> {
     members: HashMap<u64, Vec<u64>>,
 }
 
-fn shortened(text: &str) -> String {
-    text.char_indices().nth(LONGEST_TEXT).map_or_else(|| text.into(), |(end, _)| format!("{}…", &text[..end]))
-}
-
 /// Takes the first lane that is free. With none left, the part is drawn behind the one that ends first.
 fn take_lane(free_at: &mut Vec<u64>, most: usize, begin: u64, end: u64) -> (usize, u64) {
     let lane = match free_at.iter().position(|&free| free <= begin) {
@@ -132,7 +129,7 @@ impl<const LANES: usize> Arrivals<LANES> {
     pub fn add(&mut self, entry: Entry<'_>, actors: &HashMap<u64, String>) -> Result<Option<Collective>> {
         let (process, actor, has_ended, told): (u64, u64, bool, CollectivePart<'_>) = entry.decode()?;
         let (group, group_name, number, size, name, site, bytes, begin, end) = told;
-        let [group_name, name, site] = [group_name, name, site].map(shortened);
+        let [group_name, name, site] = [group_name, name, site].map(|text| shortened(text, LONGEST_TEXT));
         let key = (begin, actor, group, number, name.clone());
         let rank = || actors.get(&actor).map_or("a rank", String::as_str).into();
         let rank = self.ranks.entry(actor).or_insert_with(|| (rank(), Vec::new())).0.clone();

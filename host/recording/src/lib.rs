@@ -17,6 +17,7 @@ pub mod overview;
 mod perfetto;
 mod phases;
 mod reader;
+mod text;
 mod writer;
 
 pub use collectives::CollectivePart;

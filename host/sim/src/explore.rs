@@ -139,7 +139,8 @@ impl Exploration {
 
     fn add(&mut self, Trial { mut outcome, repeatable, is_erratic }: Trial, config: &SimConfig) {
         if outcome.was_cut_short() {
-            return self.cut_short = Some(outcome.ending);
+            self.cut_short = Some(outcome.ending);
+            return;
         }
         self.runs += 1;
         self.repeated += u64::from(repeatable.is_some());
@@ -160,15 +161,16 @@ impl Exploration {
                 self.has_more_cases = true;
             }
         }
-        if config.has_ranks && repeatable == Some(false) {
-            self.unrepeatable.get_or_insert(outcome.seed);
-        }
-        if is_erratic {
-            if !config.has_ranks {
+        if repeatable == Some(false) {
+            if config.has_ranks {
+                self.unrepeatable.get_or_insert(outcome.seed);
+            } else {
                 let error = nondeterminism(outcome.seed, config);
                 outcome.tally.findings.push(Finding::of(&error));
                 outcome.ending = Ending::Failed(error);
             }
+        }
+        if is_erratic {
             self.failure = Some(Failure::Nondeterministic(outcome.into()));
         } else if outcome.ending != Ending::Passed {
             self.failure = Some(Failure::Run(outcome.into()));

@@ -26,6 +26,7 @@ use crate::collectives::{Arrivals, Attendance, Collective};
 use crate::entry::{Entry, Tag};
 use crate::journal::Begin;
 use crate::phases::{Phase, Phases};
+use crate::text::shortened;
 
 /// A run with more keeps only each lane's busy time.
 pub const MOST_SLICES: u64 = 8000;
@@ -117,10 +118,6 @@ pub struct Overview {
     queues: HashMap<(u64, Track), (u64, u64)>,
 }
 
-fn shortened(name: &str) -> String {
-    name.char_indices().nth(LONGEST_NAME).map_or_else(|| name.into(), |(end, _)| format!("{}…", &name[..end]))
-}
-
 impl Slice {
     pub fn phases(&self) -> impl Iterator<Item = (Phase, Range<u64>)> {
         self.phases.into_iter().flat_map(|phases| phases.within(self.start, self.end))
@@ -193,7 +190,7 @@ impl Overview {
             }
             Tag::Actor => {
                 let (actor, process, name): (u64, u64, &str) = entry.decode()?;
-                let name = shortened(name);
+                let name = shortened(name, LONGEST_NAME);
                 // An actor that is restarted keeps its name.
                 if let Some(worker) = self.worker(process).filter(|worker| !worker.names.contains(&name)) {
                     worker.actors += 1;
@@ -249,7 +246,7 @@ impl Overview {
         let owner = actor.and_then(|actor| self.actors.get(&actor)).map(String::as_str);
         let node = self.worker_of(process).map_or(0, |worker| self.node_of(worker));
         let lane = self.lanes.lane_for((process, node), &track, activity, owner);
-        let name = shortened(name);
+        let name = shortened(name, LONGEST_NAME);
         let source = source.and_then(|(process, _)| self.worker_of(process));
         let outcome = Outcome::Unfinished;
         let slice =
@@ -298,7 +295,7 @@ impl Overview {
             self.keep(Slice {
                 lane,
                 activity,
-                name: shortened(&part.name),
+                name: shortened(&part.name, LONGEST_NAME),
                 start: part.drawn_from,
                 end: part.end.max(part.drawn_from),
                 bytes: part.bytes,

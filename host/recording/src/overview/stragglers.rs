@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::shortened;
+use super::LONGEST_NAME;
 use crate::collectives::{Attendance, Collective, Part};
+use crate::text::shortened;
 
 /// Later lines share one row.
 const MOST_LINES: usize = 256;
@@ -71,7 +72,8 @@ impl Stragglers {
             Attendance::Whole | Attendance::Missing(_) => {}
         }
         let all = |text: fn(&Part) -> &str| Vec::from_iter(BTreeSet::from_iter(parts.iter().map(text))).join(", ");
-        let (name, line) = (shortened(&all(|part| &part.name)), all(|part| &part.site));
+        let name = shortened(&all(|part| &part.name), LONGEST_NAME);
+        let line = all(|part| &part.site);
         let site = CallSite { group_name: group_name.clone(), name, line, group: *group };
 
         let key = Some(site.clone());

@@ -191,6 +191,12 @@ impl Content {
         }
     }
 
+    pub fn append(&mut self, other: Self) {
+        for piece in other.0 {
+            self.push(piece);
+        }
+    }
+
     pub fn size(&self) -> u64 {
         self.0.iter().map(|piece| piece.len).sum()
     }

@@ -156,9 +156,7 @@ impl Pool {
             mask.take(range.start - at).for_each(drop);
             at = range.end;
             let wanted = mask.take(range.end - range.start).collect();
-            for piece in zip.contents(Rule::Select, &self.content(range), &wanted)?.0 {
-                content.push(piece);
-            }
+            content.append(zip.contents(Rule::Select, &self.content(range), &wanted)?);
         }
         Ok(content)
     }

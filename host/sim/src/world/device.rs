@@ -121,15 +121,8 @@ impl World<'_> {
             return Ok(Output::Nothing);
         }
         let what = if fault == Choice::FailedFree { "a free" } else { "an allocation" };
-        self.tell_fault(|| format!("{what} fails on {at}"));
+        self.log_fault(format_args!("{what} fails on {at}"));
         Err(kind.error(format!("the simulated device refused {what}")))
-    }
-
-    /// Adds a line to the story, if there is one.
-    pub(super) fn tell_fault(&mut self, text: impl FnOnce() -> String) {
-        if let Some(story) = &mut self.story {
-            story.fault(self.events.now(), text());
-        }
     }
 
     /// Moves the bytes that `sent` reads into the transfer's targets. Like a real transport, it checks no size.
@@ -142,9 +135,7 @@ impl World<'_> {
     ) -> Result<()> {
         let mut content = Content::default();
         for copy_plan in sent {
-            for piece in self.processes[source].pool(transfer.from).read(copy_plan)?.0 {
-                content.push(piece);
-            }
+            content.append(self.processes[source].pool(transfer.from).read(copy_plan)?);
         }
         if content.is_stale() {
             refuse!(Device, "its source had been given back");

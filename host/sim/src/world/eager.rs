@@ -27,7 +27,7 @@ impl World<'_> {
                 StreamId::Transfer(actor),
                 &Region { memory: Memory::Host, gather: gather.clone() },
             )? {
-                Ok(part) => part.0.into_iter().for_each(|piece| content.push(piece)),
+                Ok(part) => content.append(part),
                 Err(error) => {
                     self.coordinator.stop(Ending::Failed(error));
                     return Ok(());

@@ -1,21 +1,62 @@
 //! Holds events past the sleeps of guests, so that a sleep cannot stand in for a wait, however long it is.
 
-use super::World;
-use crate::chooser::spread;
-use crate::event_queue::{NEVER, Next};
 use rdt_core::id::WorkerId;
+
+use super::World;
+use crate::chooser::{Chooser, spread};
+use crate::config::SimConfig;
+use crate::event_queue::{NEVER, Next};
 
 /// A hold takes at most one part in so many of the time that any timeout has left.
 const PARTS_OF_A_TIMEOUT: u64 = 16;
 
+/// Which events a run may hold.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Policy {
+    Nothing,
+    AnyEvent,
+    /// See [`slow_ranks`](super::slow_ranks).
+    TurnsOfRanks,
+}
+
+impl Policy {
+    pub fn choose(config: &SimConfig, chooser: &mut Chooser) -> Self {
+        if !config.holds_past_sleeps {
+            Self::Nothing
+        } else if config.has_ranks {
+            chooser.favour_slow_ranks();
+            Self::TurnsOfRanks
+        } else {
+            Self::AnyEvent
+        }
+    }
+}
+
 impl World<'_> {
+    /// Whether the event has been put off.
+    #[inline]
+    pub(super) fn hold(&mut self, next: Next) -> bool {
+        match self.holds {
+            Policy::Nothing => false,
+            Policy::AnyEvent => self.hold_past_a_sleep(next),
+            Policy::TurnsOfRanks => self.hold_a_rank(next),
+        }
+    }
+
+    /// A guest has had its turn, and may have begun a wait with a timeout.
+    #[inline]
+    pub(super) fn spare_timeouts(&mut self, worker: WorkerId) {
+        match self.holds {
+            Policy::Nothing => {}
+            Policy::AnyEvent => self.spare_timeouts_of_actors(worker),
+            Policy::TurnsOfRanks => self.spare_timeouts_of_ranks(worker),
+        }
+    }
+
     /// Whether the event has been put off until just after the next sleep ends.
     #[inline]
-    pub(super) fn hold_past_a_sleep(&mut self, next: Next) -> bool {
-        if self.config.has_ranks {
-            return self.hold_a_rank(next);
-        }
-        if !self.config.holds_past_sleeps || !self.events.wants_hold(next) {
+    fn hold_past_a_sleep(&mut self, next: Next) -> bool {
+        if !self.events.wants_hold(next) {
             return false;
         }
         let mut sleep = NEVER;
@@ -33,12 +74,8 @@ impl World<'_> {
         true
     }
 
-    /// A guest has had its turn, and may have begun a wait with a timeout.
     #[inline]
-    pub(super) fn spare_timeouts(&mut self, worker: WorkerId) {
-        if self.config.has_ranks {
-            return self.spare_timeouts_of_ranks(worker);
-        }
+    fn spare_timeouts_of_actors(&mut self, worker: WorkerId) {
         let Some(until) = self.events.end_of_holds() else { return };
         let timeout = self.processes[worker].core().deadlines().timeout;
         if !spares(timeout, self.events.now(), until) {

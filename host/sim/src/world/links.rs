@@ -18,14 +18,14 @@ use crate::hardware::{Link, hops, ring_load};
 use crate::network::{FlowId, Network, PortId};
 
 pub(super) struct Links {
-    pub network: Network<Cargo>,
+    pub network: Network<FlowOwner>,
     ports: FxHashMap<LinkName, PortId>,
     /// By port, with the usage that the journal has for each.
     names: Vec<(LinkName, u16)>,
 }
 
 /// What a flow is for.
-pub(super) struct Cargo {
+pub(super) struct FlowOwner {
     waiter: Waiter,
     /// From its last byte's leaving to its arrival.
     latency: u64,
@@ -108,8 +108,8 @@ impl World<'_> {
         let ports = self.ports_between(transfer.peer, receiver);
         let bytes = transfer.bytes() as f64 + self.message_ns(transfer.transport, link) as f64 * link.gb_per_s;
         let start = self.events.now();
-        let cargo = Cargo { waiter, latency: link.latency_ns, work, start, alone: (bytes / link.gb_per_s) as u64 };
-        let flow = self.links.network.add(start, ports, bytes, cargo);
+        let owner = FlowOwner { waiter, latency: link.latency_ns, work, start, alone: (bytes / link.gb_per_s) as u64 };
+        let flow = self.links.network.add(start, ports, bytes, owner);
         self.trace_usage();
         flow
     }
@@ -153,8 +153,8 @@ impl World<'_> {
         for ((from, _), (to, work), bytes) in flows {
             let alone = (bytes / self.link_between(from, to).gb_per_s) as u64;
             let ports = self.ports_between(from, to);
-            let cargo = Cargo { waiter: Waiter::Collective(members.clone()), latency, work, start, alone };
-            self.links.network.add(start, ports, bytes, cargo);
+            let owner = FlowOwner { waiter: Waiter::Collective(members.clone()), latency, work, start, alone };
+            self.links.network.add(start, ports, bytes, owner);
         }
         self.trace_usage();
         self.end_collective(members, latency);
@@ -162,10 +162,11 @@ impl World<'_> {
 
     /// One member has given up. The others end too.
     pub(super) fn stop_rings(&mut self, member: (WorkerId, WorkId)) {
-        let is_its = |cargo: &Cargo| matches!(&cargo.waiter, Waiter::Collective(members) if members.contains(&member));
-        let flows = self.links.network.flows().filter(|(_, cargo)| is_its(cargo));
+        let is_its =
+            |owner: &FlowOwner| matches!(&owner.waiter, Waiter::Collective(members) if members.contains(&member));
+        let flows = self.links.network.flows().filter(|(_, owner)| is_its(owner));
         for flow in Vec::from_iter(flows.map(|(flow, _)| flow)) {
-            let Cargo { waiter, latency, .. } = self.links.network.remove(self.events.now(), flow);
+            let FlowOwner { waiter, latency, .. } = self.links.network.remove(self.events.now(), flow);
             let Waiter::Collective(members) = waiter else { unreachable!("it was chosen as one") };
             self.end_collective(members, latency);
         }
@@ -188,7 +189,7 @@ impl World<'_> {
     /// The clock has come to the network's next time.
     pub(super) fn advance_network(&mut self) {
         let now = self.events.now();
-        for Cargo { waiter, latency, work, start, alone } in self.links.network.advance(now) {
+        for FlowOwner { waiter, latency, work, start, alone } in self.links.network.advance(now) {
             self.processes[WorkerId::DRIVER].host.trace(|journal, _| journal.moved(now, work, start, alone));
             match waiter {
                 Waiter::Stream(worker, stream) => {

@@ -47,7 +47,7 @@ use crate::story::Story;
 const TURN_NS: u64 = 500;
 const FUEL_PER_NS: u64 = 3;
 /// The observer is asked once in this many steps.
-const WATCHER_INTERVAL: u64 = 64;
+const OBSERVER_INTERVAL: u64 = 64;
 
 type StepResult = Result<(), Violation>;
 
@@ -68,6 +68,7 @@ struct World<'a> {
     nodes: Vec<node_faults::Node>,
     cluster: membership::Cluster,
     silence: silence::Silence,
+    holds: holds::Policy,
     slow_ranks: slow_ranks::SlowRanks,
     /// The workers to which something has happened since the last idle timeout.
     dirty: BTreeSet<WorkerId>,
@@ -94,9 +95,7 @@ pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer
         }
         RunMode::Scripted(schedule) | RunMode::Narrated(Some(schedule)) => Chooser::scripted(schedule),
     };
-    if config.has_ranks && config.holds_past_sleeps {
-        chooser.favour_slow_ranks();
-    }
+    let holds = holds::Policy::choose(config, &mut chooser);
     chooser.taken = recorded.then(Default::default);
     let setup = setup::Setup::choose(config, &mut chooser);
     let mut world = World {
@@ -110,6 +109,7 @@ pub fn run(config: &SimConfig, seed: u64, mode: RunMode, observer: &dyn Observer
         nodes: (0..config.nodes).map(|_| Default::default()).collect(),
         cluster: membership::Cluster::new(config.nodes, config.timeouts),
         silence: silence::Silence::new(config.timeouts),
+        holds,
         slow_ranks: slow_ranks::SlowRanks::default(),
         coordinator: Coordinator::new(config.timeouts, config.limits, setup.fabric.clone(), setup.queues, true),
         setup,
@@ -150,7 +150,7 @@ impl World<'_> {
         self.processes[WorkerId::DRIVER].core().start_driver();
         self.run_worker_actions(WorkerId::DRIVER)?;
         while !self.done {
-            if self.steps.is_multiple_of(WATCHER_INTERVAL) {
+            if self.steps.is_multiple_of(OBSERVER_INTERVAL) {
                 if let Some(ending) = self.observer.cut_short() {
                     self.coordinator.stop(ending);
                 }
@@ -198,7 +198,7 @@ impl World<'_> {
             let network_time = self.links.network.next_time();
             match self.events.peek() {
                 Some(next) if next.time < network_time || network_time >= NEVER => {
-                    if !self.hold_past_a_sleep(next) {
+                    if !self.hold(next) {
                         return Some(self.events.take(next));
                     }
                 }

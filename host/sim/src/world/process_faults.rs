@@ -8,7 +8,6 @@ use super::{StepResult, World, nanoseconds};
 use crate::event::Event;
 use crate::event_queue::EventSource;
 use crate::schedule::{Choice, Site};
-use crate::story::readable_time;
 
 /// From a process's end until its parent hears of it.
 const REAPING_NS: u64 = 200_000;
@@ -34,19 +33,17 @@ impl World<'_> {
         }
         let lengths = self.outage_lengths();
         if let Some(value) = self.events.chooser.fault(Choice::Death, site, 1..=3) {
-            self.log_worker_fault(worker, if self.config.has_ranks { "is killed" } else { "dies" });
+            if let Some(story) = &mut self.story {
+                story.worker_killed(self.events.now(), worker);
+            }
             self.kill(worker, value as usize - 1)?;
         } else if let Some(length) = self.events.chooser.fault(Choice::Freeze, site, lengths) {
-            self.log_worker_fault(worker, &format!("freezes for {}", readable_time(length)));
+            if let Some(story) = &mut self.story {
+                story.worker_frozen(self.events.now(), worker, length);
+            }
             self.freeze(worker, length);
         }
         Ok(())
-    }
-
-    fn log_worker_fault(&mut self, worker: WorkerId, how: &str) {
-        if let Some(story) = &mut self.story {
-            story.worker_fault(self.events.now(), worker, how);
-        }
     }
 
     /// Ends a process, with the last `unsent` of its messages.

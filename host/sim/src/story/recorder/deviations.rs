@@ -51,8 +51,15 @@ impl Story {
         self.last_fault = self.add_deviation(time, StepKind::Fault, Subject::named(text), "").map(|fact| (fact, None));
     }
 
-    /// Tells of a worker's death or freeze.
-    pub fn worker_fault(&mut self, time: u64, worker: WorkerId, how: &str) {
+    pub fn worker_killed(&mut self, time: u64, worker: WorkerId) {
+        self.worker_fault(time, worker, if self.history.has_ranks { "is killed" } else { "dies" });
+    }
+
+    pub fn worker_frozen(&mut self, time: u64, worker: WorkerId, length: u64) {
+        self.worker_fault(time, worker, &format!("freezes for {}", readable_time(length)));
+    }
+
+    fn worker_fault(&mut self, time: u64, worker: WorkerId, how: &str) {
         let subject = self.on_worker(worker, self.worker(worker));
         let fact = self.add_deviation(time, StepKind::Fault, subject, &format!(" {how}"));
         self.last_fault = fact.map(|fact| (fact, Some(worker)));

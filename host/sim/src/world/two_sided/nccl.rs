@@ -283,7 +283,7 @@ fn plan_eviction(context: &mut Context<'_, '_>, end: usize, last: &Half) -> Opti
     let [worker, peer] = [end, 1 - end].map(|end| context.pair.workers[end]);
     context
         .world
-        .tell_fault(|| format!("{worker} will soon evict its communicator with {peer}, if that is still idle"));
+        .log_fault(format_args!("{worker} will soon evict its communicator with {peer}, if that is still idle"));
     Some(context.after(wait))
 }
 
