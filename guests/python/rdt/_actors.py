@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, NoReturn, ParamSpec, Protocol, T
 
 from . import _context, _registry, _wit
 from ._calls import DEFAULTS, Choices, WithReturns
-from ._checks import at_least_one, patience, repeats, wrong_type
+from ._checks import at_least_one, repeats, timeout_nanoseconds, wrong_type
 from ._errors import InvalidError
 from ._handle import unwrap
 from ._objects import Ref
@@ -316,7 +316,7 @@ def ready(actors: Actor[object] | Iterable[Actor[object]], *, timeout: float | N
     if not isinstance(actors, (Actor, Iterable)):
         raise wrong_type("what rdt.ready is given", "an actor or a list of them", actors)
     ops = [unwrap(each, Actor, "each actor").ready() for each in ([actors] if isinstance(actors, Actor) else actors)]
-    _wit.wait(ops, len(ops), patience(timeout))
+    _wit.wait(ops, len(ops), timeout_nanoseconds(timeout))
     for op in ops:
         op.status()
 

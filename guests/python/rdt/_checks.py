@@ -75,5 +75,5 @@ def repeats(count: int, name: str) -> int:
     return _UNLIMITED if count == -1 else min(count, _UNLIMITED)
 
 
-def patience(timeout: float | None) -> int | None:
+def timeout_nanoseconds(timeout: float | None) -> int | None:
     return None if timeout is None or timeout == float("inf") else nanoseconds(timeout, "timeout")

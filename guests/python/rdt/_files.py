@@ -82,7 +82,7 @@ class Output(Handle):
 
     def create(self, name: str | None = None) -> OutputFile:
         """Starts a file: the output itself, or with a relative path without `..`, a file in the output as a folder."""
-        return OutputFile(self._handle.create(None if name is None else name))
+        return OutputFile(self._handle.create(name))
 
 
 class OutputFile(Handle):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from . import _wit
-from ._checks import nanoseconds, patience
+from ._checks import nanoseconds, timeout_nanoseconds
 from ._errors import Error
 from ._handle import Handle
 
@@ -46,7 +46,7 @@ class Op(Handle, Generic[T]):
                 self._handle.wait()
                 self._check_value()
             else:
-                self._handle.await_end(patience(timeout))
+                self._handle.await_end(timeout_nanoseconds(timeout))
                 self.status()
         except Error as error:
             # Whoever keeps the error would keep these frames, and through them the op's tensors.
@@ -57,7 +57,7 @@ class Op(Handle, Generic[T]):
     def get(self, timeout: float | None = None) -> T:
         """Waits for the end, and returns the value."""
         try:
-            self._handle.await_end(patience(timeout))
+            self._handle.await_end(timeout_nanoseconds(timeout))
             return self._outcome()
         except Error as error:
             del self

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, overload
 
 from . import _wit
 from ._actors import Actor
-from ._checks import integer, patience, wrong_type
+from ._checks import integer, timeout_nanoseconds, wrong_type
 from ._errors import Error, TimeoutError
 from ._objects import Ref, cast_without_targets, fetch_options
 from ._ops import Op
@@ -61,7 +61,7 @@ def get(
     """
     op: _wit.Op | None
     try:
-        limit = None if timeout is None else patience(timeout)
+        limit = None if timeout is None else timeout_nanoseconds(timeout)
         if into is not None:
             return _get_into(refs, into, cast, transport, memory, limit)
         if cast:
@@ -152,7 +152,7 @@ def wait(
         raise ValueError(f"num_returns is {num_returns}, but there are only {len(items)} to wait for")
     ops = [_end_of(item) for item in items]
     try:
-        ended = _wit.wait(ops, num_returns, patience(timeout))
+        ended = _wit.wait(ops, num_returns, timeout_nanoseconds(timeout))
     except TimeoutError:
         ended = [position for position, op in enumerate(ops) if op.done()]
     chosen = sorted(ended)[:num_returns]

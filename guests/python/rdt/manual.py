@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 from . import _wit
 from ._actors import Actor, this_actor
 from ._checks import nanoseconds, octets, wrong_type
+from ._errors import InvalidError
 from ._handle import Handle, unwrap
 from ._ops import Op
 from ._plans import Plan
@@ -25,6 +26,13 @@ if TYPE_CHECKING:
     from typing_extensions import Buffer
 
 __all__ = ["Notification", "Region", "Signal", "Stream", "allocate", "expose", "free_now", "notification"]
+
+
+def _require_actor(action: str) -> Actor[Any]:
+    actor = this_actor()
+    if actor is None:
+        raise InvalidError(f"only an actor can {action}, and this is the driver or a task")
+    return actor
 
 
 @dataclass(frozen=True, kw_only=True, slots=True)
@@ -57,7 +65,7 @@ class Signal:
 
     def __init__(self) -> None:
         object.__setattr__(self, "key", _wit.create_signal(call_site()))
-        object.__setattr__(self, "owner", this_actor())
+        object.__setattr__(self, "owner", _require_actor("own a signal"))
 
     def poll(self) -> int:
         """Its value now, ordered after the change that brought it there. Never waits."""
@@ -201,9 +209,7 @@ def free_now(view: Tensor) -> None:
 def expose(view: Tensor) -> Region:
     """Lets any actor that is given the region read and write a contiguous view, until it is freed or its owner dies."""
     key = _wit.expose(unwrap(view, Tensor, "view"), call_site())
-    owner = this_actor()
-    assert owner is not None, "the driver has no memory to expose"
-    return Region(owner=owner, key=key, size=view.byte_size)
+    return Region(owner=_require_actor("expose memory"), key=key, size=view.byte_size)
 
 
 def notification() -> Op[Notification]:

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from . import _native, _wit
-from ._checks import patience
+from ._checks import timeout_nanoseconds
 
 __all__ = ["device", "share", "wait_freed"]
 
@@ -33,7 +33,7 @@ def share(tensors: V) -> V:
 def wait_freed(tensors: object, timeout: float | None = None) -> None:
     """Waits until no byte of these shared tensors is part of an object, so that they can be written again."""
     ops = [_wit.freed(export) for export in _native.module("sharing", "rdt.torch").exports_of(tensors)]
-    _wit.wait(ops, len(ops), patience(timeout))
+    _wit.wait(ops, len(ops), timeout_nanoseconds(timeout))
 
 
 def device() -> Any:

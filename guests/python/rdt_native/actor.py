@@ -11,7 +11,7 @@ import traceback
 from contextlib import suppress
 from typing import Any, NoReturn
 
-from . import RANKS, actors, chance, channel, children, cuda
+from . import RANKS, actors, channel, children, cuda, randomness
 
 _BUFFERED = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 # Those of the top-level code, which the collector no longer lists once they are frozen.
@@ -40,7 +40,7 @@ def run(settings: dict[str, Any], descriptor: int, stdout: int, stderr: int, cra
             cuda.card = settings["card"]
         elif settings["card"] is not None:
             os.environ["CUDA_VISIBLE_DEVICES"] = settings["card"]
-        chance.reseed(bytes(settings["seed"]))
+        randomness.reseed(bytes(settings["seed"]))
         if not RANKS:
             # Those of the top-level code run once, when the fork server ends.
             atexit._clear()

@@ -9,8 +9,8 @@ from typing import Any
 from . import hooks, versions
 from .calls import Error, Resource, fallible, own, plain, same, unanswered
 from .codec import ARRAY, FALSE, TAG, TRUE, UNSIGNED, head, listed, octets, optional, text, u32, u64
-from .objects import PARTS, Actor, Packed, PutOptions, Ref, Value, finished
-from .ops import Op, land
+from .objects import PARTS, Actor, Op, Packed, PutOptions, Ref, Value, finished
+from .ops import copy_out_ended
 from .payloads import FETCHED, Writer
 
 
@@ -143,7 +143,7 @@ def _begin(opened: list[Any]) -> tuple[str, str]:
     kind, name, arguments, fetched = opened
     _arguments[:] = map(Value.of, [arguments, *fetched])
     opened.clear()
-    land()
+    copy_out_ended()
     return kind, name
 
 

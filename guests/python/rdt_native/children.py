@@ -29,13 +29,22 @@ def listed() -> set[int]:
 
 def kill_all(spared: Container[int] = ()) -> None:
     """Kills and reaps this process's children, and then those that they leave to it."""
-    while doomed := [child for child in listed() if child not in spared]:
-        for child in doomed:
+    while children := [child for child in listed() if child not in spared]:
+        for child in children:
             with suppress(ProcessLookupError):
                 os.kill(child, signal.SIGKILL)
-        for child in doomed:
+        for child in children:
             with suppress(ChildProcessError):
                 os.waitpid(child, 0)
+
+
+def reap_one() -> tuple[int, int] | None:
+    """Gives the id and the status of a child that has ended, if any has."""
+    try:
+        pid, status = os.waitpid(-1, os.WNOHANG)
+    except ChildProcessError:
+        return None
+    return (pid, status) if pid else None
 
 
 def describe(status: int) -> str:
@@ -75,15 +84,15 @@ def _keep(child: int, control: socket.socket, script: str) -> None:
     events = select.poll()
     events.register(endings, select.POLLIN)
     events.register(control, select.POLLRDHUP)
-    patience = None
+    timeout = None
     while not (ended := os.waitpid(child, os.WNOHANG))[0]:
-        ready = dict(events.poll(patience))
+        ready = dict(events.poll(timeout))
         if not ready:
             return
         if endings in ready:
             os.read(endings, 4096)
         if control.fileno() in ready:
             events.unregister(control)
-            patience = _GRACE_MS
+            timeout = _GRACE_MS
     with suppress(OSError):
         control.send(f"failed Python {describe(ended[1])} in the top-level code of {script}".encode(errors="replace"))

@@ -87,17 +87,17 @@ class ForkServer:
         actor.run(json.loads(settings), *descriptors)
 
     def reap(self) -> None:
-        while ended := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT) if children.listed() else None:
-            _, how = os.waitpid(ended.si_pid, 0)
-            self.helpers.discard(ended.si_pid)
-            status = self.statuses.pop(ended.si_pid, None)
+        while ended := children.reap_one():
+            pid, how = ended
+            self.helpers.discard(pid)
+            status = self.statuses.pop(pid, None)
             if status is None:
                 continue
             if self.pids.pop(status.fileno(), None):
                 self.events.unregister(status)
             # Its children may have its tensors mapped too.
             children.kill_all(self.helpers | self.statuses.keys())
-            _finish(status, children.describe(how) + _stack_in(self.crash_logs.pop(ended.si_pid)))
+            _finish(status, children.describe(how) + _stack_in(self.crash_logs.pop(pid)))
 
 
 def _stack_in(crash_log: int) -> str:

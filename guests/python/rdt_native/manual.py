@@ -4,8 +4,7 @@ from typing import Any
 
 from .calls import Resource, fallible, own, plain, same
 from .codec import octets, optional, text, u32, u64
-from .objects import Actor
-from .ops import Op
+from .objects import Actor, Op
 from .tensors import Tensor, shape_of
 
 _view, _actor = Tensor.borrowed, Actor.borrowed

@@ -1,4 +1,4 @@
-"""The host's actors, values, refs and ops."""
+"""The host's actors, values, refs and ops, each of which can lead to the others."""
 
 from __future__ import annotations
 
@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
 
-from . import codec, ops, staging
-from .calls import Resource, fallible, own, plain, unanswered
+from . import channel, codec, ops, staging
+from .calls import Resource, fallible, own, plain, same, unanswered
 from .codec import flag, listed, octets, optional, text
 from .foreign import Small
-from .ops import Op, land, wait
+from .ops import copy_out_ended, wait
 from .payloads import Reader, Writer
 from .tensors import WANTED, Tensor
 
@@ -74,11 +74,73 @@ def pack(value: object) -> Value:
 
 def finished(writer: Writer) -> Value:
     if writer.batch is not None:
-        land()
+        copy_out_ended()
         staging.require_idle(writer.batch.distinct.values())
     value = Value(*writer.finish())
     value.small, value.has_foreign = writer.small, writer.batch is not None
     return value
+
+
+class Op(Resource, kind="objects.op"):
+    __slots__ = ("targets",)
+
+    def __init__(self, number: int) -> None:
+        self.code = b"\x1a" + number.to_bytes(4)
+        # If it writes other libraries' tensors.
+        self.targets: staging.Targets | None = None
+
+    _done = plain("objects.[method]op.done", uses_memory=False, self=own)
+    _status = fallible("objects.[method]op.status", uses_memory=False, self=own)
+    _wait = fallible("objects.[method]op.wait", uses_memory=False, self=own)
+    _value = fallible("native.op-value", same, uses_memory=False, self=own)
+    _park = unanswered("objects.[method]op.park", self=own)
+    abort = plain("objects.[method]op.abort", uses_memory=False, self=own)
+    quiet = fallible("objects.[method]op.quiet", lambda it: Op(it), uses_memory=False, self=own)
+
+    def _copy_out(self) -> None:
+        copy_out_ended()
+        if self.targets is not None and self.targets.failure is not None:
+            raise self.targets.failure
+
+    def done(self) -> bool:
+        is_done: bool = self._done()
+        copy_out_ended()
+        return is_done
+
+    def status(self) -> None:
+        self._status()
+        self._copy_out()
+
+    def wait(self) -> None:
+        if ops.is_on_other_thread():
+            self.await_end(None)
+        self._wait()
+        self._copy_out()
+
+    def await_end(self, timeout: int | None) -> None:
+        wait([self], 1, timeout)
+
+    def value(self) -> Value:
+        value = Value.of(self._value())
+        self._copy_out()
+        if self.targets is not None:
+            value.targets = self.targets.given
+        return value
+
+    def park(self) -> None:
+        with channel.lock:
+            self._park()
+            if self.targets is not None:
+                ops.unfollow(self, self.targets)
+                self.targets.park()
+
+    def writes(self, targets: staging.Targets | None) -> Op:
+        self.targets = targets
+        if targets is not None:
+            targets.count_writes()
+            if targets.staged:
+                ops.follow(self, targets)
+        return self
 
 
 class Actor(Resource, kind="objects.actor"):
@@ -165,7 +227,7 @@ class Ref(Resource, kind="objects.ref"):
         options = options or _NO_OPTIONS
         into, written = options.into, None
         if into is not None and any(type(view) is not Tensor for view in into):
-            land()
+            copy_out_ended()
             written = staging.targets_of_fetch(into, self.parked)
             into = written.handles
         op: Op = self._fetch(options.sources, into, options.casts, options.via, options.landing)
@@ -177,7 +239,7 @@ class Ref(Resource, kind="objects.ref"):
             wait([op], 1, None)
             return op.value().unpack()
         value = self._get()
-        land()
+        copy_out_ended()
         return value.unpack()
 
 

@@ -11,8 +11,8 @@ from .codec import flag, listed, optional, text, u32, u64
 from .copies import copy_each
 from .foreign import Batch, Foreign, span_of, view_within
 from .manual import Stream
-from .objects import Actor, tensors
-from .ops import Op, is_on_other_thread, land, wait
+from .objects import Actor, Op, tensors
+from .ops import copy_out_ended, is_on_other_thread, wait
 from .pools import Span
 from .staging import Targets
 from .tensors import Tensor, allocate_blank, shape_of
@@ -135,7 +135,7 @@ class Plan(Resource, kind="plans.plan"):
         self._collective(kind, *views, root, op, splits, at)
 
     def _copy_in(self) -> None:
-        land()
+        copy_out_ended()
         staging.require_idle([*self.sources.values(), *self.targets.values()])
         if self.last_launch is not None:
             # It may still read the staging.
@@ -165,7 +165,7 @@ class Plan(Resource, kind="plans.plan"):
         self._count_writes()
         self._run(at)
         copy_each(Foreign.copy_out, self.targets.values())
-        land()
+        copy_out_ended()
 
 
 _begin_collective = fallible("plans.begin-collective", Op, group=u64, **_COLLECTIVE)
@@ -183,7 +183,7 @@ def begin_collective(group: int, call: Any, at: int) -> Op:
         targets = [it for it, writes in [(target, writes_out), (source, writes_x)] if it is not None and writes]
         for foreign in targets:
             staging.require_writable(foreign)
-        land()
+        copy_out_ended()
         staging.require_idle(batch.distinct.values())
         batch.stage()
         if source is not None and reads_x:

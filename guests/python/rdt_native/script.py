@@ -10,7 +10,7 @@ from importlib.machinery import SourceFileLoader
 from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
-from . import IS_SIMULATED, chance, clocks, wit
+from . import IS_SIMULATED, clocks, randomness, wit
 
 sys.modules["rdt._wit"] = wit
 
@@ -55,7 +55,7 @@ def prepare() -> None:
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace", line_buffering=True)
     keep_complaints()
-    chance.install()
+    randomness.install()
     clocks.install()
 
 

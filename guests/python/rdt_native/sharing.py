@@ -99,11 +99,12 @@ def share(value: Any) -> None:
     moved = [storage for address, storage in storages.items() if address not in in_place]
     if any(storage.has_other_views() for storage in moved):
         gc.collect()
-    for storage in filter(_Storage.has_other_views, moved):
-        raise ValueError(
-            f"{storage.name.replace('a shared ', 'a ')} has other views, which would keep the old memory; share them "
-            "all in one call, or a module and not its state_dict, and do so before any forward pass"
-        )
+    for storage in moved:
+        if storage.has_other_views():
+            raise ValueError(
+                f"{storage.name.replace('a shared ', 'a ')} has other views, which would keep the old memory; share "
+                "them all in one call, or a module and not its state_dict, and do so before any forward pass"
+            )
     for address, span in in_place.items():
         storages[address].export(span)
     blanks = allocate_blank([("U8", [it.layout.storage_size], it.layout.memory) for it in moved])

@@ -79,6 +79,9 @@ class Targets:
         self.spans = list(dict.fromkeys(foreign.span for foreign in written if foreign.span is not None))
         self.runs = [run for foreign in self.staged for run in _runs(foreign.layout)]
         self.claimed: list[Run] = []
+        # By which the host says that their op has ended, and what copying to them has then raised.
+        self.token = -1
+        self.failure: Exception | None = None
         # For a fetch: the host's tensor for each target, and what was given unless it was one of those.
         self.handles: list[Any] = []
         self.given: list[object] = []

@@ -45,8 +45,8 @@ from .manual import (
     resume_worker,
     signal_reached,
 )
-from .objects import Actor, FetchOptions, PutOptions, Ref, Value, bundle, pack, put, tensors
-from .ops import Op, now, wait, wait_watched
+from .objects import Actor, FetchOptions, Op, PutOptions, Ref, Value, bundle, pack, put, tensors
+from .ops import now, wait, wait_watched
 from .plans import Plan, begin_collective, create_group, group_rank
 from .tensors import Tensor
 

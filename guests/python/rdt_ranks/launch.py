@@ -54,11 +54,11 @@ def load(entry: str, settings: str) -> str | None:
     problem = (_find_module(entry) if is_module else None) or _import_torch()
     if problem is not None:
         return problem
-    from .rank import board, patches, program, remote_memory  # noqa: F401
+    from .rank import patches, program, remote_memory, shm_channel  # noqa: F401
 
     patches.install()
     if not IS_SIMULATED:
-        board.reserve(int(count))
+        shm_channel.reserve(int(count))
         remote_memory.find_whether_allowed()
     elif not is_module:
         _import_parts_of_torch(Path(entry))

@@ -1,5 +1,15 @@
 //! `--nproc`: each call of torch.distributed, and each way for a job to end. `tests/ranks/api` has the programs.
 
+use std::process::Command;
+
+use crate::artifacts::ROOT;
+
+#[test]
+fn the_drivers_work_grows_in_proportion_to_the_ranks() {
+    let ran = Command::new("python3").arg("-B").arg(ROOT.join("tests/ranks/driver.py")).output().unwrap();
+    assert!(ran.status.success(), "{}{}", String::from_utf8_lossy(&ran.stdout), String::from_utf8_lossy(&ran.stderr));
+}
+
 mod needs_torch {
     use crate::artifacts::ROOT;
     use crate::cluster::job::Job;
@@ -96,7 +106,7 @@ mod needs_torch {
     fn a_write_under_a_call_is_found_live_and_through_numpy() {
         fails(ending("written gloo"), "race", &["rank 0 writes a F32[5000]", "the call: broadcast"]);
         fails(ending("written-unseen gloo").at(SIMULATED), "race", &["the write: some line before endings.py:"]);
-        assert_eq!(ending("seen-out gloo").passes().each("warnings", "kind")[0], "unwaited");
+        assert_eq!(ending("unwaited-before-a-barrier gloo").passes().each("warnings", "kind")[0], "unwaited");
         fails(ending("unwaited gloo"), "unwaited", &["all_reduce(F32[5000], op=sum) at endings.py:"]);
     }
 

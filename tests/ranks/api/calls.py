@@ -262,6 +262,18 @@ def check_refusals():
     raises(ValueError, "meta", dist.all_reduce, x.to("meta"))
     raises(NotImplementedError, "split_group", dist.group.WORLD.split_group, [0])
     raises(ValueError, "glue", dist.new_group, backend="glue")
+    world = dist.group.WORLD
+    raises(TypeError, "to send to must be an int", world.send, [x], 0.5)
+    raises(TypeError, "a tag must be an int", world.recv, [x], NEXT, [])
+    raises(ValueError, "a tag must fit 32 bits", world.send, [x], NEXT, 1 << 40)
+    store = dist.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    raises(TypeError, "str or bytes, not list", store.delete_key, ["key"])
+    raises(TypeError, "str or bytes, not int", store.set, "key", 3)
+    raises(TypeError, "a list of keys", store.check, "key")
+    raises(TypeError, "only an int", store.add, "key", "1")
+    store.queue_push(b"only a queue", "value")
+    store.set_timeout(timedelta(milliseconds=10))
+    raises(dist.DistStoreError, "timeout", store.get, "only a queue")
 
 
 checks = [check for name, check in list(globals().items()) if name.startswith("check_")]

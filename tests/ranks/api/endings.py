@@ -178,7 +178,7 @@ def polls_a_mismatch():
         time.sleep(0.01)
 
 
-def seen_out():
+def unwaited_before_a_barrier():
     time.sleep(0.05 * RANK)
     dist.all_reduce(SMALL, async_op=True)
     dist.barrier()

@@ -1,10 +1,10 @@
-"""The words for a hang that the graph of waits shows."""
+"""The message for a hang that the graph of waits shows."""
 
 from collections import Counter
 from collections.abc import Container, Iterable
 
+from ..formatting import grouped, named
 from ..reports import Dependency, Finding
-from ..words import grouped, named
 from .hangs import CollectiveId, Ranks, WaitGraph
 
 _ORDER = (
@@ -87,10 +87,12 @@ def _earlier_difference(graph: WaitGraph, collective: CollectiveId) -> list[str]
 
 
 def _headline(graph: WaitGraph, waits: dict[int, Dependency]) -> str:
+    conditions = {rank: graph.condition(rank, need) for rank, need in waits.items()}
+    exited = {it: graph.ranks.exited.keys() & it.peers for it in set(conditions.values())}
     for rank, need in waits.items():
-        gone = graph.ranks.exited.keys() & graph.peers(rank, need)
+        gone = exited[conditions[rank]]
         if gone and graph.kind(rank, need) in ("collective", "join", "send", "receive"):
-            waiters = [other for other, its in waits.items() if not gone.isdisjoint(graph.peers(other, its))]
+            waiters = [other for other, its in conditions.items() if not gone.isdisjoint(exited[its])]
             verbs = "waits" if len(waiters) == 1 else "wait", "has" if len(gone) == 1 else "have"
             return f"{named(waiters)} {verbs[0]} for {named(gone)}, which {verbs[1]} exited"
     keyless = [rank for rank, need in waits.items() if graph.kind(rank, need) in ("get", "wait", "queue_pop")]
@@ -115,6 +117,6 @@ def _cycle(graph: WaitGraph, waits: dict[int, Dependency]) -> list[int]:
     rank: int | None = min(waits)
     while rank is not None and rank not in places:
         places[rank] = len(places)
-        peers = [peer for peer in graph.peers(rank, waits[rank]) if peer in waits]
+        peers = [peer for peer in graph.condition(rank, waits[rank]).peers if peer in waits]
         rank = next((peer for peer in peers if peer != rank), min(peers, default=None))
     return [] if rank is None else list(places)[places[rank] :]

@@ -1,9 +1,10 @@
 """Forming groups, from each member's `init_process_group` or `new_group`."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
+from ..formatting import grouped
 from ..reports import Finding
-from ..words import grouped
 from .requests import OpenRequest
 
 
@@ -19,10 +20,11 @@ class Joiner:
     text: str
 
 
-@dataclass
 class Forming:
-    joiners: dict[int, Joiner] = field(default_factory=dict)
-    """By their places."""
+    def __init__(self, world_size: int) -> None:
+        self.world_size = world_size
+        # Those whose requests are open, by their places.
+        self.joiners: dict[int, Joiner] = {}
 
     def add(self, joiner: Joiner) -> None:
         first = next(iter(self.joiners.values()), joiner)
@@ -36,6 +38,15 @@ class Forming:
         if joiner.place in self.joiners:
             raise self._mismatch("two processes give init_process_group the same rank", joiner)
         self.joiners[joiner.place] = joiner
+        joiner.request.on_end = lambda: self.joiners.pop(joiner.place)
+        joiner.request.peers, joiner.request.needs_all = self.absent, len(self._candidates()) == joiner.size
+
+    def _candidates(self) -> Sequence[int]:
+        return next(iter(self.joiners.values())).members or range(self.world_size)
+
+    def absent(self) -> set[int]:
+        """The ranks that could still come. There must be a joiner."""
+        return set(self._candidates()).difference(self.ranks())
 
     def _mismatch(self, headline: str, last: Joiner) -> Finding:
         texts = {joiner.request.rank: joiner.text for joiner in [*self.joiners.values(), last]}
@@ -46,7 +57,11 @@ class Forming:
         return [self.joiners[place].request.rank for place in sorted(self.joiners)]
 
 
-@dataclass
+@dataclass(eq=False)
 class Membership:
     label: str
     members: list[int]
+
+    def all_members(self) -> list[int]:
+        """The peers of each receive from any rank."""
+        return self.members

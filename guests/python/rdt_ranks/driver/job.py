@@ -12,12 +12,11 @@ from typing import Any
 
 from rdt import Error
 from rdt_native import IS_SIMULATED, actors, objects, ops, plans, wit
-from rdt_native.objects import Actor
-from rdt_native.ops import Op
+from rdt_native.objects import Actor, Op
 
 from .. import host
+from ..formatting import actor_of, named
 from ..reports import Finding, Status
-from ..words import actor_of, named
 from .explaining import describe_waits, explain
 from .forming import Forming, Joiner, Membership
 from .hangs import Ranks, WaitGraph
@@ -29,17 +28,20 @@ from .stores import Keys
 _GRACE_NANOSECONDS = 10_000_000_000 if IS_SIMULATED else 1_000_000_000
 # A live wait for a rank that still runs is no finding, but is shown once it has lasted between this and twice this.
 _NOTE_NANOSECONDS = 15_000_000_000
+# A look for a hang visits every rank. So in a large job it waits for a change for each so many ranks, or for so long.
+_RANKS_PER_CHANGE = 16
+_LOOK_NANOSECONDS = 100_000_000
 # The tokens of the ops that are watched, besides each rank's own number.
-_NEXT_CALL, _GRACE, _NOTE = range(1 << 32, (1 << 32) + 3)
+_NEXT_CALL, _GRACE, _NOTE, _LOOK = range(1 << 32, (1 << 32) + 4)
 
 
 class Job:
     def __init__(self, per_node: int) -> None:
         self.per_node = per_node
         self.actors: list[Actor] = []
-        self.ranks = Ranks(per_node * wit.node_count(), {}, {}, {}, {})
+        self.ranks = Ranks(per_node * wit.node_count())
         self.watched: dict[int, Op] = {}
-        self.requests = Requests(lambda call, outcome: actors.answer(call, objects.pack(outcome)))
+        self.requests = Requests(_reply)
         self.matcher = Matcher(self.requests)
         self.stores: defaultdict[str, Keys] = defaultdict(lambda: Keys(self.requests))
         self.forming: dict[str, Forming] = {}
@@ -51,14 +53,14 @@ class Job:
         # The statuses when the timer for a note was set, and the notes so far.
         self.noted_waits: dict[int, Status] = {}
         self.notes: set[str] = set()
-        # Whether a graph could find what the last did not.
-        self.has_news = False
+        # Since the last look for a hang: reports of waits, exits, losses and broken groups.
+        self.changes = 0
 
     def run(self) -> None:
         try:
             self._start()
             self._serve()
-            self._judge()
+            self._check_outcome()
         except Finding as found:
             message = "\n  ".join([found.headline, *found.lines])
             host.finding(found.kind, message, [actor_of(rank) for rank in found.ranks], found.lines)
@@ -97,8 +99,8 @@ class Job:
         wit.watch(op, token)
 
     def _serve(self) -> None:
-        while len(self.ranks.exited.keys() | self.ranks.lost.keys()) < self.ranks.count:
-            is_grace_over = False
+        while len(self.ranks.gone) < self.ranks.count:
+            is_grace_over = is_look_due = False
             for token in ops.wait_watched(True, None):
                 op = self.watched.pop(token)
                 if token == _NEXT_CALL:
@@ -107,10 +109,16 @@ class Job:
                     self._note_long_waits()
                 elif token == _GRACE:
                     is_grace_over = True
+                elif token == _LOOK:
+                    is_look_due = True
                 else:
-                    self._hear_end(token, op)
-            if self.has_news or is_grace_over:
+                    self._take_rank_end(token, op)
+            if not self.ranks.waiting:
+                self.changes = 0
+            elif is_grace_over or is_look_due or self.changes * _RANKS_PER_CHANGE >= self.ranks.count:
                 self._look_for_hang(is_grace_over)
+            elif self.changes and _LOOK not in self.watched:
+                self._watch(_LOOK, wit.timer(_LOOK_NANOSECONDS))
 
     def _take_calls(self) -> None:
         while accepted := actors.accept():
@@ -121,11 +129,14 @@ class Job:
             if store is None:
                 getattr(self, f"_on_{kind}")(request, *arguments)
             else:
-                request.peers, request.needs_all = lambda: range(self.ranks.count), False
+                request.peers, request.needs_all = self._all_ranks, False
                 getattr(self.stores[store], kind)(request, *arguments)
         self._watch(_NEXT_CALL, actors.next_event())
 
-    def _hear_end(self, rank: int, op: Op) -> None:
+    def _all_ranks(self) -> range:
+        return range(self.ranks.count)
+
+    def _take_rank_end(self, rank: int, op: Op) -> None:
         try:
             op.status()
         except Error as error:
@@ -136,18 +147,19 @@ class Job:
 
     def _lose(self, rank: int, cause: str) -> None:
         self.ranks.lost[rank] = cause
+        self.ranks.gone.add(rank)
         self.ranks.waiting.pop(rank, None)
         self._announce_losses()
 
     def _announce_losses(self) -> None:
-        self.has_news = True
+        self.changes += 1
         for request in list(self.requests.open.values()):
             if request.kind == "losses":
                 self.requests.answer(request, (self.ranks.lost, self.ranks.broken))
             elif request.kind != "stay":
-                self._fail_if_hopeless(request)
+                self._fail_if_unanswerable(request)
 
-    def _fail_if_hopeless(self, request: OpenRequest) -> None:
+    def _fail_if_unanswerable(self, request: OpenRequest) -> None:
         lost = self.ranks.lost
         if request.rank in lost:
             self.requests.fail(request, "this rank was lost")
@@ -157,7 +169,7 @@ class Job:
             self.requests.fail(request, f"rank {min(peers)} was lost: {lost[min(peers)]}")
 
     def _look_for_hang(self, is_grace_over: bool) -> None:
-        self.has_news = False
+        self.changes = 0
         graph = WaitGraph(self.ranks, self.groups, self.requests)
         if not graph.has_finding():
             self._set_note_timer()
@@ -180,7 +192,7 @@ class Job:
                 print(note, file=sys.stderr)
         self._set_note_timer()
 
-    def _judge(self) -> None:
+    def _check_outcome(self) -> None:
         lost = {rank: cause for rank, cause in self.ranks.lost.items() if rank not in self.ranks.exited}
         # In the simulator a rank is lost only on purpose, to see whether the others cope.
         if lost and not IS_SIMULATED:
@@ -196,15 +208,11 @@ class Job:
         if backend not in self.backends:
             self.backends[backend] = follows_nccl
             host.describe(self.ranks.count, sorted(filter(None, self.backends)), any(self.backends.values()))
-        forming = self.forming.setdefault(key, Forming())
-        forming.joiners = {place: it for place, it in forming.joiners.items() if self.requests.is_open(it.request)}
+        forming = self.forming.setdefault(key, Forming(self.ranks.count))
         forming.add(joiner)
         if len(forming.joiners) == joiner.size:
             return self._form(label, self.forming.pop(key))
-        candidates = joiner.members or range(self.ranks.count)
-        request.peers = lambda: set(candidates).difference(forming.ranks())
-        request.needs_all = len(candidates) == joiner.size
-        self._fail_if_hopeless(request)
+        self._fail_if_unanswerable(request)
 
     def _form(self, label: str, forming: Forming) -> None:
         members = forming.ranks()
@@ -212,14 +220,15 @@ class Job:
         self.groups[group] = Membership(label, members)
         node, *others = {rank // self.per_node for rank in members}
         on_node = None if others else next(self.groups_on_node[node])
-        for joiner in forming.joiners.values():
-            self.requests.answer(joiner.request, (group, members, on_node))
+        self.requests.answer_all([joiner.request for joiner in forming.joiners.values()], (group, members, on_node))
 
     def _post(self, post: Callable[[int, Side, bool], None], side: Side, group: int, heeds_tag: bool) -> None:
-        peers = self.groups[group].members if side.peer is None else [side.peer]
-        side.request.peers, side.request.needs_all = lambda: peers, side.peer is not None
+        if (peer := side.peer) is None:
+            side.request.peers, side.request.needs_all = self.groups[group].all_members, False
+        else:
+            side.request.peers = lambda: [peer]
         side.request.group = group
-        self._fail_if_hopeless(side.request)
+        self._fail_if_unanswerable(side.request)
         if self.requests.is_open(side.request):
             post(group, side, heeds_tag)
 
@@ -252,13 +261,14 @@ class Job:
         self.ranks.waiting.pop(request.rank, None)
         if status is not None and request.rank not in self.ranks.lost:
             self.ranks.waiting[request.rank] = Status.unpacked(status)
-            self.has_news = True
+            self.changes += 1
         self.requests.answer(request)
 
     def _on_exit(self, request: OpenRequest, status: tuple[Any, ...]) -> None:
         self.ranks.waiting.pop(request.rank, None)
         self.ranks.exited[request.rank] = Status.unpacked(status)
-        self.has_news = True
+        self.ranks.gone.add(request.rank)
+        self.changes += 1
         self.requests.answer(request)
         if request.rank in self.given_up:
             self._lose(request.rank, f"it has exited, after {self.given_up[request.rank]}")
@@ -271,6 +281,12 @@ class Job:
 
     def _on_finding(self, request: OpenRequest, kind: str, headline: str, lines: list[str]) -> None:
         raise Finding(kind, headline, lines, [request.rank])
+
+
+def _reply(calls: list[int], outcome: object) -> None:
+    value = objects.pack(outcome)
+    for call in calls:
+        actors.answer(call, value)
 
 
 def _shared_variables(ranks: int, per_node: int) -> dict[str, str]:

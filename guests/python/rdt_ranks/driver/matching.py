@@ -1,6 +1,6 @@
 """Matching sends with receives. A send brings its bytes, or a ref to them, and its receive is given that."""
 
-from collections import deque
+from collections import OrderedDict, deque
 from dataclasses import dataclass
 
 from ..reports import Finding
@@ -23,7 +23,8 @@ class Inbox:
     """The unmatched sides that could meet at one receiver. Each queue is under its sender."""
 
     def __init__(self) -> None:
-        self.sends: dict[int | None, deque[Side]] = {}
+        # Unlike a dict, it finds its first key at once, however many before that have been deleted.
+        self.sends: OrderedDict[int | None, deque[Side]] = OrderedDict()
         self.receives: dict[int | None, deque[Side]] = {}
 
 
@@ -49,8 +50,9 @@ class Matcher:
     def receive(self, group: int, receive: Side, heeds_tag: bool) -> None:
         key = group, receive.request.rank, receive.tag if heeds_tag else None
         inbox = self.inboxes.setdefault(key, Inbox())
-        senders = list(inbox.sends) if receive.peer is None else [receive.peer]
-        send = next(filter(None, (self._first(inbox.sends, sender) for sender in senders)), None)
+        send = None if receive.peer is None else self._first(inbox.sends, receive.peer)
+        while send is None and receive.peer is None and inbox.sends:
+            send = self._first(inbox.sends, next(iter(inbox.sends)))
         if send is None:
             inbox.receives.setdefault(receive.peer, deque()).append(receive)
             return

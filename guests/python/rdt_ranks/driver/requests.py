@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 
@@ -15,15 +15,16 @@ class OpenRequest:
     """The host's number for it."""
     kind: str
     peers: Callable[[], Collection[int]] = tuple
-    """The ranks that it waits for."""
+    """Gives the ranks that it waits for. Requests that wait for the same many ranks share one function."""
     needs_all: bool = True
     """Otherwise any one of them could end it."""
     group: int | None = None
     """Of a send or a receive."""
+    on_end: Callable[[], object] | None = None
 
 
 class Requests:
-    def __init__(self, reply: Callable[[int, object], None]) -> None:
+    def __init__(self, reply: Callable[[list[int], object], None]) -> None:
         self.reply = reply
         self.open: dict[tuple[int, int], OpenRequest] = {}
 
@@ -34,11 +35,20 @@ class Requests:
         return (request.rank, request.number) in self.open
 
     def answer(self, request: OpenRequest, value: object = None) -> None:
-        self._end(request, (True, value))
+        self._end([request], (True, value))
+
+    def answer_all(self, requests: Sequence[OpenRequest], value: object) -> None:
+        self._end(requests, (True, value))
 
     def fail(self, request: OpenRequest, cause: str) -> None:
-        self._end(request, (False, cause))
+        self._end([request], (False, cause))
 
-    def _end(self, request: OpenRequest, outcome: tuple[bool, object]) -> None:
-        if self.open.pop((request.rank, request.number), None) is not None:
-            self.reply(request.call, outcome)
+    def _end(self, requests: Sequence[OpenRequest], outcome: tuple[bool, object]) -> None:
+        calls = []
+        for request in requests:
+            if self.open.pop((request.rank, request.number), None) is not None:
+                calls.append(request.call)
+                if request.on_end is not None:
+                    request.on_end()
+        if calls:
+            self.reply(calls, outcome)

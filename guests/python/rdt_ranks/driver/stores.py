@@ -20,17 +20,20 @@ class Keys:
         return key in self.values or bool(self.queues.get(key))
 
     def _look(self, request: OpenRequest, keys: list[str], unseen: list[str]) -> None:
-        while unseen and self._has(unseen[-1]):
+        # A queue ends a `wait`, but has no value for a `get`.
+        has = self.values.__contains__ if request.kind == "get" else self._has
+        while unseen and has(unseen[-1]):
             unseen.pop()
-        unseen = unseen or [key for key in keys if not self._has(key)]
+        unseen = unseen or [key for key in keys if not has(key)]
         if unseen:
             self.waiting[unseen[-1]].append((request, keys, unseen))
         else:
-            self.requests.answer(request, [self.values.get(key) for key in keys] if request.kind == "get" else None)
+            self.requests.answer(request, [self.values[key] for key in keys] if request.kind == "get" else None)
 
     def _wake(self, key: str) -> None:
         for waiter in self.waiting.pop(key, ()):
-            self._look(*waiter)
+            if self.requests.is_open(waiter[0]):
+                self._look(*waiter)
 
     def _put(self, key: str, value: bytes) -> None:
         self.values[key] = value

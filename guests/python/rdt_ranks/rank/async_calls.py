@@ -53,7 +53,7 @@ def abandon(call: Call) -> None:
         _abandoned.append(call)
 
 
-def excuse(call: Call) -> None:
+def mark_waited(call: Call) -> None:
     """The script has waited for it, though not to its end."""
     _unwaited.pop(call.serial, None)
 
@@ -75,13 +75,13 @@ def has_any() -> bool:
 
 
 def check_all_waited() -> None:
-    """At the rank's exit. Live, one that a later wait has seen out has done no harm."""
+    """At the rank's exit. Live, one that had to end before a later wait did has done no harm."""
     headline = f"rank {link.rank} never waits for the work of an async call"
     with progress.lock:
         unwaited = dict(_unwaited)
     texts = {serial: call if isinstance(call, str) else call.text() for serial, (call, _) in unwaited.items()}
     for serial, (_, group) in unwaited.items():
-        if IS_SIMULATED or group is None or serial > group.seen_out:
+        if IS_SIMULATED or group is None or serial > group.ended_before:
             link.end_job("finding", "unwaited", headline, [texts[serial], "call wait() on what it returns"])
     if texts:
         host.warn("unwaited", f"{headline}: {texts[min(texts)]}")

@@ -9,19 +9,19 @@ from typing import Any, NamedTuple
 
 import torch
 from rdt_native import IS_SIMULATED
-from rdt_native.ops import Op
+from rdt_native.objects import Op
 
 from ..reports import Dependency
 from . import link, sites
-from .board import Board
+from .shm_channel import ShmChannel
 
 DEFAULT_LABEL = "the default group"
 _LINES_KEPT = 32
 _serials = count()
 
 
-class Turn(NamedTuple):
-    board: Board
+class Phase(NamedTuple):
+    shm: ShmChannel
     number: int
 
 
@@ -29,7 +29,7 @@ class Mismatched(Exception):
     """The part can never end. The driver will say why, once it has heard from the other members."""
 
 
-Steps = Generator[Op | Turn, None, None]
+Steps = Generator[Op | Phase, None, None]
 """It yields each thing that it waits for, and goes on when that has ended."""
 
 
@@ -43,7 +43,7 @@ class Group:
         self.rank, self.size = members.index(link.rank), len(members)
         self.backend, self.is_gloo, self.timeout = backend, asks_for_gloo(backend), timeout
         self.follows_nccl = IS_SIMULATED and not self.is_gloo
-        self.board: Board | None = None
+        self.shm: ShmChannel | None = None
         self.collectives_begun = 0
         # The numbers and sites of the last collectives that have no root.
         self.lines: deque[tuple[int, sites.Site]] = deque(maxlen=_LINES_KEPT)
@@ -54,7 +54,7 @@ class Group:
         self.failure = ""
         self.is_closed = False
         # Its collectives with a lower serial have ended, whether or not the script has waited for each.
-        self.seen_out = -1
+        self.ended_before = -1
 
     def begin_collective(self, site: sites.Site | None) -> int:
         """Gives its number. It has a site unless it has a root, whose line is often another than the others'."""
@@ -63,14 +63,14 @@ class Group:
         self.collectives_begun += 1
         return self.collectives_begun - 1
 
-    def why_hopeless(self) -> str:
+    def why_broken(self) -> str:
         """Why another rank is known to keep its collectives from ending, if one is."""
         lost = link.lost.keys() & self.members if link.lost else ()
         return f"rank {min(lost)} was lost: {link.lost[min(lost)]}" if lost else link.broken.get(self.number, "")
 
     def give_up(self, cause: str) -> None:
         """Has the other members' calls fail too, since they might otherwise wait for this rank until they time out."""
-        if not self.why_hopeless():
+        if not self.why_broken():
             link.broken[self.number] = cause
             link.tell("give_up", self.number, cause)
 
@@ -110,7 +110,7 @@ class Request(Part):
     answer: Any = None
 
     def __init__(self, kind: str, arguments: Sequence[object], text: str, store: str | None = None) -> None:
-        self.name, self.arguments, self.words, self.store = kind, arguments, text, store
+        self.name, self.arguments, self.description, self.store = kind, arguments, text, store
 
     def run(self, call: Call) -> Steps:
         return self.ask(self.name, self.arguments, self.store)
@@ -129,7 +129,7 @@ class Request(Part):
         self.answer = link.answer_of(op)
 
     def text(self) -> str:
-        return self.words
+        return self.description
 
     def need(self, call: Call) -> Dependency | None:
         return Dependency(call.site.after(self.text()), None, self.number) if self.is_open else None

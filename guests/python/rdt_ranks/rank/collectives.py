@@ -1,4 +1,4 @@
-"""One collective, on the host's group or on the board."""
+"""One collective, on the host's group or through shared memory."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from rdt_native import plans
 from rdt_native.calls import is_kind
-from rdt_native.ops import Op
+from rdt_native.objects import Op
 
 from ..reports import Dependency
-from . import link, on_board, staging
+from . import link, shm_collectives, staging
 from .calls import Call, Group, Mismatched, Steps
 from .copying import Copying
 from .reductions import Reduction
@@ -32,8 +32,8 @@ class Collective(Copying):
     # Whether the members' tensors may differ in size.
     is_uneven = False
     mismatch = ""
-    # If `shortcut` has begun it.
-    posted_turn = 0
+    # If `fast_path` has begun it.
+    posted_phase = 0
 
     def __init__(self, name: str, kind: str, group: Group, reads: Sequence[Any], writes: Sequence[Any]) -> None:
         self.name, self.kind, self.group = name, kind, group
@@ -68,20 +68,20 @@ class Collective(Copying):
     def need(self, call: Call) -> Dependency:
         size = "" if self.is_uneven or self.name == "all_to_all" else self.elements
         signature = f"{self.name} {dtype_name(self.dtype)} {size}{self._options()}"
-        # Members that differ in this wait in different places, so neither the board nor the host sees it.
-        signature += f" {bool(self.group.board and on_board.suits(self.group.board, self))}"
+        # Members that differ in this wait in different places, so neither the channel nor the host sees it.
+        signature += f" {bool(self.group.shm and shm_collectives.supports(self.group.shm, self))}"
         text, through = call.site.after(self.text()), getattr(call.site.through, "co_name", "")
         return Dependency(text, self.group.number, self.number, signature, self.mismatch, through)
 
     def run(self, call: Call) -> Steps:
         group = self.group
-        if not self.posted_turn:
+        if not self.posted_phase:
             self.number = group.begin_collective(call.site if self.root is None else None)
-        if cause := group.failure or group.why_hopeless():
+        if cause := group.failure or group.why_broken():
             raise torch.distributed.DistBackendError(cause)
         try:
-            if group.board and on_board.suits(group.board, self):
-                yield from on_board.run(group.board, self)
+            if group.shm and shm_collectives.supports(group.shm, self):
+                yield from shm_collectives.run(group.shm, self)
             else:
                 yield from self._on_host()
         except Mismatched:

@@ -33,7 +33,7 @@ class Copying(Part):
         self.on_stream(ours.fill, tensors)
 
     def copy_out(self, ours: Bytes, tensors: Sequence[Any]) -> None:
-        sealed = holds.unseal(tensors)
+        overwritten = holds.check_before_write(tensors)
         self.on_stream(ours.drain, tensors)
-        for hold in sealed:
-            hold.seal()
+        for hold in overwritten:
+            hold.take_fingerprint()

@@ -18,7 +18,7 @@ from rdt_native import IS_SIMULATED
 
 from . import link, sites
 from .calls import Call, Part
-from .tensors import extent, is_one_run, overlap, require_storage, shown, unseen
+from .tensors import extent, is_one_run, overlap, require_storage, shown, untracked
 
 
 class Hold:
@@ -27,7 +27,7 @@ class Hold:
         self.storage = tensor.untyped_storage().data_ptr()
         self.start, self.end = extent(tensor)
         self.key = self.start, next(_serials)
-        self.seal()
+        self.take_fingerprint()
 
     def _fingerprint(self) -> int:
         tensor = self.tensor
@@ -40,11 +40,11 @@ class Hold:
         except RuntimeError:
             return -1
         if not is_one_run(tensor):
-            with unseen():
+            with untracked():
                 tensor = tensor.resolve_neg().contiguous()
         return zlib.crc32((ctypes.c_char * tensor.nbytes).from_address(tensor.data_ptr()))
 
-    def seal(self) -> None:
+    def take_fingerprint(self) -> None:
         self.fingerprint = self._fingerprint()
 
     def check(self) -> None:
@@ -110,8 +110,8 @@ def remove(holds: Sequence[Hold]) -> None:
             del _held[hold.storage]
 
 
-def unseal(tensors: Sequence[Any]) -> Sequence[Hold]:
-    """Before a call writes them. Gives the holds to seal again afterwards."""
+def check_before_write(tensors: Sequence[Any]) -> Sequence[Hold]:
+    """Before a call writes them. Gives the holds that need a new fingerprint afterwards."""
     if not IS_SIMULATED or not _held:
         return ()
     touched = dict.fromkeys(hold for tensor in tensors for hold in conflicts(tensor, True))

@@ -10,8 +10,8 @@ import torch.distributed as dist
 from rdt_native import IS_SIMULATED
 from torch.distributed import distributed_c10d as c10d
 
-from ..words import named
-from . import board, link, sites, status, store
+from ..formatting import named
+from . import link, shm_channel, sites, status, store
 from .calls import DEFAULT_LABEL, Group, Request, asks_for_gloo
 
 BACKEND = "rdt"
@@ -52,6 +52,6 @@ def join(
     if not ranks:
         _world = members, f"{number}"
     group = Group(number, label, members, named_backend or BACKEND, timeout.total_seconds())
-    group.board = board.open_board(on_node, rank, size)
+    group.shm = shm_channel.open_channel(on_node, rank, size)
     status.groups.append(group)
     return group

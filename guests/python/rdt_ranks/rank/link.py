@@ -6,8 +6,7 @@ from itertools import count
 from typing import Any, NoReturn
 
 from rdt_native import actors, channel
-from rdt_native.objects import Ref
-from rdt_native.ops import Op
+from rdt_native.objects import Op, Ref
 from torch.distributed import DistBackendError
 
 from .. import host

@@ -35,6 +35,6 @@ def _conflicts(call: Call, group: Group) -> list[holds.Hold]:
     return found
 
 
-def sees_out_earlier(call: Call, group: Group) -> bool:
+def ends_after_earlier(call: Call, group: Group) -> bool:
     """Whether the group's earlier collectives would have ended with this call on the backend that the script named."""
     return call.is_collective and (not group.is_gloo or call.parts[0].name == "barrier")

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from datetime import timedelta
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import Any, NoReturn, SupportsIndex
 
 import torch
 import torch.distributed as dist
 
-from . import composed, forms, link, progress, shortcut, work
+from . import composed, fast_path, forms, link, progress, work
 from .calls import Call, Group, Part
 from .joining import BACKEND
 from .messages import Receive, Send
@@ -41,7 +42,17 @@ def _op(opts: Any, op: Any = None) -> Any:
 
 
 def _root(opts: Any, root: int | None) -> int:
-    return int(getattr(opts, "rootRank", opts or 0)) if root is None else root
+    return _int32(getattr(opts, "rootRank", opts or 0) if root is None else root, "a root")
+
+
+def _int32(value: object, name: str) -> int:
+    """torch's own groups leave this check to their C++ bindings."""
+    if not isinstance(value, SupportsIndex):
+        raise TypeError(f"{name} must be an int, not {type(value).__name__}")
+    number = operator.index(value)
+    if not -(1 << 31) <= number < 1 << 31:
+        raise ValueError(f"{name} must fit 32 bits, and is {number}")
+    return number
 
 
 def unsupported(name: str) -> Callable[..., NoReturn]:
@@ -124,7 +135,7 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
     def allreduce(self, tensors: Any, opts: Any = None, op: Any = None) -> Any:
         tensor = _one("all_reduce", tensors)
         is_blocking = type(opts) is dist.AllreduceOptions and not opts.asyncOp and self.batch is None
-        if is_blocking and shortcut.all_reduce(self.group, tensor, opts.reduceOp):
+        if is_blocking and fast_path.all_reduce(self.group, tensor, opts.reduceOp):
             return None
         if tensor.is_sparse:
             composed.sparse_all_reduce(self.group, tensor, _op(opts, op))
@@ -222,10 +233,13 @@ class ProcessGroup(dist.ProcessGroup):  # type: ignore[misc]
         return self._submit([part], [*part.reads, *part.writes], None)
 
     def send(self, tensors: Any, dstRank: int, tag: int = 0) -> Any:
-        return self._post(Send(self.group, plain(_one("send", tensors), "send"), dstRank, tag))
+        tensor, peer = plain(_one("send", tensors), "send"), _int32(dstRank, "the rank to send to")
+        return self._post(Send(self.group, tensor, peer, _int32(tag, "a tag")))
 
     def recv(self, tensors: Any, srcRank: int | None, tag: int = 0) -> Any:
-        return self._post(Receive(self.group, plain(_one("recv", tensors), "recv"), srcRank, tag))
+        tensor = plain(_one("recv", tensors), "recv")
+        peer = None if srcRank is None else _int32(srcRank, "the rank to receive from")
+        return self._post(Receive(self.group, tensor, peer, _int32(tag, "a tag")))
 
     def recv_anysource(self, tensors: Any, tag: int = 0) -> Any:
         return self.recv(tensors, None, tag)

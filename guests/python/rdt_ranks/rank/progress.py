@@ -11,15 +11,15 @@ from itertools import count
 
 import rdt
 from rdt_native import ops, wit
-from rdt_native.ops import Op
+from rdt_native.objects import Op
 from torch.distributed import DistBackendError
 
 from . import link, profiling, tracing
-from .board import Board
-from .calls import Call, Group, Mismatched, Part, Steps, Turn
+from .calls import Call, Group, Mismatched, Part, Phase, Steps
+from .shm_channel import ShmChannel
 
-# A sleep on a board is this long at most, or the shorter time if there is anything else to look at.
-_BOARD_SECONDS, _SHARED_BOARD_SECONDS = 0.02, 0.0005
+# A sleep on a channel is this long at most, or the shorter time if there is anything else to look at.
+_SHM_SECONDS, _SHORT_SHM_SECONDS = 0.02, 0.0005
 
 lock = _thread.RLock()
 unfinished: dict[Call, None] = {}
@@ -28,8 +28,8 @@ steps_taken = 0
 
 _tokens = count()
 _watched: dict[int, tuple[Call, Part, Op]] = {}
-# By the numbers of their turns, of which only the first on each board can go on.
-_on_boards: dict[Board, dict[int, tuple[Call, Part]]] = {}
+# By the numbers of their phases, of which only the first on each channel can go on.
+_on_shm: dict[ShmChannel, dict[int, tuple[Call, Part]]] = {}
 _groups_with_queues: dict[Group, None] = {}
 # Calls whose futures are yet to be told.
 _ended: deque[Call] = deque()
@@ -77,8 +77,8 @@ def _advance(call: Call, part: Part, error: Exception | None = None) -> None:
     except Exception as raised:
         awaited = None
         call.error = call.error or _for_script(call, part, raised)
-    if isinstance(awaited, Turn):
-        _on_boards.setdefault(awaited.board, {})[awaited.number] = call, part
+    if isinstance(awaited, Phase):
+        _on_shm.setdefault(awaited.shm, {})[awaited.number] = call, part
     elif awaited is not None:
         token = next(_tokens)
         _watched[token] = call, part, awaited
@@ -137,15 +137,15 @@ def complete_futures() -> None:
 def step(seconds: float) -> None:
     """Takes on whatever can go on, after waiting up to this long for anything to."""
     before = steps_taken
-    if _on_boards and _step_on_boards(seconds):
+    if _on_shm and _step_on_shm(seconds):
         seconds = 0
     if _watched or (steps_taken == before and (seconds or _losses is not None)):
         _step_on_host(seconds)
     _begin_queued()
 
 
-def has_turns() -> bool:
-    return bool(_on_boards)
+def has_phases() -> bool:
+    return bool(_on_shm)
 
 
 def set_alarm(now: float, seconds: float) -> None:
@@ -156,24 +156,24 @@ def set_alarm(now: float, seconds: float) -> None:
         wit.watch(_alarm[1], _alarm[0])
 
 
-def _step_on_boards(seconds: float) -> bool:
+def _step_on_shm(seconds: float) -> bool:
     """Whether it has done the waiting."""
-    firsts = [(board, board.turns_ended + 1) for board, turns in _on_boards.items() if board.turns_ended + 1 in turns]
-    if seconds and firsts and not any([board.is_ready(turn) for board, turn in firsts]):
-        board, turn = firsts[0]
-        if not board.spin(turn):
-            board.sleep(turn, min(seconds, _SHARED_BOARD_SECONDS if _watched or len(firsts) > 1 else _BOARD_SECONDS))
-    for board in list(_on_boards):
-        while (turn := board.turns_ended + 1) in _on_boards.get(board, ()) and board.is_ready(turn):
-            board.is_awaited = seconds > 0
-            _advance(*_take_off_board(board, turn))
+    firsts = [(shm, shm.phases_ended + 1) for shm, phases in _on_shm.items() if shm.phases_ended + 1 in phases]
+    if seconds and firsts and not any([shm.is_ready(phase) for shm, phase in firsts]):
+        shm, phase = firsts[0]
+        if not shm.spin(phase):
+            shm.sleep(phase, min(seconds, _SHORT_SHM_SECONDS if _watched or len(firsts) > 1 else _SHM_SECONDS))
+    for shm in list(_on_shm):
+        while (phase := shm.phases_ended + 1) in _on_shm.get(shm, ()) and shm.is_ready(phase):
+            shm.is_awaited = seconds > 0
+            _advance(*_take_from_shm(shm, phase))
     return bool(firsts)
 
 
-def _take_off_board(board: Board, number: int) -> tuple[Call, Part]:
-    call, part = _on_boards[board].pop(number)
-    if not _on_boards[board]:
-        del _on_boards[board]
+def _take_from_shm(shm: ShmChannel, number: int) -> tuple[Call, Part]:
+    call, part = _on_shm[shm].pop(number)
+    if not _on_shm[shm]:
+        del _on_shm[shm]
     return call, part
 
 
@@ -200,7 +200,7 @@ def _step_on_host(seconds: float) -> None:
             link.lost, broken = link.answer_of(_losses[1])
             link.broken.update(broken)
             _losses = None
-            give_up_hopeless()
+            give_up_on_broken_groups()
         elif _alarm is not None and token == _alarm[0]:
             _alarm = None
         elif token in _watched:
@@ -208,9 +208,9 @@ def _step_on_host(seconds: float) -> None:
             _advance(call, part)
 
 
-def give_up_hopeless() -> None:
+def give_up_on_broken_groups() -> None:
     for call in reversed(list(unfinished)):
-        if call.group is not None and call.is_collective and (cause := call.group.why_hopeless()):
+        if call.group is not None and call.is_collective and (cause := call.group.why_broken()):
             give_up(call, cause)
 
 
@@ -226,9 +226,9 @@ def give_up(call: Call, cause: str) -> None:
         _finish(call)
     for token in [token for token, (its, _, _) in _watched.items() if its is call]:
         wit.unwatch(_watched.pop(token)[2])
-    for board, turns in list(_on_boards.items()):
-        for number in [number for number, (its, _) in turns.items() if its is call]:
-            _take_off_board(board, number)
+    for shm, phases in list(_on_shm.items()):
+        for number in [number for number, (its, _) in phases.items() if its is call]:
+            _take_from_shm(shm, number)
     for part in list(call.running):
         _advance(call, part, TimeoutError(cause))
     _begin_queued()

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.distributed import ReduceOp
 
-from .tensors import Bytes, unseen
+from .tensors import Bytes, untracked
 
 if TYPE_CHECKING:
     from .collectives import Collective
@@ -23,7 +23,7 @@ _COMBINE = {
     "bxor": torch.bitwise_xor,
 }
 # The host accumulates narrower floats in `F32`.
-_ON_BOARD = {torch.float32, torch.float64, torch.int32, torch.int64}
+_IN_SHM = {torch.float32, torch.float64, torch.int32, torch.int64}
 
 
 class Reduction:
@@ -31,7 +31,7 @@ class Reduction:
         self.code = int(getattr(op, "op", op))
         self.name: str = _NAMES[self.code]
         self.is_bitwise = self.name in ("band", "bor", "bxor")
-        self.combine_on_board: Any = _COMBINE.get(self.name) if dtype in _ON_BOARD else None
+        self.combine_in_shm: Any = _COMBINE.get(self.name) if dtype in _IN_SHM else None
         self.factor = op.__getstate__()[1] if self.name == "premul_sum" else None
         if self.is_bitwise and dtype.is_floating_point:
             raise ValueError(f"cannot use ReduceOp.{self.name.upper()} with non-integral dtype {dtype}")
@@ -51,7 +51,7 @@ class Reduction:
 
     def before(self, ours: Bytes, part: Collective) -> None:
         if self.factor is not None and ours.size:
-            with unseen():
+            with untracked():
                 ours.flat().view(part.dtype).mul_(self.factor)
 
     def after(self, ours: Bytes, part: Collective) -> None:
@@ -59,7 +59,7 @@ class Reduction:
         is_rounded = self.name == "avg" and not part.dtype.is_floating_point
         if not (self.is_bitwise or is_rounded) or not ours.size:
             return
-        with unseen():
+        with untracked():
             values = ours.flat().view(part.dtype)
             if is_rounded:
                 values.div_(part.group.size, rounding_mode="trunc")

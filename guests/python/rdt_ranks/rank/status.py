@@ -19,7 +19,7 @@ def _status(text: str, needs: list[Dependency]) -> Status:
 
 def while_waiting(awaited: Call) -> Status | None:
     """There is none while some part could end with no help from another rank."""
-    blocker = _first_in_line(awaited)
+    blocker = _blocker_of(awaited)
     needs = [part.need(call) for call in {blocker: None, **progress.unfinished} for part in call.running]
     if not needs or None in needs:
         return None
@@ -35,7 +35,7 @@ def while_waiting(awaited: Call) -> Status | None:
     return _status(text, known)
 
 
-def _first_in_line(call: Call) -> Call:
+def _blocker_of(call: Call) -> Call:
     """The call that has begun and holds this one up."""
     while not call.running and call.group is not None:
         head = call.group.queue[0]

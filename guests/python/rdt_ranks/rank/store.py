@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import operator
 import re
 from collections.abc import Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, SupportsIndex
 
 import torch.distributed as dist
 
@@ -35,8 +36,21 @@ def request(part: Request, timeout: float, is_own_timeout: bool = False) -> Any:
     return part.answer
 
 
-def _bytes(value: str | bytes) -> bytes:
+def _bytes(value: object) -> bytes:
+    if not isinstance(value, (str, bytes, bytearray)):
+        raise TypeError(f"a store's keys and values must be str or bytes, not {type(value).__name__}")
     return value.encode() if isinstance(value, str) else bytes(value)
+
+
+def _key(key: object) -> str:
+    """The driver trusts its type. Bytes are the same key as the text that they encode."""
+    return _bytes(key).decode()
+
+
+def _keys(keys: Sequence[str]) -> list[str]:
+    if isinstance(keys, (str, bytes)) or not isinstance(keys, Sequence):
+        raise TypeError(f"a store needs a list of keys here, not {type(keys).__name__}")
+    return [_key(key) for key in keys]
 
 
 class Store(dist.Store):  # type: ignore[misc]
@@ -64,33 +78,38 @@ class Store(dist.Store):  # type: ignore[misc]
         return self.multi_get([key])[0]
 
     def multi_get(self, keys: Sequence[str]) -> list[bytes]:
-        return list(self._await("get", keys, None, list(keys)))
+        keys = _keys(keys)
+        return list(self._await("get", keys, None, keys))
 
     def wait(self, keys: Sequence[str], timeout: timedelta | None = None) -> None:
-        self._await("wait", keys, timeout, list(keys))
+        keys = _keys(keys)
+        self._await("wait", keys, timeout, keys)
 
     def set(self, key: str, value: str | bytes) -> None:
         self.multi_set([key], [value])
 
     def multi_set(self, keys: Sequence[str], values: Sequence[str | bytes]) -> None:
-        if len(keys) != len(values) or not all(isinstance(key, str) for key in keys):
-            raise TypeError("a store needs one key, which is a str, for each value")
-        self._ask("set", list(keys), [_bytes(value) for value in values])
+        keys = _keys(keys)
+        if len(keys) != len(values):
+            raise ValueError(f"a store needs one key for each value, and was given {len(keys)} for {len(values)}")
+        self._ask("set", keys, [_bytes(value) for value in values])
 
     def append(self, key: str, value: str | bytes) -> None:
-        self._ask("append", key, _bytes(value))
+        self._ask("append", _key(key), _bytes(value))
 
     def add(self, key: str, amount: int) -> int:
-        return int(self._ask("add", key, amount.__index__()))
+        if not isinstance(amount, SupportsIndex):
+            raise TypeError(f"a store can add only an int, not {type(amount).__name__}")
+        return int(self._ask("add", _key(key), operator.index(amount)))
 
     def compare_set(self, key: str, expected: str | bytes, desired: str | bytes) -> bytes:
-        return bytes(self._ask("compare_set", key, _bytes(expected), _bytes(desired)))
+        return bytes(self._ask("compare_set", _key(key), _bytes(expected), _bytes(desired)))
 
     def check(self, keys: Sequence[str]) -> bool:
-        return bool(self._ask("check", list(keys)))
+        return bool(self._ask("check", _keys(keys)))
 
     def delete_key(self, key: str) -> bool:
-        return bool(self._ask("delete_key", key))
+        return bool(self._ask("delete_key", _key(key)))
 
     def num_keys(self) -> int:
         return int(self._ask("num_keys"))
@@ -99,16 +118,17 @@ class Store(dist.Store):  # type: ignore[misc]
         return list(self._ask("list_keys"))
 
     def queue_push(self, key: str, value: str | bytes) -> None:
-        self._ask("queue_push", key, _bytes(value))
+        self._ask("queue_push", _key(key), _bytes(value))
 
     def queue_pop(self, key: str, block: bool = True) -> bytes:
-        value = self._await("queue_pop", [key], None, key, block)
+        key = _key(key)
+        value = self._await("queue_pop", [key], None, key, bool(block))
         if value is None:
             raise dist.QueueEmptyError(f"the queue {key!r} is empty")
         return bytes(value)
 
     def queue_len(self, key: str) -> int:
-        return int(self._ask("queue_len", key))
+        return int(self._ask("queue_len", _key(key)))
 
     def has_extended_api(self) -> bool:
         return True

@@ -14,7 +14,7 @@ _PLAIN = torch.Tensor, torch.nn.Parameter
 
 
 @contextmanager
-def unseen() -> Iterator[None]:
+def untracked() -> Iterator[None]:
     with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.no_grad():
         yield
 
@@ -61,7 +61,7 @@ def overlap(first: Any, second: Any) -> bool:
     if not has_gaps or first_start == second_start:
         return True
     start = min(first_start, second_start)
-    with unseen():
+    with untracked():
         marks = torch.zeros(max(first_end, second_end) - start, dtype=torch.bool, device="cpu")
 
         def bytes_of(tensor: Any) -> Any:
@@ -115,7 +115,7 @@ class Bytes:
                 target, source = (ours, theirs) if is_inward else (theirs, ours)
                 ctypes.memmove(target, source, size)
             elif size:
-                with unseen(), torch.inference_mode():
+                with untracked(), torch.inference_mode():
                     ours, theirs = self.typed(tensor, offset), tensor.data
                     target, source = (ours, theirs) if is_inward else (theirs, ours)
                     target.copy_(source)

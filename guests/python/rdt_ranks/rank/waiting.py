@@ -49,10 +49,10 @@ class _Wait:
             progress.set_alarm(self.now, longest)
         progress.step(left)
 
-    def look_back(self, others: list[int]) -> None:
+    def check_progress(self, others: list[int]) -> None:
         self.now = time.monotonic()
         if progress.steps_taken != self.steps:
-            self.take_back()
+            self.withdraw_report()
             self._note_progress()
             return
         if self.now - self.quiet_since >= 0.99 * self.delay:
@@ -68,7 +68,7 @@ class _Wait:
         # A timer can end a rounding error early.
         return self.now - self.quiet_since >= 0.99 * self.delay
 
-    def take_back(self) -> None:
+    def withdraw_report(self) -> None:
         if self.has_reported:
             self.has_reported = False
             link.tell("waiting", None)
@@ -89,7 +89,7 @@ def wait(call: Call, timeout: float, is_own_timeout: bool = False, is_over: Call
                 if not is_over():
                     waiter.step(bool(others))
                 if not is_over():
-                    waiter.look_back(others)
+                    waiter.check_progress(others)
             progress.complete_futures()
             if is_over():
                 return True
@@ -99,14 +99,14 @@ def wait(call: Call, timeout: float, is_own_timeout: bool = False, is_over: Call
                 clocks.real_sleep(_PAUSE)
     finally:
         threads.in_waits[thread] -= 1
-        waiter.take_back()
+        waiter.withdraw_report()
 
 
 def poll() -> None:
     """Takes on whatever can go on, with no wait."""
     threads.note_caller()
     with progress.lock:
-        if progress.has_turns():
+        if progress.has_phases():
             progress.ask_for_losses()
         progress.step(0)
     progress.complete_futures()
@@ -155,8 +155,8 @@ def go_on_in_background() -> None:
 def _run_in_background() -> None:
     steps, callbacks = progress.steps_taken, None
     while _has_work.wait():
-        # A large all-reduce takes several turns on its board.
-        time.sleep(_PAUSE if progress.has_turns() and progress.steps_taken != steps else _BACKGROUND_SECONDS)
+        # A large all-reduce takes several phases in shared memory.
+        time.sleep(_PAUSE if progress.has_phases() and progress.steps_taken != steps else _BACKGROUND_SECONDS)
         steps = progress.steps_taken
         if progress.lock.acquire(blocking=False):
             try:

@@ -14,7 +14,7 @@ from . import holds, sites
 
 _PLAIN = torch.Tensor, torch.nn.Parameter
 # These use only the shape, dtype or device of a tensor.
-_BLIND = {"_unsafe_view", "record_stream", "is_pinned", "is_same_size", "is_set_to", "_has_same_storage_numel"}
+_METADATA_ONLY = {"_unsafe_view", "record_stream", "is_pinned", "is_same_size", "is_set_to", "_has_same_storage_numel"}
 
 
 def _check(tensor: Any, is_written: bool, operation: str) -> None:
@@ -29,8 +29,8 @@ def _accesses(operation: Any) -> list[tuple[int, str, bool]]:
     if not isinstance(operation, torch._ops.OpOverload) or "c10d" in operation.namespace:
         return []
     name = operation._opname
-    is_blind = name in _BLIND or name.endswith("_like") or name.startswith(("new_", "sym_"))
-    if is_blind or operation.is_view or torch.Tag.inplace_view in operation.tags:
+    is_metadata_only = name in _METADATA_ONLY or name.endswith("_like") or name.startswith(("new_", "sym_"))
+    if is_metadata_only or operation.is_view or torch.Tag.inplace_view in operation.tags:
         return []
     return [
         (position, argument.name, argument.alias_info is not None and argument.alias_info.is_write)

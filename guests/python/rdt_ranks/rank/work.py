@@ -35,8 +35,8 @@ def submit(call: Call, group: Group, is_async: bool) -> Work:
         call.profiled = profiling.begin(call, group)
         if is_async:
             async_calls.add(call)
-        if group.board is not None:
-            group.board.is_awaited = not is_async
+        if group.shm is not None:
+            group.shm.is_awaited = not is_async
         progress.submit(call)
     progress.complete_futures()
     work = Work(call, group)
@@ -60,7 +60,7 @@ def _time_out(call: Call) -> None:
         if group is not None and not call.is_done:
             group.give_up(f"rank {link.rank} has timed out in {call.text()}")
             progress.give_up(call, f"Timed out after {group.timeout:g}s, which is the group's timeout")
-            progress.give_up_hopeless()
+            progress.give_up_on_broken_groups()
         progress.give_up(call, "it has timed out")
     progress.complete_futures()
 
@@ -85,7 +85,7 @@ class Work(dist.Work):  # type: ignore[misc]
         call = self.call
         if timeout is not None and timeout > timedelta(0):
             if not waiting.wait(call, timeout.total_seconds(), is_own_timeout=True):
-                async_calls.excuse(call)
+                async_calls.mark_waited(call)
                 raise dist.DistBackendError(f"{call.text()} has timed out after {timeout.total_seconds():g}s")
         elif not call.is_done:
             finish(call, self.group.timeout)
@@ -98,14 +98,14 @@ class Work(dist.Work):  # type: ignore[misc]
 
     def _finish_implied(self) -> None:
         call, group = self.call, self.group
-        if call.error is not None or not order.sees_out_earlier(call, group):
+        if call.error is not None or not order.ends_after_earlier(call, group):
             return
         with progress.lock:
             earlier = list(takewhile(lambda it: it.serial < call.serial, group.unfinished))
         for other in earlier:
             if other.is_collective:
                 finish(other, group.timeout)
-        group.seen_out = max(group.seen_out, call.serial)
+        group.ended_before = max(group.ended_before, call.serial)
 
     def synchronize(self) -> None:
         self.wait()

@@ -1,8 +1,8 @@
 """Memory that all the ranks of one machine map, through which they exchange bytes with no host call.
 
-Each member of a group writes its call and its bytes in a slot of the group's *board*, and reads the others'. That is
-one *turn*. It has two slots and uses them alternately: it writes one only after it has seen every member's last turn,
-and so after all have read the one before.
+Each member of a group writes its call and its bytes in a slot of the group's channel, and reads the others'. That is
+one *phase*. A member has two slots and uses them alternately: it writes one only after it has seen every member's last
+phase, and so after all have read the one before.
 """
 
 from __future__ import annotations
@@ -20,9 +20,9 @@ SMALL_BYTES = 4096
 
 _MOST_MEMBERS = 16
 # Only the pages that are used take memory.
-_MOST_BOARDS = 1024
-# A slot begins with words for its turn and for whether anyone sleeps on that, and then has its signature.
-_TURN, _SLEEPERS = range(2)
+_MOST_CHANNELS = 1024
+# A slot begins with words for its phase and for whether anyone sleeps on that, and then has its signature.
+_PHASE, _SLEEPERS = range(2)
 _SIGNATURE = 1
 _HEAD_BYTES = 64
 _SLOT_BYTES = _HEAD_BYTES + SMALL_BYTES
@@ -47,14 +47,14 @@ def reserve(ranks: int) -> None:
     global _memory, _members, _shares_core
     if platform.machine() == "x86_64":
         _members, _shares_core = min(ranks, _MOST_MEMBERS), ranks > len(os.sched_getaffinity(0))
-        _memory = mmap.mmap(-1, _start_of(_MOST_BOARDS), mmap.MAP_SHARED | _MAP_NORESERVE)
+        _memory = mmap.mmap(-1, _start_of(_MOST_CHANNELS), mmap.MAP_SHARED | _MAP_NORESERVE)
 
 
-def open_board(number: int | None, rank: int, size: int) -> Board | None:
+def open_channel(number: int | None, rank: int, size: int) -> ShmChannel | None:
     """`number` is the group's among those whose members are all on this node."""
-    if _memory is None or number is None or number >= _MOST_BOARDS or size > _members:
+    if _memory is None or number is None or number >= _MOST_CHANNELS or size > _members:
         return None
-    return Board(memoryview(_memory)[_start_of(number) :], rank, size)
+    return ShmChannel(memoryview(_memory)[_start_of(number) :], rank, size)
 
 
 class Slot(HostBytes):
@@ -63,62 +63,62 @@ class Slot(HostBytes):
         self.words, self.long_words = memory[:_HEAD_BYTES].cast("I"), memory[:_HEAD_BYTES].cast("q")
 
 
-class Board:
-    """Turns count from 1."""
+class ShmChannel:
+    """Phases count from 1."""
 
     def __init__(self, memory: memoryview, rank: int, size: int) -> None:
         slots = [Slot(memory[index * _SLOT_BYTES : (index + 1) * _SLOT_BYTES]) for index in range(2 * size)]
-        self.sides = slots[:size], slots[size:]
+        self.buffers = slots[:size], slots[size:]
         self.rank = rank
-        self.turns_taken = self.turn_posted = self.turns_ended = 0
-        # Whether the thread that takes its turns has nothing else to do, and so may spin.
+        self.phases_taken = self.phase_posted = self.phases_ended = 0
+        # Whether the thread that takes its phases has nothing else to do, and so may spin.
         self.is_awaited = False
 
-    def take_turns(self, count: int) -> int:
+    def take_phases(self, count: int) -> int:
         """Gives the first."""
-        self.turns_taken += count
-        return self.turns_taken - count + 1
+        self.phases_taken += count
+        return self.phases_taken - count + 1
 
-    def post(self, turn: int, signature: int) -> None:
+    def post(self, phase: int, signature: int) -> None:
         """The member's bytes are in its slot."""
-        slot = self.sides[turn & 1][self.rank]
+        slot = self.buffers[phase & 1][self.rank]
         slot.long_words[_SIGNATURE] = signature
-        slot.words[_TURN] = turn & _WORD
-        self.turn_posted = turn
+        slot.words[_PHASE] = phase & _WORD
+        self.phase_posted = phase
         if slot.words[_SLEEPERS]:
             slot.words[_SLEEPERS] = 0
             _syscall(_SYS_FUTEX, slot.address - _HEAD_BYTES, _FUTEX_WAKE, _MOST_MEMBERS, None)
 
-    def _first_missing(self, turn: int) -> Slot | None:
-        word = turn & _WORD
-        for slot in self.sides[turn & 1]:
-            if slot.words[_TURN] != word:
+    def _first_missing(self, phase: int) -> Slot | None:
+        word = phase & _WORD
+        for slot in self.buffers[phase & 1]:
+            if slot.words[_PHASE] != word:
                 return slot
         return None
 
-    def is_ready(self, turn: int) -> bool:
+    def is_ready(self, phase: int) -> bool:
         """Whether this member can post it or, once it has, whether all have."""
-        return self._first_missing(turn) is None if self.turn_posted == turn else self.turns_ended == turn - 1
+        return self._first_missing(phase) is None if self.phase_posted == phase else self.phases_ended == phase - 1
 
-    def is_agreed(self, turn: int, signature: int) -> bool:
-        return {slot.long_words[_SIGNATURE] for slot in self.sides[turn & 1]} == {signature}
+    def is_agreed(self, phase: int, signature: int) -> bool:
+        return {slot.long_words[_SIGNATURE] for slot in self.buffers[phase & 1]} == {signature}
 
-    def spin(self, turn: int) -> bool:
+    def spin(self, phase: int) -> bool:
         """Whether all members come within a time that is too short to sleep for."""
         end = time.perf_counter() + _SPIN_SECONDS
-        while self._first_missing(turn) is not None:
+        while self._first_missing(phase) is not None:
             if time.perf_counter() >= end:
                 return False
             if _shares_core:
                 os.sched_yield()
         return True
 
-    def sleep(self, turn: int, seconds: float) -> None:
+    def sleep(self, phase: int, seconds: float) -> None:
         """Until a member comes. In the rare case that it misses the mark of a sleeper, this lasts all that time."""
-        slot = self._first_missing(turn)
+        slot = self._first_missing(phase)
         if slot is not None:
             slot.words[_SLEEPERS] = 1
-            # The slot was last written two turns ago, if ever.
-            before = max(turn - 2, 0) & _WORD
+            # The slot was last written two phases ago, if ever.
+            before = max(phase - 2, 0) & _WORD
             timeout = (ctypes.c_long * 2)(0, int(seconds * 1e9))
             _syscall(_SYS_FUTEX, slot.address - _HEAD_BYTES, _FUTEX_WAIT, before, timeout)
