@@ -4,6 +4,7 @@
 use rdt_core::limits::{Limit, Limits};
 
 use crate::artifacts::ROOT;
+use crate::confinement::hostile;
 use crate::host::{Device, Ended, Host};
 use crate::recordings::Recording;
 
@@ -72,6 +73,11 @@ fn a_guest_that_recurses_or_grows_without_end_traps_alone() {
         assert_eq!(ended.each("warnings", "kind"), ["actor-died"]);
         refused(ended, "trap", limit);
     }
+}
+
+#[test]
+fn a_guest_that_never_takes_the_tokens_of_its_watched_ops_traps() {
+    refused(hostile("watch").flags("--limit handles=100").finish().saying("101 watched ops"), "trap", "handles");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use alloc::sync::Arc;
 use alloc::vec::Vec;
 
 use crate::id::{ActorId, OpId};
+use crate::limits::Limit;
 use crate::narration::Detail;
 use crate::trace::Note;
 use crate::work::Output;
@@ -132,8 +133,10 @@ impl Worker {
         self.ops.shield_wait(actor);
     }
 
-    pub fn watch(&mut self, op: OpId, token: u64) {
-        self.ops.watch(op, token);
+    /// A dropped op's token is kept until the guest takes it, so the limit on handles does not bound them by itself.
+    pub fn watch(&mut self, op: OpId, token: u64) -> Result<()> {
+        let count = self.ops.watch(op, token);
+        self.config.limits.check(Limit::Handles, "watched ops in one actor", count)
     }
 
     pub fn unwatch(&mut self, op: OpId) {

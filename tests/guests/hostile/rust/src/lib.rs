@@ -13,8 +13,16 @@ mod trespass;
 use bindings::actors::Call;
 use bindings::errors::{Error, explain_trap};
 use bindings::objects::Value;
+use bindings::ops;
 
 type Result<T> = std::result::Result<T, Error>;
+
+/// Never takes the tokens of the ops, which it drops.
+fn watch_for_ever() -> Result<Value> {
+    loop {
+        ops::watch(&ops::timer(0)?, 0);
+    }
+}
 
 struct Hostile;
 
@@ -28,6 +36,7 @@ impl bindings::Guest for Hostile {
             "fuzz" => fuzz::run(&call),
             "reach" => reach::run(&call),
             "trespass" => trespass::run(&call),
+            "watch" => watch_for_ever(),
             name => Err(Error::new("usage", &format!("there is no program {name:?}"))),
         }
     }

@@ -28,7 +28,8 @@ impl Watched {
 }
 
 impl Ops {
-    pub fn watch(&mut self, id: OpId, token: u64) {
+    /// Returns how many ops its actor now watches.
+    pub fn watch(&mut self, id: OpId, token: u64) -> usize {
         let op = self.ops.get_mut(&id).expect("the guest holds the op");
         op.is_watched = true;
         let watched = self.watched.entry(op.actor).or_default();
@@ -37,6 +38,7 @@ impl Ops {
         }
         let list = if op.has_ended() { &mut watched.ended } else { &mut watched.pending };
         list.insert(id, token);
+        watched.len()
     }
 
     pub fn unwatch(&mut self, id: OpId) {
