@@ -240,6 +240,7 @@ fn flags_that_cannot_work_are_refused_before_a_worker_starts() {
         ("--memory 1", "--json reports the memory used"),
         ("-d complex", "give one of int8"),
         ("-d float -b 6", "6 bytes are not a whole number of F32 elements"),
+        ("-d float16 -b 3", "3 bytes are not a whole number of F16 elements"),
         ("-d double -b 8 --segment 4", "4 bytes are not a whole number of F64 elements"),
         ("-b 3K -i 1K -e 8K --segment 3K", "4096 bytes are not a whole number of segments of 3072"),
         ("--segment 8", "33554432 segments, and fetch takes at most"),

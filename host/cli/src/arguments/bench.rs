@@ -219,7 +219,17 @@ fn dtype(text: &str) -> Result<Dtype, String> {
         ("f8e4m3", "F8_E4M3"),
         ("f8e5m2", "F8_E5M2"),
     ];
-    let ours = NCCL_NAMES.iter().find(|names| names.0.eq_ignore_ascii_case(text)).map_or(text, |names| names.1);
+    const TORCH_NAMES: [(&str, &str); 7] = [
+        ("float16", "F16"),
+        ("fp16", "F16"),
+        ("float32", "F32"),
+        ("fp32", "F32"),
+        ("float64", "F64"),
+        ("float8_e4m3fn", "F8_E4M3"),
+        ("float8_e5m2", "F8_E5M2"),
+    ];
+    let mut known = NCCL_NAMES.iter().chain(&TORCH_NAMES);
+    let ours = known.find(|names| names.0.eq_ignore_ascii_case(text)).map_or(text, |names| names.1);
     ours.to_ascii_uppercase().parse().map_err(|_| {
         let names = NCCL_NAMES.map(|names| names.0).join(", ");
         format!("give one of {names}, or a safetensors name such as BF16; bytes move alike in all of them")
