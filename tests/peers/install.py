@@ -23,6 +23,7 @@ VERSIONS = {
     "huggingface_hub": "2.8.0",
     "safetensors": "0.8.0",
     "transformers": "5.27.1",
+    "matplotlib": "3.11.2",
     "openmpi": "5.0.11",
 }
 MODEL = ("openai-community/gpt2", "model.safetensors")
