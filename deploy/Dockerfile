@@ -1,7 +1,7 @@
 # An image with rdt-host, NCCL, NIXL and the libraries for InfiniBand and RoCE. The node's container runtime brings the
 # CUDA driver. From the repository's root:
 #
-#     docker build --file deploy/Dockerfile --tag rdt-host:0.1.0 .
+#     docker build --file deploy/Dockerfile --tag rdt-host:0.2.0 .
 #
 # For RDMA without Kubernetes, give `docker run` the flags --device /dev/infiniband and --ulimit memlock=-1.
 

@@ -50,7 +50,7 @@ spec:
       containers:
         - name: rdt-host
           # Built from the Dockerfile beside this file.
-          image: rdt-host:0.1.0
+          image: rdt-host:0.2.0
           args:
             - run
             - weight-sync

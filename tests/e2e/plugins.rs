@@ -9,7 +9,8 @@ use tempfile::TempDir;
 
 use crate::artifacts::ROOT;
 use crate::cluster::job::Job;
-use crate::host::{Ended, Host, eventually, with_enough_time};
+use crate::host::{Ended, Host, eventually, transports_used, with_enough_time};
+use crate::released::releases;
 
 /// The names of the two examples, and their files.
 const EXAMPLES: [(&str, &str); 2] = [("vmread", "one_sided.c"), ("sockets", "two_sided.c")];
@@ -82,8 +83,7 @@ impl Plugin {
 }
 
 fn used(report: &Value) -> Vec<&str> {
-    let names = report["transfers"]["by_transport"].as_object().unwrap().keys();
-    names.map(String::as_str).filter(|&name| name != "local").collect()
+    transports_used(report).into_iter().filter(|&name| name != "local").collect()
 }
 
 fn ping_pong() -> Host {
@@ -105,6 +105,19 @@ fn fetches_plans_and_manual_transfers_give_the_same_digest_over_a_plugin() {
             let report = plugin.carrying(run()).passes().report;
             assert_eq!((&report["digest"], used(&report)), (&digest, vec![plugin.name]));
             assert_eq!(report["warnings"], json!([]));
+        }
+    }
+}
+
+#[test]
+fn the_examples_of_each_release_still_carry_tensors() {
+    let folders = Vec::from_iter(releases().into_iter().map(|it| it.join("plugin")).filter(|it| it.is_dir()));
+    assert!(!folders.is_empty());
+    for folder in folders {
+        for (name, source) in EXAMPLES {
+            // The compiler takes the header that lies beside the source.
+            let plugin = Plugin::build(name, folder.join(source), &[]);
+            assert_eq!(used(&plugin.carrying(ping_pong()).passes().report), [name]);
         }
     }
 }

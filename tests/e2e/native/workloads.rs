@@ -113,4 +113,3 @@ fn a_cluster_runs_one_script_and_refuses_two() {
     let ended = job.run(|rank| Host::run(folder.path().join(format!("{rank}.py"))).flags("--native"));
     ended.exited(2, "error").saying("1.py differs from node 0's");
 }
-

@@ -97,7 +97,14 @@ def check() -> None:
     _check_lost_objects()
 
 
+@rdt.task
+def make_signal() -> None:
+    rdt.manual.Signal()
+
+
 def _check_tasks(notes: rdt.Actor[Any]) -> None:
+    with raises(rdt.InvalidError, "only an actor can own a signal"):
+        rdt.get(make_signal.remote())
     assert rdt.get(fibonacci.remote(4)) == 3
     assert rdt.get(divide.remote(7, 2)) == [3, 1]
     assert rdt.get(is_no_actor.options(worker=1).remote())
