@@ -7,8 +7,9 @@ from statistics import median
 from typing import Any
 
 import matplotlib.pyplot as plt
-import works
 from matplotlib.axes import Axes
+
+import works
 from peers import US
 
 Repeats = list[dict[str, dict[str, Any]]]
