@@ -59,11 +59,15 @@ pub(super) unsafe fn copy(copy_plan: &CopyPlan, range: Range<u64>, from: *const 
 #[cfg(target_arch = "x86_64")]
 mod x86 {
     use std::arch::x86_64::*;
+    use std::cell::RefCell;
     use std::ops::Range;
     use std::ptr;
     use std::sync::LazyLock;
+    use std::time::Instant;
 
     use rdt_core::tensor::CopyPlan;
+
+    use crate::devices::cpu::tuning::Tuner;
 
     const LINE: usize = 64;
     /// Shorter runs are mostly partial lines, which streaming stores make slower.
@@ -79,6 +83,24 @@ mod x86 {
     const SHORT_RUN: u64 = 2048;
     const RUNS_AHEAD: u64 = 3 * PIECES as u64;
     static IS_AMD: LazyLock<bool> = LazyLock::new(|| __cpuid(0).ebx.to_le_bytes() == *b"Auth");
+
+    /// The order in which the lines of a group's pieces are read.
+    #[derive(Clone, Copy)]
+    struct Order {
+        /// How much of a piece is copied before the next piece has its turn.
+        turn: usize,
+        prefetches: bool,
+    }
+
+    const IN_TURNS: Order = Order { turn: TURN, prefetches: true };
+    const PAGE_BY_PAGE: Order = Order { turn: LONGEST_PIECE, prefetches: true };
+    /// For long runs these differ by a fifth, and which is fastest depends on the core, whose model a VM may hide.
+    const ORDERS: [Order; 3] = [IN_TURNS, PAGE_BY_PAGE, Order { turn: TURN, prefetches: false }];
+    const LONG_RUN: u64 = SCATTERED_RUNS.end;
+
+    thread_local! {
+        static TUNER: RefCell<Tuner<{ ORDERS.len() }>> = const { RefCell::new(Tuner::new()) };
+    }
 
     /// Whole lines of a run's target, and their source, with the partial lines before and after them.
     #[derive(Clone, Copy)]
@@ -97,14 +119,25 @@ mod x86 {
     /// As for [`super::copy`], and the CPU has AVX.
     #[target_feature(enable = "avx")]
     pub unsafe fn stream(copy_plan: &CopyPlan, range: Range<u64>, from: *const u8, to: *mut u8) {
-        // AMD's cores lose a fifth of their speed on whole pages in turns, so they take one page after another.
-        let turn = if copy_plan.run >= LONGEST_PIECE as u64 && *IS_AMD { LONGEST_PIECE } else { TURN };
+        let bytes = range.end - range.start;
+        if copy_plan.run.min(bytes) >= LONG_RUN {
+            return TUNER.with_borrow_mut(|tuner| {
+                tuner.run(|way| {
+                    let start = Instant::now();
+                    // SAFETY: the caller's promise.
+                    unsafe { stream_with::<_MM_HINT_T0>(copy_plan, range, from, to, ORDERS[way]) };
+                    start.elapsed().as_secs_f32() / bytes as f32
+                });
+            });
+        }
+        // Some of AMD's cores lose a fifth of their speed on whole pages in turns.
+        let order = if copy_plan.run >= LONGEST_PIECE as u64 && *IS_AMD { PAGE_BY_PAGE } else { IN_TURNS };
         // SAFETY: the caller's promise.
         unsafe {
             if *IS_AMD && SCATTERED_RUNS.contains(&copy_plan.run) {
-                stream_with::<_MM_HINT_T1>(copy_plan, range, from, to, turn);
+                stream_with::<_MM_HINT_T1>(copy_plan, range, from, to, order);
             } else {
-                stream_with::<_MM_HINT_T0>(copy_plan, range, from, to, turn);
+                stream_with::<_MM_HINT_T0>(copy_plan, range, from, to, order);
             }
         }
     }
@@ -115,7 +148,7 @@ mod x86 {
         range: Range<u64>,
         from: *const u8,
         to: *mut u8,
-        turn: usize,
+        order: Order,
     ) {
         // The hardware cannot guess where the next runs start, so each group is copied once the next is known.
         let stride = copy_plan.axes.last().filter(|_| copy_plan.run < SHORT_RUN && copy_plan.from.index.is_none());
@@ -144,7 +177,7 @@ mod x86 {
                 (at, count) = (start + lines + tail, count + 1);
                 if count == PIECES {
                     // SAFETY: the pieces make up the runs, for which the caller has promised.
-                    unsafe { stream_group::<HINT>(&waiting, &next, ahead, turn) };
+                    unsafe { stream_group::<HINT>(&waiting, &next, ahead, order) };
                     (waiting, count) = (next, 0);
                 }
             }
@@ -152,8 +185,8 @@ mod x86 {
         next[count..].copy_from_slice(&EMPTY[count..]);
         // SAFETY: as above.
         unsafe {
-            stream_group::<HINT>(&waiting, &next, 0, turn);
-            stream_group::<HINT>(&next, &next, 0, turn);
+            stream_group::<HINT>(&waiting, &next, 0, order);
+            stream_group::<HINT>(&next, &next, 0, order);
         }
         // Streaming stores are not ordered with the store that will say "done" (rule 3).
         _mm_sfence();
@@ -161,14 +194,17 @@ mod x86 {
 
     /// Copies `group`, and prefetches what lies `ahead` bytes past the sources of `next`.
     #[target_feature(enable = "avx")]
-    unsafe fn stream_group<const HINT: i32>(group: &Group, next: &Group, ahead: usize, turn: usize) {
+    unsafe fn stream_group<const HINT: i32>(group: &Group, next: &Group, ahead: usize, order: Order) {
+        let Order { turn, prefetches } = order;
         let longest = group.iter().fold(0, |longest, piece| piece.len.max(longest));
         for start in (0..longest).step_by(turn) {
             for (piece, next) in group.iter().zip(next) {
                 let mut at = start;
                 let end = piece.len.min(start + turn);
                 while at < end {
-                    _mm_prefetch::<HINT>(next.from.wrapping_add(ahead).wrapping_add(at).cast());
+                    if prefetches {
+                        _mm_prefetch::<HINT>(next.from.wrapping_add(ahead).wrapping_add(at).cast());
+                    }
                     // SAFETY: this line is in the piece, whose target is aligned.
                     unsafe {
                         let halves = [0, 32].map(|half| _mm256_loadu_si256(piece.from.add(at + half).cast()));

@@ -9,6 +9,7 @@ pub(crate) mod cores;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod tuning;
 
 use std::io;
 use std::os::fd::OwnedFd;

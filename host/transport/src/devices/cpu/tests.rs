@@ -51,6 +51,15 @@ fn copies_as_the_naive_one(copy_plan: &CopyPlan, range: Range<u64>) {
     }
 }
 
+/// A thread's first long runs each take another order.
+#[test]
+fn a_long_run_is_copied_alike_in_every_order() {
+    let copy_plan = CopyPlan::contiguous(5, 37, 300_001);
+    for _ in 0..3 {
+        copies_as_the_naive_one(&copy_plan, 3..300_000);
+    }
+}
+
 /// Each axis, innermost first, is its length and the gap after each position in the source and in the target.
 fn strided(from: u64, to: u64, run: u64, axes: &[(u64, u64, u64)]) -> CopyPlan {
     let mut copy_plan = CopyPlan::contiguous(from, to, run);
