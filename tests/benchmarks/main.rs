@@ -1,4 +1,4 @@
-//! Holds the real binary against the project's targets. `docs/reference/performance.md` has the method and the figures.
+//! Holds the real binary against the project's targets. `README.md` has the method.
 //!
 //! A job is a file with a `measure` function and a line in [`JOBS`]. A miss is a row, never a failed exit.
 

@@ -14,7 +14,7 @@ pub const COMMANDS: &[Entry] = &[
     ("tests/mutants/", &[NotRun("`.ci/run` and `.ci/slow` run it")]),
     ("tests/gpu/", &[NotRun("`.ci/slow` runs it")]),
     ("run examples/", &[NotRun("it downloads a model; the tests of native actors run it with a made-up one")]),
-    ("cargo bench", &[NotRun("it takes up to half an hour, and needs a quiet machine")]),
+    ("cargo bench", &[NotRun("it takes an hour, and needs a quiet machine")]),
     ("rustup target add", &[NotRun("`tests/run` has run it")]),
     ("bench --device cuda", &[NotRun("it measures a GPU")]),
     ("rdt-host bench", &[Slow]),
