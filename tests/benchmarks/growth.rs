@@ -2,7 +2,8 @@
 
 use std::time::Instant;
 
-use crate::binary::{Document, command};
+use crate::artifacts::GUEST;
+use crate::binary::command;
 use crate::row::{Row, Sample, Target, repeat};
 use crate::{Result, Settings, footprint};
 
@@ -18,13 +19,9 @@ const FEW: [(&str, u64); 8] = [
 ];
 
 pub fn measure(settings: &Settings) -> Result<Vec<Row>> {
-    let folder = tempfile::TempDir::new()?;
-    let guest = folder.path().join("guest.wasm");
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/guests/scenarios");
-    Document::of(command("build --json").arg(source).arg("-o").arg(&guest))?;
     let cost = |thing: &str, count: u64| -> Result<[f64; 2]> {
         let (mut run, start) = (command("run --json --device cpu"), Instant::now());
-        let (document, peaks) = footprint::watch(run.arg(&guest).args(["--", "grow", thing, &count.to_string()]))?;
+        let (document, peaks) = footprint::watch(run.arg(&*GUEST).args(["--", "grow", thing, &count.to_string()]))?;
         if document.0["results"]["held"] != count {
             return Err(format!("the guest did not hold {count} {thing}").into());
         }
